@@ -1,0 +1,3 @@
+//! Measures fanlog beside its peers.
+
+fn main() {}
