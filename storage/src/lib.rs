@@ -1,1 +1,48 @@
-//! The write-ahead log under fanlog.
+//! The write-ahead log under fanlog: one sequence of segment files that all shards share.
+//!
+//! This crate knows nothing of AWS or the network, and its API follows fanlog's needs from one
+//! release to the next. Applications use the `fanlog` crate. `docs/storage.md` gives the format.
+//!
+//! Invariants:
+//!
+//! 1. The segments are the only truth. Each starts with a snapshot of the [`State`], and every
+//!    later change is a checksummed frame, so recovery reads one segment.
+//! 2. A shard's entries, records and gaps, are numbered from 0 in order of arrival. That number,
+//!    the index, is the exact place that a [`Position`] names.
+//! 3. A commit is written after the records that it covers, so it is never durable before them.
+//! 4. A segment is deleted only after a later snapshot and the frame that frees it are synced.
+//! 5. After a failed sync nothing more is written, and every waiter fails.
+
+mod directory;
+mod error;
+pub mod fs;
+mod log;
+mod names;
+mod options;
+mod read;
+mod records;
+mod recovery;
+mod segment;
+mod sequence;
+mod shared;
+mod state;
+mod time;
+mod watch;
+mod write;
+
+pub use directory::Directory;
+pub use error::{Affected, Damage, Error, InvalidName, Result};
+pub use log::{Durable, Log, Usage};
+pub use names::{CursorName, ShardId};
+pub use options::Options;
+pub use read::{Lookup, Next, Stored};
+pub use records::{Iter, Record, Records, RecordsBuilder};
+pub use segment::FORMAT_VERSION;
+pub use sequence::SequenceNumber;
+pub use state::{
+    Cursor, Edge, Gap, GapReason, HashRange, Hole, HoleEnd, Mark, Position, Progress, Shard, State,
+    Stream, WhenFull,
+};
+pub use time::Timestamp;
+pub use watch::{Visibility, Watch};
+pub use write::Pause;

@@ -1,0 +1,358 @@
+//! The handle on an open log, and all the ways to change it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use crate::read::{Catalog, Tables};
+use crate::recovery::Recovered;
+use crate::shared::{Inner, Shared};
+use crate::state::{Append, Change};
+use crate::watch::Wakers;
+use crate::write::{Item, Pause, Writer};
+use crate::{
+    CursorName, Directory, Error, Gap, Position, Progress, Records, Result, Shard, ShardId, State,
+    Visibility, Watch, WhenFull,
+};
+
+/// An open log. No method waits for the disk unless it says so: changes are queued for one writer
+/// thread, and [`Log::sync`] tells when they are durable. Dropping the log closes it.
+#[derive(Debug)]
+pub struct Log {
+    pub(crate) shared: Arc<Shared>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+/// How full the log is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// What the segments take on disk, with the room reserved for new frames.
+    pub bytes: u64,
+    /// How many segments there are.
+    pub segments: u64,
+    /// Why records are not being written, if they are not.
+    pub paused: Option<Pause>,
+}
+
+impl Log {
+    pub(crate) fn start(dir: Directory, recovered: Recovered) -> Result<Self> {
+        let Recovered { state, open, active, sealed } = recovered;
+        let inner = Inner {
+            synced: state.shards.iter().map(|(id, shard)| (id.clone(), shard.tip.index)).collect(),
+            head: state.clone(),
+            active,
+            tip: Default::default(),
+            queue: Default::default(),
+            watchers: Default::default(),
+            usage: Usage::default(),
+            stopped: None,
+        };
+        let shared = Arc::new(Shared {
+            dir,
+            inner: Mutex::new(inner),
+            wake_writer: Condvar::new(),
+            tables: Tables::new(),
+            catalog: Catalog::default(),
+        });
+        let log = Self { shared: shared.clone(), threads: Mutex::default() };
+        let writer = Writer::new(shared.clone(), state, open, sealed);
+        log.spawn("fanlog-writer", || writer.run())?;
+        if shared.dir.options.catalog {
+            log.spawn("fanlog-catalog", move || Catalog::keep(&shared))?;
+        }
+        Ok(log)
+    }
+
+    fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        let thread = std::thread::Builder::new().name(name.into()).spawn(work);
+        let thread = thread.map_err(|error| Error::Internal(format!("no thread: {error}")))?;
+        self.threads.lock().push(thread);
+        Ok(())
+    }
+
+    /// Looks at the state, with every accepted change applied. Appends wait meanwhile.
+    pub fn state<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&self.shared.inner.lock().head)
+    }
+
+    /// How full the log is.
+    pub fn usage(&self) -> Usage {
+        self.shared.inner.lock().usage.clone()
+    }
+
+    /// Fails if the log is closed or has failed.
+    pub fn check(&self) -> Result<()> {
+        self.shared.inner.lock().check_open()
+    }
+
+    /// Starts to collect the shards that change.
+    pub fn watch(&self, visibility: Visibility) -> Watch {
+        Watch::new(self.shared.clone(), visibility)
+    }
+
+    /// Runs `change` under the lock if the log is open, then wakes the writer and readers.
+    fn change<T>(&self, change: impl FnOnce(&mut Inner, &mut Wakers) -> Result<T>) -> Result<T> {
+        let mut wakers = Wakers::default();
+        let mut inner = self.shared.inner.lock();
+        inner.check_open()?;
+        let due = inner.queue.due();
+        let result = change(&mut inner, &mut wakers);
+        let sooner = inner.queue.due() != due;
+        drop(inner);
+        if sooner {
+            self.shared.wake_writer.notify_one();
+        }
+        result
+    }
+
+    /// Queues a change behind the records that are already queued.
+    fn push(inner: &mut Inner, wakers: &mut Wakers, shard: &ShardId, change: Change) {
+        inner.head.apply(&change);
+        inner.queue.push(Item::Change(change));
+        inner.watchers.tell(shard, None, wakers);
+    }
+
+    /// Queues a change that is written even while records wait for room.
+    fn push_urgent(inner: &mut Inner, change: Change) {
+        inner.head.apply(&change);
+        inner.queue.push_urgent(change);
+    }
+
+    /// Adds a shard, unless the log knows it. Its known parents must have been added before.
+    pub fn add_shard(&self, id: &ShardId, shard: Shard) -> Result<()> {
+        self.change(|inner, wakers| {
+            if !inner.head.shards.contains_key(id) {
+                Self::push(inner, wakers, id, Change::AddShard(id.clone(), shard.into()));
+            }
+            Ok(())
+        })
+    }
+
+    /// Appends records to a shard. `permit` is held until they are synced, which is how the caller
+    /// bounds the queue.
+    pub fn append(
+        &self,
+        shard: &ShardId,
+        records: Records,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> Result<()> {
+        let Some(mut append) = Append::new(shard.clone(), 0, records) else { return Ok(()) };
+        self.change(|inner, wakers| {
+            append.index = unended(&inner.head, shard)?.tip.index;
+            inner.head.append(&append);
+            inner.tip.push(&append);
+            inner.queue.push(Item::Records(append, permit));
+            inner.watchers.tell(shard, Some(Visibility::Received), wakers);
+            Ok(())
+        })
+    }
+
+    /// Notes how far a shard has been read when no records came. This reaches the disk within
+    /// about a minute, or at closing.
+    pub fn advance(&self, shard: &ShardId, progress: Progress) -> Result<()> {
+        self.change(|inner, _| {
+            unended(&inner.head, shard)?;
+            inner.head.apply(&Change::Progress(shard.clone(), progress.clone()));
+            inner.queue.note_progress(shard, progress);
+            Ok(())
+        })
+    }
+
+    /// Marks a shard's end.
+    pub fn end_shard(&self, shard: &ShardId) -> Result<()> {
+        self.change(|inner, wakers| {
+            unended(&inner.head, shard)?;
+            Self::push(inner, wakers, shard, Change::EndShard(shard.clone()));
+            Ok(())
+        })
+    }
+
+    /// Forgets a shard if it has ended, the segments hold none of its records, every cursor has
+    /// finished it, and its parents are forgotten. Says whether it did.
+    pub fn forget_shard(&self, id: &ShardId) -> Result<bool> {
+        self.change(|inner, wakers| {
+            let state = &inner.head;
+            let done = state.shards.get(id).is_some_and(|shard| {
+                shard.ended
+                    && !shard.has_records()
+                    && state.cursors.values().all(|cursor| cursor.index(id) >= shard.tip.index)
+                    && !shard.parents.iter().any(|parent| state.shards.contains_key(parent))
+            });
+            if done {
+                Self::push(inner, wakers, id, Change::ForgetShard(id.clone()));
+            }
+            Ok(done)
+        })
+    }
+
+    /// Notes how long Kinesis keeps a record.
+    pub fn set_retention(&self, retention: Duration) -> Result<()> {
+        self.change(|inner, _| {
+            if inner.head.retention != retention {
+                Self::push_urgent(inner, Change::Retention(retention));
+            }
+            Ok(())
+        })
+    }
+
+    /// Records a gap, and gives it back with its id. One that names no cursor becomes its shard's
+    /// next entry.
+    pub fn add_gap(&self, mut gap: Gap) -> Result<Gap> {
+        self.change(|inner, wakers| {
+            gap.id = inner.head.last_gap + 1;
+            if gap.cursor.is_some() {
+                gap.index = None;
+                Self::push_urgent(inner, Change::Gap(gap.clone().into()));
+            } else {
+                gap.index = Some(unended(&inner.head, &gap.shard)?.tip.index);
+                Self::push(inner, wakers, &gap.shard, Change::Gap(gap.clone().into()));
+            }
+            Ok(gap)
+        })
+    }
+
+    /// Lets cursors pass a gap. Says whether there is such a gap.
+    pub fn accept_gap(&self, id: u64) -> Result<bool> {
+        self.change(|inner, wakers| {
+            let Some(gap) = inner.head.gaps.get(&id) else { return Ok(false) };
+            inner.watchers.tell(&gap.shard, None, wakers);
+            Self::push_urgent(inner, Change::AcceptGap(id));
+            Ok(true)
+        })
+    }
+
+    /// Creates a cursor at the log's oldest records unless it exists, and sets its policy if one
+    /// is given.
+    pub fn create_cursor(&self, name: &CursorName, when_full: Option<WhenFull>) -> Result<()> {
+        self.change(|inner, _| {
+            let change = match (inner.head.cursors.get(name), when_full) {
+                (Some(cursor), Some(policy)) if cursor.when_full != policy => {
+                    Change::Commit(name.clone(), policy, Vec::new())
+                }
+                (Some(_), _) => return Ok(()),
+                (None, _) => {
+                    let shards = inner.head.shards.iter();
+                    let trimmed = shards.filter(|(_, shard)| shard.trimmed.index > 0);
+                    let starts = trimmed.map(|(id, it)| (id.clone(), Position::at(&it.trimmed)));
+                    Change::Commit(name.clone(), when_full.unwrap_or_default(), starts.collect())
+                }
+            };
+            Self::push_urgent(inner, change);
+            Ok(())
+        })
+    }
+
+    /// Moves a cursor, if it exists. This rides along with a later sync, within about 100 ms.
+    pub fn commit(&self, name: &CursorName, shard: &ShardId, position: Position) -> Result<()> {
+        self.change(|inner, _| {
+            if inner.head.shards.contains_key(shard)
+                && let Some(cursor) = inner.head.cursors.get_mut(name)
+            {
+                cursor.positions.insert(shard.clone(), position.clone());
+                inner.queue.note_commit(name, shard, position);
+            }
+            Ok(())
+        })
+    }
+
+    /// Deletes a cursor. Says whether there was one.
+    pub fn delete_cursor(&self, name: &CursorName) -> Result<bool> {
+        self.change(|inner, _| {
+            let exists = inner.head.cursors.contains_key(name);
+            if exists {
+                inner.queue.drop_commits(name);
+                Self::push_urgent(inner, Change::DeleteCursor(name.clone()));
+            }
+            Ok(exists)
+        })
+    }
+
+    /// Resolves once all that was accepted before this call is durable, heartbeats aside. While
+    /// the log is paused it waits.
+    pub fn sync(&self) -> Durable {
+        Durable(self.change(|inner, _| Ok(inner.queue.wait(None))))
+    }
+
+    /// Resolves once the cursor, its commits, and gaps recorded or accepted so far are durable,
+    /// without waiting for records that it has not acknowledged.
+    pub fn sync_cursor(&self, name: &CursorName) -> Durable {
+        Durable(self.change(|inner, _| Ok(inner.queue.wait(Some(name.clone())))))
+    }
+
+    /// Writes what is queued, syncs, stops the threads and unlocks the directory. This blocks.
+    /// Records that have no room are dropped; the next run fetches them again.
+    pub fn close(&self) -> Result<()> {
+        self.stop(|| Ok(()))
+    }
+
+    /// Closes the log and, if it never held a record or a cursor, deletes it. This blocks.
+    pub fn discard(&self) -> Result<()> {
+        self.stop(|| {
+            let unused = self.state(|state| {
+                state.cursors.is_empty() && state.shards.values().all(|shard| shard.tip.index == 0)
+            });
+            if unused { self.shared.dir.erase() } else { Ok(()) }
+        })
+    }
+
+    fn stop(&self, before_unlock: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut threads = self.threads.lock();
+        if !threads.is_empty() {
+            self.shared.inner.lock().stopped.get_or_insert(Error::Closed);
+            self.shared.wake_writer.notify_one();
+            self.shared.catalog.stop();
+            for thread in threads.drain(..) {
+                // Each thread catches its own panic and reports it.
+                let _ = thread.join();
+            }
+            let result = before_unlock();
+            self.shared.dir.unlock();
+            result?;
+        }
+        match self.check() {
+            Err(Error::Closed) => Ok(()),
+            result => result,
+        }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        // The writer has logged any failure.
+        let _ = self.close();
+    }
+}
+
+fn unended<'a>(state: &'a State, id: &ShardId) -> Result<&'a Shard> {
+    match state.shards.get(id) {
+        None => Err(Error::UnknownShard(id.clone())),
+        Some(shard) if shard.ended => Err(Error::ShardEnded(id.clone())),
+        Some(shard) => Ok(shard),
+    }
+}
+
+/// The promise of a sync, to await or to block on. Dropping it cancels nothing.
+#[derive(Debug)]
+#[must_use]
+pub struct Durable(Result<oneshot::Receiver<Result<()>>>);
+
+impl Durable {
+    /// Blocks until the sync is done. This must not be called on an async thread.
+    pub fn wait(self) -> Result<()> {
+        self.0?.blocking_recv().unwrap_or(Err(Error::Closed))
+    }
+}
+
+impl Future for Durable {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let receiver = self.0.as_mut().map_err(|error| error.clone())?;
+        Pin::new(receiver).poll(cx).map(|result| result.unwrap_or(Err(Error::Closed)))
+    }
+}

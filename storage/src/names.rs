@@ -1,0 +1,90 @@
+//! Names that are safe in a path, a URL, a label and a terminal.
+
+use std::sync::Arc;
+
+/// Defines a checked, cheaply cloned string type.
+macro_rules! checked_text {
+    ($(#[$meta:meta])* $name:ident, $what:literal, $rule:literal, $valid:expr) => {
+        $(#[$meta])*
+        #[derive(Clone, serde::Serialize, serde::Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            /// The text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::InvalidName;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                if $valid(text.as_bytes()) {
+                    Ok(Self(text.into()))
+                } else {
+                    Err($crate::InvalidName::new(text, $what, $rule))
+                }
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = $crate::InvalidName;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                text.parse()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+pub(crate) use checked_text;
+
+checked_text!(
+    /// A shard's id, such as `shardId-000000000003`.
+    #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+    ShardId,
+    "shard id",
+    "1 to 128 letters, digits, '_', '.' or '-'",
+    |text: &[u8]| is_plain(text, 128)
+);
+
+checked_text!(
+    /// A cursor's name.
+    #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+    CursorName,
+    "cursor name",
+    "1 to 64 letters, digits, '_', '.' or '-', starting with a letter or a digit",
+    |text: &[u8]| is_plain(text, 64) && text.first().is_some_and(u8::is_ascii_alphanumeric)
+);
+
+fn is_plain(text: &[u8], longest: usize) -> bool {
+    (1..=longest).contains(&text.len())
+        && text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cursor_name_cannot_be_a_path_a_flag_or_an_escape_code() {
+        for bad in ["", "..", "a/b", "-x", ".hidden", "a b", "é", "\u{1b}[2J", &"a".repeat(65)] {
+            let error = bad.parse::<CursorName>().unwrap_err().to_string();
+            assert!(error.contains("cursor name") && !error.contains('\u{1b}'), "{error}");
+        }
+        assert_eq!("Billing_v2.1-a".parse::<CursorName>().unwrap().as_str(), "Billing_v2.1-a");
+    }
+}

@@ -1,0 +1,46 @@
+//! A log's settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::fs::{Disk, FileSystem};
+
+/// How to open a log. None of this is stored.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The most bytes that the segments may take together.
+    pub max_disk: u64,
+    /// Segments older than this are deleted once every cursor has read them.
+    pub max_age: Option<Duration>,
+    /// The room for frames in each segment. `None` takes a 16th of `max_disk`, up to 64 MiB.
+    pub segment_size: Option<u64>,
+    /// The most bytes of written records that stay in memory for readers at the tip.
+    pub tip_size: usize,
+    /// How long to wait for another process to release the directory.
+    pub lock_wait: Duration,
+    /// Whether to keep the catalogue. Without it a look-up reads each segment's summary in turn.
+    /// sled uses the real disk whatever `fs` is.
+    pub catalog: bool,
+    /// The file system.
+    pub fs: Arc<dyn FileSystem>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            max_disk: 10 << 30,
+            max_age: None,
+            segment_size: None,
+            tip_size: 16 << 20,
+            lock_wait: Duration::ZERO,
+            catalog: true,
+            fs: Arc::new(Disk),
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn segment_size(&self) -> u64 {
+        self.segment_size.unwrap_or((self.max_disk / 16).clamp(64 << 10, 64 << 20))
+    }
+}

@@ -1,0 +1,138 @@
+//! Opening a log: the last segment's snapshot and frames give the whole state.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::IoSlice;
+
+use crate::error::Context;
+use crate::fs::Access;
+use crate::segment::{self, FRAME_HEADER_LEN, Frame, Kind, Scan, Segment};
+use crate::shared::Active;
+use crate::state::Append;
+use crate::write::OpenSegment;
+use crate::{Affected, Directory, Error, Result, State};
+
+#[derive(Debug)]
+pub(crate) struct Recovered {
+    pub state: State,
+    pub open: OpenSegment,
+    pub active: Active,
+    /// The id and length of each sealed segment, oldest first.
+    pub sealed: VecDeque<(u64, u64)>,
+}
+
+pub(crate) fn recover(dir: &Directory) -> Result<Recovered> {
+    let fs = &*dir.options.fs;
+    let mut sealed = VecDeque::from(dir.list_segments()?);
+    let (id, size) = sealed.pop_back().ok_or_else(|| Error::NoLog(dir.path().into()))?;
+    let segment = Segment::open(fs, &dir.segments, id, Access::Write)?;
+
+    let mut scan = Scan::new(&segment)?;
+    let mut state = read_snapshot(&segment, &mut scan)?;
+    let snapshot_end = scan.offset();
+    let mut active = Active::new(id);
+    let (mut end, mut last_stamp) = (snapshot_end, None);
+    while let Some(frame) = scan.next()? {
+        match frame.kind {
+            Kind::Stamp => last_stamp = Some(frame.offset),
+            // A rotation did not finish. The table goes, and the segment is open again.
+            Kind::Batches | Kind::Summary | Kind::Footer => break,
+            _ => replay(&segment, &frame, &mut state, &mut active)?,
+        }
+        end = scan.offset();
+    }
+
+    if !scan.is_blank_from(end)? {
+        refuse_damage(&segment, &mut scan, &state)?;
+        tracing::info!(path = ?segment.path, offset = end, "cutting off a torn tail");
+        // Frames past the tear must go for good: new ones could lead up to them again.
+        segment.file.truncate(end).context("truncate", &segment.path)?;
+        // On a full disk the log still opens; its writes then wait for room.
+        let _ = segment.file.allocate(size);
+    }
+
+    // A closing stamp is the next group's opening stamp, and is written again with it.
+    let stamped = last_stamp == Some(end - FRAME_HEADER_LEN as u64);
+    if stamped {
+        end -= FRAME_HEADER_LEN as u64;
+    } else if let Some(start) = last_stamp {
+        rewrite(&segment, start, end)?;
+    }
+    // A killed process leaves writes that can be read but are not durable yet.
+    segment.sync()?;
+    fs.sync_dir(&dir.segments).context("sync", &dir.segments)?;
+
+    while let Some((id, _)) = sealed.pop_front_if(|(id, _)| *id < state.first_segment) {
+        let path = dir.segments.join(segment::file_name(id));
+        fs.remove(&path).context("delete", &path)?;
+    }
+    let open = OpenSegment { segment, snapshot_end, end, limit: size.max(end), stamped };
+    Ok(Recovered { state, open, active, sealed })
+}
+
+/// A segment gets its name only after its snapshot is synced, so a bad one is never a torn write.
+pub(crate) fn read_snapshot(segment: &Segment, scan: &mut Scan<'_>) -> Result<State> {
+    let snapshot = scan.next()?.filter(|frame| frame.kind == Kind::Snapshot);
+    let damaged = || segment.damaged(segment::HEADER_LEN, "the snapshot cannot be read");
+    snapshot.ok_or_else(damaged)?.decode(segment)
+}
+
+/// Applies a frame of records or a change.
+pub(crate) fn replay(
+    segment: &Segment,
+    frame: &Frame,
+    state: &mut State,
+    active: &mut Active,
+) -> Result<()> {
+    match frame.kind {
+        Kind::Change => state.apply(&frame.decode(segment)?),
+        Kind::Records => {
+            let (shard, index, records) = frame.records(segment)?;
+            let tip = state.shards.get(&shard).map(|shard| &shard.tip);
+            let (Some(tip), Some(append)) =
+                (tip.filter(|tip| tip.index == index), Append::new(shard, index, records))
+            else {
+                return Err(frame.malformed(segment));
+            };
+            active.note(&append, tip, frame.offset, frame.len());
+            state.append(&append);
+        }
+        _ => return Err(frame.malformed(segment)),
+    }
+    Ok(())
+}
+
+/// Fails if the bytes at which `scan` stopped had been synced.
+fn refuse_damage(segment: &Segment, scan: &mut Scan<'_>, state: &State) -> Result<()> {
+    let offset = scan.offset();
+    let mut resumes = BTreeMap::new();
+    let synced = scan.finds_stamp(|frame| {
+        if frame.kind == Kind::Records
+            && let Ok((shard, index, records)) = frame.records(segment)
+        {
+            let first = records.iter().next().map(|record| record.sequence());
+            resumes.entry(shard).or_insert((index, first));
+        }
+    })?;
+    if !synced {
+        return Ok(());
+    }
+    let affected = resumes.into_iter().filter_map(|(shard, (index, before))| {
+        let tip = state.shards.get(&shard).map(|shard| shard.tip.clone()).unwrap_or_default();
+        let affected = Affected { shard, indexes: tip.index..index, after: tip.last, before };
+        (!affected.indexes.is_empty()).then_some(affected)
+    });
+    Err(segment.damaged(offset, "a synced frame's checksum is wrong").affecting(affected))
+}
+
+/// Writes the last group again. If its sync failed in an earlier process, Linux has marked its
+/// pages clean without storing them, and another sync alone would do nothing.
+fn rewrite(segment: &Segment, start: u64, end: u64) -> Result<()> {
+    const STEP: u64 = 1 << 20;
+    for offset in (start..end).step_by(STEP as usize) {
+        let mut bytes = vec![0; STEP.min(end - offset) as usize];
+        segment.read(&mut bytes, offset)?;
+        let written = segment.file.write_at(&mut [IoSlice::new(&bytes)], offset);
+        written.context("write", &segment.path)?;
+    }
+    Ok(())
+}

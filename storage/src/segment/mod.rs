@@ -1,0 +1,109 @@
+//! The format of a segment file.
+//!
+//! A segment is a header, a snapshot, then groups of frames; each group opens with a stamp. A
+//! sealed segment ends with a table of each shard's batches. Every checksum covers the segment's
+//! random salt and the frame's offset, so a frame is valid only where it was written.
+
+mod frame;
+mod scan;
+mod table;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use frame::{FRAME_HEADER_LEN, Frame, Group, Kind};
+pub(crate) use scan::Scan;
+pub(crate) use table::{Batch, Span, Summary};
+
+use crate::error::Context;
+use crate::fs::{Access, File, FileSystem};
+use crate::{Error, Result};
+
+/// The version of the on-disk format that this release writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+pub(crate) const HEADER_LEN: u64 = 32;
+const MAGIC: &[u8; 8] = b"FANLOG\r\n";
+
+pub(crate) fn file_name(id: u64) -> String {
+    format!("{id:016}.seg")
+}
+
+pub(crate) fn parse_file_name(name: &str) -> Option<u64> {
+    let id = name.strip_suffix(".seg")?.parse().ok()?;
+    (file_name(id) == name).then_some(id)
+}
+
+/// An open segment file.
+#[derive(Debug)]
+pub(crate) struct Segment {
+    pub id: u64,
+    pub salt: u64,
+    pub path: PathBuf,
+    pub file: Box<dyn File>,
+}
+
+impl Segment {
+    /// Opens segment `id` in `dir` and checks its header.
+    pub fn open(fs: &dyn FileSystem, dir: &Path, id: u64, access: Access) -> Result<Self> {
+        let path = dir.join(file_name(id));
+        let file = match fs.open(&path, access) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Err(Error::damaged(&path, 0, "the file is missing"));
+            }
+            file => file.context("open", &path)?,
+        };
+        let mut segment = Self { id, salt: 0, path, file };
+        let mut header = [0; HEADER_LEN as usize];
+        segment.read(&mut header, 0)?;
+
+        // The magic, the version and the checksum keep their places in every version.
+        let found = u32::from_le_bytes(array(&header, 8));
+        let intact = header.starts_with(MAGIC)
+            && crc32fast::hash(&header[..28]) == u32::from_le_bytes(array(&header, 28));
+        if intact && found > FORMAT_VERSION {
+            return Err(Error::NewerFormat { path: segment.path, found });
+        }
+        segment.salt = u64::from_le_bytes(array(&header, 20));
+        if header != segment.header() {
+            return Err(segment.damaged(0, "the header is not this segment's"));
+        }
+        Ok(segment)
+    }
+
+    pub fn header(&self) -> [u8; HEADER_LEN as usize] {
+        let mut header = [0; HEADER_LEN as usize];
+        header[..8].copy_from_slice(MAGIC);
+        header[8..12].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
+        header[12..20].copy_from_slice(&self.id.to_le_bytes());
+        header[20..28].copy_from_slice(&self.salt.to_le_bytes());
+        let checksum = crc32fast::hash(&header[..28]);
+        header[28..].copy_from_slice(&checksum.to_le_bytes());
+        header
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.file.size().context("measure", &self.path)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync().context("sync", &self.path)
+    }
+
+    pub fn read(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        match self.file.read_at(buffer, offset) {
+            Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+                Err(self.damaged(offset, "the file ends early"))
+            }
+            result => result.context("read", &self.path),
+        }
+    }
+
+    pub fn damaged(&self, offset: u64, what: &'static str) -> Error {
+        Error::damaged(&self.path, offset, what)
+    }
+}
+
+/// The `N` bytes at `offset`, which the caller knows to be there.
+fn array<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
+    std::array::from_fn(|i| bytes[offset + i])
+}

@@ -1,0 +1,124 @@
+//! What the writer, the readers and the handle share, behind one lock that is never held over I/O.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::read::{Catalog, Tables};
+use crate::segment::Batch;
+use crate::state::Append;
+use crate::watch::Watchers;
+use crate::write::Queue;
+use crate::{Directory, Edge, Error, Result, ShardId, State, Stored, Timestamp, Usage};
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub dir: Directory,
+    pub inner: Mutex<Inner>,
+    pub wake_writer: Condvar,
+    pub tables: Tables,
+    pub catalog: Catalog,
+}
+
+#[derive(Debug)]
+pub(crate) struct Inner {
+    /// The state with every accepted change applied, whether or not it is written yet.
+    pub head: State,
+    /// For each shard, the index below which its entries are synced.
+    pub synced: HashMap<ShardId, u64>,
+    pub active: Active,
+    pub tip: Tip,
+    pub queue: Queue,
+    pub watchers: Watchers,
+    pub usage: Usage,
+    /// Why nothing more is accepted.
+    pub stopped: Option<Error>,
+}
+
+impl Inner {
+    pub fn check_open(&self) -> Result<()> {
+        self.stopped.clone().map_or(Ok(()), Err)
+    }
+}
+
+/// The table of the segment that is being written.
+#[derive(Debug)]
+pub(crate) struct Active {
+    pub id: u64,
+    pub spans: BTreeMap<ShardId, OpenSpan>,
+    pub batches: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct OpenSpan {
+    pub from: Edge,
+    pub earliest: Timestamp,
+    pub batches: Vec<Batch>,
+}
+
+impl Active {
+    pub fn new(id: u64) -> Self {
+        Self { id, spans: BTreeMap::new(), batches: 0 }
+    }
+
+    /// Notes where `append` lies. `before` is its shard's tip without it.
+    pub fn note(&mut self, append: &Append, before: &Edge, offset: u64, len: u32) {
+        let span = self.spans.entry(append.shard.clone()).or_insert_with(|| OpenSpan {
+            from: before.clone(),
+            earliest: append.earliest,
+            batches: Vec::new(),
+        });
+        span.earliest = span.earliest.min(append.earliest);
+        let count = append.records.len() as u32;
+        span.batches.push(Batch { index: append.index, count, offset, len });
+        self.batches += 1;
+    }
+}
+
+/// The newest records, kept in memory. Those that are not synced yet are never evicted.
+#[derive(Debug, Default)]
+pub(crate) struct Tip {
+    shards: HashMap<ShardId, VecDeque<Stored>>,
+    /// The shard and size of each synced batch, oldest first.
+    synced: VecDeque<(ShardId, usize)>,
+    synced_bytes: usize,
+}
+
+impl Tip {
+    /// What a batch costs beyond its buffer.
+    const OVERHEAD: usize = 256;
+
+    pub fn push(&mut self, append: &Append) {
+        let stored = Stored { index: append.index, records: append.records.clone() };
+        self.shards.entry(append.shard.clone()).or_default().push_back(stored);
+    }
+
+    pub fn mark_synced(&mut self, append: &Append) {
+        let size = append.records.footprint() + Self::OVERHEAD;
+        self.synced.push_back((append.shard.clone(), size));
+        self.synced_bytes += size;
+    }
+
+    /// Evicts down to `limit`. The caller frees the batches once it has let go of the lock.
+    pub fn evict(&mut self, limit: usize) -> Vec<Stored> {
+        let mut evicted = Vec::new();
+        while self.synced_bytes > limit
+            && let Some((shard, size)) = self.synced.pop_front()
+        {
+            self.synced_bytes -= size;
+            let Some(batches) = self.shards.get_mut(&shard) else { continue };
+            evicted.extend(batches.pop_front());
+            if batches.is_empty() {
+                self.shards.remove(&shard);
+            }
+        }
+        evicted
+    }
+
+    /// The shard's batches from the first that ends after `index`.
+    pub fn from(&self, shard: &ShardId, index: u64) -> impl Iterator<Item = &Stored> {
+        self.shards.get(shard).into_iter().flat_map(move |batches| {
+            batches.range(batches.partition_point(|batch| batch.end() <= index)..)
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! The ways in which the state changes. The same code applies a change when it is accepted, when
+//! it is written and when it is recovered.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Edge, Gap, Position, Progress, Shard, State, WhenFull};
+use crate::{CursorName, Records, SequenceNumber, ShardId, Timestamp};
+
+/// Accepted gaps that lie before the log's start are forgotten beyond this many.
+const GAPS_KEPT: usize = 1000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Change {
+    AddShard(ShardId, Box<Shard>),
+    Progress(ShardId, Progress),
+    EndShard(ShardId),
+    ForgetShard(ShardId),
+    Retention(Duration),
+    Gap(Box<Gap>),
+    AcceptGap(u64),
+    /// Creates the cursor if it is missing.
+    Commit(CursorName, WhenFull, Vec<(ShardId, Position)>),
+    DeleteCursor(CursorName),
+    /// Frees a segment, the oldest, and gives the end of each shard that has records in it.
+    Trim(u64, Vec<(ShardId, Edge)>),
+}
+
+/// Records for the log, with what the state needs to know of them worked out once.
+#[derive(Clone, Debug)]
+pub(crate) struct Append {
+    pub shard: ShardId,
+    /// The first record's index.
+    pub index: u64,
+    pub records: Records,
+    pub earliest: Timestamp,
+    first: SequenceNumber,
+    last: SequenceNumber,
+    highest: SequenceNumber,
+    latest: Timestamp,
+    ascending: bool,
+}
+
+impl Append {
+    /// Gives `None` if there are no records.
+    pub fn new(shard: ShardId, index: u64, records: Records) -> Option<Self> {
+        let mut rest = records.iter();
+        let first = rest.next()?;
+        let (mut last, mut highest) = (first, first);
+        let (mut earliest, mut latest, mut ascending) = (first.arrival(), first.arrival(), true);
+        for record in rest {
+            if record.follows(&highest) {
+                highest = record;
+            } else {
+                ascending = false;
+            }
+            earliest = earliest.min(record.arrival());
+            latest = latest.max(record.arrival());
+            last = record;
+        }
+        let [first, last, highest] = [first, last, highest].map(|record| record.sequence());
+        Some(Self { shard, index, records, earliest, first, last, highest, latest, ascending })
+    }
+
+    pub fn end(&self) -> u64 {
+        self.index.saturating_add(self.records.len() as u64)
+    }
+}
+
+impl State {
+    pub(crate) fn append(&mut self, append: &Append) {
+        let Some(shard) = self.shards.get_mut(&append.shard) else { return };
+        let highest = shard.tip.highest.take();
+        if !append.ascending || highest.as_ref().is_some_and(|highest| append.first <= *highest) {
+            shard.ordered_from = append.end();
+        }
+        shard.first.get_or_insert_with(|| append.first.clone());
+        shard.tip = Edge {
+            index: append.end(),
+            last: Some(append.last.clone()),
+            highest: highest.max(Some(append.highest.clone())),
+            latest: shard.tip.latest.max(append.latest),
+        };
+        shard.progress = Progress { continuation: None, time: append.latest };
+    }
+
+    pub(crate) fn apply(&mut self, change: &Change) {
+        match change {
+            Change::AddShard(id, shard) => {
+                self.shards.entry(id.clone()).or_insert_with(|| (**shard).clone());
+            }
+            Change::Progress(id, progress) => {
+                let Some(shard) = self.shards.get_mut(id) else { return };
+                shard.progress = progress.clone();
+                // Caught-up cursors move on too, so that a quiet shard does not look like a gap.
+                let cursors = self.cursors.values_mut();
+                let positions = cursors.filter_map(|cursor| cursor.positions.get_mut(id));
+                for position in positions.filter(|position| position.index == shard.tip.index) {
+                    position.time = position.time.max(progress.time);
+                }
+            }
+            Change::EndShard(id) => self.update(id, |shard| shard.ended = true),
+            Change::ForgetShard(id) => {
+                self.shards.remove(id);
+                self.gaps.retain(|_, gap| gap.shard != *id);
+                for cursor in self.cursors.values_mut() {
+                    cursor.positions.remove(id);
+                }
+            }
+            Change::Retention(retention) => self.retention = *retention,
+            Change::Gap(gap) => {
+                if let Some(index) = gap.index {
+                    self.update(&gap.shard, |shard| {
+                        shard.tip.index = index.saturating_add(1);
+                        shard.progress.time = shard.progress.time.max(gap.to);
+                    });
+                }
+                self.last_gap = self.last_gap.max(gap.id);
+                self.gaps.insert(gap.id, (**gap).clone());
+            }
+            Change::AcceptGap(id) => {
+                if let Some(gap) = self.gaps.get_mut(id) {
+                    gap.accepted = true;
+                }
+            }
+            Change::Commit(name, when_full, positions) => {
+                let cursor = self.cursors.entry(name.clone()).or_default();
+                cursor.when_full = *when_full;
+                let known = positions.iter().filter(|(id, _)| self.shards.contains_key(id));
+                cursor.positions.extend(known.cloned());
+            }
+            Change::DeleteCursor(name) => {
+                self.cursors.remove(name);
+                self.gaps.retain(|_, gap| gap.cursor.as_ref() != Some(name));
+            }
+            Change::Trim(segment, edges) => {
+                self.first_segment = segment.saturating_add(1);
+                for (id, edge) in edges {
+                    self.update(id, |shard| {
+                        shard.trimmed = edge.clone();
+                        shard.holes.retain(|hole| hole.indexes.end > edge.index);
+                    });
+                }
+                self.forget_old_gaps();
+            }
+        }
+    }
+
+    fn update(&mut self, id: &ShardId, update: impl FnOnce(&mut Shard)) {
+        if let Some(shard) = self.shards.get_mut(id) {
+            update(shard);
+        }
+    }
+
+    fn forget_old_gaps(&mut self) {
+        let mut excess = self.gaps.len().saturating_sub(GAPS_KEPT);
+        self.gaps.retain(|_, gap| {
+            let start = self.shards.get(&gap.shard).map(|shard| shard.trimmed.index);
+            let forget = excess > 0 && gap.accepted && gap.index < start;
+            excess -= usize::from(forget);
+            !forget
+        });
+    }
+}

@@ -1,0 +1,291 @@
+//! All that the log knows besides the records themselves.
+//!
+//! A snapshot is a [`State`] and every later frame is a [`Change`], both in postcard's encoding.
+//! The order of fields and variants here is therefore part of the on-disk format.
+
+mod change;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+pub(crate) use change::{Append, Change};
+use serde::{Deserialize, Serialize};
+
+use crate::{CursorName, SequenceNumber, ShardId, Timestamp};
+
+/// The stream, its shards, the cursors and the gaps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// The stream that this log belongs to.
+    pub stream: Stream,
+    /// How long Kinesis keeps a record, as last seen.
+    pub retention: Duration,
+    /// Segments below this one are deleted, or about to be.
+    pub(crate) first_segment: u64,
+    /// Every shard that Kinesis or the log still holds.
+    pub shards: BTreeMap<ShardId, Shard>,
+    /// Every cursor.
+    pub cursors: BTreeMap<CursorName, Cursor>,
+    /// Gaps by id.
+    pub gaps: BTreeMap<u64, Gap>,
+    pub(crate) last_gap: u64,
+}
+
+impl State {
+    pub(crate) fn new(stream: Stream, retention: Duration) -> Self {
+        let (shards, cursors, gaps) = Default::default();
+        Self { stream, retention, first_segment: 1, shards, cursors, gaps, last_gap: 0 }
+    }
+
+    /// The index of the first entry of `shard` that `cursor` has not wholly acknowledged.
+    pub fn index_of(&self, cursor: &CursorName, shard: &ShardId) -> u64 {
+        self.cursors.get(cursor).map_or(0, |cursor| cursor.index(shard))
+    }
+
+    /// The gap that is entry `index` of `shard`.
+    pub fn gap_at(&self, shard: &ShardId, index: u64) -> Option<&Gap> {
+        self.gaps.values().find(|gap| gap.index == Some(index) && gap.shard == *shard)
+    }
+}
+
+/// What is fixed when a log is created.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stream {
+    /// The stream's ARN.
+    pub arn: String,
+    /// When Kinesis created it, which tells it from a later stream of the same name.
+    pub created: Timestamp,
+    /// The name to register a consumer under when none is given.
+    pub consumer_name: String,
+    /// The time from which the stream is read, or `None` for its trim horizon.
+    pub start: Option<Timestamp>,
+}
+
+impl Stream {
+    /// The stream's name.
+    pub fn name(&self) -> &str {
+        self.arn.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+/// One shard's lineage, and how far the log has it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shard {
+    /// The shards that are read before this one. One that the log does not know holds nothing up.
+    pub parents: Vec<ShardId>,
+    /// Its part of the hash key space.
+    pub hash_range: HashRange,
+    /// The number of the first record that was ever appended.
+    pub first: Option<SequenceNumber>,
+    /// The end of all that was ever appended.
+    pub tip: Edge,
+    /// The end of what retention has deleted.
+    pub trimmed: Edge,
+    /// Ranges that a repair took out, in order.
+    pub holes: Vec<Hole>,
+    /// No record from this index on is numbered below one before it.
+    pub ordered_from: u64,
+    /// Where to go on reading.
+    pub progress: Progress,
+    /// Whether the log has the shard's end.
+    pub ended: bool,
+}
+
+impl Shard {
+    /// A shard with nothing in it, whose records are wanted from `time` on.
+    pub fn new(parents: Vec<ShardId>, hash_range: HashRange, time: Timestamp) -> Self {
+        Self {
+            parents,
+            hash_range,
+            first: None,
+            tip: Edge::default(),
+            trimmed: Edge::default(),
+            holes: Vec::new(),
+            ordered_from: 0,
+            progress: Progress { continuation: None, time },
+            ended: false,
+        }
+    }
+
+    /// Whether the segments hold any of its records.
+    pub fn has_records(&self) -> bool {
+        self.tip.last != self.trimmed.last
+    }
+
+    /// The range around `index` that the log once had and has no more.
+    pub fn hole_at(&self, index: u64) -> Option<Hole> {
+        match &self.trimmed {
+            Edge { index: end, last: Some(last), highest: Some(highest), .. } if index < *end => {
+                let last = HoleEnd::After { last: last.clone(), highest: highest.clone() };
+                Some(Hole { indexes: 0..*end, end: last })
+            }
+            _ => self.holes.iter().find(|hole| hole.indexes.contains(&index)).cloned(),
+        }
+    }
+}
+
+/// An inclusive range of hash keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HashRange {
+    /// The lowest key.
+    pub low: u128,
+    /// The highest key.
+    pub high: u128,
+}
+
+impl HashRange {
+    /// Every key.
+    pub const ALL: Self = Self { low: 0, high: u128::MAX };
+
+    /// Whether `key` is in the range.
+    pub fn contains(&self, key: u128) -> bool {
+        (self.low..=self.high).contains(&key)
+    }
+
+    /// Whether the ranges share a key.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.low <= other.high && other.low <= self.high
+    }
+}
+
+/// Sums up a shard's entries below an index. `index`, `highest` and `latest` only grow along the
+/// log, even when numbers and times do not, so look-ups can search by them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edge {
+    /// How many entries lie below.
+    pub index: u64,
+    /// The last record's number.
+    pub last: Option<SequenceNumber>,
+    /// The highest number.
+    pub highest: Option<SequenceNumber>,
+    /// The latest arrival time.
+    pub latest: Timestamp,
+}
+
+/// How far a shard has been read from Kinesis.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The continuation number, if an event without records came after the last record.
+    pub continuation: Option<SequenceNumber>,
+    /// The log has all that arrived before this time.
+    pub time: Timestamp,
+}
+
+/// Records that the log no longer holds, and Kinesis may.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hole {
+    /// Their indexes.
+    pub indexes: Range<u64>,
+    /// How to recognise their end in Kinesis.
+    pub end: HoleEnd,
+}
+
+/// Where a [`Hole`] ends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HoleEnd {
+    /// With a known record.
+    After {
+        /// The hole's last record.
+        last: SequenceNumber,
+        /// No record in the hole is numbered above this.
+        highest: SequenceNumber,
+    },
+    /// Just before this record.
+    Before(SequenceNumber),
+}
+
+/// A cursor's durable part.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// What happens when it holds back a full log.
+    pub when_full: WhenFull,
+    /// What it has acknowledged. It is at index 0 of any shard that is not here.
+    pub positions: BTreeMap<ShardId, Position>,
+}
+
+impl Cursor {
+    /// The index of the first entry of `shard` that is not wholly acknowledged.
+    pub fn index(&self, shard: &ShardId) -> u64 {
+        self.positions.get(shard).map_or(0, |position| position.index)
+    }
+}
+
+/// What happens when the log is full and a cursor, behind the others, still needs its oldest part.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// The log moves on, and the cursor later reads the range from Kinesis. A range that Kinesis
+    /// will not hold for another hour is kept, as with [`Self::Block`].
+    #[default]
+    Refetch,
+    /// Ingest pauses until the cursor has read it.
+    Block,
+    /// The cursor jumps over it, and the gap is recorded.
+    Skip,
+}
+
+/// A cursor's place in one shard.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// The first entry that is not wholly behind the cursor.
+    pub index: u64,
+    /// The last record that is behind it, in whole or in part, as Kinesis names it.
+    pub mark: Option<Mark>,
+    /// That record's arrival time, or a later time at which the cursor had everything.
+    pub time: Timestamp,
+    /// The mark came from outside, and the entries up to it, from `index` on, are to be passed.
+    pub seeking: bool,
+}
+
+impl Position {
+    /// The place just after everything below `edge`.
+    pub fn at(edge: &Edge) -> Self {
+        let mark = edge.last.clone().map(|sequence| Mark { sequence, inner: None });
+        Self { index: edge.index, mark, time: edge.latest, seeking: false }
+    }
+}
+
+/// A record, or a part of one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// The record's number.
+    pub sequence: SequenceNumber,
+    /// For a part of an aggregate, the sub-sequence number of its last inner record.
+    pub inner: Option<u32>,
+}
+
+/// A stretch of a shard whose records, if it had any, will never be delivered.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    /// Its number within this log, from 1.
+    pub id: u64,
+    /// The shard.
+    pub shard: ShardId,
+    /// Its place among the shard's entries, if the log itself never got the records.
+    pub index: Option<u64>,
+    /// The cursor that missed them, if the log had them.
+    pub cursor: Option<CursorName>,
+    /// The last record before it.
+    pub after: Option<SequenceNumber>,
+    /// The arrival time at which it starts.
+    pub from: Timestamp,
+    /// The arrival time at which it ends.
+    pub to: Timestamp,
+    /// Why the records are gone.
+    pub reason: GapReason,
+    /// Whether cursors may pass it.
+    pub accepted: bool,
+}
+
+/// Why there is a gap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum GapReason {
+    /// Kinesis's retention ran out before the records were read.
+    Expired,
+    /// The log was full, and the cursor had chosen [`WhenFull::Skip`].
+    Skipped,
+}

@@ -1,0 +1,300 @@
+//! The writer thread: it takes what is queued, writes it, syncs once and publishes it.
+//!
+//! 1. Only this thread changes segment files while the log is open.
+//! 2. Nothing is written past a group until that group is synced, which makes each stamp true.
+//! 3. Records are written only while a spare segment is reserved on disk. When the disk fills, the
+//!    open segment is therefore nearly empty, and commits can go on until they free an old one.
+
+mod queue;
+mod retention;
+mod rotation;
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use queue::{Item, Queue};
+pub use retention::Pause;
+pub(crate) use rotation::{begin_segment, create_spare, remove_spare};
+
+use crate::segment::{Group, Kind, Segment};
+use crate::shared::Shared;
+use crate::state::Change;
+use crate::watch::Wakers;
+use crate::{Edge, Error, Result, State, Usage, Visibility};
+
+/// How long the log is quiet before it gets a closing stamp.
+const STAMP_DELAY: Duration = Duration::from_millis(200);
+/// How often a paused log looks for room.
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+
+/// The segment that is being written.
+#[derive(Debug)]
+pub(crate) struct OpenSegment {
+    pub segment: Segment,
+    pub snapshot_end: u64,
+    /// Where the next group goes. Everything below is synced.
+    pub end: u64,
+    /// How much of the file is reserved.
+    pub limit: u64,
+    /// Whether a closing stamp lies at `end`.
+    pub stamped: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Writer {
+    shared: Arc<Shared>,
+    /// The state as written.
+    state: State,
+    open: OpenSegment,
+    /// How many batches the open segment has, and since when it has had any.
+    batches: u64,
+    filling_since: Instant,
+    sealed: VecDeque<(u64, u64)>,
+    sealed_bytes: u64,
+    has_spare: bool,
+    paused: Option<Pause>,
+    last_write: Instant,
+    next_age_check: Option<Instant>,
+    meters: Meters,
+}
+
+#[derive(Debug)]
+struct Meters {
+    written: metrics::Counter,
+    sync_time: metrics::Histogram,
+    size: metrics::Gauge,
+    paused: metrics::Gauge,
+}
+
+/// Where a frame of records went, and its shard's tip before it.
+type Placed = (u64, u32, Edge);
+
+impl Writer {
+    pub fn new(
+        shared: Arc<Shared>,
+        state: State,
+        open: OpenSegment,
+        sealed: VecDeque<(u64, u64)>,
+    ) -> Self {
+        let labels = [("stream", state.stream.name().to_owned())];
+        let meters = Meters {
+            written: metrics::counter!("fanlog_log_written_bytes_total", &labels),
+            sync_time: metrics::histogram!("fanlog_log_sync_duration_seconds", &labels),
+            size: metrics::gauge!("fanlog_log_size_bytes", &labels),
+            paused: metrics::gauge!("fanlog_log_paused", &labels),
+        };
+        let now = Instant::now();
+        let batches = shared.inner.lock().active.batches;
+        let writer = Self {
+            next_age_check: shared.dir.options.max_age.map(|_| now),
+            sealed_bytes: sealed.iter().map(|(_, len)| len).sum(),
+            shared,
+            state,
+            open,
+            batches,
+            filling_since: now,
+            sealed,
+            has_spare: false,
+            paused: None,
+            last_write: now,
+            meters,
+        };
+        writer.publish_usage();
+        writer
+    }
+
+    pub fn run(mut self) {
+        let result = catch_unwind(AssertUnwindSafe(|| self.serve()))
+            .unwrap_or_else(|_| Err(Error::Internal("its writer panicked".into())));
+        let error = result.err().unwrap_or(Error::Closed);
+        if !matches!(error, Error::Closed) {
+            tracing::error!("the log has stopped: {error}");
+        }
+        let mut wakers = Wakers::default();
+        let mut inner = self.shared.inner.lock();
+        inner.queue.abandon(&error);
+        inner.stopped = Some(error);
+        inner.watchers.wake_all(&mut wakers);
+    }
+
+    fn serve(&mut self) -> Result<()> {
+        loop {
+            let (first, closing) = self.wait();
+            self.make_room(first.unwrap_or(0))?;
+            self.expire()?;
+
+            let taken = {
+                let inner = &mut *self.shared.inner.lock();
+                inner.queue.take(self.room(), &self.state, &inner.head, closing)
+            };
+            let idle = taken.items.is_empty();
+            let result = if idle { Ok(()) } else { self.write(&taken.items) };
+            for waiter in taken.waiters {
+                let _ = waiter.send(result.clone());
+            }
+            result?;
+
+            if idle && (closing || self.stamp_due().is_some_and(|due| due <= Instant::now())) {
+                self.stamp(closing)?;
+            }
+            if idle && closing {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Waits until there is something to do. Gives the room that the first item needs, and
+    /// whether the log is closing.
+    fn wait(&self) -> (Option<u64>, bool) {
+        let retry = self.paused.as_ref().map(|_| Instant::now() + RETRY_DELAY);
+        let mut inner = self.shared.inner.lock();
+        loop {
+            let (due, closing) = (inner.queue.due(), inner.stopped.is_some());
+            let timers = [due.at, retry, self.stamp_due(), self.next_age_check];
+            let timer = timers.into_iter().flatten().min();
+            let writable = due.first.is_some_and(|cost| cost == 0 || self.paused.is_none());
+            if closing || due.urgent || writable || timer.is_some_and(|at| at <= Instant::now()) {
+                return (due.first, closing);
+            }
+            match timer {
+                Some(at) => drop(self.shared.wake_writer.wait_until(&mut inner, at)),
+                None => self.shared.wake_writer.wait(&mut inner),
+            }
+        }
+    }
+
+    fn stamp_due(&self) -> Option<Instant> {
+        (!self.open.stamped).then(|| self.last_write + STAMP_DELAY)
+    }
+
+    /// Writes the next group's stamp ahead of time, so that damage to the last group is not taken
+    /// for a torn write. It is true whenever it reaches the disk, so only closing waits for it.
+    fn stamp(&mut self, sync: bool) -> Result<()> {
+        if !std::mem::replace(&mut self.open.stamped, true) {
+            match Group::stamped(&self.open.segment, self.open.end).write(&self.open.segment) {
+                Err(error) if error.is_disk_full() => {}
+                result => result?,
+            }
+        }
+        if sync { self.open.segment.sync() } else { Ok(()) }
+    }
+
+    /// Writes, syncs and publishes one group.
+    fn write(&mut self, items: &[Item]) -> Result<()> {
+        let mut group = Group::stamped(&self.open.segment, self.open.end);
+        let mut placed = Vec::new();
+        for item in items {
+            match item {
+                Item::Records(append, _) => {
+                    let (offset, len) = group.push_records(append)?;
+                    let before = self.state.shards.get(&append.shard).map(|it| it.tip.clone());
+                    placed.push((offset, len, before.unwrap_or_default()));
+                    self.state.append(append);
+                }
+                Item::Change(change) => {
+                    group.push(Kind::Change, change)?;
+                    self.state.apply(change);
+                }
+            }
+        }
+        self.write_patiently(&group)?;
+        let started = Instant::now();
+        self.open.segment.sync()?;
+        self.last_write = Instant::now();
+        if self.batches == 0 {
+            self.filling_since = self.last_write;
+        }
+        self.publish(items, &placed);
+
+        self.meters.sync_time.record(self.last_write - started);
+        self.meters.written.increment(group.end() - self.open.end);
+        self.batches += placed.len() as u64;
+        (self.open.end, self.open.stamped) = (group.end(), false);
+        Ok(())
+    }
+
+    /// Waits out a full disk. Reserved room is not certain on every file system.
+    fn write_patiently(&mut self, group: &Group) -> Result<()> {
+        let before = self.paused.clone();
+        loop {
+            match group.write(&self.open.segment) {
+                Err(error) if error.is_disk_full() => {
+                    if std::mem::take(&mut self.has_spare) {
+                        remove_spare(&self.shared.dir)?;
+                        continue;
+                    }
+                    self.set_paused(Some(Pause { disk_full: true, cursors: Vec::new() }));
+                    let mut inner = self.shared.inner.lock();
+                    if inner.stopped.is_some() {
+                        return Err(error);
+                    }
+                    self.shared.wake_writer.wait_for(&mut inner, RETRY_DELAY);
+                }
+                result => {
+                    self.set_paused(before);
+                    return result;
+                }
+            }
+        }
+    }
+
+    /// Shows readers what has just been synced.
+    fn publish(&self, items: &[Item], placed: &[Placed]) {
+        let _evicted;
+        let mut wakers = Wakers::default();
+        let inner = &mut *self.shared.inner.lock();
+        let mut placed = placed.iter();
+        for item in items {
+            let (shard, end) = match item {
+                Item::Records(append, _) => {
+                    if let Some((offset, len, before)) = placed.next() {
+                        inner.active.note(append, before, *offset, *len);
+                    }
+                    inner.tip.mark_synced(append);
+                    (&append.shard, append.end())
+                }
+                Item::Change(Change::Gap(gap)) => match gap.index {
+                    Some(index) => (&gap.shard, index + 1),
+                    None => continue,
+                },
+                Item::Change(Change::ForgetShard(shard)) => {
+                    inner.synced.remove(shard);
+                    continue;
+                }
+                Item::Change(trim @ Change::Trim(..)) => {
+                    inner.head.apply(trim);
+                    continue;
+                }
+                Item::Change(_) => continue,
+            };
+            inner.synced.insert(shard.clone(), end);
+            inner.watchers.tell(shard, Some(Visibility::Synced), &mut wakers);
+        }
+        _evicted = inner.tip.evict(self.shared.dir.options.tip_size);
+    }
+
+    fn set_paused(&mut self, pause: Option<Pause>) {
+        if self.paused != pause {
+            match &pause {
+                Some(pause) => tracing::warn!("ingest is paused: {pause}"),
+                None => tracing::info!("the log has room again"),
+            }
+            self.paused = pause;
+            self.publish_usage();
+        }
+    }
+
+    fn disk_bytes(&self) -> u64 {
+        let spare = u64::from(self.has_spare) * self.shared.dir.options.segment_size();
+        self.sealed_bytes + self.open.limit.max(self.open.end) + spare
+    }
+
+    fn publish_usage(&self) {
+        let (bytes, segments) = (self.disk_bytes(), self.sealed.len() as u64 + 1);
+        self.meters.size.set(bytes as f64);
+        self.meters.paused.set(u8::from(self.paused.is_some()));
+        self.shared.inner.lock().usage = Usage { bytes, segments, paused: self.paused.clone() };
+    }
+}

@@ -1,0 +1,216 @@
+//! What waits to be written, and how the next group is chosen from it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use crate::segment::Batch;
+use crate::state::{Append, Change};
+use crate::{CursorName, Error, Position, Progress, Result, ShardId, State};
+
+/// A commit gets a sync of its own after this long, and joins another's after half of it.
+const COMMIT_DELAY: Duration = Duration::from_millis(100);
+/// Heartbeats are written this rarely, so that idle shards do not fill the log.
+const PROGRESS_DELAY: Duration = Duration::from_secs(60);
+/// A group takes no more records than this, so that readers of a backlog are fed evenly.
+const GROUP_LEN: u64 = 4 << 20;
+
+#[derive(Debug)]
+pub(crate) enum Item {
+    Records(Append, #[expect(dead_code, reason = "held, not read")] Option<OwnedSemaphorePermit>),
+    Change(Change),
+}
+
+impl Item {
+    /// The most room that it needs in a segment. Changes use the room kept for them.
+    fn cost(&self) -> u64 {
+        const FRAMING: u64 = 192;
+        match self {
+            Self::Records(append, _) => {
+                append.records.bytes().len() as u64 + FRAMING + Batch::TABLE_LEN
+            }
+            Self::Change(_) => 0,
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Waiter {
+    /// The one cursor whose commits it waits for.
+    cursor: Option<CursorName>,
+    /// How many items had been pushed when it began to wait.
+    pushed: u64,
+    done: oneshot::Sender<Result<()>>,
+}
+
+/// When the writer has to look at the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Due {
+    /// The room that the first item needs, if there is one.
+    pub first: Option<u64>,
+    pub urgent: bool,
+    pub at: Option<Instant>,
+}
+
+type Commits = BTreeMap<CursorName, BTreeMap<ShardId, Position>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    /// Written in order.
+    items: VecDeque<Item>,
+    pushed: u64,
+    /// Written with the next group, even if records before them have no room.
+    urgent: Vec<Change>,
+    commits: Commits,
+    commits_due: Option<Instant>,
+    progress: BTreeMap<ShardId, Progress>,
+    progress_due: Option<Instant>,
+    waiters: Vec<Waiter>,
+    new_waiter: bool,
+}
+
+/// The makings of one group.
+#[derive(Debug, Default)]
+pub(crate) struct Taken {
+    pub items: Vec<Item>,
+    pub waiters: Vec<oneshot::Sender<Result<()>>>,
+}
+
+impl Queue {
+    pub fn push(&mut self, item: Item) {
+        // Progress that is older than this item must not be written after it.
+        match &item {
+            Item::Records(append, _) => drop(self.progress.remove(&append.shard)),
+            Item::Change(Change::Gap(gap)) => self.flush_progress_of(&gap.shard),
+            Item::Change(Change::EndShard(shard)) => self.flush_progress_of(shard),
+            Item::Change(_) => {}
+        }
+        self.items.push_back(item);
+        self.pushed += 1;
+    }
+
+    fn flush_progress_of(&mut self, shard: &ShardId) {
+        if let Some((shard, progress)) = self.progress.remove_entry(shard) {
+            self.push(Item::Change(Change::Progress(shard, progress)));
+        }
+    }
+
+    pub fn push_urgent(&mut self, change: Change) {
+        self.urgent.push(change);
+    }
+
+    pub fn note_progress(&mut self, shard: &ShardId, progress: Progress) {
+        self.progress.insert(shard.clone(), progress);
+        self.progress_due.get_or_insert_with(|| Instant::now() + PROGRESS_DELAY);
+    }
+
+    pub fn note_commit(&mut self, cursor: &CursorName, shard: &ShardId, position: Position) {
+        self.commits.entry(cursor.clone()).or_default().insert(shard.clone(), position);
+        self.commits_due.get_or_insert_with(|| Instant::now() + COMMIT_DELAY);
+    }
+
+    pub fn drop_commits(&mut self, cursor: &CursorName) {
+        self.commits.remove(cursor);
+    }
+
+    pub fn wait(&mut self, cursor: Option<CursorName>) -> oneshot::Receiver<Result<()>> {
+        let (done, receiver) = oneshot::channel();
+        self.waiters.retain(|waiter| !waiter.done.is_closed());
+        self.waiters.push(Waiter { cursor, pushed: self.pushed, done });
+        self.new_waiter = true;
+        receiver
+    }
+
+    pub fn due(&self) -> Due {
+        Due {
+            first: self.items.front().map(Item::cost),
+            urgent: self.new_waiter || !self.urgent.is_empty(),
+            at: [self.commits_due, self.progress_due].into_iter().flatten().min(),
+        }
+    }
+
+    /// Takes the next group, with as many records as fit in `room`. `written` is the state below
+    /// the group and `head` the state with the whole queue. `all` takes what is not yet due too.
+    pub fn take(&mut self, room: u64, written: &State, head: &State, all: bool) -> Taken {
+        let now = Instant::now();
+        // Behind records that have no room, heartbeats would pile up.
+        if (all || self.progress_due.is_some_and(|due| due <= now)) && !self.is_stuck(room) {
+            for (shard, progress) in std::mem::take(&mut self.progress) {
+                self.push(Item::Change(Change::Progress(shard, progress)));
+            }
+            self.progress_due = None;
+        } else if self.progress_due.is_some_and(|due| due <= now) {
+            self.progress_due = Some(now + Duration::from_secs(1));
+        }
+
+        let (mut items, mut used) = (Vec::new(), 0);
+        while used < GROUP_LEN
+            && let Some(item) = self.items.pop_front_if(|item| used + item.cost() <= room)
+        {
+            used += item.cost();
+            items.push(item);
+        }
+        items.extend(self.urgent.drain(..).map(Item::Change));
+
+        let commits_due = self.commits_due.is_some_and(|due| due <= now + COMMIT_DELAY / 2);
+        if all || commits_due || !self.waiters.is_empty() {
+            let commits = self.take_commits(&items, written, head);
+            items.extend(commits.into_iter().map(Item::Change));
+        }
+
+        self.new_waiter = false;
+        let taken = self.pushed - self.items.len() as u64;
+        let served = |waiter: &mut Waiter| {
+            waiter.pushed <= taken
+                || waiter.cursor.as_ref().is_some_and(|name| !self.commits.contains_key(name))
+        };
+        let waiters = self.waiters.extract_if(.., served).map(|waiter| waiter.done).collect();
+        Taken { items, waiters }
+    }
+
+    fn is_stuck(&self, room: u64) -> bool {
+        self.items.front().is_some_and(|item| item.cost() > room)
+    }
+
+    /// Takes the commits that cover only what is written or in `group`. A cursor that sees records
+    /// as they are received can be further: it is moved to the end of what is written, so that it
+    /// frees old segments, and its commit stays queued.
+    fn take_commits(&mut self, group: &[Item], written: &State, head: &State) -> Vec<Change> {
+        let drained = self.items.is_empty();
+        let mut changes = Vec::new();
+        self.commits.retain(|name, pending| {
+            let mut positions = Vec::new();
+            pending.retain(|id, position| {
+                let tip = written.shards.get(id).map(|shard| &shard.tip);
+                // The aggregate at a cursor's index is needed too, if it is partly acknowledged.
+                let partly = position.mark.as_ref().is_some_and(|mark| mark.inner.is_some());
+                let needs = position.index + u64::from(partly && !position.seeking);
+                let in_group = |item: &Item| {
+                    matches!(item, Item::Records(it, _) if it.shard == *id && needs <= it.end())
+                };
+                if drained || tip.is_some_and(|tip| needs <= tip.index) || group.iter().any(in_group)
+                {
+                    positions.push((id.clone(), position.clone()));
+                    return false;
+                }
+                let behind = tip.filter(|tip| written.index_of(name, id) < tip.index);
+                positions.extend(behind.map(|tip| (id.clone(), Position::at(tip))));
+                head.shards.contains_key(id)
+            });
+            if let Some(cursor) = head.cursors.get(name).filter(|_| !positions.is_empty()) {
+                changes.push(Change::Commit(name.clone(), cursor.when_full, positions));
+            }
+            !pending.is_empty()
+        });
+        self.commits_due = (!self.commits.is_empty()).then(|| Instant::now() + COMMIT_DELAY);
+        changes
+    }
+
+    /// Drops all that is queued, and fails every waiter.
+    pub fn abandon(&mut self, error: &Error) {
+        for waiter in std::mem::take(self).waiters {
+            let _ = waiter.done.send(Err(error.clone()));
+        }
+    }
+}

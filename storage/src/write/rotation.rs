@@ -1,0 +1,176 @@
+//! Finding room for records: sealing the open segment and beginning the next in the spare.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use super::{OpenSegment, Pause, Writer};
+use crate::error::Context;
+use crate::fs::Access;
+use crate::segment::{self, Batch, Group, Kind, Segment, Span, Summary};
+use crate::shared::Active;
+use crate::{Directory, Result, State, Timestamp};
+
+/// A segment takes no more batches than about this, which bounds its table in memory.
+const MOST_BATCHES: u64 = 1 << 17;
+
+fn spare_path(dir: &Directory) -> PathBuf {
+    dir.segments.join("spare")
+}
+
+/// Reserves the disk space for the next segment.
+pub(crate) fn create_spare(dir: &Directory) -> Result<()> {
+    // One left by a crash can hold anything.
+    remove_spare(dir)?;
+    let path = spare_path(dir);
+    let file = dir.options.fs.open(&path, Access::Create).context("create", &path)?;
+    let reserved = file.allocate(dir.options.segment_size()).context("reserve room for", &path);
+    // A reservation that fails keeps what it got, which is all that the disk had left.
+    reserved.or_else(|error| remove_spare(dir).and(Err(error)))
+}
+
+pub(crate) fn remove_spare(dir: &Directory) -> Result<()> {
+    let path = spare_path(dir);
+    match dir.options.fs.remove(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.context("delete", &path),
+    }
+}
+
+/// Makes the spare into segment `id`, starting with a snapshot of `state`.
+pub(crate) fn begin_segment(dir: &Directory, id: u64, state: &State) -> Result<OpenSegment> {
+    let (fs, path) = (&dir.options.fs, spare_path(dir));
+    let file = fs.open(&path, Access::Write).context("open", &path)?;
+    let mut segment = Segment { id, salt: fastrand::u64(..), path, file };
+    let mut group = Group::first(&segment);
+    group.push(Kind::Snapshot, state)?;
+    group.write(&segment)?;
+    // The snapshot is durable before the name, so that the last segment can always be read.
+    segment.sync()?;
+    let path = dir.segments.join(segment::file_name(id));
+    fs.rename(&segment.path, &path).context("create", &path)?;
+    // The name is durable before any frame in the file is said to be.
+    fs.sync_dir(&dir.segments).context("sync", &dir.segments)?;
+    segment.path = path;
+    let end = group.end();
+    let limit = dir.options.segment_size().max(end);
+    Ok(OpenSegment { segment, snapshot_end: end, end, limit, stamped: true })
+}
+
+impl Writer {
+    /// Where the open segment would end if it were sealed now, at most.
+    fn sealed_end(&self) -> u64 {
+        let spans = self.state.shards.len() as u64 * Span::TABLE_LEN;
+        self.open.end + self.batches * Batch::TABLE_LEN + spans
+    }
+
+    /// The room for records in the open segment.
+    pub(super) fn room(&self) -> u64 {
+        let open = self.has_spare && self.batches < MOST_BATCHES;
+        if open { self.open.limit.saturating_sub(self.sealed_end()) } else { 0 }
+    }
+
+    /// Whether sealing the open segment would gain next to nothing.
+    fn is_fresh(&self) -> bool {
+        let half = self.shared.dir.options.segment_size() / 2;
+        self.batches == 0 && self.open.end <= self.open.snapshot_end + half
+    }
+
+    /// Makes room for records that need `cost` bytes, or pauses.
+    pub(super) fn make_room(&mut self, cost: u64) -> Result<()> {
+        if cost > self.room() {
+            let pause = self.find_room(cost)?;
+            self.set_paused(pause);
+            self.publish_usage();
+        } else if self.sealed_end() > self.open.limit && !self.is_fresh() {
+            // Commits and heartbeats have filled the segment. Without room it just grows.
+            self.try_rotate()?;
+        }
+        Ok(())
+    }
+
+    fn find_room(&mut self, cost: u64) -> Result<Option<Pause>> {
+        loop {
+            if let Some(pause) = self.reserve_spare()? {
+                return Ok(Some(pause));
+            }
+            if cost <= self.room() {
+                return Ok(None);
+            }
+            if !self.is_fresh() {
+                self.rotate()?;
+                continue;
+            }
+            // The records, or the snapshot, are too long for a segment of the usual size.
+            let half = self.shared.dir.options.segment_size() / 2;
+            let limit = self.sealed_end() + cost + half;
+            let pause = self.reserve(limit.saturating_sub(self.open.limit), |writer| {
+                let OpenSegment { segment: Segment { file, path, .. }, end, .. } = &writer.open;
+                file.allocate(limit).context("reserve room for", path).inspect_err(|_| {
+                    let _ = file.truncate(writer.open.limit.max(*end));
+                })
+            })?;
+            if pause.is_some() {
+                return Ok(pause);
+            }
+            self.open.limit = self.open.limit.max(limit);
+        }
+    }
+
+    fn reserve_spare(&mut self) -> Result<Option<Pause>> {
+        if self.has_spare {
+            return Ok(None);
+        }
+        let size = self.shared.dir.options.segment_size();
+        let pause = self.reserve(size, |writer| create_spare(&writer.shared.dir))?;
+        self.has_spare = pause.is_none();
+        Ok(pause)
+    }
+
+    /// Rotates if there is room for another segment.
+    pub(super) fn try_rotate(&mut self) -> Result<()> {
+        if self.reserve_spare()?.is_none() {
+            self.rotate()?;
+            self.publish_usage();
+        }
+        Ok(())
+    }
+
+    fn rotate(&mut self) -> Result<()> {
+        let size = self.seal()?;
+        let id = self.open.segment.id;
+        self.has_spare = false;
+        self.open = begin_segment(&self.shared.dir, id + 1, &self.state)?;
+        self.batches = 0;
+        self.sealed.push_back((id, size));
+        self.sealed_bytes += size;
+        let table = std::mem::replace(&mut self.shared.inner.lock().active, Active::new(id + 1));
+        drop(table);
+        self.shared.catalog.poke();
+        tracing::debug!(segment = id, size, "sealed a segment");
+        Ok(())
+    }
+
+    /// Ends the open segment with its table, and gives its length.
+    fn seal(&mut self) -> Result<u64> {
+        let spans = self.shared.inner.lock().active.spans.clone();
+        let mut group = Group::stamped(&self.open.segment, self.open.end);
+        let mut summary = Summary { sealed: Timestamp::now(), spans: Default::default() };
+        for (id, span) in spans {
+            let to = self.state.shards.get(&id).map(|shard| shard.tip.clone()).unwrap_or_default();
+            let batches = group.push(Kind::Batches, &span.batches)?;
+            summary
+                .spans
+                .insert(id, Span { from: span.from, to, earliest: span.earliest, batches });
+        }
+        group.push_summary(&summary)?;
+        self.write_patiently(&group)?;
+        let segment = &self.open.segment;
+        segment.file.truncate(group.end()).context("truncate", &segment.path)?;
+        // The table is durable before a later segment exists, so only the last can be unsealed.
+        segment.sync()?;
+        if !self.has_spare {
+            create_spare(&self.shared.dir)?;
+        }
+        Ok(group.end())
+    }
+}
