@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::error::Context;
 use crate::fs::Lock;
+use crate::read::Catalog;
 use crate::{Error, Log, Options, Result, State, Stream, recovery, segment, write};
 
 /// A data directory that this process holds the lock on.
@@ -121,14 +122,15 @@ impl Directory {
     /// Creates a log for `stream`, or opens the one that is there.
     pub fn create(self, stream: Stream, retention: Duration) -> Result<Log> {
         if !self.has_log()? {
-            // An earlier process may have made these two and died before it synced them.
-            let dirs = self.made.iter().chain([&self.path, &self.segments]);
-            for parent in dirs.filter_map(|dir| dir.parent()) {
+            // An earlier process may have made any of these and died before it synced them.
+            for parent in self.segments.ancestors().skip(1) {
+                use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
                 let parent = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
-                match self.options.fs.sync_dir(parent) {
-                    // A parent that cannot be read was not written to by us either.
-                    Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
-                    result => result.context("sync", parent)?,
+                let synced = self.options.fs.sync_dir(parent);
+                match synced.as_ref().map_err(std::io::Error::kind) {
+                    // One that cannot be read or synced at all was not written to by us either.
+                    Err(PermissionDenied | ReadOnlyFilesystem | InvalidInput) => {}
+                    _ => synced.context("sync", parent)?,
                 }
             }
             write::create_spare(&self)?;
@@ -140,7 +142,11 @@ impl Directory {
     /// Deletes the log's files and the directories that locking made.
     pub(crate) fn erase(&self) -> Result<()> {
         let fs = &self.options.fs;
-        let names = self.list_segments()?.into_iter().map(|(id, _)| segment::file_name(id));
+        // Without a log beside it, the catalogue would be taken for someone else's.
+        if self.options.catalog {
+            Catalog::erase(&self.catalog).context("delete", &self.catalog)?;
+        }
+        let names = self.list_segments()?.into_iter().rev().map(|(id, _)| segment::file_name(id));
         for path in names.map(|name| self.segments.join(name)) {
             fs.remove(&path).context("delete", &path)?;
         }
@@ -164,6 +170,9 @@ impl Directory {
 impl Drop for Directory {
     fn drop(&mut self) {
         if self.lock.get_mut().is_some() && matches!(self.has_log(), Ok(false)) {
+            if self.made.contains(&self.segments) {
+                let _ = write::remove_spare(self);
+            }
             self.unmake();
         }
     }

@@ -184,6 +184,8 @@ impl Log {
                     && !shard.parents.iter().any(|parent| state.shards.contains_key(parent))
             });
             if done {
+                inner.tip.forget(id);
+                inner.synced.remove(id);
                 Self::push(inner, wakers, id, Change::ForgetShard(id.clone()));
             }
             Ok(done)

@@ -65,6 +65,8 @@ pub(crate) fn recover(dir: &Directory) -> Result<Recovered> {
         let path = dir.segments.join(segment::file_name(id));
         fs.remove(&path).context("delete", &path)?;
     }
+    // A snapshot needs no stamp.
+    let stamped = stamped || last_stamp.is_none();
     let open = OpenSegment { segment, snapshot_end, end, limit: size.max(end), stamped };
     Ok(Recovered { state, open, active, sealed })
 }

@@ -115,6 +115,13 @@ impl Tip {
         evicted
     }
 
+    /// Drops a forgotten shard's batches, which a later shard of its name must not be given.
+    pub fn forget(&mut self, shard: &ShardId) {
+        self.shards.remove(shard);
+        self.synced.retain(|(id, _)| id != shard);
+        self.synced_bytes = self.synced.iter().map(|(_, size)| size).sum();
+    }
+
     /// The shard's batches from the first that ends after `index`.
     pub fn from(&self, shard: &ShardId, index: u64) -> impl Iterator<Item = &Stored> {
         self.shards.get(shard).into_iter().flat_map(move |batches| {

@@ -64,6 +64,17 @@ impl Catalog {
         entries.map(|entry| segment_of(&entry)).find(|&id| id >= first).unwrap_or(next_segment)
     }
 
+    /// Deletes whatever is at `path`.
+    pub fn erase(path: &Path) -> io::Result<()> {
+        match std::fs::remove_dir_all(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
+                std::fs::remove_file(path)
+            }
+            result => result,
+        }
+    }
+
     /// The thread's work.
     pub fn keep(shared: &Shared) {
         let (catalog, path) = (&shared.catalog, &shared.dir.catalog);
@@ -159,13 +170,7 @@ fn open(path: &Path) -> Outcome<sled::Db> {
     let seal = std::fs::read(path.join(SEAL)).ok();
     let unsealed = std::fs::remove_file(path.join(SEAL)).is_ok();
     if !unsealed || seal != checksum(path).ok().map(Vec::from) {
-        match std::fs::remove_dir_all(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
-                std::fs::remove_file(path)?;
-            }
-            result => result?,
-        }
+        Catalog::erase(path)?;
     }
     let config = sled::Config::new().path(path).cache_capacity(1 << 20).flush_every_ms(None);
     Ok(config.segment_size(64 << 10).open()?)

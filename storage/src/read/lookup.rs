@@ -60,10 +60,12 @@ impl Log {
         key: Key<'_>,
         mut judge: impl FnMut(u64, Record<'_>, u64) -> ControlFlow<Lookup>,
     ) -> Result<Lookup> {
-        let (shard, active_from) = {
+        let (shard, active_from, synced, first_segment) = {
             let inner = self.shared.inner.lock();
             let shard = inner.head.shards.get(id).ok_or_else(|| Error::UnknownShard(id.clone()))?;
-            (shard.clone(), inner.active.spans.get(id).map(|span| span.from.clone()))
+            let active_from = inner.active.spans.get(id).map(|span| span.from.clone());
+            let synced = inner.synced.get(id).copied().unwrap_or(0);
+            (shard.clone(), active_from, synced, inner.head.first_segment)
         };
         if !key.is_below(&shard.tip) {
             return Ok(Lookup::Absent(shard.tip.index));
@@ -76,10 +78,15 @@ impl Log {
         let mut index = match active_from {
             _ if trimmed => shard.trimmed.index,
             Some(from) if !key.is_below(&from) => from.index,
-            // No sealed segment reaches it if its records are not written yet.
-            _ => match self.shared.locate(id, key)? {
-                Some((_, span)) if !key.is_below(&span.from) => span.from.index,
-                _ => shard.trimmed.index,
+            _ => match self.shared.locate(id, key) {
+                Ok(Some((_, span))) if !key.is_below(&span.from) => span.from.index,
+                // Retention may have taken the segment away under the look-up.
+                _ if self.state(|state| state.first_segment) != first_segment => {
+                    return self.search(id, key, judge);
+                }
+                // No sealed segment reaches it if its records are not written yet.
+                Ok(None) if shard.holes.is_empty() => synced,
+                located => located.map(|_| shard.trimmed.index)?,
             },
         };
 

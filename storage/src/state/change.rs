@@ -68,20 +68,28 @@ impl Append {
     }
 }
 
+impl Edge {
+    pub(crate) fn extend(&mut self, append: &Append) {
+        *self = Self {
+            index: append.end(),
+            last: Some(append.last.clone()),
+            highest: self.highest.take().max(Some(append.highest.clone())),
+            latest: self.latest.max(append.latest),
+        };
+    }
+}
+
 impl State {
     pub(crate) fn append(&mut self, append: &Append) {
         let Some(shard) = self.shards.get_mut(&append.shard) else { return };
-        let highest = shard.tip.highest.take();
-        if !append.ascending || highest.as_ref().is_some_and(|highest| append.first <= *highest) {
+        let highest = shard.tip.highest.as_ref();
+        if !append.ascending || highest.is_some_and(|highest| append.first <= *highest) {
             shard.ordered_from = append.end();
         }
-        shard.first.get_or_insert_with(|| append.first.clone());
-        shard.tip = Edge {
-            index: append.end(),
-            last: Some(append.last.clone()),
-            highest: highest.max(Some(append.highest.clone())),
-            latest: shard.tip.latest.max(append.latest),
-        };
+        if shard.tip.last.is_none() {
+            shard.first.get_or_insert_with(|| append.first.clone());
+        }
+        shard.tip.extend(append);
         shard.progress = Progress { continuation: None, time: append.latest };
     }
 

@@ -245,6 +245,13 @@ impl Position {
         let mark = edge.last.clone().map(|sequence| Mark { sequence, inner: None });
         Self { index: edge.index, mark, time: edge.latest, seeking: false }
     }
+
+    /// How many entries the log must have for this to be a place in it. The aggregate at its index
+    /// counts, if that is partly acknowledged.
+    pub(crate) fn needs(&self) -> u64 {
+        let partly = self.mark.as_ref().is_some_and(|mark| mark.inner.is_some());
+        self.index.saturating_add(u64::from(partly && !self.seeking))
+    }
 }
 
 /// A record, or a part of one.

@@ -120,16 +120,18 @@ impl Writer {
     }
 
     fn serve(&mut self) -> Result<()> {
+        let mut idle = true;
         loop {
-            let (first, closing) = self.wait();
-            self.make_room(first.unwrap_or(0))?;
+            let (first, closing) = self.wait(idle);
+            // Expiry can rotate, so it must not come between making room and using it.
             self.expire()?;
+            self.make_room(first.unwrap_or(0))?;
 
             let taken = {
                 let inner = &mut *self.shared.inner.lock();
                 inner.queue.take(self.room(), &self.state, &inner.head, closing)
             };
-            let idle = taken.items.is_empty();
+            idle = taken.items.is_empty();
             let result = if idle { Ok(()) } else { self.write(&taken.items) };
             for waiter in taken.waiters {
                 let _ = waiter.send(result.clone());
@@ -147,8 +149,10 @@ impl Writer {
 
     /// Waits until there is something to do. Gives the room that the first item needs, and
     /// whether the log is closing.
-    fn wait(&self) -> (Option<u64>, bool) {
-        let retry = self.paused.as_ref().map(|_| Instant::now() + RETRY_DELAY);
+    fn wait(&self, was_idle: bool) -> (Option<u64>, bool) {
+        // What was just written may have freed a segment.
+        let delay = if was_idle { RETRY_DELAY } else { Duration::ZERO };
+        let retry = self.paused.as_ref().map(|_| Instant::now() + delay);
         let mut inner = self.shared.inner.lock();
         loop {
             let (due, closing) = (inner.queue.due(), inner.stopped.is_some());
@@ -261,10 +265,6 @@ impl Writer {
                 },
                 Item::Change(Change::ForgetShard(shard)) => {
                     inner.synced.remove(shard);
-                    continue;
-                }
-                Item::Change(trim @ Change::Trim(..)) => {
-                    inner.head.apply(trim);
                     continue;
                 }
                 Item::Change(_) => continue,

@@ -1,13 +1,13 @@
 //! What waits to be written, and how the next group is chosen from it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::segment::Batch;
 use crate::state::{Append, Change};
-use crate::{CursorName, Error, Position, Progress, Result, ShardId, State};
+use crate::{CursorName, Edge, Error, Position, Progress, Result, ShardId, State};
 
 /// A commit gets a sync of its own after this long, and joins another's after half of it.
 const COMMIT_DELAY: Duration = Duration::from_millis(100);
@@ -84,6 +84,10 @@ impl Queue {
             Item::Records(append, _) => drop(self.progress.remove(&append.shard)),
             Item::Change(Change::Gap(gap)) => self.flush_progress_of(&gap.shard),
             Item::Change(Change::EndShard(shard)) => self.flush_progress_of(shard),
+            // These can only be for a forgotten shard of the same name.
+            Item::Change(Change::AddShard(shard, _)) => {
+                self.commits.values_mut().for_each(|pending| drop(pending.remove(shard)));
+            }
             Item::Change(_) => {}
         }
         self.items.push_back(item);
@@ -97,6 +101,14 @@ impl Queue {
     }
 
     pub fn push_urgent(&mut self, change: Change) {
+        // An acceptance that overtakes its gap would find nothing to apply to.
+        if let Change::AcceptGap(id) = change {
+            for item in &mut self.items {
+                if let Item::Change(Change::Gap(gap)) = item {
+                    gap.accepted |= gap.id == id;
+                }
+            }
+        }
         self.urgent.push(change);
     }
 
@@ -177,20 +189,21 @@ impl Queue {
     /// as they are received can be further: it is moved to the end of what is written, so that it
     /// frees old segments, and its commit stays queued.
     fn take_commits(&mut self, group: &[Item], written: &State, head: &State) -> Vec<Change> {
+        if self.commits.is_empty() {
+            self.commits_due = None;
+            return Vec::new();
+        }
         let drained = self.items.is_empty();
+        let moved = if drained { HashMap::new() } else { tips_after(group, written) };
         let mut changes = Vec::new();
         self.commits.retain(|name, pending| {
             let mut positions = Vec::new();
             pending.retain(|id, position| {
-                let tip = written.shards.get(id).map(|shard| &shard.tip);
-                // The aggregate at a cursor's index is needed too, if it is partly acknowledged.
-                let partly = position.mark.as_ref().is_some_and(|mark| mark.inner.is_some());
-                let needs = position.index + u64::from(partly && !position.seeking);
-                let in_group = |item: &Item| {
-                    matches!(item, Item::Records(it, _) if it.shard == *id && needs <= it.end())
-                };
-                if drained || tip.is_some_and(|tip| needs <= tip.index) || group.iter().any(in_group)
-                {
+                // Heartbeats may have moved its time on since it was queued.
+                let newest = head.cursors.get(name).and_then(|cursor| cursor.positions.get(id));
+                let position = newest.unwrap_or(position);
+                let tip = moved.get(id).or(written.shards.get(id).map(|shard| &shard.tip));
+                if drained || tip.is_some_and(|tip| position.needs() <= tip.index) {
                     positions.push((id.clone(), position.clone()));
                     return false;
                 }
@@ -213,4 +226,23 @@ impl Queue {
             let _ = waiter.done.send(Err(error.clone()));
         }
     }
+}
+
+/// The tips that `group` moves, as they are after it.
+fn tips_after<'a>(group: &'a [Item], written: &State) -> HashMap<&'a ShardId, Edge> {
+    let before = |id| written.shards.get(id).map(|shard| shard.tip.clone()).unwrap_or_default();
+    let mut tips = HashMap::new();
+    for item in group {
+        match item {
+            Item::Records(append, _) => {
+                tips.entry(&append.shard).or_insert_with(|| before(&append.shard)).extend(append);
+            }
+            Item::Change(Change::Gap(gap)) if gap.index.is_some() => {
+                tips.entry(&gap.shard).or_insert_with(|| before(&gap.shard)).index += 1;
+            }
+            Item::Change(Change::AddShard(id, shard)) => drop(tips.insert(id, shard.tip.clone())),
+            Item::Change(_) => {}
+        }
+    }
+    tips
 }

@@ -54,7 +54,7 @@ enum Motive {
 fn holders(state: &State, summary: &Summary, motive: Motive) -> Option<Vec<CursorName>> {
     let now = Timestamp::now();
     let mut holders = BTreeSet::new();
-    for (shard, span) in &summary.spans {
+    for (shard, span) in summary.spans.iter().filter(|(id, _)| state.shards.contains_key(*id)) {
         let behind = state.cursors.iter().filter(|(_, it)| it.index(shard) < span.to.index);
         let unread = behind.clone().count() == state.cursors.len();
         let refetchable = span.earliest + state.retention >= now + REFETCH_MARGIN;
@@ -92,10 +92,9 @@ impl Writer {
                 return Ok(Some(Pause { disk_full: true, cursors: Vec::new() }));
             };
             let summary = self.shared.summary(id)?;
-            if let Some(cursors) = holders(&self.state, &summary, Motive::Room) {
+            if let Some(cursors) = self.delete_oldest(&summary, Motive::Room)? {
                 return Ok(Some(Pause { disk_full: within, cursors }));
             }
-            self.delete_oldest(&summary)?;
         }
     }
 
@@ -116,11 +115,10 @@ impl Writer {
         while let Some(&(id, _)) = self.sealed.front() {
             let summary = self.shared.summary(id)?;
             if summary.sealed + max_age > Timestamp::now()
-                || holders(&self.state, &summary, Motive::Age).is_some()
+                || self.delete_oldest(&summary, Motive::Age)?.is_some()
             {
                 break;
             }
-            self.delete_oldest(&summary)?;
         }
         // On a quiet stream the open segment would keep its records for ever.
         if self.batches > 0 && now.saturating_duration_since(self.filling_since) >= step {
@@ -130,11 +128,29 @@ impl Writer {
         Ok(())
     }
 
-    fn delete_oldest(&mut self, summary: &Summary) -> Result<()> {
-        let Some((id, size)) = self.sealed.pop_front() else { return Ok(()) };
+    /// Deletes the oldest segment, or gives the cursors that hold it.
+    fn delete_oldest(
+        &mut self,
+        summary: &Summary,
+        motive: Motive,
+    ) -> Result<Option<Vec<CursorName>>> {
+        let Some(&(id, size)) = self.sealed.front() else { return Ok(None) };
+        if let Some(cursors) = holders(&self.state, summary, motive) {
+            return Ok(Some(cursors));
+        }
         let edges = summary.spans.iter().map(|(shard, span)| (shard.clone(), span.to.clone()));
+        let trim = Change::Trim(id, edges.collect());
+        {
+            // A cursor that was just created or moved back holds it too.
+            let head = &mut self.shared.inner.lock().head;
+            if let Some(cursors) = holders(head, summary, motive) {
+                return Ok(Some(cursors));
+            }
+            head.apply(&trim);
+        }
         // Once this is synced the file is garbage, which recovery deletes if a crash keeps it.
-        self.write(&[Item::Change(Change::Trim(id, edges.collect()))])?;
+        self.write(&[Item::Change(trim)])?;
+        self.sealed.pop_front();
         let path = self.shared.dir.segments.join(segment::file_name(id));
         match self.shared.dir.options.fs.remove(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -142,6 +158,7 @@ impl Writer {
         }
         self.sealed_bytes -= size;
         tracing::debug!(segment = id, "deleted a segment");
-        Ok(())
+        self.publish_usage();
+        Ok(None)
     }
 }

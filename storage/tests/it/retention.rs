@@ -1,0 +1,155 @@
+//! What is deleted, and what pauses the log instead.
+
+use std::time::Duration;
+
+use fanlog_storage::*;
+use tempfile::tempdir;
+
+use crate::support::*;
+
+const LIMIT: u64 = 5 * SEGMENT;
+
+fn limited() -> Options {
+    Options { max_disk: LIMIT, ..small() }
+}
+
+fn with_a_slow_cursor(path: &std::path::Path, policy: WhenFull) -> Log {
+    let log = create(path, limited(), 1);
+    log.create_cursor(&name("quick"), None).unwrap();
+    log.create_cursor(&name("slow"), Some(policy)).unwrap();
+    log
+}
+
+/// Lets the quick cursor read all that it can, and waits until only the slow one holds the log.
+fn until_only_slow_holds(log: &Log) {
+    until(|| {
+        drain(log, "quick", 0, 0);
+        log.usage().paused.filter(|pause| pause.cursors == [name("slow")] && !pause.disk_full)
+    });
+}
+
+#[test]
+fn the_log_moves_on_past_a_cursor_that_refetches_or_skips() {
+    for policy in [WhenFull::Refetch, WhenFull::Skip] {
+        let dir = tempdir().unwrap();
+        let log = with_a_slow_cursor(dir.path(), policy);
+        fill(&log, 0, 0..200);
+        assert!(!drain(&log, "quick", 0, 200).contains(&Entry::Missing));
+        let Ok(Next::Missing(hole)) = log.read(&shard(0), 0, Visibility::Synced, 1) else {
+            panic!("the oldest record is still there");
+        };
+        let last = number(hole.indexes.end - 1);
+        assert_eq!(hole.end, HoleEnd::After { last: last.clone(), highest: last });
+        let rest: Vec<_> = (hole.indexes.end..200).map(Entry::Record).collect();
+        assert_eq!(entries(&log, &shard(0), hole.indexes.end).unwrap(), rest);
+
+        log.create_cursor(&name("new"), None).unwrap();
+        assert_eq!(state(&log).index_of(&name("new"), &shard(0)), hole.indexes.end);
+    }
+}
+
+#[test]
+fn a_cursor_that_blocks_pauses_the_log_until_it_reads() {
+    let dir = tempdir().unwrap();
+    let log = with_a_slow_cursor(dir.path(), WhenFull::Block);
+    fill(&log, 0, 0..200);
+    until_only_slow_holds(&log);
+    assert!(until_paused(&log).to_string().contains("cursor slow"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| drain(&log, "quick", 0, 200));
+        assert!(!drain(&log, "slow", 0, 200).contains(&Entry::Missing));
+    });
+    assert_eq!(log.usage().paused, None);
+}
+
+#[test]
+fn a_cursor_that_refetches_keeps_what_kinesis_is_about_to_drop() {
+    let dir = tempdir().unwrap();
+    let log = with_a_slow_cursor(dir.path(), WhenFull::Refetch);
+    let arrived = Timestamp::now() - (DAY - Duration::from_secs(1800));
+    for n in 0..200u64 {
+        let mut builder = RecordsBuilder::default();
+        builder.push(&n.to_string(), Some("key"), arrived, &[n as u8 | 1; 1000]).unwrap();
+        log.append(&shard(0), builder.finish(), None).unwrap();
+    }
+    until_only_slow_holds(&log);
+    assert_eq!(shard_state(&log, 0).trimmed.index, 0);
+    log.set_retention(7 * DAY).unwrap();
+    drain(&log, "quick", 0, 200);
+}
+
+#[test]
+fn records_that_no_cursor_has_read_are_never_deleted() {
+    for cursors in [vec![], vec![name("a")]] {
+        let dir = tempdir().unwrap();
+        let log = create(dir.path(), limited(), 1);
+        cursors.iter().for_each(|it| log.create_cursor(it, Some(WhenFull::Skip)).unwrap());
+        fill(&log, 0, 0..200);
+        assert_eq!(until_paused(&log), Pause { disk_full: false, cursors });
+        assert_eq!(shard_state(&log, 0).trimmed.index, 0);
+    }
+}
+
+#[test]
+fn the_segments_stay_within_the_limit() {
+    let dir = tempdir().unwrap();
+    let log = create(dir.path(), limited(), 1);
+    log.create_cursor(&name("a"), None).unwrap();
+    for n in 0..100 {
+        fill(&log, 0, [n]);
+        drain(&log, "a", 0, n + 1);
+        let used: u64 = files(dir.path()).values().map(|bytes| bytes.len() as u64).sum();
+        assert!(used <= LIMIT && log.usage().bytes == used, "{used}, {:?}", log.usage());
+    }
+}
+
+#[test]
+fn a_record_longer_than_the_limit_still_passes() {
+    let dir = tempdir().unwrap();
+    let log = create(dir.path(), limited(), 1);
+    log.create_cursor(&name("a"), None).unwrap();
+    (0..3).for_each(|n| log.append(&shard(0), records([n], 2 * LIMIT as usize), None).unwrap());
+    fill(&log, 0, 3..5);
+    assert_eq!(drain(&log, "a", 0, 5), (0..5).map(Entry::Record).collect::<Vec<_>>());
+}
+
+#[test]
+fn age_deletes_only_what_every_cursor_has_read() {
+    let dir = tempdir().unwrap();
+    let log = create(dir.path(), Options { max_age: Some(Duration::ZERO), ..small() }, 1);
+    log.create_cursor(&name("quick"), None).unwrap();
+    log.create_cursor(&name("slow"), Some(WhenFull::Skip)).unwrap();
+    fill(&log, 0, 0..60);
+    drain(&log, "quick", 0, 60);
+    log.commit(&name("slow"), &shard(0), at(30)).unwrap();
+    until(|| (shard_state(&log, 0).trimmed.index > 0).then_some(()));
+    assert!(!drain(&log, "slow", 0, 60).contains(&Entry::Missing));
+    // The open segment's records go too.
+    until(|| (shard_state(&log, 0).trimmed.index == 60).then_some(()));
+}
+
+#[test]
+fn a_shard_is_forgotten_only_when_nothing_needs_it() {
+    let dir = tempdir().unwrap();
+    let options = Options { max_age: Some(Duration::ZERO), tip_size: 1 << 20, ..small() };
+    let log = create(dir.path(), options, 1);
+    log.add_shard(&shard(1), Shard { parents: vec![shard(0)], ..root() }).unwrap();
+    log.create_cursor(&name("a"), None).unwrap();
+    fill(&log, 0, 0..3);
+    assert!(!log.forget_shard(&shard(0)).unwrap());
+    (0..2).for_each(|n| log.end_shard(&shard(n)).unwrap());
+    assert!(!log.forget_shard(&shard(0)).unwrap(), "it has records");
+    assert!(!log.forget_shard(&shard(1)).unwrap(), "its parent is known");
+    drain(&log, "a", 0, 3);
+    until(|| log.forget_shard(&shard(0)).unwrap().then_some(()));
+    assert!(log.forget_shard(&shard(1)).unwrap());
+    assert!(state(&log).shards.is_empty());
+
+    // A shard of the same name inherits nothing.
+    log.add_shard(&shard(0), root()).unwrap();
+    fill(&log, 0, 7..9);
+    sync(&log);
+    assert_holds(&log, 0, 7..9);
+    drop(log);
+    assert_eq!(state(&open(dir.path(), small())).cursors[&name("a")], Cursor::default());
+}
