@@ -72,8 +72,12 @@ impl Error {
         }
     }
 
+    /// Whether the call can be tried again once there is room. A sync never can: whatever made it
+    /// fail, the pages that it did not store may now count as clean.
     pub(crate) fn is_disk_full(&self) -> bool {
-        matches!(self.io_kind(), Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        !matches!(self, Self::Io { action: "sync", .. })
+            && matches!(self.io_kind(), Some(StorageFull | QuotaExceeded))
     }
 
     /// Adds to a report of damage what it touches.

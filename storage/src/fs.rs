@@ -1,4 +1,5 @@
 //! The calls that the log makes on a file system, behind a seam so that tests can cut the power.
+//! The syncs track their callers, so that tests can show that each one is needed.
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -30,6 +31,7 @@ pub trait FileSystem: Debug + Send + Sync {
     /// The name and length of each entry.
     fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>>;
     /// Makes a directory's entries durable.
+    #[track_caller]
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// Locks a directory, or gives `None` if another holder has it.
     fn lock(&self, dir: &Path) -> io::Result<Option<Lock>>;
@@ -54,6 +56,7 @@ pub trait File: Debug + Send + Sync {
     /// Reserves disk space for the first `size` bytes, lengthening the file with zeros.
     fn allocate(&self, size: u64) -> io::Result<()>;
     /// Makes the file's bytes and length durable.
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
 }
 

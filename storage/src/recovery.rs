@@ -8,7 +8,7 @@ use crate::fs::Access;
 use crate::segment::{self, FRAME_HEADER_LEN, Frame, Kind, Scan, Segment};
 use crate::shared::Active;
 use crate::state::Append;
-use crate::write::OpenSegment;
+use crate::write::{self, OpenSegment};
 use crate::{Affected, Directory, Error, Result, State};
 
 #[derive(Debug)]
@@ -50,12 +50,20 @@ pub(crate) fn recover(dir: &Directory) -> Result<Recovered> {
         let _ = segment.file.allocate(size);
     }
 
+    if let Some(start) = last_stamp {
+        match rewrite(&segment, start, end) {
+            // Where every write takes new blocks, a full disk refuses even this.
+            Err(error) if error.is_disk_full() => {
+                write::remove_spare(dir)?;
+                rewrite(&segment, start, end)?;
+            }
+            result => result?,
+        }
+    }
     // A closing stamp is the next group's opening stamp, and is written again with it.
     let stamped = last_stamp == Some(end - FRAME_HEADER_LEN as u64);
     if stamped {
         end -= FRAME_HEADER_LEN as u64;
-    } else if let Some(start) = last_stamp {
-        rewrite(&segment, start, end)?;
     }
     // A killed process leaves writes that can be read but are not durable yet.
     segment.sync()?;

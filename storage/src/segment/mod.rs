@@ -85,6 +85,7 @@ impl Segment {
         self.file.size().context("measure", &self.path)
     }
 
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.file.sync().context("sync", &self.path)
     }

@@ -221,11 +221,13 @@ impl Writer {
 
     /// Waits out a full disk. Reserved room is not certain on every file system.
     fn write_patiently(&mut self, group: &Group) -> Result<()> {
-        let before = self.paused.clone();
+        let (before, mut gave_up_spare) = (self.paused.clone(), false);
         loop {
             match group.write(&self.open.segment) {
                 Err(error) if error.is_disk_full() => {
-                    if std::mem::take(&mut self.has_spare) {
+                    // An earlier process may have left a spare, whatever `has_spare` says.
+                    if !std::mem::replace(&mut gave_up_spare, true) {
+                        self.has_spare = false;
                         remove_spare(&self.shared.dir)?;
                         continue;
                     }

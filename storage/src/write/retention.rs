@@ -76,7 +76,7 @@ impl Writer {
     pub(super) fn reserve(
         &mut self,
         bytes: u64,
-        allocate: impl Fn(&Self) -> Result<()>,
+        allocate: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<Option<Pause>> {
         loop {
             // With nothing left to delete the limit yields, or one long record would never fit.

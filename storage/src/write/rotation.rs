@@ -8,7 +8,7 @@ use crate::error::Context;
 use crate::fs::Access;
 use crate::segment::{self, Batch, Group, Kind, Segment, Span, Summary};
 use crate::shared::Active;
-use crate::{Directory, Result, State, Timestamp};
+use crate::{Directory, Error, Result, State, Timestamp};
 
 /// A segment takes no more batches than about this, which bounds its table in memory.
 const MOST_BATCHES: u64 = 1 << 17;
@@ -97,8 +97,10 @@ impl Writer {
                 return Ok(None);
             }
             if !self.is_fresh() {
-                self.rotate()?;
-                continue;
+                match self.rotate()? {
+                    None => continue,
+                    pause => return Ok(pause),
+                }
             }
             // The records, or the snapshot, are too long for a segment of the usual size.
             let half = self.shared.dir.options.segment_size() / 2;
@@ -135,11 +137,28 @@ impl Writer {
         Ok(())
     }
 
-    fn rotate(&mut self) -> Result<()> {
-        let size = self.seal()?;
+    fn rotate(&mut self) -> Result<Option<Pause>> {
+        match self.begin_next() {
+            Err(error) if error.is_disk_full() => self.reserve(0, Self::begin_next),
+            result => result.map(|()| None),
+        }
+    }
+
+    /// Seals the open segment and begins the next. If the disk has no room for that, the open
+    /// segment stays open, so that commits can go on.
+    fn begin_next(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.has_spare) {
+            create_spare(&self.shared.dir)?;
+        }
         let id = self.open.segment.id;
-        self.has_spare = false;
-        self.open = begin_segment(&self.shared.dir, id + 1, &self.state)?;
+        let begun = self.seal().and_then(|size| {
+            self.open = begin_segment(&self.shared.dir, id + 1, &self.state)?;
+            Ok(size)
+        });
+        if begun.as_ref().is_err_and(Error::is_disk_full) {
+            self.unseal()?;
+        }
+        let size = begun?;
         self.batches = 0;
         self.sealed.push_back((id, size));
         self.sealed_bytes += size;
@@ -163,14 +182,22 @@ impl Writer {
                 .insert(id, Span { from: span.from, to, earliest: span.earliest, batches });
         }
         group.push_summary(&summary)?;
-        self.write_patiently(&group)?;
         let segment = &self.open.segment;
+        group.write(segment)?;
         segment.file.truncate(group.end()).context("truncate", &segment.path)?;
         // The table is durable before a later segment exists, so only the last can be unsealed.
         segment.sync()?;
-        if !self.has_spare {
-            create_spare(&self.shared.dir)?;
-        }
         Ok(group.end())
+    }
+
+    /// Takes the table off again. This needs no sync: recovery cuts off what is left of a table.
+    fn unseal(&mut self) -> Result<()> {
+        let OpenSegment { segment, end, limit, stamped, .. } = &mut self.open;
+        segment.file.truncate(*end).context("truncate", &segment.path)?;
+        *stamped = false;
+        remove_spare(&self.shared.dir)?;
+        // Without the reservation, writes wait for room.
+        let _ = segment.file.allocate(*limit);
+        Ok(())
     }
 }

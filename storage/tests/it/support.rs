@@ -196,3 +196,16 @@ pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     change(&mut bytes);
     std::fs::write(path, bytes).unwrap();
 }
+
+pub const STAMP: u8 = 2;
+
+/// The place and kind of each frame in a sound segment.
+pub fn frames(bytes: &[u8]) -> Vec<(Range<usize>, u8)> {
+    let (mut frames, mut at) = (Vec::new(), 32);
+    while let Some(header) = bytes.get(at..at + 16).filter(|header| &header[5..8] == b"flg") {
+        let end = at + 16 + u32::from_le_bytes(header[..4].try_into().unwrap()) as usize;
+        frames.push((at..end, header[4]));
+        at = end;
+    }
+    frames
+}
