@@ -1,1 +1,59 @@
-//! Reads Amazon Kinesis with enhanced fan-out into a local write-ahead log.
+//! Reads an Amazon Kinesis stream with enhanced fan-out into a write-ahead log on local disk,
+//! which any number of named cursors read, each at its own pace.
+//!
+//! ```no_run
+//! # async fn bill(_: &[u8]) -> Result<(), fanlog::Error> { Ok(()) }
+//! # #[tokio::main] async fn main() -> Result<(), fanlog::Error> {
+//! let consumer = fanlog::Consumer::builder("orders", "/var/lib/orders").start().await?;
+//! let mut billing = consumer.cursor("billing").open().await?;
+//! while let Some(batch) = billing.recv().await? {
+//!     for record in batch.records() {
+//!         bill(record.data()).await?;
+//!     }
+//!     batch.ack();
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! # Promises
+//!
+//! 1. The log holds each Kinesis record once, through renewals, faults and crashes.
+//! 2. Each [`Cursor`] gets every record at least once. Only what it had not durably acknowledged
+//!    comes again.
+//! 3. Each cursor gets a shard in order, and finishes all parents before a child, so each key
+//!    stays in order across splits and merges.
+//! 4. Nothing is skipped or stalled silently. What cannot be had is reported as a [`Gap`].
+//! 5. Memory and disk stay within limits given in bytes.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sim` | `fanlog::sim`, a Kinesis endpoint on loopback with faults on demand, for tests |
+//! | `server` | The Unix socket through which the commands reach a running consumer |
+//! | `cli` (default) | The `fanlog` binary, with both of the above |
+//!
+//! A library user wants `default-features = false`. The library runs on Tokio, logs through
+//! `tracing` and counts through `metrics`.
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod consumer;
+mod cursor;
+mod error;
+mod ingest;
+mod kinesis;
+mod memory;
+#[cfg(feature = "server")]
+pub mod server;
+#[cfg(feature = "sim")]
+pub mod sim;
+mod status;
+mod text;
+
+pub use consumer::{Consumer, ConsumerBuilder, Mode, StartFrom};
+pub use cursor::{Aggregates, Batch, Cursor, CursorBuilder, OnGap, Position, Receipt, Record};
+pub use error::{Error, ErrorKind, Result};
+pub use fanlog_storage::{GapReason, Visibility, WhenFull};
+pub use status::{CursorStatus, Gap, LogStatus, ShardState, ShardStatus, Status, Trouble};

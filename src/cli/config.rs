@@ -1,0 +1,133 @@
+//! The settings of `run`: flags, then `FANLOG_*` variables, then the configuration file.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::Outcome;
+use super::values::{Choice, Size, Span, Start, typed};
+use crate::{ConsumerBuilder, Mode, text};
+
+const LONGEST_FILE: u64 = 1 << 20;
+
+#[derive(Debug, Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Settings {
+    /// The stream to read; needed only for a new directory
+    #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
+    stream: Option<String>,
+    /// The directory that holds the log
+    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR")]
+    #[serde(alias = "data-dir")]
+    data_dir: Option<PathBuf>,
+    /// Where a new directory starts: trim-horizon (the default), latest, or a time
+    #[arg(long, env = "FANLOG_FROM", value_name = "WHERE")]
+    #[serde(deserialize_with = "typed")]
+    from: Option<Start>,
+    /// How to read: fan-out (the default), or polling, which needs no registered consumer
+    #[arg(long, env = "FANLOG_MODE")]
+    #[serde(deserialize_with = "typed")]
+    mode: Option<Choice<Mode>>,
+    /// The Kinesis consumer to use, registered if missing [default: a name kept in the directory]
+    #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
+    #[serde(alias = "consumer-name")]
+    consumer_name: Option<String>,
+    /// A Kinesis consumer that someone else has registered
+    #[arg(long, env = "FANLOG_CONSUMER_ARN", value_name = "ARN")]
+    #[serde(alias = "consumer-arn")]
+    consumer_arn: Option<String>,
+    /// The age at which a subscription is replaced [default: 4m30s]
+    #[arg(long, env = "FANLOG_RENEW_AFTER", value_name = "DURATION")]
+    #[serde(alias = "renew-after", deserialize_with = "typed")]
+    renew_after: Option<Span>,
+    /// How long a subscription may be silent before it is replaced [default: 15s]
+    #[arg(long, env = "FANLOG_SILENCE_TIMEOUT", value_name = "DURATION")]
+    #[serde(alias = "silence-timeout", deserialize_with = "typed")]
+    silence_timeout: Option<Span>,
+    /// The limit on records in memory, at least 64MiB [default: 256MiB]
+    #[arg(long, env = "FANLOG_MAX_MEMORY", value_name = "SIZE")]
+    #[serde(alias = "max-memory", deserialize_with = "typed")]
+    max_memory: Option<Size>,
+    /// The limit on the log's size, at least 32MiB [default: 10GiB]
+    #[arg(long, env = "FANLOG_MAX_DISK", value_name = "SIZE")]
+    #[serde(alias = "max-disk", deserialize_with = "typed")]
+    max_disk: Option<Size>,
+    /// Delete records this old once every cursor has read them [default: no limit]
+    #[arg(long, env = "FANLOG_MAX_AGE", value_name = "DURATION")]
+    #[serde(alias = "max-age", deserialize_with = "typed")]
+    max_age: Option<Span>,
+}
+
+impl Settings {
+    /// Reads a file. A relative `data_dir` in it is taken from the file's own directory.
+    pub fn load(path: &Path) -> Outcome<Self> {
+        let text = read_text(path)?;
+        let mut settings: Self = toml::from_str(&text).map_err(|error| {
+            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+            let line = before.matches('\n').count() + 1;
+            format!("{path:?}, line {line}: {}", text::printable(error.message()))
+        })?;
+        let base = path.parent().unwrap_or(Path::new(""));
+        settings.data_dir = settings.data_dir.map(|dir| base.join(dir));
+        Ok(settings)
+    }
+
+    /// Fills what is unset from `file`.
+    pub fn or(self, file: Self) -> Self {
+        // The two ways to give a consumer are one setting.
+        let (consumer_name, consumer_arn) = match (self.consumer_name, self.consumer_arn) {
+            (None, None) => (file.consumer_name, file.consumer_arn),
+            given => given,
+        };
+        Self {
+            stream: self.stream.or(file.stream),
+            data_dir: self.data_dir.or(file.data_dir),
+            from: self.from.or(file.from),
+            mode: self.mode.or(file.mode),
+            consumer_name,
+            consumer_arn,
+            renew_after: self.renew_after.or(file.renew_after),
+            silence_timeout: self.silence_timeout.or(file.silence_timeout),
+            max_memory: self.max_memory.or(file.max_memory),
+            max_disk: self.max_disk.or(file.max_disk),
+            max_age: self.max_age.or(file.max_age),
+        }
+    }
+
+    pub fn builder(self) -> Outcome<ConsumerBuilder> {
+        type Builder = ConsumerBuilder;
+        fn set<T>(builder: Builder, value: Option<T>, set: fn(Builder, T) -> Builder) -> Builder {
+            value.into_iter().fold(builder, set)
+        }
+        if self.consumer_name.is_some() && self.consumer_arn.is_some() {
+            return Err("give --consumer-name or --consumer-arn, not both".into());
+        }
+        let data_dir = self.data_dir.ok_or("say where to keep the log with --data-dir")?;
+        let mut builder = Builder::new(self.stream, data_dir);
+        builder = set(builder, self.from.map(|it| it.0), Builder::start_from);
+        builder = set(builder, self.mode.map(|it| it.0), Builder::mode);
+        builder = set(builder, self.consumer_name, Builder::consumer_name);
+        builder = set(builder, self.consumer_arn, Builder::consumer_arn);
+        builder = set(builder, self.renew_after.map(|it| it.0), Builder::renew_after);
+        builder = set(builder, self.silence_timeout.map(|it| it.0), Builder::silence_timeout);
+        builder = set(builder, self.max_memory.map(|it| it.0), Builder::max_memory);
+        builder = set(builder, self.max_disk.map(|it| it.0), Builder::max_disk);
+        Ok(set(builder, self.max_age.map(|it| it.0), Builder::max_age))
+    }
+}
+
+/// A small text file, without any byte-order mark.
+fn read_text(path: &Path) -> Outcome<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read {path:?}: {error}"))?;
+    if bytes.len() as u64 > LONGEST_FILE {
+        return Err(format!("{path:?} is longer than 1 MiB, the limit for a configuration").into());
+    }
+    match String::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').into()),
+        _ => Err(format!("{path:?} is not UTF-8 text; save it as UTF-8").into()),
+    }
+}

@@ -1,0 +1,115 @@
+//! `fanlog consume`: prints a cursor's records, and acknowledges each batch once it is written.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use fanlog_storage::CursorName;
+use http::{Method, StatusCode};
+
+use super::client::{Client, Lost, body_of};
+use super::output::Stdout;
+use super::values::Choice;
+use super::{DataDir, Outcome};
+use crate::server::wire::{BATCH_HEADER, Fetch, Hold};
+use crate::{Aggregates, OnGap, WhenFull};
+
+/// How long a batch may still take to be written after a signal.
+const STOP_GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Follows a running `fanlog run`; with none running, stops at the log's end.
+
+Examples:
+  fanlog consume --data-dir ./orders --cursor billing | ./bill
+  fanlog consume --data-dir ./orders --cursor sample --limit 10")]
+pub(super) struct Args {
+    #[command(flatten)]
+    dir: DataDir,
+    /// The cursor; a new one starts at the log's oldest record
+    #[arg(long, value_name = "NAME")]
+    cursor: CursorName,
+    /// Stop after exactly this many records
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Print all data as base64, not only what is not UTF-8
+    #[arg(long)]
+    base64: bool,
+    /// What to do with KPL aggregates: expand, expand-in-range or raw
+    #[arg(long, value_name = "HOW", default_value = "expand")]
+    aggregates: Choice<Aggregates>,
+    /// What to do at records that are gone: stop or continue
+    #[arg(long, value_name = "HOW", default_value = "stop")]
+    on_gap: Choice<OnGap>,
+    /// What happens when this cursor holds back a full log: refetch, block or skip; it is stored
+    #[arg(long, value_name = "HOW")]
+    when_full: Option<Choice<WhenFull>>,
+    /// Print records as soon as they are received, before they are synced
+    #[arg(long)]
+    unsynced: bool,
+}
+
+pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
+    Client::with(&args.dir.data_dir, async |client| {
+        let hold = Hold {
+            aggregates: args.aggregates.0,
+            on_gap: args.on_gap.0,
+            when_full: args.when_full.map(|choice| choice.0),
+            unsynced: args.unsynced,
+        };
+        let cursor = format!("cursors/{}", args.cursor);
+        client.send(Method::POST, &format!("{cursor}/hold"), Some(&hold)).await?;
+        match copy(client, &cursor, &args, stop).await? {
+            Ended::Done => client.call(Method::POST, &format!("{cursor}/flush")).await,
+            Ended::Stopped => Ok(()),
+        }
+    })
+    .await
+}
+
+enum Ended {
+    Done,
+    /// By a signal. What was acknowledged becomes durable without our waiting for it.
+    Stopped,
+}
+
+async fn copy(
+    client: &mut Client,
+    cursor: &str,
+    args: &Args,
+    stop: impl Future<Output = ()>,
+) -> Outcome<Ended> {
+    let (stdout, path, mut stop) = (Stdout::new()?, format!("{cursor}/fetch"), pin!(stop));
+    let mut left = args.limit;
+    while left != Some(0) {
+        let fetch = Fetch { max_records: left, wait_ms: None, base64: args.base64 };
+        let response = tokio::select! {
+            biased;
+            () = &mut stop => return Ok(Ended::Stopped),
+            response = client.send(Method::POST, &path, Some(&fetch)) => response?,
+        };
+        match response.status() {
+            StatusCode::NO_CONTENT => continue,
+            StatusCode::GONE => break,
+            _ => {}
+        }
+        let batch = response.headers().get(BATCH_HEADER).ok_or(Lost)?.to_str()?.to_owned();
+        let lines = body_of(response).await?;
+        left = left.map(|left| left.saturating_sub(memchr::memchr_iter(b'\n', &lines).count()));
+
+        // A batch that is only partly written is not acknowledged at all: its reader has gone,
+        // and has probably not seen that part.
+        let mut write = pin!(stdout.write_durably(lines));
+        let stopped = tokio::select! {
+            written = &mut write => written.map(|()| false)?,
+            () = &mut stop => match tokio::time::timeout(STOP_GRACE, write).await {
+                Ok(written) => written.map(|()| true)?,
+                Err(_) => return Ok(Ended::Stopped),
+            },
+        };
+        client.call(Method::POST, &format!("batches/{batch}/ack")).await?;
+        if stopped {
+            break;
+        }
+    }
+    Ok(Ended::Done)
+}

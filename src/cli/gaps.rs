@@ -1,0 +1,59 @@
+//! `fanlog gaps`: lists gaps, and accepts them.
+
+use http::Method;
+
+use super::client::{self, Client};
+use super::{DataDir, Outcome, output};
+use crate::{Gap, Status};
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Command {
+    /// Show each gap, with its shard and its range of time
+    List {
+        #[command(flatten)]
+        dir: DataDir,
+        /// Print a JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Accept the loss, so that cursors go on
+    Accept {
+        #[command(flatten)]
+        dir: DataDir,
+        /// The gaps, by number
+        #[arg(required_unless_present = "all", value_name = "GAP")]
+        ids: Vec<u64>,
+        /// Accept every gap that is recorded now
+        #[arg(long, conflicts_with = "ids")]
+        all: bool,
+    },
+}
+
+pub(super) async fn run(command: Command) -> Outcome {
+    match command {
+        Command::List { dir, json } => {
+            let gaps = client::status(&dir.data_dir).await?.gaps;
+            let line =
+                |gap: &Gap| format!("{gap}{}\n", if gap.accepted { " (accepted)" } else { "" });
+            match json {
+                true => output::print_json(gaps).await,
+                false if gaps.is_empty() => output::print("There are no gaps.\n".into()).await,
+                false => output::print(gaps.iter().map(line).collect()).await,
+            }
+        }
+        Command::Accept { dir, mut ids, all } => {
+            Client::with(&dir.data_dir, async |client| {
+                if all {
+                    let gaps = client.get::<Status>("status").await?.gaps.into_iter();
+                    ids = gaps.filter(|gap| !gap.accepted).map(|gap| gap.id).collect();
+                }
+                for id in ids {
+                    client.call(Method::POST, &format!("gaps/{id}/accept")).await?;
+                    output::print(format!("Accepted gap {id}.\n")).await?;
+                }
+                Ok(())
+            })
+            .await
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The command line, a file to a command.
+//!
+//! Data goes to stdout and all else to stderr. A command that fails prints one message and exits
+//! with 1; wrong usage exits with 2.
+
+mod client;
+mod config;
+mod consume;
+mod cursor;
+mod demo;
+mod gaps;
+mod output;
+mod read;
+mod run;
+mod sim;
+mod status;
+mod values;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Reads an Amazon Kinesis stream into a log on local disk, which any number of cursors share
+#[derive(Debug, Parser)]
+#[command(name = "fanlog", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Show the whole product on a simulated stream, with no account or set-up
+    Demo,
+    /// Read a stream into the log, until SIGTERM
+    Run(Box<run::Args>),
+    /// Print a cursor's records as JSON lines, and acknowledge them
+    Consume(consume::Args),
+    /// Print the log's records as JSON lines, moving no cursor
+    Read(read::Args),
+    /// Show lag and health
+    Status(status::Args),
+    /// Manage cursors
+    #[command(subcommand)]
+    Cursor(cursor::Command),
+    /// Show and accept stretches of records that are gone
+    #[command(subcommand)]
+    Gaps(gaps::Command),
+    /// Serve a simulated Kinesis on loopback
+    Sim(Box<sim::Args>),
+}
+
+#[derive(Debug, clap::Args)]
+struct DataDir {
+    /// The directory that holds the log
+    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    start_logging(if matches!(command, Command::Run(_)) { "info" } else { "warn" });
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(command));
+        // A write to a pipe that nobody reads must not keep the process alive.
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Err(error) if !error.is::<output::ReaderLeft>() => {
+            let _ = writeln!(std::io::stderr(), "fanlog: {error}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+async fn dispatch(command: Command) -> Outcome {
+    match command {
+        Command::Demo => demo::run(stop_signal()?).await,
+        Command::Run(args) => run::run(*args, stop_signal()?).await,
+        Command::Consume(args) => consume::run(args, stop_signal()?).await,
+        Command::Read(args) => read::run(args).await,
+        Command::Status(args) => status::run(args).await,
+        Command::Cursor(command) => cursor::run(command).await,
+        Command::Gaps(command) => gaps::run(command).await,
+        Command::Sim(args) => sim::run(*args, stop_signal()?).await,
+    }
+}
+
+/// Resolves at the first SIGTERM or SIGINT from now on.
+fn stop_signal() -> Outcome<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// `FANLOG_LOG` overrides `level`. Other crates are silent unless it names them: what matters of
+/// theirs is in our own messages.
+fn start_logging(level: &str) {
+    let filter = match std::env::var("FANLOG_LOG") {
+        Ok(given) if given.parse::<tracing::Level>().is_ok() => format!("off,fanlog={given}"),
+        Ok(given) if !given.is_empty() => given,
+        _ => format!("off,fanlog={level}"),
+    };
+    let colour = std::io::stderr().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(filter))
+        .with_writer(std::io::stderr)
+        .with_ansi(colour)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+}

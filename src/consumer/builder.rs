@@ -1,0 +1,241 @@
+//! A consumer's settings.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use aws_config::SdkConfig;
+
+use super::{Consumer, start};
+use crate::kinesis::schedule::Timing;
+use crate::kinesis::{AwsSettings, ConsumerRef};
+use crate::memory::LEAST_MEMORY;
+use crate::{Error, Result};
+
+const LEAST_DISK: u64 = 32 << 20;
+const SUBSCRIPTION_LIFE: Duration = Duration::from_secs(300);
+
+/// Where a new log starts in the stream. An existing log goes on from where it stopped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StartFrom {
+    /// The oldest record that Kinesis holds.
+    #[default]
+    TrimHorizon,
+    /// The moment of the first start, which is stored before anything is read. What is put after
+    /// it is read, however long the process is down.
+    Latest,
+    /// The records that arrived at this time or later.
+    Time(SystemTime),
+}
+
+/// How records get from Kinesis to the log. A directory can change modes between runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Mode {
+    /// Enhanced fan-out: Kinesis pushes to a registered consumer.
+    #[default]
+    FanOut,
+    /// GetRecords, which needs no consumer and shares each shard's limits with other pollers.
+    Polling,
+}
+
+impl Mode {
+    pub(crate) fn reading(self) -> crate::ShardState {
+        match self {
+            Self::FanOut => crate::ShardState::Subscribed,
+            Self::Polling => crate::ShardState::Polling,
+        }
+    }
+}
+
+/// Starts a [`Consumer`]; see [`Consumer::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConsumerBuilder {
+    /// `None` takes the stream of the log that is there.
+    pub(super) stream: Option<String>,
+    pub(super) data_dir: PathBuf,
+    pub(super) aws: AwsSettings,
+    pub(super) start_from: StartFrom,
+    pub(super) mode: Mode,
+    pub(super) consumer: Option<ConsumerRef>,
+    pub(super) timing: Timing,
+    pub(super) list_shards_every: Duration,
+    pub(super) max_memory: u64,
+    pub(super) max_disk: u64,
+    pub(super) max_age: Option<Duration>,
+    pub(super) lock_wait: Duration,
+}
+
+impl ConsumerBuilder {
+    pub(crate) fn new(stream: Option<String>, data_dir: PathBuf) -> Self {
+        Self {
+            stream,
+            data_dir,
+            aws: AwsSettings::default(),
+            start_from: StartFrom::default(),
+            mode: Mode::default(),
+            consumer: None,
+            timing: Timing::default(),
+            list_shards_every: Duration::from_secs(60),
+            max_memory: 256 << 20,
+            max_disk: 10 << 30,
+            max_age: None,
+            lock_wait: Duration::from_secs(5),
+        }
+    }
+
+    /// The credentials, region and endpoint, in place of those from the standard chain. Calls to
+    /// Kinesis use fanlog's own HTTP client, retries and deadlines, whatever is set here.
+    pub fn aws_config(mut self, config: &SdkConfig) -> Self {
+        self.aws.config = Some(config.clone());
+        self
+    }
+
+    /// The certificates to trust, in PEM form. The default is `AWS_CA_BUNDLE`, then
+    /// `SSL_CERT_FILE`, then the system's.
+    pub fn ca_bundle(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.aws.ca_pem = Some(pem.into());
+        self
+    }
+
+    /// Where a new log starts. The default is the trim horizon.
+    pub fn start_from(mut self, start_from: StartFrom) -> Self {
+        self.start_from = start_from;
+        self
+    }
+
+    /// How to read. The default is enhanced fan-out.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// The name of the Kinesis consumer, which is registered whenever it is missing. The default
+    /// is made once and kept in the directory, so that two deployments never share one.
+    pub fn consumer_name(mut self, name: impl Into<String>) -> Self {
+        self.consumer = Some(ConsumerRef::Name(name.into()));
+        self
+    }
+
+    /// A consumer that someone else has registered, in place of a name.
+    pub fn consumer_arn(mut self, arn: impl Into<String>) -> Self {
+        self.consumer = Some(ConsumerRef::Arn(arn.into()));
+        self
+    }
+
+    /// The age at which a subscription is replaced, less up to a tenth for jitter. The default is
+    /// 4 min 30 s; Kinesis ends one at 5 min.
+    pub fn renew_after(mut self, age: Duration) -> Self {
+        self.timing.renew_after = age;
+        self
+    }
+
+    /// How long a subscription may be silent before it is replaced; 15 s by default. A call gets
+    /// two thirds of this, and a subscription that has been paused for twice this is dropped.
+    pub fn silence_timeout(mut self, timeout: Duration) -> Self {
+        self.timing.silence_timeout = timeout;
+        self
+    }
+
+    /// How long the service refuses to replace a subscription. Kinesis's is 5 s, the default, so
+    /// this is for tests against a simulator. The delays between retries scale with it.
+    pub fn takeover_window(mut self, window: Duration) -> Self {
+        self.timing.takeover_window = window;
+        self
+    }
+
+    /// How often shards are listed, in case a shard's end did not announce its children; 60 s by
+    /// default.
+    pub fn list_shards_every(mut self, interval: Duration) -> Self {
+        self.list_shards_every = interval;
+        self
+    }
+
+    /// The limit on records in memory, in bytes: those being received, queued for the disk, kept
+    /// at the tip, and out in batches. The default is 256 MiB, and the least 64 MiB.
+    pub fn max_memory(mut self, bytes: u64) -> Self {
+        self.max_memory = bytes;
+        self
+    }
+
+    /// The limit on the log's size, in bytes. The default is 10 GiB, and the least 32 MiB. The
+    /// oldest records make way; if no cursor has read them, ingest pauses instead.
+    pub fn max_disk(mut self, bytes: u64) -> Self {
+        self.max_disk = bytes;
+        self
+    }
+
+    /// Deletes records that have been in the log this long, once every cursor has read them. By
+    /// default only [`max_disk`](Self::max_disk) deletes any.
+    pub fn max_age(mut self, age: Duration) -> Self {
+        self.max_age = Some(age);
+        self
+    }
+
+    /// How long to wait for another process to release the directory; 5 s by default.
+    pub fn lock_wait(mut self, wait: Duration) -> Self {
+        self.lock_wait = wait;
+        self
+    }
+
+    /// Opens or creates the log, and returns once Kinesis has answered for the first shard.
+    ///
+    /// If the log exists and Kinesis cannot be reached, this succeeds: cursors read what is there
+    /// while ingest keeps trying.
+    ///
+    /// # Errors
+    ///
+    /// A setting is invalid; the stream, the credentials, the region or a permission is missing;
+    /// or the directory is locked, unwritable, damaged, of a newer format or another stream's.
+    /// The directory is then left as it was.
+    pub async fn start(self) -> Result<Consumer> {
+        self.prepare().await?.launch().await
+    }
+
+    pub(crate) async fn prepare(self) -> Result<start::Launch> {
+        self.check()?;
+        Box::pin(start::prepare(self)).await
+    }
+
+    fn check(&self) -> Result<()> {
+        let Timing { renew_after, silence_timeout, takeover_window } = self.timing;
+        let (tick, day) = (Duration::from_millis(10), Duration::from_secs(86_400));
+        let ranges = [
+            ("the takeover window", takeover_window, tick, Duration::from_secs(60)),
+            (
+                "renew-after",
+                renew_after,
+                takeover_window,
+                SUBSCRIPTION_LIFE - Duration::from_secs(5),
+            ),
+            ("silence-timeout", silence_timeout, tick, SUBSCRIPTION_LIFE),
+            ("list-shards-every", self.list_shards_every, tick, day),
+            ("max-age", self.max_age.unwrap_or(day), tick, day * 36_525),
+        ];
+        for (name, value, least, most) in ranges {
+            if !(least..=most).contains(&value) {
+                let [value, least, most] = [value, least, most].map(humantime::format_duration);
+                let message = format_args!("{name} is {value}; it must be from {least} to {most}");
+                return Err(Error::invalid(message));
+            }
+        }
+        let sizes = [
+            ("max-memory", self.max_memory, LEAST_MEMORY),
+            ("max-disk", self.max_disk, LEAST_DISK),
+        ];
+        for (name, value, least) in sizes {
+            if value < least {
+                let least = least >> 20;
+                let message =
+                    format_args!("{name} is {value} bytes; it must be at least {least} MiB");
+                return Err(Error::invalid(message));
+            }
+        }
+        if self.data_dir.as_os_str().is_empty() {
+            return Err(Error::invalid("the data directory's path is empty"));
+        }
+        self.consumer.as_ref().map_or(Ok(()), ConsumerRef::check)
+    }
+}

@@ -1,0 +1,186 @@
+//! The handle that ties the log, ingest and cursors together, and owns their tasks.
+
+mod builder;
+mod report;
+mod start;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use builder::{ConsumerBuilder, Mode, StartFrom};
+use fanlog_storage::{Directory, Log, Options};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::cursor::{Phase, Registry};
+use crate::error::blocking;
+use crate::ingest::Ingest;
+use crate::memory::{LEAST_MEMORY, Shares};
+use crate::{CursorBuilder, Error, ErrorKind, Result, Status};
+
+/// How long a shutdown waits for batches that are out.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+
+/// Reads one Kinesis stream into one directory, and opens cursors on it.
+///
+/// Clones share the consumer. It runs until [`shutdown`](Self::shutdown), or until the last clone
+/// and the last cursor are dropped, which blocks for a moment to sync the log.
+///
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// use fanlog::Consumer;
+///
+/// let consumer = Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
+/// let mut billing = consumer.cursor("billing").open().await?;
+/// if let Some(batch) = billing.recv().await? {
+///     assert_eq!(batch.get(0).map(|record| record.data()), Some(&b"2 apples"[..]));
+///     batch.ack();
+/// }
+/// consumer.shutdown().await?;
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
+/// ```
+#[derive(Clone, Debug)]
+pub struct Consumer(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    data_dir: PathBuf,
+    log: Arc<Log>,
+    registry: Arc<Registry>,
+    online: Option<Online>,
+    stop: CancellationToken,
+}
+
+#[derive(Debug)]
+struct Online {
+    ingest: Arc<Ingest>,
+    max_disk: u64,
+    /// How ingest ended, once it has.
+    outcome: watch::Receiver<Option<Result<()>>>,
+}
+
+impl Consumer {
+    /// Sets up a consumer of `stream`, a name or an ARN, that keeps its log in `data_dir`.
+    pub fn builder(stream: impl Into<String>, data_dir: impl Into<PathBuf>) -> ConsumerBuilder {
+        ConsumerBuilder::new(Some(stream.into()), data_dir.into())
+    }
+
+    /// Opens an existing log without Kinesis or the network. Its cursors stop at the log's end.
+    ///
+    /// # Errors
+    ///
+    /// The directory holds no log, is in use, is damaged or is of a newer format.
+    pub async fn open_offline(data_dir: impl Into<PathBuf>) -> Result<Self> {
+        // The limit that the log was written under is not known here, so none is enforced.
+        let options = Options { max_disk: u64::MAX, ..Options::default() };
+        let data_dir: PathBuf = data_dir.into();
+        let path = data_dir.clone();
+        let log = Arc::new(blocking(move || Ok(Directory::lock(&path, options)?.open()?)).await?);
+        let registry = Registry::new(log.clone(), None, Shares::new(LEAST_MEMORY));
+        let stop = CancellationToken::new();
+        Ok(Self(Arc::new(Inner { data_dir, log, registry, online: None, stop })))
+    }
+
+    /// The directory that holds the log.
+    pub fn data_dir(&self) -> &Path {
+        &self.0.data_dir
+    }
+
+    /// Sets up the cursor called `name`, which is created when it is first opened.
+    pub fn cursor(&self, name: impl Into<String>) -> CursorBuilder {
+        CursorBuilder::new(self.0.registry.clone(), self.0.clone(), name.into())
+    }
+
+    /// Deletes a cursor, so that it no longer holds records in the log.
+    ///
+    /// # Errors
+    ///
+    /// There is no such cursor, it is in use, or the log has failed.
+    pub async fn delete_cursor(&self, name: &str) -> Result<()> {
+        let name = name.parse()?;
+        if !self.0.registry.delete(&name)? {
+            return Err(Error::new(ErrorKind::NotFound, format_args!("there is no cursor {name}")));
+        }
+        Ok(self.0.log.sync_cursor(&name).await?)
+    }
+
+    /// Accepts the loss that a [`Gap`](crate::Gap) stands for, so that every cursor may pass it.
+    ///
+    /// # Errors
+    ///
+    /// There is no such gap, or the log has failed.
+    pub async fn accept_gap(&self, id: u64) -> Result<()> {
+        if !self.0.log.accept_gap(id)? {
+            let message = format_args!("there is no gap {id}; `fanlog gaps list` shows them");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        // No cursor has this name, so the wait is for the acceptance alone.
+        Ok(self.0.log.sync_cursor(&"0".parse()?).await?)
+    }
+
+    /// The state of the log, the shards and the cursors. This asks nothing of Kinesis.
+    pub fn status(&self) -> Status {
+        report::status(&self.0)
+    }
+
+    /// Waits until the consumer is shut down, or ingest has failed for good.
+    ///
+    /// # Errors
+    ///
+    /// The stream or the given consumer was deleted, the stream was created again, or the log has
+    /// failed. Every other failure is retried, and shows in [`status`](Self::status).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
+    pub async fn stopped(&self) -> Result<()> {
+        let Some(online) = &self.0.online else {
+            self.0.stop.cancelled().await;
+            return Ok(());
+        };
+        let mut outcome = online.outcome.clone();
+        let outcome = outcome.wait_for(Option::is_some).await.map(|outcome| outcome.clone());
+        outcome.ok().flatten().unwrap_or(Ok(()))
+    }
+
+    /// Stops ingest, ends every cursor's `recv`, waits up to 5 s for batches that are out, syncs
+    /// all that was received and acknowledged, and unlocks the directory.
+    ///
+    /// The consumer stays registered with Kinesis, ready for the next start.
+    ///
+    /// # Errors
+    ///
+    /// The log has failed, so the last acknowledgements may not be stored.
+    pub async fn shutdown(&self) -> Result<()> {
+        self.stop_tasks().await;
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.0.registry.settled()).await;
+        let log = self.0.log.clone();
+        blocking(move || Ok(log.close()?)).await
+    }
+
+    async fn stop_tasks(&self) {
+        self.0.registry.set_phase(Phase::ShutDown);
+        self.0.stop.cancel();
+        // Why ingest stopped is for `stopped` and the cursors to tell.
+        let _ = self.stopped().await;
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn registry(&self) -> &Arc<Registry> {
+        &self.0.registry
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.stop.cancel();
+        // The writer has logged any failure.
+        let _ = self.log.close();
+    }
+}

@@ -1,0 +1,202 @@
+//! Starting a consumer, in an order that leaves nothing behind if it fails.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanlog_storage::{Directory, Log, Options, Stream, Timestamp};
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{Consumer, ConsumerBuilder, Inner, Online, StartFrom};
+use crate::cursor::{Phase, Registry};
+use crate::error::blocking;
+use crate::ingest::{self, Ingest};
+use crate::kinesis::{Api, Backoff, Cause, ConsumerRef, Description, StreamRef};
+use crate::memory::Shares;
+use crate::{Error, ErrorKind, Result, text};
+
+/// A consumer whose log is open, and which has yet to subscribe.
+#[derive(Debug)]
+pub(crate) struct Launch {
+    pub consumer: Consumer,
+    ingest: Arc<Ingest>,
+    verdict: oneshot::Receiver<Result<()>>,
+    outcome: watch::Sender<Option<Result<()>>>,
+    /// Whether the consumer's name was made for this new log, and is of no use without it.
+    made_name: bool,
+}
+
+enum Found {
+    Log(Log),
+    Empty(Directory),
+}
+
+pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
+    let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;
+    let shares = Shares::new(settings.max_memory);
+    let options = Options {
+        max_disk: settings.max_disk,
+        max_age: settings.max_age,
+        tip_size: shares.tip,
+        lock_wait: settings.lock_wait,
+        ..Options::default()
+    };
+    let data_dir = settings.data_dir.clone();
+    let (found, stream) = blocking(move || find(&data_dir, options, named)).await?;
+
+    let api = Arc::new(Api::new(stream, settings.aws, settings.timing).await?);
+    let is_new = matches!(found, Found::Empty(_));
+    let log = Arc::new(match found {
+        Found::Log(log) => log,
+        Found::Empty(directory) => {
+            let description = describe_patiently(&api).await?;
+            let stream = new_stream(&description, settings.start_from)?;
+            blocking(move || Ok(directory.create(stream, description.retention)?)).await?
+        }
+    });
+
+    let made_name = is_new && settings.consumer.is_none();
+    let own_name = || ConsumerRef::Name(log.state(|state| state.stream.consumer_name.clone()));
+    let ingest_settings = ingest::Settings {
+        mode: settings.mode,
+        consumer: settings.consumer.unwrap_or_else(own_name),
+        list_shards_every: settings.list_shards_every,
+        is_new,
+    };
+    let (ingest, verdict) =
+        Ingest::new(log.clone(), api.clone(), ingest_settings, shares.ingest.clone());
+    let (outcome, outcomes) = watch::channel(None);
+    let online = Online { ingest: ingest.clone(), max_disk: settings.max_disk, outcome: outcomes };
+    let registry = Registry::new(log.clone(), Some(api), shares);
+    let (data_dir, stop) = (settings.data_dir, CancellationToken::new());
+    let inner = Inner { data_dir, log, registry, online: Some(online), stop };
+    Ok(Launch { consumer: Consumer(Arc::new(inner)), ingest, verdict, outcome, made_name })
+}
+
+/// Locks the directory, and opens its log if it has one. Gives the stream to read.
+fn find(dir: &Path, options: Options, named: Option<StreamRef>) -> Result<(Found, StreamRef)> {
+    let directory = match &named {
+        Some(stream) => match Directory::lock_or_create(dir, options)? {
+            directory if directory.has_log()? => directory,
+            directory => return Ok((Found::Empty(directory), stream.clone())),
+        },
+        None => Directory::lock(dir, options).map_err(|error| match error {
+            fanlog_storage::Error::NoLog(_) => Error::invalid(format_args!(
+                "{dir:?} holds no log yet; name a stream with --stream"
+            )),
+            error => error.into(),
+        })?,
+    };
+    let log = directory.open()?;
+    let held = log.state(|state| state.stream.clone());
+    match named {
+        Some(stream) if !stream.may_be(&held) => {
+            let remedy = "give each stream a directory of its own";
+            let message = format_args!("{dir:?} holds {}, not {stream}; {remedy}", held.arn);
+            Err(Error::new(ErrorKind::WrongStream, message))
+        }
+        named => Ok((Found::Log(log), named.unwrap_or(StreamRef::Arn(held.arn)))),
+    }
+}
+
+async fn describe_patiently(api: &Api) -> Result<Description> {
+    let mut backoff = Backoff::new(api.timing.takeover_window);
+    let give_up = tokio::time::Instant::now() + api.timing.takeover_window * 3 / 5;
+    loop {
+        match api.describe().await {
+            Err(error)
+                if error.kind() == ErrorKind::Unavailable
+                    && tokio::time::Instant::now() < give_up =>
+            {
+                tokio::time::sleep(backoff.after(Cause::Transient) / 2).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+fn new_stream(description: &Description, start_from: StartFrom) -> Result<Stream> {
+    let Description { arn, created, retention, now } = description.clone();
+    let start = match start_from {
+        StartFrom::TrimHorizon => None,
+        StartFrom::Latest => Some(now),
+        StartFrom::Time(time) => {
+            let (time, horizon) = (Timestamp::from(time), now - retention);
+            let problem = if time > now + Duration::from_secs(1) {
+                Some("is in the future; use `latest` or an earlier time".into())
+            } else if time.max(created) < horizon {
+                let oldest = text::time(horizon);
+                Some(format!("has left Kinesis; use `trim-horizon` or a time after {oldest}"))
+            } else {
+                None
+            };
+            if let Some(problem) = problem {
+                return Err(Error::invalid(format_args!(
+                    "the start, {}, {problem}",
+                    text::time(time)
+                )));
+            }
+            Some(time.min(now))
+        }
+    };
+    let consumer_name = format!("fanlog-{:012x}", fastrand::u64(..1 << 48));
+    Ok(Stream { arn, created, consumer_name, start })
+}
+
+impl Launch {
+    pub async fn launch(self) -> Result<Consumer> {
+        self.launch_or(|| {}).await
+    }
+
+    /// Starts ingest and waits for its verdict. On failure `clean_up` runs while the directory is
+    /// still locked.
+    pub async fn launch_or(self, clean_up: impl FnOnce()) -> Result<Consumer> {
+        let Self { consumer, ingest, verdict, outcome, made_name } = self;
+        let Inner { log, registry, stop, .. } = &*consumer.0;
+        let span = tracing::info_span!("ingest", stream = %ingest.api.stream);
+        let running = ingest.clone().run(stop.clone().cancelled_owned());
+        let running = tokio::spawn(running.instrument(span));
+        let (log, registry) = (log.clone(), registry.clone());
+        tokio::spawn(async move {
+            let result = running.await.map_err(Error::task).flatten();
+            if let Err(error) = &result {
+                // Cursors get all that was received before they get the error.
+                let _ = tokio::time::timeout(Duration::from_secs(1), log.sync()).await;
+                registry.set_phase(Phase::Failed(error.clone()));
+            }
+            outcome.send_replace(Some(result));
+        });
+
+        let error = tokio::select! {
+            Ok(Ok(())) = verdict => return Ok(consumer),
+            stopped = consumer.stopped() => match stopped {
+                Ok(()) => return Ok(consumer),
+                Err(error) => error,
+            },
+        };
+        consumer.stop_tasks().await;
+        clean_up();
+        if let Some(arn) = ingest.consumer_arn().filter(|_| made_name)
+            && let Err(failure) = ingest.api.deregister(&arn).await
+        {
+            tracing::warn!("{arn} stays registered, and costs money, because {failure}");
+        }
+        Err(undo(&consumer, &ingest, error).await)
+    }
+
+    /// Gives up before ingest has started, because of `error`.
+    #[cfg(feature = "cli")]
+    pub async fn abandon(self, error: Error) -> Error {
+        undo(&self.consumer, &self.ingest, error).await
+    }
+}
+
+/// Closes the log, and takes it away if this start made it.
+async fn undo(consumer: &Consumer, ingest: &Ingest, error: Error) -> Error {
+    let (log, is_new) = (consumer.0.log.clone(), ingest.settings.is_new);
+    // The first error is the one to tell.
+    let _ = blocking(move || Ok(if is_new { log.discard() } else { log.close() }?)).await;
+    error
+}

@@ -1,0 +1,128 @@
+//! Batches, their records, and the ways to settle them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use fanlog_storage::{self as storage, ShardId};
+
+use super::engine::{Delivery, Settlement};
+use super::record::{Chunk, Record};
+use super::{Core, Position};
+
+/// Consecutive records of one shard, never none.
+///
+/// A batch is owned, so it can move to another task; its shard's next batch comes only once it is
+/// settled, which keeps the shard in order. Settle it with [`ack`](Self::ack),
+/// [`ack_first`](Self::ack_first) or [`release`](Self::release). If it is dropped, it comes again.
+#[must_use = "a batch that is dropped comes again"]
+pub struct Batch {
+    core: Arc<Core>,
+    chunk: Chunk,
+    serial: u64,
+    /// What dropping it does.
+    settlement: Settlement,
+}
+
+impl Batch {
+    pub(super) fn new(core: Arc<Core>, delivery: Delivery) -> Self {
+        let Delivery { shard, serial, content } = delivery;
+        let chunk = Chunk { stream: core.stream.clone(), shard, content };
+        Self { core, chunk, serial, settlement: Settlement::Return }
+    }
+
+    /// The shard that it is from.
+    pub fn shard_id(&self) -> &str {
+        self.chunk.shard.as_str()
+    }
+
+    /// How many records it has.
+    #[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
+    pub fn len(&self) -> usize {
+        self.chunk.content.slots.len()
+    }
+
+    /// The records, in order.
+    pub fn records(
+        &self,
+    ) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator + Clone + Send {
+        self.chunk.records()
+    }
+
+    /// The record at `index`.
+    pub fn get(&self, index: usize) -> Option<Record<'_>> {
+        self.chunk.records().nth(index)
+    }
+
+    /// The position just after the last record.
+    pub fn position(&self) -> Position {
+        self.chunk.export(self.end())
+    }
+
+    fn end(&self) -> storage::Position {
+        let last = self.chunk.content.slots.last();
+        last.map(|slot| self.chunk.content.position_after(slot)).unwrap_or_default()
+    }
+
+    /// Acknowledges the batch, and any that were released before it on the same shard. This does
+    /// not wait; [`Cursor::flush`](super::Cursor::flush) makes it durable.
+    pub fn ack(mut self) {
+        self.settlement = Settlement::Ack;
+    }
+
+    /// Acknowledges the first `count` records. The rest come again.
+    pub fn ack_first(mut self, count: usize) {
+        let content = &self.chunk.content;
+        self.settlement = match content.slots.get(..count).and_then(<[_]>::last) {
+            _ if count >= self.len() => Settlement::Ack,
+            Some(last) => Settlement::AckUpTo(content.position_after(last), count),
+            None => Settlement::Return,
+        };
+    }
+
+    /// Frees the batch's memory and lets the shard's next batch out, without acknowledging it.
+    /// Unless the receipt or a later batch is acknowledged, the records come again when the cursor
+    /// is next opened, and the shard's children do not start.
+    pub fn release(mut self) -> Receipt {
+        self.settlement = Settlement::Release;
+        let (core, shard) = (self.core.clone(), self.chunk.shard.clone());
+        Receipt { core, shard, serial: self.serial, end: self.end() }
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        let settlement = std::mem::replace(&mut self.settlement, Settlement::Return);
+        self.core.update(|engine| engine.settle(&self.chunk.shard, settlement));
+        self.core.registry.batch_settled.notify_waiters();
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch")
+            .field("shard_id", &self.chunk.shard)
+            .field("len", &self.len())
+            .finish()
+    }
+}
+
+/// The right to acknowledge a batch that was [released](Batch::release).
+pub struct Receipt {
+    core: Arc<Core>,
+    shard: ShardId,
+    serial: u64,
+    end: storage::Position,
+}
+
+impl Receipt {
+    /// Acknowledges the batch, and all before it on the same shard.
+    pub fn ack(self) {
+        self.core.update(|engine| engine.ack_released(&self.shard, self.serial, self.end));
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receipt").field("shard_id", &self.shard).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,159 @@
+//! A cursor's options, and opening it.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use fanlog_storage::{CursorName, Visibility, WhenFull};
+use parking_lot::Mutex;
+
+use super::engine::Engine;
+use super::{Core, Cursor, Position, Registry, position};
+use crate::error::blocking;
+use crate::{Error, Result};
+
+/// What a cursor does with records that the Kinesis Producer Library has aggregated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Aggregates {
+    /// Delivers every inner record.
+    #[default]
+    Expand,
+    /// Delivers the inner records whose hash key is in the shard's range. After a reshard KPL
+    /// sends the others again, so this avoids duplicates; with any other aggregator it loses them.
+    ExpandInRange,
+    /// Delivers each aggregate as one record, as it came.
+    Raw,
+}
+
+/// What a cursor does when it reaches a [`Gap`](crate::Gap).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum OnGap {
+    /// Gives an error for that shard until the gap is accepted.
+    #[default]
+    Stop,
+    /// Logs a warning and goes on.
+    Continue,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Options {
+    pub visibility: Visibility,
+    pub aggregates: Aggregates,
+    pub on_gap: OnGap,
+    pub max_records: usize,
+    pub max_bytes: usize,
+}
+
+/// Opens a [`Cursor`]; see [`Consumer::cursor`](crate::Consumer::cursor).
+#[derive(Debug)]
+#[must_use]
+pub struct CursorBuilder {
+    registry: Arc<Registry>,
+    owner: Arc<dyn Any + Send + Sync>,
+    name: String,
+    options: Options,
+    when_full: Option<WhenFull>,
+    positions: Option<Vec<Position>>,
+}
+
+impl CursorBuilder {
+    pub(crate) fn new(
+        registry: Arc<Registry>,
+        owner: Arc<dyn Any + Send + Sync>,
+        name: String,
+    ) -> Self {
+        let options = Options {
+            visibility: Visibility::default(),
+            aggregates: Aggregates::default(),
+            on_gap: OnGap::default(),
+            max_records: 10_000,
+            max_bytes: 4 << 20,
+        };
+        Self { registry, owner, name, options, when_full: None, positions: None }
+    }
+
+    /// When the cursor sees a record. The default is once it is synced.
+    pub fn visibility(mut self, visibility: Visibility) -> Self {
+        self.options.visibility = visibility;
+        self
+    }
+
+    /// What to do with aggregated records. The default is to expand them.
+    pub fn aggregates(mut self, aggregates: Aggregates) -> Self {
+        self.options.aggregates = aggregates;
+        self
+    }
+
+    /// What to do at a gap. The default is to stop.
+    pub fn on_gap(mut self, on_gap: OnGap) -> Self {
+        self.options.on_gap = on_gap;
+        self
+    }
+
+    /// What happens when this cursor holds back a full log. It is stored with the cursor, and so
+    /// also holds while the cursor is closed. A new cursor's is [`WhenFull::Refetch`].
+    pub fn when_full(mut self, when_full: WhenFull) -> Self {
+        self.when_full = Some(when_full);
+        self
+    }
+
+    /// The most records in a batch; 10,000 by default. A batch never waits to be filled.
+    pub fn max_batch_records(mut self, records: usize) -> Self {
+        self.options.max_records = records;
+        self
+    }
+
+    /// The most bytes of data in a batch, unless it is one record; 4 MiB by default.
+    pub fn max_batch_bytes(mut self, bytes: usize) -> Self {
+        self.options.max_bytes = bytes;
+        self
+    }
+
+    /// Starts after these positions, in place of the cursor's own.
+    ///
+    /// Store [`Batch::position`](super::Batch::position) by shard in the transaction that applies
+    /// the batch, and pass all that you stored here: each record then takes effect exactly once.
+    /// A shard without a position starts no later than its oldest record in the log, unless one
+    /// of its descendants has a position. A position that is ahead of the log waits for it.
+    pub fn start_after(mut self, positions: impl IntoIterator<Item = Position>) -> Self {
+        self.positions = Some(positions.into_iter().collect());
+        self
+    }
+
+    /// Opens the cursor. A new one starts at the log's oldest record, and is durable on return.
+    ///
+    /// # Errors
+    ///
+    /// The name is not 1 to 64 letters, digits, `_`, `.` or `-` starting with a letter or digit;
+    /// the cursor has another holder; a position is from another stream, or from before the time
+    /// at which this log starts; or the log has failed.
+    pub async fn open(self) -> Result<Cursor> {
+        let Self { registry, owner, name, options, when_full, positions } = self;
+        let name: CursorName = name.parse()?;
+        if options.max_records == 0 {
+            return Err(Error::invalid("max_batch_records is 0; a batch has at least 1 record"));
+        }
+        let log = registry.log.clone();
+        let imported = match positions {
+            Some(positions) => Some(blocking(move || position::import(&log, &positions)).await?),
+            None => None,
+        };
+        let core = registry.hold(&name, || {
+            registry.log.create_cursor(&name, when_full)?;
+            let mut engine = Engine::new(name.clone(), options, registry.clone());
+            if let Some(imported) = imported {
+                engine.start_after(imported)?;
+            }
+            let stream = registry.log.state(|state| Arc::new(state.stream.clone()));
+            let (name, registry) = (name.clone(), registry.clone());
+            Ok(Core { name, stream, registry, engine: Mutex::new(engine) })
+        })?;
+        let cursor = Cursor { core, _owner: owner };
+        cursor.flush().await?;
+        tracing::debug!(cursor = %name, "opened a cursor");
+        Ok(cursor)
+    }
+}

@@ -1,0 +1,249 @@
+//! Cutting a batch from the records ahead of a lane, expanding aggregates on the way.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use fanlog_storage::{self as storage, HashRange, Mark, Position, Records, Timestamp};
+
+use super::Aggregates;
+use crate::kinesis::aggregate::{self, Inner};
+
+/// A part of one of a batch's buffers.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span {
+    start: u32,
+    len: u32,
+}
+
+impl Span {
+    /// `part` is a slice of `buffer`, and a frame's length fits a u32.
+    fn of(part: &[u8], buffer: &[u8]) -> Self {
+        let start = part.as_ptr().addr().wrapping_sub(buffer.as_ptr().addr());
+        Self { start: start as u32, len: part.len() as u32 }
+    }
+
+    pub fn within(self, buffer: &[u8]) -> &[u8] {
+        &buffer[self.start as usize..][..self.len as usize]
+    }
+}
+
+/// Where one delivered record lies.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Slot {
+    pub buffer: u32,
+    pub data: Span,
+    pub key: Option<Span>,
+    pub hash_key: Option<Span>,
+    pub digits: Span,
+    pub arrival: Timestamp,
+    pub sub_sequence: u32,
+    /// Whether more of the same aggregate follows.
+    pub partial: bool,
+    /// The lane's index once this record is acknowledged.
+    pub next_index: u64,
+}
+
+/// A batch's records.
+#[derive(Debug, Default)]
+pub(super) struct Content {
+    pub buffers: Vec<Bytes>,
+    pub slots: Vec<Slot>,
+    /// The memory that it keeps alive.
+    pub size: usize,
+}
+
+impl Content {
+    /// The lane's position once `slot` is acknowledged.
+    pub fn position_after(&self, slot: &Slot) -> Position {
+        let digits = slot.digits.within(&self.buffers[slot.buffer as usize]);
+        let sequence = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
+        let inner = slot.partial.then_some(slot.sub_sequence);
+        let mark = sequence.map(|sequence| Mark { sequence, inner });
+        Position { index: slot.next_index, mark, time: slot.arrival, seeking: false }
+    }
+
+    /// Copies the records to a buffer of their own, so that they keep no larger one alive.
+    fn compact(&mut self, used: usize) {
+        let mut own = Vec::with_capacity(used);
+        for slot in &mut self.slots {
+            let buffer = &self.buffers[std::mem::take(&mut slot.buffer) as usize];
+            let spans = [Some(&mut slot.data), Some(&mut slot.digits)];
+            for span in
+                spans.into_iter().chain([slot.key.as_mut(), slot.hash_key.as_mut()]).flatten()
+            {
+                let bytes = span.within(buffer);
+                span.start = own.len() as u32;
+                own.extend_from_slice(bytes);
+            }
+        }
+        self.size = own.capacity();
+        self.buffers = vec![own.into()];
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rules {
+    pub aggregates: Aggregates,
+    pub hash_range: HashRange,
+    pub max_records: usize,
+    pub max_bytes: usize,
+    /// Refetched records have no index of their own, so the lane's stays where it is.
+    pub refetched: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Cut {
+    /// Empty if all that was ahead is to be passed over.
+    pub content: Content,
+    /// The position after the batch and anything passed over behind it.
+    pub end: Position,
+    /// How many inner records were left out as not this shard's.
+    pub strays: u64,
+}
+
+/// Takes the next batch out of `ahead`, whose first record is the one at `from`.
+pub(super) fn cut(ahead: &mut VecDeque<Records>, from: &Position, rules: Rules) -> Cut {
+    let mut cutter = Cutter { rules, content: Content::default(), used: 0, data: 0, strays: 0 };
+    let mut end = from.clone();
+    while let Some(records) = ahead.pop_front() {
+        let taken = cutter.take_from(&records, &mut end);
+        if taken < records.len() {
+            ahead.push_front(records.skip(taken));
+            break;
+        }
+    }
+    let Cutter { mut content, used, strays, .. } = cutter;
+    if used < content.size / 2 {
+        content.compact(used);
+    }
+    content.size += content.slots.capacity() * size_of::<Slot>();
+    Cut { content, end, strays }
+}
+
+struct Cutter {
+    rules: Rules,
+    content: Content,
+    /// The bytes that the slots point to, and the data among them.
+    used: usize,
+    data: usize,
+    strays: u64,
+}
+
+impl Cutter {
+    /// Takes what fits, moves `position` past it, and says how many records are used up.
+    fn take_from(&mut self, records: &Records, position: &mut Position) -> usize {
+        let slots_before = self.content.slots.len();
+        self.content.slots.reserve(records.len().min(self.rules.max_records - slots_before));
+        let step = u64::from(!self.rules.refetched);
+        // Only the first record that is not passed over can be the one that `position` is inside.
+        let mut mark = position.mark.clone().filter(|it| position.seeking || it.inner.is_some());
+        let (mut taken, mut last) = (0, None);
+        for record in records.iter() {
+            let order = mark.as_ref().map(|mark| (record.compare(&mark.sequence), mark.inner));
+            let first_inner = match order {
+                Some((order, _)) if order.is_lt() && position.seeking => {
+                    (position.index, taken) = (position.index + step, taken + 1);
+                    continue;
+                }
+                Some((order, Some(inner))) if order.is_eq() => Some(inner.saturating_add(1)),
+                Some((order, None)) if order.is_eq() => None,
+                _ => Some(0),
+            };
+            mark = None;
+            let stopped_at = first_inner.and_then(|first| {
+                self.take_record(records.bytes(), &record, first, position.index, step)
+            });
+            if let Some(next_inner) = stopped_at {
+                last = next_inner.checked_sub(1).map(|inner| (record, Some(inner))).or(last);
+                break;
+            }
+            (position.index, taken, last) =
+                (position.index + step, taken + 1, Some((record, None)));
+        }
+        if let Some((record, inner)) = last {
+            position.mark = Some(Mark { sequence: record.sequence(), inner });
+            (position.time, position.seeking) = (record.arrival(), false);
+        }
+        if self.content.slots.len() > slots_before {
+            self.content.buffers.push(records.bytes().clone());
+            self.content.size += records.footprint();
+        }
+        taken
+    }
+
+    /// Takes a record from its inner record `first` on. If the batch fills up, gives the
+    /// sub-sequence number that did not fit.
+    #[inline]
+    fn take_record(
+        &mut self,
+        buffer: &[u8],
+        record: &storage::Record<'_>,
+        first: u32,
+        index: u64,
+        step: u64,
+    ) -> Option<u32> {
+        let span = |part| Span::of(part, buffer);
+        let whole = Slot {
+            buffer: self.content.buffers.len() as u32,
+            data: span(record.data()),
+            key: record.key().map(span),
+            hash_key: None,
+            digits: span(record.digits()),
+            arrival: record.arrival(),
+            sub_sequence: 0,
+            partial: false,
+            next_index: index + step,
+        };
+        if !record.is_aggregate() {
+            // KCL names a plain record by sub-sequence number 0, so past 0 it is done.
+            return (first == 0 && !self.push(whole)).then_some(0);
+        }
+        if self.rules.aggregates == Aggregates::Raw {
+            return (!self.push(whole)).then_some(first);
+        }
+        let mut inners =
+            (0..).zip(aggregate::expand(record.data())).skip(first as usize).peekable();
+        while let Some((sub_sequence, inner)) = inners.next() {
+            if self.is_stray(&inner) {
+                self.strays += 1;
+                continue;
+            }
+            let partial = inners.peek().is_some();
+            let slot = Slot {
+                data: span(inner.data),
+                key: Some(span(inner.key)),
+                hash_key: inner.hash_key.map(span),
+                sub_sequence,
+                partial,
+                next_index: if partial { index } else { whole.next_index },
+                ..whole
+            };
+            if !self.push(slot) {
+                return Some(sub_sequence);
+            }
+        }
+        None
+    }
+
+    fn is_stray(&self, inner: &Inner<'_>) -> bool {
+        self.rules.aggregates == Aggregates::ExpandInRange
+            && inner.hash().is_some_and(|hash| !self.rules.hash_range.contains(hash))
+    }
+
+    /// Says whether the record fits. The first always does.
+    #[inline]
+    fn push(&mut self, slot: Slot) -> bool {
+        let (slots, data) = (&mut self.content.slots, self.data + slot.data.len as usize);
+        if !slots.is_empty()
+            && (slots.len() >= self.rules.max_records || data > self.rules.max_bytes)
+        {
+            return false;
+        }
+        let len = |span: Option<Span>| span.map_or(0, |span| span.len);
+        self.used +=
+            (slot.data.len + slot.digits.len + len(slot.key) + len(slot.hash_key)) as usize;
+        self.data = data;
+        slots.push(slot);
+        true
+    }
+}

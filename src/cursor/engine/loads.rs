@@ -1,0 +1,167 @@
+//! Getting records that are not in memory: from disk, or again from Kinesis. This runs beside the
+//! cursor, so that a lane that is behind delays none that is at the tip.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+
+use fanlog_storage::{Hole, Next, ShardId};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::Engine;
+use crate::cursor::lane::Lane;
+use crate::cursor::refetch::{Job, Refetched};
+use crate::{Error, ErrorKind, Result};
+
+/// What a GetRecords reply can hold, with room to spare.
+const LARGEST_PAGE: usize = 16 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Loads {
+    disk: Queue<Next>,
+    kinesis: Queue<Refetched>,
+}
+
+#[derive(Debug)]
+struct Queue<T> {
+    running: JoinSet<(ShardId, Result<T>)>,
+    /// The lanes that wait for a turn.
+    waiting: VecDeque<ShardId>,
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self { running: JoinSet::new(), waiting: VecDeque::new() }
+    }
+}
+
+impl<T: 'static> Queue<T> {
+    fn next_done(&mut self, cx: &mut Context<'_>) -> Result<Option<(ShardId, Result<T>)>> {
+        match self.running.poll_join_next(cx) {
+            Poll::Ready(Some(done)) => done.map(Some).map_err(Error::task),
+            _ => Ok(None),
+        }
+    }
+
+    /// Says whether the lane may start now. If not, it waits as if it had.
+    fn admit(&mut self, id: &ShardId, lane: &mut Lane, most: usize) -> bool {
+        lane.is_loading = true;
+        let admitted = self.running.len() < most;
+        if !admitted {
+            self.waiting.push_back(id.clone());
+        }
+        admitted
+    }
+}
+
+impl Loads {
+    pub fn is_idle(&self) -> bool {
+        self.disk.running.is_empty() && self.kinesis.running.is_empty()
+    }
+}
+
+impl Engine {
+    /// How much to read at once: a batch's worth, within the memory for reading ahead.
+    pub(super) fn read_size(&self) -> usize {
+        let share = self.registry.cap() / 3 / self.lanes.len().max(1);
+        share.clamp(64 << 10, 1 << 20)
+    }
+
+    pub(super) fn load_from_disk(&mut self, id: &ShardId, lane: &mut Lane) {
+        if self.loads.disk.admit(id, lane, 1) {
+            let (log, id, index) = (self.registry.log.clone(), id.clone(), lane.delivered.index);
+            let (visibility, size) = (self.options.visibility, self.read_size());
+            self.loads.disk.running.spawn_blocking(move || {
+                let next = log.read(&id, index, visibility, size);
+                (id, next.map_err(Error::from))
+            });
+        }
+    }
+
+    pub(super) fn refetch(&mut self, id: &ShardId, lane: &mut Lane, hole: Hole) -> Result<()> {
+        let Some(api) = self.registry.api.clone() else {
+            let message = format!(
+                "cursor {} needs records of {id} that the log no longer holds; start `fanlog run`, \
+                 which fetches them again from Kinesis",
+                self.name
+            );
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        };
+        if !self.loads.kinesis.admit(id, lane, 1 + self.registry.cap() / LARGEST_PAGE) {
+            return Ok(());
+        }
+        let log = self.registry.log.clone();
+        let mut from = lane.delivered.clone();
+        // Heartbeats move the stored position's time on, and not the lane's.
+        let stored = log.state(|state| state.cursors.get(&self.name)?.positions.get(id).cloned());
+        if let Some(stored) = stored.filter(|stored| stored.mark == from.mark) {
+            from.time = from.time.max(stored.time);
+        }
+        let memory = self.registry.shares.refetch.clone();
+        let job = Job { log, api, memory, shard: id.clone(), hole, from };
+        let (id, poller) = (id.clone(), lane.refetch.take().and_then(|refetch| refetch.poller));
+        let span = tracing::info_span!("refetch", cursor = %self.name, shard = %id);
+        self.loads.kinesis.running.spawn(async { (id, job.run(poller).await) }.instrument(span));
+        Ok(())
+    }
+
+    /// Hands what has been loaded to its lanes.
+    pub(super) fn collect_loads(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        while let Some((id, next)) = self.loads.disk.next_done(cx)? {
+            let waiting = self.loads.disk.waiting.pop_front();
+            self.finish_load(&id, waiting, |_, lane| {
+                // Anything else is seen again, and dealt with, at the lane's turn.
+                if let Next::Records(batches) = next? {
+                    lane.fill(batches);
+                }
+                Ok(())
+            })?;
+        }
+        while let Some((id, refetched)) = self.loads.kinesis.next_done(cx)? {
+            let waiting = self.loads.kinesis.waiting.pop_front();
+            self.finish_load(&id, waiting, |engine, lane| {
+                let Refetched { refetch, records, lost } = refetched?;
+                if let Some(times) = lost {
+                    lane.gap = Some(engine.note_expired(&id, &lane.delivered, times, true)?);
+                }
+                engine.meters.refetched.increment(records.len() as u64);
+                lane.ahead.extend((!records.is_empty()).then_some(records));
+                lane.refetch = Some(refetch);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    fn finish_load(
+        &mut self,
+        id: &ShardId,
+        waiting: Option<ShardId>,
+        take: impl FnOnce(&mut Self, &mut Lane) -> Result<()>,
+    ) -> Result<()> {
+        let result = self.with_lane(id, take);
+        // The next load starts first, so that it runs while this one's batch is handled.
+        for id in waiting.iter().chain([id]) {
+            self.stop_loading(id);
+        }
+        result.unwrap_or(Ok(()))
+    }
+
+    /// A lane that was given a turn to load may no longer need it, so free turns are offered to
+    /// those that wait whenever nothing else is left to do.
+    pub(super) fn offer_free_turns(&mut self) {
+        let Loads { disk, kinesis } = &mut self.loads;
+        let disk = disk.waiting.pop_front_if(|_| disk.running.is_empty());
+        let kinesis = kinesis.waiting.pop_front_if(|_| kinesis.running.is_empty());
+        for id in disk.iter().chain(&kinesis) {
+            self.stop_loading(id);
+        }
+    }
+
+    fn stop_loading(&mut self, id: &ShardId) {
+        if let Some(lane) = self.lanes.get_mut(id) {
+            lane.is_loading = false;
+        }
+        self.enqueue(id);
+    }
+}

@@ -1,0 +1,390 @@
+//! Choosing a cursor's next batch, and settling the ones that are out.
+
+mod gaps;
+mod loads;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use fanlog_storage::{CursorName, Next, Position, ShardId, Watch};
+use loads::Loads;
+
+use super::builder::Options;
+use super::cut::{self, Content, Rules};
+use super::lane::{Lane, Out, Stage};
+use super::position::Imported;
+use super::{Phase, Registry};
+use crate::Result;
+
+/// A batch, before it is tied to its cursor.
+#[derive(Debug)]
+pub(super) struct Delivery {
+    pub shard: ShardId,
+    pub serial: u64,
+    pub content: Content,
+}
+
+#[derive(Debug)]
+pub(super) enum Settlement {
+    Ack,
+    /// Up to this position, which is so many records in; the rest comes again.
+    AckUpTo(Position, usize),
+    Release,
+    Return,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Hold {
+    Open,
+    /// The holder is gone; batches that are out can still be acknowledged.
+    Closed,
+    /// The name has another holder now.
+    Void,
+}
+
+#[derive(Debug)]
+struct Meters {
+    delivered: metrics::Counter,
+    returned: metrics::Counter,
+    refetched: metrics::Counter,
+    strays: metrics::Counter,
+}
+
+#[derive(Debug)]
+pub(super) struct Engine {
+    name: CursorName,
+    options: Options,
+    registry: Arc<Registry>,
+    hold: Hold,
+    watch: Watch,
+    changed: Vec<ShardId>,
+    lanes: HashMap<ShardId, Lane>,
+    /// The lanes that may have something to deliver, in turn.
+    ready: VecDeque<ShardId>,
+    /// Positions from outside, for shards that the log does not know yet.
+    imported: BTreeMap<ShardId, Imported>,
+    loads: Loads,
+    batches_out: usize,
+    /// The memory of the batches that are out, and of the records ahead of the lanes in `lanes`.
+    out_size: usize,
+    ahead_size: usize,
+    pub waker: Option<Waker>,
+    meters: Meters,
+}
+
+impl Engine {
+    pub fn new(name: CursorName, options: Options, registry: Arc<Registry>) -> Self {
+        let stream = registry.log.state(|state| state.stream.name().to_owned());
+        let labels = [("stream", stream), ("cursor", name.to_string())];
+        let meters = Meters {
+            delivered: metrics::counter!("fanlog_cursor_delivered_records_total", &labels),
+            returned: metrics::counter!("fanlog_cursor_returned_records_total", &labels),
+            refetched: metrics::counter!("fanlog_cursor_refetched_records_total", &labels),
+            strays: metrics::counter!("fanlog_cursor_out_of_range_records_total", &labels),
+        };
+        Self {
+            watch: registry.log.watch(options.visibility),
+            name,
+            options,
+            registry,
+            hold: Hold::Open,
+            changed: Vec::new(),
+            lanes: HashMap::new(),
+            ready: VecDeque::new(),
+            imported: BTreeMap::new(),
+            loads: Loads::default(),
+            batches_out: 0,
+            out_size: 0,
+            ahead_size: 0,
+            waker: None,
+            meters,
+        }
+    }
+
+    /// Replaces the cursor's positions, before it is first polled.
+    pub fn start_after(&mut self, imported: BTreeMap<ShardId, Imported>) -> Result<()> {
+        self.imported = imported;
+        let log = self.registry.log.clone();
+        let starts: Vec<_> = log.state(|state| {
+            let shards = state.shards.iter();
+            let is_past_start = |id, start| state.index_of(&self.name, id) >= start;
+            let start = |(id, shard): (_, &fanlog_storage::Shard)| {
+                let rewinds = is_past_start(id, shard.trimmed.index);
+                (ShardId::clone(id), rewinds.then(|| Position::at(&shard.trimmed)))
+            };
+            shards.map(start).collect()
+        });
+        for (id, oldest) in starts {
+            if !self.apply_imported(&id)?
+                && let Some(oldest) = oldest
+            {
+                log.commit(&self.name, &id, oldest)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether there was a position for the shard.
+    fn apply_imported(&mut self, id: &ShardId) -> Result<bool> {
+        let Some(Imported { position, lost_until }) = self.imported.remove(id) else {
+            return Ok(false);
+        };
+        if let Some(to) = lost_until {
+            self.note_expired(id, &position, (position.time, to), false)?;
+        }
+        self.registry.log.commit(&self.name, id, position)?;
+        Ok(true)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.hold == Hold::Open
+    }
+
+    pub fn has_batches_out(&self) -> bool {
+        self.batches_out > 0
+    }
+
+    pub fn close(&mut self) {
+        (self.hold, self.loads) = (Hold::Closed, Loads::default());
+        self.lanes.values_mut().for_each(Lane::forget_ahead);
+        self.ahead_size = 0;
+    }
+
+    pub fn void(&mut self) {
+        self.hold = Hold::Void;
+    }
+
+    /// Two thirds of the cursor's memory are for batches that are out, the rest for reading ahead.
+    fn out_limit(&self) -> usize {
+        self.registry.cap() / 3 * 2
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
+        // This is read first: all that was appended before ingest stopped is then seen below.
+        let phase = self.registry.phase();
+        if matches!(phase, Phase::ShutDown) {
+            return Poll::Ready(Ok(None));
+        }
+        let mut changed = std::mem::take(&mut self.changed);
+        self.watch.take(cx.waker(), &mut changed);
+        changed.drain(..).try_for_each(|id| self.notice(id))?;
+        self.changed = changed;
+
+        loop {
+            self.collect_loads(cx)?;
+            if self.ready.is_empty() {
+                self.offer_free_turns();
+            }
+            if self.ready.is_empty() || self.out_size >= self.out_limit() {
+                break;
+            }
+            if let Some(delivery) = self.take_turn()? {
+                return Poll::Ready(Ok(Some(delivery)));
+            }
+        }
+        let drained = self.ready.is_empty() && self.loads.is_idle();
+        match phase {
+            Phase::Offline if drained && !self.has_batches_out() => Poll::Ready(Ok(None)),
+            Phase::Failed(error) if drained && !self.has_batches_out() => Poll::Ready(Err(error)),
+            _ => {
+                self.waker = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Looks at a shard that has appeared, grown, ended or gone.
+    fn notice(&mut self, id: ShardId) -> Result<()> {
+        if self.lanes.get(&id).is_some_and(|lane| !lane.is_finished()) {
+            self.enqueue(&id);
+            return Ok(());
+        }
+        self.apply_imported(&id)?;
+        let lane = self.registry.log.state(|state| {
+            let position = state.cursors.get(&self.name).and_then(|it| it.positions.get(&id));
+            let mut gaps = state.gaps.values().filter(|gap| !gap.accepted && gap.shard == id);
+            let gap = gaps.find(|gap| gap.cursor.as_ref() == Some(&self.name)).map(|gap| gap.id);
+            Some(Lane::new(state.shards.get(&id)?, position.cloned().unwrap_or_default(), gap))
+        });
+        match lane {
+            None => drop(self.lanes.remove(&id)),
+            Some(lane) => {
+                self.lanes.entry(id.clone()).or_insert(lane);
+                self.enqueue(&id);
+            }
+        }
+        Ok(())
+    }
+
+    fn enqueue(&mut self, id: &ShardId) {
+        if let Some(lane) = self.lanes.get_mut(id)
+            && !std::mem::replace(&mut lane.is_queued, true)
+        {
+            self.ready.push_back(id.clone());
+        }
+    }
+
+    /// Takes a lane out of the map to work on it, and keeps the count of memory ahead right.
+    fn with_lane<T>(
+        &mut self,
+        id: &ShardId,
+        work: impl FnOnce(&mut Self, &mut Lane) -> T,
+    ) -> Option<T> {
+        let (key, mut lane) = self.lanes.remove_entry(id)?;
+        self.ahead_size -= lane.ahead_size();
+        let result = work(self, &mut lane);
+        self.ahead_size += lane.ahead_size();
+        self.lanes.insert(key, lane);
+        Some(result)
+    }
+
+    fn take_turn(&mut self) -> Result<Option<Delivery>> {
+        let Some(id) = self.ready.pop_front() else { return Ok(None) };
+        let result = self.with_lane(&id, |engine, lane| {
+            lane.is_queued = false;
+            let result = engine.advance(&id, lane);
+            // One lane may always keep what it has read, however large.
+            let others = engine.ahead_size;
+            let is_over = others > 0 && others + lane.ahead_size() > engine.registry.cap() / 3;
+            if is_over && !lane.ahead.is_empty() {
+                lane.forget_ahead();
+            }
+            result
+        });
+        // An error comes again at the lane's next turn, until its cause is gone.
+        result.unwrap_or(Ok(None)).inspect_err(|_| self.enqueue(&id))
+    }
+
+    /// Moves a lane on until it has a batch or has to wait.
+    fn advance(&mut self, id: &ShardId, lane: &mut Lane) -> Result<Option<Delivery>> {
+        if let Stage::Waiting(parents) = &lane.stage
+            && parents.iter().all(|parent| self.lanes.get(parent).is_none_or(Lane::is_finished))
+        {
+            lane.stage = Stage::Reading;
+        }
+        while matches!(lane.stage, Stage::Reading) && lane.out.is_none() && !lane.is_loading {
+            self.pass_own_gap(lane)?;
+            if !lane.ahead.is_empty() {
+                match self.cut(id, lane) {
+                    Some(delivery) => return Ok(Some(delivery)),
+                    None => continue,
+                }
+            }
+            let (index, visibility) = (lane.delivered.index, self.options.visibility);
+            match self.registry.log.peek(id, index, visibility, self.read_size()) {
+                Ok(Next::Records(batches)) => lane.fill(batches),
+                Ok(Next::OnDisk) => self.load_from_disk(id, lane),
+                Ok(Next::Gap(gap)) => self.pass_gap(id, lane, &gap)?,
+                Ok(Next::Missing(hole)) => {
+                    if !self.pass_hole(id, lane, &hole)? {
+                        self.refetch(id, lane, hole)?;
+                    }
+                }
+                Ok(Next::Pending) => break,
+                Ok(Next::End) if !lane.is_settled() => break,
+                // A shard is forgotten only once every cursor has acknowledged all of it.
+                Ok(Next::End) | Err(fanlog_storage::Error::UnknownShard(_)) => {
+                    self.finish(id, lane)
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(None)
+    }
+
+    fn finish(&mut self, id: &ShardId, lane: &mut Lane) {
+        lane.stage = Stage::Finished;
+        tracing::debug!(cursor = %self.name, shard = %id, "finished a shard");
+        let children = self.lanes.iter().filter(|(_, lane)| lane.waits_for(id));
+        for child in children.map(|(child, _)| child.clone()).collect::<Vec<_>>() {
+            self.enqueue(&child);
+        }
+        if self.registry.log.state(|state| !state.shards.contains_key(id)) {
+            self.changed.push(id.clone());
+        }
+    }
+
+    /// Gives `None` if all that was ahead is passed over.
+    fn cut(&mut self, id: &ShardId, lane: &mut Lane) -> Option<Delivery> {
+        let rules = Rules {
+            aggregates: self.options.aggregates,
+            hash_range: lane.hash_range,
+            max_records: self.options.max_records,
+            max_bytes: self.options.max_bytes.min(self.out_limit() / 4),
+            refetched: lane.refetch.is_some(),
+        };
+        let cut::Cut { content, end, strays } = cut::cut(&mut lane.ahead, &lane.delivered, rules);
+        self.meters.strays.increment(strays);
+        if content.slots.is_empty() {
+            self.pass(id, lane, end);
+            return None;
+        }
+        let (records, size) = (content.slots.len(), content.size);
+        lane.out = Some(Out { from: std::mem::replace(&mut lane.delivered, end), records, size });
+        lane.last_serial += 1;
+        self.batches_out += 1;
+        self.out_size += size;
+        self.meters.delivered.increment(records as u64);
+        Some(Delivery { shard: id.clone(), serial: lane.last_serial, content })
+    }
+
+    /// Moves a lane over something that is not delivered.
+    fn pass(&self, id: &ShardId, lane: &mut Lane, to: Position) {
+        lane.delivered = to;
+        if lane.is_settled() {
+            self.commit(id, lane.delivered.clone());
+        }
+    }
+
+    fn commit(&self, id: &ShardId, position: Position) {
+        if self.hold != Hold::Void {
+            // If the log has stopped, `recv` and `flush` say so, and the records come again.
+            let _ = self.registry.log.commit(&self.name, id, position);
+        }
+    }
+
+    /// Settles the batch that the lane has out.
+    pub fn settle(&mut self, id: &ShardId, settlement: Settlement) {
+        self.with_lane(id, |engine, lane| {
+            let Some(out) = lane.out.take() else { return };
+            engine.batches_out -= 1;
+            engine.out_size -= out.size;
+            let acked = !matches!(settlement, Settlement::Return);
+            let (back_to, kept) = match settlement {
+                Settlement::Release => return,
+                Settlement::Ack => (None, out.records),
+                Settlement::AckUpTo(position, count) => (Some(position), count),
+                Settlement::Return => (Some(out.from), 0),
+            };
+            if let Some(position) = back_to {
+                engine.meters.returned.increment((out.records - kept) as u64);
+                lane.delivered = position;
+                lane.forget_ahead();
+            }
+            if acked {
+                lane.acked_serial = lane.last_serial;
+                engine.commit(id, lane.delivered.clone());
+            } else {
+                lane.last_serial -= 1;
+            }
+        });
+        self.enqueue(id);
+    }
+
+    /// Acknowledges a batch that was released, and that ended at `end`.
+    pub fn ack_released(&mut self, id: &ShardId, serial: u64, end: Position) {
+        let Some(lane) = self.lanes.get_mut(id).filter(|lane| serial > lane.acked_serial) else {
+            return;
+        };
+        lane.acked_serial = serial;
+        // What was passed over after the last batch goes with it.
+        let position = match &lane.out {
+            None if lane.is_settled() => lane.delivered.clone(),
+            Some(out) if serial + 1 == lane.last_serial => out.from.clone(),
+            _ => end,
+        };
+        self.commit(id, position);
+        self.enqueue(id);
+    }
+}

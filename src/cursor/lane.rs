@@ -1,0 +1,97 @@
+//! A cursor's state in one shard.
+
+use std::collections::VecDeque;
+
+use fanlog_storage::{HashRange, Position, Records, Shard, ShardId, Stored};
+
+use super::refetch::Refetch;
+
+#[derive(Debug)]
+pub(super) enum Stage {
+    /// These parents may not be finished yet.
+    Waiting(Vec<ShardId>),
+    Reading,
+    Finished,
+}
+
+/// A batch that is out.
+#[derive(Debug)]
+pub(super) struct Out {
+    /// The delivered position before it.
+    pub from: Position,
+    pub records: usize,
+    pub size: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Lane {
+    pub stage: Stage,
+    pub hash_range: HashRange,
+    pub delivered: Position,
+    pub out: Option<Out>,
+    /// Batches are numbered from 1. These are the last one delivered and not given back, and the
+    /// last one acknowledged.
+    pub last_serial: u64,
+    pub acked_serial: u64,
+    /// The records from `delivered` on that have been read already.
+    pub ahead: VecDeque<Records>,
+    /// Set while what is ahead, or is being loaded, comes from Kinesis.
+    pub refetch: Option<Refetch>,
+    /// A gap to pass before anything more is delivered.
+    pub gap: Option<u64>,
+    pub is_loading: bool,
+    pub is_queued: bool,
+}
+
+impl Lane {
+    pub fn new(shard: &Shard, position: Position, gap: Option<u64>) -> Self {
+        Self {
+            stage: Stage::Waiting(shard.parents.clone()),
+            hash_range: shard.hash_range,
+            delivered: position,
+            out: None,
+            last_serial: 0,
+            acked_serial: 0,
+            ahead: VecDeque::new(),
+            refetch: None,
+            gap,
+            is_loading: false,
+            is_queued: false,
+        }
+    }
+
+    /// Whether all that was delivered is acknowledged.
+    pub fn is_settled(&self) -> bool {
+        self.acked_serial == self.last_serial
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.stage, Stage::Finished)
+    }
+
+    pub fn waits_for(&self, parent: &ShardId) -> bool {
+        matches!(&self.stage, Stage::Waiting(parents) if parents.contains(parent))
+    }
+
+    /// Takes batches from the log, the first of which holds the delivered position.
+    pub fn fill(&mut self, batches: Vec<Stored>) {
+        let index = self.delivered.index;
+        self.refetch = None;
+        self.ahead = (batches.into_iter())
+            .map(|batch| match index.checked_sub(batch.index) {
+                Some(behind @ 1..) => batch.records.skip(behind as usize),
+                _ => batch.records,
+            })
+            .collect();
+    }
+
+    /// The memory that the records ahead keep alive.
+    pub fn ahead_size(&self) -> usize {
+        self.ahead.iter().map(Records::footprint).sum()
+    }
+
+    /// They can always be read again from the delivered position.
+    pub fn forget_ahead(&mut self) {
+        (self.ahead, self.refetch) = (VecDeque::new(), None);
+    }
+}

@@ -1,0 +1,156 @@
+//! Named readers of the log: order across shards, deaggregation and acknowledgements.
+//!
+//! 1. A cursor has one lane for each shard, with a delivered and an acknowledged position. Only
+//!    the acknowledged one is stored.
+//! 2. A lane has at most one batch out, and starts once each parent's lane is wholly acknowledged.
+//! 3. A lane passes nothing that it has not delivered, except a recorded gap and what the cursor's
+//!    own options leave out.
+//! 4. A cursor has no task: its work is done when it is polled, so `recv` can be cancelled freely.
+
+mod batch;
+mod builder;
+mod cut;
+mod engine;
+mod lane;
+mod position;
+mod record;
+mod refetch;
+mod registry;
+#[cfg(feature = "server")]
+pub(crate) mod scan;
+
+use std::any::Any;
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+pub use batch::{Batch, Receipt};
+pub use builder::{Aggregates, CursorBuilder, OnGap};
+use engine::Engine;
+use fanlog_storage::{CursorName, Stream};
+use parking_lot::Mutex;
+pub use position::Position;
+pub use record::Record;
+pub(crate) use registry::{Phase, Registry};
+
+use crate::Result;
+
+/// What a cursor and its batches share.
+struct Core {
+    name: CursorName,
+    stream: Arc<Stream>,
+    registry: Arc<Registry>,
+    engine: Mutex<Engine>,
+}
+
+impl Core {
+    /// Changes the engine from outside `recv`, and wakes `recv` to look at the result.
+    fn update(&self, change: impl FnOnce(&mut Engine)) {
+        let waker = {
+            let mut engine = self.engine.lock();
+            change(&mut engine);
+            engine.waker.take()
+        };
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}
+
+/// A named, durable reader of the log. Cursors are independent: a slow one holds up no other.
+///
+/// A cursor gets every record at least once, each shard in order, and parents before their
+/// children. It is also a [`Stream`](futures_core::Stream) of batches. Dropping it frees its name
+/// for another holder.
+///
+/// ```no_run
+/// # async fn bill(_: &[u8]) -> Result<(), fanlog::Error> { Ok(()) }
+/// # async fn example(consumer: fanlog::Consumer) -> Result<(), fanlog::Error> {
+/// let mut billing = consumer.cursor("billing").open().await?;
+/// while let Some(batch) = billing.recv().await? {
+///     for record in batch.records() {
+///         bill(record.data()).await?;
+///     }
+///     batch.ack();
+/// }
+/// # Ok(()) }
+/// ```
+pub struct Cursor {
+    core: Arc<Core>,
+    /// Keeps the consumer running.
+    _owner: Arc<dyn Any + Send + Sync>,
+}
+
+impl Cursor {
+    /// The cursor's name.
+    pub fn name(&self) -> &str {
+        self.core.name.as_str()
+    }
+
+    /// Waits for the next batch, from any shard that has no batch out.
+    ///
+    /// Gives `None` once the consumer is shut down or, if it was opened offline, at the log's end.
+    ///
+    /// # Errors
+    ///
+    /// At a gap or at damage, the error comes each time that it is the shard's turn, and other
+    /// shards go on in between. If ingest has failed for good, its error comes once all that is in
+    /// the log has been delivered.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
+    pub async fn recv(&mut self) -> Result<Option<Batch>> {
+        poll_fn(|cx| self.poll_recv(cx)).await
+    }
+
+    fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Batch>>> {
+        // On a backlog a batch is always ready, and other tasks need their turn.
+        let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        let delivery = ready!(self.core.engine.lock().poll(cx));
+        budget.made_progress();
+        Poll::Ready(Ok(delivery?.map(|delivery| Batch::new(self.core.clone(), delivery))))
+    }
+
+    /// Waits until all acknowledgements so far are on disk. Without this they get there within
+    /// about 100 ms, and at shutdown.
+    ///
+    /// # Errors
+    ///
+    /// The log has failed or is closed.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
+    pub async fn flush(&self) -> Result<()> {
+        Ok(self.core.registry.log.sync_cursor(&self.core.name).await?)
+    }
+
+    /// What has been acknowledged, for each shard that the cursor has started.
+    pub fn positions(&self) -> Vec<Position> {
+        self.core.registry.log.state(|state| position::export(state, &self.core.name))
+    }
+}
+
+impl futures_core::Stream for Cursor {
+    type Item = Result<Batch>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Batch>>> {
+        self.poll_recv(cx).map(Result::transpose)
+    }
+}
+
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        self.core.update(Engine::close);
+        self.core.registry.note_closed();
+    }
+}
+
+impl fmt::Debug for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cursor").field(&self.core.name).finish()
+    }
+}

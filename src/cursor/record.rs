@@ -1,0 +1,135 @@
+//! Records as users see them: views into a batch's shared buffers.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use fanlog_storage::{self as storage, ShardId, Stream};
+
+use super::Position;
+use super::cut::{Content, Slot, Span};
+
+/// Consecutive records of one shard.
+#[derive(Debug)]
+pub(crate) struct Chunk {
+    pub(super) stream: Arc<Stream>,
+    pub(super) shard: ShardId,
+    pub(super) content: Content,
+}
+
+impl Chunk {
+    pub fn records(&self) -> Records<'_> {
+        Records { chunk: self, slots: self.content.slots.iter() }
+    }
+
+    pub(super) fn export(&self, position: storage::Position) -> Position {
+        Position::new(&self.stream, &self.shard, position.mark, position.time)
+    }
+}
+
+/// A named type, because a closure here would keep a handler's future from being `Send`.
+#[derive(Clone)]
+pub(crate) struct Records<'a> {
+    chunk: &'a Chunk,
+    slots: std::slice::Iter<'a, Slot>,
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    fn next(&mut self) -> Option<Record<'a>> {
+        Some(Record { chunk: self.chunk, slot: self.slots.next()? })
+    }
+
+    fn nth(&mut self, n: usize) -> Option<Record<'a>> {
+        Some(Record { chunk: self.chunk, slot: self.slots.nth(n)? })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.slots.size_hint()
+    }
+}
+
+impl<'a> DoubleEndedIterator for Records<'a> {
+    fn next_back(&mut self) -> Option<Record<'a>> {
+        Some(Record { chunk: self.chunk, slot: self.slots.next_back()? })
+    }
+}
+
+impl ExactSizeIterator for Records<'_> {}
+
+/// One record of a [`Batch`](super::Batch), or one inner record of an aggregate.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    chunk: &'a Chunk,
+    slot: &'a Slot,
+}
+
+impl<'a> Record<'a> {
+    fn buffer(&self) -> &'a Bytes {
+        &self.chunk.content.buffers[self.slot.buffer as usize]
+    }
+
+    /// Keys and numbers were checked when they were received.
+    fn text(&self, span: Span) -> &'a str {
+        str::from_utf8(span.within(self.buffer())).unwrap_or_default()
+    }
+
+    /// The payload.
+    pub fn data(&self) -> &'a [u8] {
+        self.slot.data.within(self.buffer())
+    }
+
+    /// The payload, owned, without a copy. It keeps the buffer that it shares with neighbouring
+    /// records alive, outside the memory limit; copy what you keep for long.
+    pub fn data_bytes(&self) -> Bytes {
+        self.buffer().slice_ref(self.data())
+    }
+
+    /// The partition key. Streams that place records by themselves need none.
+    pub fn partition_key(&self) -> Option<&'a str> {
+        self.slot.key.map(|span| self.text(span))
+    }
+
+    /// The explicit hash key, which only an aggregate's inner records keep.
+    pub fn explicit_hash_key(&self) -> Option<&'a str> {
+        self.slot.hash_key.map(|span| self.text(span))
+    }
+
+    /// The shard that it is from.
+    pub fn shard_id(&self) -> &'a str {
+        self.chunk.shard.as_str()
+    }
+
+    /// The sequence number, of up to 129 digits. An aggregate's inner records share it.
+    pub fn sequence_number(&self) -> &'a str {
+        self.text(self.slot.digits)
+    }
+
+    /// Its place within its aggregate, from 0; 0 for a record that was not aggregated.
+    pub fn sub_sequence_number(&self) -> u32 {
+        self.slot.sub_sequence
+    }
+
+    /// When Kinesis received it or, if Kinesis did not say, when fanlog did.
+    pub fn arrival_time(&self) -> SystemTime {
+        self.slot.arrival.into()
+    }
+
+    /// The position just after it.
+    pub fn position(&self) -> Position {
+        self.chunk.export(self.chunk.content.position_after(self.slot))
+    }
+}
+
+impl fmt::Debug for Record<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("shard_id", &self.shard_id())
+            .field("sequence_number", &self.sequence_number())
+            .field("sub_sequence_number", &self.sub_sequence_number())
+            .field("len", &self.data().len())
+            .finish()
+    }
+}

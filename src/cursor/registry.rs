@@ -1,0 +1,133 @@
+//! What all cursors of one consumer share, and which of them are open.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use fanlog_storage::{CursorName, Log};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Core;
+use crate::kinesis::Api;
+use crate::memory::Shares;
+use crate::{Error, ErrorKind, Result};
+
+/// Whether more records can come.
+#[derive(Clone, Debug)]
+pub(crate) enum Phase {
+    Running,
+    /// There is no ingest, so cursors stop at the log's end.
+    Offline,
+    Failed(Error),
+    ShutDown,
+}
+
+pub(crate) struct Registry {
+    pub(super) log: Arc<Log>,
+    /// For refetching.
+    pub(super) api: Option<Arc<Api>>,
+    pub(super) shares: Shares,
+    phase: Mutex<Phase>,
+    /// A closed cursor stays here for as long as any of its batches is out.
+    cores: Mutex<HashMap<CursorName, Weak<Core>>>,
+    open: AtomicUsize,
+    pub(super) batch_settled: Notify,
+}
+
+impl Registry {
+    pub fn new(log: Arc<Log>, api: Option<Arc<Api>>, shares: Shares) -> Arc<Self> {
+        let phase = Mutex::new(if api.is_some() { Phase::Running } else { Phase::Offline });
+        let (cores, open, batch_settled) = Default::default();
+        Arc::new(Self { log, api, shares, phase, cores, open, batch_settled })
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase.lock().clone()
+    }
+
+    /// Tells every cursor. A shutdown is final.
+    pub fn set_phase(&self, next: Phase) {
+        {
+            let mut phase = self.phase.lock();
+            if !matches!(*phase, Phase::ShutDown) {
+                *phase = next;
+            }
+        }
+        self.cores().iter().for_each(|core| core.update(|_| {}));
+    }
+
+    fn cores(&self) -> Vec<Arc<Core>> {
+        self.cores.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Each open cursor's share of memory.
+    pub(super) fn cap(&self) -> usize {
+        self.shares.cursors / self.open.load(Relaxed).max(1)
+    }
+
+    pub fn is_held(&self, name: &CursorName) -> bool {
+        let core = self.cores.lock().get(name).and_then(Weak::upgrade);
+        core.is_some_and(|core| core.engine.lock().is_open())
+    }
+
+    /// Runs `work` if nobody holds the cursor, and before anybody can. Batches that its last
+    /// holder left out can no longer be acknowledged.
+    fn while_free<T>(
+        &self,
+        name: &CursorName,
+        work: impl FnOnce(&mut HashMap<CursorName, Weak<Core>>) -> Result<T>,
+    ) -> Result<T> {
+        let mut cores = self.cores.lock();
+        if let Some(core) = cores.get(name).and_then(Weak::upgrade) {
+            let mut engine = core.engine.lock();
+            if engine.is_open() {
+                let remedy = "stop its holder, or use another name";
+                let message = format_args!("cursor {name} is in use; {remedy}");
+                return Err(Error::new(ErrorKind::InUse, message));
+            }
+            engine.void();
+        }
+        cores.retain(|other, core| other != name && core.strong_count() > 0);
+        work(&mut cores)
+    }
+
+    pub(super) fn hold(
+        &self,
+        name: &CursorName,
+        open: impl FnOnce() -> Result<Core>,
+    ) -> Result<Arc<Core>> {
+        self.while_free(name, |cores| {
+            let core = Arc::new(open()?);
+            cores.insert(name.clone(), Arc::downgrade(&core));
+            self.open.fetch_add(1, Relaxed);
+            Ok(core)
+        })
+    }
+
+    pub(super) fn note_closed(&self) {
+        self.open.fetch_sub(1, Relaxed);
+    }
+
+    /// Says whether there was such a cursor.
+    pub fn delete(&self, name: &CursorName) -> Result<bool> {
+        self.while_free(name, |_| Ok(self.log.delete_cursor(name)?))
+    }
+
+    /// Waits until no cursor has a batch out.
+    pub async fn settled(&self) {
+        loop {
+            let notified = self.batch_settled.notified();
+            if !self.cores().iter().any(|core| core.engine.lock().has_batches_out()) {
+                return;
+            }
+            notified.await;
+        }
+    }
+}
+
+impl std::fmt::Debug for Registry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Registry").field("phase", &self.phase()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! The library's one error type.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Gap;
+
+/// A result whose error is fanlog's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What failed, on what, and what to do next. Branch on [`Error::kind`], not on the text.
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    gap: Option<Gap>,
+}
+
+/// The sort of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A name, a setting or a position is not valid, or no region is set.
+    InvalidInput,
+    /// There are no AWS credentials, or AWS does not accept them.
+    Credentials,
+    /// A permission is missing.
+    AccessDenied,
+    /// The stream, the given consumer, the log or the gap does not exist.
+    NotFound,
+    /// The directory or the position belongs to another stream, perhaps one of the same name.
+    WrongStream,
+    /// Kinesis cannot be reached, or cannot serve the request for now.
+    Unavailable,
+    /// Another process has the directory, or another holder has the cursor.
+    InUse,
+    /// A later release of fanlog wrote the directory.
+    NewerFormat,
+    /// The disk refused a call.
+    Storage,
+    /// Part of the log is damaged.
+    Damaged,
+    /// The cursor has reached records that are gone; see [`Error::gap`].
+    Gap,
+    /// The consumer has been shut down.
+    Closed,
+    /// A fault in fanlog itself.
+    Internal,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Arc::new(Inner { kind, message: message.to_string(), gap: None }))
+    }
+
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// A task of ours panicked, or its runtime went away.
+    pub(crate) fn task(error: tokio::task::JoinError) -> Self {
+        let kind = if error.is_panic() { ErrorKind::Internal } else { ErrorKind::Closed };
+        Self::new(kind, format_args!("a task of fanlog's stopped: {error}"))
+    }
+
+    pub(crate) fn at_gap(gap: Gap) -> Self {
+        let message = format!("{gap}; to read on, accept it with `fanlog gaps accept {}`", gap.id);
+        Self(Arc::new(Inner { kind: ErrorKind::Gap, message, gap: Some(gap) }))
+    }
+
+    /// The sort of error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The gap that the cursor has reached, for [`ErrorKind::Gap`].
+    pub fn gap(&self) -> Option<&Gap> {
+        self.0.gap.as_ref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[doc(hidden)]
+impl From<fanlog_storage::Error> for Error {
+    fn from(error: fanlog_storage::Error) -> Self {
+        use fanlog_storage::Error::*;
+        let kind = match &error {
+            Locked(_) => ErrorKind::InUse,
+            NoLog(_) | UnknownShard(_) => ErrorKind::NotFound,
+            Occupied(_) => ErrorKind::InvalidInput,
+            NewerFormat { .. } => ErrorKind::NewerFormat,
+            Io { .. } => ErrorKind::Storage,
+            Damaged(_) => ErrorKind::Damaged,
+            Closed => ErrorKind::Closed,
+            _ => ErrorKind::Internal,
+        };
+        Self::new(kind, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<fanlog_storage::InvalidName> for Error {
+    fn from(error: fanlog_storage::InvalidName) -> Self {
+        Self::invalid(error)
+    }
+}
+
+/// Runs work that waits for the disk, away from the async threads.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::task)?
+}

@@ -1,0 +1,295 @@
+//! One shard's way into the log, whether its pages are pushed or polled: where to resume, what is
+//! new, whether something was lost on the way, and whether the shard has ended.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanlog_storage::{Edge, Gap, GapReason, Progress, SequenceNumber, ShardId, Timestamp};
+
+use super::{Ingest, lineage, repeats};
+use crate::error::blocking;
+use crate::kinesis::{Cause, Failure, Page, Start};
+use crate::{Result, ShardState};
+
+/// When Kinesis still gives a shard's end, its children are whole, and stay so for at least as
+/// long as it takes to subscribe to them.
+const CHILDREN_ARE_WHOLE_FOR: Duration = Duration::from_secs(60);
+
+/// What one stream of pages has yet to show.
+#[derive(Debug, Default)]
+pub(super) struct Resumption {
+    /// Whether it is still unknown if the stream goes on from where the log stops.
+    unproven: bool,
+    /// The log's last record, if the stream should start with it.
+    starts_with: Option<SequenceNumber>,
+    /// See [`repeats::sift`].
+    expected: u64,
+}
+
+#[derive(Debug)]
+pub(super) enum Outcome {
+    More,
+    Ended,
+    /// Resume from the log's place again.
+    Doubt(Failure),
+}
+
+/// The log's view of the shard.
+struct Place {
+    tip: Edge,
+    progress: Progress,
+    /// Kinesis has dropped what arrived before this.
+    horizon: Timestamp,
+}
+
+pub(super) struct Appender {
+    pub ingest: Arc<Ingest>,
+    pub shard: ShardId,
+    /// Kinesis has refused the log's place, so the shard is read from its start and repeats are
+    /// dropped. That is where an expired place would have led in any case.
+    from_origin: bool,
+    /// The last stream stopped without a continuation and without children.
+    doubted_end: bool,
+    lag: metrics::Gauge,
+}
+
+impl Appender {
+    pub fn new(ingest: Arc<Ingest>, shard: ShardId) -> Self {
+        ingest.health.set(&shard, ShardState::Connecting, None);
+        let lag = ingest.meters.lag(shard.as_str());
+        Self { ingest, shard, from_origin: false, doubted_end: false, lag }
+    }
+
+    fn place(&self) -> Result<Place> {
+        let place = self.ingest.log.state(|state| {
+            let shard = state.shards.get(&self.shard)?;
+            let horizon = Timestamp::now() - state.retention;
+            Some(Place { tip: shard.tip.clone(), progress: shard.progress.clone(), horizon })
+        });
+        Ok(place.ok_or_else(|| fanlog_storage::Error::UnknownShard(self.shard.clone()))?)
+    }
+
+    /// Where the next stream starts: AT the last record, or AT the continuation of a later empty
+    /// event. AT loses nothing whether a continuation is its event's last number or lies past it.
+    pub fn resume(&self) -> Result<(Start, Resumption)> {
+        let Place { tip, progress, .. } = self.place()?;
+        let quiet_since = progress.continuation.is_some() || progress.time > tip.latest;
+        let start = match progress.continuation.or(tip.last.clone()) {
+            Some(number) if !self.from_origin => Start::At(number),
+            _ => self.ingest.log.state(|state| Start::origin(&state.stream)),
+        };
+        let starts_with = tip.last.filter(|_| !quiet_since);
+        Ok((start, Resumption { unproven: true, starts_with, expected: tip.index }))
+    }
+
+    /// Appends what is new in `page`.
+    pub async fn accept(&mut self, stream: &mut Resumption, mut page: Page) -> Result<Outcome> {
+        let place = self.place()?;
+        let had_records = !page.records.is_empty();
+        let starts_with_repeat = self.drop_repeats(stream, &place.tip, &mut page).await?;
+        if stream.unproven {
+            self.look_for_gap(stream, &place, &page, starts_with_repeat, had_records)?;
+        }
+
+        let (Ingest { log, meters, .. }, shard) = (&*self.ingest, &self.shard);
+        let records = std::mem::take(&mut page.records);
+        if !records.is_empty() {
+            meters.records.increment(records.len() as u64);
+            meters.bytes.increment(records.bytes().len() as u64);
+            meters.lookalikes.increment(page.lookalikes);
+            log.append(shard, records, std::mem::take(&mut page.reservation).into_permit())?;
+            (self.from_origin, self.doubted_end) = (false, false);
+        } else if !had_records && !stream.unproven && page.goes_on() {
+            self.note_heartbeat(&page)?;
+        }
+        if let Some(behind) = page.behind {
+            self.lag.set(behind);
+        }
+        let (state, health) = (self.ingest.settings.mode.reading(), &self.ingest.health);
+        if !self.doubted_end && health.set(&self.shard, state, page.behind) {
+            tracing::info!("reading again");
+        }
+        self.look_for_end(page, had_records).await
+    }
+
+    /// Leaves only the new records in the page. Says whether the first was a repeat.
+    async fn drop_repeats(
+        &self,
+        stream: &mut Resumption,
+        tip: &Edge,
+        page: &mut Page,
+    ) -> Result<bool> {
+        if repeats::are_all_new(&page.records, tip.highest.as_ref()) {
+            return Ok(false);
+        }
+        let (log, shard, tip) = (self.ingest.log.clone(), self.shard.clone(), tip.clone());
+        let (records, expected) = (std::mem::take(&mut page.records), stream.expected);
+        let count = records.len();
+        let sifted =
+            blocking(move || repeats::sift(&log, &shard, &tip, &records, expected)).await?;
+        stream.expected = sifted.expected;
+        self.ingest.meters.repeats.increment((count - sifted.kept.len()) as u64);
+        self.ingest.meters.out_of_order.increment(sifted.out_of_order);
+        page.records = sifted.kept;
+        Ok(sifted.starts_with_repeat)
+    }
+
+    /// Kinesis silently starts at its trim horizon when asked for a place that has expired. A
+    /// repeat proves that this did not happen; otherwise the place's age, or the absence of the
+    /// record that was asked for, shows that it may have.
+    fn look_for_gap(
+        &self,
+        stream: &mut Resumption,
+        place: &Place,
+        page: &Page,
+        starts_with_repeat: bool,
+        had_records: bool,
+    ) -> Result<()> {
+        let passed_over = stream.starts_with.as_ref().is_some_and(|wanted| {
+            let ends = !page.goes_on() && !page.children.is_empty();
+            had_records || ends || page.continuation.as_ref().is_some_and(|it| it > wanted)
+        });
+        let may_yet_come = stream.starts_with.is_some()
+            && !passed_over
+            && page.goes_on()
+            && page.behind != Some(Duration::ZERO);
+        stream.unproven = may_yet_come;
+        let whole_since = self.ingest.log.state(|state| {
+            let parents = state.shards.get(&self.shard).into_iter().flat_map(|it| &it.parents);
+            let parents = parents.filter_map(|id| state.shards.get(id));
+            let inherited = parents.filter(|_| place.tip.index == 0).map(|it| it.progress.time);
+            inherited.fold(place.progress.time, Timestamp::max)
+        });
+        if starts_with_repeat || may_yet_come || (!passed_over && whole_since >= place.horizon) {
+            return Ok(());
+        }
+        let first = page.records.iter().next().map(|record| record.arrival());
+        self.record_gap(place, first.unwrap_or(place.horizon))
+    }
+
+    fn record_gap(&self, place: &Place, to: Timestamp) -> Result<()> {
+        let from = place.progress.time;
+        let gap = self.ingest.log.add_gap(Gap {
+            id: 0,
+            shard: self.shard.clone(),
+            index: None,
+            cursor: None,
+            after: place.tip.last.clone(),
+            from,
+            to: to.max(from),
+            reason: GapReason::Expired,
+            accepted: false,
+        })?;
+        self.ingest.meters.gaps.increment(1);
+        tracing::error!("{}", crate::Gap::from(&gap));
+        Ok(())
+    }
+
+    fn note_heartbeat(&mut self, page: &Page) -> Result<()> {
+        let Place { tip, mut progress, .. } = self.place()?;
+        if let Some(continuation) = &page.continuation {
+            // A stream that is still replaying must not move the place back.
+            if Some(continuation) < tip.highest.as_ref() {
+                return Ok(());
+            }
+            progress.continuation = Some(continuation.clone());
+            self.from_origin = false;
+        }
+        if let Some(behind) = page.behind {
+            progress.time = progress.time.max(Timestamp::now() - behind);
+        }
+        Ok(self.ingest.log.advance(&self.shard, progress)?)
+    }
+
+    async fn look_for_end(&mut self, page: Page, had_records: bool) -> Result<Outcome> {
+        let caught_up = page.behind == Some(Duration::ZERO);
+        let drained = caught_up && !had_records;
+        // The page's memory is given back before anything here waits.
+        let (goes_on, Page { children, continuation, reservation, .. }) = (page.goes_on(), page);
+        drop(reservation);
+        let ended = match (goes_on, children.is_empty()) {
+            (false, false) => true,
+            // Some emulators announce children early, and never take the continuation away.
+            (true, false) => drained,
+            // The announcement may never come; the listing says where a closed shard stops.
+            (true, true) => {
+                self.doubted_end = false;
+                drained && self.is_past_listed_end(continuation)?
+            }
+            // One malformed event must not end a shard. It has to say so twice, and be closed.
+            (false, true) => {
+                let listing = self.ingest.resurvey().await;
+                let closed = listing.and_then(|it| it.get(&self.shard)?.ending.clone()).is_some();
+                if !(std::mem::replace(&mut self.doubted_end, caught_up) && caught_up && closed) {
+                    let doubt = "an event has neither a continuation nor child shards";
+                    return Ok(Outcome::Doubt(Failure::transient("Reading", doubt)));
+                }
+                true
+            }
+        };
+        if !ended {
+            return Ok(Outcome::More);
+        }
+        let Place { progress, horizon, .. } = self.place()?;
+        self.ingest.adopt_children(&children)?;
+        self.end(progress.time.max(horizon + CHILDREN_ARE_WHOLE_FOR), progress)
+    }
+
+    fn is_past_listed_end(&self, continuation: Option<SequenceNumber>) -> Result<bool> {
+        let listing = self.ingest.survey.view().listing.clone();
+        let Some(ending) = listing.as_ref().and_then(|it| it.get(&self.shard)?.ending.as_ref())
+        else {
+            return Ok(false);
+        };
+        let highest = self.place()?.tip.highest;
+        Ok(continuation.as_ref() > Some(ending) || highest.as_ref() >= Some(ending))
+    }
+
+    /// `time` is the time from which the shard's children are known to be whole.
+    fn end(&self, time: Timestamp, progress: Progress) -> Result<Outcome> {
+        self.ingest.log.advance(&self.shard, Progress { time, ..progress })?;
+        self.ingest.log.end_shard(&self.shard)?;
+        self.lag.set(0);
+        tracing::info!("the shard has ended");
+        Ok(Outcome::Ended)
+    }
+
+    /// Reports a failure that will be retried, and looks into one that a retry alone cannot mend.
+    /// A shard that is `live` has only failed to renew.
+    pub async fn fail(&mut self, failure: Failure, live: bool) -> Result<Outcome> {
+        let ingest = &self.ingest;
+        let refused = matches!(failure.cause, Cause::Denied | Cause::Credentials);
+        if refused && ingest.is_starting() {
+            return Err(failure.into());
+        }
+        ingest.announce(Ok(()));
+        ingest.meters.failures(failure.cause).increment(1);
+        match ingest.health.fail(&self.shard, failure.to_string(), live) {
+            true if failure.cause.needs_attention() => {
+                tracing::error!("{failure}; retrying slowly")
+            }
+            true if failure.cause != Cause::InUse => tracing::warn!("{failure}; retrying"),
+            _ => tracing::debug!("{failure}; retrying"),
+        }
+
+        // The survey ends ingest if the stream is gone, and registers a missing consumer again.
+        if matches!(failure.cause, Cause::NotFound | Cause::Invalid)
+            && let Some(listing) = ingest.resurvey().await
+        {
+            self.from_origin |= failure.cause == Cause::Invalid;
+            if ingest.log.state(|state| lineage::has_expired(state, &listing, &self.shard)) {
+                let place = self.place()?;
+                let aged_out = place.progress.time < place.horizon;
+                self.record_gap(&place, if aged_out { place.horizon } else { Timestamp::now() })?;
+                return self.end(place.progress.time, place.progress);
+            }
+        }
+        Ok(Outcome::More)
+    }
+}
+
+impl Drop for Appender {
+    fn drop(&mut self) {
+        self.ingest.health.remove(&self.shard);
+    }
+}

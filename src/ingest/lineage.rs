@@ -1,0 +1,92 @@
+//! Questions about parents and children, answered from the log's state and a listing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fanlog_storage::{Shard, ShardId, State, Timestamp};
+
+use crate::kinesis::Listed;
+
+pub(super) type Listing = BTreeMap<ShardId, Listed>;
+
+/// The shards that have not ended and whose known parents have.
+pub(super) fn readable(state: &State) -> Vec<ShardId> {
+    let has_ended = |id| state.shards.get(id).is_none_or(|parent| parent.ended);
+    let shards = state.shards.iter();
+    let readable = shards.filter(|(_, shard)| !shard.ended && shard.parents.iter().all(has_ended));
+    readable.map(|(id, _)| id.clone()).collect()
+}
+
+/// A shard that has ended while the log knows no children for all of its keys.
+pub(super) fn childless(state: &State) -> Option<ShardId> {
+    let mut children = BTreeMap::<_, Vec<_>>::new();
+    for shard in state.shards.values() {
+        for parent in &shard.parents {
+            children.entry(parent).or_default().push(shard.hash_range);
+        }
+    }
+    let is_covered = |id: &ShardId, shard: &Shard| {
+        let covers = |key| children.get(id).is_some_and(|it| it.iter().any(|it| it.contains(key)));
+        covers(shard.hash_range.low) && covers(shard.hash_range.high)
+    };
+    let mut ended = state.shards.iter().filter(|(_, shard)| shard.ended);
+    ended.find(|(id, shard)| !is_covered(id, shard)).map(|(id, _)| id.clone())
+}
+
+/// Whether Kinesis has dropped a shard. Being absent is not enough, because a stale listing lacks
+/// new shards too; but then it shows their ancestors, which always expire first.
+pub(super) fn has_expired(state: &State, listing: &Listing, id: &ShardId) -> bool {
+    let Some(shard) = state.shards.get(id).filter(|_| !listing.contains_key(id)) else {
+        return false;
+    };
+    let (mut ancestors, mut seen) = (shard.parents.iter().collect::<Vec<_>>(), BTreeSet::new());
+    while let Some(ancestor) = ancestors.pop() {
+        if listing.get(ancestor).is_some_and(|it| it.hash_range.overlaps(&shard.hash_range)) {
+            return false;
+        }
+        if seen.insert(ancestor) {
+            ancestors.extend(state.shards.get(ancestor).into_iter().flat_map(|it| &it.parents));
+        }
+    }
+    listing.values().any(|listed| listed.hash_range.overlaps(&shard.hash_range))
+}
+
+/// The listed shards that the log lacks, parents before children.
+pub(super) fn missing<'a>(state: &State, listing: &'a Listing) -> Vec<&'a Listed> {
+    let mut waiting: BTreeMap<_, _> =
+        listing.iter().filter(|(id, _)| !state.shards.contains_key(*id)).collect();
+    let mut ordered = Vec::new();
+    while let Some((_, &first)) = waiting.first_key_value() {
+        let is_free = |shard: &&Listed| !shard.parents.iter().any(|it| waiting.contains_key(it));
+        let mut free: Vec<_> = waiting.values().copied().filter(is_free).collect();
+        if free.is_empty() {
+            // Only a broken server lists a cycle; `adopt` cuts it here.
+            free.push(first);
+        }
+        for shard in &free {
+            waiting.remove(&shard.id);
+        }
+        ordered.append(&mut free);
+    }
+    ordered
+}
+
+/// What the log keeps of a shard that it learns of at `now`.
+pub(super) fn adopt(state: &State, listing: &Listing, shard: &Listed, now: Timestamp) -> Shard {
+    let is_known = |id: &ShardId| state.shards.contains_key(id);
+    let mut parents: Vec<_> = shard.parents.iter().filter(|id| is_known(id)).cloned().collect();
+    // Whole generations can come and expire while we are down. What the log has of the same keys
+    // from before them must still be read first.
+    if parents.len() < shard.parents.len() || parents.is_empty() {
+        let earlier = state.shards.iter().filter(|(id, known)| {
+            known.hash_range.overlaps(&shard.hash_range)
+                && !shard.parents.contains(id)
+                && has_expired(state, listing, id)
+        });
+        parents.extend(earlier.map(|(id, _)| id.clone()));
+    }
+    // It was opened after its parents were last seen open.
+    let times = parents.iter().filter_map(|id| state.shards.get(id)).map(|it| it.progress.time);
+    let start = state.stream.start.map(|start| start.max(state.stream.created));
+    let time = times.max().or(start).unwrap_or(now);
+    Shard::new(parents, shard.hash_range, time)
+}

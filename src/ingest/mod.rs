@@ -1,0 +1,145 @@
+//! Which shards to read and from where; hands what Kinesis sends to the log.
+//!
+//! 1. Each shard has one task, and only that task appends to it.
+//! 2. A shard starts once the log has the end of each parent that it knows.
+//! 3. The place to go on from is always worked out from the log, never remembered beside it.
+//! 4. A failure is retried for ever and shown in the shard's state, unless the stream, the given
+//!    consumer or the log is gone: that ends ingest with an error.
+
+mod appender;
+mod health;
+mod lineage;
+mod meters;
+mod readers;
+mod repeats;
+mod survey;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanlog_storage::{Log, ShardId};
+pub(crate) use health::Health;
+use meters::Meters;
+use parking_lot::Mutex;
+use survey::Survey;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use crate::kinesis::{Api, ConsumerRef};
+use crate::memory::Pool;
+use crate::{Error, Mode, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub mode: Mode,
+    pub consumer: ConsumerRef,
+    pub list_shards_every: Duration,
+    /// A new log fails to start if Kinesis cannot be reached. An old one serves its cursors.
+    pub is_new: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Ingest {
+    log: Arc<Log>,
+    pub api: Arc<Api>,
+    pub settings: Settings,
+    memory: Pool,
+    meters: Meters,
+    pub health: Health,
+    survey: Survey,
+    /// Takes the verdict on the start, once.
+    started: Mutex<Option<oneshot::Sender<Result<()>>>>,
+}
+
+impl Ingest {
+    /// The receiver hears whether the start worked, once the first shard has had an answer.
+    pub fn new(
+        log: Arc<Log>,
+        api: Arc<Api>,
+        settings: Settings,
+        memory: Pool,
+    ) -> (Arc<Self>, oneshot::Receiver<Result<()>>) {
+        let (started, verdict) = oneshot::channel();
+        let ingest = Self {
+            meters: Meters::new(&log.state(|state| state.stream.name().to_owned())),
+            log,
+            api,
+            settings,
+            memory,
+            health: Health::default(),
+            survey: Survey::default(),
+            started: Mutex::new(Some(started)),
+        };
+        (Arc::new(ingest), verdict)
+    }
+
+    /// Reads the stream until `stop` or an error that no retry can mend. All tasks have ended when
+    /// this returns.
+    pub async fn run(self: Arc<Self>, stop: impl Future<Output = ()>) -> Result<()> {
+        let mut tasks = JoinSet::new();
+        let result = tokio::select! {
+            () = stop => Ok(()),
+            result = self.keep_surveying() => result,
+            result = self.dispatch(&mut tasks) => result,
+            result = self.watch_log() => result,
+        };
+        tasks.shutdown().await;
+        self.announce(result.clone());
+        result
+    }
+
+    /// The consumer that subscriptions are made as, once it is known.
+    pub fn consumer_arn(&self) -> Option<Arc<str>> {
+        self.survey.view().consumer_arn.clone()
+    }
+
+    /// Gives the verdict on the start. Says whether it was still awaited.
+    fn announce(&self, verdict: Result<()>) -> bool {
+        self.started.lock().take().map(|started| started.send(verdict)).is_some()
+    }
+
+    fn is_starting(&self) -> bool {
+        self.started.lock().is_some()
+    }
+
+    /// Starts each shard as soon as it may be read, and sees each task end.
+    async fn dispatch(self: &Arc<Self>, tasks: &mut JoinSet<Result<ShardId>>) -> Result<()> {
+        let mut reading = HashSet::new();
+        let mut surveys = self.survey.subscribe();
+        loop {
+            let (attached, listed) = {
+                let view = surveys.borrow_and_update();
+                (view.attached, view.listing.is_some())
+            };
+            for shard in self.log.state(lineage::readable) {
+                if attached && reading.insert(shard.clone()) {
+                    let span = tracing::info_span!("shard", id = %shard);
+                    tasks.spawn(readers::read(self.clone(), shard).instrument(span));
+                }
+            }
+            if listed && reading.is_empty() {
+                self.announce(Ok(()));
+            }
+            tokio::select! {
+                _ = surveys.changed() => {}
+                Some(ended) = tasks.join_next() => {
+                    reading.remove(&ended.map_err(Error::task)??);
+                    if self.log.state(lineage::childless).is_some() {
+                        self.survey.request();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Ends with the log's error if it stops, even while no shard has anything to append.
+    async fn watch_log(&self) -> Result<()> {
+        let mut ticks = tokio::time::interval(Duration::from_secs(1));
+        loop {
+            ticks.tick().await;
+            self.log.check()?;
+        }
+    }
+}

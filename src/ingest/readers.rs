@@ -1,0 +1,137 @@
+//! A shard's task, in each mode. It runs until the shard ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanlog_storage::ShardId;
+use tokio::time::{Instant, sleep};
+
+use super::Ingest;
+use super::appender::{Appender, Outcome, Resumption};
+use crate::kinesis::{Backoff, Cause, Failure, Page, Poller, Step, Subscription};
+use crate::{Mode, Result, ShardState};
+
+/// How often a shard is polled at its tip. This leaves calls to the stream's other pollers.
+const IDLE_POLL: Duration = Duration::from_millis(500);
+/// How often a paused shard looks whether the log has room.
+const PAUSE_POLL: Duration = Duration::from_millis(250);
+
+pub(super) async fn read(ingest: Arc<Ingest>, shard: ShardId) -> Result<ShardId> {
+    let mut appender = Appender::new(ingest, shard.clone());
+    match appender.ingest.settings.mode {
+        Mode::FanOut => subscribe(&mut appender).await?,
+        Mode::Polling => poll(&mut appender).await?,
+    }
+    Ok(shard)
+}
+
+async fn subscribe(appender: &mut Appender) -> Result<()> {
+    let ingest = appender.ingest.clone();
+    let mut subscription = Subscription::new(
+        ingest.api.clone(),
+        appender.shard.clone(),
+        ingest.memory.clone(),
+        ingest.meters.unknown_events.clone(),
+    );
+    let (mut current, mut next) = (Resumption::default(), Resumption::default());
+    loop {
+        let mut outcome = Outcome::More;
+        match subscription.step().await {
+            Step::Open => {
+                let start;
+                (start, next) = appender.resume()?;
+                tracing::debug!(?start, renewal = subscription.is_live(), "subscribing");
+                subscription.open(ingest.consumer_arn().unwrap_or_default(), start);
+            }
+            Step::Accepted => {
+                ingest.meters.subscriptions.increment(1);
+                ingest.announce(Ok(()));
+            }
+            Step::Page { page, first } => {
+                if first {
+                    current = std::mem::take(&mut next);
+                }
+                outcome = appender.accept(&mut current, *page).await?;
+                tokio::task::coop::consume_budget().await;
+            }
+            Step::Failed(failure) => {
+                outcome = appender.fail(failure, subscription.is_live()).await?
+            }
+            Step::Paused => {
+                tracing::debug!("dropped the subscription until there is room for records");
+                ingest.health.set(&appender.shard, ShardState::Paused, None);
+                wait_for_room(&ingest).await;
+            }
+        }
+        if let Outcome::Doubt(failure) = outcome {
+            subscription.abandon(failure.clone());
+            outcome = appender.fail(failure, false).await?;
+        }
+        if matches!(outcome, Outcome::Ended) {
+            return Ok(());
+        }
+    }
+}
+
+async fn wait_for_room(ingest: &Ingest) {
+    while ingest.log.usage().paused.is_some() {
+        sleep(PAUSE_POLL).await;
+    }
+}
+
+async fn poll(appender: &mut Appender) -> Result<()> {
+    let ingest = appender.ingest.clone();
+    let mut poller = Poller::new(ingest.api.clone(), appender.shard.clone(), ingest.memory.clone());
+    let mut backoff = Backoff::new(ingest.api.timing.takeover_window);
+    let mut stream = None;
+    loop {
+        wait_for_room(&ingest).await;
+        let began = Instant::now();
+        let failure = match next_page(appender, &mut poller, &mut stream).await? {
+            Err(failure) => failure,
+            Ok(page) => {
+                ingest.announce(Ok(()));
+                let idle = page.records.is_empty() && page.behind == Some(Duration::ZERO);
+                match appender.accept(stream.get_or_insert_default(), page).await? {
+                    Outcome::Ended => return Ok(()),
+                    Outcome::Doubt(failure) => failure,
+                    Outcome::More => {
+                        backoff.reset();
+                        sleep(if idle { IDLE_POLL } else { Duration::ZERO }).await;
+                        continue;
+                    }
+                }
+            }
+        };
+        // An iterator that ran out during a pause is routine.
+        if failure.cause != Cause::ExpiredIterator {
+            let delay = backoff.after(failure.cause);
+            if matches!(appender.fail(failure, false).await?, Outcome::Ended) {
+                return Ok(());
+            }
+            sleep(delay.saturating_sub(began.elapsed())).await;
+        }
+    }
+}
+
+/// Seeks first if the poller has lost its place.
+async fn next_page(
+    appender: &Appender,
+    poller: &mut Poller,
+    stream: &mut Option<Resumption>,
+) -> Result<Result<Page, Failure>> {
+    if !poller.has_place() {
+        let (start, resumption) = appender.resume()?;
+        let seeks_again = stream.replace(resumption).is_some();
+        if let Err(failure) = poller.seek(&start).await {
+            return Ok(Err(failure));
+        }
+        // Without a consumer, nothing ties an iterator to the stream that the log was made for.
+        if seeks_again && appender.ingest.resurvey().await.is_none() {
+            poller.forget_place();
+            let doubt = "the stream's identity could not be confirmed";
+            return Ok(Err(Failure::transient("GetShardIterator", doubt)));
+        }
+    }
+    Ok(poller.next().await)
+}

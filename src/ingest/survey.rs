@@ -1,0 +1,185 @@
+//! Looking at the stream as a whole, now and then and whenever a shard has doubts: is it still
+//! the same stream, is our consumer there, and which shards does it have?
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use fanlog_storage::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Ingest;
+use super::lineage::{self, Listing};
+use crate::kinesis::{Backoff, Cause, Listed};
+use crate::{Error, ErrorKind, Mode, Result};
+
+/// A new log gives up on reaching Kinesis after this many tries.
+const TRIES_AT_START: u32 = 3;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct View {
+    /// Whether the stream is known to be the log's, and there is a consumer if one is needed.
+    pub attached: bool,
+    pub consumer_arn: Option<Arc<str>>,
+    pub listing: Option<Arc<Listing>>,
+    /// The number of the last survey that finished.
+    finished: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Survey {
+    view: watch::Sender<View>,
+    begun: AtomicU64,
+    requested: Notify,
+    /// Makes judging a shard new, and adding it, one step.
+    adopting: Mutex<()>,
+}
+
+impl Survey {
+    pub fn view(&self) -> watch::Ref<'_, View> {
+        self.view.borrow()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<View> {
+        self.view.subscribe()
+    }
+
+    pub fn request(&self) {
+        self.requested.notify_one();
+    }
+}
+
+impl Ingest {
+    /// Waits for a survey that begins after this call, and gives its listing. That vouches for the
+    /// stream's identity too. Gives `None` if no survey succeeds in time.
+    pub(super) async fn resurvey(&self) -> Option<Arc<Listing>> {
+        let begun = self.survey.begun.load(Ordering::SeqCst);
+        let mut views = self.survey.subscribe();
+        self.survey.request();
+        let finished = views.wait_for(|view| view.finished > begun);
+        timeout(self.api.timing.call_timeout(), finished).await.ok()?.ok()?.listing.clone()
+    }
+
+    pub(super) async fn keep_surveying(&self) -> Result<()> {
+        let window = self.api.timing.takeover_window;
+        let (mut backoff, mut tries) = (Backoff::new(window), 0);
+        loop {
+            let began = Instant::now();
+            let error = match self.survey().await {
+                Ok(()) => {
+                    backoff.reset();
+                    self.health.clear_stream();
+                    let every = self.settings.list_shards_every;
+                    let every = every.mul_f64(1.0 - fastrand::f64() / 10.0);
+                    let _ = timeout(every, self.survey.requested.notified()).await;
+                    // A thousand shards can ask at once, and these calls have low limits.
+                    sleep((window / 5).saturating_sub(began.elapsed())).await;
+                    continue;
+                }
+                Err(error) => error,
+            };
+            tries += 1;
+            let cause = match error.kind() {
+                ErrorKind::Unavailable => Cause::Transient,
+                ErrorKind::AccessDenied | ErrorKind::InvalidInput => Cause::Denied,
+                ErrorKind::Credentials => Cause::Credentials,
+                _ => return Err(error),
+            };
+            let gives_up = self.settings.is_new && tries >= TRIES_AT_START;
+            if self.is_starting() && (cause != Cause::Transient || gives_up) {
+                return Err(error);
+            }
+            if !self.settings.is_new {
+                self.announce(Ok(()));
+            }
+            self.meters.failures(cause).increment(1);
+            if self.health.fail_stream(error.to_string()) && !self.is_starting() {
+                tracing::warn!("{error}; retrying");
+            }
+            sleep(backoff.after(cause).saturating_sub(began.elapsed())).await;
+        }
+    }
+
+    async fn survey(&self) -> Result<()> {
+        let number = self.survey.begun.fetch_add(1, Ordering::SeqCst) + 1;
+        let stream = self.log.state(|state| state.stream.clone());
+        let listing = self.api.list_shards().await;
+        // This comes second so that it vouches for the listing: a stream that is created again has
+        // the same name and the same shard ids.
+        let description = self.api.describe().await?;
+        description.check(&stream)?;
+        self.log.set_retention(description.retention)?;
+        if self.is_starting() {
+            // Without shards to read, a consumer would only cost money.
+            listing.as_ref().map_err(Clone::clone)?;
+        }
+
+        let consumer_arn = match self.settings.mode {
+            Mode::FanOut => {
+                Some(self.api.active_consumer(&stream.arn, &self.settings.consumer).await?)
+            }
+            Mode::Polling => None,
+        };
+        let consumer_arn = consumer_arn.map(Arc::from);
+        if consumer_arn.is_some() && consumer_arn != self.consumer_arn() {
+            // Registering takes time, and would work on a stream that was created meanwhile.
+            self.api.describe().await?.check(&stream)?;
+        }
+        self.survey
+            .view
+            .send_modify(|view| (view.attached, view.consumer_arn) = (true, consumer_arn));
+
+        let listing: Listing = listing?.into_iter().map(|it| (it.id.clone(), it)).collect();
+        if listing.is_empty() {
+            return Err(Error::new(ErrorKind::Unavailable, "Kinesis lists no shards"));
+        }
+        self.reconcile(&listing)?;
+        let listing = Some(Arc::new(listing));
+        self.survey.view.send_modify(|view| (view.listing, view.finished) = (listing, number));
+        match self.log.state(lineage::childless) {
+            None => Ok(()),
+            Some(shard) => Err(Error::new(
+                ErrorKind::Unavailable,
+                format_args!("{shard} has ended, and Kinesis does not list its children yet"),
+            )),
+        }
+    }
+
+    /// Adds the shards that the log lacks, and forgets those that have left it and Kinesis.
+    fn reconcile(&self, listing: &Listing) -> Result<()> {
+        let _adopting = self.survey.adopting.lock();
+        for listed in self.log.state(|state| lineage::missing(state, listing)) {
+            self.adopt(listing, listed)?;
+        }
+        let gone: Vec<_> = self.log.state(|state| {
+            let ended = state.shards.iter().filter(|(_, it)| it.ended && !it.has_records());
+            let gone = ended.filter(|(id, _)| lineage::has_expired(state, listing, id));
+            gone.map(|(id, _)| id.clone()).collect()
+        });
+        for shard in gone {
+            if self.log.forget_shard(&shard)? {
+                tracing::debug!(%shard, "forgot a shard that has left Kinesis and the log");
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the children that a shard's end announces. One with a parent that the log does not
+    /// know is left to the listing, which has that parent too.
+    pub(super) fn adopt_children(&self, children: &[Listed]) -> Result<()> {
+        let _adopting = self.survey.adopting.lock();
+        for child in children.iter().filter(|child| !child.parents.is_empty()) {
+            if self.log.state(|state| child.parents.iter().all(|id| state.shards.contains_key(id)))
+            {
+                self.adopt(&Listing::new(), child)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn adopt(&self, listing: &Listing, listed: &Listed) -> Result<()> {
+        let shard = self.log.state(|it| lineage::adopt(it, listing, listed, Timestamp::now()));
+        Ok(self.log.add_shard(&listed.id, shard)?)
+    }
+}

@@ -1,0 +1,338 @@
+//! The calls to Kinesis, each made once and within a deadline.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use aws_sdk_kinesis::Client;
+use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextMut;
+use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_kinesis::types::{ShardIteratorType, StartingPosition};
+use aws_smithy_types::DateTime;
+use aws_smithy_types::body::SdkBody;
+use aws_smithy_types::date_time::Format;
+use fanlog_storage::{HashRange, SequenceNumber, ShardId, Stream, Timestamp};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::client::Clients;
+use super::schedule::Timing;
+use super::{AwsSettings, Cause, Failure};
+use crate::{Error, ErrorKind, Result, text};
+
+/// A stream as the user named it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum StreamRef {
+    Name(String),
+    Arn(String),
+}
+
+impl StreamRef {
+    pub fn parse(text: &str) -> Result<Self> {
+        match text.split(':').collect::<Vec<_>>()[..] {
+            [name] if is_name(name) => Ok(Self::Name(text.into())),
+            ["arn", partition, "kinesis", region, account, resource]
+                if [partition, region, account].into_iter().all(is_name)
+                    && resource.strip_prefix("stream/").is_some_and(is_name) =>
+            {
+                Ok(Self::Arn(text.into()))
+            }
+            _ => Err(Error::invalid(format_args!(
+                "{:?} is not a stream: give a name of 1 to 128 letters, digits, '_', '.' or '-', \
+                 or an ARN such as arn:aws:kinesis:us-east-1:123456789012:stream/orders",
+                text::printable(text)
+            ))),
+        }
+    }
+
+    /// Whether this can be the stream that a log was made for.
+    pub fn may_be(&self, stream: &Stream) -> bool {
+        match self {
+            Self::Name(name) => name == stream.name(),
+            Self::Arn(arn) => *arn == stream.arn,
+        }
+    }
+
+    pub(super) fn name(&self) -> Option<String> {
+        if let Self::Name(name) = self { Some(name.clone()) } else { None }
+    }
+
+    pub(super) fn arn(&self) -> Option<String> {
+        if let Self::Arn(arn) = self { Some(arn.clone()) } else { None }
+    }
+}
+
+impl fmt::Display for StreamRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Name(text) | Self::Arn(text)) = self;
+        f.write_str(text)
+    }
+}
+
+/// Streams and consumers are named by the rule for shard ids.
+pub(super) fn is_name(text: &str) -> bool {
+    text.parse::<ShardId>().is_ok()
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Description {
+    pub arn: String,
+    pub created: Timestamp,
+    pub retention: Duration,
+    /// The time of the call, by Kinesis's clock if ours is off.
+    pub now: Timestamp,
+}
+
+impl Description {
+    /// Fails unless this is the very stream that the log was made for.
+    pub fn check(&self, stream: &Stream) -> Result<()> {
+        let problem = if self.arn != stream.arn {
+            format!("the data directory holds {}, not {}", stream.arn, self.arn)
+        } else if self.created != stream.created {
+            let (was, is) = (text::time(stream.created), text::time(self.created));
+            format!(
+                "{} was deleted and created again at {is}, and the data directory holds the one \
+                 from {was}",
+                self.arn
+            )
+        } else {
+            return Ok(());
+        };
+        let remedy = "use a new directory for this stream; `fanlog consume` and `fanlog read` \
+                      can still read the old one";
+        Err(Error::new(ErrorKind::WrongStream, format_args!("{problem}; {remedy}")))
+    }
+}
+
+/// A shard as a listing or its parent's end gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Listed {
+    pub id: ShardId,
+    pub parents: Vec<ShardId>,
+    pub hash_range: HashRange,
+    /// For a closed shard, a number that none of its records is above.
+    pub ending: Option<SequenceNumber>,
+}
+
+/// Where in a shard to start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Start {
+    TrimHorizon,
+    Time(Timestamp),
+    At(SequenceNumber),
+}
+
+impl Start {
+    /// Where a log starts a shard of which it has nothing.
+    pub fn origin(stream: &Stream) -> Self {
+        stream.start.map_or(Self::TrimHorizon, Self::Time)
+    }
+
+    pub(super) fn parts(&self) -> (ShardIteratorType, Option<String>, Option<DateTime>) {
+        match self {
+            Self::TrimHorizon => (ShardIteratorType::TrimHorizon, None, None),
+            Self::At(number) => {
+                (ShardIteratorType::AtSequenceNumber, Some(number.to_string()), None)
+            }
+            Self::Time(time) => {
+                (ShardIteratorType::AtTimestamp, None, Some(SystemTime::from(*time).into()))
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Api {
+    clients: Clients,
+    pub stream: StreamRef,
+    pub timing: Timing,
+    /// When each shard may next be polled. Ingest and every cursor that refetches share this.
+    pub(super) polls: Mutex<HashMap<ShardId, Instant>>,
+}
+
+impl Api {
+    pub async fn new(stream: StreamRef, settings: AwsSettings, timing: Timing) -> Result<Self> {
+        let arn = stream.arn();
+        let clients = Clients::new(settings, arn.as_ref().and_then(|it| it.split(':').nth(3)));
+        Ok(Self { clients: clients.await?, stream, timing, polls: Mutex::default() })
+    }
+
+    pub(super) async fn call<T, E, F>(
+        &self,
+        operation: &'static str,
+        send: impl FnOnce(Client) -> F,
+    ) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, SdkError<E>>>,
+        E: std::error::Error + ProvideErrorMetadata + 'static,
+    {
+        let limit = self.timing.call_timeout();
+        // The SDK's futures are large, and a shard's task would keep their room for good.
+        let sent = Box::pin(async { send(self.clients.get().await).await });
+        let failure = match tokio::time::timeout(limit, sent).await {
+            Ok(Ok(output)) => return Ok(output),
+            Ok(Err(error)) => Failure::from_sdk(operation, &error),
+            Err(_) => Failure::transient(operation, format_args!("no answer within {limit:?}")),
+        };
+        if failure.cause == Cause::Credentials {
+            self.clients.distrust_credentials();
+        }
+        Err(failure)
+    }
+
+    /// Describes the stream. Its absence is an error that no retry mends.
+    pub async fn describe(&self) -> Result<Description> {
+        const OPERATION: &str = "DescribeStreamSummary";
+        let (tap, called) = (Tap::new(None), Timestamp::now());
+        let output = self.call(OPERATION, |client| {
+            let request = client.describe_stream_summary().set_stream_name(self.stream.name());
+            request.set_stream_arn(self.stream.arn()).customize().interceptor(tap.clone()).send()
+        });
+        let output = output.await.map_err(|failure| match failure.cause {
+            Cause::NotFound => Error::new(
+                ErrorKind::NotFound,
+                format_args!(
+                    "stream {} does not exist in {}; check its name, the region and the account",
+                    self.stream,
+                    self.clients.region()
+                ),
+            ),
+            _ => failure.into(),
+        })?;
+        let summary = output
+            .stream_description_summary
+            .filter(|summary| {
+                matches!(StreamRef::parse(&summary.stream_arn), Ok(StreamRef::Arn(_)))
+            })
+            .ok_or_else(|| Failure::transient(OPERATION, "the reply describes no stream"))?;
+
+        // The Date header is cut to a second, and was written between `called` and now.
+        let is_off =
+            |date: &Timestamp| *date > Timestamp::now() || *date + Duration::from_secs(1) < called;
+        let hours = u64::try_from(summary.retention_period_hours).ok().filter(|&hours| hours > 0);
+        Ok(Description {
+            arn: summary.stream_arn,
+            created: timestamp(summary.stream_creation_timestamp),
+            retention: Duration::from_secs(hours.unwrap_or(24) * 3600),
+            now: tap.take().date.filter(is_off).unwrap_or(called),
+        })
+    }
+
+    /// Every shard that Kinesis retains.
+    pub async fn list_shards(&self) -> Result<Vec<Listed>, Failure> {
+        const OPERATION: &str = "ListShards";
+        const MOST_PAGES: usize = 100_000;
+        let (mut shards, mut token) = (Vec::new(), None);
+        for _ in 0..MOST_PAGES {
+            let page = self.call(OPERATION, |client| match token {
+                // A token must come alone.
+                Some(token) => client.list_shards().next_token(token).send(),
+                None => {
+                    let request = client.list_shards().set_stream_name(self.stream.name());
+                    request.set_stream_arn(self.stream.arn()).send()
+                }
+            });
+            let page = page.await?;
+            for shard in page.shards() {
+                let malformed = || Failure::transient(OPERATION, "a shard's entry is malformed");
+                shards.push(listed(shard).ok_or_else(malformed)?);
+            }
+            token = page.next_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(shards);
+            }
+        }
+        Err(Failure::transient(OPERATION, "the listing has no end"))
+    }
+
+    /// Subscribes, and gives the response's body undecoded.
+    pub(super) async fn subscribe(
+        &self,
+        consumer_arn: &str,
+        shard: &ShardId,
+        start: &Start,
+    ) -> Result<SdkBody, Failure> {
+        const OPERATION: &str = "SubscribeToShard";
+        let (kind, number, time) = start.parts();
+        let position = StartingPosition::builder().r#type(kind).set_sequence_number(number);
+        let position = position.set_timestamp(time).build();
+        let position = position.map_err(|error| Failure::new(OPERATION, Cause::Invalid, error))?;
+        let tap = Tap::new(Some(""));
+        self.call(OPERATION, |client| {
+            let request = client.subscribe_to_shard().consumer_arn(consumer_arn);
+            let request = request.shard_id(shard.as_str()).starting_position(position);
+            request.customize().interceptor(tap.clone()).send()
+        })
+        .await?;
+        Ok(tap.take().body.unwrap_or_else(SdkBody::empty))
+    }
+}
+
+fn timestamp(time: DateTime) -> Timestamp {
+    // The SDK reads fractional seconds as a float, so rounding gives back the milliseconds.
+    ((time.as_secs_f64() * 1000.0).round() as u64).into()
+}
+
+fn listed(shard: &aws_sdk_kinesis::types::Shard) -> Option<Listed> {
+    let parents = [shard.parent_shard_id(), shard.adjacent_parent_shard_id()];
+    let parents = parents.into_iter().flatten().filter(|id| !id.is_empty());
+    let range = shard.hash_key_range()?;
+    let ending = shard.sequence_number_range().and_then(|range| range.ending_sequence_number());
+    Some(Listed {
+        id: shard.shard_id().parse().ok()?,
+        parents: parents.map(|id| id.parse().ok()).collect::<Option<_>>()?,
+        hash_range: HashRange {
+            low: range.starting_hash_key().parse().ok()?,
+            high: range.ending_hash_key().parse().ok()?,
+        },
+        ending: ending.and_then(|number| number.parse().ok()),
+    })
+}
+
+/// Takes from a successful response what the SDK would hide or decode.
+#[derive(Clone, Debug)]
+pub(super) struct Tap {
+    /// If the body is to be taken, what the SDK gets in its place.
+    stand_in: Option<&'static str>,
+    tapped: Arc<Mutex<Tapped>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tapped {
+    pub body: Option<SdkBody>,
+    date: Option<Timestamp>,
+}
+
+impl Tap {
+    pub fn new(stand_in: Option<&'static str>) -> Self {
+        Self { stand_in, tapped: Arc::default() }
+    }
+
+    pub fn take(&self) -> Tapped {
+        std::mem::take(&mut self.tapped.lock())
+    }
+}
+
+impl Intercept for Tap {
+    fn name(&self) -> &'static str {
+        "fanlog"
+    }
+
+    fn modify_before_deserialization(
+        &self,
+        context: &mut BeforeDeserializationInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let response = context.response_mut();
+        if response.status().is_success() {
+            let date = response.headers().get("date");
+            let date = date.and_then(|date| DateTime::from_str(date, Format::HttpDate).ok());
+            let body = self.stand_in.map(|it| std::mem::replace(response.body_mut(), it.into()));
+            *self.tapped.lock() = Tapped { body, date: date.map(timestamp) };
+        }
+        Ok(())
+    }
+}

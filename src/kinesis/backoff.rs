@@ -1,0 +1,41 @@
+//! How long to wait after a failure.
+
+use std::time::Duration;
+
+use super::Cause;
+
+/// Delays with jitter, in steps of a fifth of Kinesis's five-second takeover window. None is under
+/// one step, which is the limit on subscribing. Only a rival makes one longer than ten, so that
+/// reading resumes within 15 s of the service's return.
+#[derive(Debug)]
+pub(crate) struct Backoff {
+    step: Duration,
+    failures: u32,
+    random: fastrand::Rng,
+}
+
+impl Backoff {
+    pub fn new(takeover_window: Duration) -> Self {
+        Self { step: takeover_window / 5, failures: 0, random: fastrand::Rng::new() }
+    }
+
+    pub fn after(&mut self, cause: Cause) -> Duration {
+        let (least, most) = match cause {
+            Cause::Rival => (15.0, 30.0),
+            Cause::InUse => (5.1, 6.0),
+            // New credentials often mend it at once.
+            Cause::Credentials if self.failures < 2 => (1.0, 2.0),
+            _ if cause.needs_attention() => (7.0, 10.0),
+            _ => {
+                let most = f64::from(1 << self.failures.saturating_add(1).min(3));
+                (most / 2.0, most)
+            }
+        };
+        self.failures = self.failures.saturating_add(1);
+        self.step.mul_f64(least + (most - least) * self.random.f64())
+    }
+
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+}

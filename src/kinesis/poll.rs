@@ -1,0 +1,136 @@
+//! Reading a shard with GetRecords, within its limits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_smithy_types::body::SdkBody;
+use fanlog_storage::ShardId;
+use http_body::Body;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::api::Tap;
+use super::{Api, Cause, Failure, Page, Start};
+use crate::memory::Pool;
+
+const OPERATION: &str = "GetRecords";
+/// A shard takes five calls and gives 2 MiB a second, to all its pollers together.
+const CALL_INTERVAL: Duration = Duration::from_millis(210);
+const BYTES_PER_SECOND: f64 = (2 << 20) as f64;
+/// The number of records asked for aims at replies of this size.
+const AIMED_BYTES: usize = 2 << 20;
+/// 10 MiB of records and 10,000 keys are well under this as JSON.
+const LONGEST_REPLY: usize = 32 << 20;
+const USUAL_LONGEST_REPLY: usize = 16 << 20;
+
+/// One reader's way through a shard.
+#[derive(Debug)]
+pub(crate) struct Poller {
+    api: Arc<Api>,
+    shard: ShardId,
+    memory: Pool,
+    iterator: Option<String>,
+    limit: usize,
+}
+
+impl Poller {
+    pub fn new(api: Arc<Api>, shard: ShardId, memory: Pool) -> Self {
+        Self { api, shard, memory, iterator: None, limit: 1000 }
+    }
+
+    /// Whether [`Self::next`] can go on without a [`Self::seek`].
+    pub fn has_place(&self) -> bool {
+        self.iterator.is_some()
+    }
+
+    pub fn forget_place(&mut self) {
+        self.iterator = None;
+    }
+
+    pub async fn seek(&mut self, start: &Start) -> Result<(), Failure> {
+        const OPERATION: &str = "GetShardIterator";
+        self.iterator = None;
+        // This call's own limit is five a second too, and a poll always follows it.
+        sleep_until(self.turn(Duration::ZERO)).await;
+        let (stream, (kind, number, time)) = (&self.api.stream, start.parts());
+        let output = self.api.call(OPERATION, |client| {
+            let request = client.get_shard_iterator().shard_id(self.shard.as_str());
+            let request = request.set_stream_name(stream.name()).set_stream_arn(stream.arn());
+            let request = request.shard_iterator_type(kind).set_timestamp(time);
+            request.set_starting_sequence_number(number).send()
+        });
+        let missing = || Failure::transient(OPERATION, "the reply has no iterator");
+        self.iterator = Some(output.await?.shard_iterator.ok_or_else(missing)?);
+        Ok(())
+    }
+
+    /// The next page. After a failure that does not lose the place, the same page is asked for.
+    pub async fn next(&mut self) -> Result<Page, Failure> {
+        sleep_until(self.turn(CALL_INTERVAL)).await;
+        let result = self.fetch().await;
+        match &result {
+            Ok(page) => {
+                self.iterator.clone_from(&page.next_iterator);
+                let bytes = page.records.bytes().len();
+                let owed = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
+                self.turn(owed.saturating_sub(CALL_INTERVAL));
+                if let Some(average) = bytes.checked_div(page.records.len()) {
+                    self.limit = (AIMED_BYTES / average.max(1)).clamp(1, 10_000);
+                }
+            }
+            Err(failure) => {
+                use Cause::{ExpiredIterator, Invalid, NotFound};
+                if matches!(failure.cause, ExpiredIterator | Invalid | NotFound) {
+                    self.iterator = None;
+                }
+            }
+        }
+        result
+    }
+
+    /// When the shard is next free; it is then taken for `length`.
+    fn turn(&self, length: Duration) -> Instant {
+        let (mut polls, now) = (self.api.polls.lock(), Instant::now());
+        if !polls.contains_key(&self.shard) {
+            polls.retain(|_, free| *free + Duration::from_secs(60) > now);
+        }
+        let free = polls.entry(self.shard.clone()).or_insert(now);
+        let turn = now.max(*free);
+        *free = turn + length;
+        turn
+    }
+
+    async fn fetch(&self) -> Result<Page, Failure> {
+        let tap = Tap::new(Some(r#"{"Records":[]}"#));
+        self.api
+            .call(OPERATION, |client| {
+                let request = client.get_records().set_shard_iterator(self.iterator.clone());
+                let request =
+                    request.set_stream_arn(self.api.stream.arn()).limit(self.limit as i32);
+                request.customize().interceptor(tap.clone()).send()
+            })
+            .await?;
+        let mut body = tap.take().body.unwrap_or_else(SdkBody::empty);
+        let too_long = || Failure::transient(OPERATION, "the reply is longer than 32 MiB");
+        let len = Body::size_hint(&body).exact().map(|len| len.try_into().unwrap_or(usize::MAX));
+        if len > Some(LONGEST_REPLY) {
+            return Err(too_long());
+        }
+
+        let needed = Page::memory_for(len.unwrap_or(USUAL_LONGEST_REPLY));
+        let reservation = self.memory.reserve(needed).await;
+        let mut json = Vec::with_capacity(len.unwrap_or(0));
+        let silence = self.api.timing.silence_timeout;
+        let silent = |_| Failure::transient(OPERATION, format_args!("silent for {silence:?}"));
+        while let Some(frame) = timeout(silence, body.frame()).await.map_err(silent)? {
+            let frame = frame.map_err(|error| Failure::from_chain(OPERATION, &*error))?;
+            json.extend_from_slice(&frame.into_data().unwrap_or_default());
+            if json.len() > LONGEST_REPLY {
+                return Err(too_long());
+            }
+        }
+        let mut page = Page::decode(&json).map_err(|what| Failure::transient(OPERATION, what))?;
+        page.hold(reservation);
+        Ok(page)
+    }
+}

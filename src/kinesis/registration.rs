@@ -1,0 +1,107 @@
+//! Finding or registering the consumer that subscriptions are made as.
+
+use std::time::Duration;
+
+use aws_sdk_kinesis::types::ConsumerStatus;
+use tokio::time::Instant;
+
+use super::api::is_name;
+use super::{Api, Cause, Failure, StreamRef};
+use crate::{Error, ErrorKind, Result, text};
+
+const DESCRIBE: &str = "DescribeStreamConsumer";
+/// After this long the wait for ACTIVE is reported as a failure, and starts again.
+const ACTIVATION_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum ConsumerRef {
+    /// Ours: registered whenever it is missing.
+    Name(String),
+    /// Someone else's, and never registered by us.
+    Arn(String),
+}
+
+impl ConsumerRef {
+    pub fn check(&self) -> Result<()> {
+        let (text, rule) = match self {
+            Self::Name(name) if !is_name(name) => {
+                (name, "name: use 1 to 128 letters, digits, '_', '.' or '-'")
+            }
+            Self::Arn(arn) if stream_of(arn).is_none() => {
+                (arn, "ARN: it has the form arn:aws:kinesis:…:stream/STREAM/consumer/NAME:TIME")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format_args!("{:?} is not a consumer {rule}", text::printable(text))))
+    }
+}
+
+fn stream_of(consumer_arn: &str) -> Option<&str> {
+    let (stream, consumer) = consumer_arn.split_once("/consumer/")?;
+    let valid = matches!(StreamRef::parse(stream), Ok(StreamRef::Arn(_)));
+    (valid && consumer.split(':').all(is_name)).then_some(stream)
+}
+
+impl Api {
+    /// The consumer's ARN, once it is active.
+    pub async fn active_consumer(
+        &self,
+        stream_arn: &str,
+        consumer: &ConsumerRef,
+    ) -> Result<String> {
+        if let ConsumerRef::Arn(arn) = consumer
+            && stream_of(arn) != Some(stream_arn)
+        {
+            let remedy = "give one of that stream's consumers";
+            return Err(Error::invalid(format_args!("{arn} is not on {stream_arn}; {remedy}")));
+        }
+        let (started, mut delay) = (Instant::now(), self.timing.takeover_window / 50);
+        while started.elapsed() < ACTIVATION_TIMEOUT {
+            let described = self.call(DESCRIBE, |client| {
+                let request = client.describe_stream_consumer();
+                match consumer {
+                    ConsumerRef::Name(name) => request.stream_arn(stream_arn).consumer_name(name),
+                    ConsumerRef::Arn(arn) => request.consumer_arn(arn),
+                }
+                .send()
+            });
+            match (described.await.map(|output| output.consumer_description), consumer) {
+                (Ok(Some(found)), _) if found.consumer_status == ConsumerStatus::Active => {
+                    return Ok(found.consumer_arn);
+                }
+                // One that is being deleted is registered again once it is gone.
+                (Ok(_), _) => {}
+                (Err(failure), _) if failure.cause != Cause::NotFound => return Err(failure.into()),
+                (Err(_), ConsumerRef::Name(name)) => self.register(stream_arn, name).await?,
+                (Err(_), ConsumerRef::Arn(arn)) => {
+                    let remedy = "one that is registered again has a new ARN, so give that";
+                    let message = format_args!("consumer {arn} does not exist; {remedy}");
+                    return Err(Error::new(ErrorKind::NotFound, message));
+                }
+            }
+            tokio::time::sleep(delay).await;
+            delay = delay.mul_f32(1.5).min(Duration::from_secs(1));
+        }
+        Err(Failure::new(DESCRIBE, Cause::InUse, "the consumer is still not active").into())
+    }
+
+    async fn register(&self, stream_arn: &str, name: &str) -> Result<(), Failure> {
+        let registered = self.call("RegisterStreamConsumer", |client| {
+            client.register_stream_consumer().stream_arn(stream_arn).consumer_name(name).send()
+        });
+        match registered.await {
+            Ok(_) => tracing::info!(consumer = name, "registered a consumer"),
+            // Another process won the race to register it.
+            Err(failure) if failure.cause == Cause::InUse => {}
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+
+    pub async fn deregister(&self, consumer_arn: &str) -> Result<(), Failure> {
+        let deregistered = self.call("DeregisterStreamConsumer", |client| {
+            client.deregister_stream_consumer().consumer_arn(consumer_arn).send()
+        });
+        deregistered.await.map(drop)
+    }
+}

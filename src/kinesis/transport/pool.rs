@@ -1,0 +1,187 @@
+//! The connections to one origin, and who sits on which.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use aws_smithy_runtime_api::box_error::BoxError;
+use aws_smithy_runtime_api::client::http::HttpConnectorSettings;
+use aws_smithy_types::body::SdkBody;
+use http::{Request, Response, Uri};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use super::connection::{Connection, Unsent};
+use super::{Dialer, Protocols};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a server on `http://` has to answer HTTP/2's preface.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A server that refused HTTP/2 is asked again after this long.
+const PROBE_AGAIN: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+
+pub(super) struct Origin {
+    uri: Uri,
+    dialer: Arc<Dialer>,
+    protocols: Protocols,
+    state: Mutex<State>,
+}
+
+struct State {
+    slots: Vec<Arc<Slot>>,
+    /// What a connection that is still opening is expected to carry.
+    expected_streams: usize,
+    spoke_http2: bool,
+    refused_http2: Option<Instant>,
+}
+
+/// A connection that is open or being opened.
+struct Slot {
+    connection: OnceCell<Result<Connection, SharedError>>,
+    seats: AtomicUsize,
+    retired: AtomicBool,
+    last_used: Mutex<Instant>,
+}
+
+/// One request's claim on a connection.
+pub(super) struct Seat(Arc<Slot>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        *self.0.last_used.lock() = Instant::now();
+        self.0.seats.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A failure to connect, which every request that waited for that connection gets.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot connect to {0}")]
+struct SharedError(Uri, #[source] Arc<Cause>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("")]
+struct Cause(#[source] BoxError);
+
+impl Slot {
+    fn is_usable(&self) -> bool {
+        let idle = self.seats.load(Relaxed) == 0 && self.last_used.lock().elapsed() > IDLE_TIMEOUT;
+        let open = match self.connection.get() {
+            Some(connection) => connection.as_ref().is_ok_and(|it| !it.is_closed()),
+            None => true,
+        };
+        open && !idle && !self.retired.load(Relaxed)
+    }
+
+    fn streams(&self) -> Option<usize> {
+        Some(self.connection.get()?.as_ref().ok()?.streams())
+    }
+}
+
+impl Origin {
+    pub fn new(uri: Uri, dialer: Arc<Dialer>, protocols: Protocols) -> Self {
+        let state = State {
+            slots: Vec::new(),
+            expected_streams: 5,
+            spoke_http2: false,
+            refused_http2: None,
+        };
+        Self { uri, dialer, protocols, state: Mutex::new(state) }
+    }
+
+    pub async fn send(
+        &self,
+        mut request: Request<SdkBody>,
+        settings: &HttpConnectorSettings,
+    ) -> Result<(Response<Incoming>, Seat), BoxError> {
+        let connect_timeout = settings.connect_timeout().unwrap_or(CONNECT_TIMEOUT);
+        loop {
+            let (seat, rank) = self.take_seat();
+            let reused = seat.0.connection.initialized();
+            let connection = seat.0.connection.get_or_init(|| self.connect(connect_timeout)).await;
+            let connection = connection.as_ref().map_err(Clone::clone)?;
+            if rank >= connection.streams() {
+                // It carries fewer streams than was expected while it opened.
+                continue;
+            }
+            let sent = connection.send(request);
+            let sent = timeout(settings.read_timeout().unwrap_or(Duration::MAX), sent).await?;
+            match sent {
+                Ok(response) => return Ok((response, seat)),
+                Err(Unsent(error, unsent)) => {
+                    seat.0.retired.store(true, Relaxed);
+                    // A connection that the server closed while it was idle is no failure.
+                    request = *unsent.filter(|_| reused).ok_or(error)?;
+                }
+            }
+        }
+    }
+
+    /// Gives a seat, and how many were taken on its connection before it.
+    fn take_seat(&self) -> (Seat, usize) {
+        let state = &mut *self.state.lock();
+        state.slots.retain(|slot| slot.is_usable());
+        let has_room = |slot: &&Arc<Slot>| {
+            slot.seats.load(Relaxed) < slot.streams().unwrap_or(state.expected_streams)
+        };
+        let slot = state.slots.iter().find(has_room).cloned().unwrap_or_else(|| {
+            let slot = Arc::new(Slot {
+                connection: OnceCell::new(),
+                seats: AtomicUsize::new(0),
+                retired: AtomicBool::new(false),
+                last_used: Mutex::new(Instant::now()),
+            });
+            state.slots.push(slot.clone());
+            slot
+        });
+        let rank = slot.seats.fetch_add(1, Relaxed);
+        (Seat(slot), rank)
+    }
+
+    async fn connect(&self, limit: Duration) -> Result<Connection, SharedError> {
+        let connection = timeout(limit, self.negotiate())
+            .await
+            .unwrap_or_else(|_| Err(format!("no answer within {limit:?}").into()))
+            .map_err(|error| SharedError(self.uri.clone(), Arc::new(Cause(error))))?;
+        let mut state = self.state.lock();
+        state.expected_streams = connection.streams().max(1);
+        state.spoke_http2 |= matches!(connection, Connection::Http2(..));
+        Ok(connection)
+    }
+
+    async fn negotiate(&self) -> Result<Connection, BoxError> {
+        let offer_http2 = self.protocols == Protocols::Any;
+        let (socket, agreed) = self.dialer.dial(&self.uri, offer_http2).await?;
+        if self.uri.scheme_str() == Some("https") {
+            return match agreed {
+                true => Connection::http2(socket).await,
+                false => Connection::http1(socket, None).await,
+            };
+        }
+        let proxy = self.dialer.proxy_for(&self.uri);
+        let (spoke, refused) = {
+            let state = self.state.lock();
+            (state.spoke_http2, state.refused_http2.is_some_and(|at| at.elapsed() < PROBE_AGAIN))
+        };
+        if spoke {
+            return Connection::http2(socket).await;
+        }
+        if !offer_http2 || refused || proxy.is_some() {
+            return Connection::http1(socket, proxy).await;
+        }
+        if let Ok(Ok(connection)) = timeout(PROBE_TIMEOUT, Connection::http2(socket)).await {
+            return Ok(connection);
+        }
+        self.state.lock().refused_http2 = Some(Instant::now());
+        Connection::http1(self.dialer.dial(&self.uri, false).await?.0, None).await
+    }
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Origin({})", self.uri)
+    }
+}

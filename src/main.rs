@@ -1,0 +1,5 @@
+//! The `fanlog` command.
+
+fn main() -> std::process::ExitCode {
+    fanlog::cli::main()
+}

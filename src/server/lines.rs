@@ -1,0 +1,72 @@
+//! A record as one line of JSON.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::ser::{Formatter, Serializer};
+
+use crate::Record;
+use crate::text::rfc3339;
+
+pub(super) const CONTENT_TYPE: &str = "application/x-ndjson";
+/// Every record's line starts like this, and no other line does.
+#[cfg(feature = "cli")]
+pub(crate) const RECORD_START: &[u8] = br#"{"shard_id":"#;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    shard_id: &'a str,
+    sequence_number: &'a str,
+    sub_sequence_number: u32,
+    partition_key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explicit_hash_key: Option<&'a str>,
+    #[serde(with = "rfc3339")]
+    arrival_time: std::time::SystemTime,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_base64: Option<String>,
+}
+
+/// Data that is not UTF-8 comes as base64, and with `base64` all data does.
+pub(super) fn write(out: &mut Vec<u8>, record: &Record<'_>, base64: bool) {
+    let data = str::from_utf8(record.data()).ok().filter(|_| !base64);
+    let line = Line {
+        shard_id: record.shard_id(),
+        sequence_number: record.sequence_number(),
+        sub_sequence_number: record.sub_sequence_number(),
+        partition_key: record.partition_key(),
+        explicit_hash_key: record.explicit_hash_key(),
+        arrival_time: record.arrival_time(),
+        data,
+        data_base64: data.is_none().then(|| base64_simd::STANDARD.encode_to_string(record.data())),
+    };
+    write_json(out, &line);
+}
+
+/// Adds `value` as a line that holds no control character.
+pub(crate) fn write_json(out: &mut Vec<u8>, value: &impl Serialize) {
+    // Writing to memory cannot fail, and these types have only strings as keys.
+    let _ = value.serialize(&mut Serializer::with_formatter(&mut *out, TerminalSafe));
+    out.push(b'\n');
+}
+
+/// Also escapes DEL and the C1 controls, which JSON allows and terminals obey.
+struct TerminalSafe;
+
+impl Formatter for TerminalSafe {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        if memchr::memchr2(0x7f, 0xc2, text.as_bytes()).is_none() {
+            return out.write_all(text.as_bytes());
+        }
+        text.chars().try_for_each(|character| match character.is_control() {
+            true => write!(out, "\\u{:04x}", u32::from(character)),
+            false => write!(out, "{character}"),
+        })
+    }
+}

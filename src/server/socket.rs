@@ -1,0 +1,84 @@
+//! The Unix socket in the data directory.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::{Error, ErrorKind, Result};
+
+const NAME: &str = "fanlog.sock";
+/// A socket's address holds little more than this.
+const LONGEST_PATH: usize = 100;
+
+/// A path to the socket that fits an address, for as long as the file is open.
+fn address(dir: &Path) -> io::Result<(PathBuf, Option<File>)> {
+    let path = dir.join(NAME);
+    if path.as_os_str().len() <= LONGEST_PATH {
+        return Ok((path, None));
+    }
+    let dir = File::open(dir)?;
+    Ok((format!("/proc/self/fd/{}/{NAME}", dir.as_raw_fd()).into(), Some(dir)))
+}
+
+#[cfg(feature = "cli")]
+pub(crate) async fn connect(dir: &Path) -> io::Result<UnixStream> {
+    let (address, _dir) = address(dir)?;
+    UnixStream::connect(address).await
+}
+
+/// Removes the socket's file when dropped.
+#[derive(Debug)]
+pub(super) struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Listener {
+    listener: UnixListener,
+    owner: u32,
+}
+
+/// The caller holds the directory's lock, so a socket that is there was left by a crash.
+pub(super) fn bind(dir: &Path) -> Result<(Listener, SocketFile)> {
+    let path = dir.join(NAME);
+    let bound = (|| {
+        if path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket()) {
+            std::fs::remove_file(&path)?;
+        }
+        let (address, _dir) = address(dir)?;
+        let (listener, file) = (UnixListener::bind(address)?, SocketFile(path.clone()));
+        std::fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        io::Result::Ok((Listener { listener, owner: path.metadata()?.uid() }, file))
+    })();
+    bound.map_err(|error| {
+        let remedy = "choose a directory on a local disk that this user can write to";
+        Error::new(ErrorKind::Storage, format_args!("cannot create {path:?}: {error}; {remedy}"))
+    })
+}
+
+impl Listener {
+    pub async fn accept(&self) -> UnixStream {
+        loop {
+            match self.listener.accept().await {
+                // Anyone could connect in the moment before the socket's mode was set.
+                Ok((client, _)) => match client.peer_cred() {
+                    Ok(peer) if [0, self.owner].contains(&peer.uid()) => return client,
+                    _ => tracing::warn!("refused a connection from another user"),
+                },
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! A look at a consumer: its log, shards, cursors and gaps.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use fanlog_storage::GapReason;
+use serde::{Deserialize, Serialize};
+
+use crate::text::{self, rfc3339};
+use crate::{Mode, WhenFull};
+
+/// What [`Consumer::status`](crate::Consumer::status) gives. Its serde form is what
+/// `fanlog status --json` prints.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The stream that the log holds.
+    pub stream_arn: String,
+    /// How it is being read, or `None` if ingest is not running.
+    pub mode: Option<Mode>,
+    /// The registered consumer in use.
+    pub consumer_arn: Option<String>,
+    /// Trouble that is not one shard's.
+    pub trouble: Option<Trouble>,
+    /// The log.
+    pub log: LogStatus,
+    /// Each shard that Kinesis or the log still holds.
+    pub shards: Vec<ShardStatus>,
+    /// Each cursor, open or not.
+    pub cursors: Vec<CursorStatus>,
+    /// Each gap, accepted or not.
+    pub gaps: Vec<Gap>,
+}
+
+/// How full the log is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LogStatus {
+    /// How many records it holds. An aggregate counts as one.
+    pub records: u64,
+    /// What it takes on disk, with the room reserved for new records.
+    pub bytes: u64,
+    /// Its limit, if ingest is running.
+    pub max_bytes: Option<u64>,
+    /// Why it takes no more records for now.
+    pub paused: Option<String>,
+    /// The cursors that the pause waits for.
+    pub paused_by: Vec<String>,
+    /// While it is paused, how long Kinesis will still hold the oldest record that it lacks.
+    pub expires_in_ms: Option<u64>,
+}
+
+/// One shard's way from Kinesis to the log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ShardStatus {
+    /// The shard.
+    pub shard_id: String,
+    /// The shards that come before it.
+    pub parents: Vec<String>,
+    /// What ingest is doing with it.
+    pub state: ShardState,
+    /// Why it is retrying, or failing to renew.
+    pub trouble: Option<Trouble>,
+    /// How far the log is behind Kinesis, as of the last event.
+    pub behind_ms: Option<u64>,
+    /// How many of its records the log holds.
+    pub records: u64,
+    /// The last one that was appended.
+    pub last_sequence_number: Option<String>,
+}
+
+/// What ingest is doing with a shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ShardState {
+    /// Reading has failed, and will be tried again.
+    Retrying,
+    /// The log has no room; Kinesis holds the backlog.
+    Paused,
+    /// The first event has yet to come.
+    Connecting,
+    /// Kinesis pushes its records.
+    Subscribed,
+    /// Its records are being polled for.
+    Polling,
+    /// A parent has not ended yet.
+    Waiting,
+    /// Ingest is not running.
+    Stopped,
+    /// The log has had all of it.
+    Ended,
+}
+
+impl fmt::Display for ShardState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A failure that is being retried.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Trouble {
+    /// The latest failure.
+    pub reason: String,
+    /// When the failures began.
+    #[serde(with = "rfc3339")]
+    pub since: SystemTime,
+}
+
+/// How far a cursor has come.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CursorStatus {
+    /// The cursor.
+    pub name: String,
+    /// Whether it has a holder.
+    pub in_use: bool,
+    /// How many records the log has had that it has not acknowledged. An aggregate counts as one.
+    pub lag_records: u64,
+    /// How many of those the log no longer holds.
+    pub missing_records: u64,
+    /// What happens when it holds back a full log.
+    pub when_full: WhenFull,
+}
+
+/// A stretch of a shard whose records, if it had any, will never be delivered.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gap {
+    /// Its number, for [`Consumer::accept_gap`](crate::Consumer::accept_gap).
+    pub id: u64,
+    /// The shard.
+    pub shard_id: String,
+    /// The cursor that missed the records, or `None` if they never reached the log.
+    pub cursor: Option<String>,
+    /// The last record before it.
+    pub after_sequence_number: Option<String>,
+    /// The arrival time at which it starts.
+    #[serde(with = "rfc3339")]
+    pub from: SystemTime,
+    /// The arrival time at which it ends.
+    #[serde(with = "rfc3339")]
+    pub to: SystemTime,
+    /// Why the records are gone.
+    pub reason: GapReason,
+    /// Whether cursors may pass it.
+    pub accepted: bool,
+}
+
+#[doc(hidden)]
+impl From<&fanlog_storage::Gap> for Gap {
+    fn from(gap: &fanlog_storage::Gap) -> Self {
+        Self {
+            id: gap.id,
+            shard_id: gap.shard.to_string(),
+            cursor: gap.cursor.as_ref().map(ToString::to_string),
+            after_sequence_number: gap.after.as_ref().map(ToString::to_string),
+            from: gap.from.into(),
+            to: gap.to.into(),
+            reason: gap.reason,
+            accepted: gap.accepted,
+        }
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (from, to) = (text::time(self.from), text::time(self.to));
+        write!(f, "gap {}: records that reached {} from {from} to {to} ", self.id, self.shard_id)?;
+        match (self.reason, &self.cursor) {
+            (GapReason::Skipped, Some(cursor)) => write!(f, "were skipped by cursor {cursor}"),
+            (_, Some(cursor)) => write!(f, "left Kinesis before cursor {cursor} read them"),
+            (_, None) => write!(f, "left Kinesis before they were read"),
+        }
+    }
+}

@@ -1,0 +1,2 @@
+//! Tests that use fanlog from outside.
+mod sim;
