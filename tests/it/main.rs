@@ -1,2 +1,5 @@
-//! Tests that use fanlog from outside.
+//! Tests that use fanlog from outside: the library, the binary and the simulator.
+
+mod aws;
+mod cli;
 mod sim;

@@ -1,0 +1,217 @@
+//! The binary and the examples, as processes, against the simulator.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod bad_input;
+mod commands;
+mod examples;
+mod kills;
+mod ministack;
+mod network;
+mod process;
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use fanlog::sim::{SimStream, Simulator, SimulatorBuilder};
+use process::{Finished, Process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+const FANLOG: &str = env!("CARGO_BIN_EXE_fanlog");
+const PATIENCE: Duration = Duration::from_secs(90);
+const KEYS: usize = 17;
+
+#[track_caller]
+fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A home directory, and an environment that leads only to `endpoint`.
+struct Home {
+    folder: TempDir,
+    dir: PathBuf,
+    env: BTreeMap<&'static str, String>,
+}
+
+impl Home {
+    fn new(endpoint: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let env = [
+            ("HOME", folder.path().to_str().unwrap()),
+            ("PATH", &std::env::var("PATH").unwrap()),
+            ("AWS_ENDPOINT_URL", endpoint),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ACCESS_KEY_ID", "test"),
+            ("AWS_SECRET_ACCESS_KEY", "test"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ];
+        let env = env.into_iter().map(|(name, value)| (name, value.into())).collect();
+        Self { dir: folder.path().join("data"), folder, env }
+    }
+
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.env).current_dir(&self.folder);
+        command
+    }
+
+    /// Starts `fanlog` with these words, and the data directory.
+    fn start(&self, words: &str) -> Process {
+        Process::start(self.command(FANLOG).args(words.split(' ')).arg("--data-dir").arg(&self.dir))
+    }
+
+    #[track_caller]
+    fn ok(&self, words: &str) -> Finished {
+        self.start(words).finish().ok()
+    }
+
+    /// Starts `fanlog run`, and waits until it says so.
+    #[track_caller]
+    fn run(&self, flags: &str) -> Process {
+        let mut run = self.start(format!("run --stream orders {flags}").trim());
+        until("fanlog to run", || run.has_exited() || run.stderr().contains("running"));
+        assert!(!run.has_exited(), "{}", run.stderr());
+        run
+    }
+
+    fn status(&self) -> Value {
+        self.ok("status --json").records().remove(0)
+    }
+
+    fn await_records(&self, count: usize) {
+        until("records in the log", || self.status()["log"]["records"] == count);
+    }
+
+    fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+}
+
+/// A home, and a simulator with the stream `orders`.
+struct World {
+    home: Home,
+    kinesis: Simulator,
+    stream: SimStream,
+    /// The data of each record that `put` has made.
+    sent: Vec<String>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl std::ops::Deref for World {
+    type Target = Home;
+
+    fn deref(&self) -> &Home {
+        &self.home
+    }
+}
+
+impl World {
+    fn new(shards: usize) -> Self {
+        Self::with(Simulator::builder(), shards)
+    }
+
+    fn with(builder: SimulatorBuilder, shards: usize) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let builder = builder.takeover_after(Duration::ZERO).consumer_activation(Duration::ZERO);
+        let kinesis = runtime.block_on(builder.start()).unwrap();
+        let stream = kinesis.create_stream("orders", shards).unwrap();
+        Self {
+            home: Home::new(kinesis.endpoint()),
+            kinesis,
+            stream,
+            sent: Vec::new(),
+            _runtime: runtime,
+        }
+    }
+
+    /// The key and data of a new record, whose data starts with its key.
+    fn next_record(&mut self, padding: usize) -> (String, String) {
+        let key = format!("key-{}", self.sent.len() % KEYS);
+        let data = format!("{key} {} {}", self.sent.len(), ".".repeat(padding));
+        self.sent.push(data.clone());
+        (key, data)
+    }
+
+    fn put_padded(&mut self, count: usize, padding: usize) {
+        for _ in 0..count {
+            let (key, data) = self.next_record(padding);
+            self.stream.put(&key, data).unwrap();
+        }
+    }
+
+    fn put(&mut self, count: usize) {
+        self.put_padded(count, 0);
+    }
+
+    /// Puts one KPL aggregate of `count` records in `shard`.
+    fn put_aggregate(&mut self, shard: &str, count: usize) {
+        use md5::Digest;
+        use prost::encoding::{bytes, string, uint64};
+        let mut message = Vec::new();
+        for index in 0..count as u64 {
+            let ((key, data), mut entry) = (self.next_record(0), Vec::new());
+            string::encode(1, &key, &mut message);
+            uint64::encode(1, &index, &mut entry);
+            string::encode(3, &data, &mut entry);
+            bytes::encode(3, &entry, &mut message);
+        }
+        let data = [&[0xf3, 0x89, 0x9a, 0xc2][..], &message, &md5::Md5::digest(&message)].concat();
+        self.stream.put_to(shard, Some("a"), data).unwrap();
+    }
+
+    #[track_caller]
+    fn check(&self, got: &[String]) {
+        assert_whole_and_in_order(&self.sent, got);
+    }
+}
+
+/// Each of `sent` is in `got` once, and each key's records are in the same order.
+#[track_caller]
+fn assert_whole_and_in_order(sent: &[String], got: &[String]) {
+    fn by_key(records: &[String]) -> Vec<&String> {
+        let mut records: Vec<_> = records.iter().collect();
+        records.sort_by_key(|record| record.split(' ').next());
+        records
+    }
+    let difference = by_key(sent).into_iter().zip(by_key(got)).find(|(sent, got)| sent != got);
+    let difference = difference.map(|(sent, got)| format!("{sent:.30} came as {got:.30}"));
+    assert_eq!((sent.len(), None), (got.len(), difference));
+}
+
+/// The content of every file under `dir`.
+fn snapshot(dir: &Path) -> BTreeMap<PathBuf, u32> {
+    let mut files = BTreeMap::new();
+    for path in std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
+        files.insert(path.clone(), crc32fast::hash(&std::fs::read(&path).unwrap_or_default()));
+        if path.is_dir() {
+            files.extend(snapshot(&path));
+        }
+    }
+    files
+}
+
+/// A program that `scripts/test` installs.
+#[track_caller]
+fn tool(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/test-tools").join(name);
+    assert!(path.exists(), "{path:?} is missing; run the tests with scripts/test");
+    path
+}
+
+fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
