@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::{FORMAT_VERSION, SequenceNumber, ShardId};
+use crate::{Edge, FORMAT_VERSION, SequenceNumber, ShardId};
 
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -128,12 +128,20 @@ pub struct Damage {
 pub struct Affected {
     /// The shard.
     pub shard: ShardId,
-    /// Their indexes.
+    /// Their indexes. An empty range stands for any that the shard had from there on.
     pub indexes: Range<u64>,
     /// A sound record before them, if one is known.
     pub after: Option<SequenceNumber>,
     /// A sound record after them, if one is known.
     pub before: Option<SequenceNumber>,
+}
+
+impl Affected {
+    /// Whatever records `shard` had past `tip`.
+    pub(crate) fn past(shard: &ShardId, tip: &Edge) -> Self {
+        let indexes = tip.index..tip.index;
+        Self { shard: shard.clone(), indexes, after: tip.last.clone(), before: None }
+    }
 }
 
 impl fmt::Display for Damage {
@@ -153,7 +161,11 @@ impl fmt::Display for Damage {
 impl fmt::Display for Affected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Range { start, end } = self.indexes;
-        write!(f, "{} (records {start} to {} of the log", self.shard, end.saturating_sub(1))?;
+        if start < end {
+            write!(f, "{} (records {start} to {} of the log", self.shard, end - 1)?;
+        } else {
+            write!(f, "{} (any records from {start} on", self.shard)?;
+        }
         if let Some(after) = &self.after {
             write!(f, ", after sequence number {after}")?;
         }

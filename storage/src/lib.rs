@@ -22,6 +22,7 @@ mod options;
 mod read;
 mod records;
 mod recovery;
+mod repair;
 mod segment;
 mod sequence;
 mod shared;
@@ -37,6 +38,7 @@ pub use names::{CursorName, ShardId};
 pub use options::Options;
 pub use read::{Lookup, Next, Stored};
 pub use records::{Iter, Record, Records, RecordsBuilder};
+pub use repair::Report;
 pub use segment::FORMAT_VERSION;
 pub use sequence::SequenceNumber;
 pub use state::{

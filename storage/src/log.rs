@@ -124,11 +124,17 @@ impl Log {
     }
 
     /// Adds a shard, unless the log knows it. Its known parents must have been added before.
+    /// A known shard takes only the lineage, and only if damage took its own.
     pub fn add_shard(&self, id: &ShardId, shard: Shard) -> Result<()> {
         self.change(|inner, wakers| {
-            if !inner.head.shards.contains_key(id) {
-                Self::push(inner, wakers, id, Change::AddShard(id.clone(), shard.into()));
-            }
+            let change = match inner.head.shards.get(id) {
+                None => Change::AddShard(id.clone(), shard.into()),
+                Some(known) if known.lineage_lost => {
+                    Change::Lineage(id.clone(), shard.parents, shard.hash_range)
+                }
+                Some(_) => return Ok(()),
+            };
+            Self::push(inner, wakers, id, change);
             Ok(())
         })
     }

@@ -7,9 +7,8 @@ use crate::error::Context;
 use crate::fs::Access;
 use crate::segment::{self, FRAME_HEADER_LEN, Frame, Kind, Scan, Segment};
 use crate::shared::Active;
-use crate::state::Append;
 use crate::write::{self, OpenSegment};
-use crate::{Affected, Directory, Error, Result, State};
+use crate::{Affected, Directory, Error, Result, State, repair};
 
 #[derive(Debug)]
 pub(crate) struct Recovered {
@@ -20,29 +19,37 @@ pub(crate) struct Recovered {
     pub sealed: VecDeque<(u64, u64)>,
 }
 
+/// What the last segment says.
+#[derive(Debug)]
+pub(crate) struct Last {
+    state: State,
+    active: Active,
+    snapshot_end: u64,
+    /// Where its sound frames end.
+    end: u64,
+    last_stamp: Option<u64>,
+    torn: bool,
+}
+
 pub(crate) fn recover(dir: &Directory) -> Result<Recovered> {
     let fs = &*dir.options.fs;
+    // This also makes durable the names that a killed process left.
+    repair::finish(dir)?;
     let mut sealed = VecDeque::from(dir.list_segments()?);
     let (id, size) = sealed.pop_back().ok_or_else(|| Error::NoLog(dir.path().into()))?;
     let segment = Segment::open(fs, &dir.segments, id, Access::Write)?;
+    let Last { state, active, snapshot_end, mut end, last_stamp, torn } = read_last(&segment)?;
 
-    let mut scan = Scan::new(&segment)?;
-    let mut state = read_snapshot(&segment, &mut scan)?;
-    let snapshot_end = scan.offset();
-    let mut active = Active::new(id);
-    let (mut end, mut last_stamp) = (snapshot_end, None);
-    while let Some(frame) = scan.next()? {
-        match frame.kind {
-            Kind::Stamp => last_stamp = Some(frame.offset),
-            // A rotation did not finish. The table goes, and the segment is open again.
-            Kind::Batches | Kind::Summary | Kind::Footer => break,
-            _ => replay(&segment, &frame, &mut state, &mut active)?,
-        }
-        end = scan.offset();
+    let kept = sealed.iter().map(|(id, _)| *id).filter(|id| *id >= state.first_segment);
+    if let Some((missing, next)) =
+        (state.first_segment..).zip(kept.chain([id])).find(|(a, b)| a != b)
+    {
+        let path = dir.segments.join(segment::file_name(missing));
+        let affected = repair::held_by(dir, missing..next, &state);
+        return Err(Error::damaged(&path, 0, segment::MISSING).affecting(affected));
     }
 
-    if !scan.is_blank_from(end)? {
-        refuse_damage(&segment, &mut scan, &state)?;
+    if torn {
         tracing::info!(path = ?segment.path, offset = end, "cutting off a torn tail");
         // Frames past the tear must go for good: new ones could lead up to them again.
         segment.file.truncate(end).context("truncate", &segment.path)?;
@@ -67,7 +74,6 @@ pub(crate) fn recover(dir: &Directory) -> Result<Recovered> {
     }
     // A killed process leaves writes that can be read but are not durable yet.
     segment.sync()?;
-    fs.sync_dir(&dir.segments).context("sync", &dir.segments)?;
 
     while let Some((id, _)) = sealed.pop_front_if(|(id, _)| *id < state.first_segment) {
         let path = dir.segments.join(segment::file_name(id));
@@ -79,30 +85,45 @@ pub(crate) fn recover(dir: &Directory) -> Result<Recovered> {
     Ok(Recovered { state, open, active, sealed })
 }
 
+/// Reads the last segment, changing nothing.
+pub(crate) fn read_last(segment: &Segment) -> Result<Last> {
+    let mut scan = Scan::new(segment)?;
+    let mut state = read_snapshot(segment, &mut scan)?;
+    let snapshot_end = scan.offset();
+    let mut active = Active::new(segment.id);
+    let (mut end, mut last_stamp) = (snapshot_end, None);
+    while let Some(frame) = scan.next()? {
+        match frame.kind {
+            Kind::Stamp if frame.body.is_empty() => last_stamp = Some(frame.offset),
+            // A rotation did not finish. The table goes, and the segment is open again.
+            Kind::Batches | Kind::Summary | Kind::Footer => break,
+            _ => replay(segment, &frame, &mut state, &mut active)?,
+        }
+        end = scan.offset();
+    }
+    let torn = !scan.is_blank_from(end)?;
+    if torn {
+        refuse_damage(segment, &mut scan, &state)?;
+    }
+    Ok(Last { state, active, snapshot_end, end, last_stamp, torn })
+}
+
 /// A segment gets its name only after its snapshot is synced, so a bad one is never a torn write.
 pub(crate) fn read_snapshot(segment: &Segment, scan: &mut Scan<'_>) -> Result<State> {
     let snapshot = scan.next()?.filter(|frame| frame.kind == Kind::Snapshot);
     let damaged = || segment.damaged(segment::HEADER_LEN, "the snapshot cannot be read");
-    snapshot.ok_or_else(damaged)?.decode(segment)
+    snapshot.ok_or_else(damaged)?.snapshot(segment)
 }
 
 /// Applies a frame of records or a change.
-pub(crate) fn replay(
-    segment: &Segment,
-    frame: &Frame,
-    state: &mut State,
-    active: &mut Active,
-) -> Result<()> {
+fn replay(segment: &Segment, frame: &Frame, state: &mut State, active: &mut Active) -> Result<()> {
     match frame.kind {
-        Kind::Change => state.apply(&frame.decode(segment)?),
+        Kind::Change => state.apply(&frame.change(segment)?),
         Kind::Records => {
-            let (shard, index, records) = frame.records(segment)?;
-            let tip = state.shards.get(&shard).map(|shard| &shard.tip);
-            let (Some(tip), Some(append)) =
-                (tip.filter(|tip| tip.index == index), Append::new(shard, index, records))
-            else {
-                return Err(frame.malformed(segment));
-            };
+            let append = frame.append(segment)?;
+            let tip = state.shards.get(&append.shard).map(|shard| &shard.tip);
+            let tip = tip.filter(|tip| tip.index == append.index);
+            let tip = tip.ok_or_else(|| frame.malformed(segment))?;
             active.note(&append, tip, frame.offset, frame.len());
             state.append(&append);
         }
@@ -126,12 +147,17 @@ fn refuse_damage(segment: &Segment, scan: &mut Scan<'_>, state: &State) -> Resul
     if !synced {
         return Ok(());
     }
+    // Nothing tells whether these lost their newest records.
+    let silent = state.shards.iter().filter(|(id, it)| !it.ended && !resumes.contains_key(*id));
+    let silent: Vec<_> = silent.map(|(id, shard)| Affected::past(id, &shard.tip)).collect();
     let affected = resumes.into_iter().filter_map(|(shard, (index, before))| {
         let tip = state.shards.get(&shard).map(|shard| shard.tip.clone()).unwrap_or_default();
         let affected = Affected { shard, indexes: tip.index..index, after: tip.last, before };
         (!affected.indexes.is_empty()).then_some(affected)
     });
-    Err(segment.damaged(offset, "a synced frame's checksum is wrong").affecting(affected))
+    Err(segment
+        .damaged(offset, "a synced frame's checksum is wrong")
+        .affecting(affected.chain(silent)))
 }
 
 /// Writes the last group again. If its sync failed in an earlier process, Linux has marked its

@@ -3,7 +3,10 @@
 use std::ops::ControlFlow;
 
 use super::Key;
-use crate::{Error, Log, Next, Record, Result, SequenceNumber, ShardId, Timestamp, Visibility};
+use crate::{
+    Edge, Error, HoleEnd, Log, Next, Record, Result, SequenceNumber, Shard, ShardId, Timestamp,
+    Visibility,
+};
 
 const READ_LEN: usize = 1 << 20;
 
@@ -77,9 +80,9 @@ impl Log {
         }
         let mut index = match active_from {
             _ if trimmed => shard.trimmed.index,
-            Some(from) if !key.is_below(&from) => from.index,
+            Some(from) if !key.is_below(&from) => start(&shard, &from),
             _ => match self.shared.locate(id, key) {
-                Ok(Some((_, span))) if !key.is_below(&span.from) => span.from.index,
+                Ok(Some((_, span))) if !key.is_below(&span.from) => start(&shard, &span.from),
                 // Retention may have taken the segment away under the look-up.
                 _ if self.state(|state| state.first_segment) != first_segment => {
                     return self.search(id, key, judge);
@@ -92,6 +95,8 @@ impl Log {
 
         // The last hole passed, for as long as the place may lie in it.
         let mut missing = trimmed.then_some(0);
+        // Whether the search is past the place, and goes on only for a record that came late.
+        let mut past = trimmed;
         while index < shard.tip.index {
             match self.read(id, index, Visibility::Received, READ_LEN)? {
                 Next::Records(batches) => {
@@ -105,13 +110,17 @@ impl Log {
                                 return Ok(Lookup::Missing(hole));
                             }
                             (ControlFlow::Break(lookup), _) => return Ok(lookup),
-                            (ControlFlow::Continue(()), _) => missing = missing.filter(|_| trimmed),
+                            (ControlFlow::Continue(()), _) => {
+                                past |=
+                                    matches!(key, Key::Sequence(it) if record.compare(it).is_gt());
+                                missing = missing.filter(|_| past);
+                            }
                         }
                     }
                     index = batches.last().map_or(index + 1, |last| last.end());
                 }
                 Next::Missing(hole) => {
-                    missing.get_or_insert(index);
+                    missing = missing.or((!past).then_some(index));
                     index = hole.indexes.end;
                 }
                 _ => index += 1,
@@ -119,4 +128,14 @@ impl Log {
         }
         Ok(missing.map_or(Lookup::Absent(shard.tip.index), Lookup::Missing))
     }
+}
+
+/// Where to search for a place past `edge`. An edge that a repair made can count lost records
+/// without knowing their numbers and times, so the place may be in a hole just before it.
+fn start(shard: &Shard, edge: &Edge) -> u64 {
+    let unknown = shard.holes.iter().find(|hole| match &hole.end {
+        HoleEnd::Before(next) => edge.highest.as_ref() < Some(next),
+        HoleEnd::After { .. } => false,
+    });
+    unknown.map_or(edge.index, |hole| hole.indexes.start.min(edge.index))
 }

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Segment, array};
 use crate::error::Context;
-use crate::state::Append;
-use crate::{Error, Records, Result, ShardId};
+use crate::state::{Append, Change, MOST_ENTRIES};
+use crate::{Error, Records, Result, ShardId, State};
 
 pub(crate) const FRAME_HEADER_LEN: usize = 16;
 pub(super) const FRAME_MAGIC: &[u8; 3] = b"flg";
@@ -36,6 +36,8 @@ pub(crate) enum Kind {
     Summary = 6,
     /// The last frame of a sealed segment: where the summary is.
     Footer = 7,
+    /// Stands where a repair took damaged bytes out of a sealed segment. It has no body.
+    Scar = 8,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +47,7 @@ pub(super) struct Header {
     checksum: u32,
 }
 
-fn header_checksum(salt: u64, offset: u64, header: &[u8]) -> u32 {
+pub(super) fn header_checksum(salt: u64, offset: u64, header: &[u8]) -> u32 {
     let mut covered = [0; 28];
     covered[..8].copy_from_slice(&salt.to_le_bytes());
     covered[8..16].copy_from_slice(&offset.to_le_bytes());
@@ -57,12 +59,14 @@ impl Header {
     pub fn parse(salt: u64, offset: u64, bytes: &[u8]) -> Option<Self> {
         use Kind::*;
         let header: &[u8; FRAME_HEADER_LEN] = bytes.first_chunk()?;
+        let len = u32::from_le_bytes(array(header, 0));
         let intact = header[FRAME_MAGIC_AT..8] == *FRAME_MAGIC
+            && len.checked_add(FRAME_HEADER_LEN as u32).is_some()
             && header_checksum(salt, offset, header) == u32::from_le_bytes(array(header, 12));
-        let kinds = [Snapshot, Stamp, Records, Change, Batches, Summary, Footer];
+        let kinds = [Snapshot, Stamp, Records, Change, Batches, Summary, Footer, Scar];
         Some(Self {
             kind: kinds.into_iter().find(|&kind| intact && kind as u8 == header[4])?,
-            len: u32::from_le_bytes(array(header, 0)) as usize,
+            len: len as usize,
             checksum: u32::from_le_bytes(array(header, 8)),
         })
     }
@@ -87,16 +91,40 @@ impl Frame {
         (FRAME_HEADER_LEN + self.body.len()) as u32
     }
 
-    pub fn decode<T: DeserializeOwned>(&self, segment: &Segment) -> Result<T> {
+    /// The offset after the frame.
+    pub fn end(&self) -> u64 {
+        self.offset + u64::from(self.len())
+    }
+
+    pub(super) fn decode<T: DeserializeOwned>(&self, segment: &Segment) -> Result<T> {
         postcard::from_bytes(&self.body).map_err(|_| self.malformed(segment))
+    }
+
+    /// The state in a [`Kind::Snapshot`] frame.
+    pub fn snapshot(&self, segment: &Segment) -> Result<State> {
+        let state: State = self.decode(segment)?;
+        state.is_possible_in(segment.id).then_some(state).ok_or_else(|| self.malformed(segment))
+    }
+
+    /// The change in a [`Kind::Change`] frame.
+    pub fn change(&self, segment: &Segment) -> Result<Change> {
+        let change: Change = self.decode(segment)?;
+        change.is_possible_in(segment.id).then_some(change).ok_or_else(|| self.malformed(segment))
     }
 
     /// The shard, first index and records of a [`Kind::Records`] frame.
     pub fn records(&self, segment: &Segment) -> Result<(ShardId, u64, Records)> {
         let ((shard, index), packed) =
             postcard::take_from_bytes(&self.body).map_err(|_| self.malformed(segment))?;
-        let records = Records::parse(self.body.slice_ref(packed), self.len() as usize);
+        let records = Records::parse(self.body.slice_ref(packed), self.len() as usize)
+            .filter(|records| !records.is_empty() && index < MOST_ENTRIES - records.len() as u64);
         Ok((shard, index, records.ok_or_else(|| self.malformed(segment))?))
+    }
+
+    /// The same, ready to be applied.
+    pub fn append(&self, segment: &Segment) -> Result<Append> {
+        let (shard, index, records) = self.records(segment)?;
+        Append::new(shard, index, records).ok_or_else(|| self.malformed(segment))
     }
 
     pub fn malformed(&self, segment: &Segment) -> Error {
@@ -105,8 +133,13 @@ impl Frame {
 }
 
 impl Segment {
-    /// Reads a frame whose place and length a checked table gave.
+    /// Reads a frame whose place and length a table gave.
     pub fn read_frame(&self, kind: Kind, offset: u64, len: u32) -> Result<Frame> {
+        // A short read is not worth a second system call, and fails by itself.
+        let end = offset.saturating_add(len.into());
+        if end > i64::MAX as u64 || (len > 64 << 10 && end > self.size()?) {
+            return Err(self.damaged(offset, "the file ends early"));
+        }
         let mut bytes = vec![0; len as usize];
         self.read(&mut bytes, offset)?;
         Header::parse(self.salt, offset, &bytes)
@@ -153,6 +186,11 @@ impl Group {
         self.end
     }
 
+    /// How many bytes the group has.
+    pub fn len(&self) -> u64 {
+        self.end - self.start
+    }
+
     /// Adds a frame, and gives its offset and length.
     pub fn push(&mut self, kind: Kind, value: &impl Serialize) -> Result<(u64, u32)> {
         self.push_with_tail(kind, value, &Bytes::new())
@@ -160,6 +198,12 @@ impl Group {
 
     pub fn push_records(&mut self, append: &Append) -> Result<(u64, u32)> {
         self.push_with_tail(Kind::Records, &(&append.shard, append.index), append.records.bytes())
+    }
+
+    /// Adds a frame that was read from another place.
+    pub fn push_copy(&mut self, frame: &Frame) -> Result<(u64, u32)> {
+        // Sharing a short body would keep the whole buffer that it was read into.
+        self.push_with_tail(frame.kind, &(), &Bytes::copy_from_slice(&frame.body))
     }
 
     fn push_with_tail(

@@ -5,6 +5,7 @@
 //! random salt and the frame's offset, so a frame is valid only where it was written.
 
 mod frame;
+mod salt;
 mod scan;
 mod table;
 
@@ -22,6 +23,7 @@ use crate::{Error, Result};
 pub const FORMAT_VERSION: u32 = 1;
 
 pub(crate) const HEADER_LEN: u64 = 32;
+pub(crate) const MISSING: &str = "the file is missing";
 const MAGIC: &[u8; 8] = b"FANLOG\r\n";
 
 pub(crate) fn file_name(id: u64) -> String {
@@ -30,7 +32,7 @@ pub(crate) fn file_name(id: u64) -> String {
 
 pub(crate) fn parse_file_name(name: &str) -> Option<u64> {
     let id = name.strip_suffix(".seg")?.parse().ok()?;
-    (file_name(id) == name).then_some(id)
+    (file_name(id) == name && (1..10u64.pow(16)).contains(&id)).then_some(id)
 }
 
 /// An open segment file.
@@ -45,29 +47,39 @@ pub(crate) struct Segment {
 impl Segment {
     /// Opens segment `id` in `dir` and checks its header.
     pub fn open(fs: &dyn FileSystem, dir: &Path, id: u64, access: Access) -> Result<Self> {
-        let path = dir.join(file_name(id));
-        let file = match fs.open(&path, access) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                return Err(Error::damaged(&path, 0, "the file is missing"));
-            }
-            file => file.context("open", &path)?,
-        };
-        let mut segment = Self { id, salt: 0, path, file };
-        let mut header = [0; HEADER_LEN as usize];
-        segment.read(&mut header, 0)?;
-
-        // The magic, the version and the checksum keep their places in every version.
-        let found = u32::from_le_bytes(array(&header, 8));
-        let intact = header.starts_with(MAGIC)
-            && crc32fast::hash(&header[..28]) == u32::from_le_bytes(array(&header, 28));
-        if intact && found > FORMAT_VERSION {
-            return Err(Error::NewerFormat { path: segment.path, found });
-        }
-        segment.salt = u64::from_le_bytes(array(&header, 20));
-        if header != segment.header() {
-            return Err(segment.damaged(0, "the header is not this segment's"));
-        }
+        let mut segment = Self::open_unchecked(fs, dir, id, access)?;
+        segment.read_header()?;
         Ok(segment)
+    }
+
+    /// Opens the file, whose salt is not known until its header is read.
+    pub fn open_unchecked(
+        fs: &dyn FileSystem,
+        dir: &Path,
+        id: u64,
+        access: Access,
+    ) -> Result<Self> {
+        let path = dir.join(file_name(id));
+        match fs.open(&path, access) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                Err(Error::damaged(&path, 0, MISSING))
+            }
+            file => Ok(Self { id, salt: 0, file: file.context("open", &path)?, path }),
+        }
+    }
+
+    pub fn read_header(&mut self) -> Result<()> {
+        let mut header = [0; HEADER_LEN as usize];
+        self.read(&mut header, 0)?;
+        let found = u32::from_le_bytes(array(&header, 8));
+        if is_intact(&header) && found > FORMAT_VERSION {
+            return Err(Error::NewerFormat { path: self.path.clone(), found });
+        }
+        self.salt = u64::from_le_bytes(array(&header, 20));
+        if header != self.header() {
+            return Err(self.damaged(0, "the header is not this segment's"));
+        }
+        Ok(())
     }
 
     pub fn header(&self) -> [u8; HEADER_LEN as usize] {
@@ -102,6 +114,12 @@ impl Segment {
     pub fn damaged(&self, offset: u64, what: &'static str) -> Error {
         Error::damaged(&self.path, offset, what)
     }
+}
+
+/// The magic, the version and the checksum keep their places in every version.
+fn is_intact(header: &[u8; HEADER_LEN as usize]) -> bool {
+    header.starts_with(MAGIC)
+        && crc32fast::hash(&header[..28]) == u32::from_le_bytes(array(header, 28))
 }
 
 /// The `N` bytes at `offset`, which the caller knows to be there.

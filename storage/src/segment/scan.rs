@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::frame::{FRAME_MAGIC, FRAME_MAGIC_AT, Header};
-use super::{FRAME_HEADER_LEN, Frame, HEADER_LEN, Kind, Segment};
+use super::{FRAME_HEADER_LEN, Frame, HEADER_LEN, Kind, Segment, array};
 use crate::Result;
 
 const WINDOW_LEN: usize = 1 << 20;
@@ -36,6 +36,9 @@ impl<'a> Scan<'a> {
         let Some(header) = Header::parse(self.segment.salt, offset, &bytes) else {
             return Ok(None);
         };
+        if offset + (FRAME_HEADER_LEN + header.len) as u64 > self.size {
+            return Ok(None);
+        }
         let body = self.bytes(offset + FRAME_HEADER_LEN as u64, header.len)?;
         let frame = Frame::check(offset, header, body);
         self.offset += frame.as_ref().map_or(0, |frame| u64::from(frame.len()));
@@ -44,23 +47,48 @@ impl<'a> Scan<'a> {
 
     /// Moves past invalid bytes to the next valid frame, and gives it.
     pub fn resume(&mut self) -> Result<Option<Frame>> {
-        let finder = memchr::memmem::Finder::new(FRAME_MAGIC);
-        loop {
-            let from = self.offset + FRAME_MAGIC_AT as u64;
-            let ahead = self.buffered(from, FRAME_HEADER_LEN)?;
-            if ahead.len() < FRAME_MAGIC.len() {
-                return Ok(None);
-            }
-            let Some(found) = finder.find(&ahead) else {
-                self.offset += (ahead.len() - (FRAME_MAGIC.len() - 1)) as u64;
-                continue;
-            };
-            self.offset += found as u64;
+        while self.seek_magic()? {
             match self.next()? {
                 Some(frame) => return Ok(Some(frame)),
                 None => self.offset += 1,
             }
         }
+        Ok(None)
+    }
+
+    /// Moves to the next place that looks like a frame's start, and says whether there is one.
+    fn seek_magic(&mut self) -> Result<bool> {
+        loop {
+            let ahead = self.buffered(self.offset + FRAME_MAGIC_AT as u64, FRAME_HEADER_LEN)?;
+            if ahead.len() < FRAME_MAGIC.len() {
+                return Ok(false);
+            }
+            if let Some(found) = memchr::memmem::find(&ahead, FRAME_MAGIC) {
+                self.offset += found as u64;
+                return Ok(true);
+            }
+            self.offset += (ahead.len() - (FRAME_MAGIC.len() - 1)) as u64;
+        }
+    }
+
+    /// The offset and header of the next frame whose body is intact, whatever the salt.
+    pub(super) fn next_unsalted(&mut self) -> Result<Option<(u64, Bytes)>> {
+        while self.seek_magic()? {
+            let (offset, body) = (self.offset, self.offset + FRAME_HEADER_LEN as u64);
+            self.offset += 1;
+            let header = self.bytes(offset, FRAME_HEADER_LEN)?;
+            if header.len() < FRAME_HEADER_LEN {
+                break;
+            }
+            let [len, checksum] = [0, 8].map(|at| u32::from_le_bytes(array(&header, at)));
+            if body + u64::from(len) <= self.size
+                && crc32fast::hash(&self.bytes(body, len as usize)?) == checksum
+            {
+                self.offset = body + u64::from(len);
+                return Ok(Some((offset, header)));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether a stamp lies ahead, which proves that the bytes here were once synced. `each` sees

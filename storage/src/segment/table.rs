@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{FRAME_HEADER_LEN, Group, Kind, Segment, array};
+use crate::shared::OpenSpan;
+use crate::state::MOST_ENTRIES;
 use crate::{Edge, Result, ShardId, Timestamp};
 
 const FOOTER_LEN: u32 = FRAME_HEADER_LEN as u32 + 12;
@@ -56,9 +58,18 @@ impl Span {
 }
 
 impl Group {
-    /// Adds the summary and the footer, after the lists of batches.
-    pub fn push_summary(&mut self, summary: &Summary) -> Result<()> {
-        let (offset, len) = self.push(Kind::Summary, summary)?;
+    /// Adds the table. `to` gives a shard's tip at the segment's end.
+    pub fn push_table(
+        &mut self,
+        spans: BTreeMap<ShardId, OpenSpan>,
+        to: impl Fn(&ShardId) -> Option<Edge>,
+    ) -> Result<()> {
+        let mut summary = Summary { sealed: Timestamp::now(), spans: BTreeMap::new() };
+        for (id, OpenSpan { from, earliest, batches }) in spans {
+            let (to, batches) = (to(&id).unwrap_or_default(), self.push(Kind::Batches, &batches)?);
+            summary.spans.insert(id, Span { from, to, earliest, batches });
+        }
+        let (offset, len) = self.push(Kind::Summary, &summary)?;
         self.push(Kind::Footer, &(offset.to_le_bytes(), len.to_le_bytes())).map(drop)
     }
 }
@@ -72,11 +83,21 @@ impl Segment {
         if offset.checked_add(len.into()) != Some(at) {
             return Err(footer.malformed(self));
         }
-        self.read_frame(Kind::Summary, offset, len)?.decode(self)
+        let frame = self.read_frame(Kind::Summary, offset, len)?;
+        let summary: Summary = frame.decode(self)?;
+        let possible =
+            |span: &Span| span.from.index <= span.to.index && span.to.index < MOST_ENTRIES;
+        summary.spans.values().all(possible).then_some(summary).ok_or_else(|| frame.malformed(self))
     }
 
     pub fn read_batches(&self, span: &Span) -> Result<Vec<Batch>> {
         let (offset, len) = span.batches;
-        self.read_frame(Kind::Batches, offset, len)?.decode(self)
+        let frame = self.read_frame(Kind::Batches, offset, len)?;
+        let batches: Vec<Batch> = frame.decode(self)?;
+        // Readers search the list, and would go round in circles in one that is out of order.
+        let ordered = batches.is_sorted_by(|a, b| a.end() <= b.index)
+            && batches.first().is_none_or(|first| span.from.index <= first.index)
+            && batches.last().is_none_or(|last| last.end() <= span.to.index);
+        ordered.then_some(batches).ok_or_else(|| frame.malformed(self))
     }
 }

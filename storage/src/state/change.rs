@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Edge, Gap, Position, Progress, Shard, State, WhenFull};
+use super::{Edge, Gap, HashRange, MOST_ENTRIES, Position, Progress, Shard, State, WhenFull};
 use crate::{CursorName, Records, SequenceNumber, ShardId, Timestamp};
 
 /// Accepted gaps that lie before the log's start are forgotten beyond this many.
@@ -25,6 +25,22 @@ pub(crate) enum Change {
     DeleteCursor(CursorName),
     /// Frees a segment, the oldest, and gives the end of each shard that has records in it.
     Trim(u64, Vec<(ShardId, Edge)>),
+    /// Gives a shard back the parents and hash range that damage took.
+    Lineage(ShardId, Vec<ShardId>, HashRange),
+}
+
+impl Change {
+    /// Whether this could be a frame of that segment.
+    pub fn is_possible_in(&self, segment: u64) -> bool {
+        match self {
+            Self::AddShard(_, shard) => shard.is_possible(),
+            Self::Gap(gap) => gap.id.max(gap.index.unwrap_or(0)) < MOST_ENTRIES - 1,
+            Self::Trim(freed, edges) => {
+                *freed < segment && edges.iter().all(|(_, edge)| edge.index < MOST_ENTRIES)
+            }
+            _ => true,
+        }
+    }
 }
 
 /// Records for the log, with what the state needs to know of them worked out once.
@@ -35,7 +51,7 @@ pub(crate) struct Append {
     pub index: u64,
     pub records: Records,
     pub earliest: Timestamp,
-    first: SequenceNumber,
+    pub first: SequenceNumber,
     last: SequenceNumber,
     highest: SequenceNumber,
     latest: Timestamp,
@@ -152,6 +168,10 @@ impl State {
                 }
                 self.forget_old_gaps();
             }
+            Change::Lineage(id, parents, hash_range) => self.update(id, |shard| {
+                (shard.parents, shard.hash_range) = (parents.clone(), *hash_range);
+                shard.lineage_lost = false;
+            }),
         }
     }
 

@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{CursorName, SequenceNumber, ShardId, Timestamp};
 
+/// An index on disk is below this, which leaves room for any arithmetic on it.
+pub(crate) const MOST_ENTRIES: u64 = 1 << 62;
+
 /// The stream, its shards, the cursors and the gaps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -36,6 +39,13 @@ impl State {
     pub(crate) fn new(stream: Stream, retention: Duration) -> Self {
         let (shards, cursors, gaps) = Default::default();
         Self { stream, retention, first_segment: 1, shards, cursors, gaps, last_gap: 0 }
+    }
+
+    /// Whether this could be the snapshot of that segment.
+    pub(crate) fn is_possible_in(&self, segment: u64) -> bool {
+        (1..=segment).contains(&self.first_segment)
+            && self.last_gap < MOST_ENTRIES
+            && self.shards.values().all(Shard::is_possible)
     }
 
     /// The index of the first entry of `shard` that `cursor` has not wholly acknowledged.
@@ -76,7 +86,7 @@ pub struct Shard {
     pub parents: Vec<ShardId>,
     /// Its part of the hash key space.
     pub hash_range: HashRange,
-    /// The number of the first record that was ever appended.
+    /// The number of the first record that was ever appended, unless damage has taken it.
     pub first: Option<SequenceNumber>,
     /// The end of all that was ever appended.
     pub tip: Edge,
@@ -90,6 +100,8 @@ pub struct Shard {
     pub progress: Progress,
     /// Whether the log has the shard's end.
     pub ended: bool,
+    /// Damage took its parents and hash range. They are a repair's guess until it is added again.
+    pub lineage_lost: bool,
 }
 
 impl Shard {
@@ -105,7 +117,12 @@ impl Shard {
             ordered_from: 0,
             progress: Progress { continuation: None, time },
             ended: false,
+            lineage_lost: false,
         }
+    }
+
+    fn is_possible(&self) -> bool {
+        self.tip.index.max(self.trimmed.index) < MOST_ENTRIES
     }
 
     /// Whether the segments hold any of its records.

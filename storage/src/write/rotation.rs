@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use super::{OpenSegment, Pause, Writer};
 use crate::error::Context;
 use crate::fs::Access;
-use crate::segment::{self, Batch, Group, Kind, Segment, Span, Summary};
+use crate::segment::{self, Batch, Group, Kind, Segment, Span};
 use crate::shared::Active;
-use crate::{Directory, Error, Result, State, Timestamp};
+use crate::{Directory, Error, Result, State};
 
 /// A segment takes no more batches than about this, which bounds its table in memory.
 const MOST_BATCHES: u64 = 1 << 17;
@@ -173,15 +173,7 @@ impl Writer {
     fn seal(&mut self) -> Result<u64> {
         let spans = self.shared.inner.lock().active.spans.clone();
         let mut group = Group::stamped(&self.open.segment, self.open.end);
-        let mut summary = Summary { sealed: Timestamp::now(), spans: Default::default() };
-        for (id, span) in spans {
-            let to = self.state.shards.get(&id).map(|shard| shard.tip.clone()).unwrap_or_default();
-            let batches = group.push(Kind::Batches, &span.batches)?;
-            summary
-                .spans
-                .insert(id, Span { from: span.from, to, earliest: span.earliest, batches });
-        }
-        group.push_summary(&summary)?;
+        group.push_table(spans, |id| Some(self.state.shards.get(id)?.tip.clone()))?;
         let segment = &self.open.segment;
         group.write(segment)?;
         segment.file.truncate(group.end()).context("truncate", &segment.path)?;

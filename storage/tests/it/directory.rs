@@ -45,7 +45,11 @@ fn a_newer_format_is_refused_with_nothing_changed() {
     });
     let before = files(dir.path());
     let lock = || Directory::lock_or_create(dir.path(), small()).unwrap();
-    for error in [lock().open().unwrap_err(), lock().create(stream(), DAY).unwrap_err()] {
+    let opening = lock().open().unwrap_err();
+    let creating = lock().create(stream(), DAY).unwrap_err();
+    let verifying = lock().verify(|_, _| {}).unwrap_err();
+    let repairing = lock().repair(|_, _| {}).unwrap_err();
+    for error in [opening, creating, verifying, repairing] {
         assert!(error.to_string().contains("upgrade fanlog"), "{error}");
     }
     assert!(files(dir.path()) == before);

@@ -8,7 +8,7 @@ use tempfile::tempdir;
 use crate::support::*;
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(24))]
+    #![proptest_config(crate::cases(24))]
 
     #[test]
     fn a_look_up_agrees_with_a_search_of_every_record(

@@ -198,6 +198,10 @@ pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
 }
 
 pub const STAMP: u8 = 2;
+pub const RECORDS: u8 = 3;
+pub const CHANGE: u8 = 4;
+pub const SUMMARY: u8 = 6;
+pub const FOOTER: u8 = 7;
 
 /// The place and kind of each frame in a sound segment.
 pub fn frames(bytes: &[u8]) -> Vec<(Range<usize>, u8)> {

@@ -5,6 +5,7 @@
 
 mod life;
 mod model;
+mod repair;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -49,6 +50,11 @@ fn what_was_promised_survives_any_crash_and_nothing_is_invented() {
     check(life::run, seeds(life::CRASHES));
 }
 
+#[test]
+fn a_repair_takes_effect_wholly_or_not_at_all() {
+    check(repair::run, seeds(repair::CRASHES));
+}
+
 /// How many lines of the crate sync, besides the seam itself and `Segment::sync`.
 fn syncs_in_the_source() -> usize {
     let sources = files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
@@ -60,7 +66,7 @@ fn syncs_in_the_source() -> usize {
 #[test]
 fn the_model_fails_without_any_one_sync() {
     let mut reached = BTreeSet::new();
-    for run in [life::run] {
+    for run in [life::run, repair::run] {
         for site in check(run, 0..3).into_iter().filter(|site| reached.insert(*site)) {
             let failure = (0..3000).find_map(|seed| {
                 let sim = Sim::new(seed);

@@ -50,6 +50,7 @@ pub struct Machine {
     pub muted: Option<Site>,
     pub sites: BTreeSet<Site>,
     pub syncs: usize,
+    pub longest_read: usize,
     /// Whether file syncs wait, and whether one is waiting.
     holding: bool,
     pub held: bool,
@@ -146,10 +147,16 @@ impl Sim {
 
     /// Another machine with the same files.
     pub fn copy(&self) -> Self {
-        let (copy, machine) = (Self::new(0), self.machine());
-        copy.machine().files.clone_from(&machine.files);
-        copy.machine().dirs.clone_from(&machine.dirs);
+        let copy = Self::new(0);
+        copy.load(self);
         copy
+    }
+
+    /// Replaces this machine's files with the other's.
+    pub fn load(&self, other: &Self) {
+        let (mut machine, other) = (self.machine(), other.machine());
+        machine.files.clone_from(&other.files);
+        machine.dirs.clone_from(&other.dirs);
     }
 
     pub fn machine(&self) -> MutexGuard<'_, Machine> {
@@ -260,7 +267,8 @@ impl File for Open {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let machine = self.sim.admit(Call::Read)?;
+        let mut machine = self.sim.admit(Call::Read)?;
+        machine.longest_read = machine.longest_read.max(buffer.len());
         let rest = machine.files[self.file].cached.get(offset as usize..).unwrap_or_default();
         buffer.copy_from_slice(rest.get(..buffer.len()).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
