@@ -41,6 +41,7 @@
 pub mod cli;
 mod consumer;
 mod cursor;
+mod decode;
 mod error;
 mod ingest;
 mod kinesis;
@@ -54,6 +55,7 @@ mod text;
 
 pub use consumer::{Consumer, ConsumerBuilder, Mode, StartFrom};
 pub use cursor::{Aggregates, Batch, Cursor, CursorBuilder, OnGap, Position, Receipt, Record};
+pub use decode::Decode;
 pub use error::{Error, ErrorKind, Result};
 pub use fanlog_storage::{GapReason, Visibility, WhenFull};
 pub use status::{CursorStatus, Gap, LogStatus, ShardState, ShardStatus, Status, Trouble};

@@ -15,6 +15,7 @@ mod run;
 mod sim;
 mod status;
 mod values;
+mod verify;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -52,6 +53,8 @@ enum Command {
     /// Show and accept stretches of records that are gone
     #[command(subcommand)]
     Gaps(gaps::Command),
+    /// Check every byte of a stopped log, and repair damage
+    Verify(verify::Args),
     /// Serve a simulated Kinesis on loopback
     Sim(Box<sim::Args>),
 }
@@ -91,6 +94,7 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Status(args) => status::run(args).await,
         Command::Cursor(command) => cursor::run(command).await,
         Command::Gaps(command) => gaps::run(command).await,
+        Command::Verify(args) => verify::run(args).await,
         Command::Sim(args) => sim::run(*args, stop_signal()?).await,
     }
 }

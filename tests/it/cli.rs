@@ -9,6 +9,7 @@ mod kills;
 mod ministack;
 mod network;
 mod process;
+mod verify;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

@@ -33,7 +33,8 @@ impl Process {
 
     pub fn start_into(command: &mut Command, stdout: impl Into<Stdio>) -> Self {
         let command = command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped());
-        let (mut child, output) = (command.spawn().unwrap(), [Arc::<Mutex<_>>::default(), Arc::default()]);
+        let (mut child, output) =
+            (command.spawn().unwrap(), [Arc::<Mutex<_>>::default(), Arc::default()]);
         let stdout = child.stdout.take().map(|pipe| collect(pipe, output[0].clone()));
         let stderr = child.stderr.take().map(|pipe| collect(pipe, output[1].clone()));
         Self { child, output, readers: stdout.into_iter().chain(stderr).collect() }
