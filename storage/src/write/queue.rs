@@ -112,6 +112,10 @@ impl Queue {
         self.urgent.push(change);
     }
 
+    pub fn take_urgent(&mut self) -> Vec<Item> {
+        self.urgent.drain(..).map(Item::Change).collect()
+    }
+
     pub fn note_progress(&mut self, shard: &ShardId, progress: Progress) {
         self.progress.insert(shard.clone(), progress);
         self.progress_due.get_or_insert_with(|| Instant::now() + PROGRESS_DELAY);
@@ -163,7 +167,7 @@ impl Queue {
             used += item.cost();
             items.push(item);
         }
-        items.extend(self.urgent.drain(..).map(Item::Change));
+        items.append(&mut self.take_urgent());
 
         let commits_due = self.commits_due.is_some_and(|due| due <= now + COMMIT_DELAY / 2);
         if all || commits_due || !self.waiters.is_empty() {

@@ -135,18 +135,24 @@ impl Writer {
         motive: Motive,
     ) -> Result<Option<Vec<CursorName>>> {
         let Some(&(id, size)) = self.sealed.front() else { return Ok(None) };
-        if let Some(cursors) = holders(&self.state, summary, motive) {
-            return Ok(Some(cursors));
-        }
         let edges = summary.spans.iter().map(|(shard, span)| (shard.clone(), span.to.clone()));
         let trim = Change::Trim(id, edges.collect());
-        {
-            // A cursor that was just created or moved back holds it too.
-            let head = &mut self.shared.inner.lock().head;
-            if let Some(cursors) = holders(head, summary, motive) {
+        loop {
+            let mut inner = self.shared.inner.lock();
+            // A cursor is judged as a crash would leave it, so a new one is written first.
+            let urgent = inner.queue.take_urgent();
+            if !urgent.is_empty() {
+                drop(inner);
+                self.write(&urgent)?;
+                continue;
+            }
+            // One that was just moved back holds the segment too.
+            let held = |state: &State| holders(state, summary, motive);
+            if let Some(cursors) = held(&self.state).or_else(|| held(&inner.head)) {
                 return Ok(Some(cursors));
             }
-            head.apply(&trim);
+            inner.head.apply(&trim);
+            break;
         }
         // Once this is synced the file is garbage, which recovery deletes if a crash keeps it.
         self.write(&[Item::Change(trim)])?;

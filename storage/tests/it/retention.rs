@@ -5,6 +5,7 @@ use std::time::Duration;
 use fanlog_storage::*;
 use tempfile::tempdir;
 
+use crate::sim::Sim;
 use crate::support::*;
 
 const LIMIT: u64 = 5 * SEGMENT;
@@ -87,6 +88,33 @@ fn records_that_no_cursor_has_read_are_never_deleted() {
         fill(&log, 0, 0..200);
         assert_eq!(until_paused(&log), Pause { disk_full: false, cursors });
         assert_eq!(shard_state(&log, 0).trimmed.index, 0);
+    }
+}
+
+#[test]
+fn a_new_cursor_that_blocks_is_never_stored_behind_what_is_deleted() {
+    for calls in 0..16 {
+        let (sim, path) = (Sim::new(calls as u64), std::path::Path::new("/data"));
+        let log = create(path, Options { max_disk: LIMIT, ..sim.options() }, 1);
+        log.create_cursor(&name("old"), None).unwrap();
+        fill(&log, 0, 0..100);
+        until_paused(&log);
+        sim.hold_syncs(true);
+        log.commit(&name("old"), &shard(0), at(20)).unwrap();
+        drop(log.sync_cursor(&name("old")));
+        until(|| sim.machine().held.then_some(()));
+
+        log.create_cursor(&name("new"), Some(WhenFull::Block)).unwrap();
+        log.commit(&name("new"), &shard(0), at(20)).unwrap();
+        sim.machine().dies_in = Some(calls);
+        sim.hold_syncs(false);
+        let resumed = || matches!(log.peek(&shard(0), 60, Visibility::Synced, 1), Ok(Next::OnDisk));
+        until(|| (log.check().is_err() || resumed()).then_some(()));
+        drop(log);
+        sim.machine().restart();
+        let state = state(&open(path, sim.options()));
+        let trimmed = state.shards[&shard(0)].trimmed.index;
+        assert!(state.cursors.values().all(|cursor| cursor.index(&shard(0)) >= trimmed));
     }
 }
 
