@@ -46,6 +46,7 @@ mod error;
 mod ingest;
 mod kinesis;
 mod memory;
+pub mod processor;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "sim")]
@@ -58,4 +59,7 @@ pub use cursor::{Aggregates, Batch, Cursor, CursorBuilder, OnGap, Position, Rece
 pub use decode::Decode;
 pub use error::{Error, ErrorKind, Result};
 pub use fanlog_storage::{GapReason, Visibility, WhenFull};
-pub use status::{CursorStatus, Gap, LogStatus, ShardState, ShardStatus, Status, Trouble};
+pub use status::{
+    CursorStatus, Gap, LogStatus, ProcessorStatus, ShardState, ShardStatus, Stall, StallKind,
+    Status, Trouble,
+};

@@ -28,6 +28,8 @@ pub struct Status {
     pub shards: Vec<ShardStatus>,
     /// Each cursor, open or not.
     pub cursors: Vec<CursorStatus>,
+    /// Each processor that is running.
+    pub processors: Vec<ProcessorStatus>,
     /// Each gap, accepted or not.
     pub gaps: Vec<Gap>,
 }
@@ -124,6 +126,83 @@ pub struct CursorStatus {
     pub missing_records: u64,
     /// What happens when it holds back a full log.
     pub when_full: WhenFull,
+}
+
+/// What a processor has done since it was started, and where it is stuck.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ProcessorStatus {
+    /// The processor, and its cursor.
+    pub name: String,
+    /// How many records its handler has succeeded on.
+    pub handled_records: u64,
+    /// How often its handler, or decoding, has failed.
+    pub failures: u64,
+    /// How many records it has made dead letters.
+    pub dead_letters: u64,
+    /// How many it has skipped.
+    pub skipped_records: u64,
+    /// Each lane that is not moving.
+    pub stalls: Vec<Stall>,
+    /// Damage that its cursor has met.
+    pub trouble: Option<Trouble>,
+}
+
+/// Why one lane of a processor is not moving.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stall {
+    /// What the lane is doing about it.
+    pub kind: StallKind,
+    /// The shard.
+    pub shard_id: String,
+    /// The first of the records that fail, unless the handler failed between calls.
+    pub sequence_number: Option<String>,
+    /// That record's place within its aggregate.
+    pub sub_sequence_number: Option<u32>,
+    /// How many records fail together.
+    pub records: usize,
+    /// How often they have been tried.
+    pub attempts: u32,
+    /// The last failure.
+    pub error: String,
+    /// When the lane stopped moving.
+    #[serde(with = "rfc3339")]
+    pub since: SystemTime,
+}
+
+/// What a lane that is not moving is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StallKind {
+    /// It will call the handler again.
+    Retrying,
+    /// It has given up, and waits for the processor to be started again.
+    Stopped,
+    /// It cannot store or forward a dead letter yet.
+    DeadLettering,
+}
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let doing = match self.kind {
+            StallKind::Retrying => "is retrying",
+            StallKind::Stopped => "has stopped",
+            StallKind::DeadLettering => "is waiting",
+        };
+        write!(f, "{} {doing}", self.shard_id)?;
+        if let Some(number) = &self.sequence_number {
+            write!(f, " at record {number}")?;
+        }
+        if let Some(sub @ 1..) = self.sub_sequence_number {
+            write!(f, ", sub-sequence {sub}")?;
+        }
+        if let others @ 1.. = self.records.saturating_sub(1) {
+            write!(f, " and {others} more")?;
+        }
+        write!(f, " (attempts: {}): {}", self.attempts, self.error)
+    }
 }
 
 /// A stretch of a shard whose records, if it had any, will never be delivered.

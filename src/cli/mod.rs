@@ -7,9 +7,12 @@ mod client;
 mod config;
 mod consume;
 mod cursor;
+mod dead_letters;
 mod demo;
 mod gaps;
 mod output;
+mod processors;
+mod properties;
 mod read;
 mod run;
 mod sim;
@@ -24,6 +27,8 @@ use std::process::ExitCode;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
+
+use crate::processor::kcl::reaper;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -50,6 +55,9 @@ enum Command {
     /// Manage cursors
     #[command(subcommand)]
     Cursor(cursor::Command),
+    /// Manage the records that a processor has given up on
+    #[command(subcommand)]
+    DeadLetters(dead_letters::Command),
     /// Show and accept stretches of records that are gone
     #[command(subcommand)]
     Gaps(gaps::Command),
@@ -57,6 +65,8 @@ enum Command {
     Verify(verify::Args),
     /// Serve a simulated Kinesis on loopback
     Sim(Box<sim::Args>),
+    #[command(name = reaper::COMMAND, hide = true)]
+    Reaper,
 }
 
 #[derive(Debug, clap::Args)]
@@ -93,6 +103,8 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Read(args) => read::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Cursor(command) => cursor::run(command).await,
+        Command::DeadLetters(command) => dead_letters::run(command).await,
+        Command::Reaper => Ok(tokio::task::spawn_blocking(reaper::serve).await?),
         Command::Gaps(command) => gaps::run(command).await,
         Command::Verify(args) => verify::run(args).await,
         Command::Sim(args) => sim::run(*args, stop_signal()?).await,

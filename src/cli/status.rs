@@ -53,6 +53,16 @@ fn render(status: &Status) -> Outcome<String> {
         false => write!(out, "\n{}", cursor::render(&status.cursors))?,
     }
 
+    if !status.processors.is_empty() {
+        let rows = status.processors.iter().map(|it| {
+            let counts = [it.handled_records, it.failures, it.dead_letters, it.skipped_records];
+            let [handled, failures, dead_letters, skipped] = counts.map(count);
+            [it.name.clone(), handled, failures, dead_letters, skipped]
+        });
+        let header = ["PROCESSOR", "HANDLED", "FAILURES", "DEAD LETTERS", "SKIPPED"];
+        write!(out, "\n{}", table(header, rows))?;
+    }
+
     let problems = problems(status, &shards);
     if !problems.is_empty() {
         writeln!(out, "\nNeeds attention:")?;
@@ -89,5 +99,10 @@ fn problems(status: &Status, shards: &[&ShardStatus]) -> Vec<String> {
     let gaps = gaps.map(|gap| format!("{gap}; `fanlog gaps accept {}` lets cursors go on", gap.id));
     let stream = status.trouble.iter().map(|it| trouble("the stream", it));
     let shards = shards.iter().filter_map(|it| Some(trouble(&it.shard_id, it.trouble.as_ref()?)));
-    paused.chain(stream).chain(gaps).chain(shards).collect()
+    let processors = status.processors.iter().flat_map(|processor| {
+        let stalls =
+            processor.stalls.iter().map(|it| Trouble { reason: it.to_string(), since: it.since });
+        stalls.chain(processor.trouble.clone()).map(|it| trouble(&processor.name, &it))
+    });
+    paused.chain(stream).chain(gaps).chain(processors).chain(shards).collect()
 }

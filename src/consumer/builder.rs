@@ -93,6 +93,18 @@ impl ConsumerBuilder {
         self
     }
 
+    /// The region, in place of the configured one. A stream's ARN wins over both.
+    pub fn region(mut self, region: impl Into<String>) -> Self {
+        self.aws.region = Some(region.into());
+        self
+    }
+
+    /// Kinesis's URL, in place of the configured or the region's one.
+    pub fn endpoint_url(mut self, url: impl Into<String>) -> Self {
+        self.aws.endpoint_url = Some(url.into());
+        self
+    }
+
     /// The certificates to trust, in PEM form. The default is `AWS_CA_BUNDLE`, then
     /// `SSL_CERT_FILE`, then the system's.
     pub fn ca_bundle(mut self, pem: impl Into<Vec<u8>>) -> Self {

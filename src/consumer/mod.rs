@@ -1,5 +1,6 @@
 //! The handle that ties the log, ingest and cursors together, and owns their tasks.
 
+mod attached;
 mod builder;
 mod report;
 mod start;
@@ -8,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use attached::Attached;
+use attached::Attachments;
 pub use builder::{ConsumerBuilder, Mode, StartFrom};
 use fanlog_storage::{Directory, Log, Options};
 use tokio::sync::watch;
@@ -54,6 +57,7 @@ struct Inner {
     log: Arc<Log>,
     registry: Arc<Registry>,
     online: Option<Online>,
+    attachments: Attachments,
     stop: CancellationToken,
 }
 
@@ -84,7 +88,14 @@ impl Consumer {
         let log = Arc::new(blocking(move || Ok(Directory::lock(&path, options)?.open()?)).await?);
         let registry = Registry::new(log.clone(), None, Shares::new(LEAST_MEMORY));
         let stop = CancellationToken::new();
-        Ok(Self(Arc::new(Inner { data_dir, log, registry, online: None, stop })))
+        Ok(Self(Arc::new(Inner {
+            data_dir,
+            log,
+            registry,
+            online: None,
+            attachments: Default::default(),
+            stop,
+        })))
     }
 
     /// The directory that holds the log.
@@ -149,8 +160,8 @@ impl Consumer {
         outcome.ok().flatten().unwrap_or(Ok(()))
     }
 
-    /// Stops ingest, ends every cursor's `recv`, waits up to 5 s for batches that are out, syncs
-    /// all that was received and acknowledged, and unlocks the directory.
+    /// Stops ingest, ends every cursor's `recv`, waits up to 5 s for batches that are out and
+    /// gives processors their grace, syncs all that was received and acknowledged, and unlocks the directory.
     ///
     /// The consumer stays registered with Kinesis, ready for the next start.
     ///
@@ -159,7 +170,8 @@ impl Consumer {
     /// The log has failed, so the last acknowledgements may not be stored.
     pub async fn shutdown(&self) -> Result<()> {
         self.stop_tasks().await;
-        let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.0.registry.settled()).await;
+        let settled = tokio::time::timeout(SHUTDOWN_GRACE, self.0.registry.settled());
+        let _ = tokio::join!(settled, self.0.attachments.stopped());
         let log = self.0.log.clone();
         blocking(move || Ok(log.close()?)).await
     }
@@ -169,6 +181,14 @@ impl Consumer {
         self.0.stop.cancel();
         // Why ingest stopped is for `stopped` and the cursors to tell.
         let _ = self.stopped().await;
+    }
+
+    pub(crate) fn attachments(&self) -> &Attachments {
+        &self.0.attachments
+    }
+
+    pub(crate) fn stream(&self) -> fanlog_storage::Stream {
+        self.0.log.state(|state| state.stream.clone())
     }
 
     #[cfg(feature = "server")]

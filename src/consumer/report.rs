@@ -95,6 +95,7 @@ pub(super) fn status(inner: &Inner) -> Status {
         log,
         shards,
         cursors: cursors.collect(),
+        processors: inner.attachments.statuses(),
         gaps: state.gaps.values().map(Into::into).collect(),
     }
 }

@@ -71,7 +71,14 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let online = Online { ingest: ingest.clone(), max_disk: settings.max_disk, outcome: outcomes };
     let registry = Registry::new(log.clone(), Some(api), shares);
     let (data_dir, stop) = (settings.data_dir, CancellationToken::new());
-    let inner = Inner { data_dir, log, registry, online: Some(online), stop };
+    let inner = Inner {
+        data_dir,
+        log,
+        registry,
+        online: Some(online),
+        attachments: Default::default(),
+        stop,
+    };
     Ok(Launch { consumer: Consumer(Arc::new(inner)), ingest, verdict, outcome, made_name })
 }
 

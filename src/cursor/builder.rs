@@ -45,6 +45,8 @@ pub(super) struct Options {
     pub on_gap: OnGap,
     pub max_records: usize,
     pub max_bytes: usize,
+    /// Whether it gives leases in place of batches.
+    pub leasing: bool,
 }
 
 /// Opens a [`Cursor`]; see [`Consumer::cursor`](crate::Consumer::cursor).
@@ -71,8 +73,14 @@ impl CursorBuilder {
             on_gap: OnGap::default(),
             max_records: 10_000,
             max_bytes: 4 << 20,
+            leasing: false,
         };
         Self { registry, owner, name, options, when_full: None, positions: None }
+    }
+
+    pub(crate) fn leasing(mut self) -> Self {
+        self.options.leasing = true;
+        self
     }
 
     /// When the cursor sees a record. The default is once it is synced.

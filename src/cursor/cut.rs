@@ -16,10 +16,14 @@ pub(super) struct Span {
 }
 
 impl Span {
-    /// `part` is a slice of `buffer`, and a frame's length fits a u32.
+    /// A buffer's length fits a u32.
+    pub fn new(start: usize, len: usize) -> Self {
+        Self { start: start as u32, len: len as u32 }
+    }
+
+    /// `part` is a slice of `buffer`.
     fn of(part: &[u8], buffer: &[u8]) -> Self {
-        let start = part.as_ptr().addr().wrapping_sub(buffer.as_ptr().addr());
-        Self { start: start as u32, len: part.len() as u32 }
+        Self::new(part.as_ptr().addr().wrapping_sub(buffer.as_ptr().addr()), part.len())
     }
 
     pub fn within(self, buffer: &[u8]) -> &[u8] {

@@ -33,13 +33,19 @@ pub(super) struct Lane {
     /// last one acknowledged.
     pub last_serial: u64,
     pub acked_serial: u64,
+    /// Whether it has given a lease, and its last was not the empty one that ends the shard.
+    pub owes_end: bool,
     /// The records from `delivered` on that have been read already.
     pub ahead: VecDeque<Records>,
     /// Set while what is ahead, or is being loaded, comes from Kinesis.
     pub refetch: Option<Refetch>,
     /// A gap to pass before anything more is delivered.
     pub gap: Option<u64>,
+    /// A lease has gone out, and the next has not been asked for.
+    pub is_held: bool,
     pub is_loading: bool,
+    /// The lane was rewound under the load that is running.
+    pub load_is_stale: bool,
     pub is_queued: bool,
 }
 
@@ -52,10 +58,13 @@ impl Lane {
             out: None,
             last_serial: 0,
             acked_serial: 0,
+            owes_end: false,
             ahead: VecDeque::new(),
             refetch: None,
             gap,
+            is_held: false,
             is_loading: false,
+            load_is_stale: false,
             is_queued: false,
         }
     }
@@ -63,6 +72,14 @@ impl Lane {
     /// Whether all that was delivered is acknowledged.
     pub fn is_settled(&self) -> bool {
         self.acked_serial == self.last_serial
+    }
+
+    /// Whether it may look for its next batch.
+    pub fn is_free(&self) -> bool {
+        matches!(self.stage, Stage::Reading)
+            && self.out.is_none()
+            && !self.is_held
+            && !self.is_loading
     }
 
     pub fn is_finished(&self) -> bool {

@@ -9,9 +9,13 @@
 
 mod batch;
 mod builder;
+#[cfg(feature = "cli")]
+mod checkpointing;
 mod cut;
 mod engine;
 mod lane;
+mod lease;
+mod owned;
 mod position;
 mod record;
 mod refetch;
@@ -28,10 +32,13 @@ use std::task::{Context, Poll, ready};
 
 pub use batch::{Batch, Receipt};
 pub use builder::{Aggregates, CursorBuilder, OnGap};
-use engine::Engine;
+use engine::{Delivery, Engine};
 use fanlog_storage::{CursorName, Stream};
+pub(crate) use lease::{Lease, Reins};
+pub(crate) use owned::Envelope;
 use parking_lot::Mutex;
 pub use position::Position;
+pub(crate) use record::Chunk;
 pub use record::Record;
 pub(crate) use registry::{Phase, Registry};
 
@@ -107,11 +114,16 @@ impl Cursor {
     }
 
     fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Batch>>> {
+        let delivery = ready!(self.poll_delivery(cx))?;
+        Poll::Ready(Ok(delivery.map(|delivery| Batch::new(self.core.clone(), delivery))))
+    }
+
+    fn poll_delivery(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
         // On a backlog a batch is always ready, and other tasks need their turn.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
         let delivery = ready!(self.core.engine.lock().poll(cx));
         budget.made_progress();
-        Poll::Ready(Ok(delivery?.map(|delivery| Batch::new(self.core.clone(), delivery))))
+        Poll::Ready(delivery)
     }
 
     /// Waits until all acknowledgements so far are on disk. Without this they get there within

@@ -23,6 +23,11 @@ impl Chunk {
         Records { chunk: self, slots: self.content.slots.iter() }
     }
 
+    /// `index` is below the number of records.
+    pub fn record(&self, index: usize) -> Record<'_> {
+        Record { chunk: self, slot: &self.content.slots[index] }
+    }
+
     pub(super) fn export(&self, position: storage::Position) -> Position {
         Position::new(&self.stream, &self.shard, position.mark, position.time)
     }
@@ -62,8 +67,8 @@ impl ExactSizeIterator for Records<'_> {}
 /// One record of a [`Batch`](super::Batch), or one inner record of an aggregate.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
-    chunk: &'a Chunk,
-    slot: &'a Slot,
+    pub(super) chunk: &'a Chunk,
+    pub(super) slot: &'a Slot,
 }
 
 impl<'a> Record<'a> {

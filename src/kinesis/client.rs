@@ -22,12 +22,16 @@ pub(crate) struct AwsSettings {
     /// `None` takes the standard chain.
     pub config: Option<SdkConfig>,
     pub ca_pem: Option<Vec<u8>>,
+    /// These win over `config` and the chain.
+    pub region: Option<String>,
+    pub endpoint_url: Option<String>,
 }
 
 #[derive(Debug)]
 pub(super) struct Clients {
     given: Option<SdkConfig>,
     region: Option<Region>,
+    endpoint_url: Option<String>,
     dialer: Arc<Dialer>,
     transport: Transport,
     /// The client, when it was built, and whether its credentials have been refused since.
@@ -45,7 +49,8 @@ impl Clients {
         let dialer = Arc::new(Dialer::new(settings.ca_pem));
         let mut clients = Self {
             given: settings.config,
-            region: region.map(|region| Region::new(region.to_owned())),
+            region: region.map(Into::into).or(settings.region).map(Region::new::<String>),
+            endpoint_url: settings.endpoint_url,
             transport: Transport::new(dialer.clone(), Protocols::Any),
             dialer,
             current: Mutex::new(None),
@@ -108,6 +113,7 @@ impl Clients {
             .retry_config(RetryConfig::disabled())
             .timeout_config(TimeoutConfig::disabled())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+        let config = self.endpoint_url.iter().fold(config, |config, url| config.endpoint_url(url));
         Client::from_conf(config.build())
     }
 }

@@ -15,7 +15,7 @@ mod poll;
 mod registration;
 pub(crate) mod schedule;
 mod subscription;
-mod transport;
+pub(crate) mod transport;
 
 pub(crate) use api::{Api, Description, Listed, Start, StreamRef};
 pub(crate) use backoff::Backoff;

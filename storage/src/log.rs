@@ -268,6 +268,15 @@ impl Log {
         })
     }
 
+    /// Notes that a cursor has handled a shard's entries below `index`, and will acknowledge them
+    /// later. When the log is full they count as read, and its [`WhenFull`] decides. This is not
+    /// stored.
+    pub fn note_read(&self, name: &CursorName, shard: &ShardId, index: u64) {
+        if let Some(cursor) = self.shared.inner.lock().head.cursors.get_mut(name) {
+            cursor.read.insert(shard.clone(), index);
+        }
+    }
+
     /// Deletes a cursor. Says whether there was one.
     pub fn delete_cursor(&self, name: &CursorName) -> Result<bool> {
         self.change(|inner, _| {

@@ -23,7 +23,7 @@ impl SequenceNumber {
     }
 
     /// Takes digits that [`Records`](crate::Records) has already checked.
-    pub(crate) fn from_checked(digits: &str) -> Self {
+    pub fn from_checked(digits: &str) -> Self {
         Self(digits.into())
     }
 }

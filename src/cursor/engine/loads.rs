@@ -139,12 +139,17 @@ impl Engine {
         waiting: Option<ShardId>,
         take: impl FnOnce(&mut Self, &mut Lane) -> Result<()>,
     ) -> Result<()> {
-        let result = self.with_lane(id, take);
+        let result = self.with_lane(id, |engine, lane| match lane.load_is_stale {
+            true => Ok(()),
+            false => take(engine, lane),
+        });
         // The next load starts first, so that it runs while this one's batch is handled.
-        for id in waiting.iter().chain([id]) {
-            self.stop_loading(id);
+        if let Some(waiting) = &waiting {
+            self.stop_loading(waiting);
+            self.enqueue(waiting);
         }
-        result.unwrap_or(Ok(()))
+        self.stop_loading(id);
+        result.unwrap_or(Ok(())).inspect_err(|_| self.retry(id)).inspect(|()| self.enqueue(id))
     }
 
     /// A lane that was given a turn to load may no longer need it, so free turns are offered to
@@ -155,13 +160,13 @@ impl Engine {
         let kinesis = kinesis.waiting.pop_front_if(|_| kinesis.running.is_empty());
         for id in disk.iter().chain(&kinesis) {
             self.stop_loading(id);
+            self.enqueue(id);
         }
     }
 
     fn stop_loading(&mut self, id: &ShardId) {
         if let Some(lane) = self.lanes.get_mut(id) {
-            lane.is_loading = false;
+            (lane.is_loading, lane.load_is_stale) = (false, false);
         }
-        self.enqueue(id);
     }
 }

@@ -1,6 +1,7 @@
 //! Choosing a cursor's next batch, and settling the ones that are out.
 
 mod gaps;
+mod leases;
 mod loads;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -225,6 +226,13 @@ impl Engine {
         }
     }
 
+    /// Gives a lane that has failed another turn, unless its holder would only spin on the error.
+    fn retry(&mut self, id: &ShardId) {
+        if !self.options.leasing {
+            self.enqueue(id);
+        }
+    }
+
     /// Takes a lane out of the map to work on it, and keeps the count of memory ahead right.
     fn with_lane<T>(
         &mut self,
@@ -253,7 +261,7 @@ impl Engine {
             result
         });
         // An error comes again at the lane's next turn, until its cause is gone.
-        result.unwrap_or(Ok(None)).inspect_err(|_| self.enqueue(&id))
+        result.unwrap_or(Ok(None)).inspect_err(|_| self.retry(&id))
     }
 
     /// Moves a lane on until it has a batch or has to wait.
@@ -263,7 +271,7 @@ impl Engine {
         {
             lane.stage = Stage::Reading;
         }
-        while matches!(lane.stage, Stage::Reading) && lane.out.is_none() && !lane.is_loading {
+        while lane.is_free() {
             self.pass_own_gap(lane)?;
             if !lane.ahead.is_empty() {
                 match self.cut(id, lane) {
@@ -282,6 +290,9 @@ impl Engine {
                     }
                 }
                 Ok(Next::Pending) => break,
+                Ok(Next::End) | Err(fanlog_storage::Error::UnknownShard(_)) if lane.owes_end => {
+                    return Ok(Some(self.lease(id, lane, Content::default())));
+                }
                 Ok(Next::End) if !lane.is_settled() => break,
                 // A shard is forgotten only once every cursor has acknowledged all of it.
                 Ok(Next::End) | Err(fanlog_storage::Error::UnknownShard(_)) => {
@@ -320,13 +331,20 @@ impl Engine {
             self.pass(id, lane, end);
             return None;
         }
-        let (records, size) = (content.slots.len(), content.size);
-        lane.out = Some(Out { from: std::mem::replace(&mut lane.delivered, end), records, size });
+        let from = std::mem::replace(&mut lane.delivered, end);
+        if self.options.leasing {
+            return Some(self.lease(id, lane, content));
+        }
+        lane.out = Some(Out { from, records: content.slots.len(), size: content.size });
+        Some(self.hand_out(id, lane, content))
+    }
+
+    fn hand_out(&mut self, id: &ShardId, lane: &mut Lane, content: Content) -> Delivery {
         lane.last_serial += 1;
         self.batches_out += 1;
-        self.out_size += size;
-        self.meters.delivered.increment(records as u64);
-        Some(Delivery { shard: id.clone(), serial: lane.last_serial, content })
+        self.out_size += content.size;
+        self.meters.delivered.increment(content.slots.len() as u64);
+        Delivery { shard: id.clone(), serial: lane.last_serial, content }
     }
 
     /// Moves a lane over something that is not delivered.
@@ -337,7 +355,7 @@ impl Engine {
         }
     }
 
-    fn commit(&self, id: &ShardId, position: Position) {
+    pub fn commit(&self, id: &ShardId, position: Position) {
         if self.hold != Hold::Void {
             // If the log has stopped, `recv` and `flush` say so, and the records come again.
             let _ = self.registry.log.commit(&self.name, id, position);

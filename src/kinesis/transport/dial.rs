@@ -32,6 +32,7 @@ pub(crate) struct BadSetting(pub String);
 pub(crate) struct Dialer {
     proxies: Matcher,
     ca_pem: Option<Vec<u8>>,
+    ca_file: Option<PathBuf>,
     /// Loading the system's certificates takes a while, so it waits for the first `https://`.
     tls: OnceCell<Arc<ClientConfig>>,
 }
@@ -39,7 +40,13 @@ pub(crate) struct Dialer {
 impl Dialer {
     /// Trusts `ca_pem`, or else `AWS_CA_BUNDLE`, `SSL_CERT_FILE` or the system's certificates.
     pub fn new(ca_pem: Option<Vec<u8>>) -> Self {
-        Self { proxies: Matcher::from_env(), ca_pem, tls: OnceCell::new() }
+        let bundle = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty());
+        Self { ca_file: bundle.map(Into::into), ..Self::for_others(ca_pem) }
+    }
+
+    /// For servers that are not AWS's, and to which `AWS_CA_BUNDLE` does not apply.
+    pub fn for_others(ca_pem: Option<Vec<u8>>) -> Self {
+        Self { proxies: Matcher::from_env(), ca_pem, ca_file: None, tls: OnceCell::new() }
     }
 
     /// A proxy cannot reach this machine's own addresses, nor its metadata service.
@@ -92,8 +99,8 @@ impl Dialer {
     }
 
     async fn load_tls(&self) -> Result<Arc<ClientConfig>, BoxError> {
-        let ca_pem = self.ca_pem.clone();
-        let roots = tokio::task::spawn_blocking(|| load_roots(ca_pem)).await??;
+        let (ca_pem, ca_file) = (self.ca_pem.clone(), self.ca_file.clone());
+        let roots = tokio::task::spawn_blocking(|| load_roots(ca_pem, ca_file)).await??;
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
@@ -107,10 +114,12 @@ fn host(uri: &Uri) -> &str {
     uri.host().unwrap_or_default().trim_matches(['[', ']'])
 }
 
-fn load_roots(ca_pem: Option<Vec<u8>>) -> Result<RootCertStore, BadSetting> {
+pub(crate) fn load_roots(
+    ca_pem: Option<Vec<u8>>,
+    ca_file: Option<PathBuf>,
+) -> Result<RootCertStore, BadSetting> {
     let parse = |pem: &[u8]| CertificateDer::pem_slice_iter(pem).flatten().collect();
-    let bundle = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty());
-    let (certificates, source) = match (ca_pem, bundle.map(PathBuf::from)) {
+    let (certificates, source) = match (ca_pem, ca_file) {
         (Some(pem), _) => (parse(&pem), "the given CA bundle".into()),
         (None, Some(path)) => {
             let source = format!("AWS_CA_BUNDLE ({path:?})");

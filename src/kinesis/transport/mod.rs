@@ -1,4 +1,4 @@
-//! The HTTP client under the SDK.
+//! The HTTP client under the SDK, which webhooks use too.
 //!
 //! Kinesis allows few streams on a connection, and the SDK's own pool queues the next request
 //! behind them without a word. This one never queues: a request takes a free stream on an open
@@ -25,6 +25,8 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 
+#[cfg(feature = "cli")]
+pub(crate) use dial::load_roots;
 pub(crate) use dial::{BadSetting, Dialer};
 use pool::{Origin, Seat};
 
@@ -61,12 +63,16 @@ impl Transport {
         Ok(self.origins.lock().entry(root.clone()).or_insert_with(new).clone())
     }
 
+    pub async fn request(
+        &self,
+        request: http::Request<SdkBody>,
+    ) -> Result<http::Response<SdkBody>, BoxError> {
+        let (response, seat) = self.origin(request.uri())?.send(request, &self.settings).await?;
+        Ok(response.map(|body| SdkBody::from_body_1_x(Seated { body, _seat: seat })))
+    }
+
     async fn send(self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
-        let request = request.try_into_http1x()?;
-        let origin = self.origin(request.uri())?;
-        let (response, seat) = origin.send(request, &self.settings).await?;
-        let response = response.map(|body| SdkBody::from_body_1_x(Seated { body, _seat: seat }));
-        Ok(response.try_into()?)
+        Ok(self.request(request.try_into_http1x()?).await?.try_into()?)
     }
 }
 

@@ -130,6 +130,7 @@ impl State {
                 self.gaps.retain(|_, gap| gap.shard != *id);
                 for cursor in self.cursors.values_mut() {
                     cursor.positions.remove(id);
+                    cursor.read.remove(id);
                 }
             }
             Change::Retention(retention) => self.retention = *retention,

@@ -219,6 +219,10 @@ pub struct Cursor {
     pub when_full: WhenFull,
     /// What it has acknowledged. It is at index 0 of any shard that is not here.
     pub positions: BTreeMap<ShardId, Position>,
+    /// How far it has read in this process without acknowledging; see
+    /// [`Log::note_read`](crate::Log::note_read).
+    #[serde(skip)]
+    pub read: BTreeMap<ShardId, u64>,
 }
 
 impl Cursor {

@@ -9,7 +9,7 @@ use super::{Item, Writer};
 use crate::error::Context;
 use crate::segment::{self, Summary};
 use crate::state::Change;
-use crate::{CursorName, Result, State, Timestamp, WhenFull};
+use crate::{Cursor, CursorName, Result, State, Timestamp, WhenFull};
 
 /// A cursor's unread records are given up only if Kinesis will hold them for this much longer.
 const REFETCH_MARGIN: Duration = Duration::from_secs(3600);
@@ -50,13 +50,21 @@ enum Motive {
 }
 
 /// The cursors that keep a segment from being deleted, or `None` if it may go. Records that no
-/// cursor has read always stay, even when there is no cursor to name.
-fn holders(state: &State, summary: &Summary, motive: Motive) -> Option<Vec<CursorName>> {
+/// cursor has read always stay, even when there is no cursor to name. `head` knows what was read
+/// and not yet acknowledged.
+fn holders(
+    state: &State,
+    head: &State,
+    summary: &Summary,
+    motive: Motive,
+) -> Option<Vec<CursorName>> {
     let now = Timestamp::now();
     let mut holders = BTreeSet::new();
     for (shard, span) in summary.spans.iter().filter(|(id, _)| state.shards.contains_key(*id)) {
         let behind = state.cursors.iter().filter(|(_, it)| it.index(shard) < span.to.index);
-        let unread = behind.clone().count() == state.cursors.len();
+        let has_read = |cursor: &Cursor| cursor.read.get(shard) >= Some(&span.to.index);
+        let unread =
+            behind.clone().count() == state.cursors.len() && !head.cursors.values().any(has_read);
         let refetchable = span.earliest + state.retention >= now + REFETCH_MARGIN;
         let holds = |policy| match policy {
             _ if unread || motive == Motive::Age => true,
@@ -147,7 +155,7 @@ impl Writer {
                 continue;
             }
             // One that was just moved back holds the segment too.
-            let held = |state: &State| holders(state, summary, motive);
+            let held = |state: &State| holders(state, &inner.head, summary, motive);
             if let Some(cursors) = held(&self.state).or_else(|| held(&inner.head)) {
                 return Ok(Some(cursors));
             }

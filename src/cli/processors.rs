@@ -1,0 +1,267 @@
+//! The `[processor.NAME]` tables of the configuration: checking them, and running them.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fanlog_storage::CursorName;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+use serde::Deserialize;
+
+use super::values::{Choice, Size, Span, typed};
+use crate::kinesis::transport::load_roots;
+use crate::processor::kcl::reaper::Reaper;
+use crate::processor::kcl::{Kcl, Program};
+use crate::processor::webhook::Endpoint;
+use crate::processor::{OnExhausted, Rules};
+use crate::{Aggregates, Consumer, Decode, OnGap, Visibility, WhenFull};
+
+/// One table as it was typed.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Table {
+    pub kcl: Option<Vec<String>>,
+    webhook: Option<String>,
+    headers: BTreeMap<String, String>,
+    ca_file: Option<PathBuf>,
+    pub batch_records: Option<usize>,
+    #[serde(deserialize_with = "typed")]
+    batch_bytes: Option<Size>,
+    #[serde(deserialize_with = "typed")]
+    batch_window: Option<Span>,
+    #[serde(deserialize_with = "typed")]
+    pub timeout: Option<Span>,
+    #[serde(deserialize_with = "typed")]
+    first_backoff: Option<Span>,
+    #[serde(deserialize_with = "typed")]
+    max_backoff: Option<Span>,
+    max_attempts: Option<u32>,
+    #[serde(deserialize_with = "typed")]
+    max_record_age: Option<Span>,
+    bisect: bool,
+    #[serde(deserialize_with = "typed")]
+    on_exhausted: Option<Choice<OnExhausted>>,
+    parallelism: Option<usize>,
+    #[serde(deserialize_with = "typed")]
+    decode: Option<Choice<Decode>>,
+    #[serde(deserialize_with = "typed")]
+    max_decoded_bytes: Option<Size>,
+    #[serde(deserialize_with = "typed")]
+    max_dead_letter_bytes: Option<Size>,
+    dead_letter_url: Option<String>,
+    dead_letter_headers: BTreeMap<String, String>,
+    #[serde(deserialize_with = "typed")]
+    pub shutdown_grace: Option<Span>,
+    #[serde(deserialize_with = "typed")]
+    aggregates: Option<Choice<Aggregates>>,
+    #[serde(deserialize_with = "typed")]
+    on_gap: Option<Choice<OnGap>>,
+    #[serde(deserialize_with = "typed")]
+    when_full: Option<Choice<WhenFull>>,
+    unsynced: bool,
+}
+
+/// The key that is wrong, and a sentence about it that starts with the key's name.
+pub(super) type Mistake = (&'static str, String);
+
+fn mistake(key: &'static str, why: impl std::fmt::Display) -> Mistake {
+    (key, format!("{key} {why}"))
+}
+
+/// A processor whose settings are right.
+#[derive(Debug)]
+pub(super) struct Checked {
+    pub name: CursorName,
+    handler: Handler,
+    rules: Rules,
+    forward: Option<Endpoint>,
+    aggregates: Aggregates,
+    on_gap: OnGap,
+    when_full: WhenFull,
+    visibility: Visibility,
+}
+
+#[derive(Debug)]
+enum Handler {
+    Kcl(Program),
+    Webhook(Endpoint),
+}
+
+impl Table {
+    /// `dir` is the directory of the file that the table is in.
+    pub fn check(self, name: CursorName, dir: &Path) -> Result<Checked, Mistake> {
+        let rules = self.rules();
+        rules.check(self.dead_letter_url.is_some()).map_err(|(key, why)| mistake(key, why))?;
+        let has_url = self.webhook.is_some() || self.dead_letter_url.is_some();
+        let needs = [
+            ("headers", !self.headers.is_empty(), self.webhook.is_some(), "webhook"),
+            ("ca_file", self.ca_file.is_some(), has_url, "webhook or dead_letter_url"),
+            (
+                "max_decoded_bytes",
+                self.max_decoded_bytes.is_some(),
+                self.decode.is_some(),
+                "decode",
+            ),
+            (
+                "dead_letter_headers",
+                !self.dead_letter_headers.is_empty(),
+                self.dead_letter_url.is_some(),
+                "dead_letter_url",
+            ),
+        ];
+        if let Some((key, .., other)) = needs.iter().find(|(_, is_set, has, _)| *is_set && !has) {
+            return Err(mistake(key, format_args!("has no meaning without {other}")));
+        }
+
+        let ca_pem =
+            self.ca_file.as_ref().map(|file| read_certificates(&dir.join(file))).transpose()?;
+        let endpoint = |[url_key, headers_key]: [&'static str; 2], url: &str, headers| {
+            let headers = read_headers(headers).map_err(|why| mistake(headers_key, why))?;
+            let url = expand(url).map_err(|why| mistake(url_key, why))?;
+            Endpoint::new(&url, headers, ca_pem.clone()).map_err(|why| mistake(url_key, why))
+        };
+        let handler = match (&self.kcl, &self.webhook) {
+            (None, None) => return Err(mistake("kcl", "or webhook must be set")),
+            (Some(_), Some(_)) => return Err(mistake("webhook", "and kcl cannot both be set")),
+            (Some(_), None) if rules.parallelism > 1 => {
+                return Err(mistake(
+                    "parallelism",
+                    "must be 1 with kcl, where one child has a shard",
+                ));
+            }
+            (Some(words), None) => {
+                Handler::Kcl(find_program(words, dir).map_err(|why| mistake("kcl", why))?)
+            }
+            (None, Some(url)) => {
+                Handler::Webhook(endpoint(["webhook", "headers"], url, &self.headers)?)
+            }
+        };
+        let forward = self.dead_letter_url.as_ref().map(|url| {
+            endpoint(["dead_letter_url", "dead_letter_headers"], url, &self.dead_letter_headers)
+        });
+        Ok(Checked {
+            name,
+            handler,
+            rules,
+            forward: forward.transpose()?,
+            aggregates: self.aggregates.map(|it| it.0).unwrap_or_default(),
+            on_gap: self.on_gap.map(|it| it.0).unwrap_or_default(),
+            when_full: self.when_full.map(|it| it.0).unwrap_or_default(),
+            visibility: if self.unsynced { Visibility::Received } else { Visibility::Synced },
+        })
+    }
+
+    fn rules(&self) -> Rules {
+        let usual = Rules::default();
+        let bytes = |size: Size| usize::try_from(size.0).unwrap_or(usize::MAX);
+        Rules {
+            batch_records: self.batch_records.unwrap_or(usual.batch_records),
+            batch_bytes: self.batch_bytes.map_or(usual.batch_bytes, bytes),
+            batch_window: self.batch_window.map_or(usual.batch_window, |it| it.0),
+            timeout: self.timeout.map_or(usual.timeout, |it| it.0),
+            first_backoff: self.first_backoff.map_or(usual.first_backoff, |it| it.0),
+            max_backoff: self.max_backoff.map_or(usual.max_backoff, |it| it.0),
+            max_attempts: self.max_attempts,
+            max_record_age: self.max_record_age.map(|it| it.0),
+            bisect: self.bisect,
+            on_exhausted: self.on_exhausted.map_or(usual.on_exhausted, |it| it.0),
+            parallelism: self.parallelism.unwrap_or(usual.parallelism),
+            decode: self.decode.map(|it| it.0),
+            max_decoded_bytes: self.max_decoded_bytes.map_or(usual.max_decoded_bytes, bytes),
+            max_dead_letter_bytes: self
+                .max_dead_letter_bytes
+                .map_or(usual.max_dead_letter_bytes, |it| it.0),
+            shutdown_grace: self.shutdown_grace.map_or(usual.shutdown_grace, |it| it.0),
+        }
+    }
+}
+
+fn read_certificates(path: &Path) -> Result<Vec<u8>, Mistake> {
+    let pem = super::config::read_text(path)
+        .map_err(|error| mistake("ca_file", format_args!("is of no use: {error}")))?;
+    load_roots(Some(pem.clone().into()), None)
+        .map_err(|_| mistake("ca_file", "holds no certificates in PEM form"))?;
+    Ok(pem.into())
+}
+
+/// Puts each `${NAME}` variable's value in its place. An error never holds a value.
+fn expand(mut template: &str) -> Result<String, String> {
+    let mut expanded = String::new();
+    while let Some((before, rest)) = template.split_once("${") {
+        let (name, after) = rest.split_once('}').ok_or("has a ${ without its }")?;
+        let value = std::env::var(name).ok().filter(|value| !value.is_empty());
+        let value =
+            value.ok_or_else(|| format!("needs the variable {name:?}, which is not set"))?;
+        expanded.extend([before, value.trim()]);
+        template = after;
+    }
+    Ok(expanded + template)
+}
+
+fn read_headers(typed: &BTreeMap<String, String>) -> Result<HeaderMap, String> {
+    let mut headers = HeaderMap::new();
+    for (name, template) in typed {
+        let ours = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
+        let parsed = HeaderName::try_from(name).ok().filter(|name| !ours.contains(name));
+        let parsed = parsed.ok_or_else(|| format!("cannot have one called {name:?}"))?;
+        let value = HeaderValue::try_from(expand(template)?);
+        let mut value =
+            value.map_err(|_| format!("has a control character in the value of {name}"))?;
+        value.set_sensitive(true);
+        headers.try_insert(parsed, value).map_err(|_| "has too many entries")?;
+    }
+    Ok(headers)
+}
+
+/// Looks for a program as a shell in `dir` would, and then in `dir` itself, which is where KCL's
+/// properties files expect theirs.
+fn find_program(words: &[String], dir: &Path) -> Result<Program, String> {
+    let (name, args) = words.split_first().ok_or("is empty; give a program and its arguments")?;
+    let dir = std::path::absolute(dir.join("."))
+        .map_err(|error| format!("has no directory to run in: {error}"))?;
+    let search_path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
+    let places = std::env::split_paths(&search_path).chain([PathBuf::new()]);
+    let mut files =
+        places.map(|place| dir.join(place).join(name)).filter(|path| path.is_file()).peekable();
+    let first = files.peek().cloned();
+    let is_executable =
+        |path: &PathBuf| path.metadata().is_ok_and(|it| it.permissions().mode() & 0o111 != 0);
+    match (files.find(is_executable), first) {
+        (Some(path), _) => Ok(Program { path, args: args.into(), dir }),
+        (None, Some(path)) => Err(format!("names {path:?}, which is not executable; use chmod +x")),
+        (None, None) => {
+            Err(format!("names the program {name:?}, which is not in PATH or in {dir:?}"))
+        }
+    }
+}
+
+impl Checked {
+    /// Opens the cursor, and gives the future that runs the processor.
+    pub async fn open(
+        self,
+        consumer: &Consumer,
+        reaper: &Arc<Reaper>,
+    ) -> crate::Result<BoxFuture<'static, crate::Result<()>>> {
+        let mut builder = consumer.processor(self.name.as_str()).cursor(|cursor| {
+            let cursor = cursor.aggregates(self.aggregates).on_gap(self.on_gap);
+            cursor.when_full(self.when_full).visibility(self.visibility)
+        });
+        builder.rules = self.rules;
+        if let Some(endpoint) = self.forward {
+            builder = builder.forward_dead_letters(move |letter| endpoint.clone().forward(letter));
+        }
+        let processor = builder.open().await?;
+        Ok(match self.handler {
+            Handler::Kcl(program) => processor
+                .run_adapter(Kcl { program: program.into(), reaper: reaper.clone() })
+                .boxed(),
+            Handler::Webhook(endpoint) => {
+                let arn: Arc<str> = consumer.stream().arn.into();
+                processor.run(move |call| endpoint.clone().invoke(arn.clone(), call)).boxed()
+            }
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! A cursor as a processor uses it: several batches of a shard are out at once, are acknowledged
+//! record by record, and can all be taken back.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use fanlog_storage::{self as storage, ShardId};
+
+use super::engine::Delivery;
+use super::record::Chunk;
+use super::{Core, Cursor};
+use crate::Result;
+
+impl Cursor {
+    /// Like `recv`, but the shard then waits for [`Reins::more`] and not for an acknowledgement.
+    /// A shard that has given records ends with an empty lease, which its children wait for. An
+    /// error comes once, and again only when its shard changes.
+    pub(crate) async fn lease(&mut self) -> Result<Option<Lease>> {
+        let delivery = poll_fn(|cx| self.poll_delivery(cx)).await?;
+        Ok(delivery.map(|Delivery { shard, serial, content }| {
+            let chunk = Chunk { stream: self.core.stream.clone(), shard: shard.clone(), content };
+            Lease { reins: Reins { core: self.core.clone(), shard }, serial, chunk: chunk.into() }
+        }))
+    }
+}
+
+/// Records that count against the cursor's memory until this is dropped.
+pub(crate) struct Lease {
+    pub reins: Reins,
+    /// Rises with each lease of a shard.
+    pub serial: u64,
+    pub chunk: Arc<Chunk>,
+}
+
+impl Lease {
+    pub fn len(&self) -> usize {
+        self.chunk.content.slots.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.chunk.content.size
+    }
+
+    /// Acknowledges the first `count` records, and all of the shard before them.
+    pub fn ack(&self, count: usize) {
+        let Reins { core, shard } = &self.reins;
+        let last = count.checked_sub(1).and_then(|last| self.chunk.records().nth(last));
+        let end = last.map(|record| record.place()).unwrap_or_default();
+        match count < self.len() {
+            true => self.reins.ack_at(end),
+            false => core.update(|engine| engine.ack_released(shard, self.serial, end)),
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.reins.core.update(|engine| engine.end_lease(self.size()));
+        self.reins.core.registry.batch_settled.notify_waiters();
+    }
+}
+
+/// Steers one shard of a cursor.
+#[derive(Clone)]
+pub(crate) struct Reins {
+    pub(super) core: Arc<Core>,
+    pub shard: ShardId,
+}
+
+impl Reins {
+    /// Lets the shard's next lease out.
+    pub fn more(&self) {
+        self.core.update(|engine| engine.unhold(&self.shard));
+    }
+
+    /// The memory that all the cursor's leases may take together.
+    pub fn memory(&self) -> usize {
+        self.core.registry.cap() / 3 * 2
+    }
+
+    /// Goes back to the acknowledged position. Leases up to the serial that this gives are void.
+    pub fn rewind(&self) -> u64 {
+        let (position, mut serial) = (self.acked(), 0);
+        self.core.update(|engine| serial = engine.rewind(&self.shard, position));
+        serial
+    }
+
+    pub fn acked(&self) -> storage::Position {
+        let Core { name, registry, .. } = &*self.core;
+        let position =
+            |state: &storage::State| state.cursors.get(name)?.positions.get(&self.shard).cloned();
+        registry.log.state(position).unwrap_or_default()
+    }
+
+    /// The caller sees to it that this is not behind the acknowledged position.
+    pub fn ack_at(&self, position: storage::Position) {
+        self.core.engine.lock().commit(&self.shard, position);
+    }
+
+    /// Tells retention that what lies below `index` is read, though not acknowledged.
+    pub fn note_read(&self, index: u64) {
+        self.core.registry.log.note_read(&self.core.name, &self.shard, index);
+    }
+}

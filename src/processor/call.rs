@@ -1,0 +1,136 @@
+//! What a handler is given, and how it says that it failed.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::cursor::Chunk;
+use crate::{Record, text};
+
+/// One record, which keeps its chunk alive.
+#[derive(Clone, Debug)]
+pub(super) struct Item {
+    pub chunk: Arc<Chunk>,
+    pub slot: usize,
+}
+
+impl Item {
+    pub fn record(&self) -> Record<'_> {
+        self.chunk.record(self.slot)
+    }
+}
+
+impl From<Chunk> for Item {
+    fn from(chunk: Chunk) -> Self {
+        Self { chunk: chunk.into(), slot: 0 }
+    }
+}
+
+/// The records of one call to a handler: at least one, from one shard, and in order.
+#[derive(Clone)]
+pub struct Call {
+    pub(super) items: Vec<Item>,
+    pub(super) attempt: u32,
+}
+
+impl Call {
+    /// The shard that they are from.
+    pub fn shard_id(&self) -> &str {
+        self.items.first().map_or("", |item| item.record().shard_id())
+    }
+
+    /// How many there are.
+    #[expect(clippy::len_without_is_empty, reason = "a call is never empty")]
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    /// The records, decoded if that was asked for.
+    pub fn records(
+        &self,
+    ) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator + Clone + Send {
+        Records(self.items.iter())
+    }
+
+    /// Which try this is, from 1. It starts again when the process does.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut call = f.debug_struct("Call");
+        call.field("shard_id", &self.shard_id()).field("len", &self.len());
+        call.field("attempt", &self.attempt).finish()
+    }
+}
+
+/// A named type, because a closure here would keep a handler's future from being `Send`.
+#[derive(Clone)]
+struct Records<'a>(std::slice::Iter<'a, Item>);
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    fn next(&mut self) -> Option<Record<'a>> {
+        self.0.next().map(Item::record)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0.size_hint()
+    }
+}
+
+impl<'a> DoubleEndedIterator for Records<'a> {
+    fn next_back(&mut self) -> Option<Record<'a>> {
+        self.0.next_back().map(Item::record)
+    }
+}
+
+impl ExactSizeIterator for Records<'_> {}
+
+/// A handler's failure. Any error becomes one with `?`, and then fails the whole call.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub(super) message: String,
+    /// The records that are at fault. Those before them are done.
+    blamed: Option<Range<usize>>,
+}
+
+impl Failure {
+    /// The whole call failed. The message's first 1,000 characters are kept.
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self { message: text::printable(&message.to_string()), blamed: None }
+    }
+
+    /// The records before `index` are done, and that one failed. It is tried again alone, and
+    /// those after it then come again. An index past the call's end fails the whole call.
+    pub fn at(index: usize, message: impl fmt::Display) -> Self {
+        Self::among(index..index.saturating_add(1), message)
+    }
+
+    pub(super) fn among(blamed: Range<usize>, message: impl fmt::Display) -> Self {
+        Self { blamed: Some(blamed), ..Self::new(message) }
+    }
+
+    /// The records at fault in a call of `len`.
+    pub(super) fn blamed(&self, len: usize) -> Range<usize> {
+        self.blamed.clone().filter(|it| !it.is_empty() && it.end <= len).unwrap_or(0..len)
+    }
+}
+
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let causes = std::iter::successors(error.source(), |cause| cause.source());
+        let texts = causes.map(ToString::to_string).filter(|text| !text.is_empty());
+        Self::new(texts.fold(error.to_string(), |all, cause| format!("{all}: {cause}")))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,107 @@
+//! Records that a processor has given up on, kept apart from the log and its retention.
+
+mod letter;
+mod store;
+
+use std::sync::Arc;
+
+use fanlog_storage::Stream;
+pub use letter::DeadLetter;
+pub(super) use store::Store;
+#[cfg(feature = "cli")]
+pub(crate) use store::is_id;
+
+use super::{Call, Failure, Running};
+use crate::{Consumer, Error, ErrorKind, Result};
+
+/// One cursor's dead letters. They can be listed, redriven and purged while its processor runs.
+///
+/// ```no_run
+/// # async fn example(consumer: fanlog::Consumer) -> Result<(), fanlog::Error> {
+/// let letters = consumer.dead_letters("billing")?;
+/// for id in letters.ids().await? {
+///     if let Err(failure) = letters.redrive(&id).await? {
+///         eprintln!("{id} still fails: {failure}");
+///     }
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct DeadLetters {
+    consumer: Consumer,
+    pub(super) stream: Arc<Stream>,
+    pub(super) store: Store,
+}
+
+impl Consumer {
+    /// The dead letters of the cursor called `name`.
+    ///
+    /// # Errors
+    ///
+    /// The name is not valid.
+    pub fn dead_letters(&self, name: &str) -> Result<DeadLetters> {
+        let store = Store::new(self.data_dir(), name.parse()?);
+        Ok(DeadLetters { consumer: self.clone(), stream: self.stream().into(), store })
+    }
+}
+
+impl DeadLetters {
+    /// Their ids, in order of the records' arrival.
+    ///
+    /// # Errors
+    ///
+    /// There is neither such a cursor nor a dead letter of one, or the disk cannot be read.
+    pub async fn ids(&self) -> Result<Vec<String>> {
+        let (ids, name) = (self.store.ids().await?, self.store.cursor.as_str());
+        if ids.is_empty() && !self.consumer.status().cursors.iter().any(|it| it.name == name) {
+            return Err(Error::new(ErrorKind::NotFound, format_args!("there is no cursor {name}")));
+        }
+        Ok(ids)
+    }
+
+    /// Reads one.
+    ///
+    /// # Errors
+    ///
+    /// There is no such letter, or its file cannot be read.
+    pub async fn get(&self, id: &str) -> Result<DeadLetter> {
+        self.store.get(id).await
+    }
+
+    /// Deletes one for good.
+    ///
+    /// # Errors
+    ///
+    /// There is no such letter, or its file cannot be deleted.
+    pub async fn purge(&self, id: &str) -> Result<()> {
+        self.store.remove(id).await
+    }
+
+    /// Gives one to the running processor's handler again, outside its key's order. If that
+    /// succeeds the letter is deleted; if not, it stays with the new error, which is returned.
+    ///
+    /// # Errors
+    ///
+    /// The processor is not running, there is no such letter, or the disk fails.
+    pub async fn redrive(&self, id: &str) -> Result<Result<(), Failure>> {
+        let name = &self.store.cursor;
+        let running = self.consumer.attachments().get::<Running>(name.as_str());
+        let Some(redrive) = running.as_ref().and_then(|running| running.redrive.get()) else {
+            let message = format_args!("processor {name} is not running; start it, then redrive");
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        };
+        let redrive = redrive.lock().await;
+        let mut letter = self.store.get(id).await?;
+        let (shard, chunk) = letter.to_chunk(self.stream.clone());
+        let call = Call { items: vec![chunk.into()], attempt: letter.attempts().saturating_add(1) };
+        let result = redrive(&shard, call).await;
+        match &result {
+            Ok(()) => self.store.remove(id).await?,
+            Err(failure) => {
+                letter.fail_again(failure);
+                self.store.add(&letter, u64::MAX).await?;
+            }
+        }
+        Ok(result)
+    }
+}

@@ -1,0 +1,159 @@
+//! Dead letters on disk: `dead-letters/CURSOR/ID.json`, a file each.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fanlog_storage::CursorName;
+use parking_lot::Mutex;
+
+use super::DeadLetter;
+use crate::error::blocking;
+use crate::{Error, ErrorKind, Result, text};
+
+/// A file takes whole blocks.
+const BLOCK: u64 = 4096;
+
+#[derive(Clone, Debug)]
+pub(in crate::processor) struct Store {
+    pub cursor: CursorName,
+    dir: Arc<Path>,
+    /// What the letters take at most, once measured. Others may delete some, so it is measured
+    /// again before a letter is refused.
+    size: Arc<Mutex<Option<u64>>>,
+}
+
+fn failed(action: &str, path: &Path, error: io::Error) -> Error {
+    Error::new(ErrorKind::Storage, format_args!("cannot {action} {path:?}: {error}"))
+}
+
+pub(crate) fn is_id(text: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+    text.len() <= 230
+        && text.starts_with(|it: char| it.is_ascii_digit())
+        && text.bytes().all(is_plain)
+}
+
+impl Store {
+    pub(super) fn new(data_dir: &Path, cursor: CursorName) -> Self {
+        let dir = data_dir.join("dead-letters").join(cursor.as_str()).into();
+        Self { cursor, dir, size: Arc::default() }
+    }
+
+    /// Runs `work` on a letter's file.
+    async fn with_file<T: Send + 'static>(
+        &self,
+        id: &str,
+        action: &'static str,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let missing =
+            format!("cursor {} has no dead letter {:?}", self.cursor, text::printable(id));
+        let missing = Error::new(ErrorKind::NotFound, missing);
+        if !is_id(id) {
+            return Err(missing);
+        }
+        let path = self.path(id);
+        blocking(move || {
+            work(&path).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => missing,
+                _ => failed(action, &path, error),
+            })
+        })
+        .await
+    }
+
+    fn path(&self, id: &str) -> PathBuf {
+        self.dir.join(format!("{id}.json"))
+    }
+
+    pub(super) async fn get(&self, id: &str) -> Result<DeadLetter> {
+        let named = id.to_owned();
+        self.with_file(id, "read", move |path| {
+            let unreadable = |why: String| io::Error::other(text::printable(&why));
+            let letter = serde_json::from_slice::<DeadLetter>(&fs::read(path)?);
+            let letter = letter.map_err(|error| unreadable(error.to_string()))?;
+            if letter.id() == named {
+                Ok(letter)
+            } else {
+                Err(unreadable("it holds another id".into()))
+            }
+        })
+        .await
+    }
+
+    /// If a crash brings the file back, the letter is only handled again.
+    pub(super) async fn remove(&self, id: &str) -> Result<()> {
+        self.with_file(id, "delete", |path| fs::remove_file(path)).await
+    }
+
+    pub(super) async fn ids(&self) -> Result<Vec<String>> {
+        let store = self.clone();
+        let mut ids: Vec<_> =
+            blocking(move || store.list()).await?.into_iter().map(|it| it.0).collect();
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    /// Each letter's id, and what it takes on disk.
+    fn list(&self) -> Result<Vec<(String, u64)>> {
+        let entries =
+            match fs::read_dir(&self.dir).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+                entries => entries.map_err(|error| failed("list", &self.dir, error))?,
+            };
+        let describe = |entry: fs::DirEntry| {
+            let id =
+                entry.file_name().to_str()?.strip_suffix(".json").filter(|id| is_id(id))?.into();
+            Some((id, entry.metadata().ok()?.len().next_multiple_of(BLOCK)))
+        };
+        Ok(entries.into_iter().filter_map(describe).collect())
+    }
+
+    /// Stores a letter durably, unless that takes the letters past `limit`. The first always fits.
+    pub async fn add(&self, letter: &DeadLetter, limit: u64) -> Result<()> {
+        let (store, letter) = (self.clone(), letter.clone());
+        blocking(move || {
+            let mut json =
+                serde_json::to_vec(&letter).map_err(|it| Error::new(ErrorKind::Internal, it))?;
+            json.push(b'\n');
+            let (mut size, needed) =
+                (store.size.lock(), (json.len() as u64).next_multiple_of(BLOCK));
+            let others = match *size {
+                Some(size) if size + needed <= limit => size,
+                _ => store.list()?.iter().filter(|(id, _)| id != letter.id()).map(|it| it.1).sum(),
+            };
+            if others > 0 && others + needed > limit {
+                let message = format_args!(
+                    "its dead letters have reached their limit of {limit} bytes; make room with \
+                     `fanlog dead-letters redrive` or `purge`"
+                );
+                return Err(Error::new(ErrorKind::Storage, message));
+            }
+            let path = store.path(letter.id());
+            store
+                .write(&path, &json, size.is_none())
+                .map_err(|error| failed("write", &path, error))?;
+            *size = Some(others + needed);
+            Ok(())
+        })
+        .await
+    }
+
+    /// A letter is whole before it has its name, and its name is durable before this returns.
+    fn write(&self, path: &Path, json: &[u8], is_first: bool) -> io::Result<()> {
+        // An earlier process may have made the directories, and died before it synced them.
+        let levels = if is_first || !self.dir.is_dir() { 3 } else { 1 };
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+        let draft = path.with_extension(format!("{:08x}.tmp", fastrand::u32(..)));
+        let written = File::create(&draft).and_then(|mut file| {
+            file.write_all(json)?;
+            file.sync_data()?;
+            fs::rename(&draft, path)
+        });
+        written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        self.dir.ancestors().take(levels).try_for_each(|dir| File::open(dir)?.sync_all())
+    }
+}

@@ -1,0 +1,123 @@
+//! The MultiLang protocol's messages.
+
+use std::time::Duration;
+
+use fanlog_storage::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::processor::Call;
+
+#[derive(Serialize)]
+#[serde(tag = "action", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub(super) enum ToChild<'a> {
+    Initialize {
+        shard_id: &'a str,
+        sequence_number: String,
+        sub_sequence_number: u32,
+    },
+    ProcessRecords {
+        records: Vec<Record<'a>>,
+        millis_behind_latest: u128,
+    },
+    Checkpoint {
+        sequence_number: Option<String>,
+        sub_sequence_number: Option<i64>,
+        error: Option<&'static str>,
+    },
+    ShardEnded,
+    ShutdownRequested,
+    LeaseLost,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Record<'a> {
+    data: String,
+    partition_key: Option<&'a str>,
+    sequence_number: &'a str,
+    approximate_arrival_timestamp: u64,
+    sub_sequence_number: u32,
+    action: &'static str,
+}
+
+impl<'a> ToChild<'a> {
+    pub fn process(call: &'a Call, behind: Duration) -> Self {
+        let records = call.records().map(|record| Record {
+            data: base64_simd::STANDARD.encode_to_string(record.data()),
+            partition_key: record.partition_key(),
+            sequence_number: record.sequence_number(),
+            approximate_arrival_timestamp: Timestamp::from(record.arrival_time()).as_millis(),
+            sub_sequence_number: record.sub_sequence_number(),
+            action: "record",
+        });
+        Self::ProcessRecords {
+            records: records.collect(),
+            millis_behind_latest: behind.as_millis(),
+        }
+    }
+
+    /// What the child's status names.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Initialize { .. } => "initialize",
+            Self::ProcessRecords { .. } => "processRecords",
+            Self::Checkpoint { .. } => "checkpoint",
+            Self::ShardEnded => "shardEnded",
+            Self::ShutdownRequested => "shutdownRequested",
+            Self::LeaseLost => "leaseLost",
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(tag = "action", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub(super) enum FromChild {
+    Status {
+        response_for: String,
+    },
+    Checkpoint {
+        // Ignoring the older name would turn a checkpoint at one record into one at the last.
+        #[serde(alias = "checkpoint")]
+        sequence_number: Option<String>,
+        sub_sequence_number: Option<i64>,
+    },
+}
+
+impl FromChild {
+    /// Finds the message in a line of the child's output, or gives `None` if it is stray output.
+    /// Stray output without its own newline can come first.
+    pub fn find(line: &[u8]) -> Option<Result<Self, String>> {
+        let glued = memchr::memmem::rfind(line, br#"{"action""#).map(|start| &line[start..]);
+        let mut candidates = [line].into_iter().chain(glued);
+        let value: serde_json::Value =
+            candidates.find_map(|json| serde_json::from_slice(json).ok())?;
+        matches!(value.get("action")?.as_str()?, "status" | "checkpoint").then(|| {
+            Self::deserialize(value)
+                .map_err(|error| format!("the child's message is malformed: {error}"))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stray_output_is_told_from_messages_and_from_malformed_ones() {
+        let find = |line: &str| FromChild::find(line.as_bytes());
+        for stray in
+            ["", "hello", "[1]", "{", r#"{"action":"login"}"#, r#"{"event":{"action":"status"}}"#]
+        {
+            assert_eq!(find(stray), None, "{stray}");
+        }
+        let status = FromChild::Status { response_for: "initialize".into() };
+        assert_eq!(
+            find(r#"50%...{"action":"status","responseFor":"initialize"}"#),
+            Some(Ok(status))
+        );
+        for malformed in [r#"{"action":"status"}"#, r#"{"action":"checkpoint","sequenceNumber":7}"#]
+        {
+            assert!(matches!(find(malformed), Some(Err(_))), "{malformed}");
+        }
+    }
+}

@@ -1,0 +1,354 @@
+//! One lane's task: it calls the handler, and decides what follows a failure.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
+
+use super::builder::Rules;
+use super::call::Item;
+use super::plan::{self, Plan};
+use super::shard::{Shard, Work};
+use super::{Call, DeadLetter, Failure, OnExhausted, Running, Worker};
+use crate::error::blocking;
+use crate::{Result, Stall, StallKind};
+
+/// How often a lane looks whether dead letters have been purged.
+const FULL_POLL: Duration = Duration::from_millis(500);
+
+pub(super) struct Lane<W> {
+    running: Arc<Running>,
+    shard: Arc<Shard>,
+    number: usize,
+    worker: W,
+    plan: Plan,
+    /// Failures in a row that are no record's: of the worker between calls, or at the shard's end.
+    mishaps: u32,
+    last_mishap: Instant,
+    is_stalled: bool,
+}
+
+/// Turns a panic or a timeout into a failure.
+async fn guarded(
+    limit: Duration,
+    call: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    match tokio::time::timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
+        Ok(Ok(result)) => result,
+        Ok(Err(panic)) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref().copied()).unwrap_or("no message");
+            Err(Failure::new(format_args!("the handler panicked: {text}")))
+        }
+        Err(_) => Err(Failure::new(format_args!(
+            "no answer within {}",
+            humantime::format_duration(limit)
+        ))),
+    }
+}
+
+/// Decodes records until one fails or the call is full. Fails only if the first does.
+async fn decoded(items: Vec<Item>, rules: Rules) -> Result<Result<Vec<Item>, Failure>> {
+    let Some(decode) = rules.decode else { return Ok(Ok(items)) };
+    blocking(move || {
+        let (mut decoded, mut bytes) = (Vec::new(), 0);
+        for record in items.iter().map(Item::record) {
+            match decode.apply(record.data(), rules.max_decoded_bytes) {
+                Ok(data) if decoded.is_empty() || bytes + data.len() <= rules.batch_bytes => {
+                    bytes += data.len();
+                    decoded.push(record.with_data(data).into());
+                }
+                Err(why) if decoded.is_empty() => return Ok(Err(Failure::new(why))),
+                _ => break,
+            }
+        }
+        Ok(Ok(decoded))
+    })
+    .await
+}
+
+/// Gives a dead letter one more attempt, on a worker of its own.
+pub(super) async fn redrive(
+    mut worker: impl Worker,
+    call: Call,
+    rules: Rules,
+    stopping: CancellationToken,
+) -> Result<(), Failure> {
+    let call = Call { items: decoded(call.items, rules).await??, ..call };
+    let attempt = async {
+        worker.handle(call).await?;
+        worker.stop().await
+    };
+    let result = stopping.run_until_cancelled(guarded(rules.timeout, attempt)).await;
+    worker.reset().await;
+    result.unwrap_or_else(|| Err(Failure::new("the processor is stopping")))
+}
+
+impl<W: Worker> Lane<W> {
+    pub fn new(running: Arc<Running>, shard: Arc<Shard>, number: usize, worker: W) -> Self {
+        Self {
+            running,
+            shard,
+            number,
+            worker,
+            plan: Plan::default(),
+            mishaps: 0,
+            last_mishap: Instant::now(),
+            is_stalled: false,
+        }
+    }
+
+    pub async fn run(mut self) -> Result<()> {
+        let (stopping, timeout) = (self.running.stopping.clone(), self.running.rules.timeout);
+        loop {
+            let work = tokio::select! {
+                biased;
+                () = stopping.cancelled() => break,
+                failure = self.worker.died() => Err(failure),
+                work = self.shard.next(self.number, &self.plan) => Ok(work),
+            };
+            match work {
+                Ok(Work::Records(items)) => self.attempt(items).await?,
+                Ok(Work::Nothing) => return Ok(()),
+                Ok(Work::End) => match guarded(timeout, self.worker.end()).await {
+                    Ok(()) => {
+                        self.set_stall(None);
+                        self.shard.finish_shard();
+                        return Ok(());
+                    }
+                    Err(failure) => self.mishap(failure).await,
+                },
+                Err(failure) => self.mishap(failure).await,
+            }
+            // A handler that never waits must not keep the thread to itself.
+            tokio::task::coop::consume_budget().await;
+        }
+        if let Err(failure) = guarded(timeout, self.worker.stop()).await {
+            tracing::info!("{failure}; what is not acknowledged will come again");
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self, mut items: Vec<Item>) -> Result<()> {
+        let rules = self.running.rules;
+        let part = self.plan.get(&items[0]).unwrap_or_default();
+        if part.is_passed {
+            self.shard.finish(self.number, 1, false);
+            return Ok(());
+        }
+        let call = match decoded(items.clone(), rules).await? {
+            Ok(decoded) => Call { items: decoded, attempt: part.attempts.saturating_add(1) },
+            Err(failure) => {
+                self.running.failures.add(1);
+                return self.exhaust(&items[..1], &failure, 1, true).await;
+            }
+        };
+        items.truncate(call.len());
+
+        let started = Instant::now();
+        let result = guarded(rules.timeout, self.worker.handle(call)).await;
+        self.running.call_time.record(started.elapsed());
+        match result {
+            Ok(()) => {
+                self.succeed(&items);
+                // A replay up to the part that failed is no recovery yet.
+                if !W::CHECKPOINTS || self.plan.is_settled() {
+                    self.set_stall(None);
+                }
+                Ok(())
+            }
+            Err(failure) => self.fail(&items, part.attempts, failure).await,
+        }
+    }
+
+    fn succeed(&mut self, items: &[Item]) {
+        if let Some(first) = items.first() {
+            self.plan.remove(first);
+            self.running.handled.add(items.len());
+            self.shard.finish(self.number, items.len(), !W::CHECKPOINTS);
+        }
+    }
+
+    async fn fail(&mut self, items: &[Item], attempts: u32, failure: Failure) -> Result<()> {
+        let rules = self.running.rules;
+        let mut blamed = failure.blamed(items.len());
+        if W::CHECKPOINTS {
+            let acked = plan::last_behind(self.shard.reins.acked());
+            blamed.start = items.iter().take_while(|item| plan::id_of(item) <= acked).count();
+        }
+        self.succeed(&items[..blamed.start]);
+        let attempts = if blamed.start == 0 { attempts } else { 0 };
+        let items = &items[blamed];
+        if items.is_empty() {
+            self.mishap(failure).await;
+            return Ok(());
+        }
+        self.start_over().await;
+
+        if rules.bisect && items.len() > 1 {
+            let (left, right) = items.split_at(items.len() / 2);
+            self.plan.set(left, attempts);
+            self.plan.set(right, 0);
+            self.stall(StallKind::Retrying, items, attempts, &failure);
+            return Ok(());
+        }
+        let attempts = attempts.saturating_add(1);
+        let is_old = |item: &&Item| {
+            let age = item.record().arrival_time().elapsed().unwrap_or_default();
+            rules.max_record_age.is_some_and(|most| age >= most)
+        };
+        let spent = rules.max_attempts.is_some_and(|most| attempts >= most);
+        let (exhausted, left) = items.split_at(if spent {
+            items.len()
+        } else {
+            items.iter().take_while(is_old).count()
+        });
+        self.plan.set(left, attempts);
+        if !exhausted.is_empty() {
+            // After a rewind they are no longer queued.
+            self.exhaust(exhausted, &failure, attempts, !W::CHECKPOINTS).await?;
+        }
+        if !left.is_empty() {
+            tracing::warn!(
+                attempts,
+                "{}",
+                self.stall(StallKind::Retrying, left, attempts, &failure)
+            );
+            self.pause(rules.backoff(attempts)).await;
+        }
+        Ok(())
+    }
+
+    async fn mishap(&mut self, failure: Failure) {
+        self.start_over().await;
+        // The replay in between succeeds each time, so only a long calm starts the count again.
+        let calm = std::mem::replace(&mut self.last_mishap, Instant::now()).elapsed();
+        let in_a_row = calm < 2 * (self.running.rules.max_backoff + self.running.rules.timeout);
+        self.mishaps = if in_a_row { self.mishaps.saturating_add(1) } else { 1 };
+        tracing::warn!("{}", self.stall(StallKind::Retrying, &[], self.mishaps, &failure));
+        self.pause(self.running.rules.backoff(self.mishaps)).await;
+        // With nothing to deliver again, no later call would clear it.
+        self.set_stall(None);
+    }
+
+    async fn start_over(&mut self) {
+        self.running.failures.add(1);
+        self.worker.reset().await;
+        if W::CHECKPOINTS {
+            self.shard.rewind();
+            self.plan.forget_through(plan::last_behind(self.shard.reins.acked()));
+        }
+    }
+
+    /// Deals with records that will not be tried again. Returns early if the processor stops.
+    async fn exhaust(
+        &mut self,
+        items: &[Item],
+        failure: &Failure,
+        attempts: u32,
+        queued: bool,
+    ) -> Result<()> {
+        let running = self.running.clone();
+        for item in items {
+            let record = item.record();
+            let (sequence, sub_sequence) = (record.sequence_number(), record.sub_sequence_number());
+            match running.rules.on_exhausted {
+                OnExhausted::Stop => {
+                    tracing::error!("{}", self.stall(StallKind::Stopped, items, attempts, failure));
+                    running.stopping.cancelled().await;
+                    return Ok(());
+                }
+                OnExhausted::DeadLetter => {
+                    let letter = DeadLetter::new(&running.name, &record, failure, attempts);
+                    if running.stopping.run_until_cancelled(self.keep(item, letter)).await.is_none()
+                    {
+                        return Ok(());
+                    }
+                    tracing::warn!(
+                        sequence,
+                        sub_sequence,
+                        attempts,
+                        "kept a dead letter: {failure}"
+                    );
+                    running.dead_lettered.add(1);
+                }
+                OnExhausted::Skip => {
+                    tracing::warn!(sequence, sub_sequence, attempts, "skipped a record: {failure}");
+                    running.skipped.add(1);
+                }
+            }
+            self.plan.remove(item);
+            if W::CHECKPOINTS {
+                self.plan.forget_through(plan::last_behind(self.shard.reins.acked()));
+                self.plan.pass(item);
+            }
+            self.shard.finish(self.number, queued.into(), !W::CHECKPOINTS);
+        }
+        self.set_stall(None);
+        Ok(())
+    }
+
+    /// Returns once the letter is synced and, if that is asked for, forwarded.
+    async fn keep(&mut self, item: &Item, letter: DeadLetter) {
+        let (running, mut tries) = (self.running.clone(), 0);
+        let Running { rules, store, forward, .. } = &*running;
+        let mut report = |why: Failure| {
+            tries += 1;
+            let stall = self.stall(
+                StallKind::DeadLettering,
+                std::slice::from_ref(item),
+                letter.attempts(),
+                &why,
+            );
+            if u32::is_power_of_two(tries) {
+                tracing::error!("{stall}");
+            }
+            rules.backoff(tries)
+        };
+        while let Err(error) = store.add(&letter, rules.max_dead_letter_bytes).await {
+            report(error.into());
+            tokio::time::sleep(FULL_POLL).await;
+        }
+        while let Some(forward) = forward
+            && let Err(failure) =
+                guarded(rules.timeout, async { forward(letter.clone()).await }).await
+        {
+            let delay = report(Failure::new(format!("cannot forward its dead letter: {failure}")));
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    async fn pause(&mut self, delay: Duration) {
+        self.running.stopping.run_until_cancelled(tokio::time::sleep(delay)).await;
+    }
+
+    fn stall(
+        &mut self,
+        kind: StallKind,
+        items: &[Item],
+        attempts: u32,
+        failure: &Failure,
+    ) -> Stall {
+        let first = items.first().map(Item::record);
+        let stall = Stall {
+            kind,
+            shard_id: self.shard.reins.shard.to_string(),
+            sequence_number: first.map(|record| record.sequence_number().into()),
+            sub_sequence_number: first.map(|record| record.sub_sequence_number()),
+            records: items.len(),
+            attempts,
+            error: failure.to_string(),
+            since: SystemTime::now(),
+        };
+        self.set_stall(Some(stall.clone()));
+        stall
+    }
+
+    fn set_stall(&mut self, stall: Option<Stall>) {
+        if std::mem::replace(&mut self.is_stalled, stall.is_some()) || self.is_stalled {
+            self.running.set_stall(&self.shard.reins.shard, self.number, stall);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Running a handler on a cursor, with retries, lanes and dead letters.
+//!
+//! ```no_run
+//! # async fn bill(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+//! # async fn example(consumer: fanlog::Consumer) -> Result<(), fanlog::Error> {
+//! use fanlog::processor::{Call, Failure, OnExhausted};
+//!
+//! let billing = consumer.processor("billing").parallelism(8).max_attempts(5);
+//! let billing = billing.on_exhausted(OnExhausted::DeadLetter).open().await?;
+//! billing
+//!     .run(|call: Call| async move {
+//!         for (index, record) in call.records().enumerate() {
+//!             bill(record.data()).await.map_err(|error| Failure::at(index, error))?;
+//!         }
+//!         Ok(())
+//!     })
+//!     .await
+//! # }
+//! ```
+//!
+//! 1. A record is finished when the handler has succeeded on it, when it is synced as a dead
+//!    letter, or when it is skipped by choice. The cursor moves only over finished records.
+//! 2. A key's records are in one lane at a time, and a lane makes one call at a time.
+//! 3. A failure holds up its own lane, and its shard once that has read ahead as far as it may.
+
+mod builder;
+mod call;
+mod dead_letters;
+#[cfg(feature = "cli")]
+pub(crate) mod kcl;
+mod lane;
+mod plan;
+mod running;
+mod shard;
+#[cfg(feature = "cli")]
+pub(crate) mod webhook;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+#[cfg(feature = "cli")]
+pub(crate) use builder::Rules;
+pub use builder::{OnExhausted, ProcessorBuilder};
+pub use call::{Call, Failure};
+#[cfg(feature = "cli")]
+pub(crate) use dead_letters::is_id as is_dead_letter_id;
+pub use dead_letters::{DeadLetter, DeadLetters};
+use fanlog_storage::ShardId;
+use futures_util::FutureExt;
+use lane::Lane;
+use running::Running;
+use shard::Shard;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use crate::cursor::Reins;
+use crate::{Consumer, Cursor, Error, ErrorKind, Result};
+
+/// Makes the workers of one processor.
+pub(crate) trait Adapter: Send + Sync + 'static {
+    type Worker: Worker;
+
+    /// `reins` is `None` when dead letters are redriven.
+    fn worker(&self, shard: &ShardId, reins: Option<Reins>) -> Self::Worker;
+}
+
+/// The handler, as one lane sees it.
+pub(crate) trait Worker: Send + 'static {
+    /// Whether it acknowledges by itself. A success then only releases the call's records, and
+    /// after a failure all that is not acknowledged comes again.
+    const CHECKPOINTS: bool = false;
+
+    fn handle(&mut self, call: Call) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// The shard has ended. Success acknowledges all of it.
+    fn end(&mut self) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
+
+    /// The processor is stopping. Fails if records are left unacknowledged.
+    fn stop(&mut self) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Resolves if it fails between calls. It must be cancel-safe.
+    fn died(&mut self) -> impl Future<Output = Failure> + Send {
+        std::future::pending()
+    }
+
+    /// It has failed, or a call was cut short.
+    fn reset(&mut self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+}
+
+/// An async function as an adapter, and as each of its workers.
+struct Function<F>(Arc<F>);
+
+impl<F, Done> Adapter for Function<F>
+where
+    F: Fn(Call) -> Done + Send + Sync + 'static,
+    Done: Future<Output = Result<(), Failure>> + Send,
+{
+    type Worker = Self;
+
+    fn worker(&self, _: &ShardId, _: Option<Reins>) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<F, Done> Worker for Function<F>
+where
+    F: Fn(Call) -> Done + Send + Sync + 'static,
+    Done: Future<Output = Result<(), Failure>> + Send,
+{
+    async fn handle(&mut self, call: Call) -> Result<(), Failure> {
+        (self.0)(call).await
+    }
+}
+
+/// An open cursor, and the rules for running a handler on it; see [`Consumer::processor`].
+pub struct Processor {
+    consumer: Consumer,
+    cursor: Cursor,
+    running: Arc<Running>,
+}
+
+impl Processor {
+    /// Calls `handler` until the consumer is shut down or, offline, the log's end.
+    ///
+    /// Shards, and the lanes of a shard, call it at the same time. An error, a panic and a timeout
+    /// are all failures of that call. The timeout can cut a call short only where it awaits.
+    ///
+    /// # Errors
+    ///
+    /// Ingest or the log has failed for good. The handler's failures are not errors: they show in
+    /// [`Consumer::status`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future stops the calls in progress, whose records then come again.
+    pub async fn run<F, Done>(self, handler: F) -> Result<()>
+    where
+        F: Fn(Call) -> Done + Send + Sync + 'static,
+        Done: Future<Output = Result<(), Failure>> + Send,
+    {
+        self.run_adapter(Function(Arc::new(handler))).await
+    }
+
+    pub(crate) async fn run_adapter(self, adapter: impl Adapter) -> Result<()> {
+        let Self { consumer, mut cursor, running } = self;
+        let (adapter, redriver, rules) =
+            (Arc::new(adapter), Arc::downgrade(&running), running.rules);
+        let redriving = adapter.clone();
+        running.set_redrive(Box::new(move |shard, call| {
+            let worker = redriving.worker(shard, None);
+            let stopping = redriver.upgrade().map(|running| running.stopping.clone());
+            lane::redrive(worker, call, rules, stopping.unwrap_or_default()).boxed()
+        }));
+        let _attachment = consumer.attachments().attach(cursor.name(), running.clone());
+
+        let mut lanes = JoinSet::new();
+        let result = feed(&mut cursor, &running, &*adapter, &mut lanes).await;
+        running.stopping.cancel();
+        let stopped = async { while lanes.join_next().await.is_some() {} };
+        if tokio::time::timeout(rules.shutdown_grace, stopped).await.is_err() {
+            tracing::warn!(processor = %running.name, "calls were cut short; their records will come again");
+        }
+        lanes.shutdown().await;
+        result
+    }
+}
+
+/// Hands each lease to its shard, and starts a shard's lanes at its first.
+async fn feed(
+    cursor: &mut Cursor,
+    running: &Arc<Running>,
+    adapter: &impl Adapter,
+    lanes: &mut JoinSet<Result<()>>,
+) -> Result<()> {
+    let mut shards = HashMap::<ShardId, Arc<Shard>>::new();
+    loop {
+        let lease = tokio::select! {
+            lease = cursor.lease() => lease,
+            Some(ended) = lanes.join_next() => {
+                ended.map_err(Error::task)??;
+                shards.retain(|_, shard| !shard.is_finished());
+                continue;
+            }
+        };
+        match lease {
+            Ok(Some(lease)) => {
+                let (reins, count) = (&lease.reins, shards.len() + 1);
+                let shard = shards.entry(reins.shard.clone()).or_insert_with(|| {
+                    let shard = Arc::new(Shard::new(reins.clone(), running.rules));
+                    for number in 0..running.rules.parallelism {
+                        let worker = adapter.worker(&reins.shard, Some(reins.clone()));
+                        let lane = Lane::new(running.clone(), shard.clone(), number, worker);
+                        let span = tracing::info_span!("processor", name = %running.name, shard = %reins.shard);
+                        lanes.spawn(lane.run().instrument(span));
+                    }
+                    shard
+                });
+                shard.push(lease, count);
+            }
+            Ok(None) => return Ok(()),
+            // These stop one shard, until someone deals with them.
+            Err(error) if matches!(error.kind(), ErrorKind::Gap | ErrorKind::Damaged) => {
+                running.note_cursor_error(&error);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+impl fmt::Debug for Processor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Processor").field(&self.cursor.name()).finish()
+    }
+}

@@ -1,0 +1,194 @@
+//! A handler behind a URL, which is given Lambda's Kinesis event and answers as a Lambda does.
+
+use std::sync::Arc;
+
+use aws_smithy_types::body::SdkBody;
+use fanlog_storage::Timestamp;
+use http::{HeaderMap, HeaderValue, Request, Uri, header};
+use http_body_util::{BodyExt, Limited};
+use serde_json::{Value, json};
+
+use super::{Call, DeadLetter, Failure};
+use crate::Record;
+use crate::kinesis::transport::{Dialer, Protocols, Transport};
+
+const LONGEST_REPLY: usize = 1 << 20;
+
+/// Where to post. Its errors name the host alone, because a path or a query can be a secret.
+#[derive(Clone, Debug)]
+pub(crate) struct Endpoint {
+    url: Uri,
+    headers: HeaderMap,
+    transport: Transport,
+}
+
+impl Endpoint {
+    /// Trusts `ca_pem`, or else `SSL_CERT_FILE` or the system's certificates.
+    pub fn new(
+        url: &str,
+        mut headers: HeaderMap,
+        ca_pem: Option<Vec<u8>>,
+    ) -> Result<Self, &'static str> {
+        let not_a_url = "is not an http:// or https:// URL";
+        let url: Uri = url.trim().parse().or(Err(not_a_url))?;
+        let (Some("http" | "https"), Some(authority)) = (url.scheme_str(), url.authority()) else {
+            return Err(not_a_url);
+        };
+        if authority.as_str().contains('@') {
+            return Err("has a user name; send credentials in `headers`");
+        }
+        if authority.host().is_empty()
+            || (authority.as_str() != authority.host() && url.port().is_none())
+        {
+            return Err("has no valid host and port");
+        }
+        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        let agent = HeaderValue::from_static(concat!("fanlog/", env!("CARGO_PKG_VERSION")));
+        headers.entry(header::USER_AGENT).or_insert(agent);
+        let transport = Transport::new(Arc::new(Dialer::for_others(ca_pem)), Protocols::Http1);
+        Ok(Self { url, headers, transport })
+    }
+
+    /// Gives the body of a 2xx reply. Redirects are not followed.
+    async fn post(&self, body: Vec<u8>) -> Result<bytes::Bytes, Failure> {
+        let mut request = Request::post(&self.url).body(SdkBody::from(body))?;
+        *request.headers_mut() = self.headers.clone();
+        let (head, body) = self.transport.request(request).await?.into_parts();
+        let body = Limited::new(body, LONGEST_REPLY).collect().await;
+        if !head.status.is_success() {
+            return Err(Failure::new(format_args!("the webhook answered {}", head.status)));
+        }
+        if head.headers.contains_key("x-amz-function-error") {
+            return Err(Failure::new("the function reported an error"));
+        }
+        let unread =
+            |error| Failure::new(format_args!("cannot read the reply, of at most 1 MiB: {error}"));
+        Ok(body.map_err(unread)?.to_bytes())
+    }
+
+    pub async fn forward(self, letter: DeadLetter) -> Result<(), Failure> {
+        self.post(serde_json::to_vec(&letter)?).await.map(drop)
+    }
+
+    pub async fn invoke(self, stream_arn: Arc<str>, call: Call) -> Result<(), Failure> {
+        let records: Vec<_> =
+            call.records().map(|record| lambda_record(&stream_arn, &record)).collect();
+        let event = serde_json::to_vec(&json!({ "Records": records }))?;
+        drop(records);
+        let reply = self.post(event).await?;
+        judge(&reply, &call.records().map(|record| record.sequence_number()).collect::<Vec<_>>())
+    }
+}
+
+fn lambda_record(stream_arn: &str, record: &Record<'_>) -> Value {
+    json!({
+        "eventSource": "aws:kinesis",
+        "eventVersion": "1.0",
+        "eventID": format!("{}:{}", record.shard_id(), record.sequence_number()),
+        "eventName": "aws:kinesis:record",
+        "invokeIdentityArn": "",
+        "awsRegion": stream_arn.split(':').nth(3),
+        "eventSourceARN": stream_arn,
+        "kinesis": {
+            "kinesisSchemaVersion": "1.0",
+            "partitionKey": record.partition_key(),
+            "sequenceNumber": record.sequence_number(),
+            "subSequenceNumber": record.sub_sequence_number(),
+            "data": base64_simd::STANDARD.encode_to_string(record.data()),
+            "approximateArrivalTimestamp": Timestamp::from(record.arrival_time()).as_millis() as f64 / 1000.0,
+        },
+    })
+}
+
+/// Reads the reply to a call whose records have these sequence numbers.
+fn judge(reply: &[u8], numbers: &[&str]) -> Result<(), Failure> {
+    let malformed = |why| Failure::new(format_args!("the webhook's reply is malformed: {why}"));
+    if reply.trim_ascii().is_empty() {
+        return Ok(());
+    }
+    let mut reply = match serde_json::from_slice(reply) {
+        Ok(Value::Null) => return Ok(()),
+        Ok(Value::Object(reply)) => reply,
+        _ => return Err(malformed("it is not empty, null or a JSON object")),
+    };
+    let failures = reply.remove("batchItemFailures");
+    // Taking either of these for a success would lose records.
+    if reply
+        .keys()
+        .any(|key| key.replace(['_', '-'], "").to_lowercase().starts_with("batchitemfail"))
+    {
+        return Err(malformed("batchItemFailures is misspelt"));
+    }
+    if let Some(message) = reply.get("errorMessage").and_then(Value::as_str) {
+        return Err(Failure::new(format_args!("the function failed: {message}")));
+    }
+    let failures = match failures {
+        None | Some(Value::Null) => return Ok(()),
+        Some(Value::Array(failures)) => failures,
+        Some(_) => return Err(malformed("batchItemFailures is not a list")),
+    };
+    let mut first = None::<usize>;
+    for failure in &failures {
+        let number = failure.get("itemIdentifier").and_then(Value::as_str);
+        let index = numbers.iter().position(|&it| Some(it) == number);
+        let index = index.ok_or_else(|| {
+            malformed("an itemIdentifier is not one of the call's sequence numbers")
+        })?;
+        first = Some(first.map_or(index, |first| first.min(index)));
+    }
+    let Some(first) = first else { return Ok(()) };
+    // An aggregate's inner records share their number, so any of them may be meant.
+    let len = numbers[first..].iter().take_while(|&&it| it == numbers[first]).count();
+    Err(Failure::among(first..first + len, "the webhook reported it in batchItemFailures"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn blamed(reply: &str) -> Option<std::ops::Range<usize>> {
+        judge(reply.as_bytes(), &["10", "20", "20", "30"]).err().map(|failure| failure.blamed(4))
+    }
+
+    #[test]
+    fn an_empty_or_null_list_or_reply_is_a_success() {
+        for reply in [
+            "",
+            " \n",
+            "null",
+            "{}",
+            r#"{"batchItemFailures":null}"#,
+            r#"{"batchItemFailures":[]}"#,
+        ] {
+            assert_eq!(blamed(reply), None, "{reply}");
+        }
+    }
+
+    #[test]
+    fn the_earliest_listed_record_is_blamed_with_the_rest_of_its_aggregate() {
+        let reply = r#"{"batchItemFailures":[{"itemIdentifier":"30"},{"itemIdentifier":"20"}]}"#;
+        assert_eq!(blamed(reply), Some(1..3));
+    }
+
+    #[test]
+    fn a_malformed_reply_fails_the_whole_call() {
+        let items =
+            [r#"{"itemIdentifier":""}"#, r#"{"itemIdentifier":null}"#, r#"{"id":"30"}"#, r#""30""#];
+        let items =
+            items.into_iter().chain([r#"{"itemIdentifier":30}"#, r#"{"itemIdentifier":"31"}"#]);
+        let lists = items
+            .map(|item| format!(r#"{{"batchItemFailures":[{{"itemIdentifier":"30"}},{item}]}}"#));
+        let others = [
+            "OK",
+            "[]",
+            "true",
+            "{",
+            r#"{"batchItemFailures":{}}"#,
+            r#"{"batch_item_failures":[]}"#,
+        ];
+        for reply in lists.chain(others.map(String::from)).chain([r#"{"errorMessage":"x"}"#.into()])
+        {
+            assert_eq!(blamed(&reply), Some(0..4), "{reply}");
+        }
+    }
+}
