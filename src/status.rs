@@ -110,6 +110,16 @@ pub struct Trouble {
     pub since: SystemTime,
 }
 
+impl Trouble {
+    /// Keeps the time at which trouble began. Says whether its reason is new.
+    pub(crate) fn note(trouble: &mut Option<Self>, reason: String) -> bool {
+        let is_new = trouble.as_ref().is_none_or(|trouble| trouble.reason != reason);
+        let since = trouble.as_ref().map_or_else(SystemTime::now, |trouble| trouble.since);
+        *trouble = Some(Self { reason, since });
+        is_new
+    }
+}
+
 /// How far a cursor has come.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -124,6 +134,8 @@ pub struct CursorStatus {
     pub missing_records: u64,
     /// What happens when it holds back a full log.
     pub when_full: WhenFull,
+    /// Why it cannot fetch those from Kinesis for now. Its holder's `recv` keeps trying.
+    pub trouble: Option<Trouble>,
 }
 
 /// A stretch of a shard whose records, if it had any, will never be delivered.

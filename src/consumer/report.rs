@@ -6,7 +6,7 @@ use fanlog_storage::{Shard, ShardId, State, Timestamp};
 
 use super::Inner;
 use crate::cursor::Phase;
-use crate::{CursorStatus, LogStatus, ShardState, ShardStatus, Status, Trouble};
+use crate::{CursorStatus, LogStatus, ShardState, ShardStatus, Status, Trouble, ingest};
 
 /// How many of a shard's entries in `indexes` are records.
 fn records_in(state: &State, id: &ShardId, indexes: Range<u64>) -> u64 {
@@ -62,12 +62,12 @@ pub(super) fn status(inner: &Inner) -> Status {
                 .sum(),
             missing_records: shards().map(|(id, it, at)| missing_from(&state, id, it, at)).sum(),
             when_full: cursor.when_full,
+            trouble: inner.registry.trouble(name),
         }
     });
 
-    let oldest_lacking =
-        state.shards.values().filter(|it| !it.ended).map(|it| it.progress.time).min();
-    let expires_in = oldest_lacking.map(|time| (time + state.retention).since(Timestamp::now()));
+    let expires_in =
+        ingest::oldest_lacking(&state).map(|time| (time + state.retention).since(Timestamp::now()));
     let log = LogStatus {
         records: shards.iter().map(|shard| shard.records).sum(),
         bytes: usage.bytes,

@@ -24,8 +24,6 @@ pub(crate) struct Launch {
     ingest: Arc<Ingest>,
     verdict: oneshot::Receiver<Result<()>>,
     outcome: watch::Sender<Option<Result<()>>>,
-    /// Whether the consumer's name was made for this new log, and is of no use without it.
-    made_name: bool,
 }
 
 enum Found {
@@ -57,7 +55,6 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         }
     });
 
-    let made_name = is_new && settings.consumer.is_none();
     let own_name = || ConsumerRef::Name(log.state(|state| state.stream.consumer_name.clone()));
     let ingest_settings = ingest::Settings {
         mode: settings.mode,
@@ -72,7 +69,7 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let registry = Registry::new(log.clone(), Some(api), shares);
     let (data_dir, stop) = (settings.data_dir, CancellationToken::new());
     let inner = Inner { data_dir, log, registry, online: Some(online), stop };
-    Ok(Launch { consumer: Consumer(Arc::new(inner)), ingest, verdict, outcome, made_name })
+    Ok(Launch { consumer: Consumer(Arc::new(inner)), ingest, verdict, outcome })
 }
 
 /// Locks the directory, and opens its log if it has one. Gives the stream to read.
@@ -153,7 +150,7 @@ impl Launch {
     /// Starts ingest and waits for its verdict. On failure `clean_up` runs while the directory is
     /// still locked.
     pub async fn launch_or(self, clean_up: impl FnOnce()) -> Result<Consumer> {
-        let Self { consumer, ingest, verdict, outcome, made_name } = self;
+        let Self { consumer, ingest, verdict, outcome } = self;
         let Inner { log, registry, stop, .. } = &*consumer.0;
         let span = tracing::info_span!("ingest", stream = %ingest.api.stream);
         let running = ingest.clone().run(stop.clone().cancelled_owned());
@@ -178,11 +175,7 @@ impl Launch {
         };
         consumer.stop_tasks().await;
         clean_up();
-        if let Some(arn) = ingest.consumer_arn().filter(|_| made_name)
-            && let Err(failure) = ingest.api.deregister(&arn).await
-        {
-            tracing::warn!("{arn} stays registered, and costs money, because {failure}");
-        }
+        ingest.api.undo_registration().await;
         Err(undo(&consumer, &ingest, error).await)
     }
 

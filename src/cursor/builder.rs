@@ -136,9 +136,11 @@ impl CursorBuilder {
         if options.max_records == 0 {
             return Err(Error::invalid("max_batch_records is 0; a batch has at least 1 record"));
         }
-        let log = registry.log.clone();
+        let (log, cursor) = (registry.log.clone(), name.clone());
         let imported = match positions {
-            Some(positions) => Some(blocking(move || position::import(&log, &positions)).await?),
+            Some(positions) => {
+                Some(blocking(move || position::import(&log, &cursor, &positions)).await?)
+            }
             None => None,
         };
         let core = registry.hold(&name, || {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use fanlog_storage::{HashRange, Position, Records, Shard, ShardId, Stored};
 
 use super::refetch::Refetch;
+use crate::Trouble;
 
 #[derive(Debug)]
 pub(super) enum Stage {
@@ -37,6 +38,8 @@ pub(super) struct Lane {
     pub ahead: VecDeque<Records>,
     /// Set while what is ahead, or is being loaded, comes from Kinesis.
     pub refetch: Option<Refetch>,
+    /// Why the last step of a refetch failed.
+    pub trouble: Option<Trouble>,
     /// A gap to pass before anything more is delivered.
     pub gap: Option<u64>,
     pub is_loading: bool,
@@ -54,6 +57,7 @@ impl Lane {
             acked_serial: 0,
             ahead: VecDeque::new(),
             refetch: None,
+            trouble: None,
             gap,
             is_loading: false,
             is_queued: false,

@@ -101,6 +101,11 @@ fn beyond_all() -> Option<Mark> {
     Some(Mark { sequence: "9".repeat(129).parse().ok()?, inner: None })
 }
 
+/// Whether a position from outside lies beyond `gap`: its owner had those records from elsewhere.
+pub(super) fn seeks_past(position: &storage::Position, gap: &storage::Gap) -> bool {
+    position.seeking && (position.time > gap.to || position.mark == beyond_all())
+}
+
 /// `from` and all their ancestors that the log knows.
 fn with_ancestors<'a>(state: &'a State, mut from: Vec<&'a ShardId>) -> BTreeSet<&'a ShardId> {
     let mut all = BTreeSet::new();
@@ -139,7 +144,11 @@ pub(super) struct Imported {
 }
 
 /// Finds each position in the log, and finishes their ancestors. This blocks.
-pub(super) fn import(log: &Log, positions: &[Position]) -> Result<BTreeMap<ShardId, Imported>> {
+pub(super) fn import(
+    log: &Log,
+    cursor: &CursorName,
+    positions: &[Position],
+) -> Result<BTreeMap<ShardId, Imported>> {
     let state = log.state(State::clone);
     let mut seen = BTreeSet::new();
     for position in positions {
@@ -162,7 +171,30 @@ pub(super) fn import(log: &Log, positions: &[Position]) -> Result<BTreeMap<Shard
         };
         imported.insert(position.shard_id.clone(), place);
     }
+    if !state.cursors.contains_key(cursor) {
+        imported.extend(orphans(&state, positions, &imported));
+    }
     Ok(imported)
+}
+
+/// A position in a shard that has expired has no shard in the log to show its gap. The log's
+/// oldest shards may descend from it, so each of those that has no position shows one instead.
+fn orphans(
+    state: &State,
+    positions: &[Position],
+    placed: &BTreeMap<ShardId, Imported>,
+) -> Vec<(ShardId, Imported)> {
+    let horizon = Timestamp::now() - state.retention;
+    let unknown = positions.iter().filter(|it| !state.shards.contains_key(&it.shard_id));
+    let times = unknown.map(|position| Timestamp::from(position.time));
+    let Some(time) = times.filter(|&time| time < horizon).min() else { return Vec::new() };
+    let is_oldest = |shard: &Shard| !shard.parents.iter().any(|it| state.shards.contains_key(it));
+    let orphans = state.shards.iter().filter(|(id, it)| is_oldest(it) && !placed.contains_key(*id));
+    let from_the_start = |(id, _): (&ShardId, _)| {
+        let position = storage::Position { time, ..storage::Position::default() };
+        (id.clone(), Imported { position, lost_until: Some(horizon) })
+    };
+    orphans.map(from_the_start).collect()
 }
 
 fn check_stream(position: &Position, stream: &Stream) -> Result<()> {
@@ -207,12 +239,12 @@ fn find(
     };
     let (index, seeking) = match lookup {
         Lookup::Found(index) => (index + u64::from(inner.is_none()), false),
-        Lookup::Missing(index) => (index, false),
-        Lookup::Absent(index) => (index, true),
+        // Records that have left the disk can still be in memory, and are then read from there.
+        Lookup::Missing(index) | Lookup::Absent(index) => (index, true),
     };
 
-    let precedes_log =
-        seeking && shard.and_then(|it| it.first.as_ref()).is_none_or(|it| number < it);
+    let precedes_log = matches!(lookup, Lookup::Absent(_))
+        && shard.and_then(|it| it.first.as_ref()).is_none_or(|it| number < it);
     if let Some(start) = state.stream.start.filter(|&start| precedes_log && time < start) {
         return Err(Error::invalid(format_args!(
             "the position for {id} is from {}, and this log starts at {}; use a data directory \

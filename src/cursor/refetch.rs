@@ -12,21 +12,43 @@ use crate::kinesis::{Api, Backoff, Cause, Failure, Page, Poller, Start};
 use crate::memory::Pool;
 use crate::{Error, ErrorKind, Result};
 
+/// How far our clock can be from Kinesis's before it refuses our signatures.
+const CLOCK_SKEW: Duration = Duration::from_secs(300);
+
 /// Between pages, a lane keeps its way through the hole.
 #[derive(Debug)]
 pub(super) struct Refetch {
     pub hole: Hole,
     /// `None` once the hole's end is reached.
-    pub poller: Option<Box<Poller>>,
+    pub route: Option<Box<Route>>,
+    /// How long to wait before the next step, after one that failed.
+    pub rest: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub(super) struct Route {
+    poller: Poller,
+    /// Set until the iterator has shown where it stands.
+    anchor: Option<Anchor>,
+    /// Kinesis has refused the anchor's number.
+    from_origin: bool,
+    backoff: Backoff,
 }
 
 /// One step through a hole.
 #[derive(Debug)]
 pub(super) struct Refetched {
     pub refetch: Refetch,
+    /// An error here may pass, and the step is taken again.
+    pub found: Result<Found>,
+}
+
+#[derive(Debug)]
+pub(super) struct Found {
     /// The records after the lane's position; the first may be the aggregate that it is inside.
     pub records: Records,
     pub lost: Option<Lost>,
+    is_last: bool,
 }
 
 /// Records that arrived between these times may have expired unread.
@@ -39,9 +61,12 @@ pub(super) struct Job {
     pub shard: ShardId,
     pub hole: Hole,
     pub from: Position,
+    /// About how many bytes to ask for. What does not fit the cursor's memory is fetched twice.
+    pub size: usize,
 }
 
 /// The record that a new iterator should start with.
+#[derive(Debug)]
 struct Anchor {
     number: SequenceNumber,
     /// Whether the lane still needs some of it.
@@ -49,50 +74,65 @@ struct Anchor {
 }
 
 impl Job {
-    /// Gets the next records, trying for as long as the failure may pass.
-    pub async fn run(self, poller: Option<Box<Poller>>) -> Result<Refetched> {
-        let new =
-            || Box::new(Poller::new(self.api.clone(), self.shard.clone(), self.memory.clone()));
-        let mut poller = poller.unwrap_or_else(new);
-        // An iterator that Kinesis's retention has overtaken skips ahead without a word.
-        if self.from.time < self.horizon() {
-            poller.forget_place();
-        }
-        let mut backoff = Backoff::new(self.api.timing.takeover_window);
-        let (mut anchor, mut from_origin) = (None, false);
-        loop {
-            if !poller.has_place() {
-                anchor = self.anchor();
+    /// Gets the next records. It comes back after any failure, so that a shard in trouble does not
+    /// keep the cursor's other shards from their turns.
+    pub async fn run(self, route: Option<Box<Route>>) -> Result<Refetched> {
+        let mut route = route.unwrap_or_else(|| {
+            let poller = Poller::new(self.api.clone(), self.shard.clone(), self.memory.clone());
+            let backoff = Backoff::new(self.api.timing.takeover_window);
+            Box::new(Route { poller, anchor: None, from_origin: false, backoff })
+        });
+        route.poller.aim_at(self.size);
+        let found = self.find(&mut route).await;
+        let rest = match found.as_ref().map_err(|error| (error, error.kind())) {
+            Ok(_) => None,
+            Err((_, ErrorKind::Unavailable)) => Some(route.backoff.after(Cause::Transient)),
+            Err((_, ErrorKind::Credentials)) => Some(route.backoff.after(Cause::Credentials)),
+            Err((_, ErrorKind::AccessDenied | ErrorKind::InvalidInput)) => {
+                Some(route.backoff.after(Cause::Denied))
             }
-            let page = match self.next_page(&mut poller, anchor.as_ref(), from_origin).await {
-                Ok(page) => page,
-                Err(error) if error.kind() == ErrorKind::InvalidInput && !from_origin => {
-                    from_origin = true;
+            Err((error, _)) => return Err(error.clone()),
+        };
+        let route = (!found.as_ref().is_ok_and(|found| found.is_last)).then_some(route);
+        Ok(Refetched { refetch: Refetch { hole: self.hole, route, rest }, found })
+    }
+
+    async fn find(&self, route: &mut Route) -> Result<Found> {
+        // An iterator that Kinesis's retention has overtaken skips ahead without a word.
+        if self.may_have_expired() {
+            route.poller.forget_place();
+        }
+        let mut has_sought = false;
+        loop {
+            if !route.poller.has_place() {
+                (route.anchor, has_sought) = (self.anchor(), true);
+            }
+            let page = match self.next_page(route).await {
+                Err(error) if error.kind() == ErrorKind::InvalidInput && !route.from_origin => {
+                    route.from_origin = true;
                     continue;
                 }
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WrongStream) =>
-                {
-                    return Err(error);
-                }
-                Err(error) => {
-                    tracing::warn!("refetching: {error}; retrying");
-                    let passing = error.kind() == ErrorKind::Unavailable;
-                    let cause = if passing { Cause::Transient } else { Cause::Denied };
-                    tokio::time::sleep(backoff.after(cause)).await;
-                    continue;
-                }
+                page => page?,
             };
-            backoff.reset();
-            if let Some((records, done, lost)) = self.take(page.as_ref(), anchor.as_ref()) {
-                let refetch = Refetch { hole: self.hole, poller: (!done).then_some(poller) };
-                return Ok(Refetched { refetch, records, lost });
+            route.backoff.reset();
+            // The hole's records were all in Kinesis once, so an empty page at the tip is past
+            // them. Only an iterator whose start we have just seen can tell what is gone.
+            let at_tip =
+                |page: &Page| page.records.is_empty() && page.behind == Some(Duration::ZERO);
+            let exhausted = page.as_ref().is_none_or(|page| at_tip(page) || !page.goes_on());
+            let records = page.map(|page| page.records).unwrap_or_default();
+            if exhausted && records.is_empty() && !has_sought {
+                route.poller.forget_place();
+            } else if let Some(found) = self.take(records, exhausted, &mut route.anchor) {
+                (route.anchor, route.from_origin) = (None, false);
+                return Ok(found);
             }
         }
     }
 
-    fn horizon(&self) -> Timestamp {
-        Timestamp::now() - self.log.state(|state| state.retention)
+    /// Whether Kinesis may have dropped what follows the lane's position.
+    fn may_have_expired(&self) -> bool {
+        self.from.time + self.log.state(|state| state.retention) < Timestamp::now() + CLOCK_SKEW
     }
 
     fn anchor(&self) -> Option<Anchor> {
@@ -107,16 +147,12 @@ impl Job {
     }
 
     /// Gives `None` if the shard has left Kinesis.
-    async fn next_page(
-        &self,
-        poller: &mut Poller,
-        anchor: Option<&Anchor>,
-        from_origin: bool,
-    ) -> Result<Option<Page>> {
+    async fn next_page(&self, route: &mut Route) -> Result<Option<Page>> {
+        let Route { poller, anchor, from_origin, .. } = route;
         if !poller.has_place() {
             let stream = self.log.state(|state| state.stream.clone());
             let start = match anchor {
-                Some(anchor) if !from_origin => Start::At(anchor.number.clone()),
+                Some(anchor) if !*from_origin => Start::At(anchor.number.clone()),
                 _ => Start::origin(&stream),
             };
             let sought = poller.seek(&start).await;
@@ -127,7 +163,14 @@ impl Job {
             });
             checked.inspect_err(|_| poller.forget_place())?;
             match sought {
-                Err(Failure { cause: Cause::NotFound, .. }) => return Ok(None),
+                // Records are not given up on the word of one reply.
+                Err(failure @ Failure { cause: Cause::NotFound, .. }) => {
+                    let listing = self.api.list_shards().await?;
+                    return match listing.iter().any(|listed| listed.id == self.shard) {
+                        true => Err(Error::new(ErrorKind::Unavailable, failure)),
+                        false => Ok(None),
+                    };
+                }
                 sought => sought?,
             }
         }
@@ -140,30 +183,24 @@ impl Job {
         }
     }
 
-    /// The part of `page` that lies between the anchor and the hole's end, whether that end is
-    /// reached, and what was lost. Gives `None` if the page settles nothing.
+    /// The part of a page's `records` that lies between the anchor and the hole's end, and what was
+    /// lost. Gives `None` if the page settles nothing. `exhausted` says that no page follows.
     fn take(
         &self,
-        page: Option<&Page>,
-        anchor: Option<&Anchor>,
-    ) -> Option<(Records, bool, Option<Lost>)> {
-        let mut records = page.map(|page| page.records.clone()).unwrap_or_default();
-        let mut anchor_is_gone = false;
+        mut records: Records,
+        exhausted: bool,
+        anchor: &mut Option<Anchor>,
+    ) -> Option<Found> {
         let mut reached_end = false;
-        if let Some(anchor) = anchor {
-            let found = records.iter().position(|record| record.compare(&anchor.number).is_eq());
-            let below = records.iter().take_while(|record| record.compare(&anchor.number).is_lt());
-            let skipped = found.map_or(below.count(), |found| found + usize::from(!anchor.needed));
+        if let Some(Anchor { number, needed }) = anchor {
+            let found = records.iter().position(|record| record.compare(number).is_eq());
+            let below = records.iter().take_while(|record| record.compare(number).is_lt());
+            let skipped = found.map_or(below.count(), |found| found + usize::from(!*needed));
             reached_end = records.iter().take(skipped).any(|record| self.is_last(&record));
-            anchor_is_gone = found.is_none();
             records = records.skip(skipped);
+            anchor.take_if(|_| found.is_some());
         }
-        // The hole's records were all in Kinesis once, so an empty page at the tip is past them.
-        let exhausted = page.is_none_or(|page| {
-            let at_tip = page.records.is_empty() && page.behind == Some(Duration::ZERO);
-            (at_tip && (anchor_is_gone || self.from.time < self.horizon())) || !page.goes_on()
-        });
-        if records.is_empty() && !exhausted && (anchor.is_none() || anchor_is_gone) {
+        if records.is_empty() && !exhausted && !reached_end {
             return None;
         }
 
@@ -181,25 +218,22 @@ impl Job {
         }
 
         // A record that is done with can age out harmlessly while the shard is quiet.
-        let head_is_lost = anchor_is_gone
-            && (anchor.is_some_and(|it| it.needed)
-                || self.from.time < self.horizon()
-                || inside == 0);
+        let head_is_lost = anchor
+            .as_ref()
+            .is_some_and(|gone| gone.needed || self.may_have_expired() || inside == 0);
         let tail_is_lost = exhausted && !reached_end && inside == 0;
         let lost = (head_is_lost || tail_is_lost).then(|| self.lost_range(next_arrival));
-        Some((records, reached_end || tail_is_lost, lost))
+        Some(Found { records, lost, is_last: reached_end || tail_is_lost })
     }
 
     fn lost_range(&self, next_arrival: Option<Timestamp>) -> Lost {
         self.log.state(|state| {
-            let from = self.from.time.max(state.stream.start.unwrap_or_default());
-            let from = if self.from.mark.is_some() { from } else { from.max(state.stream.created) };
             let trimmed = state.shards.get(&self.shard).map(|shard| &shard.trimmed);
             let trimmed = trimmed.filter(|trimmed| trimmed.index >= self.hole.indexes.end);
             let ends = [next_arrival, trimmed.map(|trimmed| trimmed.latest)];
             let to = ends.into_iter().flatten().min();
             let to = to.unwrap_or(Timestamp::now() - state.retention);
-            (from.min(to), to)
+            (self.from.time.min(to), to)
         })
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::Core;
 use crate::kinesis::Api;
 use crate::memory::Shares;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Trouble};
 
 /// Whether more records can come.
 #[derive(Clone, Debug)]
@@ -69,6 +69,12 @@ impl Registry {
     pub fn is_held(&self, name: &CursorName) -> bool {
         let core = self.cores.lock().get(name).and_then(Weak::upgrade);
         core.is_some_and(|core| core.engine.lock().is_open())
+    }
+
+    /// The longest-standing failure of the cursor's refetches.
+    pub fn trouble(&self, name: &CursorName) -> Option<Trouble> {
+        let core = self.cores.lock().get(name).and_then(Weak::upgrade)?;
+        core.engine.lock().trouble()
     }
 
     /// Runs `work` if nobody holds the cursor, and before anybody can. Batches that its last

@@ -20,6 +20,8 @@ const CHILDREN_ARE_WHOLE_FOR: Duration = Duration::from_secs(60);
 pub(super) struct Resumption {
     /// Whether it is still unknown if the stream goes on from where the log stops.
     unproven: bool,
+    /// Whether it has had a page.
+    has_begun: bool,
     /// The log's last record, if the stream should start with it.
     starts_with: Option<SequenceNumber>,
     /// See [`repeats::sift`].
@@ -46,8 +48,9 @@ pub(super) struct Appender {
     pub ingest: Arc<Ingest>,
     pub shard: ShardId,
     /// Kinesis has refused the log's place, so the shard is read from its start and repeats are
-    /// dropped. That is where an expired place would have led in any case.
-    from_origin: bool,
+    /// dropped. That is where an expired place would have led in any case. This is how far that
+    /// replay has come, so that one which outlasts a subscription still ends.
+    detour: Option<Start>,
     /// The last stream stopped without a continuation and without children.
     doubted_end: bool,
     lag: metrics::Gauge,
@@ -55,16 +58,18 @@ pub(super) struct Appender {
 
 impl Appender {
     pub fn new(ingest: Arc<Ingest>, shard: ShardId) -> Self {
-        ingest.health.set(&shard, ShardState::Connecting, None);
+        ingest.health.set(&shard, ShardState::Connecting);
         let lag = ingest.meters.lag(shard.as_str());
-        Self { ingest, shard, from_origin: false, doubted_end: false, lag }
+        Self { ingest, shard, detour: None, doubted_end: false, lag }
     }
 
     fn place(&self) -> Result<Place> {
         let place = self.ingest.log.state(|state| {
             let shard = state.shards.get(&self.shard)?;
             let horizon = Timestamp::now() - state.retention;
-            Some(Place { tip: shard.tip.clone(), progress: shard.progress.clone(), horizon })
+            let time = lineage::whole_until(state, shard);
+            let progress = Progress { time, ..shard.progress.clone() };
+            Some(Place { tip: shard.tip.clone(), progress, horizon })
         });
         Ok(place.ok_or_else(|| fanlog_storage::Error::UnknownShard(self.shard.clone()))?)
     }
@@ -74,18 +79,26 @@ impl Appender {
     pub fn resume(&self) -> Result<(Start, Resumption)> {
         let Place { tip, progress, .. } = self.place()?;
         let quiet_since = progress.continuation.is_some() || progress.time > tip.latest;
-        let start = match progress.continuation.or(tip.last.clone()) {
-            Some(number) if !self.from_origin => Start::At(number),
-            _ => self.ingest.log.state(|state| Start::origin(&state.stream)),
-        };
+        let place = progress.continuation.or(tip.last.clone()).map(Start::At);
+        let start = self.detour.clone().or(place).unwrap_or_else(|| self.origin());
         let starts_with = tip.last.filter(|_| !quiet_since);
-        Ok((start, Resumption { unproven: true, starts_with, expected: tip.index }))
+        let expected = tip.index;
+        Ok((start, Resumption { unproven: true, has_begun: false, starts_with, expected }))
+    }
+
+    fn origin(&self) -> Start {
+        self.ingest.log.state(|state| Start::origin(&state.stream))
     }
 
     /// Appends what is new in `page`.
     pub async fn accept(&mut self, stream: &mut Resumption, mut page: Page) -> Result<Outcome> {
         let place = self.place()?;
         let had_records = !page.records.is_empty();
+        if let Some(detour) = &mut self.detour
+            && let Some(last) = page.records.iter().last()
+        {
+            *detour = Start::At(last.sequence());
+        }
         let starts_with_repeat = self.drop_repeats(stream, &place.tip, &mut page).await?;
         if stream.unproven {
             self.look_for_gap(stream, &place, &page, starts_with_repeat, had_records)?;
@@ -98,7 +111,7 @@ impl Appender {
             meters.bytes.increment(records.bytes().len() as u64);
             meters.lookalikes.increment(page.lookalikes);
             log.append(shard, records, std::mem::take(&mut page.reservation).into_permit())?;
-            (self.from_origin, self.doubted_end) = (false, false);
+            (self.detour, self.doubted_end) = (None, false);
         } else if !had_records && !stream.unproven && page.goes_on() {
             self.note_heartbeat(&page)?;
         }
@@ -106,7 +119,8 @@ impl Appender {
             self.lag.set(behind);
         }
         let (state, health) = (self.ingest.settings.mode.reading(), &self.ingest.health);
-        if !self.doubted_end && health.set(&self.shard, state, page.behind) {
+        let first = !std::mem::replace(&mut stream.has_begun, true);
+        if !self.doubted_end && health.heard(&self.shard, state, page.behind, first) {
             tracing::info!("reading again");
         }
         self.look_for_end(page, had_records).await
@@ -154,13 +168,10 @@ impl Appender {
             && page.goes_on()
             && page.behind != Some(Duration::ZERO);
         stream.unproven = may_yet_come;
-        let whole_since = self.ingest.log.state(|state| {
-            let parents = state.shards.get(&self.shard).into_iter().flat_map(|it| &it.parents);
-            let parents = parents.filter_map(|id| state.shards.get(id));
-            let inherited = parents.filter(|_| place.tip.index == 0).map(|it| it.progress.time);
-            inherited.fold(place.progress.time, Timestamp::max)
-        });
-        if starts_with_repeat || may_yet_come || (!passed_over && whole_since >= place.horizon) {
+        let is_whole = !passed_over && place.progress.time >= place.horizon;
+        // An end that is doubted is asked for again, and has had its gap the first time.
+        let is_asked_again = self.doubted_end && !had_records && !page.goes_on();
+        if starts_with_repeat || may_yet_come || is_whole || is_asked_again {
             return Ok(());
         }
         let first = page.records.iter().next().map(|record| record.arrival());
@@ -193,7 +204,7 @@ impl Appender {
                 return Ok(());
             }
             progress.continuation = Some(continuation.clone());
-            self.from_origin = false;
+            self.detour = None;
         }
         if let Some(behind) = page.behind {
             progress.time = progress.time.max(Timestamp::now() - behind);
@@ -213,7 +224,8 @@ impl Appender {
             (true, false) => drained,
             // The announcement may never come; the listing says where a closed shard stops.
             (true, true) => {
-                self.doubted_end = false;
+                // The repeats that lead up to a doubted end say nothing against it.
+                self.doubted_end &= !drained;
                 drained && self.is_past_listed_end(continuation)?
             }
             // One malformed event must not end a shard. It has to say so twice, and be closed.
@@ -259,7 +271,7 @@ impl Appender {
     pub async fn fail(&mut self, failure: Failure, live: bool) -> Result<Outcome> {
         let ingest = &self.ingest;
         let refused = matches!(failure.cause, Cause::Denied | Cause::Credentials);
-        if refused && ingest.is_starting() {
+        if refused && ingest.announce(Err(failure.clone().into())) {
             return Err(failure.into());
         }
         ingest.announce(Ok(()));
@@ -276,7 +288,9 @@ impl Appender {
         if matches!(failure.cause, Cause::NotFound | Cause::Invalid)
             && let Some(listing) = ingest.resurvey().await
         {
-            self.from_origin |= failure.cause == Cause::Invalid;
+            if failure.cause == Cause::Invalid {
+                self.detour = Some(self.origin());
+            }
             if ingest.log.state(|state| lineage::has_expired(state, &listing, &self.shard)) {
                 let place = self.place()?;
                 let aged_out = place.progress.time < place.horizon;

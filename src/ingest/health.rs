@@ -1,7 +1,7 @@
 //! What each shard's task is doing, for status to show.
 
 use std::collections::HashMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use fanlog_storage::ShardId;
 use parking_lot::Mutex;
@@ -22,14 +22,6 @@ pub(crate) struct Health {
     stream: Mutex<Option<Trouble>>,
 }
 
-/// Keeps the time at which trouble began. Says whether its reason is new.
-fn note(trouble: &mut Option<Trouble>, reason: String) -> bool {
-    let is_new = trouble.as_ref().is_none_or(|trouble| trouble.reason != reason);
-    let since = trouble.as_ref().map_or_else(SystemTime::now, |trouble| trouble.since);
-    *trouble = Some(Trouble { reason, since });
-    is_new
-}
-
 impl Health {
     /// The shards that have a task.
     pub fn shards(&self) -> HashMap<ShardId, Reading> {
@@ -41,10 +33,24 @@ impl Health {
         self.stream.lock().clone()
     }
 
-    /// Says whether the shard was in trouble before.
-    pub(super) fn set(&self, shard: &ShardId, state: ShardState, behind: Option<Duration>) -> bool {
-        let reading = Reading { state, trouble: None, behind };
-        self.shards.lock().insert(shard.clone(), reading).is_some_and(|it| it.trouble.is_some())
+    pub(super) fn set(&self, shard: &ShardId, state: ShardState) {
+        self.shards.lock().insert(shard.clone(), Reading { state, trouble: None, behind: None });
+    }
+
+    /// Notes a page, and says whether that ends some trouble. A failure to renew lasts until a new
+    /// stream's `first` page, however well the old stream delivers.
+    pub(super) fn heard(
+        &self,
+        shard: &ShardId,
+        state: ShardState,
+        behind: Option<Duration>,
+        first: bool,
+    ) -> bool {
+        self.shards.lock().get_mut(shard).is_some_and(|reading| {
+            reading.behind = behind;
+            let was_stopped = std::mem::replace(&mut reading.state, state) != state;
+            (first || was_stopped) && reading.trouble.take().is_some()
+        })
     }
 
     /// Says whether the reason is new. A shard that is `live` has only failed to renew.
@@ -53,7 +59,7 @@ impl Health {
             if !live {
                 reading.state = ShardState::Retrying;
             }
-            note(&mut reading.trouble, reason)
+            Trouble::note(&mut reading.trouble, reason)
         })
     }
 
@@ -63,7 +69,7 @@ impl Health {
 
     /// Says whether the reason is new.
     pub(super) fn fail_stream(&self, reason: String) -> bool {
-        note(&mut self.stream.lock(), reason)
+        Trouble::note(&mut self.stream.lock(), reason)
     }
 
     pub(super) fn clear_stream(&self) {

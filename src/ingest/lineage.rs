@@ -16,6 +16,20 @@ pub(super) fn readable(state: &State) -> Vec<ShardId> {
     readable.map(|(id, _)| id.clone()).collect()
 }
 
+/// The time before which the log has all of a shard. One that has had nothing yet was opened
+/// after its parents were last seen open.
+pub(super) fn whole_until(state: &State, shard: &Shard) -> Timestamp {
+    let parents = shard.parents.iter().filter_map(|id| state.shards.get(id));
+    let inherited = parents.filter(|_| shard.tip.index == 0).map(|it| it.progress.time);
+    inherited.fold(shard.progress.time, Timestamp::max)
+}
+
+/// The earliest time from which the log may lack records.
+pub(crate) fn oldest_lacking(state: &State) -> Option<Timestamp> {
+    let shards = readable(state).into_iter().filter_map(|id| state.shards.get(&id));
+    shards.map(|shard| whole_until(state, shard)).min()
+}
+
 /// A shard that has ended while the log knows no children for all of its keys.
 pub(super) fn childless(state: &State) -> Option<ShardId> {
     let mut children = BTreeMap::<_, Vec<_>>::new();
@@ -84,9 +98,10 @@ pub(super) fn adopt(state: &State, listing: &Listing, shard: &Listed, now: Times
         });
         parents.extend(earlier.map(|(id, _)| id.clone()));
     }
-    // It was opened after its parents were last seen open.
+    // How far a child's parents are read may yet turn out to be long before their present time, so
+    // it claims no more than is certain, and `whole_until` goes by them.
     let times = parents.iter().filter_map(|id| state.shards.get(id)).map(|it| it.progress.time);
-    let start = state.stream.start.map(|start| start.max(state.stream.created));
-    let time = times.max().or(start).unwrap_or(now);
+    let unstarted = times.max().map_or(now, |time| time.min(state.stream.created));
+    let time = state.stream.start.map_or(unstarted, |start| start.max(state.stream.created));
     Shard::new(parents, shard.hash_range, time)
 }

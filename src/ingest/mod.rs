@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use fanlog_storage::{Log, ShardId};
 pub(crate) use health::Health;
+pub(crate) use lineage::oldest_lacking;
 use meters::Meters;
 use parking_lot::Mutex;
 use survey::Survey;
@@ -95,7 +96,8 @@ impl Ingest {
         self.survey.view().consumer_arn.clone()
     }
 
-    /// Gives the verdict on the start. Says whether it was still awaited.
+    /// Gives the verdict on the start. Says whether it was still awaited: a failure ends ingest only
+    /// if it is the verdict, and is retried once another shard has let the start succeed.
     fn announce(&self, verdict: Result<()>) -> bool {
         self.started.lock().take().map(|started| started.send(verdict)).is_some()
     }

@@ -59,7 +59,7 @@ async fn subscribe(appender: &mut Appender) -> Result<()> {
             }
             Step::Paused => {
                 tracing::debug!("dropped the subscription until there is room for records");
-                ingest.health.set(&appender.shard, ShardState::Paused, None);
+                ingest.health.set(&appender.shard, ShardState::Paused);
                 wait_for_room(&ingest).await;
             }
         }
@@ -83,14 +83,20 @@ async fn poll(appender: &mut Appender) -> Result<()> {
     let ingest = appender.ingest.clone();
     let mut poller = Poller::new(ingest.api.clone(), appender.shard.clone(), ingest.memory.clone());
     let mut backoff = Backoff::new(ingest.api.timing.takeover_window);
-    let mut stream = None;
+    let (mut stream, mut just_expired) = (None, false);
     loop {
+        let waited_from = Instant::now();
         wait_for_room(&ingest).await;
         let began = Instant::now();
+        // An iterator that retention overtakes skips ahead without a word; a new one is checked.
+        if began - waited_from > ingest.api.timing.longest_pause() {
+            poller.forget_place();
+        }
         let failure = match next_page(appender, &mut poller, &mut stream).await? {
             Err(failure) => failure,
             Ok(page) => {
                 ingest.announce(Ok(()));
+                just_expired = false;
                 let idle = page.records.is_empty() && page.behind == Some(Duration::ZERO);
                 match appender.accept(stream.get_or_insert_default(), page).await? {
                     Outcome::Ended => return Ok(()),
@@ -103,8 +109,8 @@ async fn poll(appender: &mut Appender) -> Result<()> {
                 }
             }
         };
-        // An iterator that ran out during a pause is routine.
-        if failure.cause != Cause::ExpiredIterator {
+        // An iterator that ran out during a pause is routine. Two in a row are not.
+        if failure.cause != Cause::ExpiredIterator || std::mem::replace(&mut just_expired, true) {
             let delay = backoff.after(failure.cause);
             if matches!(appender.fail(failure, false).await?, Outcome::Ended) {
                 return Ok(());

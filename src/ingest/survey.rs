@@ -87,7 +87,7 @@ impl Ingest {
                 _ => return Err(error),
             };
             let gives_up = self.settings.is_new && tries >= TRIES_AT_START;
-            if self.is_starting() && (cause != Cause::Transient || gives_up) {
+            if (cause != Cause::Transient || gives_up) && self.announce(Err(error.clone())) {
                 return Err(error);
             }
             if !self.settings.is_new {

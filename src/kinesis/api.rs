@@ -150,13 +150,16 @@ pub(crate) struct Api {
     pub timing: Timing,
     /// When each shard may next be polled. Ingest and every cursor that refetches share this.
     pub(super) polls: Mutex<HashMap<ShardId, Instant>>,
+    /// The ARN of the consumer that we last registered.
+    pub(super) registered: Mutex<Option<String>>,
 }
 
 impl Api {
     pub async fn new(stream: StreamRef, settings: AwsSettings, timing: Timing) -> Result<Self> {
         let arn = stream.arn();
         let clients = Clients::new(settings, arn.as_ref().and_then(|it| it.split(':').nth(3)));
-        Ok(Self { clients: clients.await?, stream, timing, polls: Mutex::default() })
+        let (polls, registered) = Default::default();
+        Ok(Self { clients: clients.await?, stream, timing, polls, registered })
     }
 
     pub(super) async fn call<T, E, F>(

@@ -30,12 +30,28 @@ pub(crate) struct Poller {
     shard: ShardId,
     memory: Pool,
     iterator: Option<String>,
-    limit: usize,
+    /// The length of reply to aim at, and the average length of the last reply's records.
+    aim: usize,
+    average: Option<usize>,
+    /// How many records to ask for while their length is unknown.
+    first_limit: usize,
 }
 
 impl Poller {
     pub fn new(api: Arc<Api>, shard: ShardId, memory: Pool) -> Self {
-        Self { api, shard, memory, iterator: None, limit: 1000 }
+        let (iterator, average) = (None, None);
+        Self { api, shard, memory, iterator, aim: AIMED_BYTES, average, first_limit: 1000 }
+    }
+
+    /// Keeps replies to about `bytes`, for a reader that has little room. Until it knows how long
+    /// the records are, it asks only for the one at its start and the next.
+    pub fn aim_at(&mut self, bytes: usize) {
+        (self.aim, self.first_limit) = (bytes, 2);
+    }
+
+    fn limit(&self) -> i32 {
+        let limit = self.average.map_or(self.first_limit, |average| self.aim / average.max(1));
+        limit.clamp(1, 10_000) as i32
     }
 
     /// Whether [`Self::next`] can go on without a [`Self::seek`].
@@ -74,9 +90,7 @@ impl Poller {
                 let bytes = page.records.bytes().len();
                 let owed = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
                 self.turn(owed.saturating_sub(CALL_INTERVAL));
-                if let Some(average) = bytes.checked_div(page.records.len()) {
-                    self.limit = (AIMED_BYTES / average.max(1)).clamp(1, 10_000);
-                }
+                self.average = bytes.checked_div(page.records.len()).or(self.average);
             }
             Err(failure) => {
                 use Cause::{ExpiredIterator, Invalid, NotFound};
@@ -105,8 +119,7 @@ impl Poller {
         self.api
             .call(OPERATION, |client| {
                 let request = client.get_records().set_shard_iterator(self.iterator.clone());
-                let request =
-                    request.set_stream_arn(self.api.stream.arn()).limit(self.limit as i32);
+                let request = request.set_stream_arn(self.api.stream.arn()).limit(self.limit());
                 request.customize().interceptor(tap.clone()).send()
             })
             .await?;

@@ -90,7 +90,10 @@ impl Api {
             client.register_stream_consumer().stream_arn(stream_arn).consumer_name(name).send()
         });
         match registered.await {
-            Ok(_) => tracing::info!(consumer = name, "registered a consumer"),
+            Ok(output) => {
+                *self.registered.lock() = output.consumer.map(|it| it.consumer_arn);
+                tracing::info!(consumer = name, "registered a consumer");
+            }
             // Another process won the race to register it.
             Err(failure) if failure.cause == Cause::InUse => {}
             Err(failure) => return Err(failure),
@@ -98,10 +101,14 @@ impl Api {
         Ok(())
     }
 
-    pub async fn deregister(&self, consumer_arn: &str) -> Result<(), Failure> {
+    /// Takes away the consumer that we registered, if any, for a start that has failed.
+    pub async fn undo_registration(&self) {
+        let Some(arn) = self.registered.lock().take() else { return };
         let deregistered = self.call("DeregisterStreamConsumer", |client| {
-            client.deregister_stream_consumer().consumer_arn(consumer_arn).send()
+            client.deregister_stream_consumer().consumer_arn(&arn).send()
         });
-        deregistered.await.map(drop)
+        if let Err(failure) = deregistered.await {
+            tracing::warn!("{arn} stays registered, and costs money, because {failure}");
+        }
     }
 }

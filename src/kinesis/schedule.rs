@@ -36,7 +36,7 @@ impl Timing {
     }
 
     /// A stream that has waited this long for memory is dropped; Kinesis's patience is unknown.
-    fn longest_pause(&self) -> Duration {
+    pub fn longest_pause(&self) -> Duration {
         self.silence_timeout * 2
     }
 }
@@ -85,6 +85,10 @@ pub(crate) struct Schedule {
     may_have_replaced: bool,
     /// Whether the last call was refused as too early.
     was_early: bool,
+    /// Whether the last stream ended cleanly though we had not replaced it.
+    ended_unasked: bool,
+    /// How often such an end was followed by a refusal, since a stream last lived to its renewal.
+    oustings: u32,
     backoff: Backoff,
 }
 
@@ -99,6 +103,8 @@ impl Schedule {
             last_call: now,
             may_have_replaced: false,
             was_early: false,
+            ended_unasked: false,
+            oustings: 0,
             backoff: Backoff::new(timing.takeover_window),
         }
     }
@@ -144,6 +150,9 @@ impl Schedule {
     pub fn poll_call(&mut self, now: Instant) -> bool {
         let due = self.next.is_none() && self.next_call() <= now;
         if due {
+            if self.is_live() {
+                self.oustings = 0;
+            }
             (self.next, self.last_call) = (Some(Leg::Calling), now);
             self.not_before = now + self.timing.takeover_window / 5;
         }
@@ -179,7 +188,7 @@ impl Schedule {
             // The jitter spreads out the renewals of shards that started together.
             let life = self.timing.renew_after.mul_f64(1.0 - fastrand::f64() / 10.0);
             (self.next, self.renew_at) = (None, self.last_call + life);
-            (self.may_have_replaced, self.was_early) = (false, false);
+            (self.may_have_replaced, self.was_early, self.ended_unasked) = (false, false, false);
             self.backoff.reset();
         }
         self.current = Some(Leg::Listening { heard: now });
@@ -195,7 +204,10 @@ impl Schedule {
         let leg = self.leg(which).take();
         let failure = match (which, failure) {
             // A stream that ends cleanly, or that we replaced, only has to be opened again.
-            (Which::Current, None) => return None,
+            (Which::Current, None) => {
+                self.ended_unasked = self.next.is_none() && !self.may_have_replaced;
+                return None;
+            }
             (Which::Current, Some(failure)) if failure.cause == Cause::InUse => {
                 if self.next.is_some() || self.may_have_replaced {
                     return None;
@@ -208,7 +220,12 @@ impl Schedule {
                 self.may_have_replaced |= failure.cause == Cause::Transient;
                 // Once can be the process before this one. Twice, a window apart, cannot.
                 let early = failure.cause == Cause::InUse;
-                match std::mem::replace(&mut self.was_early, early) && early {
+                let again = std::mem::replace(&mut self.was_early, early);
+                // Where a takeover ends the old stream quietly, rivals take turns, and each is
+                // refused only once before it wins the shard back.
+                let ousted = std::mem::take(&mut self.ended_unasked) && early;
+                self.oustings = self.oustings.saturating_add(ousted.into());
+                match early && (again || (ousted && self.oustings > 1)) {
                     true => failure.into_rival(),
                     false => failure,
                 }

@@ -3,8 +3,8 @@
 use fanlog_storage::{Gap, GapReason, Hole, HoleEnd, Mark, Position, ShardId, Timestamp, WhenFull};
 
 use super::Engine;
-use crate::cursor::OnGap;
 use crate::cursor::lane::Lane;
+use crate::cursor::{OnGap, position};
 use crate::{Error, Result};
 
 impl Engine {
@@ -22,8 +22,10 @@ impl Engine {
 
     /// Passes a gap that is one of the shard's entries.
     pub(super) fn pass_gap(&self, id: &ShardId, lane: &mut Lane, gap: &Gap) -> Result<()> {
-        self.check_gap(gap)?;
         let Position { index, time, .. } = lane.delivered;
+        if !position::seeks_past(&lane.delivered, gap) {
+            self.check_gap(gap)?;
+        }
         let after = Position { index: index + 1, time: time.max(gap.to), ..lane.delivered.clone() };
         self.pass(id, lane, after);
         Ok(())
@@ -45,12 +47,14 @@ impl Engine {
             let policy = state.cursors.get(&self.name).map(|cursor| cursor.when_full);
             let trimmed = state.shards.get(id).map(|shard| shard.trimmed.clone());
             let inside = lane.delivered.index..hole.indexes.end;
-            let mut gaps = state.gaps.values().filter(|gap| gap.shard == *id && !gap.accepted);
+            let mut gaps = state.gaps.values().filter(|gap| {
+                gap.shard == *id && !gap.accepted && !position::seeks_past(&lane.delivered, gap)
+            });
             let gap = gaps.find(|gap| gap.index.is_some_and(|index| inside.contains(&index)));
             (policy == Some(WhenFull::Skip), trimmed.unwrap_or_default(), gap.cloned())
         });
         // The hole may have grown since the refetch that has finished began.
-        let refetched = lane.refetch.as_ref().filter(|it| it.poller.is_none()).map(|it| &it.hole);
+        let refetched = lane.refetch.as_ref().filter(|it| it.route.is_none()).map(|it| &it.hole);
         let hole = refetched.unwrap_or(hole).clone();
         let from = lane.delivered.clone();
         let sought = from.mark.as_ref().filter(|_| from.seeking).map(|mark| &mark.sequence);
@@ -71,7 +75,7 @@ impl Engine {
             time = time.max(trimmed.latest);
             self.record_gap(id, &from, (from.time, time), GapReason::Skipped)?;
         }
-        lane.refetch = None;
+        (lane.refetch, lane.trouble) = (None, None);
         let mark = if from.seeking { from.mark } else { last.or(from.mark) };
         self.pass(id, lane, Position { index: hole.indexes.end, mark, time, ..from });
         Ok(true)
@@ -103,6 +107,10 @@ impl Engine {
         (from, to): (Timestamp, Timestamp),
         reason: GapReason,
     ) -> Result<u64> {
+        // A lane that has had nothing has no time.
+        let stream = self.registry.log.state(|state| state.stream.clone());
+        let origin = stream.created.max(stream.start.unwrap_or_default());
+        let from = if from == Timestamp::default() { origin.min(to) } else { from };
         let gap = self.registry.log.add_gap(Gap {
             id: 0,
             shard: id.clone(),

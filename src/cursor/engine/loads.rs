@@ -10,8 +10,8 @@ use tracing::Instrument;
 
 use super::Engine;
 use crate::cursor::lane::Lane;
-use crate::cursor::refetch::{Job, Refetched};
-use crate::{Error, ErrorKind, Result};
+use crate::cursor::refetch::{Found, Job, Refetched};
+use crate::{Error, ErrorKind, Result, Trouble};
 
 /// What a GetRecords reply can hold, with room to spare.
 const LARGEST_PAGE: usize = 16 << 20;
@@ -20,6 +20,8 @@ const LARGEST_PAGE: usize = 16 << 20;
 pub(super) struct Loads {
     disk: Queue<Next>,
     kinesis: Queue<Refetched>,
+    /// The waits after refetches that failed.
+    rests: Queue<()>,
 }
 
 #[derive(Debug)]
@@ -56,7 +58,9 @@ impl<T: 'static> Queue<T> {
 
 impl Loads {
     pub fn is_idle(&self) -> bool {
-        self.disk.running.is_empty() && self.kinesis.running.is_empty()
+        self.disk.running.is_empty()
+            && self.kinesis.running.is_empty()
+            && self.rests.running.is_empty()
     }
 }
 
@@ -87,6 +91,15 @@ impl Engine {
             );
             return Err(Error::new(ErrorKind::Unavailable, message));
         };
+        if let Some(rest) = lane.refetch.as_mut().and_then(|refetch| refetch.rest.take()) {
+            lane.is_loading = true;
+            let id = id.clone();
+            self.loads.rests.running.spawn(async move {
+                tokio::time::sleep(rest).await;
+                (id, Ok(()))
+            });
+            return Ok(());
+        }
         if !self.loads.kinesis.admit(id, lane, 1 + self.registry.cap() / LARGEST_PAGE) {
             return Ok(());
         }
@@ -98,10 +111,10 @@ impl Engine {
             from.time = from.time.max(stored.time);
         }
         let memory = self.registry.shares.refetch.clone();
-        let job = Job { log, api, memory, shard: id.clone(), hole, from };
-        let (id, poller) = (id.clone(), lane.refetch.take().and_then(|refetch| refetch.poller));
+        let job = Job { log, api, memory, shard: id.clone(), hole, from, size: self.read_size() };
+        let (id, route) = (id.clone(), lane.refetch.take().and_then(|refetch| refetch.route));
         let span = tracing::info_span!("refetch", cursor = %self.name, shard = %id);
-        self.loads.kinesis.running.spawn(async { (id, job.run(poller).await) }.instrument(span));
+        self.loads.kinesis.running.spawn(async { (id, job.run(route).await) }.instrument(span));
         Ok(())
     }
 
@@ -120,17 +133,41 @@ impl Engine {
         while let Some((id, refetched)) = self.loads.kinesis.next_done(cx)? {
             let waiting = self.loads.kinesis.waiting.pop_front();
             self.finish_load(&id, waiting, |engine, lane| {
-                let Refetched { refetch, records, lost } = refetched?;
-                if let Some(times) = lost {
-                    lane.gap = Some(engine.note_expired(&id, &lane.delivered, times, true)?);
-                }
-                engine.meters.refetched.increment(records.len() as u64);
-                lane.ahead.extend((!records.is_empty()).then_some(records));
-                lane.refetch = Some(refetch);
-                Ok(())
+                engine.take_refetched(&id, lane, refetched)
             })?;
         }
+        while let Some((id, _)) = self.loads.rests.next_done(cx)? {
+            self.stop_loading(&id);
+        }
         Ok(())
+    }
+
+    fn take_refetched(&self, id: &ShardId, lane: &mut Lane, step: Result<Refetched>) -> Result<()> {
+        let Refetched { refetch, found } = step?;
+        match found {
+            Ok(Found { records, lost, .. }) => {
+                if let Some(times) = lost {
+                    lane.gap = Some(self.note_expired(id, &lane.delivered, times, true)?);
+                }
+                self.meters.refetched.increment(records.len() as u64);
+                lane.ahead.extend((!records.is_empty()).then_some(records));
+                lane.trouble = None;
+            }
+            Err(error) => {
+                let reason = format!("refetching {id}: {error}");
+                if Trouble::note(&mut lane.trouble, reason.clone()) {
+                    tracing::warn!(cursor = %self.name, "{reason}; retrying");
+                }
+            }
+        }
+        lane.refetch = Some(refetch);
+        Ok(())
+    }
+
+    /// The longest-standing failure of a refetch.
+    pub fn trouble(&self) -> Option<Trouble> {
+        let troubles = self.lanes.values().filter_map(|lane| lane.trouble.as_ref());
+        troubles.min_by_key(|trouble| trouble.since).filter(|_| self.is_open()).cloned()
     }
 
     fn finish_load(
@@ -150,7 +187,7 @@ impl Engine {
     /// A lane that was given a turn to load may no longer need it, so free turns are offered to
     /// those that wait whenever nothing else is left to do.
     pub(super) fn offer_free_turns(&mut self) {
-        let Loads { disk, kinesis } = &mut self.loads;
+        let Loads { disk, kinesis, .. } = &mut self.loads;
         let disk = disk.waiting.pop_front_if(|_| disk.running.is_empty());
         let kinesis = kinesis.waiting.pop_front_if(|_| kinesis.running.is_empty());
         for id in disk.iter().chain(&kinesis) {

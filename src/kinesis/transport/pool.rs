@@ -113,6 +113,10 @@ impl Origin {
                 Ok(response) => return Ok((response, seat)),
                 Err(Unsent(error, unsent)) => {
                     seat.0.retired.store(true, Relaxed);
+                    if !reused {
+                        // A server that answers nothing was down, and did not refuse HTTP/2.
+                        self.state.lock().refused_http2 = None;
+                    }
                     // A connection that the server closed while it was idle is no failure.
                     request = *unsent.filter(|_| reused).ok_or(error)?;
                 }
