@@ -1,2 +1,3 @@
 //! Tests that use fanlog from outside.
+mod library;
 mod sim;

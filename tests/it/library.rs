@@ -1,0 +1,18 @@
+//! The library, through its public API, against the simulator.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod aggregates;
+mod cursors;
+mod faults;
+mod gaps;
+mod memory;
+mod polling;
+mod positions;
+mod reading;
+mod refetch;
+mod reshards;
+mod retention;
+mod rig;
+mod seeded;
+mod start;

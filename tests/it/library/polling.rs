@@ -1,0 +1,87 @@
+//! Reading with GetRecords.
+
+use std::time::Duration;
+
+use fanlog::sim::Fault;
+use fanlog::{Mode, ShardState};
+use futures_util::future::join_all;
+
+use super::rig::*;
+
+#[tokio::test]
+async fn polling_needs_no_consumer_reads_past_empty_replies_and_keeps_to_five_calls_a_second() {
+    let rig = Rig::on(quick().empty_replies(6), 1).await;
+    rig.put(FIRST, &["a", "b"]);
+    let (consumer, mut cursor) = start(rig.builder().mode(Mode::Polling)).await;
+    expect(&mut cursor, &["a", "b"]).await;
+    assert_spaced(&rig.calls("GetRecords"), Duration::from_millis(200));
+    assert!(rig.stream.consumers().is_empty());
+    assert_eq!(consumer.status().shards[0].state, ShardState::Polling);
+}
+
+#[tokio::test]
+async fn polling_waits_for_two_mebibytes_a_second() {
+    let rig = Rig::on(quick().throttle(true), 1).await;
+    rig.stream.put("key", padded("large", MIB)).unwrap();
+    let (_consumer, mut cursor) = start(rig.builder().mode(Mode::Polling)).await;
+    expect(&mut cursor, &["large"]).await;
+    rig.expect_no_more(&mut cursor, FIRST).await;
+    assert!(rig.calls("GetRecords").iter().all(|call| call.error().is_none()));
+}
+
+#[tokio::test]
+async fn an_iterator_that_expires_is_replaced() {
+    // Shorter than the wait between polls of an idle shard.
+    let rig = Rig::on(quick().iterator_life(Duration::from_millis(450)), 1).await;
+    let (_consumer, mut cursor) = start(rig.builder().mode(Mode::Polling)).await;
+    rig.expect_no_more(&mut cursor, FIRST).await;
+    until(|| {
+        rig.calls("GetRecords").iter().any(|it| it.error() == Some("ExpiredIteratorException"))
+    })
+    .await;
+    rig.expect_no_more(&mut cursor, FIRST).await;
+}
+
+#[tokio::test]
+async fn a_poll_that_keeps_failing_shows_why_and_loses_nothing() {
+    let errors = [
+        "ProvisionedThroughputExceededException",
+        "ExpiredIteratorException",
+        "InvalidArgumentException",
+        "ResourceNotFoundException",
+        "KMSDisabledException",
+        "AccessDeniedException",
+        "InternalFailureException",
+    ];
+    join_all(errors.map(async |error| {
+        let rig = Rig::new(1).await;
+        let (consumer, mut cursor) = start(rig.builder().mode(Mode::Polling)).await;
+        rig.expect_no_more(&mut cursor, FIRST).await;
+        rig.sim.inject(Fault::error(error).operation("GetRecords"));
+        rig.put(FIRST, &["held back"]);
+        assert_eq!(
+            until_trouble(&consumer, FIRST, error).await.shards[0].state,
+            ShardState::Retrying
+        );
+        rig.sim.clear_faults();
+        expect(&mut cursor, &["held back"]).await;
+        assert!(until_state(&consumer, FIRST, ShardState::Polling).await.gaps.is_empty());
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn a_directory_can_change_modes_between_runs() {
+    let rig = Rig::new(1).await;
+    for (run, mode) in [Mode::Polling, Mode::FanOut, Mode::Polling, Mode::FanOut].iter().enumerate()
+    {
+        rig.put(FIRST, &[&run.to_string()]);
+        let (_consumer, mut cursor) = start(rig.builder().mode(*mode)).await;
+        let batch = next(&mut cursor).await;
+        assert_eq!(texts(&batch), [run.to_string()]);
+        let arrival = batch.position().time();
+        batch.ack();
+        // The next run goes on from a heartbeat.
+        until(|| cursor.positions()[0].time() > arrival).await;
+    }
+}

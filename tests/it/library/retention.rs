@@ -1,0 +1,140 @@
+//! What happens when the log is full, or its records are old.
+
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use fanlog::{Consumer, Cursor, GapReason, Mode, ShardState, Status, WhenFull};
+
+use super::rig::*;
+
+/// A little more than the smallest log holds, in records of 1 MiB.
+const TOO_MANY: usize = 32;
+
+fn put_mebibytes(rig: &Rig, shard: &str, numbers: Range<usize>, age: Duration) {
+    for number in numbers {
+        rig.stream.put_at(shard, SystemTime::now() - age, None, padded(number, MIB)).unwrap();
+    }
+}
+
+/// Lets `leader` take records until the log pauses for cursor `c` alone. Gives those it took.
+async fn lead_until_paused(consumer: &Consumer, leader: &mut Cursor) -> (Vec<String>, Status) {
+    let mut taken = Vec::new();
+    let lead = async {
+        loop {
+            taken.extend(take(leader, 1).await);
+        }
+    };
+    let status = tokio::select! {
+        () = lead => unreachable!(),
+        status = status_when(consumer, |status| status.log.paused_by == ["c"]) => status,
+    };
+    (taken, status)
+}
+
+#[tokio::test]
+async fn a_cursor_that_blocks_or_could_not_refetch_in_time_pauses_ingest() {
+    let almost_expired = HOUR * 47 / 2;
+    for (when_full, age) in [(WhenFull::Block, HOUR), (WhenFull::Refetch, almost_expired)] {
+        let rig = Rig::new(1).await;
+        let consumer = rig.builder().start().await.unwrap();
+        let mut slow = consumer.cursor("c").when_full(when_full).open().await.unwrap();
+        let mut leader = open(&consumer, "leader").await;
+        put_mebibytes(&rig, FIRST, 0..TOO_MANY, age);
+
+        let (mut led, status) = lead_until_paused(&consumer, &mut leader).await;
+        assert_eq!(status.shards[0].state, ShardState::Paused);
+        assert!(status.log.paused.unwrap().contains("cursor c "));
+        let left = Duration::from_millis(status.log.expires_in_ms.unwrap());
+        assert!((left + age).abs_diff(HOUR * 24) < HOUR / 4, "{left:?}");
+        assert!(status.log.bytes <= status.log.max_bytes.unwrap());
+
+        let (slow, rest) =
+            tokio::join!(take(&mut slow, TOO_MANY), take(&mut leader, TOO_MANY - led.len()));
+        led.extend(rest);
+        assert_eq!([slow, led], [numbers(0..TOO_MANY), numbers(0..TOO_MANY)]);
+        assert!(consumer.status().gaps.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_cursor_that_skips_jumps_and_leaves_a_gap() {
+    let rig = Rig::new(1).await;
+    let consumer = rig.builder().max_memory(64 << 20).start().await.unwrap();
+    let mut skipper = consumer.cursor("c").when_full(WhenFull::Skip).open().await.unwrap();
+    let mut leader = open(&consumer, "leader").await;
+    put_mebibytes(&rig, FIRST, 0..TOO_MANY, Duration::ZERO);
+    assert_eq!(take(&mut leader, TOO_MANY).await, numbers(0..TOO_MANY));
+
+    let skipped = consumer.status().cursors[0].missing_records as usize;
+    assert_eq!(take(&mut skipper, TOO_MANY - skipped).await, numbers(skipped..TOO_MANY));
+    let [gap] = consumer.status().gaps.try_into().unwrap();
+    assert_eq!((gap.reason, gap.cursor.as_deref()), (GapReason::Skipped, Some("c")));
+    assert!(gap.from + HOUR > gap.to, "{gap}");
+}
+
+#[tokio::test]
+async fn without_a_cursor_nothing_is_deleted_and_polling_waits() {
+    // Each shard gives its records in one reply.
+    let rig = Rig::new(8).await;
+    for (i, shard) in rig.stream.shards().iter().enumerate() {
+        put_mebibytes(&rig, shard, i * 4..i * 4 + 4, Duration::ZERO);
+    }
+    let consumer = rig.builder().mode(Mode::Polling).max_age(WINDOW).start().await.unwrap();
+    let status = status_when(&consumer, |status| status.log.paused.is_some()).await;
+    assert!(status.log.paused.unwrap().contains("no cursor"));
+
+    let mut taken = take(&mut open(&consumer, "c").await, TOO_MANY).await;
+    taken.sort_by_key(|text| text.parse::<usize>().unwrap());
+    assert_eq!(taken, numbers(0..TOO_MANY));
+}
+
+#[tokio::test]
+async fn age_deletes_only_what_every_cursor_has_read() {
+    let rig = Rig::new(1).await;
+    let (consumer, mut quick) = start(rig.builder().max_age(WINDOW / 10)).await;
+    let mut slow = consumer.cursor("slow").when_full(WhenFull::Skip).open().await.unwrap();
+    // A segment that has a record is soon sealed, and its age is looked at again and again.
+    let files = || rig.dir.path().join("segments").read_dir().unwrap();
+    let segments = || files().filter(|it| it.as_ref().unwrap().file_name() != "spare").count();
+    for sealed in 1..=3 {
+        rig.expect_no_more(&mut quick, FIRST).await;
+        until(|| segments() > sealed).await;
+    }
+    assert_eq!(consumer.status().log.records, 3);
+    take(&mut slow, 3).await;
+    status_when(&consumer, |status| status.log.records == 0).await;
+    rig.expect_no_more(&mut open(&consumer, "new").await, FIRST).await;
+}
+
+#[tokio::test]
+async fn a_cursor_that_never_acknowledges_holds_up_no_backlog_and_later_gets_all_of_it() {
+    const SHARDS: usize = 8;
+    const COUNT: usize = 72;
+    let rig = Rig::new(SHARDS).await;
+    let (consumer, mut stuck) = start(rig.builder().max_memory(64 << 20)).await;
+    let mut leader = open(&consumer, "leader").await;
+    rig.put(FIRST, &["held"]);
+    let held = next(&mut stuck).await;
+    expect(&mut leader, &["held"]).await;
+
+    // Each key is a number modulo 24, and keeps its order across the split.
+    for number in 0..COUNT {
+        if number == SHARDS * 2 {
+            rig.stream.update_shard_count(SHARDS * 2).unwrap();
+        }
+        rig.stream.put(&(number % 24).to_string(), padded(number, MIB)).unwrap();
+    }
+    let by_key = |taken: Vec<String>| {
+        let mut taken: Vec<usize> = taken.iter().map(|text| text.parse().unwrap()).collect();
+        taken.sort_by_key(|number| number % 24);
+        taken
+    };
+    assert_eq!(by_key(take(&mut leader, COUNT).await), by_key(numbers(0..COUNT)));
+    let status = consumer.status();
+    assert!(status.cursors[0].missing_records > 32 && status.log.bytes <= 32 << 20, "{status:#?}");
+
+    drop(leader);
+    held.ack();
+    assert_eq!(by_key(take(&mut stuck, COUNT).await), by_key(numbers(0..COUNT)));
+    assert!(consumer.status().gaps.is_empty());
+}

@@ -1,0 +1,39 @@
+//! Random traffic, reshards, faults and restarts, checked against a model of what each cursor is
+//! owed. A seed fixes the choices but not the timing, so a failure may take a few runs to repeat.
+//!
+//! `FANLOG_SEEDS` is how many seeds to run, and `FANLOG_FIRST_SEED` the first of them.
+
+mod model;
+mod world;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+
+/// A run mostly waits, so several share a core.
+const AT_ONCE: usize = 8;
+
+#[test]
+fn the_promises_hold_whatever_happens() {
+    let setting = |name| std::env::var(name).ok().map(|text| text.parse().expect(name));
+    let first = setting("FANLOG_FIRST_SEED").unwrap_or_else(|| fastrand::u64(..1 << 40));
+    let seeds = first..first + setting("FANLOG_SEEDS").unwrap_or(16);
+    println!("seeds {seeds:?}");
+
+    let next = AtomicU64::new(first);
+    let failures = || {
+        let mine = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+        let fails = |&seed: &u64| {
+            let run = thread::Builder::new().name(format!("seed {seed}"));
+            run.spawn(move || world::run(seed)).unwrap().join().is_err()
+        };
+        mine.take_while(|seed| seeds.contains(seed)).filter(fails).collect::<Vec<_>>()
+    };
+    let failed: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..AT_ONCE).map(|_| scope.spawn(failures)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    assert!(
+        failed.is_empty(),
+        "{failed:?} failed; run one with FANLOG_FIRST_SEED and FANLOG_SEEDS=1"
+    );
+}

@@ -1,0 +1,160 @@
+//! Starts that fail, and what they leave behind.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use fanlog::sim::Fault;
+use fanlog::{Consumer, ConsumerBuilder, ErrorKind, Mode, StartFrom};
+
+use super::rig::*;
+
+fn files(dir: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    let mut found = BTreeMap::new();
+    for entry in dir.read_dir().unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            found.extend(files(&path));
+        }
+        found.insert(path.clone(), std::fs::read(path).ok());
+    }
+    found
+}
+
+/// Gives the error's text.
+async fn fails_without_a_trace(rig: &Rig, builder: ConsumerBuilder, kind: ErrorKind) -> String {
+    let error = soon(builder.start()).await.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert_eq!(files(rig.dir.path()).into_keys().next(), None, "{error}");
+    assert!(rig.stream.consumers().is_empty(), "{error}");
+    error.to_string()
+}
+
+#[tokio::test]
+async fn a_missing_stream_or_consumer_leaves_nothing() {
+    let rig = Rig::new(1).await;
+    let message = fails_without_a_trace(&rig, rig.builder_for("nope"), ErrorKind::NotFound).await;
+    assert!(message.contains("nope") && message.contains("us-east-1"), "{message}");
+    let builder = rig.builder().consumer_arn(format!("{}/consumer/gone:1", rig.stream.arn()));
+    fails_without_a_trace(&rig, builder, ErrorKind::NotFound).await;
+    fails_without_a_trace(&rig, rig.builder().consumer_arn("arn"), ErrorKind::InvalidInput).await;
+}
+
+#[tokio::test]
+async fn a_denied_operation_is_named_and_leaves_nothing() {
+    let rig = Rig::new(2).await;
+    for (operation, builder) in [
+        ("DescribeStreamSummary", rig.builder()),
+        ("ListShards", rig.builder()),
+        ("DescribeStreamConsumer", rig.builder()),
+        ("RegisterStreamConsumer", rig.builder()),
+        (SUBSCRIBE, rig.builder()),
+        (SUBSCRIBE, rig.builder().consumer_name("ours")),
+        ("GetShardIterator", rig.builder().mode(Mode::Polling)),
+        ("GetRecords", rig.builder().mode(Mode::Polling)),
+    ] {
+        rig.sim.inject(Fault::error("AccessDeniedException").operation(operation));
+        let message = fails_without_a_trace(&rig, builder, ErrorKind::AccessDenied).await;
+        assert!(message.contains(&format!("kinesis:{operation}")), "{message}");
+        rig.sim.clear_faults();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_refusal_on_one_shard_either_fails_the_start_or_is_retried() {
+    let rig = Rig::new(4).await;
+    for _ in 0..5 {
+        rig.sim.clear_faults();
+        rig.sim.inject(Fault::error("AccessDeniedException").operation(SUBSCRIBE).times(1));
+        if let Ok(consumer) = rig.builder().start().await {
+            until_state(&consumer, FIRST, fanlog::ShardState::Subscribed).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_failed_start_keeps_a_consumer_that_it_did_not_register() {
+    let mut rig = Rig::new(1).await;
+    drop(start(rig.builder().consumer_name("shared")).await);
+    rig.lose_directory();
+    rig.sim.inject(Fault::error("AccessDeniedException").operation(SUBSCRIBE));
+    rig.builder().consumer_name("shared").start().await.unwrap_err();
+    assert_eq!(rig.stream.consumers(), ["shared"]);
+}
+
+#[tokio::test]
+async fn refused_credentials_a_full_stream_or_an_outage_leave_nothing() {
+    let rig = Rig::new(1).await;
+    rig.sim.inject(Fault::error("UnrecognizedClientException").times(1));
+    fails_without_a_trace(&rig, rig.builder(), ErrorKind::Credentials).await;
+    rig.sim.inject(Fault::error("LimitExceededException").operation("RegisterStreamConsumer"));
+    let message = fails_without_a_trace(&rig, rig.builder(), ErrorKind::Unavailable).await;
+    assert!(message.contains("polling"), "{message}");
+    rig.sim.set_outage(true);
+    fails_without_a_trace(&rig, rig.builder(), ErrorKind::Unavailable).await;
+}
+
+#[tokio::test]
+async fn a_bad_setting_leaves_nothing() {
+    let rig = Rig::new(1).await;
+    let tomorrow = StartFrom::Time(SystemTime::now() + HOUR * 24);
+    for (builder, text) in [
+        (rig.builder_for("no spaces"), "not a stream"),
+        (rig.builder().consumer_name(""), "not a consumer"),
+        (rig.builder().max_memory((64 << 20) - 1), "64 MiB"),
+        (rig.builder().max_disk(1), "32 MiB"),
+        (rig.builder().renew_after(HOUR), "renew-after"),
+        (rig.builder().silence_timeout(Duration::MAX), "silence-timeout"),
+        (rig.builder().start_from(tomorrow), "future"),
+    ] {
+        let message = fails_without_a_trace(&rig, builder, ErrorKind::InvalidInput).await;
+        assert!(message.contains(text), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn a_directory_that_is_in_use_or_another_streams_is_refused() {
+    let rig = Rig::new(1).await;
+    let other = rig.sim.create_stream("other", 1).unwrap();
+    let (consumer, _) = rig.start().await;
+    let second = rig.builder().lock_wait(Duration::ZERO).start().await;
+    assert_eq!(second.unwrap_err().kind(), ErrorKind::InUse);
+    consumer.shutdown().await.unwrap();
+
+    let segments = rig.dir.path().join("segments");
+    let before = files(&segments);
+    assert_eq!(rig.builder_for("other").start().await.unwrap_err().kind(), ErrorKind::WrongStream);
+    assert!(files(&segments) == before);
+    assert!(other.consumers().is_empty());
+}
+
+#[tokio::test]
+async fn a_stream_that_was_created_again_is_refused_and_the_log_stays_readable() {
+    let rig = Rig::new(1).await;
+    rig.put(FIRST, &["old"]);
+    until_logged(&rig.start().await.0, 1).await;
+    rig.sim.delete_stream("s");
+    let successor = rig.sim.create_stream("s", 1).unwrap();
+
+    let error = rig.builder().start().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::WrongStream);
+    assert!(error.to_string().contains("use a new directory"), "{error}");
+    assert!(successor.consumers().is_empty());
+    let offline = Consumer::open_offline(rig.dir.path()).await.unwrap();
+    expect(&mut open(&offline, "c").await, &["old"]).await;
+}
+
+#[tokio::test]
+async fn an_existing_log_serves_its_cursors_while_kinesis_is_away() {
+    let rig = Rig::on(quick().subscribe_over_http1(false), 1).await;
+    rig.put(FIRST, &["a"]);
+    until_logged(&rig.start().await.0, 1).await;
+    rig.sim.set_outage(true);
+    let (consumer, mut cursor) = rig.start().await;
+    expect(&mut cursor, &["a"]).await;
+    status_when(&consumer, |status| status.trouble.is_some()).await;
+
+    rig.sim.set_outage(false);
+    rig.expect_no_more(&mut cursor, FIRST).await;
+    status_when(&consumer, |status| status.trouble.is_none()).await;
+}
