@@ -1,3 +1,6 @@
-//! Tests that use fanlog from outside.
+//! Tests that use fanlog from outside: the library, the binary and the simulator.
+
+mod aws;
+mod cli;
 mod library;
 mod sim;
