@@ -2,4 +2,5 @@
 
 mod aws;
 mod cli;
+mod library;
 mod sim;
