@@ -104,5 +104,6 @@ fn problems(status: &Status, shards: &[&ShardStatus]) -> Vec<String> {
             processor.stalls.iter().map(|it| Trouble { reason: it.to_string(), since: it.since });
         stalls.chain(processor.trouble.clone()).map(|it| trouble(&processor.name, &it))
     });
-    paused.chain(stream).chain(gaps).chain(processors).chain(shards).collect()
+    let cursors = status.cursors.iter().filter_map(|it| Some(trouble(&it.name, it.trouble.as_ref()?)));
+    paused.chain(stream).chain(gaps).chain(processors).chain(cursors).chain(shards).collect()
 }

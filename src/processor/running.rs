@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use fanlog_storage::{CursorName, ShardId};
 use futures_util::future::BoxFuture;
@@ -46,7 +46,9 @@ pub(super) struct Running {
     stalled: metrics::Gauge,
     /// By shard and lane.
     stalls: Mutex<BTreeMap<(ShardId, usize), Stall>>,
-    cursor_error: Mutex<Option<(ErrorKind, Trouble)>>,
+    /// Kept only to log it once: status lists gaps by themselves, and knows when one is accepted.
+    gap: Mutex<Option<Trouble>>,
+    damage: Mutex<Option<Trouble>>,
 }
 
 impl Running {
@@ -68,7 +70,8 @@ impl Running {
             call_time: metrics::histogram!("fanlog_processor_call_duration_seconds", &labels),
             stalled: metrics::gauge!("fanlog_processor_stalled_lanes", &labels),
             stalls: Mutex::default(),
-            cursor_error: Mutex::default(),
+            gap: Mutex::default(),
+            damage: Mutex::default(),
         }
     }
 
@@ -88,18 +91,15 @@ impl Running {
     }
 
     pub fn note_cursor_error(&self, error: &Error) {
-        let (mut last, reason) = (self.cursor_error.lock(), error.to_string());
-        if last.as_ref().is_none_or(|(_, last)| last.reason != reason) {
+        let last = if error.kind() == ErrorKind::Gap { &self.gap } else { &self.damage };
+        if Trouble::note(&mut last.lock(), error.to_string()) {
             tracing::error!(processor = %self.name, "a shard has stopped: {error}");
-            *last = Some((error.kind(), Trouble { reason, since: SystemTime::now() }));
         }
     }
 }
 
 impl Attached for Running {
     fn status(&self) -> ProcessorStatus {
-        // Status lists gaps by themselves, and knows when one is accepted.
-        let error = self.cursor_error.lock().clone().filter(|(kind, _)| *kind != ErrorKind::Gap);
         ProcessorStatus {
             name: self.name.to_string(),
             handled_records: self.handled.0.load(Relaxed),
@@ -107,7 +107,7 @@ impl Attached for Running {
             dead_letters: self.dead_lettered.0.load(Relaxed),
             skipped_records: self.skipped.0.load(Relaxed),
             stalls: self.stalls.lock().values().cloned().collect(),
-            trouble: error.map(|(_, trouble)| trouble),
+            trouble: self.damage.lock().clone(),
         }
     }
 

@@ -5,11 +5,13 @@
 mod bad_input;
 mod commands;
 mod examples;
+mod kcl;
 mod kills;
 mod ministack;
 mod network;
 mod process;
 mod verify;
+mod webhooks;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -91,6 +93,18 @@ impl Home {
         until("records in the log", || self.status()["log"]["records"] == count);
     }
 
+    /// Puts the Python and Node packages that `scripts/test` installs within a handler's reach.
+    fn use_test_tools(&mut self) {
+        self.env.insert("PATH", format!("{}:{}", tool("bin").display(), self.env["PATH"]));
+        self.env.insert("NODE_PATH", tool("node_modules").display().to_string());
+    }
+
+    /// The lines of a file that a handler writes.
+    fn lines(&self, name: &str) -> Vec<String> {
+        let text = std::fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();
+        text.split_inclusive('\n').filter_map(|line| Some(line.strip_suffix('\n')?.into())).collect()
+    }
+
     fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.folder.path().join(name);
         std::fs::write(&path, content).unwrap();
@@ -105,7 +119,7 @@ struct World {
     stream: SimStream,
     /// The data of each record that `put` has made.
     sent: Vec<String>,
-    _runtime: tokio::runtime::Runtime,
+    runtime: tokio::runtime::Runtime,
 }
 
 impl std::ops::Deref for World {
@@ -135,7 +149,7 @@ impl World {
             kinesis,
             stream,
             sent: Vec::new(),
-            _runtime: runtime,
+            runtime,
         }
     }
 

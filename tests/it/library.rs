@@ -9,6 +9,7 @@ mod gaps;
 mod memory;
 mod polling;
 mod positions;
+mod processors;
 mod reading;
 mod refetch;
 mod reshards;

@@ -137,7 +137,7 @@ impl Engine {
             })?;
         }
         while let Some((id, _)) = self.loads.rests.next_done(cx)? {
-            self.stop_loading(&id);
+            self.finish_load(&id, None, |_, _| Ok(()))?;
         }
         Ok(())
     }

@@ -152,3 +152,36 @@ fn a_cursor_name_is_checked_before_anything_is_opened() {
     assert_eq!(refused.status.code(), Some(2));
     assert!(refused.stderr.contains("not a valid cursor name"), "{}", refused.stderr);
 }
+
+#[test]
+fn a_processor_that_cannot_work() {
+    let world = World::new(1);
+    world.file("not-executable", "");
+    let url = "webhook = 'http://127.0.0.1:1/'";
+    let mistakes = [
+        (format!("{url}\nmax_atempts = 3"), ["line 4", "max_atempts"]),
+        (format!("{url}\nmax_attempts = 0"), ["line 4", "at least 1"]),
+        (format!("{url}\non_exhausted = 'skip'"), ["line 4", "would never apply"]),
+        (format!("{url}\non_exhausted = 'drop'"), ["line 4", "dead-letter"]),
+        (format!("{url}\nheaders.Key = '${{UNSET}}'"), ["line 4", "\"UNSET\", which is not set"]),
+        (format!("{url}\ndead_letter_url = 'http://127.0.0.1:1/'"), ["line 2", "must be dead-letter"]),
+        (format!("{url}\nca_file = 'not-executable'"), ["line 4", "no certificates"]),
+        (format!("kcl = ['sh']\n{url}"), ["line 4", "cannot both"]),
+        ("kcl = ['sh']\nparallelism = 2".into(), ["line 4", "must be 1 with kcl"]),
+        ("kcl = ['no-such-program']".into(), ["line 3", "not in PATH"]),
+        ("kcl = ['./not-executable']".into(), ["line 3", "chmod"]),
+        ("kcl = []".into(), ["line 3", "is empty"]),
+        ("webhook = '127.0.0.1:1'".into(), ["line 3", "not an http"]),
+        ("webhook = 'http://127.0.0.1:99999'".into(), ["line 3", "port"]),
+        ("bisect = true".into(), ["line 2", "kcl or webhook"]),
+    ];
+    for (table, causes) in mistakes {
+        world.file("fanlog.toml", format!("stream = 'orders'\n[processor.billing]\n{table}\n"));
+        assert_refused(&world, "run --config fanlog.toml", &causes);
+    }
+    world.file("fanlog.toml", format!("\n[processor.'../x']\n{url}"));
+    assert_refused(&world, "run --config fanlog.toml", &["line 2", "not a valid cursor name"]);
+    world.file("kcl.properties", "applicationName = a\nexecutableName = sh\nmaxRecords = many");
+    assert_refused(&world, "run --kcl-properties kcl.properties", &["line 3", "maxRecords"]);
+    assert!(world.kinesis.calls().is_empty());
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rusqlite::Connection;
 use rustix::process::Signal;
 
-use super::{FANLOG, Home, Process, World, until};
+use super::{FANLOG, Home, Process, World, source, until};
 
 /// `cargo test` builds the examples unless it is told to build only some tests.
 pub fn example(home: &Home, name: &str) -> Command {
@@ -76,4 +76,31 @@ fn exactly_once_stores_each_row_once_however_often_it_is_killed() {
     let _process = start(&world);
     until("every row", || rows().last() == world.sent.last());
     assert!(rows() == world.sent, "{} rows of {}", rows().len(), world.sent.len());
+}
+
+#[test]
+fn the_rust_processor_sets_its_bad_record_aside() {
+    let world = World::new(1);
+    let printed = Process::start(&mut example(&world, "processor")).finish().ok().stdout;
+    assert_eq!(printed, "dead letter \"seven\": invalid digit found in string\n");
+}
+
+#[test]
+fn the_sample_configuration_runs_the_kcl_and_webhook_examples() {
+    let mut world = World::new(1);
+    world.home.use_test_tools();
+    for data in ["1", "not JSON", "3"] {
+        world.stream.put("key", data).unwrap();
+    }
+    let webhook = Process::start(world.command("python3").arg(source("examples/webhook.py")).arg("0"));
+    webhook.await_lines(1);
+    let port = webhook.stdout().trim().replace("listening on ", "");
+    let config = std::fs::read_to_string(source("examples/fanlog.toml")).unwrap();
+    world.file("fanlog.toml", config.replace("9000", &port));
+    world.file("kcl_handler.py", std::fs::read(source("examples/kcl_handler.py")).unwrap());
+
+    let run = world.run("--config fanlog.toml");
+    until("both", || webhook.stdout().contains("billed 3") && run.stderr().contains("indexed key: b'3'"));
+    assert_eq!(world.ok("dead-letters list --cursor billing --json").data(), ["not JSON"]);
+    assert_eq!(webhook.stdout().matches("billed").count(), 2);
 }

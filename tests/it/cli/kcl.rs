@@ -1,0 +1,196 @@
+//! Handlers that speak KCL's MultiLang protocol.
+
+use std::collections::HashSet;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use super::{Process, World, source, until};
+
+const SHARD: &str = "shardId-000000000000";
+
+fn configure(world: &mut World, command: &[&str], more: &str) {
+    world.home.use_test_tools();
+    world.file("fanlog.toml", format!("[processor.p]\nkcl = {command:?}\nfirst_backoff = '10ms'\n{more}"));
+}
+
+/// Runs `kcl_scripted.py` on these records.
+fn scripted(mode: &str, more: &str, texts: &[&'static str]) -> (World, Process) {
+    let mut world = World::new(1);
+    texts.iter().for_each(|text| _ = world.stream.put("key", *text).unwrap());
+    configure(&mut world, &["python3", source("tests/peers/kcl_scripted.py").to_str().unwrap(), mode], more);
+    let run = world.run("--config fanlog.toml --max-disk 32MiB");
+    (world, run)
+}
+
+fn await_handled(world: &World, count: usize) -> Vec<String> {
+    until("the handler's records", || world.lines("handled").len() >= count);
+    world.lines("handled")
+}
+
+fn lag(world: &World) -> Value {
+    world.status()["cursors"][0]["lag_records"].clone()
+}
+
+fn a_real_handler_survives_a_crash_an_aggregate_and_a_split(command: &[&str]) {
+    let mut world = World::new(1);
+    world.put(25);
+    world.put_aggregate(SHARD, 100);
+    world.stream.split(SHARD).unwrap();
+    world.put(50);
+    let crash_at = world.sent[75].clone();
+    world.home.env.extend([("OUT", "out".into()), ("CRASH_AT", crash_at)]);
+    world.file("out", "");
+    configure(&mut world, command, "batch_records = 10");
+
+    let run = world.run("--config fanlog.toml");
+    let records = || world.lines("out").into_iter().filter(|line| line.starts_with("key-"));
+    until("every record", || records().collect::<HashSet<_>>().len() == world.sent.len());
+    run.stop();
+
+    let (lines, mut seen) = (world.lines("out"), HashSet::new());
+    world.check(&records().filter(|line| seen.insert(line.clone())).collect::<Vec<_>>());
+    assert!(records().count() < world.sent.len() + 10, "more than the crashed batch came again");
+    let at = |line: &str| lines.iter().position(|it| it == line).unwrap();
+    assert!(at("crash") < at(&world.sent[75]));
+    assert!(world.sent[125..].iter().all(|child| at(child) > at(&format!("ended {SHARD}"))));
+    assert_eq!(lines.iter().filter(|line| line.starts_with("shutdown")).count(), 2);
+    assert_eq!(lag(&world), 0);
+}
+
+#[test]
+fn amazon_kclpy_runs_unchanged() {
+    let handler = source("tests/peers/kcl_handler.py");
+    a_real_handler_survives_a_crash_an_aggregate_and_a_split(&["python3", handler.to_str().unwrap()]);
+}
+
+#[test]
+fn aws_kcl_for_node_runs_unchanged() {
+    let handler = source("tests/peers/kcl_handler.js");
+    a_real_handler_survives_a_crash_an_aggregate_and_a_split(&["node", handler.to_str().unwrap()]);
+}
+
+/// A message with its values made alike, except those that the protocol fixes.
+fn shape(message: &Value) -> Value {
+    match message {
+        Value::Array(records) => shape(&records[0]),
+        Value::Object(members) => {
+            let fixed = |key: &str| ["action", "error"].contains(&key);
+            members.iter().map(|(key, it)| (key.clone(), if fixed(key) { it.clone() } else { shape(it) })).collect()
+        }
+        Value::String(text) if text != "TRIM_HORIZON" => json!("text"),
+        Value::Number(number) => json!(number.is_u64()),
+        other => other.clone(),
+    }
+}
+
+#[test]
+fn the_child_hears_what_the_java_daemon_says() {
+    for (sample, ends) in [("kcl-multilang-shard-ends.txt", true), ("kcl-multilang-shutdown.txt", false)] {
+        let (world, run) = scripted("sample", "", &["hello"]);
+        await_handled(&world, 1);
+        if ends {
+            world.stream.split(SHARD).unwrap();
+            until("the end", || world.lines("heard").len() == 6);
+        }
+        run.stop();
+        let sample = std::fs::read_to_string(source("tests/data").join(sample)).unwrap();
+        let said = sample.lines().filter_map(|line| line.strip_prefix("to child:"));
+        let said: Vec<_> = said.filter_map(|json| Some(shape(&serde_json::from_str(json).ok()?))).collect();
+        let heard = world.lines("heard").into_iter().map(|json| shape(&serde_json::from_str(&json).unwrap()));
+        assert_eq!(heard.collect::<Vec<_>>(), said);
+    }
+}
+
+#[test]
+fn stray_output_breaks_nothing_and_reaches_the_log_as_text() {
+    let (world, run) = scripted("noisy", "batch_records = 1", &["a", "b", "c"]);
+    assert_eq!(await_handled(&world, 3), ["a", "b", "c"]);
+    let log = run.stop().stderr;
+    assert!(log.contains("stderr: a warning") && log.contains("[2Jhello") && !log.contains('\u{1b}'));
+    assert_eq!(world.lines("handled").len(), 3);
+}
+
+#[test]
+fn a_child_that_hangs_starts_again_from_its_checkpoint() {
+    let (world, _run) = scripted("hang", "batch_records = 1\ntimeout = '5s'", &["first", "second", "third"]);
+    assert_eq!(await_handled(&world, 4), ["first", "second", "second", "third"]);
+}
+
+#[test]
+fn a_wrong_status_or_an_exit_between_calls_acknowledges_nothing() {
+    for mode in ["confused", "quitter"] {
+        let (world, _run) = scripted(mode, "", &["a"]);
+        assert_eq!(await_handled(&world, 2), ["a", "a"]);
+    }
+}
+
+#[test]
+fn children_wait_until_the_parents_end_is_checkpointed() {
+    let (world, _run) = scripted("forgetful", "", &["parent"]);
+    let [child, _] = world.stream.split(SHARD).unwrap();
+    world.stream.put_to(&child, Some("key"), "child").unwrap();
+    assert_eq!(await_handled(&world, 3), ["parent", "parent", "child"]);
+}
+
+#[test]
+fn a_record_that_kills_its_child_is_isolated_set_aside_and_redriven() {
+    let rules = "max_attempts = 2\nbisect = true\non_exhausted = 'dead-letter'";
+    let (world, run) = scripted("poison", rules, &["a", "b", "poison", "c"]);
+    until("the last record", || world.lines("handled").ends_with(&["c".into()]));
+    assert_eq!(world.ok("dead-letters list --cursor p --json").data(), ["poison"]);
+    world.file("fixed", "");
+    world.ok("dead-letters redrive --cursor p");
+    assert!(world.lines("handled").ends_with(&["a", "b", "c", "poison"].map(String::from)));
+    assert_eq!(lag(&world), 4, "the redrive's checkpoint moves no cursor");
+    run.stop();
+    assert_eq!(lag(&world), 0);
+}
+
+#[test]
+fn a_handler_that_never_checkpoints_is_fed_more_than_the_log_holds() {
+    let (mut world, run) = scripted("lazy", "", &[]);
+    world.put_padded(480, 100_000);
+    assert_eq!(await_handled(&world, 480).len(), 480);
+    let status = world.status();
+    assert!(status["cursors"][0]["missing_records"].as_u64() > Some(0), "{status}");
+    assert_eq!(lag(&world), 480);
+    run.stop();
+    assert_eq!(lag(&world), 0);
+}
+
+#[test]
+fn no_child_or_grandchild_outlives_us() {
+    for killed in [true, false] {
+        let (world, run) = scripted("parent", "shutdown_grace = '100ms'", &["a"]);
+        until("the child", || world.lines("pids").len() == 2);
+        let is_alive = |pid: &String| {
+            std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+        };
+        assert!(world.lines("pids").iter().all(is_alive));
+        _ = if killed { run.kill() } else { run.stop() };
+        until("both to be gone", || !world.lines("pids").iter().any(is_alive));
+    }
+}
+
+#[test]
+fn the_daemons_properties_file_is_enough() {
+    let mut world = World::new(1);
+    world.put(5);
+    world.home.use_test_tools();
+    let properties = std::fs::read_to_string(source("tests/data/kcl-daemon.properties")).unwrap();
+    world.file("app.properties", properties.replace("http://127.0.0.1:4580", world.kinesis.endpoint()));
+    let script = format!("#!/bin/sh\npython3 {:?} sample\n", source("tests/peers/kcl_scripted.py"));
+    std::fs::set_permissions(world.file("processor.py", script), PermissionsExt::from_mode(0o755)).unwrap();
+    // The file's endpoint wins over one that would refuse.
+    let other = World::new(1);
+    world.home.env.insert("AWS_ENDPOINT_URL", other.kinesis.endpoint().into());
+
+    let run = world.start("run --kcl-properties app.properties");
+    world.check(&await_handled(&world, 5));
+    assert_eq!(world.status()["processors"][0]["name"], "billing");
+    let log = run.stop().stderr;
+    let unused = log.lines().find(|line| line.contains("no meaning here")).unwrap();
+    assert!(unused.contains("failoverTimeMillis") && !unused.contains("streamName"), "{unused}");
+    assert!(other.kinesis.calls().is_empty());
+}
