@@ -10,6 +10,7 @@ use crate::child::{self, Child};
 use crate::{Outcome, clock, payload};
 
 pub const STREAM: &str = "bench";
+pub const KEYS: u64 = 1000;
 
 /// The records of one turn.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -100,7 +101,7 @@ pub fn serve() -> Outcome {
 }
 
 fn put(stream: &SimStream, number: u64, intended: Duration, load: Load) -> Outcome {
-    stream.put(&format!("key-{}", number % 4096), payload::make(number, intended, load.size))?;
+    stream.put(&format!("key-{}", number % KEYS), payload::make(number, intended, load.size))?;
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 mod bare;
 mod library;
 pub mod log;
+mod processor;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -22,6 +23,10 @@ pub enum Reader {
     Synced,
     /// The library, with one cursor that sees records as soon as they are received.
     Received,
+    /// The library in the least memory that it allows, beside a cursor that never acknowledges.
+    Squeezed,
+    /// A processor whose handler takes `millis` for each record.
+    Processor { lanes: usize, millis: u32, beside_stuck: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,10 +52,14 @@ pub type Figures = BTreeMap<String, f64>;
 
 pub const CPU: &str = "CPU s/GB";
 pub const RATE: &str = "MB/s";
+pub const RECORD_RATE: &str = "Records/s";
 pub const RSS: &str = "Peak RSS, MiB";
 pub const P50: &str = "p50, ms";
 pub const P99: &str = "p99, ms";
 pub const TIME: &str = "Time, ms";
+
+/// The memory limit of [`Reader::Squeezed`], in MiB.
+pub const LEAST_MEMORY: u64 = 64;
 
 pub fn serve() -> Outcome {
     let task = child::listen()?.ok_or("there is no task")?;
@@ -77,10 +86,15 @@ fn read(reader: Reader, load: Load, dir: PathBuf) -> Outcome<Figures> {
             Reader::Bare => bare::read(tally).await,
             Reader::Synced => library::read(tally, dir, fanlog::Visibility::Synced).await,
             Reader::Received => library::read(tally, dir, fanlog::Visibility::Received).await,
+            Reader::Squeezed => library::read_squeezed(tally, dir).await,
+            Reader::Processor { lanes, millis, beside_stuck } => {
+                processor::read(tally, dir, lanes, Duration::from_millis(millis.into()), beside_stuck).await
+            }
         }
     }))??;
     let bytes = tally.bytes as f64;
     let cost = [
+        (RECORD_RATE.into(), load.records as f64 / (clock::now() - started).as_secs_f64()),
         (CPU.into(), clock::cpu().as_secs_f64() / (bytes / 1e9)),
         (RATE.into(), bytes / 1e6 / (clock::now() - started).as_secs_f64()),
     ];

@@ -17,6 +17,12 @@ pub enum Scenario {
     Backlog,
     /// From put to cursor, at a steady rate
     Latency,
+    /// Peak memory at the least limit, beside a cursor that never acknowledges
+    Memory,
+    /// A processor's rate with one lane and with eight
+    Lanes,
+    /// A processor's latency beside one that is stuck
+    Stuck,
     /// Opening a 1 GiB and a 10 GiB log
     Open,
 }
@@ -26,6 +32,9 @@ impl Scenario {
         match self {
             Self::Backlog => reading::backlog(bench),
             Self::Latency => reading::latency(bench),
+            Self::Memory => reading::memory(bench),
+            Self::Lanes => reading::lanes(bench),
+            Self::Stuck => reading::stuck(bench),
             Self::Open => opening::open(bench),
         }
     }
@@ -41,7 +50,7 @@ pub struct Bench {
 impl Bench {
     /// `records`, or a few in a smoke run.
     fn scaled(&self, records: u64) -> u64 {
-        if self.smoke { (records / 1000).max(100) } else { records }
+        if self.smoke { (records / 1000).max(records.isqrt() / 2) } else { records }
     }
 
     /// Gives each peer a turn in each round. The first is the baseline. Who goes first rotates, so
