@@ -60,9 +60,9 @@ async fn a_denied_operation_is_named_and_leaves_nothing() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_refusal_on_one_shard_either_fails_the_start_or_is_retried() {
-    let rig = Rig::new(5).await;
+    let rig = Rig::new(4).await;
     for _ in 0..5 {
         rig.sim.clear_faults();
         rig.sim.inject(Fault::error("AccessDeniedException").operation(SUBSCRIBE).times(1));
