@@ -14,8 +14,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::Outcome;
-use crate::server::wire::Problem;
+use super::{Outcome, output};
+use crate::server::lines::{self, RECORD_START};
+use crate::server::wire::{Aside, Problem};
 use crate::server::{self, socket};
 use crate::{Consumer, ErrorKind, Status};
 
@@ -91,6 +92,7 @@ impl Client {
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
         let request = Request::builder().method(method).uri(format!("/v1/{path}"));
         let request = request.header(header::HOST, "localhost");
+        let request = request.header(header::ACCEPT, lines::CONTENT_TYPE);
         let request = request.header(header::CONTENT_TYPE, "application/json").body(body.into())?;
         self.sender.ready().await.or(Err(Lost))?;
         let response = self.sender.send_request(request).await.or(Err(Lost))?;
@@ -117,6 +119,26 @@ impl Client {
 
 pub(super) async fn body_of(response: Response<Incoming>) -> Outcome<Bytes> {
     Ok(response.into_body().collect().await.or(Err(Lost))?.to_bytes())
+}
+
+/// Adds the records among whole `lines` to `records`, and prints the asides to stderr, up to any
+/// that is an error.
+pub(super) fn sift(lines: &[u8], records: &mut Vec<u8>) -> Outcome {
+    let mut start = 0;
+    for end in memchr::memchr_iter(b'\n', lines) {
+        let line = &lines[std::mem::replace(&mut start, end + 1)..=end];
+        if line.starts_with(RECORD_START) {
+            records.extend_from_slice(line);
+            continue;
+        }
+        match serde_json::from_slice(line)? {
+            Aside::Notice(notice) => output::warn(notice),
+            Aside::Skipped(record) => output::warn(format_args!("skipped {record}")),
+            Aside::Heartbeat(_) => {}
+            Aside::Error(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }
 
 pub(super) async fn status(dir: &Path) -> Outcome<Status> {

@@ -6,11 +6,12 @@ use std::time::Duration;
 use fanlog_storage::CursorName;
 use http::{Method, StatusCode};
 
-use super::client::{Client, Lost, body_of};
+use super::client::{Client, Lost, body_of, sift};
 use super::output::Stdout;
+use super::read::Decoding;
 use super::values::Choice;
 use super::{DataDir, Outcome};
-use crate::server::wire::{BATCH_HEADER, Fetch, Hold};
+use crate::server::wire::{Ack, BATCH_HEADER, Fetch, Options};
 use crate::{Aggregates, OnGap, WhenFull};
 
 /// How long a batch may still take to be written after a signal.
@@ -46,70 +47,72 @@ pub(super) struct Args {
     /// Print records as soon as they are received, before they are synced
     #[arg(long)]
     unsynced: bool,
+    #[command(flatten)]
+    decoding: Decoding,
 }
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     Client::with(&args.dir.data_dir, async |client| {
-        let hold = Hold {
+        let options = Options {
             aggregates: args.aggregates.0,
             on_gap: args.on_gap.0,
             when_full: args.when_full.map(|choice| choice.0),
             unsynced: args.unsynced,
         };
         let cursor = format!("cursors/{}", args.cursor);
-        client.send(Method::POST, &format!("{cursor}/hold"), Some(&hold)).await?;
-        match copy(client, &cursor, &args, stop).await? {
-            Ended::Done => client.call(Method::POST, &format!("{cursor}/flush")).await,
-            Ended::Stopped => Ok(()),
-        }
+        client.send(Method::POST, &format!("{cursor}/hold"), Some(&options)).await?;
+        copy(client, &cursor, &args, stop).await
     })
     .await
 }
 
-enum Ended {
-    Done,
-    /// By a signal. What was acknowledged becomes durable without our waiting for it.
-    Stopped,
-}
-
+/// What was acknowledged before a signal or an error becomes durable without our waiting for it.
 async fn copy(
     client: &mut Client,
     cursor: &str,
     args: &Args,
     stop: impl Future<Output = ()>,
-) -> Outcome<Ended> {
+) -> Outcome {
     let (stdout, path, mut stop) = (Stdout::new()?, format!("{cursor}/fetch"), pin!(stop));
     let mut left = args.limit;
     while left != Some(0) {
-        let fetch = Fetch { max_records: left, wait_ms: None, base64: args.base64 };
+        let fetch = Fetch {
+            max_records: left,
+            base64: args.base64,
+            decode: args.decoding.decode.map(|choice| choice.0),
+            on_exhausted: args.decoding.on_exhausted.map(|choice| choice.0),
+            ..Fetch::default()
+        };
         let response = tokio::select! {
             biased;
-            () = &mut stop => return Ok(Ended::Stopped),
+            () = &mut stop => return Ok(()),
             response = client.send(Method::POST, &path, Some(&fetch)) => response?,
         };
         match response.status() {
             StatusCode::NO_CONTENT => continue,
-            StatusCode::GONE => break,
+            StatusCode::GONE => return client.call(Method::POST, &format!("{cursor}/flush")).await,
             _ => {}
         }
         let batch = response.headers().get(BATCH_HEADER).ok_or(Lost)?.to_str()?.to_owned();
-        let lines = body_of(response).await?;
+        let mut lines = Vec::new();
+        sift(&body_of(response).await?, &mut lines)?;
         left = left.map(|left| left.saturating_sub(memchr::memchr_iter(b'\n', &lines).count()));
 
         // A batch that is only partly written is not acknowledged at all: its reader has gone,
         // and has probably not seen that part.
-        let mut write = pin!(stdout.write_durably(lines));
+        let mut write = pin!(stdout.write_durably(lines.into()));
         let stopped = tokio::select! {
             written = &mut write => written.map(|()| false)?,
             () = &mut stop => match tokio::time::timeout(STOP_GRACE, write).await {
                 Ok(written) => written.map(|()| true)?,
-                Err(_) => return Ok(Ended::Stopped),
+                Err(_) => return Ok(()),
             },
         };
-        client.call(Method::POST, &format!("batches/{batch}/ack")).await?;
+        let ack = Ack { count: None, durable: stopped || left == Some(0) };
+        client.send(Method::POST, &format!("batches/{batch}/ack"), Some(&ack)).await?;
         if stopped {
             break;
         }
     }
-    Ok(Ended::Done)
+    Ok(())
 }

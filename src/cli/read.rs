@@ -5,13 +5,12 @@ use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
 use http::Method;
 use http_body_util::BodyExt;
 
-use super::client::{Client, Lost};
-use super::output::{self, Stdout};
+use super::client::{Client, Lost, sift};
+use super::output::Stdout;
 use super::values::{self, Choice, Time};
 use super::{DataDir, Outcome};
-use crate::Aggregates;
-use crate::server::lines::RECORD_START;
-use crate::server::wire::{Aside, Read};
+use crate::server::wire::{OnExhausted, Read};
+use crate::{Aggregates, Decode};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Prints one shard after another, parents before children.
@@ -49,6 +48,18 @@ pub(super) struct Args {
     /// What to do with KPL aggregates: expand, expand-in-range or raw
     #[arg(long, value_name = "HOW", default_value = "expand")]
     aggregates: Choice<Aggregates>,
+    #[command(flatten)]
+    decoding: Decoding,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Decoding {
+    /// Decode each record's data: gzip
+    #[arg(long, value_name = "FORMAT")]
+    pub decode: Option<Choice<Decode>>,
+    /// What to do at a record that does not decode: stop (the default), or skip with a warning
+    #[arg(long, value_name = "HOW", requires = "decode")]
+    pub on_exhausted: Option<Choice<OnExhausted>>,
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
@@ -63,6 +74,8 @@ pub(super) async fn run(args: Args) -> Outcome {
         follow: args.follow,
         base64: args.base64,
         aggregates: args.aggregates.0,
+        decode: args.decoding.decode.map(|choice| choice.0),
+        on_exhausted: args.decoding.on_exhausted.map(|choice| choice.0),
     };
     Client::with(&args.dir.data_dir, async |client| {
         let mut body = client.send(Method::POST, "read", Some(&request)).await?.into_body();
@@ -71,26 +84,12 @@ pub(super) async fn run(args: Args) -> Outcome {
             let chunk = frame.or(Err(Lost))?.into_data().unwrap_or_default();
             let whole = memchr::memrchr(b'\n', &chunk).map(|last| pending.len() + last + 1);
             pending.extend_from_slice(&chunk);
-            print_lines(&stdout, &pending.split_to(whole.unwrap_or(0))).await?;
+            let mut records = Vec::new();
+            let sifted = sift(&pending.split_to(whole.unwrap_or(0)), &mut records);
+            stdout.write(records).await?;
+            sifted?;
         }
         Ok(())
     })
     .await
-}
-
-/// Prints the records to stdout, and the asides among them to stderr.
-async fn print_lines(stdout: &Stdout, lines: &[u8]) -> Outcome {
-    let mut records = Vec::new();
-    for line in lines.split_inclusive(|&byte| byte == b'\n') {
-        if line.starts_with(RECORD_START) {
-            records.extend_from_slice(line);
-            continue;
-        }
-        stdout.write(std::mem::take(&mut records)).await?;
-        match serde_json::from_slice(line)? {
-            Aside::Notice(notice) => output::warn(notice),
-            Aside::Error(error) => return Err(error.into()),
-        }
-    }
-    stdout.write(records).await
 }

@@ -1,115 +1,103 @@
-//! Cursors that a connection holds, and the batches that it has out.
+//! The routes of a cursor: holding it, fetching from it and deleting it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
-use tokio::sync::Mutex;
 
+use super::batches::lease;
+use super::guard::is_media_type;
+use super::holders::Session;
+use super::limits::{DEFAULT_WAIT, LONGEST_WAIT};
 use super::lines;
-use super::problem::{Reply, parse};
-use super::wire::{BATCH_HEADER, Fetch, Hold};
+use super::page::{self, Form, Page};
+use super::problem::{JSON, Refusal, Reply, parse};
+use super::wire::{BATCH_HEADER, Fetch, Nothing};
 use crate::cursor::Phase;
-use crate::{Batch, Consumer, Cursor, Error, ErrorKind, Visibility, text};
-
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
-/// JSON makes a batch up to six times as long, outside the memory limit.
-const BATCH_BYTES: usize = 1 << 20;
-
-/// One connection's state.
-#[derive(Debug)]
-pub(super) struct Session {
-    pub consumer: Consumer,
-    held: Mutex<Held>,
-}
-
-#[derive(Debug, Default)]
-struct Held {
-    /// Each batch, and how many of its records were sent.
-    batches: HashMap<u64, (Batch, usize)>,
-    last_batch: u64,
-    cursors: HashMap<String, Cursor>,
-}
-
-impl Session {
-    pub fn new(consumer: Consumer) -> Self {
-        Self { consumer, held: Mutex::default() }
-    }
-}
-
-impl Held {
-    fn cursor(&mut self, name: &str) -> Result<&mut Cursor, Error> {
-        self.cursors.get_mut(name).ok_or_else(|| {
-            let name = text::printable(name);
-            Error::new(ErrorKind::NotFound, format_args!("this connection holds no cursor {name}"))
-        })
-    }
-}
+use crate::{Error, ErrorKind};
 
 pub(super) async fn hold(
     State(session): State<Arc<Session>>,
     Path(name): Path<String>,
     body: Bytes,
 ) -> Reply<StatusCode> {
-    let Hold { aggregates, on_gap, when_full, unsynced } = parse(&body)?;
-    let visibility = if unsynced { Visibility::Received } else { Visibility::Synced };
-    let mut builder = session.consumer.cursor(&name).max_batch_bytes(BATCH_BYTES);
-    builder = builder.aggregates(aggregates).on_gap(on_gap).visibility(visibility);
-    if let Some(when_full) = when_full {
-        builder = builder.when_full(when_full);
-    }
-    let cursor = builder.open().await?;
-    session.held.lock().await.cursors.insert(name, cursor);
+    session.hold(name.parse()?, parse(&body)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Gives a batch as JSON lines, 204 if none came in time, or 410 at the end of an offline log.
+/// Gives a batch, or 204 if none came in time. If the client goes first, this future is dropped,
+/// and so is the batch, which then comes again.
 pub(super) async fn fetch(
     State(session): State<Arc<Session>>,
     Path(name): Path<String>,
+    headers: HeaderMap,
     body: Bytes,
 ) -> Reply {
-    let Fetch { max_records, wait_ms, base64 } = parse(&body)?;
-    let wait = wait_ms.map_or(LONGEST_WAIT, Duration::from_millis).min(LONGEST_WAIT);
-    let mut held = session.held.lock().await;
-    let Ok(batch) = tokio::time::timeout(wait, held.cursor(&name)?.recv()).await else {
+    let request: Fetch = parse(&body)?;
+    let form = Form::new(request.base64, request.decode, request.on_exhausted)?;
+    let (lease, most) = (lease(request.lease_ms)?, request.max_records.unwrap_or(usize::MAX));
+    let wait = request.wait_ms.map_or(DEFAULT_WAIT, Duration::from_millis);
+    if wait > LONGEST_WAIT {
+        let longest = LONGEST_WAIT.as_millis();
+        return Err(Refusal::invalid(format_args!("wait_ms must be from 0 to {longest}")));
+    }
+    if most == 0 {
+        return Err(Refusal::invalid("max_records must be at least 1"));
+    }
+
+    let cursor = session.cursor(name.parse()?, request.options).await?;
+    let Ok(batch) = tokio::time::timeout(wait, cursor.recv()).await else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
-    let Some(batch) = batch? else {
-        return match session.consumer.registry().phase() {
-            Phase::Offline => Ok(StatusCode::GONE.into_response()),
-            _ => Err(Error::new(ErrorKind::Closed, "fanlog is shutting down").into()),
-        };
-    };
-    let count = batch.len().min(max_records.unwrap_or(usize::MAX));
-    let mut body = Vec::new();
-    batch.records().take(count).for_each(|record| lines::write(&mut body, &record, base64));
-    held.last_batch += 1;
-    let id = held.last_batch;
-    held.batches.insert(id, (batch, count));
-    let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
-    Ok((kind, [(BATCH_HEADER, id.to_string())], body).into_response())
+    let batch = batch?.ok_or_else(|| match session.consumer.registry().phase() {
+        Phase::Offline => Refusal::new(StatusCode::GONE, "end_of_log", "the log has no more"),
+        _ => Refusal::shutting_down(),
+    })?;
+    let work = move || (form.page(batch.records().enumerate(), most), batch);
+    let (Page { lines, skipped, failure, extent }, batch) = form.run(work).await?;
+    // Records before a failure are sent alone. It is met again once they are acknowledged.
+    if let Some(failure) = failure.filter(|_| extent.end == 0) {
+        cursor.rest(batch);
+        let status = StatusCode::UNPROCESSABLE_ENTITY;
+        return Err(Refusal::new(status, "undecodable", failure.as_error()));
+    }
+
+    let shard = batch.shard_id().to_owned();
+    let id = session.holders.lend(cursor, batch, extent, lease)?;
+    Ok(if wants_lines(&headers) {
+        let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
+        (kind, [(BATCH_HEADER, id)], page::as_lines(lines, skipped)).into_response()
+    } else {
+        let body = page::as_json(&id, &shard, &lines, &skipped);
+        ([(header::CONTENT_TYPE, JSON)], [(BATCH_HEADER, id)], body).into_response()
+    })
 }
 
-pub(super) async fn ack(
-    State(session): State<Arc<Session>>,
-    Path(id): Path<u64>,
-) -> Reply<StatusCode> {
-    let unknown = || Error::new(ErrorKind::NotFound, format_args!("batch {id} is not out"));
-    let (batch, count) = session.held.lock().await.batches.remove(&id).ok_or_else(unknown)?;
-    batch.ack_first(count);
-    Ok(StatusCode::NO_CONTENT)
+fn wants_lines(headers: &HeaderMap) -> bool {
+    let accept = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
+    let first = accept.and_then(|accept| accept.split(',').next());
+    first.is_some_and(|kind| is_media_type(kind, lines::CONTENT_TYPE))
 }
 
 pub(super) async fn flush(
     State(session): State<Arc<Session>>,
     Path(name): Path<String>,
+    body: Bytes,
 ) -> Reply<StatusCode> {
-    let mut held = session.held.lock().await;
-    held.cursor(&name)?.flush().await?;
+    let Nothing {} = parse(&body)?;
+    let closed = || Error::new(ErrorKind::NotFound, format_args!("no client has {name} open"));
+    session.holders.find(&name.parse()?).ok_or_else(closed)?.flush().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn delete(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+) -> Reply<StatusCode> {
+    let _changing = session.holders.make_way(&name.parse()?).await;
+    session.consumer.delete_cursor(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

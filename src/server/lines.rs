@@ -8,7 +8,7 @@ use serde_json::ser::{Formatter, Serializer};
 use crate::Record;
 use crate::text::rfc3339;
 
-pub(super) const CONTENT_TYPE: &str = "application/x-ndjson";
+pub(crate) const CONTENT_TYPE: &str = "application/x-ndjson";
 /// Every record's line starts like this, and no other line does.
 #[cfg(feature = "cli")]
 pub(crate) const RECORD_START: &[u8] = br#"{"shard_id":"#;
@@ -29,9 +29,9 @@ struct Line<'a> {
     data_base64: Option<String>,
 }
 
-/// Data that is not UTF-8 comes as base64, and with `base64` all data does.
-pub(super) fn write(out: &mut Vec<u8>, record: &Record<'_>, base64: bool) {
-    let data = str::from_utf8(record.data()).ok().filter(|_| !base64);
+/// Writes `record` with `bytes` as its data: as base64 if they are not UTF-8, or with `base64`.
+pub(super) fn write(out: &mut Vec<u8>, record: &Record<'_>, bytes: &[u8], base64: bool) {
+    let data = str::from_utf8(bytes).ok().filter(|_| !base64);
     let line = Line {
         shard_id: record.shard_id(),
         sequence_number: record.sequence_number(),
@@ -40,7 +40,7 @@ pub(super) fn write(out: &mut Vec<u8>, record: &Record<'_>, base64: bool) {
         explicit_hash_key: record.explicit_hash_key(),
         arrival_time: record.arrival_time(),
         data,
-        data_base64: data.is_none().then(|| base64_simd::STANDARD.encode_to_string(record.data())),
+        data_base64: data.is_none().then(|| base64_simd::STANDARD.encode_to_string(bytes)),
     };
     write_json(out, &line);
 }

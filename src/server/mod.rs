@@ -1,11 +1,21 @@
-//! The HTTP API on the data directory's Unix socket, through which the `fanlog` commands reach a
-//! running [`Consumer`].
+//! The HTTP API, through which the `fanlog` commands and processors in any language reach a running
+//! [`Consumer`]. `docs/http-api.md` is its reference.
 //!
-//! Only the socket's owner and root can use it. A cursor that a client holds, and the batches that
-//! it has out, belong to its connection, and are given back when that closes.
+//! 1. Only the owner and root can use the Unix socket. TCP needs a token unless it is loopback.
+//! 2. A batch that is sent is kept until it is acknowledged, given back, or its lease or its
+//!    holder's connection ends. Only an acknowledgement moves the cursor.
+//! 3. No lock is held while waiting for records, so a long poll holds up no acknowledgement.
 
+mod batches;
+mod connection;
 mod cursors;
+mod guard;
+mod holders;
+mod limits;
 pub(crate) mod lines;
+mod listen;
+mod open;
+mod page;
 mod problem;
 mod records;
 mod routes;
@@ -14,20 +24,27 @@ pub(crate) mod wire;
 
 use std::sync::Arc;
 
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite};
+use connection::Door;
+use guard::Guard;
+use holders::Holders;
+pub use listen::Listen;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
+use crate::cursor::Phase;
 use crate::{Consumer, Result};
 
-/// Serves a consumer's socket until it is dropped.
+/// Serves a consumer's socket, and any TCP addresses, until it is dropped.
 ///
 /// With it, `fanlog status`, `consume` and `read` work on a program that embeds the library.
 ///
 /// ```no_run
 /// # async fn example(consumer: fanlog::Consumer) -> Result<(), fanlog::Error> {
-/// let server = fanlog::server::Server::start(&consumer)?;
+/// use fanlog::server::{Listen, Server};
+///
+/// let mut server = Server::start(&consumer)?;
+/// server.listen(Listen::bind(([127, 0, 0, 1], 7070).into(), None)?);
 /// // ...
 /// server.shutdown().await?;
 /// # Ok(()) }
@@ -37,7 +54,8 @@ pub struct Server {
     // The file goes first, while the consumer still holds the directory's lock.
     file: Option<socket::SocketFile>,
     tasks: JoinSet<()>,
-    consumer: Consumer,
+    closing: CancellationToken,
+    holders: Arc<Holders>,
 }
 
 impl Server {
@@ -49,42 +67,57 @@ impl Server {
     /// The socket cannot be created.
     pub fn start(consumer: &Consumer) -> Result<Self> {
         let (listener, file) = socket::bind(consumer.data_dir())?;
-        let (mut tasks, served) = (JoinSet::new(), consumer.clone());
+        let (holders, closing) = (Holders::new(consumer.clone()), CancellationToken::new());
+        let mut tasks = JoinSet::new();
+        let door = Door { holders: holders.clone(), guard: Guard::Owner, closing: closing.clone() };
         tasks.spawn(async move {
-            let mut connections = JoinSet::new();
-            loop {
-                let connection = listener.accept().await;
-                while connections.try_join_next().is_some() {}
-                connections.spawn(serve(served.clone(), connection));
+            tokio::select! {
+                () = door.admit(listener, limits::SOCKET_CONNECTIONS) => {}
+                () = door.holders.keep_time() => {}
             }
         });
-        Ok(Self { file: Some(file), tasks, consumer: consumer.clone() })
+        Ok(Self { file: Some(file), tasks, closing, holders })
     }
 
-    /// Takes no more connections, [shuts the consumer down](Consumer::shutdown), which gives
-    /// clients time to acknowledge, and closes those that are left.
+    /// Also serves the API on TCP. It must be called within a Tokio runtime.
+    pub fn listen(&mut self, listen: Listen) {
+        tracing::info!(address = %listen.local_addr(), "listening");
+        let (holders, closing) = (self.holders.clone(), self.closing.clone());
+        let door = Door { holders, guard: listen.guard.clone(), closing };
+        self.tasks.spawn(async move { door.admit(listen, limits::TCP_CONNECTIONS).await });
+    }
+
+    /// Ends every cursor's deliveries, gives clients up to 5 s to settle the batches that they have
+    /// out, [shuts the consumer down](Consumer::shutdown) and closes the connections.
     ///
     /// # Errors
     ///
     /// The log has failed, so the last acknowledgements may not be stored.
     pub async fn shutdown(mut self) -> Result<()> {
+        // The consumer would close the log at the last acknowledgement, under a client that waits
+        // for it to be durable. So clients go first, and none is told "done" after the close.
+        let consumer = &self.holders.consumer;
+        consumer.registry().set_phase(Phase::ShutDown);
+        let _ = timeout(limits::SHUTDOWN_GRACE, self.holders.drained()).await;
+        self.holders.close();
         self.file = None;
-        let result = self.consumer.shutdown().await;
+        let result = consumer.shutdown().await;
+
+        self.closing.cancel();
+        let replies_sent = async { while self.tasks.join_next().await.is_some() {} };
+        let _ = timeout(limits::CLOSE_TIME, replies_sent).await;
         self.tasks.shutdown().await;
         result
     }
 }
 
-/// Serves one connection until it closes.
-pub(crate) async fn serve(
-    consumer: Consumer,
-    connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) {
-    let session = Arc::new(cursors::Session::new(consumer));
-    let service = TowerToHyperService::new(routes::router(session));
-    let served = hyper::server::conn::http1::Builder::new()
-        .serve_connection(TokioIo::new(connection), service);
-    if let Err(error) = served.await {
-        tracing::debug!(%error, "a client's connection broke");
+/// Serves one connection from this process until it closes.
+#[cfg(feature = "cli")]
+pub(crate) async fn serve(consumer: Consumer, connection: impl connection::Io) {
+    let (holders, closing) = (Holders::new(consumer), CancellationToken::new());
+    let door = Door { holders, guard: Guard::Owner, closing };
+    tokio::select! {
+        () = door.clone().serve(connection) => {}
+        () = door.holders.keep_time() => {}
     }
 }

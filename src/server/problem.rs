@@ -1,28 +1,45 @@
-//! Errors as HTTP replies.
+//! Errors as HTTP replies, all of one form.
 
-use axum::Json;
-use axum::body::Bytes;
-use axum::http::StatusCode;
+use std::fmt::Display;
+
+use axum::body::{Body, Bytes};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 
 use super::wire::Problem;
 use crate::{Error, ErrorKind, text};
 
+pub(super) const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
 #[derive(Debug)]
-pub(super) struct Refusal(Error);
+pub(super) struct Refusal(StatusCode, Problem);
 
 pub(super) type Reply<T = Response> = Result<T, Refusal>;
 
-impl<E: Into<Error>> From<E> for Refusal {
-    fn from(error: E) -> Self {
-        Self(error.into())
+impl Refusal {
+    pub fn new(status: StatusCode, kind: &str, message: impl Display) -> Self {
+        Self(status, Problem { kind: kind.into(), message: message.to_string() })
+    }
+
+    pub fn invalid(message: impl Display) -> Self {
+        Error::invalid(message).into()
+    }
+
+    pub fn shutting_down() -> Self {
+        Error::new(ErrorKind::Closed, "fanlog is shutting down").into()
+    }
+
+    pub fn to_json(&self) -> String {
+        // Two strings always serialise.
+        serde_json::to_string(&self.1).unwrap_or_default()
     }
 }
 
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let (status, kind) = match self.0.kind() {
+impl<E: Into<Error>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        let error: Error = error.into();
+        let (status, kind) = match error.kind() {
             ErrorKind::InvalidInput => (StatusCode::BAD_REQUEST, "invalid_input"),
             ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not_found"),
             ErrorKind::InUse => (StatusCode::CONFLICT, "in_use"),
@@ -32,17 +49,45 @@ impl IntoResponse for Refusal {
             ErrorKind::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "failed"),
         };
-        (status, Json(Problem { kind: kind.into(), message: self.0.to_string() })).into_response()
+        Self::new(status, kind, error)
     }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let challenge =
+            (self.0 == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (self.0, challenge, [(header::CONTENT_TYPE, JSON)], self.to_json()).into_response()
+    }
+}
+
+/// Gives the router's own refusals the form that ours have.
+pub(super) fn in_json(response: Response) -> Response {
+    let status = response.status();
+    if status.is_success() || response.headers().get(header::CONTENT_TYPE) == Some(&JSON) {
+        return response;
+    }
+    let (kind, message) = match status {
+        StatusCode::NOT_FOUND => ("no_route", "there is no such route; is it the same release?"),
+        StatusCode::METHOD_NOT_ALLOWED => ("wrong_method", "use a method from the Allow header"),
+        StatusCode::BAD_REQUEST => ("invalid_input", "the path or the query is not valid"),
+        _ => ("failed", "the request failed"),
+    };
+    let (mut head, _) = response.into_parts();
+    head.headers.remove(header::CONTENT_LENGTH);
+    head.headers.insert(header::CONTENT_TYPE, JSON);
+    Response::from_parts(head, Body::from(Refusal::new(status, kind, message).to_json()))
 }
 
 /// Reads a request's JSON. No body at all stands for the defaults.
 pub(super) fn parse<T: DeserializeOwned + Default>(body: &Bytes) -> Reply<T> {
-    if body.is_empty() {
-        return Ok(T::default());
+    match body.trim_ascii_start().first() {
+        None => Ok(T::default()),
+        Some(b'{') => serde_json::from_slice(body).map_err(|error| {
+            let error = text::printable(&error.to_string());
+            Refusal::invalid(format_args!("the request's body is not valid: {error}"))
+        }),
+        // Serde would take an array's items for the fields, in order.
+        Some(_) => Err(Refusal::invalid("the request's body is not a JSON object")),
     }
-    serde_json::from_slice(body).map_err(|error| {
-        let error = text::printable(&error.to_string());
-        Error::invalid(format_args!("the request's body is not valid: {error}")).into()
-    })
 }

@@ -3,25 +3,31 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use fanlog_storage::Timestamp;
+use futures_util::stream::{StreamExt, unfold};
 
-use super::cursors::Session;
+use super::connection::Streaming;
+use super::holders::Session;
+use super::limits::HEARTBEAT;
 use super::lines;
-use super::problem::{Reply, parse};
+use super::page::{self, Form, Page};
+use super::problem::{Refusal, Reply, parse};
 use super::wire::{Aside, Read};
 use crate::cursor::scan::{Range, Scan, Seen};
-use crate::{Error, Record};
+use crate::{Record, Result};
 
 /// Streams JSON lines: records, and asides about what cannot be shown.
 pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Reply {
     let request: Read = parse(&body)?;
     if request.from_sequence.is_some() && request.shard.is_none() {
-        return Err(Error::invalid("a sequence number needs its shard").into());
+        return Err(Refusal::invalid("a sequence number needs its shard"));
     }
+    let form = Form::new(request.base64, request.decode, request.on_exhausted)?;
     let range = Range {
         shard: request.shard.as_deref().map(str::parse).transpose()?,
         from_sequence: request.from_sequence.as_deref().map(str::parse).transpose()?,
@@ -30,40 +36,76 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
         aggregates: request.aggregates,
     };
     let scan = Scan::new(session.consumer.registry().clone(), range).await?;
-    let reading = Reading { scan, left: request.limit.unwrap_or(u64::MAX), request };
-    let chunks = futures_util::stream::unfold(reading, async |mut reading| {
-        Some((Ok::<_, Infallible>(reading.next().await?), reading))
+    let left = request.limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
+    let reading = Reading { scan, request: Arc::new(request), form, left, unfinished: None };
+    let pages = unfold(reading, async |mut reading| Some((reading.next().await?, reading)));
+    // A scan is not cancel-safe, but a wait for the stream that owns it is.
+    let chunks = unfold(Box::pin(pages), async |mut pages| {
+        let page = tokio::time::timeout(HEARTBEAT, pages.next()).await;
+        let chunk = page.unwrap_or_else(|_| Some(line(&Aside::Heartbeat(true))))?;
+        Some((Ok::<_, Infallible>(chunk), pages))
     });
-    Ok(([(header::CONTENT_TYPE, lines::CONTENT_TYPE)], Body::from_stream(chunks)).into_response())
+    let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
+    Ok((kind, Extension(Streaming), Body::from_stream(chunks)).into_response())
 }
 
 struct Reading {
     scan: Scan,
-    request: Read,
-    left: u64,
+    request: Arc<Read>,
+    form: Form,
+    left: usize,
+    /// Records that may not all have fitted the last page, and the index to go on from.
+    unfinished: Option<(Seen, usize)>,
 }
 
 impl Reading {
     async fn next(&mut self) -> Option<Vec<u8>> {
-        let mut out = Vec::new();
-        while out.is_empty() && self.left > 0 {
-            match self.scan.next().await.transpose()? {
-                Ok(Seen::Records(chunk)) => {
-                    let wanted = chunk.records().filter(|record| matches(&self.request, record));
-                    for record in wanted.take(self.left.try_into().unwrap_or(usize::MAX)) {
-                        lines::write(&mut out, &record, self.request.base64);
-                        self.left -= 1;
-                    }
-                }
-                Ok(Seen::Notice(notice)) => lines::write_json(&mut out, &Aside::Notice(notice)),
+        while self.left > 0 {
+            match self.step().await.transpose()? {
+                Ok(lines) if lines.is_empty() => {}
+                Ok(lines) => return Some(lines),
                 Err(error) => {
-                    lines::write_json(&mut out, &Aside::Error(error.to_string()));
                     self.left = 0;
+                    return Some(line(&Aside::Error(error.to_string())));
                 }
             }
         }
-        (!out.is_empty()).then_some(out)
+        None
     }
+
+    /// The next lines, which may be none, or `None` at the end.
+    async fn step(&mut self) -> Result<Option<Vec<u8>>> {
+        let next = match self.unfinished.take() {
+            None => self.scan.next().await?.map(|seen| (seen, 0)),
+            unfinished => unfinished,
+        };
+        let (chunk, start) = match next {
+            Some((Seen::Records(chunk), start)) => (chunk, start),
+            Some((Seen::Notice(notice), _)) => return Ok(Some(line(&Aside::Notice(notice)))),
+            None => return Ok(None),
+        };
+        let (request, form, left) = (self.request.clone(), self.form, self.left);
+        let work = move || {
+            let records = chunk.records().enumerate().skip(start);
+            (form.page(records.filter(|(_, record)| matches(&request, record)), left), chunk)
+        };
+        let (Page { lines, skipped, failure, extent }, chunk) = form.run(work).await?;
+        let mut lines = page::as_lines(lines, skipped);
+        self.left -= extent.sent;
+        if let Some(failure) = failure {
+            lines.extend(line(&Aside::Error(failure.as_error())));
+            self.left = 0;
+        } else if extent.end > start {
+            self.unfinished = Some((Seen::Records(chunk), extent.end));
+        }
+        Ok(Some(lines))
+    }
+}
+
+fn line(aside: &Aside) -> Vec<u8> {
+    let mut line = Vec::new();
+    lines::write_json(&mut line, aside);
+    line
 }
 
 /// Arrival times can go backwards, so each record is judged by its own.

@@ -5,10 +5,10 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use tokio::net::{UnixListener, UnixStream};
 
+use super::connection::Accept;
 use crate::{Error, ErrorKind, Result};
 
 const NAME: &str = "fanlog.sock";
@@ -65,19 +65,16 @@ pub(super) fn bind(dir: &Path) -> Result<(Listener, SocketFile)> {
     })
 }
 
-impl Listener {
-    pub async fn accept(&self) -> UnixStream {
+impl Accept for Listener {
+    type Io = UnixStream;
+
+    async fn accept(&self) -> io::Result<UnixStream> {
         loop {
-            match self.listener.accept().await {
-                // Anyone could connect in the moment before the socket's mode was set.
-                Ok((client, _)) => match client.peer_cred() {
-                    Ok(peer) if [0, self.owner].contains(&peer.uid()) => return client,
-                    _ => tracing::warn!("refused a connection from another user"),
-                },
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
+            let (client, _) = self.listener.accept().await?;
+            // Anyone could connect in the moment before the socket's mode was set.
+            match client.peer_cred() {
+                Ok(peer) if [0, self.owner].contains(&peer.uid()) => return Ok(client),
+                _ => tracing::warn!("refused a connection from another user"),
             }
         }
     }

@@ -1,16 +1,18 @@
 //! The bodies of requests and replies, which the server and the commands share.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Aggregates, OnGap, WhenFull};
+use crate::{Aggregates, Decode, OnGap, Record, WhenFull};
 
 /// The header that gives a fetched batch's id.
 pub(crate) const BATCH_HEADER: &str = "fanlog-batch";
 
-/// Opens a cursor for one connection.
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// What a cursor is opened with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Hold {
+pub(crate) struct Options {
     pub aggregates: Aggregates,
     pub on_gap: OnGap,
     pub when_full: Option<WhenFull>,
@@ -23,7 +25,69 @@ pub(crate) struct Hold {
 pub(crate) struct Fetch {
     pub max_records: Option<usize>,
     pub wait_ms: Option<u64>,
+    pub lease_ms: Option<u64>,
     pub base64: bool,
+    pub decode: Option<Decode>,
+    pub on_exhausted: Option<OnExhausted>,
+    pub options: Option<Options>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Ack {
+    /// How many of the records that were sent; the rest come again.
+    pub count: Option<usize>,
+    pub durable: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Extend {
+    pub lease_ms: Option<u64>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Nothing {}
+
+/// What to do at a record that does not decode.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum OnExhausted {
+    #[default]
+    Stop,
+    Skip,
+}
+
+/// A record that did not decode.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Undecodable {
+    shard_id: String,
+    sequence_number: String,
+    sub_sequence_number: u32,
+    reason: String,
+}
+
+impl Undecodable {
+    pub fn new(record: &Record<'_>, reason: String) -> Self {
+        Self {
+            shard_id: record.shard_id().into(),
+            sequence_number: record.sequence_number().into(),
+            sub_sequence_number: record.sub_sequence_number(),
+            reason,
+        }
+    }
+
+    pub fn as_error(&self) -> String {
+        format!("cannot decode {self}; to pass it, set on-exhausted to skip")
+    }
+}
+
+impl fmt::Display for Undecodable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { shard_id, sequence_number, sub_sequence_number: sub, reason } = self;
+        write!(f, "record {sequence_number} (sub-sequence {sub}) of {shard_id}: {reason}")
+    }
 }
 
 /// What to show of the log.
@@ -39,13 +103,19 @@ pub(crate) struct Read {
     pub follow: bool,
     pub base64: bool,
     pub aggregates: Aggregates,
+    pub decode: Option<Decode>,
+    pub on_exhausted: Option<OnExhausted>,
 }
 
-/// A line among the records of a read that is not a record.
+/// A line among the records that is not a record.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Aside {
     Notice(String),
+    Skipped(Undecodable),
+    /// Says only that a read is still going.
+    Heartbeat(bool),
+    /// The last line of a read that failed.
     Error(String),
 }
 

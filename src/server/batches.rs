@@ -1,0 +1,55 @@
+//! The routes of a batch that is out. Any connection that knows its id may use them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+
+use super::holders::Session;
+use super::limits::LONGEST_LEASE;
+use super::problem::{Refusal, Reply, parse};
+use super::wire::{Ack, Extend, Nothing};
+
+pub(super) async fn ack(
+    State(session): State<Arc<Session>>,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Reply<StatusCode> {
+    let Ack { count, durable } = parse(&body)?;
+    let cursor = session.holders.ack(&id, count)?;
+    if durable {
+        cursor.flush().await?;
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn give_back(
+    State(session): State<Arc<Session>>,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Reply<StatusCode> {
+    let Nothing {} = parse(&body)?;
+    session.holders.give_back(&id)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn extend(
+    State(session): State<Arc<Session>>,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Reply<StatusCode> {
+    let Extend { lease_ms } = parse(&body)?;
+    session.holders.extend(&id, lease(lease_ms)?)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) fn lease(lease_ms: Option<u64>) -> Reply<Option<Duration>> {
+    let lease = lease_ms.map(Duration::from_millis);
+    if lease.is_some_and(|lease| lease.is_zero() || lease > LONGEST_LEASE) {
+        let longest = LONGEST_LEASE.as_millis();
+        return Err(Refusal::invalid(format_args!("lease_ms must be from 1 to {longest}")));
+    }
+    Ok(lease)
+}

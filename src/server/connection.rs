@@ -1,0 +1,200 @@
+//! Connections: how many there may be, how long they may take, and what each request goes through.
+
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::http::{HeaderValue, Request, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tower_service::Service;
+
+use super::guard::Guard;
+use super::holders::{Holders, Session};
+use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
+use super::problem::{self, Refusal, Reply};
+use super::routes;
+
+/// How many connections past the limit are being told so. More are closed without a word.
+const MOST_REFUSALS: usize = 32;
+
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
+
+pub(super) trait Accept {
+    type Io: Io;
+
+    /// This is cancel-safe.
+    fn accept(&self) -> impl Future<Output = io::Result<Self::Io>> + Send;
+}
+
+/// Marks a reply that may take any time, and is its connection's last.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Streaming;
+
+/// When the next request's headers are due; `None` while a request is being served.
+type Due = watch::Sender<Option<Instant>>;
+
+/// One way in to the API.
+#[derive(Clone, Debug)]
+pub(super) struct Door {
+    pub holders: Arc<Holders>,
+    pub guard: Guard,
+    pub closing: CancellationToken,
+}
+
+impl Door {
+    /// Serves up to `most` connections at a time, until the server closes and they have ended.
+    pub async fn admit(&self, listener: impl Accept, most: usize) {
+        let (mut connections, mut refusals) = (JoinSet::new(), JoinSet::new());
+        loop {
+            tokio::select! {
+                biased;
+                () = self.closing.cancelled() => break,
+                Some(ended) = connections.join_next() => if let Err(error) = ended {
+                    tracing::error!(%error, "serving a connection failed");
+                },
+                Some(_) = refusals.join_next() => {}
+                accepted = listener.accept() => match accepted {
+                    Ok(client) if connections.len() < most => {
+                        connections.spawn(self.clone().serve(client));
+                    }
+                    Ok(client) if refusals.len() < MOST_REFUSALS => {
+                        refusals.spawn(timeout(CLOSE_TIME, refuse(client, most)));
+                    }
+                    Ok(_) => {}
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                },
+            }
+        }
+        drop(listener);
+        while connections.join_next().await.is_some() {}
+    }
+
+    /// Serves one connection until it closes.
+    pub async fn serve(self, mut client: impl Io) {
+        if self.converse(&mut client).await.is_some() {
+            self.closing.run_until_cancelled(timeout(CLOSE_TIME, hang_up(client))).await;
+        }
+    }
+
+    /// Gives `None` if the connection broke or timed out. What it held is free on return.
+    async fn converse(&self, client: &mut impl Io) -> Option<()> {
+        let session = Arc::new(self.holders.session());
+        let router = routes::router(session.clone());
+        let due = Due::new(Some(Instant::now() + READ_TIME));
+        let service = hyper::service::service_fn(|request| self.answer(&router, &due, request));
+        let mut builder = hyper::server::conn::http1::Builder::new();
+        // Hyper's own refusal has no body, so it is only the backstop for ours.
+        builder.max_header_size(4 * HEAD_BYTES);
+        let mut served = pin!(builder.serve_connection(TokioIo::new(client), service));
+        let result = tokio::select! {
+            biased;
+            result = &mut served => result,
+            () = overdue(&due, &session) => return None,
+            () = self.closing.cancelled() => {
+                served.as_mut().graceful_shutdown();
+                served.await
+            }
+        };
+        result.inspect_err(|error| tracing::debug!(%error, "a client's connection broke")).ok()
+    }
+
+    async fn answer(
+        &self,
+        router: &Router,
+        due: &Due,
+        request: Request<Incoming>,
+    ) -> Result<Response, Infallible> {
+        due.send_replace(None);
+        let (mut response, is_refused) = match self.receive(request).await {
+            Ok(request) => (problem::in_json(router.clone().call(request).await?), false),
+            Err(refusal) => (refusal.into_response(), true),
+        };
+        let is_streaming = response.extensions().get::<Streaming>().is_some();
+        if is_streaming || is_refused {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        due.send_replace((!is_streaming).then(|| Instant::now() + IDLE_TIME));
+        Ok(response)
+    }
+
+    /// Checks a request, and only then reads its body.
+    async fn receive(&self, request: Request<Incoming>) -> Reply<Request<Body>> {
+        let (head, body) = request.into_parts();
+        let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        if headers.sum::<usize>() + head.uri.path().len() > HEAD_BYTES {
+            let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+            let message = format_args!("the path and headers are over {HEAD_BYTES} bytes");
+            return Err(Refusal::new(status, "too_large", message));
+        }
+        self.guard.check(&head)?;
+
+        let too_large = || {
+            let message = format_args!("the body is over {BODY_BYTES} bytes");
+            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
+        };
+        if http_body::Body::size_hint(&body).lower() > BODY_BYTES as u64 {
+            return Err(too_large());
+        }
+        match timeout(READ_TIME, Limited::new(body, BODY_BYTES).collect()).await {
+            Ok(Ok(body)) => Ok(Request::from_parts(head, body.to_bytes().into())),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+            Ok(Err(error)) => Err(Refusal::invalid(format_args!("cannot read the body: {error}"))),
+            Err(_) => {
+                let message = format_args!("the body did not come within {READ_TIME:?}");
+                Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "too_slow", message))
+            }
+        }
+    }
+}
+
+/// Resolves once a request is late on a connection that holds no cursor.
+async fn overdue(due: &Due, session: &Session) {
+    let mut changes = due.subscribe();
+    loop {
+        let deadline = *changes.borrow_and_update();
+        match deadline.filter(|_| !session.holds_a_cursor()) {
+            Some(deadline) if timeout_at(deadline, changes.changed()).await.is_err() => return,
+            Some(_) => {}
+            None => drop(changes.changed().await),
+        }
+    }
+}
+
+/// Turns away a connection that is past the limit.
+async fn refuse(mut client: impl Io, most: usize) -> io::Result<()> {
+    let message = format!("the server has {most} connections, its limit; close some");
+    let body = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "busy", message).to_json();
+    let reply = format!(
+        "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\n\
+         content-length: {}\r\nconnection: close\r\n\r\n{body}",
+        body.len()
+    );
+    // Clients take a reply that precedes their request for a broken connection.
+    client.read_u8().await?;
+    client.write_all(reply.as_bytes()).await?;
+    hang_up(client).await
+}
+
+/// Closing with input unread resets the connection, which can destroy the reply on its way.
+async fn hang_up(mut client: impl Io) -> io::Result<()> {
+    // Hyper may have done this already.
+    let _ = client.shutdown().await;
+    tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop)
+}

@@ -1,0 +1,103 @@
+//! Who may make a request.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{Method, StatusCode, header};
+
+use super::limits::{LONGEST_TOKEN, SHORTEST_TOKEN};
+use super::problem::{Refusal, Reply};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub(super) enum Guard {
+    /// The socket has checked the client already.
+    Owner,
+    /// Any program on this machine, but no web page in its browser.
+    Loopback,
+    Token(Token),
+}
+
+impl Guard {
+    pub fn check(&self, request: &Parts) -> Reply<()> {
+        let text = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
+        let forbidden = |why| Err(Refusal::new(StatusCode::FORBIDDEN, "forbidden", why));
+        match self {
+            Self::Owner => return Ok(()),
+            // Node's fetch sends Sec-Fetch-Mode, but neither of these.
+            _ if ["origin", "sec-fetch-site"]
+                .iter()
+                .any(|&it| request.headers.contains_key(it)) =>
+            {
+                return forbidden("requests from web pages are refused");
+            }
+            // A page whose name now resolves to loopback still sends that name.
+            Self::Loopback if !text(header::HOST).is_some_and(is_loopback) => {
+                return forbidden("without a token, Host must be localhost or a loopback address");
+            }
+            Self::Token(token)
+                if !text(header::AUTHORIZATION).is_some_and(|it| token.is_in(it)) =>
+            {
+                let message = "send the server's token as `Authorization: Bearer TOKEN`";
+                return Err(Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", message));
+            }
+            _ => {}
+        }
+        // A page cannot send this type to another origin without asking first.
+        let is_json = |kind| is_media_type(kind, "application/json");
+        if request.method == Method::POST && !text(header::CONTENT_TYPE).is_some_and(is_json) {
+            let message = "a POST needs `Content-Type: application/json`, even with no body";
+            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "not_json", message));
+        }
+        Ok(())
+    }
+}
+
+/// Whether `value` is the type `wanted`, with any parameters.
+pub(super) fn is_media_type(value: &str, wanted: &str) -> bool {
+    value.split(';').next().is_some_and(|kind| kind.trim().eq_ignore_ascii_case(wanted))
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let address = authority.host().trim_matches(['[', ']']).parse::<IpAddr>();
+        authority.host().eq_ignore_ascii_case("localhost")
+            || address.is_ok_and(|address| address.to_canonical().is_loopback())
+    })
+}
+
+#[derive(Clone)]
+pub(super) struct Token(Arc<[u8]>);
+
+impl Token {
+    pub fn new(token: &str) -> Result<Self> {
+        let fits = (SHORTEST_TOKEN..=LONGEST_TOKEN).contains(&token.len());
+        if !fits || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::invalid(format_args!(
+                "the token must be {SHORTEST_TOKEN} to {LONGEST_TOKEN} ASCII characters with no \
+                 spaces; `openssl rand -hex 32` makes one"
+            )));
+        }
+        Ok(Self(token.as_bytes().into()))
+    }
+
+    /// The time that this takes does not depend on how much of the token is right.
+    fn is_in(&self, authorization: &str) -> bool {
+        let Some((scheme, given)) = authorization.split_once(' ') else { return false };
+        let given = given.trim_start().as_bytes();
+        let pairs = given.iter().zip(self.0.iter().cycle());
+        let difference = pairs.fold(given.len() ^ self.0.len(), |difference, (given, ours)| {
+            std::hint::black_box(difference | usize::from(given ^ ours))
+        });
+        difference == 0 && scheme.eq_ignore_ascii_case("bearer")
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
+}

@@ -1,0 +1,260 @@
+//! The cursors that clients have open, and the batches that they have out.
+//!
+//! Each request that uses a cursor, and each of its batches that is out, has a clone of its `Arc`.
+//! First clones are made under the table's lock, so a count of one there means that it is idle.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use fanlog_storage::{CursorName, Timestamp};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use super::limits::{DEFAULT_LEASE, LINGER};
+use super::open::{Holder, Open};
+use super::page::Extent;
+use super::problem::{Refusal, Reply};
+use super::wire::Options;
+use crate::cursor::Phase;
+use crate::{Batch, Consumer, Error, ErrorKind, text};
+
+/// How often leases are looked at, while any cursor is open.
+const TICK: Duration = Duration::from_millis(50);
+
+#[derive(Debug)]
+pub(super) struct Holders {
+    pub consumer: Consumer,
+    /// Starts every batch id, so that an id from before a restart names no batch.
+    epoch: String,
+    serial: AtomicU64,
+    /// Held to open or delete a cursor, so that first fetches that come together share it.
+    changing: tokio::sync::Mutex<()>,
+    opened: Notify,
+    table: Mutex<Table>,
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    batches: HashMap<String, Out>,
+    /// Each cursor, and when it was last seen in use.
+    cursors: HashMap<CursorName, (Arc<Open>, Instant)>,
+    is_closed: bool,
+}
+
+/// A batch that a client has.
+#[derive(Debug)]
+struct Out {
+    batch: Batch,
+    extent: Extent,
+    /// Its length and its end. A held cursor's batch needs none.
+    lease: Option<(Duration, Instant)>,
+    cursor: Arc<Open>,
+}
+
+impl Out {
+    fn is_late(&self, now: Instant) -> bool {
+        self.lease.is_some_and(|(_, end)| end <= now)
+    }
+}
+
+fn is_idle(open: &Arc<Open>) -> bool {
+    Arc::strong_count(open) == 1
+}
+
+impl Table {
+    /// A batch that is out, and whose lease has not ended.
+    fn batch(&mut self, id: &str) -> Reply<&mut Out> {
+        self.batches.get_mut(id).filter(|out| !out.is_late(Instant::now())).ok_or_else(|| {
+            let message = format!(
+                "batch {} is not out: it is settled, or its lease or connection has ended; \
+                 what was not acknowledged comes again",
+                text::printable(id)
+            );
+            Refusal::new(StatusCode::CONFLICT, "not_out", message)
+        })
+    }
+
+    fn expire(&mut self, now: Instant) {
+        for (_, out) in self.batches.extract_if(|_, out| out.is_late(now)) {
+            let (cursor, shard) = (&out.cursor.name, out.batch.shard_id());
+            tracing::warn!(%cursor, %shard, "a batch's lease ended, so it comes again");
+        }
+        self.cursors.retain(|_, (open, used)| {
+            open.end_rests(now);
+            if open.holder != Holder::Anyone || !is_idle(open) {
+                *used = now;
+            }
+            now < *used + LINGER
+        });
+    }
+}
+
+impl Holders {
+    pub fn new(consumer: Consumer) -> Arc<Self> {
+        // The clock can be set back, so the system's randomness goes with it.
+        let (time, random) = (Timestamp::now().as_millis(), RandomState::new().hash_one(()));
+        let epoch = format!("{time:x}{random:016x}");
+        let (serial, changing, opened, table) = Default::default();
+        Arc::new(Self { consumer, epoch, serial, changing, opened, table })
+    }
+
+    pub fn session(self: &Arc<Self>) -> Session {
+        let holder = Holder::Connection(self.serial.fetch_add(1, Relaxed));
+        Session { consumer: self.consumer.clone(), holders: self.clone(), holder }
+    }
+
+    pub fn find(&self, name: &CursorName) -> Option<Arc<Open>> {
+        let mut table = self.table.lock();
+        let (open, used) = table.cursors.get_mut(name)?;
+        *used = Instant::now();
+        Some(open.clone())
+    }
+
+    /// The caller holds `changing`.
+    async fn open(&self, name: CursorName, holder: Holder, options: Options) -> Reply<Arc<Open>> {
+        if matches!(self.consumer.registry().phase(), Phase::ShutDown) {
+            return Err(Refusal::shutting_down());
+        }
+        let open = Arc::new(Open::new(&self.consumer, name.clone(), holder, options).await?);
+        self.table.lock().cursors.insert(name, (open.clone(), Instant::now()));
+        self.opened.notify_one();
+        Ok(open)
+    }
+
+    /// Closes the cursor if it only lingers, and keeps clients from opening any while the result
+    /// lives. Whatever needs a cursor to be free calls this first.
+    pub async fn make_way(&self, name: &CursorName) -> tokio::sync::MutexGuard<'_, ()> {
+        let changing = self.changing.lock().await;
+        let mut table = self.table.lock();
+        table.expire(Instant::now());
+        let lingers = |(open, _): &(Arc<Open>, _)| open.holder == Holder::Anyone && is_idle(open);
+        if table.cursors.get(name).is_some_and(lingers) {
+            table.cursors.remove(name);
+        }
+        changing
+    }
+
+    /// Keeps a batch for the client that it is being sent to, and gives its id.
+    pub fn lend(
+        &self,
+        cursor: Arc<Open>,
+        batch: Batch,
+        extent: Extent,
+        lease: Option<Duration>,
+    ) -> Reply<String> {
+        let lease = lease.or((cursor.holder == Holder::Anyone).then_some(DEFAULT_LEASE));
+        let lease = lease.map(|length| (length, Instant::now() + length));
+        let id = format!("{}-{}", self.epoch, self.serial.fetch_add(1, Relaxed));
+        let mut table = self.table.lock();
+        if table.is_closed {
+            return Err(Refusal::shutting_down());
+        }
+        table.batches.insert(id.clone(), Out { batch, extent, lease, cursor });
+        Ok(id)
+    }
+
+    /// Acknowledges the first `count` records that were sent, or all, and gives their cursor.
+    pub fn ack(&self, id: &str, count: Option<usize>) -> Reply<Arc<Open>> {
+        let mut table = self.table.lock();
+        let out = table.batch(id)?;
+        let (count, cursor) = (out.extent.covered_by(count)?, out.cursor.clone());
+        if let Some(out) = table.batches.remove(id) {
+            out.batch.ack_first(count);
+        }
+        Ok(cursor)
+    }
+
+    pub fn give_back(&self, id: &str) -> Reply<()> {
+        let mut table = self.table.lock();
+        table.batch(id)?;
+        table.batches.remove(id);
+        Ok(())
+    }
+
+    /// Starts a batch's lease again, with a new length if one is given.
+    pub fn extend(&self, id: &str, length: Option<Duration>) -> Reply<()> {
+        let mut table = self.table.lock();
+        let out = table.batch(id)?;
+        let length = length.or(out.lease.map(|(length, _)| length));
+        out.lease = length.map(|length| (length, Instant::now() + length));
+        Ok(())
+    }
+
+    /// Ends leases, rests and lingering as their times come. It never returns.
+    pub async fn keep_time(&self) {
+        loop {
+            if self.table.lock().cursors.is_empty() {
+                self.opened.notified().await;
+            }
+            sleep(TICK).await;
+            self.table.lock().expire(Instant::now());
+        }
+    }
+
+    /// Waits until no batch is out and no request is using a cursor.
+    pub async fn drained(&self) {
+        while !self.table.lock().cursors.values().all(|(open, _)| is_idle(open)) {
+            sleep(TICK / 5).await;
+        }
+    }
+
+    /// Takes back every batch, for good.
+    pub fn close(&self) {
+        *self.table.lock() = Table { is_closed: true, ..Table::default() };
+    }
+}
+
+/// One connection's view of the server. Dropping it frees the cursors that the connection holds.
+#[derive(Debug)]
+pub(super) struct Session {
+    pub consumer: Consumer,
+    pub holders: Arc<Holders>,
+    holder: Holder,
+}
+
+impl Session {
+    /// Opens a cursor for this connection alone.
+    pub async fn hold(&self, name: CursorName, options: Options) -> Reply<()> {
+        let _changing = self.holders.make_way(&name).await;
+        self.holders.open(name, self.holder, options).await.map(drop)
+    }
+
+    /// The cursor to fetch from: this connection's own, or else one that all clients share.
+    pub async fn cursor(&self, name: CursorName, options: Option<Options>) -> Reply<Arc<Open>> {
+        let holders = &self.holders;
+        let open = match holders.find(&name) {
+            Some(open) => open,
+            None => {
+                let _changing = holders.changing.lock().await;
+                match holders.find(&name) {
+                    Some(open) => open,
+                    None => holders.open(name, Holder::Anyone, options.unwrap_or_default()).await?,
+                }
+            }
+        };
+        if ![Holder::Anyone, self.holder].contains(&open.holder) {
+            let remedy = "stop its holder, or use another name";
+            let message = format!("cursor {} is in use; {remedy}", open.name);
+            return Err(Error::new(ErrorKind::InUse, message).into());
+        }
+        open.check(options)?;
+        Ok(open)
+    }
+
+    pub fn holds_a_cursor(&self) -> bool {
+        self.holders.table.lock().cursors.values().any(|(open, _)| open.holder == self.holder)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let mut table = self.holders.table.lock();
+        table.batches.retain(|_, out| out.cursor.holder != self.holder);
+        table.cursors.retain(|_, (open, _)| open.holder != self.holder);
+    }
+}
