@@ -1,12 +1,14 @@
 //! The settings of `run`: flags, then `FANLOG_*` variables, then the configuration file.
 
 use std::io::Read;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::Outcome;
 use super::values::{Choice, Size, Span, Start, typed};
+use crate::server::Listen;
 use crate::{ConsumerBuilder, Mode, text};
 
 const LONGEST_FILE: u64 = 1 << 20;
@@ -57,10 +59,17 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_MAX_AGE", value_name = "DURATION")]
     #[serde(alias = "max-age", deserialize_with = "typed")]
     max_age: Option<Span>,
+    /// Also serve the HTTP API on TCP, such as 127.0.0.1:7070; beyond loopback it needs a token
+    #[arg(long, env = "FANLOG_LISTEN", value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// A file with the bearer token for --listen; or put the token itself in FANLOG_TOKEN
+    #[arg(long, env = "FANLOG_TOKEN_FILE", value_name = "FILE")]
+    #[serde(alias = "token-file")]
+    token_file: Option<PathBuf>,
 }
 
 impl Settings {
-    /// Reads a file. A relative `data_dir` in it is taken from the file's own directory.
+    /// Reads a file. A relative path in it is taken from the file's own directory.
     pub fn load(path: &Path) -> Outcome<Self> {
         let text = read_text(path)?;
         let mut settings: Self = toml::from_str(&text).map_err(|error| {
@@ -70,6 +79,7 @@ impl Settings {
         })?;
         let base = path.parent().unwrap_or(Path::new(""));
         settings.data_dir = settings.data_dir.map(|dir| base.join(dir));
+        settings.token_file = settings.token_file.map(|file| base.join(file));
         Ok(settings)
     }
 
@@ -92,7 +102,25 @@ impl Settings {
             max_memory: self.max_memory.or(file.max_memory),
             max_disk: self.max_disk.or(file.max_disk),
             max_age: self.max_age.or(file.max_age),
+            listen: self.listen.or(file.listen),
+            token_file: self.token_file.or(file.token_file),
         }
+    }
+
+    /// Binds the TCP address, if there is one.
+    pub fn listen(&self) -> Outcome<Option<Listen>> {
+        let Some(address) = self.listen else {
+            return match self.token_file {
+                Some(_) => Err("--token-file has no meaning without --listen".into()),
+                None => Ok(None),
+            };
+        };
+        let token = match (&self.token_file, std::env::var_os("FANLOG_TOKEN")) {
+            (Some(_), Some(_)) => return Err("give --token-file or FANLOG_TOKEN, not both".into()),
+            (Some(file), None) => Some(read_text(file)?),
+            (None, token) => token.map(|token| token.to_string_lossy().into()),
+        };
+        Ok(Some(Listen::bind(address, token.map(|token| token.trim().into()))?))
     }
 
     pub fn builder(self) -> Outcome<ConsumerBuilder> {

@@ -22,7 +22,9 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let file = args.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
-    let builder = args.settings.or(file).builder()?;
+    let settings = args.settings.or(file);
+    let listen = settings.listen()?;
+    let builder = settings.builder()?;
     let mut stop = pin!(stop);
     let launch = tokio::select! {
         launch = builder.prepare() => launch?,
@@ -34,6 +36,9 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
         Ok(server) => Some(server),
         Err(error) => return Err(launch.abandon(error).await.into()),
     };
+    if let (Some(server), Some(listen)) = (&mut server, listen) {
+        server.listen(listen);
+    }
     let running = async {
         launch.launch_or(|| server = None).await?;
         let status = consumer.status();
