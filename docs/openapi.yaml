@@ -1,0 +1,382 @@
+openapi: 3.1.0
+info:
+  title: fanlog
+  version: "1"
+  description: >-
+    Pulls records from a running fanlog, on the Unix socket `fanlog.sock` in its data directory or
+    on the address given to `--listen`. On TCP every POST needs `Content-Type: application/json`,
+    even with no body. http-api.md has the delivery rules and the limits.
+servers:
+  - url: http://127.0.0.1:7070
+security:
+  - {}
+  - token: []
+
+paths:
+  /v1/cursors/{name}/fetch:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: fetch
+      summary: Wait for the next batch of a cursor, which is created if it is new
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Fetch" }
+      responses:
+        "200":
+          description: A batch. Its shard sends no other until it is settled or its lease ends.
+          headers:
+            Fanlog-Batch:
+              description: The batch's id.
+              schema: { type: string }
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Batch" }
+            application/x-ndjson:
+              schema: { $ref: "#/components/schemas/Line" }
+        "204": { description: No batch came in time. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/batches/{id}/ack:
+    parameters: [{ $ref: "#/components/parameters/Batch" }]
+    post:
+      operationId: ack
+      summary: Acknowledge a batch, or its first records
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Ack" }
+      responses:
+        "204": { description: Acknowledged. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/batches/{id}/return:
+    parameters: [{ $ref: "#/components/parameters/Batch" }]
+    post:
+      operationId: returnBatch
+      summary: Give a batch back, so that it comes again
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Nothing" }
+      responses:
+        "204": { description: Given back. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/batches/{id}/extend:
+    parameters: [{ $ref: "#/components/parameters/Batch" }]
+    post:
+      operationId: extend
+      summary: Start a batch's lease again from now
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Extend" }
+      responses:
+        "204": { description: Extended. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/hold:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: hold
+      summary: Tie a cursor and its batches to this connection, until it closes
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Options" }
+      responses:
+        "204": { description: Held. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/flush:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: flush
+      summary: Wait until an open cursor's acknowledgements are on disk
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Nothing" }
+      responses:
+        "204": { description: They are on disk. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    delete:
+      operationId: deleteCursor
+      summary: Delete a cursor
+      responses:
+        "204": { description: Deleted. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/read:
+    post:
+      operationId: read
+      summary: Stream records from the log, moving no cursor
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Read" }
+      responses:
+        "200":
+          description: JSON lines. A failure on the way is the last line. The connection then closes.
+          content:
+            application/x-ndjson:
+              schema: { $ref: "#/components/schemas/Line" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/status:
+    get:
+      operationId: status
+      summary: Show the log, the shards, the cursors and the gaps
+      responses:
+        "200":
+          description: What `fanlog status --json` prints.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Status" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/gaps/{id}/accept:
+    parameters: [{ $ref: "#/components/parameters/Gap" }]
+    post:
+      operationId: acceptGap
+      summary: Accept the loss that a gap stands for, so that cursors pass it
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Nothing" }
+      responses:
+        "204": { description: Accepted. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+components:
+  securitySchemes:
+    token: { type: http, scheme: bearer }
+
+  parameters:
+    Cursor:
+      name: name
+      in: path
+      required: true
+      schema: { type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$" }
+    Batch: { name: id, in: path, required: true, schema: { type: string } }
+    Gap: { name: id, in: path, required: true, schema: { type: integer, minimum: 0 } }
+
+  responses:
+    Error:
+      description: A refusal or a failure.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Problem" }
+
+  schemas:
+    Problem:
+      type: object
+      required: [kind, message]
+      properties:
+        kind:
+          type: string
+          description: What to branch on; http-api.md lists the kinds.
+        message: { type: string }
+
+    Nothing: { type: object, additionalProperties: false }
+    Aggregates: { type: string, enum: [expand, expand-in-range, raw], default: expand }
+    WhenFull: { type: string, enum: [refetch, block, skip] }
+    Decode: { type: string, enum: [gzip] }
+    OnExhausted:
+      type: string
+      enum: [stop, skip]
+      description: What to do at a record that does not decode. The default is to stop.
+    LeaseMs: { type: integer, minimum: 1, maximum: 3600000 }
+    Time: { type: string, format: date-time }
+
+    Options:
+      type: object
+      additionalProperties: false
+      properties:
+        aggregates: { $ref: "#/components/schemas/Aggregates" }
+        on_gap: { type: string, enum: [stop, continue], default: stop }
+        when_full: { $ref: "#/components/schemas/WhenFull" }
+        unsynced: { type: boolean, default: false }
+
+    Fetch:
+      type: object
+      additionalProperties: false
+      dependentRequired: { on_exhausted: [decode] }
+      properties:
+        max_records: { type: integer, minimum: 1 }
+        wait_ms: { type: integer, minimum: 0, maximum: 60000, default: 20000 }
+        lease_ms:
+          $ref: "#/components/schemas/LeaseMs"
+          description: 60000 by default; a held cursor's batches have no lease by default.
+        base64: { type: boolean, default: false }
+        decode: { $ref: "#/components/schemas/Decode" }
+        on_exhausted: { $ref: "#/components/schemas/OnExhausted" }
+        options: { $ref: "#/components/schemas/Options" }
+
+    Ack:
+      type: object
+      additionalProperties: false
+      properties:
+        count:
+          type: integer
+          minimum: 0
+          description: How many of `records`, all by default. The rest come again.
+        durable:
+          type: boolean
+          default: false
+          description: Whether to reply only once the acknowledgement is on disk.
+
+    Extend:
+      type: object
+      additionalProperties: false
+      properties:
+        lease_ms:
+          $ref: "#/components/schemas/LeaseMs"
+          description: By default, the length that the lease last had.
+
+    Read:
+      type: object
+      additionalProperties: false
+      dependentRequired: { on_exhausted: [decode], from_sequence: [shard] }
+      properties:
+        shard: { type: string }
+        key: { type: string }
+        from_sequence: { type: string, pattern: "^[0-9]+$" }
+        since_ms: { type: integer, minimum: 0, description: Arrived then or later; from 1970. }
+        until_ms: { type: integer, minimum: 0, description: Arrived before then; from 1970. }
+        limit: { type: integer, minimum: 0 }
+        follow: { type: boolean, default: false }
+        base64: { type: boolean, default: false }
+        aggregates: { $ref: "#/components/schemas/Aggregates" }
+        decode: { $ref: "#/components/schemas/Decode" }
+        on_exhausted: { $ref: "#/components/schemas/OnExhausted" }
+
+    Batch:
+      type: object
+      required: [batch_id, shard_id, records, skipped]
+      properties:
+        batch_id: { type: string }
+        shard_id: { type: string }
+        records: { type: array, items: { $ref: "#/components/schemas/Record" } }
+        skipped: { type: array, items: { $ref: "#/components/schemas/Skipped" } }
+
+    Record:
+      type: object
+      required: [shard_id, sequence_number, sub_sequence_number, partition_key, arrival_time]
+      oneOf: [{ required: [data] }, { required: [data_base64] }]
+      properties:
+        shard_id: { type: string }
+        sequence_number: { type: string }
+        sub_sequence_number: { type: integer }
+        partition_key: { type: [string, "null"] }
+        explicit_hash_key: { type: string }
+        arrival_time: { $ref: "#/components/schemas/Time" }
+        data: { type: string }
+        data_base64: { type: string, contentEncoding: base64 }
+
+    Skipped:
+      type: object
+      required: [shard_id, sequence_number, sub_sequence_number, reason]
+      properties:
+        shard_id: { type: string }
+        sequence_number: { type: string }
+        sub_sequence_number: { type: integer }
+        reason: { type: string }
+
+    Line:
+      description: One line of a reply in JSON lines.
+      oneOf:
+        - { $ref: "#/components/schemas/Record" }
+        - type: object
+          minProperties: 1
+          maxProperties: 1
+          additionalProperties: false
+          properties:
+            skipped: { $ref: "#/components/schemas/Skipped" }
+            notice: { type: string }
+            heartbeat: { type: boolean }
+            error: { type: string }
+
+    Status:
+      type: object
+      description: This and its parts may gain fields.
+      additionalProperties: true
+      required: [stream_arn, mode, consumer_arn, trouble, log, shards, cursors, gaps]
+      properties:
+        stream_arn: { type: string }
+        mode: { type: [string, "null"], enum: [fan-out, polling, null] }
+        consumer_arn: { type: [string, "null"] }
+        trouble: { $ref: "#/components/schemas/Trouble" }
+        log: { $ref: "#/components/schemas/LogStatus" }
+        shards: { type: array, items: { $ref: "#/components/schemas/ShardStatus" } }
+        cursors: { type: array, items: { $ref: "#/components/schemas/CursorStatus" } }
+        gaps: { type: array, items: { $ref: "#/components/schemas/Gap" } }
+
+    Trouble:
+      type: [object, "null"]
+      required: [reason, since]
+      properties:
+        reason: { type: string }
+        since: { $ref: "#/components/schemas/Time" }
+
+    LogStatus:
+      type: object
+      required: [records, bytes, max_bytes, paused, paused_by, expires_in_ms]
+      properties:
+        records: { type: integer }
+        bytes: { type: integer }
+        max_bytes: { type: [integer, "null"] }
+        paused: { type: [string, "null"] }
+        paused_by: { type: array, items: { type: string } }
+        expires_in_ms: { type: [integer, "null"] }
+
+    ShardStatus:
+      type: object
+      required: [shard_id, parents, state, trouble, behind_ms, records, last_sequence_number]
+      properties:
+        shard_id: { type: string }
+        parents: { type: array, items: { type: string } }
+        state:
+          type: string
+          enum: [retrying, paused, connecting, subscribed, polling, waiting, stopped, ended]
+        trouble: { $ref: "#/components/schemas/Trouble" }
+        behind_ms: { type: [integer, "null"] }
+        records: { type: integer }
+        last_sequence_number: { type: [string, "null"] }
+
+    CursorStatus:
+      type: object
+      required: [name, in_use, lag_records, missing_records, when_full]
+      properties:
+        name: { type: string }
+        in_use: { type: boolean }
+        lag_records: { type: integer }
+        missing_records: { type: integer }
+        when_full: { $ref: "#/components/schemas/WhenFull" }
+
+    Gap:
+      type: object
+      required: [id, shard_id, cursor, after_sequence_number, from, to, reason, accepted]
+      properties:
+        id: { type: integer }
+        shard_id: { type: string }
+        cursor: { type: [string, "null"] }
+        after_sequence_number: { type: [string, "null"] }
+        from: { $ref: "#/components/schemas/Time" }
+        to: { $ref: "#/components/schemas/Time" }
+        reason: { type: string, enum: [expired, skipped] }
+        accepted: { type: boolean }
