@@ -5,6 +5,10 @@
 mod bad_input;
 mod commands;
 mod examples;
+mod http;
+mod http_decode;
+mod http_limits;
+mod http_pull;
 mod kills;
 mod ministack;
 mod network;

@@ -1,0 +1,157 @@
+//! Whom the API refuses, and its limits.
+
+use std::io::BufRead;
+
+use serde_json::json;
+
+use super::http::{Api, Connection, TOKEN, USUAL};
+use super::{World, until};
+
+const STATUS: &str = "GET /v1/status";
+const TCP_CONNECTIONS: usize = 256;
+
+#[test]
+fn a_bad_address_or_token_is_refused_before_the_disk_is_touched() {
+    let world = World::new(1);
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap();
+    world.file("empty", "\n");
+    world.file("short", "hunter2");
+    for (flags, cause) in [
+        // No machine has this address, so even a broken check binds nothing.
+        ("--listen 192.0.2.1:7070", "needs a token"),
+        ("--listen 127.0.0.1:0 --token-file empty", "16 to"),
+        ("--listen 127.0.0.1:0 --token-file short", "16 to"),
+        ("--listen 127.0.0.1:0 --token-file missing", "cannot read"),
+        ("--token-file short", "without --listen"),
+        (&format!("--listen {taken}"), "cannot listen"),
+    ] {
+        let failed = world.start(&format!("run --stream orders {flags}")).finish().failed(&[cause]);
+        assert!(!world.dir.exists() && !failed.stderr.contains("hunter2"), "{flags}");
+    }
+}
+
+#[test]
+fn a_token_is_needed_on_loopback_too_but_not_on_the_socket_and_is_never_logged() {
+    let mut world = World::new(1);
+    world.file("token", format!("{TOKEN}\n"));
+    world.home.env.extend([("FANLOG_TOKEN_FILE", "token".into()), ("FANLOG_LOG", "trace".into())]);
+    let (run, api) = Api::start(&world);
+    let with = |value: &str| api.ask(STATUS, &format!("Host: x\r\nAuthorization: {value}\r\n"), "");
+    let missing = api.ask(STATUS, USUAL, "");
+    assert!(missing.head.contains("www-authenticate: Bearer"));
+    missing.refused(401, "unauthorized");
+    for wrong in ["", &TOKEN[..16], &TOKEN.repeat(2), &TOKEN.to_uppercase()] {
+        with(&format!("Bearer {wrong}")).refused(401, "unauthorized");
+    }
+    with(&format!("Basic {TOKEN}")).refused(401, "unauthorized");
+    with(&format!("bearer {TOKEN}")).is(200);
+    world.status();
+    assert!(!run.stop().stderr.contains(TOKEN));
+}
+
+#[test]
+fn requests_that_a_web_page_could_send_are_refused() {
+    let world = World::new(1);
+    let (_run, api) = Api::start(&world);
+    for header in ["Origin: null", "Sec-Fetch-Site: same-origin"] {
+        api.ask(STATUS, &format!("{USUAL}{header}\r\n"), "").refused(403, "forbidden");
+    }
+    for host in ["example.test", "localhost.example.test", "127.0.0.1.example.test:80", ""] {
+        api.ask(STATUS, &format!("Host: {host}\r\n"), "").refused(403, "forbidden");
+    }
+    for kind in ["", "Content-Type: text/plain; application/json\r\n"] {
+        let headers = format!("Host: localhost\r\n{kind}");
+        api.ask("POST /v1/cursors/a/hold", &headers, "").refused(415, "not_json");
+    }
+    assert_eq!(world.status()["cursors"], json!([]));
+    for host in ["LOCALHOST:1", "127.0.0.1:7070", "[::1]:7070"] {
+        let kind = "Content-Type: application/json; charset=utf-8";
+        let headers = format!("Host: {host}\r\nSec-Fetch-Mode: cors\r\n{kind}\r\n");
+        api.ask("POST /v1/cursors/a/fetch", &headers, r#"{"wait_ms":0}"#).is(204);
+    }
+}
+
+#[test]
+fn every_bad_request_gets_an_error_of_one_form_and_makes_no_cursor() {
+    let world = World::new(1);
+    let (_run, api) = Api::start(&world);
+    let fetch = "POST /v1/cursors/a/fetch";
+    for body in [
+        "{",
+        "[]",
+        r#"{"wait":1}"#,
+        r#"{"wait_ms":60001}"#,
+        r#"{"lease_ms":0}"#,
+        r#"{"lease_ms":18446744073709551615}"#,
+        r#"{"max_records":0}"#,
+        r#"{"decode":"zip"}"#,
+        r#"{"on_exhausted":"skip"}"#,
+    ] {
+        api.ask(fetch, USUAL, body).refused(400, "invalid_input");
+    }
+    for path in ["cursors/%ff/fetch", "cursors/..%2fa/fetch", "gaps/x/accept"] {
+        api.post(path, json!({})).refused(400, "invalid_input");
+    }
+    api.post("nothing", json!({})).refused(404, "no_route");
+    api.post("status", json!({})).refused(405, "wrong_method");
+    let long = " ".repeat(100_000);
+    api.ask(fetch, USUAL, &long).refused(413, "too_large");
+    let chunked = format!("Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{long}\r\n", long.len());
+    let request = format!("{fetch} HTTP/1.1\r\n{USUAL}{chunked}");
+    api.connect().write(&request).answer().refused(413, "too_large");
+    api.ask(fetch, &format!("X: {}\r\n", "x".repeat(20_000)), "").refused(431, "too_large");
+    assert_eq!(world.status()["cursors"], json!([]));
+}
+
+#[test]
+fn slow_and_idle_connections_are_closed_but_not_one_that_holds_polls_or_reads() {
+    let mut world = World::new(1);
+    let (_run, api) = Api::start(&world);
+    let [mut holder, mut poll, mut reader, mut idle, mut slow_head, mut slow_body] =
+        [(); 6].map(|()| api.connect());
+    holder.post("cursors/a/hold", json!({})).answer().is(204);
+    poll.post("cursors/b/fetch", json!({"wait_ms": 60_000}));
+    reader.post("read", json!({"follow": true, "limit": 1})).answer().is(200);
+    let command = world.start("read --follow --limit 1");
+    idle.send(STATUS, USUAL, "").answer().is(200);
+    slow_head.write("GET /v1/sta");
+    slow_body.write(&format!("POST /v1/read HTTP/1.1\r\n{USUAL}Content-Length: 2\r\n\r\n{{"));
+
+    slow_body.answer().refused(408, "too_slow");
+    assert_eq!([slow_head.rest(), idle.rest()], ["", ""]);
+    world.put(1);
+    world.check(&poll.answer().is(200).data());
+    world.check(&holder.post("cursors/a/fetch", json!({})).answer().is(200).data());
+    world.check(&command.finish().ok().data());
+    let read = reader.rest();
+    assert!(read.contains("heartbeat") && read.contains(&world.sent[0]), "{read}");
+}
+
+/// Takes a connection with a read that follows the log and matches nothing, if there is room.
+fn follow_nothing(api: &Api, then: &str) -> Option<Connection> {
+    let (mut connection, body) = (api.connect(), r#"{"follow":true,"key":"nobody"}"#);
+    let head = format!("POST /v1/read HTTP/1.1\r\n{USUAL}Content-Length: {}", body.len());
+    connection.write(&format!("{head}\r\n\r\n{body}{then}"));
+    let mut line = String::new();
+    (connection.0.read_line(&mut line).is_ok() && line.contains(" 200 ")).then_some(connection)
+}
+
+#[test]
+fn tcp_cannot_use_up_the_sockets_connections_and_a_silent_read_ends_with_its_client() {
+    let mut world = World::new(1);
+    world.put(10);
+    let (_run, api) = Api::start(&world);
+    let mut readers = Vec::new();
+    // After stray bytes the server reads no further, so only a write shows that the client left.
+    for stray in ["", "\r\n", ""] {
+        readers.clear();
+        until("every connection to be free", || {
+            let more = std::iter::from_fn(|| follow_nothing(&api, stray));
+            readers.extend(more.take(TCP_CONNECTIONS - readers.len()));
+            readers.len() == TCP_CONNECTIONS
+        });
+        api.ask(STATUS, USUAL, "").refused(503, "busy");
+        world.status();
+    }
+}

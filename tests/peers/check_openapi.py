@@ -1,0 +1,130 @@
+"""Checks docs/openapi.yaml against the router and against a running server.
+
+Usage: check_openapi.py URL. The log has one shard: a gzip record, a plain one, a gap and a third.
+"""
+
+import json
+import os
+import re
+import sys
+from http.client import HTTPConnection
+from pathlib import Path
+
+import yaml
+from jsonschema import Draft202012Validator
+
+ROOT = Path(__file__).parents[2]
+SPEC = yaml.safe_load((ROOT / "docs/openapi.yaml").read_text())
+METHODS = {"get", "put", "post", "delete", "patch"}
+LINES = "application/x-ndjson"
+succeeded = set()
+
+
+def resolve(node):
+    """Follows a reference within the file."""
+    if "$ref" not in node:
+        return node
+    target = SPEC
+    for part in node["$ref"].split("/")[1:]:
+        target = target[part]
+    return target
+
+
+def validator(schema):
+    return Draft202012Validator({**schema, "components": SPEC["components"]})
+
+
+def send(method, path, body=None, headers=None):
+    usual = {
+        "Authorization": f"Bearer {os.environ['FANLOG_TOKEN']}",
+        "Content-Type": "application/json",
+    }
+    connection = HTTPConnection(sys.argv[1].removeprefix("http://"), timeout=80)
+    connection.request(method, path, body, usual | (headers or {}))
+    reply = connection.getresponse()
+    return reply, reply.read()
+
+
+def call(status, method, route, value=None, body=None, headers=None):
+    """Makes a request. The file and the server must agree on it, and on the reply."""
+    operation = SPEC["paths"][route][method]
+    if body is not None:
+        schema = operation["requestBody"]["content"]["application/json"]["schema"]
+        assert validator(schema).is_valid(body) == (status != 400), (route, body)
+        body = json.dumps(body)
+    reply, text = send(method.upper(), re.sub(r"{\w+}", str(value), route), body, headers)
+    assert reply.status == status, (route, reply.status, text)
+    if status < 300:
+        succeeded.add((route, method))
+
+    responses = operation["responses"]
+    described = resolve(responses.get(str(status)) or responses[f"{status // 100}XX"])
+    assert all(name in reply.headers for name in described.get("headers", [])), route
+    if "content" not in described:
+        assert not text, (route, text)
+        return None
+    kind = reply.headers["Content-Type"]
+    values = [json.loads(it) for it in (text.splitlines() if kind == LINES else [text])]
+    for it in values:
+        validator(described["content"][kind]["schema"]).validate(it)
+    return values if kind == LINES else values[0]
+
+
+for schema in SPEC["components"]["schemas"].values():
+    Draft202012Validator.check_schema(schema)
+
+routes = re.findall(r'\.route\(\s*"([^"]+)"', (ROOT / "src/server/routes.rs").read_text())
+assert set(routes) == set(SPEC["paths"]), set(routes) ^ set(SPEC["paths"])
+for route, item in SPEC["paths"].items():
+    reply, text = send("OPTIONS", re.sub(r"{\w+}", "1", route))
+    assert reply.status == 405, route
+    assert set(reply.headers["Allow"].lower().split(",")) - {"head"} == METHODS & set(item), route
+    validator({"$ref": "#/components/schemas/Problem"}).validate(json.loads(text))
+
+CURSOR, BATCH, GAP = "/v1/cursors/{name}", "/v1/batches/{id}", "/v1/gaps/{id}/accept"
+FETCH = f"{CURSOR}/fetch"
+SKIP = {"decode": "gzip", "on_exhausted": "skip"}
+OPTIONS = {"aggregates": "raw", "on_gap": "continue", "when_full": "block", "unsynced": True}
+
+batch = call(200, "post", FETCH, "a", {"decode": "gzip", "lease_ms": 3_600_000})["batch_id"]
+call(204, "post", FETCH, "a", {"wait_ms": 0})
+call(409, "post", FETCH, "a", {"options": OPTIONS})
+call(409, "post", f"{CURSOR}/hold", "a", {})
+call(409, "delete", CURSOR, "a")
+call(204, "post", f"{BATCH}/extend", batch, {"lease_ms": 60_000})
+call(204, "post", f"{BATCH}/ack", batch, {"count": 1, "durable": True})
+call(409, "post", f"{BATCH}/ack", batch, {})
+call(204, "post", f"{CURSOR}/flush", "a")
+call(422, "post", FETCH, "a", {"decode": "gzip"})
+batch = call(200, "post", FETCH, "a", SKIP)
+assert batch["skipped"] and not batch["records"]
+call(204, "post", f"{BATCH}/return", batch["batch_id"])
+batch = call(200, "post", FETCH, "a", {"base64": True, "max_records": 5})["batch_id"]
+call(204, "post", f"{BATCH}/ack", batch)
+assert call(409, "post", FETCH, "a")["kind"] == "gap"
+call(200, "post", FETCH, "b", SKIP, {"Accept": LINES})
+
+assert call(200, "get", "/v1/status")["gaps"]
+call(204, "post", GAP, 1)
+call(404, "post", GAP, 2)
+call(204, "delete", CURSOR, "a")
+call(404, "delete", CURSOR, "a")
+call(204, "post", f"{CURSOR}/hold", "c", OPTIONS)
+
+assert len(call(200, "post", "/v1/read", body=SKIP)) == 4
+assert "error" in call(200, "post", "/v1/read", body={"decode": "gzip"})[-1]
+narrow = {"shard": "shardId-000000000000", "from_sequence": "1", "key": "key", "limit": 1}
+times = {"since_ms": 0, "until_ms": 2**42, "follow": False, "base64": True, "aggregates": "raw"}
+call(200, "post", "/v1/read", body=narrow | times)
+
+for bad in {"wait_ms": 60_001}, {"lease_ms": 3_600_001}, {"max_records": 0}, {"unknown": 1}:
+    call(400, "post", FETCH, "d", bad)
+call(400, "post", FETCH, "d", {"on_exhausted": "skip"})
+call(400, "post", "/v1/read", body={"from_sequence": "1"})
+call(401, "get", "/v1/status", headers={"Authorization": ""})
+call(403, "get", "/v1/status", headers={"Origin": "null"})
+call(413, "post", "/v1/read", body={"key": "k" * 70_000})
+call(415, "post", "/v1/read", headers={"Content-Type": "text/plain"})
+
+described = {(route, it) for route, item in SPEC["paths"].items() for it in METHODS & set(item)}
+assert succeeded == described, f"never called with success: {described - succeeded}"
