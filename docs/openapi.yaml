@@ -148,6 +148,59 @@ paths:
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
 
+  /v1/cursors/{name}/dead-letters:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    get:
+      operationId: listDeadLetters
+      summary: List a processor's dead letters, oldest record first
+      responses:
+        "200":
+          description: Their ids.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/DeadLetterIds" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/dead-letters/{id}:
+    parameters:
+      - { $ref: "#/components/parameters/Cursor" }
+      - { $ref: "#/components/parameters/DeadLetter" }
+    get:
+      operationId: getDeadLetter
+      summary: Read a dead letter
+      responses:
+        "200":
+          description: The record as it came, and why it failed.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/DeadLetter" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: purgeDeadLetter
+      summary: Delete a dead letter for good
+      responses:
+        "204": { description: Deleted. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/dead-letters/{id}/redrive:
+    parameters:
+      - { $ref: "#/components/parameters/Cursor" }
+      - { $ref: "#/components/parameters/DeadLetter" }
+    post:
+      operationId: redriveDeadLetter
+      summary: Give a dead letter to the running processor again, and delete it if that succeeds
+      responses:
+        "200":
+          description: The handler was called.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Redriven" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
   /v1/gaps/{id}/accept:
     parameters: [{ $ref: "#/components/parameters/Gap" }]
     post:
@@ -167,6 +220,7 @@ components:
     token: { type: http, scheme: bearer }
 
   parameters:
+    DeadLetter: { name: id, in: path, required: true, schema: { type: string } }
     Cursor:
       name: name
       in: path
@@ -311,11 +365,33 @@ components:
             heartbeat: { type: boolean }
             error: { type: string }
 
+    DeadLetterIds:
+      type: object
+      required: [ids]
+      properties:
+        ids: { type: array, items: { type: string } }
+
+    DeadLetter:
+      $ref: "#/components/schemas/Record"
+      required: [id, cursor, error, attempts, failed_at]
+      properties:
+        id: { type: string }
+        cursor: { type: string }
+        error: { type: string }
+        attempts: { type: integer }
+        failed_at: { $ref: "#/components/schemas/Time" }
+
+    Redriven:
+      type: object
+      required: [error]
+      properties:
+        error: { type: [string, "null"], description: Null if the handler succeeded. }
+
     Status:
       type: object
       description: This and its parts may gain fields.
       additionalProperties: true
-      required: [stream_arn, mode, consumer_arn, trouble, log, shards, cursors, gaps]
+      required: [stream_arn, mode, consumer_arn, trouble, log, shards, cursors, processors, gaps]
       properties:
         stream_arn: { type: string }
         mode: { type: [string, "null"], enum: [fan-out, polling, null] }
@@ -324,6 +400,7 @@ components:
         log: { $ref: "#/components/schemas/LogStatus" }
         shards: { type: array, items: { $ref: "#/components/schemas/ShardStatus" } }
         cursors: { type: array, items: { $ref: "#/components/schemas/CursorStatus" } }
+        processors: { type: array, items: { $ref: "#/components/schemas/ProcessorStatus" } }
         gaps: { type: array, items: { $ref: "#/components/schemas/Gap" } }
 
     Trouble:
@@ -360,13 +437,39 @@ components:
 
     CursorStatus:
       type: object
-      required: [name, in_use, lag_records, missing_records, when_full]
+      required: [name, in_use, lag_records, missing_records, trouble, when_full]
       properties:
         name: { type: string }
         in_use: { type: boolean }
         lag_records: { type: integer }
         missing_records: { type: integer }
+        trouble: { $ref: "#/components/schemas/Trouble" }
         when_full: { $ref: "#/components/schemas/WhenFull" }
+
+    ProcessorStatus:
+      type: object
+      required: [name, handled_records, failures, dead_letters, skipped_records, stalls, trouble]
+      properties:
+        name: { type: string }
+        handled_records: { type: integer }
+        failures: { type: integer }
+        dead_letters: { type: integer }
+        skipped_records: { type: integer }
+        stalls: { type: array, items: { $ref: "#/components/schemas/Stall" } }
+        trouble: { $ref: "#/components/schemas/Trouble" }
+
+    Stall:
+      type: object
+      required: [kind, shard_id, sequence_number, sub_sequence_number, records, attempts, error, since]
+      properties:
+        kind: { type: string, enum: [retrying, stopped, dead-lettering] }
+        shard_id: { type: string }
+        sequence_number: { type: [string, "null"] }
+        sub_sequence_number: { type: [integer, "null"] }
+        records: { type: integer }
+        attempts: { type: integer }
+        error: { type: string }
+        since: { $ref: "#/components/schemas/Time" }
 
     Gap:
       type: object

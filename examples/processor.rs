@@ -27,7 +27,12 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let billing = billing.on_exhausted(OnExhausted::DeadLetter).open().await?;
     let running = tokio::spawn(billing.run(bill));
 
-    while !consumer.status().processors.iter().any(|it| it.handled_records + it.dead_letters == 1000) {
+    while !consumer
+        .status()
+        .processors
+        .iter()
+        .any(|it| it.handled_records + it.dead_letters == 1000)
+    {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     let letters = consumer.dead_letters("billing")?;

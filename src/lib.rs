@@ -30,7 +30,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `sim` | `fanlog::sim`, a Kinesis endpoint on loopback with faults on demand, for tests |
-//! | `server` | The Unix socket through which the commands reach a running consumer |
+//! | `server` | `fanlog::server`, the HTTP API through which commands and other programs reach a consumer |
 //! | `cli` (default) | The `fanlog` binary, with both of the above |
 //!
 //! A library user wants `default-features = false`. The library runs on Tokio, logs through

@@ -62,7 +62,9 @@ impl fmt::Display for Table {
                     if i == 0 { "1".into() } else { summary(ratios, true) },
                 ]);
             }
-            cells.extend(self.others.iter().map(|&name| summary(values(name), self.compared.is_empty())));
+            cells.extend(
+                self.others.iter().map(|&name| summary(values(name), self.compared.is_empty())),
+            );
             writeln!(f, "| {} |", cells.join(" | "))?;
         }
         Ok(())

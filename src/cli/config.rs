@@ -1,12 +1,17 @@
 //! The settings of `run`: flags, then `FANLOG_*` variables, then the configuration file.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use fanlog_storage::CursorName;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::Spanned;
 
 use super::Outcome;
+use super::processors::{Checked, Table};
 use super::values::{Choice, Size, Span, Start, typed};
 use crate::server::Listen;
 use crate::{ConsumerBuilder, Mode, text};
@@ -18,19 +23,26 @@ const LONGEST_FILE: u64 = 1 << 20;
 pub(super) struct Settings {
     /// The stream to read; needed only for a new directory
     #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
-    stream: Option<String>,
+    pub stream: Option<String>,
     /// The directory that holds the log
     #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR")]
     #[serde(alias = "data-dir")]
     data_dir: Option<PathBuf>,
+    /// The AWS region [default: the ARN's, or the usual AWS settings]
+    #[arg(long, env = "FANLOG_REGION")]
+    pub region: Option<String>,
+    /// Kinesis's URL [default: the usual AWS settings]
+    #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
+    #[serde(alias = "endpoint-url")]
+    pub endpoint_url: Option<String>,
     /// Where a new directory starts: trim-horizon (the default), latest, or a time
     #[arg(long, env = "FANLOG_FROM", value_name = "WHERE")]
     #[serde(deserialize_with = "typed")]
-    from: Option<Start>,
+    pub from: Option<Start>,
     /// How to read: fan-out (the default), or polling, which needs no registered consumer
     #[arg(long, env = "FANLOG_MODE")]
     #[serde(deserialize_with = "typed")]
-    mode: Option<Choice<Mode>>,
+    pub mode: Option<Choice<Mode>>,
     /// The Kinesis consumer to use, registered if missing [default: a name kept in the directory]
     #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
     #[serde(alias = "consumer-name")]
@@ -66,21 +78,44 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_TOKEN_FILE", value_name = "FILE")]
     #[serde(alias = "token-file")]
     token_file: Option<PathBuf>,
+    /// Only a file has these, and [`Settings::load`] takes them out.
+    #[arg(skip)]
+    processor: BTreeMap<Spanned<CursorName>, Table>,
+}
+
+/// Where each processor's keys are in the file.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Places {
+    processor: BTreeMap<CursorName, BTreeMap<Spanned<String>, IgnoredAny>>,
 }
 
 impl Settings {
     /// Reads a file. A relative path in it is taken from the file's own directory.
-    pub fn load(path: &Path) -> Outcome<Self> {
+    pub fn load(path: &Path) -> Outcome<(Self, Vec<Checked>)> {
         let text = read_text(path)?;
-        let mut settings: Self = toml::from_str(&text).map_err(|error| {
-            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-            let line = before.matches('\n').count() + 1;
-            format!("{path:?}, line {line}: {}", text::printable(error.message()))
-        })?;
+        let at = |offset: usize, message: &str| {
+            let line = text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
+            format!("{path:?}, line {line}: {}", text::printable(message))
+        };
+        let unread =
+            |error: toml::de::Error| at(error.span().map_or(0, |it| it.start), error.message());
+        let mut settings: Self = toml::from_str(&text).map_err(unread)?;
         let base = path.parent().unwrap_or(Path::new(""));
         settings.data_dir = settings.data_dir.map(|dir| base.join(dir));
         settings.token_file = settings.token_file.map(|file| base.join(file));
-        Ok(settings)
+
+        let places: Places = toml::from_str(&text).map_err(unread)?;
+        let check = |(name, table): (Spanned<CursorName>, Table)| {
+            table.check(name.get_ref().clone(), base).map_err(|(key, why)| {
+                let keys = places.processor.get(name.get_ref());
+                let place = keys.and_then(|keys| keys.keys().find(|it| it.get_ref() == key));
+                let offset = place.map_or(name.span(), Spanned::span).start;
+                at(offset, &format!("processor {}: {why}", name.get_ref()))
+            })
+        };
+        let processors = std::mem::take(&mut settings.processor).into_iter().map(check);
+        Ok((settings, processors.collect::<Result<_, _>>()?))
     }
 
     /// Fills what is unset from `file`.
@@ -93,6 +128,8 @@ impl Settings {
         Self {
             stream: self.stream.or(file.stream),
             data_dir: self.data_dir.or(file.data_dir),
+            region: self.region.or(file.region),
+            endpoint_url: self.endpoint_url.or(file.endpoint_url),
             from: self.from.or(file.from),
             mode: self.mode.or(file.mode),
             consumer_name,
@@ -104,6 +141,7 @@ impl Settings {
             max_age: self.max_age.or(file.max_age),
             listen: self.listen.or(file.listen),
             token_file: self.token_file.or(file.token_file),
+            processor: BTreeMap::new(),
         }
     }
 
@@ -133,6 +171,8 @@ impl Settings {
         }
         let data_dir = self.data_dir.ok_or("say where to keep the log with --data-dir")?;
         let mut builder = Builder::new(self.stream, data_dir);
+        builder = set(builder, self.region, Builder::region);
+        builder = set(builder, self.endpoint_url, Builder::endpoint_url);
         builder = set(builder, self.from.map(|it| it.0), Builder::start_from);
         builder = set(builder, self.mode.map(|it| it.0), Builder::mode);
         builder = set(builder, self.consumer_name, Builder::consumer_name);
@@ -146,7 +186,7 @@ impl Settings {
 }
 
 /// A small text file, without any byte-order mark.
-fn read_text(path: &Path) -> Outcome<String> {
+pub(super) fn read_text(path: &Path) -> Outcome<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes))

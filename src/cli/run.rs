@@ -1,28 +1,56 @@
-//! `fanlog run`: ingests, and serves the socket.
+//! `fanlog run`: ingests, serves the HTTP API, and runs the configured processors.
 
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 
-use super::Outcome;
+use tokio::task::JoinSet;
+
 use super::config::Settings;
+use super::processors::Checked;
+use super::{Outcome, properties};
+use crate::Error;
 use crate::server::Server;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   fanlog run --stream orders --data-dir /var/lib/orders
   fanlog run --stream orders --data-dir ./orders --from '15m ago' --max-disk 2GiB
-  fanlog run --config fanlog.toml")]
+  fanlog run --config fanlog.toml
+  fanlog run --kcl-properties app.properties --data-dir ./app")]
 pub(super) struct Args {
-    /// A TOML file that can set any of these flags; a flag or a variable wins
+    /// A TOML file with the processors, and any of these flags; a flag or a variable wins
     #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The properties file of KCL's MultiLang daemon, whose handler is run as a processor
+    #[arg(long, env = "FANLOG_KCL_PROPERTIES", value_name = "FILE")]
+    kcl_properties: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
 }
 
+impl Args {
+    fn resolve(self) -> Outcome<(Settings, Vec<Checked>)> {
+        let file = self.config.as_deref().map(Settings::load).transpose()?;
+        let (file, mut processors) = file.unwrap_or_default();
+        let mut settings = self.settings.or(file);
+        if let Some(path) = self.kcl_properties {
+            let (properties, processor) = properties::load(&path)?;
+            if processors.iter().any(|other| other.name == processor.name) {
+                let name = processor.name;
+                return Err(
+                    format!("{path:?} and the configuration both define processor {name}").into()
+                );
+            }
+            processors.push(processor);
+            settings = settings.or(properties);
+        }
+        Ok((settings, processors))
+    }
+}
+
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
-    let file = args.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
-    let settings = args.settings.or(file);
+    let (settings, processors) = args.resolve()?;
     let listen = settings.listen()?;
     let builder = settings.builder()?;
     let mut stop = pin!(stop);
@@ -39,11 +67,20 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     if let (Some(server), Some(listen)) = (&mut server, listen) {
         server.listen(listen);
     }
+    // These stop by themselves when the consumer does, which waits for them.
+    let mut tasks = JoinSet::new();
     let running = async {
         launch.launch_or(|| server = None).await?;
+        // All cursors exist before any reads, so that none starts after records were deleted.
+        let reaper = Arc::default();
+        let opening = processors.into_iter().map(|processor| processor.open(&consumer, &reaper));
+        tasks.extend(futures_util::future::try_join_all(opening).await?);
         let status = consumer.status();
         tracing::info!(stream = %status.stream_arn, shards = status.shards.len(), "running");
-        consumer.stopped().await
+        tokio::select! {
+            result = consumer.stopped() => result,
+            Some(ended) = tasks.join_next() => ended.map_err(Error::task)?,
+        }
     };
     let result = tokio::select! {
         result = running => result,
@@ -53,5 +90,6 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
         Some(server) => server.shutdown().await,
         None => Ok(()),
     };
+    tasks.shutdown().await;
     Ok(result.and(closed)?)
 }

@@ -104,6 +104,7 @@ fn problems(status: &Status, shards: &[&ShardStatus]) -> Vec<String> {
             processor.stalls.iter().map(|it| Trouble { reason: it.to_string(), since: it.since });
         stalls.chain(processor.trouble.clone()).map(|it| trouble(&processor.name, &it))
     });
-    let cursors = status.cursors.iter().filter_map(|it| Some(trouble(&it.name, it.trouble.as_ref()?)));
+    let cursors =
+        status.cursors.iter().filter_map(|it| Some(trouble(&it.name, it.trouble.as_ref()?)));
     paused.chain(stream).chain(gaps).chain(processors).chain(cursors).chain(shards).collect()
 }

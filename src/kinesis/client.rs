@@ -49,7 +49,7 @@ impl Clients {
         let dialer = Arc::new(Dialer::new(settings.ca_pem));
         let mut clients = Self {
             given: settings.config,
-            region: region.map(Into::into).or(settings.region).map(Region::new::<String>),
+            region: region.map(String::from).or(settings.region).map(Region::new),
             endpoint_url: settings.endpoint_url,
             transport: Transport::new(dialer.clone(), Protocols::Any),
             dialer,

@@ -13,20 +13,32 @@ use crate::processor::DeadLetter;
 
 type Named = Path<(String, String)>;
 
-pub(super) async fn list(State(session): State<Arc<Session>>, Path(name): Path<String>) -> Reply<Json<DeadLetterIds>> {
+pub(super) async fn list(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+) -> Reply<Json<DeadLetterIds>> {
     Ok(Json(DeadLetterIds { ids: session.consumer.dead_letters(&name)?.ids().await? }))
 }
 
-pub(super) async fn get(State(session): State<Arc<Session>>, Path((name, id)): Named) -> Reply<Json<DeadLetter>> {
+pub(super) async fn get(
+    State(session): State<Arc<Session>>,
+    Path((name, id)): Named,
+) -> Reply<Json<DeadLetter>> {
     Ok(Json(session.consumer.dead_letters(&name)?.get(&id).await?))
 }
 
-pub(super) async fn purge(State(session): State<Arc<Session>>, Path((name, id)): Named) -> Reply<StatusCode> {
+pub(super) async fn purge(
+    State(session): State<Arc<Session>>,
+    Path((name, id)): Named,
+) -> Reply<StatusCode> {
     session.consumer.dead_letters(&name)?.purge(&id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn redrive(State(session): State<Arc<Session>>, Path((name, id)): Named) -> Reply<Json<Redriven>> {
+pub(super) async fn redrive(
+    State(session): State<Arc<Session>>,
+    Path((name, id)): Named,
+) -> Reply<Json<Redriven>> {
     let result = session.consumer.dead_letters(&name)?.redrive(&id).await?;
     Ok(Json(Redriven { error: result.err().map(|failure| failure.to_string()) }))
 }

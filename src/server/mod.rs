@@ -9,6 +9,7 @@
 mod batches;
 mod connection;
 mod cursors;
+mod dead_letters;
 mod guard;
 mod holders;
 mod limits;

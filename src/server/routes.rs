@@ -11,7 +11,7 @@ use axum::{Json, Router};
 use super::holders::Session;
 use super::problem::{Reply, parse};
 use super::wire::Nothing;
-use super::{batches, cursors, records};
+use super::{batches, cursors, dead_letters, records};
 use crate::Status;
 
 /// A request gets here with its client checked and its body read.
@@ -23,6 +23,12 @@ pub(super) fn router(session: Arc<Session>) -> Router {
         .route("/v1/cursors/{name}/hold", post(cursors::hold))
         .route("/v1/cursors/{name}/fetch", post(cursors::fetch))
         .route("/v1/cursors/{name}/flush", post(cursors::flush))
+        .route("/v1/cursors/{name}/dead-letters", get(dead_letters::list))
+        .route(
+            "/v1/cursors/{name}/dead-letters/{id}",
+            get(dead_letters::get).delete(dead_letters::purge),
+        )
+        .route("/v1/cursors/{name}/dead-letters/{id}/redrive", post(dead_letters::redrive))
         .route("/v1/batches/{id}/ack", post(batches::ack))
         .route("/v1/batches/{id}/return", post(batches::give_back))
         .route("/v1/batches/{id}/extend", post(batches::extend))

@@ -125,3 +125,15 @@ pub(crate) struct Problem {
     pub kind: String,
     pub message: String,
 }
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct DeadLetterIds {
+    pub ids: Vec<String>,
+}
+
+/// How a redrive went.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Redriven {
+    /// `None` if the handler succeeded.
+    pub error: Option<String>,
+}

@@ -5,11 +5,11 @@
 mod bad_input;
 mod commands;
 mod examples;
-mod kcl;
 mod http;
 mod http_decode;
 mod http_limits;
 mod http_pull;
+mod kcl;
 mod kills;
 mod ministack;
 mod network;
@@ -106,7 +106,9 @@ impl Home {
     /// The lines of a file that a handler writes.
     fn lines(&self, name: &str) -> Vec<String> {
         let text = std::fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();
-        text.split_inclusive('\n').filter_map(|line| Some(line.strip_suffix('\n')?.into())).collect()
+        text.split_inclusive('\n')
+            .filter_map(|line| Some(line.strip_suffix('\n')?.into()))
+            .collect()
     }
 
     fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
@@ -148,13 +150,7 @@ impl World {
         let builder = builder.takeover_after(Duration::ZERO).consumer_activation(Duration::ZERO);
         let kinesis = runtime.block_on(builder.start()).unwrap();
         let stream = kinesis.create_stream("orders", shards).unwrap();
-        Self {
-            home: Home::new(kinesis.endpoint()),
-            kinesis,
-            stream,
-            sent: Vec::new(),
-            runtime,
-        }
+        Self { home: Home::new(kinesis.endpoint()), kinesis, stream, sent: Vec::new(), runtime }
     }
 
     /// The key and data of a new record, whose data starts with its key.

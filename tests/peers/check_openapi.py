@@ -1,6 +1,7 @@
 """Checks docs/openapi.yaml against the router and against a running server.
 
 Usage: check_openapi.py URL. The log has one shard: a gzip record, a plain one, a gap and a third.
+The processor `p` fails on each, and keeps it as a dead letter.
 """
 
 import json
@@ -52,7 +53,12 @@ def call(status, method, route, value=None, body=None, headers=None):
         schema = operation["requestBody"]["content"]["application/json"]["schema"]
         assert validator(schema).is_valid(body) == (status != 400), (route, body)
         body = json.dumps(body)
-    reply, text = send(method.upper(), re.sub(r"{\w+}", str(value), route), body, headers)
+    reply, text = send(
+        method.upper(),
+        re.sub(r"{\w+}", str(value), route.replace("{name}/dead", "p/dead")),
+        body,
+        headers,
+    )
     assert reply.status == status, (route, reply.status, text)
     if status < 300:
         succeeded.add((route, method))
@@ -110,6 +116,13 @@ call(404, "post", GAP, 2)
 call(204, "delete", CURSOR, "a")
 call(404, "delete", CURSOR, "a")
 call(204, "post", f"{CURSOR}/hold", "c", OPTIONS)
+
+LETTERS = f"{CURSOR}/dead-letters"
+letter = call(200, "get", LETTERS)["ids"][0]
+assert "data_base64" in call(200, "get", f"{LETTERS}/{{id}}", letter)
+assert call(200, "post", f"{LETTERS}/{{id}}/redrive", letter)["error"]
+call(204, "delete", f"{LETTERS}/{{id}}", letter)
+call(404, "get", f"{LETTERS}/{{id}}", letter)
 
 assert len(call(200, "post", "/v1/read", body=SKIP)) == 4
 assert "error" in call(200, "post", "/v1/read", body={"decode": "gzip"})[-1]

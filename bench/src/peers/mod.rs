@@ -88,7 +88,14 @@ fn read(reader: Reader, load: Load, dir: PathBuf) -> Outcome<Figures> {
             Reader::Received => library::read(tally, dir, fanlog::Visibility::Received).await,
             Reader::Squeezed => library::read_squeezed(tally, dir).await,
             Reader::Processor { lanes, millis, beside_stuck } => {
-                processor::read(tally, dir, lanes, Duration::from_millis(millis.into()), beside_stuck).await
+                processor::read(
+                    tally,
+                    dir,
+                    lanes,
+                    Duration::from_millis(millis.into()),
+                    beside_stuck,
+                )
+                .await
             }
         }
     }))??;

@@ -13,7 +13,13 @@ use crate::payload::Tally;
 use crate::server::STREAM;
 use crate::{Outcome, clock};
 
-pub async fn read(tally: Tally, dir: PathBuf, lanes: usize, per_record: Duration, beside_stuck: bool) -> Outcome<Tally> {
+pub async fn read(
+    tally: Tally,
+    dir: PathBuf,
+    lanes: usize,
+    per_record: Duration,
+    beside_stuck: bool,
+) -> Outcome<Tally> {
     let consumer = Consumer::builder(STREAM, dir).start().await?;
     if beside_stuck {
         let stuck = consumer.processor("stuck").open().await?;

@@ -2,7 +2,7 @@
 
 use super::Bench;
 use crate::child::Child;
-use crate::peers::{CPU, Figures, LEAST_MEMORY, RECORD_RATE, P50, P99, RATE, RSS, Reader, Task};
+use crate::peers::{CPU, Figures, LEAST_MEMORY, P50, P99, RATE, RECORD_RATE, RSS, Reader, Task};
 use crate::report::Table;
 use crate::server::{KEYS, Load, Server};
 use crate::{Outcome, clock};
@@ -47,13 +47,15 @@ pub fn latency(bench: &Bench) -> Outcome<Table> {
 
 pub fn memory(bench: &Bench) -> Outcome<Table> {
     const ALLOWED: &str = "Allowed, MiB";
-    let load = |shards, records, size| Load { shards, records: bench.scaled(records), size, rate: None };
+    let load =
+        |shards, records, size| Load { shards, records: bench.scaled(records), size, rate: None };
     let loads = [
         ("4 shards, records of 1 KiB", load(4, 1_000_000, 1024)),
         ("100 shards, records of 50 kB", load(100, 20_000, 50_000)),
         ("4 shards, records of 10 MiB", load(4, 100, (10 << 20) - 16)),
     ];
-    let title = format!("A backlog of 1 GB in {LEAST_MEMORY} MiB, beside a cursor that never acknowledges");
+    let title =
+        format!("A backlog of 1 GB in {LEAST_MEMORY} MiB, beside a cursor that never acknowledges");
     let mut server = Server::start(&bench.dir)?;
     bench.take_turns(Table::new(title, &[], &[RSS, ALLOWED]), &loads, |&load| {
         server.create(load)?;
@@ -70,7 +72,12 @@ pub fn lanes(bench: &Bench) -> Outcome<Table> {
     server.create(load)?;
     let peers = [("1 lane", 1), ("8 lanes", 8)];
     bench.take_turns(Table::new(title, &[RECORD_RATE], &[]), &peers, |&lanes| {
-        turn(bench, &mut server, Some(Reader::Processor { lanes, millis: 10, beside_stuck: false }), load)
+        turn(
+            bench,
+            &mut server,
+            Some(Reader::Processor { lanes, millis: 10, beside_stuck: false }),
+            load,
+        )
     })
 }
 
@@ -81,7 +88,12 @@ pub fn stuck(bench: &Bench) -> Outcome<Table> {
     let peers = [("Alone", false), ("Alone, again", false), ("Beside a stuck processor", true)];
     bench.take_turns(Table::new(title, &[P50, P99], &[]), &peers, |&beside_stuck| {
         server.create(load)?;
-        turn(bench, &mut server, Some(Reader::Processor { lanes: 1, millis: 0, beside_stuck }), load)
+        turn(
+            bench,
+            &mut server,
+            Some(Reader::Processor { lanes: 1, millis: 0, beside_stuck }),
+            load,
+        )
     })
 }
 

@@ -164,7 +164,10 @@ fn a_processor_that_cannot_work() {
         (format!("{url}\non_exhausted = 'skip'"), ["line 4", "would never apply"]),
         (format!("{url}\non_exhausted = 'drop'"), ["line 4", "dead-letter"]),
         (format!("{url}\nheaders.Key = '${{UNSET}}'"), ["line 4", "\"UNSET\", which is not set"]),
-        (format!("{url}\ndead_letter_url = 'http://127.0.0.1:1/'"), ["line 2", "must be dead-letter"]),
+        (
+            format!("{url}\ndead_letter_url = 'http://127.0.0.1:1/'"),
+            ["line 2", "must be dead-letter"],
+        ),
         (format!("{url}\nca_file = 'not-executable'"), ["line 4", "no certificates"]),
         (format!("kcl = ['sh']\n{url}"), ["line 4", "cannot both"]),
         ("kcl = ['sh']\nparallelism = 2".into(), ["line 4", "must be 1 with kcl"]),

@@ -92,7 +92,8 @@ fn the_sample_configuration_runs_the_kcl_and_webhook_examples() {
     for data in ["1", "not JSON", "3"] {
         world.stream.put("key", data).unwrap();
     }
-    let webhook = Process::start(world.command("python3").arg(source("examples/webhook.py")).arg("0"));
+    let webhook =
+        Process::start(world.command("python3").arg(source("examples/webhook.py")).arg("0"));
     webhook.await_lines(1);
     let port = webhook.stdout().trim().replace("listening on ", "");
     let config = std::fs::read_to_string(source("examples/fanlog.toml")).unwrap();
@@ -100,7 +101,9 @@ fn the_sample_configuration_runs_the_kcl_and_webhook_examples() {
     world.file("kcl_handler.py", std::fs::read(source("examples/kcl_handler.py")).unwrap());
 
     let run = world.run("--config fanlog.toml");
-    until("both", || webhook.stdout().contains("billed 3") && run.stderr().contains("indexed key: b'3'"));
+    until("both", || {
+        webhook.stdout().contains("billed 3") && run.stderr().contains("indexed key: b'3'")
+    });
     assert_eq!(world.ok("dead-letters list --cursor billing --json").data(), ["not JSON"]);
     assert_eq!(webhook.stdout().matches("billed").count(), 2);
 }

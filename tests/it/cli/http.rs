@@ -141,8 +141,12 @@ fn the_openapi_file_describes_every_route_and_real_requests_and_replies() {
     world.stream.age(Duration::from_secs(25 * 3600));
     world.stream.put("key", "after").unwrap();
 
+    let rules = "max_attempts = 1\non_exhausted = 'dead-letter'";
+    world.file("fanlog.toml", format!("[processor.p]\nkcl = ['false']\n{rules}"));
+    world.home.env.insert("FANLOG_CONFIG", "fanlog.toml".into());
     let (_run, api) = Api::start(&world);
     world.await_records(3);
+    until("dead letters", || world.status()["processors"][0]["dead_letters"] == 2);
     python(&world, "tests/peers/check_openapi.py", &api, &[]).finish().ok();
 }
 

@@ -11,14 +11,21 @@ const SHARD: &str = "shardId-000000000000";
 
 fn configure(world: &mut World, command: &[&str], more: &str) {
     world.home.use_test_tools();
-    world.file("fanlog.toml", format!("[processor.p]\nkcl = {command:?}\nfirst_backoff = '10ms'\n{more}"));
+    world.file(
+        "fanlog.toml",
+        format!("[processor.p]\nkcl = {command:?}\nfirst_backoff = '10ms'\n{more}"),
+    );
 }
 
 /// Runs `kcl_scripted.py` on these records.
 fn scripted(mode: &str, more: &str, texts: &[&'static str]) -> (World, Process) {
     let mut world = World::new(1);
     texts.iter().for_each(|text| _ = world.stream.put("key", *text).unwrap());
-    configure(&mut world, &["python3", source("tests/peers/kcl_scripted.py").to_str().unwrap(), mode], more);
+    configure(
+        &mut world,
+        &["python3", source("tests/peers/kcl_scripted.py").to_str().unwrap(), mode],
+        more,
+    );
     let run = world.run("--config fanlog.toml --max-disk 32MiB");
     (world, run)
 }
@@ -61,7 +68,10 @@ fn a_real_handler_survives_a_crash_an_aggregate_and_a_split(command: &[&str]) {
 #[test]
 fn amazon_kclpy_runs_unchanged() {
     let handler = source("tests/peers/kcl_handler.py");
-    a_real_handler_survives_a_crash_an_aggregate_and_a_split(&["python3", handler.to_str().unwrap()]);
+    a_real_handler_survives_a_crash_an_aggregate_and_a_split(&[
+        "python3",
+        handler.to_str().unwrap(),
+    ]);
 }
 
 #[test]
@@ -76,7 +86,10 @@ fn shape(message: &Value) -> Value {
         Value::Array(records) => shape(&records[0]),
         Value::Object(members) => {
             let fixed = |key: &str| ["action", "error"].contains(&key);
-            members.iter().map(|(key, it)| (key.clone(), if fixed(key) { it.clone() } else { shape(it) })).collect()
+            members
+                .iter()
+                .map(|(key, it)| (key.clone(), if fixed(key) { it.clone() } else { shape(it) }))
+                .collect()
         }
         Value::String(text) if text != "TRIM_HORIZON" => json!("text"),
         Value::Number(number) => json!(number.is_u64()),
@@ -86,7 +99,9 @@ fn shape(message: &Value) -> Value {
 
 #[test]
 fn the_child_hears_what_the_java_daemon_says() {
-    for (sample, ends) in [("kcl-multilang-shard-ends.txt", true), ("kcl-multilang-shutdown.txt", false)] {
+    for (sample, ends) in
+        [("kcl-multilang-shard-ends.txt", true), ("kcl-multilang-shutdown.txt", false)]
+    {
         let (world, run) = scripted("sample", "", &["hello"]);
         await_handled(&world, 1);
         if ends {
@@ -96,8 +111,12 @@ fn the_child_hears_what_the_java_daemon_says() {
         run.stop();
         let sample = std::fs::read_to_string(source("tests/data").join(sample)).unwrap();
         let said = sample.lines().filter_map(|line| line.strip_prefix("to child:"));
-        let said: Vec<_> = said.filter_map(|json| Some(shape(&serde_json::from_str(json).ok()?))).collect();
-        let heard = world.lines("heard").into_iter().map(|json| shape(&serde_json::from_str(&json).unwrap()));
+        let said: Vec<_> =
+            said.filter_map(|json| Some(shape(&serde_json::from_str(json).ok()?))).collect();
+        let heard = world
+            .lines("heard")
+            .into_iter()
+            .map(|json| shape(&serde_json::from_str(&json).unwrap()));
         assert_eq!(heard.collect::<Vec<_>>(), said);
     }
 }
@@ -107,13 +126,16 @@ fn stray_output_breaks_nothing_and_reaches_the_log_as_text() {
     let (world, run) = scripted("noisy", "batch_records = 1", &["a", "b", "c"]);
     assert_eq!(await_handled(&world, 3), ["a", "b", "c"]);
     let log = run.stop().stderr;
-    assert!(log.contains("stderr: a warning") && log.contains("[2Jhello") && !log.contains('\u{1b}'));
+    assert!(
+        log.contains("stderr: a warning") && log.contains("[2Jhello") && !log.contains('\u{1b}')
+    );
     assert_eq!(world.lines("handled").len(), 3);
 }
 
 #[test]
 fn a_child_that_hangs_starts_again_from_its_checkpoint() {
-    let (world, _run) = scripted("hang", "batch_records = 1\ntimeout = '5s'", &["first", "second", "third"]);
+    let (world, _run) =
+        scripted("hang", "batch_records = 1\ntimeout = '5s'", &["first", "second", "third"]);
     assert_eq!(await_handled(&world, 4), ["first", "second", "second", "third"]);
 }
 
@@ -165,7 +187,8 @@ fn no_child_or_grandchild_outlives_us() {
         let (world, run) = scripted("parent", "shutdown_grace = '100ms'", &["a"]);
         until("the child", || world.lines("pids").len() == 2);
         let is_alive = |pid: &String| {
-            std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+            std::fs::read_to_string(format!("/proc/{pid}/stat"))
+                .is_ok_and(|stat| !stat.contains(") Z "))
         };
         assert!(world.lines("pids").iter().all(is_alive));
         _ = if killed { run.kill() } else { run.stop() };
@@ -179,9 +202,13 @@ fn the_daemons_properties_file_is_enough() {
     world.put(5);
     world.home.use_test_tools();
     let properties = std::fs::read_to_string(source("tests/data/kcl-daemon.properties")).unwrap();
-    world.file("app.properties", properties.replace("http://127.0.0.1:4580", world.kinesis.endpoint()));
+    world.file(
+        "app.properties",
+        properties.replace("http://127.0.0.1:4580", world.kinesis.endpoint()),
+    );
     let script = format!("#!/bin/sh\npython3 {:?} sample\n", source("tests/peers/kcl_scripted.py"));
-    std::fs::set_permissions(world.file("processor.py", script), PermissionsExt::from_mode(0o755)).unwrap();
+    std::fs::set_permissions(world.file("processor.py", script), PermissionsExt::from_mode(0o755))
+        .unwrap();
     // The file's endpoint wins over one that would refuse.
     let other = World::new(1);
     world.home.env.insert("AWS_ENDPOINT_URL", other.kinesis.endpoint().into());

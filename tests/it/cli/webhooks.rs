@@ -15,27 +15,38 @@ use super::{World, until};
 type Requests = Arc<Mutex<Vec<(http::HeaderMap, Value)>>>;
 
 /// Serves `reply` over HTTPS, whose certificate goes to `hook.pem`. Gives the URL.
-fn serve(world: &World, reply: impl Fn(&Value) -> (u16, String) + Send + Sync + 'static) -> (String, Requests) {
+fn serve(
+    world: &World,
+    reply: impl Fn(&Value) -> (u16, String) + Send + Sync + 'static,
+) -> (String, Requests) {
     let issued = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
     world.file("hook.pem", issued.cert.pem());
     let key = PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
-    let tls = rustls::ServerConfig::builder().with_no_client_auth();
-    let tls = tokio_rustls::TlsAcceptor::from(Arc::new(tls.with_single_cert(vec![issued.cert.into()], key).unwrap()));
+    let tls = rustls::ServerConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    );
+    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let tls = tokio_rustls::TlsAcceptor::from(Arc::new(
+        tls.with_single_cert(vec![issued.cert.into()], key).unwrap(),
+    ));
     let listener = world.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    let url = format!("https://localhost:{}/events?secret=path", listener.local_addr().unwrap().port());
+    let url =
+        format!("https://localhost:{}/events?secret=path", listener.local_addr().unwrap().port());
 
     let (requests, reply) = (Requests::default(), Arc::new(reply));
     let noted = requests.clone();
-    let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
-        let (noted, reply) = (noted.clone(), reply.clone());
-        async move {
-            let (head, body) = request.into_parts();
-            let body = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap();
-            let (status, text) = reply(&body);
-            noted.lock().push((head.headers, body));
-            http::Response::builder().status(status).body(Full::new(Bytes::from(text)))
-        }
-    });
+    let service =
+        hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
+            let (noted, reply) = (noted.clone(), reply.clone());
+            async move {
+                let (head, body) = request.into_parts();
+                let body =
+                    serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap();
+                let (status, text) = reply(&body);
+                noted.lock().push((head.headers, body));
+                http::Response::builder().status(status).body(Full::new(Bytes::from(text)))
+            }
+        });
     world.runtime.spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             if let Ok(socket) = tls.accept(socket).await {
@@ -53,7 +64,9 @@ fn configure(world: &World, url: &str, more: &str) {
 }
 
 fn texts(event: &Value) -> Vec<String> {
-    let data = |record: &Value| base64_simd::STANDARD.decode_to_vec(record["kinesis"]["data"].as_str().unwrap());
+    let data = |record: &Value| {
+        base64_simd::STANDARD.decode_to_vec(record["kinesis"]["data"].as_str().unwrap())
+    };
     let records = event["Records"].as_array().into_iter().flatten();
     records.map(|record| String::from_utf8(data(record).unwrap()).unwrap()).collect()
 }
@@ -99,11 +112,19 @@ fn the_webhook_gets_lambdas_event_and_headers_from_the_environment() {
 fn only_a_well_formed_success_moves_the_cursor() {
     let world = World::new(1);
     let stored = ["a", "b", "c"].map(|text| world.stream.put("key", text).unwrap());
-    let partial = json!({ "batchItemFailures": [{ "itemIdentifier": stored[1].sequence_number() }] });
+    let partial =
+        json!({ "batchItemFailures": [{ "itemIdentifier": stored[1].sequence_number() }] });
     let too_long = format!("{}{{}}", " ".repeat(1 << 20));
-    let replies = [(500, "{}".into()), (302, "{}".into()), (200, "OK".into()), (200, too_long), (200, partial.to_string())];
+    let replies = [
+        (500, "{}".into()),
+        (302, "{}".into()),
+        (200, "OK".into()),
+        (200, too_long),
+        (200, partial.to_string()),
+    ];
     let replies = Mutex::new(replies.into_iter());
-    let (url, requests) = serve(&world, move |_| replies.lock().next().unwrap_or((204, String::new())));
+    let (url, requests) =
+        serve(&world, move |_| replies.lock().next().unwrap_or((204, String::new())));
     configure(&world, &url, "");
     let run = world.run("--config fanlog.toml");
     await_caught_up(&world, 3);
@@ -120,7 +141,9 @@ fn a_stuck_processor_shows_in_status_and_holds_up_no_other() {
     configure(&world, &url, "max_attempts = 2");
     let _run = world.run("--config fanlog.toml");
     world.check(&world.ok("consume --cursor other --limit 500").data());
-    until("both shards to stop", || world.ok("status").stdout.matches("has stopped at record").count() == 2);
+    until("both shards to stop", || {
+        world.ok("status").stdout.matches("has stopped at record").count() == 2
+    });
     assert!(world.ok("status").stdout.contains("(attempts: 2): the webhook answered 503"));
 }
 
@@ -133,24 +156,37 @@ fn dead_letters_are_forwarded_listed_redriven_and_purged() {
     let (fixed, refusals) = (world.folder.path().join("fixed"), Mutex::new(2u32));
     let (url, requests) = serve(&world, move |body| {
         let mut refusals = refusals.lock();
-        let is_bad = |text: &String| text.starts_with("bad") && !(text == "bad 1" && fixed.exists());
+        let is_bad =
+            |text: &String| text.starts_with("bad") && !(text == "bad 1" && fixed.exists());
         let is_refused = body.get("error").is_some() && *refusals > 0;
         *refusals -= u32::from(is_refused);
         (if is_refused || texts(body).iter().any(is_bad) { 500 } else { 200 }, String::new())
     });
-    configure(&world, &url, &format!("max_attempts = 1\nbisect = true\non_exhausted = 'dead-letter'\ndead_letter_url = {url:?}"));
+    configure(
+        &world,
+        &url,
+        &format!(
+            "max_attempts = 1\nbisect = true\non_exhausted = 'dead-letter'\ndead_letter_url = {url:?}"
+        ),
+    );
     let run = world.run("--config fanlog.toml");
     await_caught_up(&world, 4);
 
     let letters = world.ok("dead-letters list --cursor p --json").records();
     assert_eq!((&letters[0]["data"], &letters[0]["attempts"]), (&json!("bad 1"), &json!(1)));
-    let forwarded = requests.lock().iter().map(|it| it.1.clone()).filter(|body| body.get("error").is_some()).collect::<Vec<_>>();
+    let forwarded = requests
+        .lock()
+        .iter()
+        .map(|it| it.1.clone())
+        .filter(|body| body.get("error").is_some())
+        .collect::<Vec<_>>();
     assert_eq!(forwarded, [0, 0, 0, 1].map(|i| letters[i].clone()));
     assert!(!world.ok("dead-letters list --cursor p").stdout.contains('\u{1b}'));
     world.start("dead-letters list --cursor q").finish().failed(&["no cursor q"]);
 
     world.file("fixed", "");
-    let redriven = world.start("dead-letters redrive --cursor p").finish().failed(&["still dead letters"]);
+    let redriven =
+        world.start("dead-letters redrive --cursor p").finish().failed(&["still dead letters"]);
     assert_eq!(redriven.stdout, "Redriven: 1 of 2.\n");
     run.stop();
     let letters = world.ok("dead-letters list --cursor p --json").records();

@@ -15,9 +15,11 @@ use super::rig::*;
 
 const MOMENT: Duration = Duration::from_millis(1);
 
-/// The texts of each call, and its attempt.
+/// A call's texts, and its attempt.
+type Noted = (Vec<String>, u32);
+
 #[derive(Clone, Default)]
-struct Calls(Arc<Mutex<Vec<(Vec<String>, u32)>>>);
+struct Calls(Arc<Mutex<Vec<Noted>>>);
 
 impl Calls {
     fn note(&self, call: &Call) -> Vec<String> {
@@ -34,7 +36,11 @@ impl Calls {
     /// Such as `ab:1 b:2`.
     fn summary(&self) -> String {
         let calls = self.0.lock();
-        calls.iter().map(|(texts, n)| format!("{}:{n}", texts.concat())).collect::<Vec<_>>().join(" ")
+        calls
+            .iter()
+            .map(|(texts, n)| format!("{}:{n}", texts.concat()))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
@@ -66,7 +72,9 @@ async fn until_lag(consumer: &Consumer, lag: u64) {
 }
 
 async fn stall_when(consumer: &Consumer, condition: impl Fn(&Stall) -> bool) -> Stall {
-    let find = |status: &fanlog::Status| status.processors.first()?.stalls.iter().find(|it| condition(it)).cloned();
+    let find = |status: &fanlog::Status| {
+        status.processors.first()?.stalls.iter().find(|it| condition(it)).cloned()
+    };
     find(&status_when(consumer, |status| find(status).is_some()).await).unwrap()
 }
 
@@ -92,7 +100,8 @@ async fn calls_are_cut_by_count_and_by_bytes() {
 async fn a_window_holds_a_call_until_it_is_full_or_due_or_the_shard_ends() {
     let rig = Rig::new(1).await;
     let (consumer, builder) = ready(&rig, 0).await;
-    let patient = run(builder.batch_records(2).batch_window(Duration::from_secs(300)), |_| Ok(())).await;
+    let patient =
+        run(builder.batch_records(2).batch_window(Duration::from_secs(300)), |_| Ok(())).await;
     let hasty = run(consumer.processor("q").batch_window(20 * MOMENT), |_| Ok(())).await;
     for (count, text) in [(1, "a"), (2, "b"), (3, "c")] {
         rig.put(FIRST, &[text]);
@@ -108,7 +117,8 @@ async fn errors_panics_and_timeouts_are_retried_without_end_and_shown() {
     let rig = Rig::new(1).await;
     rig.put(FIRST, &["a"]);
     let (consumer, builder) = ready(&rig, 1).await;
-    let (fixed, processor) = (Arc::new(AtomicBool::new(false)), builder.timeout(20 * MOMENT).open().await);
+    let (fixed, processor) =
+        (Arc::new(AtomicBool::new(false)), builder.timeout(20 * MOMENT).open().await);
     let is_fixed = fixed.clone();
     tokio::spawn(processor.unwrap().run(move |call: Call| {
         let is_fixed = is_fixed.load(SeqCst);
@@ -122,10 +132,16 @@ async fn errors_panics_and_timeouts_are_retried_without_end_and_shown() {
         }
     }));
     let stall = stall_when(&consumer, |stall| stall.attempts > 20).await;
-    assert_eq!((stall.kind, &*stall.error, stall.records), (StallKind::Retrying, "the database is down", 1));
+    assert_eq!(
+        (stall.kind, &*stall.error, stall.records),
+        (StallKind::Retrying, "the database is down", 1)
+    );
     until_lag(&consumer, 1).await;
     fixed.store(true, SeqCst);
-    status_when(&consumer, |it| it.cursors[0].lag_records == 0 && it.processors[0].stalls.is_empty()).await;
+    status_when(&consumer, |it| {
+        it.cursors[0].lag_records == 0 && it.processors[0].stalls.is_empty()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -134,11 +150,17 @@ async fn a_partial_failure_retries_and_sets_aside_only_the_record_that_it_names(
     rig.put(FIRST, &["a", "b", "c", "d"]);
     let (consumer, builder) = ready(&rig, 4).await;
     let builder = builder.max_attempts(2).on_exhausted(OnExhausted::DeadLetter);
-    let calls = run(builder, |texts| texts.iter().position(|it| it == "b").map_or(Ok(()), |at| Err(Failure::at(at, "no")))).await;
+    let calls = run(builder, |texts| {
+        texts.iter().position(|it| it == "b").map_or(Ok(()), |at| Err(Failure::at(at, "no")))
+    })
+    .await;
     until_lag(&consumer, 0).await;
     assert_eq!(calls.summary(), "abcd:1 b:2 cd:1");
     let letters = letters(&consumer).await;
-    assert_eq!(letters.iter().map(|it| (it.data(), it.error(), it.attempts())).collect::<Vec<_>>(), [(&b"b"[..], "no", 2)]);
+    assert_eq!(
+        letters.iter().map(|it| (it.data(), it.error(), it.attempts())).collect::<Vec<_>>(),
+        [(&b"b"[..], "no", 2)]
+    );
 }
 
 #[tokio::test]
@@ -146,10 +168,17 @@ async fn bisecting_isolates_a_record_inside_an_aggregate_at_no_cost_in_attempts(
     let rig = Rig::new(1).await;
     rig.stream.put_to(FIRST, Some("a"), counting_aggregate(8)).unwrap();
     let (consumer, builder) = ready(&rig, 1).await;
-    let calls = run(builder.bisect(true).max_attempts(2).on_exhausted(OnExhausted::DeadLetter), refuse("5")).await;
+    let calls = run(
+        builder.bisect(true).max_attempts(2).on_exhausted(OnExhausted::DeadLetter),
+        refuse("5"),
+    )
+    .await;
     until_lag(&consumer, 0).await;
     assert_eq!(calls.summary(), "01234567:1 0123:1 4567:1 45:1 4:1 5:1 5:2 67:1");
-    assert_eq!(letters(&consumer).await.iter().map(|it| it.sub_sequence_number()).collect::<Vec<_>>(), [5]);
+    assert_eq!(
+        letters(&consumer).await.iter().map(|it| it.sub_sequence_number()).collect::<Vec<_>>(),
+        [5]
+    );
 }
 
 #[tokio::test]
@@ -160,7 +189,10 @@ async fn stopping_holds_one_shard_and_its_children_and_loses_nothing() {
     rig.put(&child, &["child"]);
     let (consumer, builder) = ready(&rig, 4).await;
     let calls = run(builder.batch_records(1).max_attempts(1), refuse("bad")).await;
-    assert_eq!(stall_when(&consumer, |stall| stall.kind == StallKind::Stopped).await.shard_id, FIRST);
+    assert_eq!(
+        stall_when(&consumer, |stall| stall.kind == StallKind::Stopped).await.shard_id,
+        FIRST
+    );
     rig.put(SECOND, &["other"]);
     until(|| calls.texts().len() == 3).await;
     consumer.shutdown().await.unwrap();
@@ -169,7 +201,9 @@ async fn stopping_holds_one_shard_and_its_children_and_loses_nothing() {
     let offline = Consumer::open_offline(rig.dir.path()).await.unwrap();
     let (calls, processor) = (Calls::default(), offline.processor("p").open().await.unwrap());
     let noted = calls.clone();
-    soon(processor.run(move |call| std::future::ready(Ok(drop(noted.note(&call)))))).await.unwrap();
+    soon(processor.run(move |call| std::future::ready(refuse("nothing")(&noted.note(&call)))))
+        .await
+        .unwrap();
     assert_eq!(calls.texts(), ["bad", "b", "child"]);
 }
 
@@ -179,7 +213,9 @@ async fn only_the_records_past_their_age_are_given_up_and_each_is_tried_once() {
     rig.put_aged(FIRST, 2 * HOUR, "old");
     rig.put(FIRST, &["new"]);
     let (consumer, builder) = ready(&rig, 2).await;
-    let calls = run(builder.max_record_age(HOUR).on_exhausted(OnExhausted::Skip), |_| Err("no".into())).await;
+    let calls =
+        run(builder.max_record_age(HOUR).on_exhausted(OnExhausted::Skip), |_| Err("no".into()))
+            .await;
     stall_when(&consumer, |stall| stall.attempts > 3).await;
     assert!(calls.summary().starts_with("oldnew:1 new:2 new:3"));
     let status = consumer.status();
@@ -201,7 +237,10 @@ async fn at_the_dead_letters_limit_the_shard_waits_for_a_purge() {
     assert_eq!(store.get("../../segments/spare").await.unwrap_err().kind(), ErrorKind::NotFound);
     store.purge(&store.ids().await.unwrap()[0]).await.unwrap();
     until_lag(&consumer, 0).await;
-    assert_eq!(letters(&consumer).await.iter().map(|it| it.data()).collect::<Vec<_>>(), [b"b", b"c"]);
+    assert_eq!(
+        letters(&consumer).await.iter().map(|it| it.data()).collect::<Vec<_>>(),
+        [b"b", b"c"]
+    );
 }
 
 #[tokio::test]
@@ -220,7 +259,10 @@ async fn a_record_that_does_not_decode_fails_alone_and_is_kept_as_it_came() {
     let calls = run(builder.on_exhausted(OnExhausted::DeadLetter), |_| Ok(())).await;
     until_lag(&consumer, 0).await;
     assert_eq!(calls.summary(), "ab:1 c:1");
-    assert_eq!(letters(&consumer).await.iter().map(|it| it.data()).collect::<Vec<_>>(), [b"\xff", &bomb[..]]);
+    assert_eq!(
+        letters(&consumer).await.iter().map(|it| it.data()).collect::<Vec<_>>(),
+        [b"\xff", &bomb[..]]
+    );
 }
 
 #[tokio::test]
@@ -230,10 +272,12 @@ async fn lanes_run_at_once_and_read_ahead_and_the_cursor_stops_at_the_first_hole
         rig.stream.put(key, text).unwrap();
     }
     let (consumer, builder) = ready(&rig, 4).await;
-    let (calls, all_four, release) = (Calls::default(), Arc::new(Barrier::new(4)), Arc::new(Notify::new()));
+    let (calls, all_four, release) =
+        (Calls::default(), Arc::new(Barrier::new(4)), Arc::new(Notify::new()));
     let (noted, released) = (calls.clone(), release.clone());
     tokio::spawn(builder.parallelism(4).open().await.unwrap().run(move |call| {
-        let (text, all_four, released) = (noted.note(&call).remove(0), all_four.clone(), released.clone());
+        let (text, all_four, released) =
+            (noted.note(&call).remove(0), all_four.clone(), released.clone());
         async move {
             if !text.starts_with("later") {
                 all_four.wait().await;
@@ -285,7 +329,8 @@ async fn random_failures_lanes_reshards_and_restarts_keep_each_key_whole_and_in_
         sent += 500;
         rig.stream.update_shard_count(if round % 2 == 0 { 3 } else { 2 }).unwrap();
         let (consumer, builder) = ready(&rig, 0).await;
-        let builder = builder.parallelism(1 + round).batch_records(fastrand::usize(1..40)).bisect(round > 2);
+        let builder =
+            builder.parallelism(1 + round).batch_records(fastrand::usize(1..40)).bisect(round > 2);
         let done = next.clone();
         run(builder, move |texts| {
             let fails_at = fastrand::usize(..texts.len() * 3);
@@ -319,14 +364,15 @@ async fn a_shutdown_lets_a_call_finish_within_its_grace_and_no_longer() {
         let (consumer, builder) = ready(&rig, 1).await;
         let (calls, stopping) = (Calls::default(), consumer.clone());
         let (noted, grace) = (calls.clone(), if finishes { HOUR } else { MOMENT });
-        let running = tokio::spawn(builder.shutdown_grace(grace).open().await.unwrap().run(move |call| {
-            let (_, consumer) = (noted.note(&call), stopping.clone());
-            async move {
-                consumer.stopped().await?;
-                tokio::time::sleep(if finishes { 50 * MOMENT } else { HOUR }).await;
-                Ok(())
-            }
-        }));
+        let running =
+            tokio::spawn(builder.shutdown_grace(grace).open().await.unwrap().run(move |call| {
+                let (_, consumer) = (noted.note(&call), stopping.clone());
+                async move {
+                    consumer.stopped().await?;
+                    tokio::time::sleep(if finishes { 50 * MOMENT } else { HOUR }).await;
+                    Ok(())
+                }
+            }));
         until(|| calls.texts().len() == 1).await;
         soon(consumer.shutdown()).await.unwrap();
         soon(running).await.unwrap().unwrap();
