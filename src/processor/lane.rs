@@ -211,11 +211,8 @@ impl<W: Worker> Lane<W> {
             self.exhaust(exhausted, &failure, attempts, !W::CHECKPOINTS).await?;
         }
         if !left.is_empty() {
-            tracing::warn!(
-                attempts,
-                "{}",
-                self.stall(StallKind::Retrying, left, attempts, &failure)
-            );
+            let stall = self.stall(StallKind::Retrying, left, attempts, &failure);
+tracing::warn!("{stall}");
             self.pause(rules.backoff(attempts)).await;
         }
         Ok(())
@@ -227,7 +224,8 @@ impl<W: Worker> Lane<W> {
         let calm = std::mem::replace(&mut self.last_mishap, Instant::now()).elapsed();
         let in_a_row = calm < 2 * (self.running.rules.max_backoff + self.running.rules.timeout);
         self.mishaps = if in_a_row { self.mishaps.saturating_add(1) } else { 1 };
-        tracing::warn!("{}", self.stall(StallKind::Retrying, &[], self.mishaps, &failure));
+        let stall = self.stall(StallKind::Retrying, &[], self.mishaps, &failure);
+tracing::warn!("{stall}");
         self.pause(self.running.rules.backoff(self.mishaps)).await;
         // With nothing to deliver again, no later call would clear it.
         self.set_stall(None);
@@ -256,7 +254,8 @@ impl<W: Worker> Lane<W> {
             let (sequence, sub_sequence) = (record.sequence_number(), record.sub_sequence_number());
             match running.rules.on_exhausted {
                 OnExhausted::Stop => {
-                    tracing::error!("{}", self.stall(StallKind::Stopped, items, attempts, failure));
+                    let stall = self.stall(StallKind::Stopped, items, attempts, failure);
+tracing::error!("{stall}");
                     running.stopping.cancelled().await;
                     return Ok(());
                 }

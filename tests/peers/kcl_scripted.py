@@ -53,7 +53,7 @@ def process(records):
         if MODE == "hang" and text == "third" and first_time():
             time.sleep(600)
         note("handled", text)
-        if MODE == "hang" and text == "second":
+        if MODE == "hang" and text == "second" and previous:
             # A record of an earlier batch, which is no longer at hand.
             checkpoint(previous[0]["sequenceNumber"], 0)
     if MODE == "sample":
