@@ -64,10 +64,13 @@ pub(super) fn has_expired(state: &State, listing: &Listing, id: &ShardId) -> boo
     listing.values().any(|listed| listed.hash_range.overlaps(&shard.hash_range))
 }
 
-/// The listed shards that the log lacks, parents before children.
+/// The listed shards that the log lacks, or whose lineage a repair has had to guess, parents
+/// before children.
 pub(super) fn missing<'a>(state: &State, listing: &'a Listing) -> Vec<&'a Listed> {
-    let mut waiting: BTreeMap<_, _> =
-        listing.iter().filter(|(id, _)| !state.shards.contains_key(*id)).collect();
+    let mut waiting: BTreeMap<_, _> = listing
+        .iter()
+        .filter(|(id, _)| state.shards.get(*id).is_none_or(|it| it.lineage_lost))
+        .collect();
     let mut ordered = Vec::new();
     while let Some((_, &first)) = waiting.first_key_value() {
         let is_free = |shard: &&Listed| !shard.parents.iter().any(|it| waiting.contains_key(it));

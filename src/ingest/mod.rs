@@ -16,6 +16,7 @@ mod survey;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fanlog_storage::{Log, ShardId};
@@ -52,6 +53,7 @@ pub(crate) struct Ingest {
     survey: Survey,
     /// Takes the verdict on the start, once.
     started: Mutex<Option<oneshot::Sender<Result<()>>>>,
+    start_failed: AtomicBool,
 }
 
 impl Ingest {
@@ -72,6 +74,7 @@ impl Ingest {
             health: Health::default(),
             survey: Survey::default(),
             started: Mutex::new(Some(started)),
+            start_failed: AtomicBool::new(false),
         };
         (Arc::new(ingest), verdict)
     }
@@ -96,10 +99,15 @@ impl Ingest {
         self.survey.view().consumer_arn.clone()
     }
 
-    /// Gives the verdict on the start. Says whether it was still awaited: a failure ends ingest only
-    /// if it is the verdict, and is retried once another shard has let the start succeed.
+    /// Gives the verdict on the start, unless there is one. Says whether the start has failed: only
+    /// then does a failure end ingest. It is retried once another shard has let the start succeed.
     fn announce(&self, verdict: Result<()>) -> bool {
-        self.started.lock().take().map(|started| started.send(verdict)).is_some()
+        let mut started = self.started.lock();
+        if let Some(started) = started.take() {
+            self.start_failed.store(verdict.is_err(), Relaxed);
+            let _ = started.send(verdict);
+        }
+        self.start_failed.load(Relaxed)
     }
 
     fn is_starting(&self) -> bool {

@@ -212,7 +212,7 @@ impl<W: Worker> Lane<W> {
         }
         if !left.is_empty() {
             let stall = self.stall(StallKind::Retrying, left, attempts, &failure);
-tracing::warn!("{stall}");
+            tracing::warn!("{stall}");
             self.pause(rules.backoff(attempts)).await;
         }
         Ok(())
@@ -225,7 +225,7 @@ tracing::warn!("{stall}");
         let in_a_row = calm < 2 * (self.running.rules.max_backoff + self.running.rules.timeout);
         self.mishaps = if in_a_row { self.mishaps.saturating_add(1) } else { 1 };
         let stall = self.stall(StallKind::Retrying, &[], self.mishaps, &failure);
-tracing::warn!("{stall}");
+        tracing::warn!("{stall}");
         self.pause(self.running.rules.backoff(self.mishaps)).await;
         // With nothing to deliver again, no later call would clear it.
         self.set_stall(None);
@@ -255,7 +255,7 @@ tracing::warn!("{stall}");
             match running.rules.on_exhausted {
                 OnExhausted::Stop => {
                     let stall = self.stall(StallKind::Stopped, items, attempts, failure);
-tracing::error!("{stall}");
+                    tracing::error!("{stall}");
                     running.stopping.cancelled().await;
                     return Ok(());
                 }

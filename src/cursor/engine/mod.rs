@@ -197,7 +197,16 @@ impl Engine {
 
     /// Looks at a shard that has appeared, grown, ended or gone.
     fn notice(&mut self, id: ShardId) -> Result<()> {
-        if self.lanes.get(&id).is_some_and(|lane| !lane.is_finished()) {
+        if let Some(lane) = self.lanes.get_mut(&id).filter(|lane| !lane.is_finished()) {
+            if matches!(lane.stage, Stage::Waiting(_)) {
+                // After a repair, a listing can put right the lineage that it waits by.
+                self.registry.log.state(|state| {
+                    if let Some(shard) = state.shards.get(&id) {
+                        (lane.stage, lane.hash_range) =
+                            (Stage::Waiting(shard.parents.clone()), shard.hash_range);
+                    }
+                });
+            }
             self.enqueue(&id);
             return Ok(());
         }
