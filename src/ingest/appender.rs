@@ -230,8 +230,10 @@ impl Appender {
             }
             // One malformed event must not end a shard. It has to say so twice, and be closed.
             (false, true) => {
-                let listing = self.ingest.resurvey().await;
-                let closed = listing.and_then(|it| it.get(&self.shard)?.ending.clone()).is_some();
+                if self.listed_end().is_none() {
+                    self.ingest.resurvey().await;
+                }
+                let closed = self.listed_end().is_some();
                 if !(std::mem::replace(&mut self.doubted_end, caught_up) && caught_up && closed) {
                     let doubt = "an event has neither a continuation nor child shards";
                     return Ok(Outcome::Doubt(Failure::transient("Reading", doubt)));
@@ -247,14 +249,14 @@ impl Appender {
         self.end(progress.time.max(horizon + CHILDREN_ARE_WHOLE_FOR), progress)
     }
 
+    /// Any listing will do for this, because a closed shard stays closed.
+    fn listed_end(&self) -> Option<SequenceNumber> {
+        self.ingest.survey.view().listing.as_ref()?.get(&self.shard)?.ending.clone()
+    }
+
     fn is_past_listed_end(&self, continuation: Option<SequenceNumber>) -> Result<bool> {
-        let listing = self.ingest.survey.view().listing.clone();
-        let Some(ending) = listing.as_ref().and_then(|it| it.get(&self.shard)?.ending.as_ref())
-        else {
-            return Ok(false);
-        };
-        let highest = self.place()?.tip.highest;
-        Ok(continuation.as_ref() > Some(ending) || highest.as_ref() >= Some(ending))
+        let ending = self.listed_end();
+        Ok(ending.is_some() && (continuation > ending || self.place()?.tip.highest >= ending))
     }
 
     /// `time` is the time from which the shard's children are known to be whole.

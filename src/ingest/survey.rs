@@ -23,8 +23,9 @@ pub(super) struct View {
     pub attached: bool,
     pub consumer_arn: Option<Arc<str>>,
     pub listing: Option<Arc<Listing>>,
-    /// The number of the last survey that finished.
+    /// The numbers of the last survey that got a listing, and of the last that failed.
     finished: u64,
+    failed: u64,
 }
 
 #[derive(Debug, Default)]
@@ -52,13 +53,15 @@ impl Survey {
 
 impl Ingest {
     /// Waits for a survey that begins after this call, and gives its listing. That vouches for the
-    /// stream's identity too. Gives `None` if no survey succeeds in time.
+    /// stream's identity too. Gives `None` if that survey fails, or takes too long.
     pub(super) async fn resurvey(&self) -> Option<Arc<Listing>> {
         let begun = self.survey.begun.load(Ordering::SeqCst);
         let mut views = self.survey.subscribe();
         self.survey.request();
-        let finished = views.wait_for(|view| view.finished > begun);
-        timeout(self.api.timing.call_timeout(), finished).await.ok()?.ok()?.listing.clone()
+        let over = views.wait_for(|view| view.finished.max(view.failed) > begun);
+        // A survey is many calls, and another may have to finish first.
+        let view = timeout(self.api.timing.longest_pause(), over).await.ok()?.ok()?;
+        view.listing.clone().filter(|_| view.finished > begun)
     }
 
     pub(super) async fn keep_surveying(&self) -> Result<()> {
@@ -80,6 +83,8 @@ impl Ingest {
                 Err(error) => error,
             };
             tries += 1;
+            let number = self.survey.begun.load(Ordering::SeqCst);
+            self.survey.view.send_modify(|view| view.failed = number);
             let cause = match error.kind() {
                 ErrorKind::Unavailable => Cause::Transient,
                 ErrorKind::AccessDenied | ErrorKind::InvalidInput => Cause::Denied,

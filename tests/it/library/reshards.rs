@@ -49,6 +49,19 @@ async fn a_missing_announcement_and_a_stale_listing_heal() {
 }
 
 #[tokio::test]
+async fn a_listing_that_takes_longer_than_one_call_may_still_settles_a_doubt() {
+    each_way(quick().page_size(1), 3, async |rig, builder| {
+        drop(start(builder.clone()).await);
+        let (_consumer, mut cursor) = start(builder.silence_timeout(WINDOW * 15)).await;
+        rig.sim.inject(Fault::delay(WINDOW * 2).operation("ListShards"));
+        rig.stream.hide_children(true);
+        rig.put(&rig.stream.split(FIRST).unwrap()[0], &["child"]);
+        expect(&mut cursor, &["child"]).await;
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn ingest_waits_for_both_parents_of_a_merge() {
     each_way(quick(), 2, async |rig, builder| {
         rig.put(SECOND, &["late parent"]);
