@@ -69,8 +69,12 @@ impl Properties<'_> {
 
     fn mode(&mut self) -> Outcome<Option<Choice<Mode>>> {
         const KEY: &str = "retrievalMode";
+        // As in KCL, so that moving brings no consumer that was not paid for before.
+        let polls = ["maxrecords", "idletimebetweenreadsinmillis"]
+            .iter()
+            .any(|key| self.entries.contains_key(*key));
         match self.take::<String>(KEY)?.map(|word| word.to_uppercase()).as_deref() {
-            None | Some("DEFAULT") => Ok(None),
+            None | Some("DEFAULT") => Ok(polls.then_some(Choice(Mode::Polling))),
             Some("FANOUT") => Ok(Some(Choice(Mode::FanOut))),
             Some("POLLING") => Ok(Some(Choice(Mode::Polling))),
             _ => Err(self.mistake(KEY, "use FANOUT or POLLING")),

@@ -191,7 +191,6 @@ impl Consumer {
         self.0.log.state(|state| state.stream.clone())
     }
 
-    #[cfg(feature = "server")]
     pub(crate) fn registry(&self) -> &Arc<Registry> {
         &self.0.registry
     }

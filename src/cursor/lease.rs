@@ -73,9 +73,9 @@ impl Reins {
         self.core.update(|engine| engine.unhold(&self.shard));
     }
 
-    /// The memory that all the cursor's leases may take together.
-    pub fn memory(&self) -> usize {
-        self.core.registry.cap() / 3 * 2
+    /// The memory that the cursor's leases take now, and the most that they may take together.
+    pub fn memory(&self) -> (usize, usize) {
+        self.core.engine.lock().lease_memory()
     }
 
     /// Goes back to the acknowledged position. Leases up to the serial that this gives are void.

@@ -222,8 +222,18 @@ impl Job {
             .as_ref()
             .is_some_and(|gone| gone.needed || self.may_have_expired() || inside == 0);
         let tail_is_lost = exhausted && !reached_end && inside == 0;
-        let lost = (head_is_lost || tail_is_lost).then(|| self.lost_range(next_arrival));
+        let is_lost = head_is_lost || tail_is_lost || self.starts_blind();
+        let lost = is_lost.then(|| self.lost_range(next_arrival));
         Some(Found { records, lost, is_last: reached_end || tail_is_lost })
+    }
+
+    /// Damage can take a shard's first record, so that nothing shows whether Kinesis still has it.
+    fn starts_blind(&self) -> bool {
+        self.anchor().is_none()
+            && self.log.state(|state| {
+                let origin = state.stream.created.max(state.stream.start.unwrap_or_default());
+                origin < Timestamp::now() - state.retention
+            })
     }
 
     fn lost_range(&self, next_arrival: Option<Timestamp>) -> Lost {

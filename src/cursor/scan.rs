@@ -66,12 +66,16 @@ impl Scan {
         Ok(scan)
     }
 
-    /// Waits a little for shards to change, and queues them.
+    /// Queues the shards that have changed. With nothing else to do, it waits a little for one.
     async fn notice_changes(&mut self) -> Result<()> {
         let mut changed = Vec::new();
         let watch = poll_fn(|cx| {
             self.watch.take(cx.waker(), &mut changed);
-            if changed.is_empty() { Poll::Pending } else { Poll::Ready(()) }
+            if changed.is_empty() && self.ready.is_empty() {
+                Poll::Pending
+            } else {
+                Poll::Ready(())
+            }
         });
         let _ = tokio::time::timeout(Duration::from_millis(250), watch).await;
         changed.retain(|id| self.range.shard.as_ref().is_none_or(|only| only == id));
@@ -96,7 +100,14 @@ impl Scan {
         loop {
             while let Some(id) = self.ready.front().cloned() {
                 match self.advance(&id).await? {
-                    Some(seen) => return Ok(Some(seen)),
+                    Some(seen) => {
+                        if self.range.follow {
+                            // A busy shard never runs dry, so the shards take turns.
+                            self.ready.rotate_left(1);
+                            self.notice_changes().await?;
+                        }
+                        return Ok(Some(seen));
+                    }
                     None => self.ready.pop_front(),
                 };
             }
@@ -153,7 +164,8 @@ impl Scan {
                 ),
                 Ok(Next::Pending | Next::OnDisk) => return Ok(None),
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                Ok(Next::End) | Err(_) => {
+                Err(_) => (u64::MAX, format!("{id} has left the log, with any records not shown")),
+                Ok(Next::End) => {
                     lane.stage = Stage::Finished;
                     break;
                 }

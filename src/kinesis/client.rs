@@ -109,7 +109,8 @@ impl Clients {
             .behavior_version(shared.behavior_version().unwrap_or_else(BehaviorVersion::latest))
             .region(self.region.clone().or(shared.region().cloned()))
             .http_client(self.transport.clone())
-            .identity_cache(IdentityCache::lazy().build())
+            // Left alone, it would take a short deadline of its own from the two settings below.
+            .identity_cache(IdentityCache::lazy().load_timeout(Duration::from_secs(300)).build())
             .retry_config(RetryConfig::disabled())
             .timeout_config(TimeoutConfig::disabled())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled());

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::FutureExt;
-use tokio_util::sync::CancellationToken;
 
 use super::builder::Rules;
 use super::call::Item;
-use super::plan::{self, Plan};
+use super::plan::{self, Plan, RecordId};
 use super::shard::{Shard, Work};
 use super::{Call, DeadLetter, Failure, OnExhausted, Running, Worker};
 use crate::error::blocking;
@@ -24,6 +23,8 @@ pub(super) struct Lane<W> {
     number: usize,
     worker: W,
     plan: Plan,
+    /// The last record that a worker that checkpoints has had since it started.
+    released: Option<RecordId>,
     /// Failures in a row that are no record's: of the worker between calls, or at the shard's end.
     mishaps: u32,
     last_mishap: Instant,
@@ -74,16 +75,15 @@ pub(super) async fn redrive(
     mut worker: impl Worker,
     call: Call,
     rules: Rules,
-    stopping: CancellationToken,
 ) -> Result<(), Failure> {
     let call = Call { items: decoded(call.items, rules).await??, ..call };
     let attempt = async {
         worker.handle(call).await?;
         worker.stop().await
     };
-    let result = stopping.run_until_cancelled(guarded(rules.timeout, attempt)).await;
+    let result = guarded(rules.timeout, attempt).await;
     worker.reset().await;
-    result.unwrap_or_else(|| Err(Failure::new("the processor is stopping")))
+    result
 }
 
 impl<W: Worker> Lane<W> {
@@ -94,6 +94,7 @@ impl<W: Worker> Lane<W> {
             number,
             worker,
             plan: Plan::default(),
+            released: None,
             mishaps: 0,
             last_mishap: Instant::now(),
             is_stalled: false,
@@ -135,7 +136,7 @@ impl<W: Worker> Lane<W> {
         let rules = self.running.rules;
         let part = self.plan.get(&items[0]).unwrap_or_default();
         if part.is_passed {
-            self.shard.finish(self.number, 1, false);
+            self.pass();
             return Ok(());
         }
         let call = match decoded(items.clone(), rules).await? {
@@ -168,6 +169,24 @@ impl<W: Worker> Lane<W> {
             self.plan.remove(first);
             self.running.handled.add(items.len());
             self.shard.finish(self.number, items.len(), !W::CHECKPOINTS);
+            if W::CHECKPOINTS {
+                self.released = items.last().and_then(plan::id_of);
+                self.forget_acked();
+            }
+        }
+    }
+
+    /// Finishes the first record without the handler. The cursor passes it unless records before
+    /// it wait for a checkpoint; the next checkpoint then takes it along.
+    fn pass(&mut self) {
+        self.released.take_if(|id| plan::ends_at(&self.shard.reins.acked(), id));
+        self.shard.finish(self.number, 1, self.released.is_none());
+        self.forget_acked();
+    }
+
+    fn forget_acked(&mut self) {
+        if W::CHECKPOINTS && !self.plan.is_empty() {
+            self.plan.forget_through(plan::last_behind(self.shard.reins.acked()));
         }
     }
 
@@ -175,8 +194,10 @@ impl<W: Worker> Lane<W> {
         let rules = self.running.rules;
         let mut blamed = failure.blamed(items.len());
         if W::CHECKPOINTS {
-            let acked = plan::last_behind(self.shard.reins.acked());
-            blamed.start = items.iter().take_while(|item| plan::id_of(item) <= acked).count();
+            let acked = self.shard.reins.acked();
+            let is_last_acked =
+                |item| plan::id_of(item).is_some_and(|id| plan::ends_at(&acked, &id));
+            blamed.start = items.iter().rposition(is_last_acked).map_or(0, |last| last + 1);
         }
         self.succeed(&items[..blamed.start]);
         let attempts = if blamed.start == 0 { attempts } else { 0 };
@@ -236,7 +257,7 @@ impl<W: Worker> Lane<W> {
         self.worker.reset().await;
         if W::CHECKPOINTS {
             self.shard.rewind();
-            self.plan.forget_through(plan::last_behind(self.shard.reins.acked()));
+            self.released = None;
         }
     }
 
@@ -280,10 +301,11 @@ impl<W: Worker> Lane<W> {
             }
             self.plan.remove(item);
             if W::CHECKPOINTS {
-                self.plan.forget_through(plan::last_behind(self.shard.reins.acked()));
                 self.plan.pass(item);
             }
-            self.shard.finish(self.number, queued.into(), !W::CHECKPOINTS);
+            if queued {
+                self.pass();
+            }
         }
         self.set_stall(None);
         Ok(())

@@ -54,7 +54,7 @@ use shard::Shard;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use crate::cursor::Reins;
+use crate::cursor::{Phase, Reins};
 use crate::{Consumer, Cursor, Error, ErrorKind, Result};
 
 /// Makes the workers of one processor.
@@ -134,8 +134,8 @@ impl Processor {
     ///
     /// # Errors
     ///
-    /// Ingest or the log has failed for good. The handler's failures are not errors: they show in
-    /// [`Consumer::status`].
+    /// Ingest or the log has failed for good or, offline, a gap or damage keeps a shard from its
+    /// end. The handler's failures are not errors: they show in [`Consumer::status`].
     ///
     /// # Cancel safety
     ///
@@ -150,18 +150,15 @@ impl Processor {
 
     pub(crate) async fn run_adapter(self, adapter: impl Adapter) -> Result<()> {
         let Self { consumer, mut cursor, running } = self;
-        let (adapter, redriver, rules) =
-            (Arc::new(adapter), Arc::downgrade(&running), running.rules);
+        let (adapter, rules) = (Arc::new(adapter), running.rules);
         let redriving = adapter.clone();
         running.set_redrive(Box::new(move |shard, call| {
-            let worker = redriving.worker(shard, None);
-            let stopping = redriver.upgrade().map(|running| running.stopping.clone());
-            lane::redrive(worker, call, rules, stopping.unwrap_or_default()).boxed()
+            lane::redrive(redriving.worker(shard, None), call, rules).boxed()
         }));
         let _attachment = consumer.attachments().attach(cursor.name(), running.clone());
 
         let mut lanes = JoinSet::new();
-        let result = feed(&mut cursor, &running, &*adapter, &mut lanes).await;
+        let result = feed(&consumer, &mut cursor, &running, &*adapter, &mut lanes).await;
         running.stopping.cancel();
         let stopped = async { while lanes.join_next().await.is_some() {} };
         if tokio::time::timeout(rules.shutdown_grace, stopped).await.is_err() {
@@ -174,12 +171,15 @@ impl Processor {
 
 /// Hands each lease to its shard, and starts a shard's lanes at its first.
 async fn feed(
+    consumer: &Consumer,
     cursor: &mut Cursor,
     running: &Arc<Running>,
     adapter: &impl Adapter,
     lanes: &mut JoinSet<Result<()>>,
 ) -> Result<()> {
     let mut shards = HashMap::<ShardId, Arc<Shard>>::new();
+    // What stops a shard: a gap, by its shard, or damage.
+    let mut obstacles = HashMap::<Option<String>, Error>::new();
     loop {
         let lease = tokio::select! {
             lease = cursor.lease() => lease,
@@ -191,7 +191,9 @@ async fn feed(
         };
         match lease {
             Ok(Some(lease)) => {
-                let (reins, count) = (&lease.reins, shards.len() + 1);
+                let reins = &lease.reins;
+                obstacles.retain(|shard, _| shard.as_deref() != Some(reins.shard.as_str()));
+                let count = shards.len() + usize::from(!shards.contains_key(&reins.shard));
                 let shard = shards.entry(reins.shard.clone()).or_insert_with(|| {
                     let shard = Arc::new(Shard::new(reins.clone(), running.rules));
                     for number in 0..running.rules.parallelism {
@@ -204,10 +206,14 @@ async fn feed(
                 });
                 shard.push(lease, count);
             }
-            Ok(None) => return Ok(()),
+            Ok(None) => {
+                let is_offline = matches!(consumer.registry().phase(), Phase::Offline);
+                return obstacles.into_values().find(|_| is_offline).map_or(Ok(()), Err);
+            }
             // These stop one shard, until someone deals with them.
             Err(error) if matches!(error.kind(), ErrorKind::Gap | ErrorKind::Damaged) => {
                 running.note_cursor_error(&error);
+                obstacles.insert(error.gap().map(|gap| gap.shard_id.clone()), error);
             }
             Err(error) => return Err(error),
         }

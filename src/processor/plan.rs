@@ -21,6 +21,13 @@ pub(super) fn last_behind(position: Position) -> Option<RecordId> {
     position.mark.map(|mark| (mark.sequence, mark.inner.unwrap_or(u32::MAX)))
 }
 
+/// Whether `position` lies just after the record `id`. Order would not tell, because numbers can
+/// come out of order.
+pub(super) fn ends_at(position: &Position, id: &RecordId) -> bool {
+    let mark = position.mark.as_ref();
+    mark.is_some_and(|mark| mark.sequence == id.0 && mark.inner.is_none_or(|inner| inner == id.1))
+}
+
 /// Records that make a call of their own.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Part {
@@ -41,6 +48,10 @@ impl Plan {
 
     pub fn len_at(&self, first: &Item) -> Option<usize> {
         self.get(first).map(|part| part.len)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Whether no part is left to try.

@@ -47,8 +47,8 @@ struct State {
     keys: HashMap<u64, (usize, usize)>,
     ledger: VecDeque<Entry>,
     size: usize,
-    /// This shard's part of the cursor's memory.
-    share: usize,
+    /// How many shards share the cursor's memory.
+    shards: usize,
     /// Whether the cursor waits to be asked for more.
     is_held: bool,
     end: Option<Lease>,
@@ -84,8 +84,7 @@ impl Shard {
         if lease.serial <= state.void_up_to {
             return;
         }
-        // With half the memory shared out, a stuck shard leaves the others their part.
-        state.share = self.reins.memory() / 2 / shards;
+        state.shards = shards;
         if lease.len() == 0 {
             state.end = Some(lease);
         } else {
@@ -111,9 +110,18 @@ impl Shard {
     /// Asks for more if a lane will soon be without a full call, and there is room.
     fn read_ahead(&self, state: &mut State) {
         let is_short = |queue: &VecDeque<_>| queue.len() < 2 * self.rules.batch_records;
-        if state.is_held && !state.is_full() && state.queues.iter().any(is_short) {
+        if state.is_held && state.queues.iter().any(is_short) && !self.is_full(state) {
             state.is_held = false;
             self.reins.more();
+        }
+    }
+
+    /// Reading ahead takes only half of the memory, so that stuck shards leave each of the others
+    /// room for a lease.
+    fn is_full(&self, state: &State) -> bool {
+        state.size > 0 && {
+            let (used, limit) = self.reins.memory();
+            used >= limit / 2 || state.size >= limit / 2 / state.shards.max(1)
         }
     }
 
@@ -151,7 +159,7 @@ impl Shard {
         let len = queue.iter().take(most).enumerate().take_while(fits).count();
         let is_full = len == most || len < queue.len() || planned.is_some();
         let due = first.since + self.rules.batch_window;
-        if !is_full && !state.is_full() && state.end.is_none() && Instant::now() < due {
+        if !is_full && state.end.is_none() && Instant::now() < due && !self.is_full(&state) {
             return Err(Some(due));
         }
         Ok(Work::Records(queue.iter().take(len).map(|queued| queued.item.clone()).collect()))
@@ -175,6 +183,8 @@ impl Shard {
                 }
             }
         }
+        // They are dropped last: an offline cursor with no lease out and none asked for has ended.
+        let mut spent = Vec::new();
         while let Some(Entry { lease, finished, prefix }) = state.ledger.front_mut() {
             let more = finished[*prefix..].iter().take_while(|&&finished| finished).count();
             *prefix += more;
@@ -187,7 +197,7 @@ impl Shard {
                 break;
             }
             state.size -= lease.size() + lease.len() * QUEUED_SIZE;
-            state.ledger.pop_front();
+            spent.extend(state.ledger.pop_front());
         }
         self.read_ahead(state);
         if state.end.is_some() && state.ledger.is_empty() {
@@ -218,10 +228,6 @@ impl Shard {
 }
 
 impl State {
-    fn is_full(&self) -> bool {
-        self.size > 0 && self.size >= self.share
-    }
-
     /// A key keeps its lane while it has records queued, and otherwise takes the shortest. That
     /// evens lanes out better than a hash does, and leads new keys past a lane that is stuck.
     fn lane_for(&mut self, key: Option<u64>) -> usize {

@@ -119,7 +119,7 @@ fn judge(reply: &[u8], numbers: &[&str]) -> Result<(), Failure> {
     {
         return Err(malformed("batchItemFailures is misspelt"));
     }
-    if let Some(message) = reply.get("errorMessage").and_then(Value::as_str) {
+    if let Some(message) = reply.get("errorMessage").filter(|message| !message.is_null()) {
         return Err(Failure::new(format_args!("the function failed: {message}")));
     }
     let failures = match failures {
@@ -186,7 +186,7 @@ mod tests {
             r#"{"batchItemFailures":{}}"#,
             r#"{"batch_item_failures":[]}"#,
         ];
-        for reply in lists.chain(others.map(String::from)).chain([r#"{"errorMessage":"x"}"#.into()])
+        for reply in lists.chain(others.map(String::from)).chain([r#"{"errorMessage":{}}"#.into()])
         {
             assert_eq!(blamed(&reply), Some(0..4), "{reply}");
         }

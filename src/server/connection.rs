@@ -44,6 +44,10 @@ pub(super) trait Accept {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Streaming;
 
+/// Marks a batch's reply, which its client may take this long to read and handle.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Leased(pub Duration);
+
 /// When the next request's headers are due; `None` while a request is being served.
 type Due = watch::Sender<Option<Instant>>;
 
@@ -130,7 +134,8 @@ impl Door {
         if is_streaming || is_refused {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        due.send_replace((!is_streaming).then(|| Instant::now() + IDLE_TIME));
+        let leased = response.extensions().get::<Leased>().map_or(Duration::ZERO, |it| it.0);
+        due.send_replace((!is_streaming).then(|| Instant::now() + leased + IDLE_TIME));
         Ok(response)
     }
 

@@ -9,9 +9,10 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 
 use super::batches::lease;
+use super::connection::Leased;
 use super::guard::is_media_type;
 use super::holders::Session;
-use super::limits::{DEFAULT_WAIT, LONGEST_WAIT};
+use super::limits::{DEFAULT_LEASE, DEFAULT_WAIT, LONGEST_WAIT};
 use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{JSON, Refusal, Reply, parse};
@@ -67,13 +68,15 @@ pub(super) async fn fetch(
 
     let shard = batch.shard_id().to_owned();
     let id = session.holders.lend(cursor, batch, extent, lease)?;
-    Ok(if wants_lines(&headers) {
+    let mut response = if wants_lines(&headers) {
         let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
         (kind, [(BATCH_HEADER, id)], page::as_lines(lines, skipped)).into_response()
     } else {
         let body = page::as_json(&id, &shard, &lines, &skipped);
         ([(header::CONTENT_TYPE, JSON)], [(BATCH_HEADER, id)], body).into_response()
-    })
+    };
+    response.extensions_mut().insert(Leased(lease.unwrap_or(DEFAULT_LEASE)));
+    Ok(response)
 }
 
 fn wants_lines(headers: &HeaderMap) -> bool {

@@ -111,7 +111,11 @@ fn line(aside: &Aside) -> Vec<u8> {
 /// Arrival times can go backwards, so each record is judged by its own.
 fn matches(request: &Read, record: &Record<'_>) -> bool {
     let arrival = Timestamp::from(record.arrival_time()).as_millis();
-    request.since_ms.is_none_or(|since| arrival >= since)
+    // A scan that follows starts at the tip when the number is above it.
+    let number = |text: &str| text.parse::<fanlog_storage::SequenceNumber>().ok();
+    let from = request.from_sequence.as_deref().filter(|_| request.follow);
+    from.is_none_or(|from| number(record.sequence_number()) >= number(from))
+        && request.since_ms.is_none_or(|since| arrival >= since)
         && request.until_ms.is_none_or(|until| arrival < until)
         && request.key.as_deref().is_none_or(|key| record.partition_key() == Some(key))
 }

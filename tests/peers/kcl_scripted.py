@@ -86,3 +86,7 @@ while True:
     say(action="status", responseFor=action)
     if MODE == "quitter" and action == "processRecords" and first_time():
         sys.exit()
+    if MODE == "late" and action == "processRecords" and first_time():
+        say(action="checkpoint")
+        print("sent", flush=True)
+        hear()

@@ -13,6 +13,10 @@ impl Engine {
         self.hand_out(id, lane, content)
     }
 
+    pub fn lease_memory(&self) -> (usize, usize) {
+        (self.out_size, self.out_limit())
+    }
+
     pub fn end_lease(&mut self, size: usize) {
         self.batches_out -= 1;
         self.out_size -= size;

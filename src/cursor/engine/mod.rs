@@ -169,6 +169,10 @@ impl Engine {
         }
         let mut changed = std::mem::take(&mut self.changed);
         self.watch.take(cx.waker(), &mut changed);
+        if self.lanes.is_empty() {
+            // A holder that takes one batch each time it opens must not always get the same shard.
+            fastrand::shuffle(&mut changed);
+        }
         changed.drain(..).try_for_each(|id| self.notice(id))?;
         self.changed = changed;
 

@@ -122,10 +122,10 @@ fn for_http1(
 ) -> Result<Request<SdkBody>, BoxError> {
     let uri = request.uri().clone();
     if let Some(authority) = uri.authority() {
-        // SigV4 signs the host without its scheme's default port.
-        let default_port = if uri.scheme_str() == Some("https") { ":443" } else { ":80" };
-        let host = authority.as_str().trim_end_matches(default_port);
-        request.headers_mut().entry(header::HOST).or_insert(HeaderValue::from_str(host)?);
+        request
+            .headers_mut()
+            .entry(header::HOST)
+            .or_insert(HeaderValue::from_str(authority.as_str())?);
     }
     match proxy {
         None => *request.uri_mut() = uri.path_and_query().map_or("/", |it| it.as_str()).parse()?,

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_smithy_runtime_api::box_error::BoxError;
 use http::Uri;
@@ -53,7 +54,9 @@ impl Dialer {
     pub(super) fn proxy_for(&self, origin: &Uri) -> Option<Intercept> {
         let local = match host(origin).parse() {
             Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),
-            Ok(IpAddr::V6(address)) => address.is_loopback(),
+            Ok(IpAddr::V6(address)) => {
+                address.is_loopback() || address.segments().starts_with(&[0xfd00, 0xec2])
+            }
             Err(_) => host(origin) == "localhost",
         };
         if local { None } else { self.proxies.intercept(origin) }
@@ -64,11 +67,14 @@ impl Dialer {
         &self,
         origin: &Uri,
         offer_http2: bool,
+        limit: Duration,
     ) -> Result<(Box<dyn Socket>, bool), BoxError> {
         let secure = origin.scheme_str() == Some("https");
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        // This is shared out among the name's addresses, so that one dead zone does not take it all.
+        tcp.set_connect_timeout(Some(limit));
         let socket = match self.proxy_for(origin) {
             None => tcp.call(origin.clone()).await?,
             Some(proxy) if proxy.uri().scheme_str() != Some("http") => {
@@ -137,4 +143,19 @@ pub(crate) fn load_roots(
         return Err(BadSetting(format!("{source} holds no certificates in PEM form")));
     }
     Ok(roots)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_and_metadata_addresses_are_never_given_to_a_proxy() {
+        let proxies = Matcher::builder().all("http://127.0.0.1:1").build();
+        let dialer = Dialer { proxies, ..Dialer::for_others(None) };
+        let is_proxied =
+            |host| dialer.proxy_for(&format!("http://{host}/").parse().unwrap()).is_some();
+        let local = ["localhost", "127.0.0.2", "[::1]", "169.254.170.2", "[fd00:ec2::23]"];
+        assert!(is_proxied("kinesis.invalid") && !local.into_iter().any(is_proxied));
+    }
 }

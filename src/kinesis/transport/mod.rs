@@ -11,7 +11,8 @@ mod pool;
 use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_runtime_api::client::http::{
@@ -29,6 +30,9 @@ use parking_lot::Mutex;
 pub(crate) use dial::load_roots;
 pub(crate) use dial::{BadSetting, Dialer};
 use pool::{Origin, Seat};
+
+/// A response that is dropped after this much silence counts against its connection.
+const SUSPECT_SILENCE: Duration = Duration::from_secs(10);
 
 /// Which protocols to offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,15 +69,27 @@ impl Transport {
 
     pub async fn request(
         &self,
-        request: http::Request<SdkBody>,
+        mut request: http::Request<SdkBody>,
     ) -> Result<http::Response<SdkBody>, BoxError> {
+        *request.uri_mut() = without_default_port(request.uri().clone())?;
         let (response, seat) = self.origin(request.uri())?.send(request, &self.settings).await?;
-        Ok(response.map(|body| SdkBody::from_body_1_x(Seated { body, _seat: seat })))
+        let heard = Instant::now();
+        Ok(response.map(|body| SdkBody::from_body_1_x(Seated { body, seat, heard })))
     }
 
     async fn send(self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
         Ok(self.request(request.try_into_http1x()?).await?.try_into()?)
     }
+}
+
+/// SigV4 signs the host without its scheme's default port, so that is how it must be sent.
+fn without_default_port(uri: http::Uri) -> Result<http::Uri, BoxError> {
+    let default = if uri.scheme_str() == Some("https") { ":443" } else { ":80" };
+    let mut parts = uri.into_parts();
+    if let Some(host) = parts.authority.as_ref().and_then(|it| it.as_str().strip_suffix(default)) {
+        parts.authority = Some(host.parse()?);
+    }
+    Ok(parts.try_into()?)
 }
 
 impl HttpClient for Transport {
@@ -96,7 +112,14 @@ impl HttpConnector for Transport {
 /// A response's body, which keeps its place on the connection for as long as it lives.
 struct Seated {
     body: Incoming,
-    _seat: Seat,
+    seat: Seat,
+    heard: Instant,
+}
+
+impl Drop for Seated {
+    fn drop(&mut self) {
+        self.seat.is_suspect |= self.heard.elapsed() > SUSPECT_SILENCE;
+    }
 }
 
 impl Body for Seated {
@@ -107,7 +130,10 @@ impl Body for Seated {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        self.heard = Instant::now();
+        self.seat.is_suspect |= matches!(frame, Some(Err(_)));
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -116,5 +142,16 @@ impl Body for Seated {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_schemes_own_default_port_is_left_out() {
+        let sent = |url: &str| super::without_default_port(url.parse().unwrap()).unwrap();
+        assert_eq!(sent("https://host:443/a?b"), "https://host/a?b");
+        assert_eq!(sent("http://host:443/"), "http://host:443/");
+        assert_eq!(sent("http://host:8080/"), "http://host:8080/");
     }
 }

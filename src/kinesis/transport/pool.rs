@@ -48,12 +48,18 @@ struct Slot {
 }
 
 /// One request's claim on a connection.
-pub(super) struct Seat(Arc<Slot>);
+pub(super) struct Seat {
+    slot: Arc<Slot>,
+    /// Whether the connection takes no new requests once this is dropped. A server can answer
+    /// PINGs and nothing else, and a retry must not go back to it.
+    pub is_suspect: bool,
+}
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        *self.0.last_used.lock() = Instant::now();
-        self.0.seats.fetch_sub(1, Relaxed);
+        self.slot.retired.fetch_or(self.is_suspect, Relaxed);
+        *self.slot.last_used.lock() = Instant::now();
+        self.slot.seats.fetch_sub(1, Relaxed);
     }
 }
 
@@ -99,27 +105,25 @@ impl Origin {
     ) -> Result<(Response<Incoming>, Seat), BoxError> {
         let connect_timeout = settings.connect_timeout().unwrap_or(CONNECT_TIMEOUT);
         loop {
-            let (seat, rank) = self.take_seat();
-            let reused = seat.0.connection.initialized();
-            let connection = seat.0.connection.get_or_init(|| self.connect(connect_timeout)).await;
+            let (mut seat, rank) = self.take_seat();
+            let opened = &seat.slot.connection;
+            let reused = opened.initialized();
+            let connection = opened.get_or_init(|| self.connect(connect_timeout)).await;
             let connection = connection.as_ref().map_err(Clone::clone)?;
             if rank >= connection.streams() {
                 // It carries fewer streams than was expected while it opened.
                 continue;
             }
+            // This stays set if the request fails, or its caller gives up on it.
+            seat.is_suspect = true;
             let sent = connection.send(request);
-            let sent = timeout(settings.read_timeout().unwrap_or(Duration::MAX), sent).await?;
-            match sent {
-                Ok(response) => return Ok((response, seat)),
-                Err(Unsent(error, unsent)) => {
-                    seat.0.retired.store(true, Relaxed);
-                    if !reused {
-                        // A server that answers nothing was down, and did not refuse HTTP/2.
-                        self.state.lock().refused_http2 = None;
-                    }
-                    // A connection that the server closed while it was idle is no failure.
-                    request = *unsent.filter(|_| reused).ok_or(error)?;
+            match timeout(settings.read_timeout().unwrap_or(Duration::MAX), sent).await? {
+                Ok(response) => {
+                    seat.is_suspect = response.status().is_server_error();
+                    return Ok((response, seat));
                 }
+                // A connection that the server closed while it was idle is no failure.
+                Err(Unsent(error, unsent)) => request = *unsent.filter(|_| reused).ok_or(error)?,
             }
         }
     }
@@ -142,11 +146,11 @@ impl Origin {
             slot
         });
         let rank = slot.seats.fetch_add(1, Relaxed);
-        (Seat(slot), rank)
+        (Seat { slot, is_suspect: false }, rank)
     }
 
     async fn connect(&self, limit: Duration) -> Result<Connection, SharedError> {
-        let connection = timeout(limit, self.negotiate())
+        let connection = timeout(limit, self.negotiate(limit))
             .await
             .unwrap_or_else(|_| Err(format!("no answer within {limit:?}").into()))
             .map_err(|error| SharedError(self.uri.clone(), Arc::new(Cause(error))))?;
@@ -156,9 +160,9 @@ impl Origin {
         Ok(connection)
     }
 
-    async fn negotiate(&self) -> Result<Connection, BoxError> {
+    async fn negotiate(&self, limit: Duration) -> Result<Connection, BoxError> {
         let offer_http2 = self.protocols == Protocols::Any;
-        let (socket, agreed) = self.dialer.dial(&self.uri, offer_http2).await?;
+        let (socket, agreed) = self.dialer.dial(&self.uri, offer_http2, limit).await?;
         if self.uri.scheme_str() == Some("https") {
             return match agreed {
                 true => Connection::http2(socket).await,
@@ -180,7 +184,7 @@ impl Origin {
             return Ok(connection);
         }
         self.state.lock().refused_http2 = Some(Instant::now());
-        Connection::http1(self.dialer.dial(&self.uri, false).await?.0, None).await
+        Connection::http1(self.dialer.dial(&self.uri, false, limit).await?.0, None).await
     }
 }
 

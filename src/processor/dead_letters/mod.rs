@@ -86,7 +86,9 @@ impl DeadLetters {
     pub async fn redrive(&self, id: &str) -> Result<Result<(), Failure>> {
         let name = &self.store.cursor;
         let running = self.consumer.attachments().get::<Running>(name.as_str());
-        let Some(redrive) = running.as_ref().and_then(|running| running.redrive.get()) else {
+        let Some((redrive, running)) =
+            running.as_ref().and_then(|it| Some((it.redrive.get()?, it)))
+        else {
             let message = format_args!("processor {name} is not running; start it, then redrive");
             return Err(Error::new(ErrorKind::Unavailable, message));
         };
@@ -94,10 +96,15 @@ impl DeadLetters {
         let mut letter = self.store.get(id).await?;
         let (shard, chunk) = letter.to_chunk(self.stream.clone());
         let call = Call { items: vec![chunk.into()], attempt: letter.attempts().saturating_add(1) };
-        let result = redrive(&shard, call).await;
+        let stopping =
+            || Error::new(ErrorKind::Closed, format_args!("processor {name} is stopping"));
+        let result = running.stopping.run_until_cancelled(redrive(&shard, call)).await;
+        let result = result.ok_or_else(stopping)?;
         match &result {
             Ok(()) => self.store.remove(id).await?,
             Err(failure) => {
+                // It may have been purged meanwhile.
+                letter = self.store.get(id).await?;
                 letter.fail_again(failure);
                 self.store.add(&letter, u64::MAX).await?;
             }

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use fanlog_storage::CursorName;
-use parking_lot::Mutex;
+use tokio::sync::Mutex;
 
 use super::DeadLetter;
 use crate::error::blocking;
@@ -15,14 +16,23 @@ use crate::{Error, ErrorKind, Result, text};
 
 /// A file takes whole blocks.
 const BLOCK: u64 = 4096;
+/// A directory's time of change is coarse, so it is not trusted for longer than this.
+const MEASURE_AGAIN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub(in crate::processor) struct Store {
     pub cursor: CursorName,
     dir: Arc<Path>,
-    /// What the letters take at most, once measured. Others may delete some, so it is measured
-    /// again before a letter is refused.
-    size: Arc<Mutex<Option<u64>>>,
+    measure: Arc<Mutex<Option<Measure>>>,
+}
+
+/// What the letters take at most. Others may delete some, so they are measured again before one is
+/// refused, unless the directory has not changed since the last refusal.
+#[derive(Clone, Copy, Debug)]
+struct Measure {
+    size: u64,
+    /// When the last refusal was, and the directory's time of change then.
+    refused: Option<(Instant, Option<SystemTime>)>,
 }
 
 fn failed(action: &str, path: &Path, error: io::Error) -> Error {
@@ -39,7 +49,7 @@ pub(crate) fn is_id(text: &str) -> bool {
 impl Store {
     pub(super) fn new(data_dir: &Path, cursor: CursorName) -> Self {
         let dir = data_dir.join("dead-letters").join(cursor.as_str()).into();
-        Self { cursor, dir, size: Arc::default() }
+        Self { cursor, dir, measure: Arc::default() }
     }
 
     /// Runs `work` on a letter's file.
@@ -114,29 +124,37 @@ impl Store {
 
     /// Stores a letter durably, unless that takes the letters past `limit`. The first always fits.
     pub async fn add(&self, letter: &DeadLetter, limit: u64) -> Result<()> {
+        // Lanes wait here, and not each on a thread.
+        let mut measure = self.measure.clone().lock_owned().await;
         let (store, letter) = (self.clone(), letter.clone());
         blocking(move || {
-            let mut json =
-                serde_json::to_vec(&letter).map_err(|it| Error::new(ErrorKind::Internal, it))?;
+            let json = serde_json::to_vec(&letter);
+            let mut json = json.map_err(|error| Error::new(ErrorKind::Internal, error))?;
             json.push(b'\n');
-            let (mut size, needed) =
-                (store.size.lock(), (json.len() as u64).next_multiple_of(BLOCK));
-            let others = match *size {
-                Some(size) if size + needed <= limit => size,
-                _ => store.list()?.iter().filter(|(id, _)| id != letter.id()).map(|it| it.1).sum(),
+            let (path, needed) =
+                (store.path(letter.id()), (json.len() as u64).next_multiple_of(BLOCK));
+            let changed = store.dir.metadata().and_then(|dir| dir.modified()).ok();
+            let is_current =
+                |(at, then): (Instant, _)| then == changed && at.elapsed() < MEASURE_AGAIN;
+            let known = measure
+                .filter(|it| it.size + needed <= limit || it.refused.is_some_and(is_current));
+            let size = match known {
+                Some(known) => known.size,
+                None => store.list()?.iter().map(|(_, size)| size).sum(),
             };
-            if others > 0 && others + needed > limit {
+            if size > 0 && size + needed > limit && !path.exists() {
+                *measure =
+                    known.or(Some(Measure { size, refused: Some((Instant::now(), changed)) }));
                 let message = format_args!(
                     "its dead letters have reached their limit of {limit} bytes; make room with \
                      `fanlog dead-letters redrive` or `purge`"
                 );
                 return Err(Error::new(ErrorKind::Storage, message));
             }
-            let path = store.path(letter.id());
             store
-                .write(&path, &json, size.is_none())
+                .write(&path, &json, known.is_none_or(|it| it.refused.is_some()))
                 .map_err(|error| failed("write", &path, error))?;
-            *size = Some(others + needed);
+            *measure = Some(Measure { size: size + needed, refused: None });
             Ok(())
         })
         .await

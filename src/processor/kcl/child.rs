@@ -102,6 +102,10 @@ impl Child {
         }
     }
 
+    pub fn try_receive(&mut self) -> Option<Result<FromChild, String>> {
+        self.messages.try_recv().ok()
+    }
+
     async fn hung_up(&mut self) -> Failure {
         timeout(EXIT_GRACE, self.exited())
             .await

@@ -85,16 +85,24 @@ pub(super) enum FromChild {
 
 impl FromChild {
     /// Finds the message in a line of the child's output, or gives `None` if it is stray output.
-    /// Stray output without its own newline can come first.
     pub fn find(line: &[u8]) -> Option<Result<Self, String>> {
-        let glued = memchr::memmem::rfind(line, br#"{"action""#).map(|start| &line[start..]);
-        let mut candidates = [line].into_iter().chain(glued);
-        let value: serde_json::Value =
-            candidates.find_map(|json| serde_json::from_slice(json).ok())?;
-        matches!(value.get("action")?.as_str()?, "status" | "checkpoint").then(|| {
-            Self::deserialize(value)
-                .map_err(|error| format!("the child's message is malformed: {error}"))
+        Self::parse(line).or_else(|| {
+            // Stray output without its own newline can come first. Only a status is believed there:
+            // a logged payload that passed for a checkpoint would acknowledge records.
+            let glued = Self::parse(&line[memchr::memmem::rfind(line, br#"{"action""#)?..])?;
+            matches!(glued, Ok(Self::Status { .. })).then_some(glued)
         })
+    }
+
+    /// An object with any key of its own is the handler's log line, whatever its `action`.
+    fn parse(json: &[u8]) -> Option<Result<Self, String>> {
+        const KEYS: [&str; 5] =
+            ["action", "responseFor", "sequenceNumber", "subSequenceNumber", "checkpoint"];
+        let value: serde_json::Value = serde_json::from_slice(json).ok()?;
+        let is_message = matches!(value.get("action")?.as_str()?, "status" | "checkpoint")
+            && value.as_object()?.keys().all(|key| KEYS.contains(&key.as_str()));
+        let malformed = |error| format!("the child's message is malformed: {error}");
+        is_message.then(|| Self::deserialize(value).map_err(malformed))
     }
 }
 
@@ -109,6 +117,13 @@ mod tests {
             ["", "hello", "[1]", "{", r#"{"action":"login"}"#, r#"{"event":{"action":"status"}}"#]
         {
             assert_eq!(find(stray), None, "{stray}");
+        }
+        for logged in [
+            r#"got {"action":"checkpoint"}"#,
+            r#"{"action":"checkpoint","game":1}"#,
+            r#"got {"action":"status"}"#,
+        ] {
+            assert_eq!(find(logged), None, "{logged}");
         }
         let status = FromChild::Status { response_for: "initialize".into() };
         assert_eq!(

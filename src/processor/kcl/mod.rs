@@ -63,22 +63,42 @@ impl Conversation {
         self.child.send(&action).await?;
         drop(action);
         loop {
-            match self.child.receive().await? {
-                FromChild::Status { response_for } if response_for == name => return Ok(()),
-                FromChild::Status { response_for } => {
-                    let wrong = format_args!("the child answered {response_for:?} to {name}");
-                    return Err(Failure::new(wrong));
+            let message = self.child.receive().await?;
+            match self.serve(message, call).await? {
+                Some(answered) if answered == name => return Ok(()),
+                Some(answered) => {
+                    return Err(format!("the child answered {answered:?} to {name}").into());
                 }
-                FromChild::Checkpoint { sequence_number, sub_sequence_number } => {
-                    let number = sequence_number.as_deref();
-                    let stored = self.checkpoints.store(number, sub_sequence_number, call).await;
-                    let error = stored.err();
-                    self.child
-                        .send(&ToChild::Checkpoint { sequence_number, sub_sequence_number, error })
-                        .await?;
-                }
+                None => {}
             }
         }
+    }
+
+    /// Answers a checkpoint, or gives the action that a status names.
+    async fn serve(
+        &mut self,
+        message: FromChild,
+        call: Option<&Call>,
+    ) -> Result<Option<String>, Failure> {
+        match message {
+            FromChild::Status { response_for } => Ok(Some(response_for)),
+            FromChild::Checkpoint { sequence_number, sub_sequence_number } => {
+                let number = sequence_number.as_deref();
+                let error = self.checkpoints.store(number, sub_sequence_number, call).await.err();
+                let reply = ToChild::Checkpoint { sequence_number, sub_sequence_number, error };
+                self.child.send(&reply).await.map(|()| None)
+            }
+        }
+    }
+
+    /// Deals with what the child has said between actions, so that none of it counts for the next.
+    async fn catch_up(&mut self) -> Result<(), Failure> {
+        while let Some(message) = self.child.try_receive() {
+            if self.serve(message?, None).await?.is_some() {
+                return Err("the child sent a status that nothing asked for".into());
+            }
+        }
+        Ok(())
     }
 }
 
@@ -99,6 +119,7 @@ impl KclWorker {
                 .ask(ToChild::Initialize { shard_id, sequence_number, sub_sequence_number }, None)
                 .await?;
         }
+        conversation.catch_up().await?;
         Ok(conversation)
     }
 

@@ -31,6 +31,17 @@ fn cursors_keep_their_own_places_while_running_and_stopped() {
 }
 
 #[test]
+fn a_holder_that_takes_one_record_at_a_time_gets_to_every_shard() {
+    let mut world = World::new(2);
+    world.put(400);
+    let _run = world.run("");
+    world.await_records(400);
+    let shard = || world.ok("consume --cursor a --limit 1").records()[0]["shard_id"].clone();
+    let first = shard();
+    assert!((0..40).any(|_| shard() != first));
+}
+
+#[test]
 fn a_record_is_one_json_line_that_a_terminal_cannot_obey() {
     let world = World::with(Simulator::builder().sequence_digits(129), 1);
     let time = SystemTime::now() - Duration::from_secs(60);

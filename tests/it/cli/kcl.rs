@@ -170,6 +170,22 @@ fn a_record_that_kills_its_child_is_isolated_set_aside_and_redriven() {
 }
 
 #[test]
+fn the_cursor_passes_a_skipped_record_that_no_checkpoint_is_owed_before() {
+    let (world, _run) = scripted("poison", "max_attempts = 1\non_exhausted = 'skip'", &["poison"]);
+    world.await_records(1);
+    until("the cursor to pass it", || lag(&world) == 0);
+}
+
+#[test]
+fn a_checkpoint_between_calls_does_not_count_for_the_next() {
+    let (world, run) = scripted("late", "", &["a"]);
+    until("the late checkpoint", || run.stderr().contains("stdout: sent"));
+    world.stream.put("key", "b").unwrap();
+    await_handled(&world, 2);
+    assert_eq!(lag(&world), 1);
+}
+
+#[test]
 fn a_handler_that_never_checkpoints_is_fed_more_than_the_log_holds() {
     let (mut world, run) = scripted("lazy", "", &[]);
     world.put_padded(480, 100_000);

@@ -1,9 +1,9 @@
-//! Certificates and proxies, as the environment sets them.
+//! Connections, and the certificates and proxies that the environment sets.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
-use fanlog::sim::Simulator;
+use fanlog::sim::{Fault, Simulator};
 
 use super::{World, until};
 
@@ -28,6 +28,17 @@ fn a_server_that_is_not_trusted_is_refused() {
     world.file("ca.pem", other.kinesis.ca_pem().unwrap());
     world.start("run --stream orders").finish().failed(&["invalid peer certificate"]);
     assert!(world.kinesis.calls().is_empty());
+}
+
+#[test]
+fn a_call_that_hangs_is_retried_on_another_connection() {
+    let mut world = World::new(2);
+    world.put(50);
+    world.kinesis.inject(Fault::hang().operation("SubscribeToShard").times(1));
+    let _run = world.run("--silence-timeout 7s");
+    world.check(&world.ok("consume --cursor a --limit 50").data());
+    // The other shard's subscription keeps the first one open.
+    assert_eq!(world.kinesis.connections(), 2);
 }
 
 /// The endpoint's name is one that cannot resolve, so only the proxy can lead anywhere.

@@ -46,7 +46,8 @@ impl Calls {
 
 /// A consumer that has logged `records`, and its processor `p` with short delays.
 async fn ready(rig: &Rig, records: u64) -> (Consumer, ProcessorBuilder) {
-    let consumer = soon(rig.builder().max_memory(64 << 20).start()).await.unwrap();
+    let consumer =
+        soon(rig.builder().max_memory(64 << 20).max_disk(64 << 20).start()).await.unwrap();
     until_logged(&consumer, records).await;
     let builder = consumer.processor("p").backoff(MOMENT, MOMENT);
     (consumer, builder)
@@ -393,4 +394,40 @@ async fn a_gap_holds_one_shard_until_it_is_accepted() {
     assert_eq!(calls.texts(), ["before"]);
     consumer.accept_gap(consumer.status().gaps[0].id).await.unwrap();
     until(|| calls.texts() == ["before", "after"]).await;
+}
+
+#[tokio::test]
+async fn offline_a_gap_is_an_error_and_not_the_logs_end() {
+    let rig = Rig::new(1).await;
+    rig.put(FIRST, &["before"]);
+    ready(&rig, 1).await.0.shutdown().await.unwrap();
+    rig.stay_down_for(25 * HOUR);
+    rig.put(FIRST, &["after"]);
+    ready(&rig, 2).await.0.shutdown().await.unwrap();
+    let offline = Consumer::open_offline(rig.dir.path()).await.unwrap();
+    let running = offline.processor("p").open().await.unwrap().run(|_| async { Ok(()) });
+    assert_eq!(soon(running).await.unwrap_err().kind(), ErrorKind::Gap);
+}
+
+#[tokio::test]
+async fn shards_that_get_stuck_one_after_another_leave_room_for_a_healthy_one() {
+    let rig = Rig::new(13).await;
+    let (consumer, builder) = ready(&rig, 0).await;
+    let calls = run(builder.parallelism(2).max_attempts(1), refuse("bad")).await;
+    let (mut shards, mut sent) = (rig.stream.open_shards(), 0);
+    let healthy = shards.pop().unwrap();
+    for (stuck, shard) in (1..).zip(shards) {
+        // More than its share, all with one key, so that the idle lane keeps asking for more.
+        let count = 100 / stuck;
+        (0..count).for_each(|_| {
+            _ = rig.stream.put_to(&shard, Some("key"), padded("bad", 100_000)).unwrap()
+        });
+        sent += count as u64;
+        status_when(&consumer, |it| {
+            it.log.records == sent && it.processors.iter().any(|it| it.stalls.len() == stuck)
+        })
+        .await;
+    }
+    rig.put(&healthy, &["healthy"]);
+    until(|| calls.texts().contains(&"healthy".into())).await;
 }
