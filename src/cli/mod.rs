@@ -3,6 +3,7 @@
 //! Data goes to stdout and all else to stderr. A command that fails prints one message and exits
 //! with 1; wrong usage exits with 2.
 
+mod allocator;
 mod client;
 mod config;
 mod consume;
@@ -78,6 +79,7 @@ struct DataDir {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    allocator::tune();
     let command = Cli::parse().command;
     start_logging(if matches!(command, Command::Run(_)) { "info" } else { "warn" });
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
