@@ -20,7 +20,8 @@ use super::{Dialer, Protocols};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a server on `http://` has to answer HTTP/2's preface.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
-/// A server that refused HTTP/2 is asked again after this long.
+/// A server that seemed to refuse HTTP/2 may only have been down or slow. It is asked again after
+/// two seconds, then at intervals that double up to this.
 const PROBE_AGAIN: Duration = Duration::from_secs(60);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -36,7 +37,19 @@ struct State {
     /// What a connection that is still opening is expected to carry.
     expected_streams: usize,
     spoke_http2: bool,
-    refused_http2: Option<Instant>,
+    refusals: u32,
+    /// Until when HTTP/1.1 is used without asking.
+    probe_at: Option<Instant>,
+}
+
+impl State {
+    fn note_refusal(&mut self) {
+        if self.probe_at.is_none() {
+            self.refusals = self.refusals.saturating_add(1);
+            let delay = Duration::from_secs(1 << self.refusals.min(8)).min(PROBE_AGAIN);
+            self.probe_at = Some(Instant::now() + delay);
+        }
+    }
 }
 
 /// A connection that is open or being opened.
@@ -76,6 +89,10 @@ impl Slot {
         open && !idle && !self.retired.load(Relaxed)
     }
 
+    fn is_http1(&self) -> bool {
+        matches!(self.connection.get(), Some(Ok(Connection::Http1(..))))
+    }
+
     fn streams(&self) -> Option<usize> {
         Some(self.connection.get()?.as_ref().ok()?.streams())
     }
@@ -87,7 +104,8 @@ impl Origin {
             slots: Vec::new(),
             expected_streams: 5,
             spoke_http2: false,
-            refused_http2: None,
+            refusals: 0,
+            probe_at: None,
         };
         Self { uri, dialer, protocols, state: Mutex::new(state) }
     }
@@ -113,10 +131,6 @@ impl Origin {
                 Ok(response) => return Ok((response, seat)),
                 Err(Unsent(error, unsent)) => {
                     seat.0.retired.store(true, Relaxed);
-                    if !reused {
-                        // A server that answers nothing was down, and did not refuse HTTP/2.
-                        self.state.lock().refused_http2 = None;
-                    }
                     // A connection that the server closed while it was idle is no failure.
                     request = *unsent.filter(|_| reused).ok_or(error)?;
                 }
@@ -127,7 +141,10 @@ impl Origin {
     /// Gives a seat, and how many were taken on its connection before it.
     fn take_seat(&self) -> (Seat, usize) {
         let state = &mut *self.state.lock();
-        state.slots.retain(|slot| slot.is_usable());
+        state.probe_at.take_if(|at| *at <= Instant::now());
+        // A connection that stays in use would otherwise keep us on HTTP/1.1 for good.
+        let wants_http2 = state.refusals > 0 && state.probe_at.is_none();
+        state.slots.retain(|slot| slot.is_usable() && !(wants_http2 && slot.is_http1()));
         let has_room = |slot: &&Arc<Slot>| {
             slot.seats.load(Relaxed) < slot.streams().unwrap_or(state.expected_streams)
         };
@@ -168,7 +185,7 @@ impl Origin {
         let proxy = self.dialer.proxy_for(&self.uri);
         let (spoke, refused) = {
             let state = self.state.lock();
-            (state.spoke_http2, state.refused_http2.is_some_and(|at| at.elapsed() < PROBE_AGAIN))
+            (state.spoke_http2, state.probe_at.is_some())
         };
         if spoke {
             return Connection::http2(socket).await;
@@ -179,7 +196,7 @@ impl Origin {
         if let Ok(Ok(connection)) = timeout(PROBE_TIMEOUT, Connection::http2(socket)).await {
             return Ok(connection);
         }
-        self.state.lock().refused_http2 = Some(Instant::now());
+        self.state.lock().note_refusal();
         Connection::http1(self.dialer.dial(&self.uri, false).await?.0, None).await
     }
 }
