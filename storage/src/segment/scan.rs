@@ -7,6 +7,7 @@ use super::{FRAME_HEADER_LEN, Frame, HEADER_LEN, Kind, Segment, array};
 use crate::Result;
 
 const WINDOW_LEN: usize = 1 << 20;
+static ZEROS: [u8; 4096] = [0; 4096];
 
 /// Walks over a segment's frames.
 #[derive(Debug)]
@@ -106,7 +107,7 @@ impl<'a> Scan<'a> {
     pub fn is_blank_from(&mut self, mut offset: u64) -> Result<bool> {
         while offset < self.size {
             let bytes = self.buffered(offset, 1)?;
-            if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
+            if bytes.chunks(ZEROS.len()).any(|chunk| *chunk != ZEROS[..chunk.len()]) {
                 return Ok(false);
             }
             offset += bytes.len() as u64;
