@@ -6,6 +6,8 @@
 #![no_main]
 #![expect(dead_code, reason = "only part of each file is under test")]
 
+use std::hint::black_box;
+
 use kinesis::{Message, Page, aggregate};
 use md5::{Digest, Md5};
 
@@ -58,6 +60,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert_eq!(page.records.iter().count(), page.records.len());
     }
     let data = [&[0xf3, 0x89, 0x9a, 0xc2], bytes, &Md5::digest(bytes)].concat();
-    let count = aggregate::expand(&data).map(|inner| inner.hash()).count();
+    let count = aggregate::expand(&data).inspect(|inner| _ = black_box(inner.hash())).count();
     assert!(count > 0 || aggregate::form_of(&data) != aggregate::Form::Aggregate);
 });

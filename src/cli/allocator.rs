@@ -1,8 +1,8 @@
 //! Keeping the process's resident memory close to what it really holds.
 
-/// Once a long record has been freed, glibc serves later ones from heaps that it rarely gives back.
-/// With records of 10 MiB and a limit of 64 MiB, fixing its two thresholds took the peak from 120
-/// to 60 MiB. A threshold that the environment sets is left alone.
+/// Once a long buffer has been freed, glibc serves later ones from heaps that it rarely gives back.
+/// Fixing its two thresholds halves the peak with records of 10 MiB, and costs page faults on
+/// events of over 1 MiB; `docs/benchmarks.md` has the figures. One that the environment sets stays.
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code, reason = "glibc has no other way to be told once the process has started")]
 pub(super) fn tune() {
@@ -16,7 +16,7 @@ pub(super) fn tune() {
     const M_TRIM_THRESHOLD: c_int = -1;
     const M_MMAP_THRESHOLD: c_int = -3;
     let settings = [
-        ("MALLOC_MMAP_THRESHOLD_", M_MMAP_THRESHOLD, 4 << 20),
+        ("MALLOC_MMAP_THRESHOLD_", M_MMAP_THRESHOLD, 1 << 20),
         ("MALLOC_TRIM_THRESHOLD_", M_TRIM_THRESHOLD, 8 << 20),
     ];
     for (variable, parameter, bytes) in settings {

@@ -58,7 +58,7 @@ pub fn memory(bench: &Bench) -> Outcome<Table> {
         format!("A backlog of 1 GB in {LEAST_MEMORY} MiB, beside a cursor that never acknowledges");
     let mut server = Server::start(&bench.dir)?;
     // The binary makes these settings by itself; the library leaves the allocator to its user.
-    let allocator = [("MALLOC_MMAP_THRESHOLD_", 4 << 20), ("MALLOC_TRIM_THRESHOLD_", 8 << 20)];
+    let allocator = [("MALLOC_MMAP_THRESHOLD_", 1 << 20), ("MALLOC_TRIM_THRESHOLD_", 8 << 20)];
     server.environment.extend(allocator.map(|(name, bytes): (_, u32)| (name, bytes.to_string())));
     bench.take_turns(Table::new(title, &[], &[RSS, ALLOWED]), &loads, |&load| {
         server.create(load)?;
