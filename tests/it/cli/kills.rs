@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::World;
+use super::{World, until};
 
 #[test]
 fn killing_run_at_any_moment_loses_and_doubles_nothing() {
@@ -37,6 +37,10 @@ fn killing_run_at_any_moment_loses_and_doubles_nothing() {
     let run = world.run("--max-disk 32MiB");
     let left = world.sent.len() - audited.len();
     audited.extend(world.ok(&format!("consume --cursor audit --limit {left}")).data());
+    // After many kills this one can be behind the log's start, and then it needs Kinesis.
+    let live = world.start("consume --cursor live");
+    until("the live cursor to catch up", || world.status()["cursors"][1]["lag_records"] == 0);
+    followed.extend(live.kill().data());
     run.stop();
     audited.extend(world.ok("consume --cursor audit").data());
     world.check(&audited);
