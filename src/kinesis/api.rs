@@ -1,6 +1,5 @@
 //! The calls to Kinesis, each made once and within a deadline.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -15,9 +14,9 @@ use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::date_time::Format;
 use fanlog_storage::{HashRange, SequenceNumber, ShardId, Stream, Timestamp};
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::client::Clients;
+use super::pace::Paces;
 use super::schedule::Timing;
 use super::{AwsSettings, Cause, Failure};
 use crate::{Error, ErrorKind, Result, text};
@@ -148,8 +147,7 @@ pub(crate) struct Api {
     clients: Clients,
     pub stream: StreamRef,
     pub timing: Timing,
-    /// When each shard may next be polled. Ingest and every cursor that refetches share this.
-    pub(super) polls: Mutex<HashMap<ShardId, Instant>>,
+    pub(super) paces: Paces,
     /// The ARN of the consumer that we last registered.
     pub(super) registered: Mutex<Option<String>>,
 }
@@ -158,8 +156,8 @@ impl Api {
     pub async fn new(stream: StreamRef, settings: AwsSettings, timing: Timing) -> Result<Self> {
         let arn = stream.arn();
         let clients = Clients::new(settings, arn.as_ref().and_then(|it| it.split(':').nth(3)));
-        let (polls, registered) = Default::default();
-        Ok(Self { clients: clients.await?, stream, timing, polls, registered })
+        let (paces, registered) = Default::default();
+        Ok(Self { clients: clients.await?, stream, timing, paces, registered })
     }
 
     pub(super) async fn call<T, E, F>(

@@ -11,6 +11,7 @@ mod client;
 mod decode;
 mod events;
 mod failure;
+mod pace;
 mod poll;
 mod registration;
 pub(crate) mod schedule;

@@ -1,22 +1,19 @@
 //! Reading a shard with GetRecords, within its limits.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use aws_smithy_types::body::SdkBody;
 use fanlog_storage::ShardId;
 use http_body::Body;
 use http_body_util::BodyExt;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::api::Tap;
+use super::pace::Pace;
 use super::{Api, Cause, Failure, Page, Start};
 use crate::memory::Pool;
 
 const OPERATION: &str = "GetRecords";
-/// A shard takes five calls and gives 2 MiB a second, to all its pollers together.
-const CALL_INTERVAL: Duration = Duration::from_millis(210);
-const BYTES_PER_SECOND: f64 = (2 << 20) as f64;
 /// The number of records asked for aims at replies of this size.
 const AIMED_BYTES: usize = 2 << 20;
 /// 10 MiB of records and 10,000 keys are well under this as JSON.
@@ -28,6 +25,7 @@ const USUAL_LONGEST_REPLY: usize = 16 << 20;
 pub(crate) struct Poller {
     api: Arc<Api>,
     shard: ShardId,
+    pace: Arc<Pace>,
     memory: Pool,
     iterator: Option<String>,
     /// The length of reply to aim at, and the average length of the last reply's records.
@@ -39,8 +37,8 @@ pub(crate) struct Poller {
 
 impl Poller {
     pub fn new(api: Arc<Api>, shard: ShardId, memory: Pool) -> Self {
-        let (iterator, average) = (None, None);
-        Self { api, shard, memory, iterator, aim: AIMED_BYTES, average, first_limit: 1000 }
+        let (pace, iterator, average) = (api.paces.of(&shard), None, None);
+        Self { api, shard, pace, memory, iterator, aim: AIMED_BYTES, average, first_limit: 1000 }
     }
 
     /// Keeps replies to about `bytes`, for a reader that has little room. Until it knows how long
@@ -67,7 +65,7 @@ impl Poller {
         const OPERATION: &str = "GetShardIterator";
         self.iterator = None;
         // This call's own limit is five a second too, and a poll always follows it.
-        sleep_until(self.turn(Duration::ZERO)).await;
+        drop(self.pace.free().await);
         let (stream, (kind, number, time)) = (&self.api.stream, start.parts());
         let output = self.api.call(OPERATION, |client| {
             let request = client.get_shard_iterator().shard_id(self.shard.as_str());
@@ -82,14 +80,11 @@ impl Poller {
 
     /// The next page. After a failure that does not lose the place, the same page is asked for.
     pub async fn next(&mut self) -> Result<Page, Failure> {
-        sleep_until(self.turn(CALL_INTERVAL)).await;
         let result = self.fetch().await;
         match &result {
             Ok(page) => {
                 self.iterator.clone_from(&page.next_iterator);
                 let bytes = page.records.bytes().len();
-                let owed = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
-                self.turn(owed.saturating_sub(CALL_INTERVAL));
                 self.average = bytes.checked_div(page.records.len()).or(self.average);
             }
             Err(failure) => {
@@ -102,27 +97,17 @@ impl Poller {
         result
     }
 
-    /// When the shard is next free; it is then taken for `length`.
-    fn turn(&self, length: Duration) -> Instant {
-        let (mut polls, now) = (self.api.polls.lock(), Instant::now());
-        if !polls.contains_key(&self.shard) {
-            polls.retain(|_, free| *free + Duration::from_secs(60) > now);
-        }
-        let free = polls.entry(self.shard.clone()).or_insert(now);
-        let turn = now.max(*free);
-        *free = turn + length;
-        turn
-    }
-
     async fn fetch(&self) -> Result<Page, Failure> {
         let tap = Tap::new(Some(r#"{"Records":[]}"#));
-        self.api
-            .call(OPERATION, |client| {
-                let request = client.get_records().set_shard_iterator(self.iterator.clone());
-                let request = request.set_stream_arn(self.api.stream.arn()).limit(self.limit());
-                request.customize().interceptor(tap.clone()).send()
-            })
-            .await?;
+        self.pace.turn().await;
+        let output = self.api.call(OPERATION, |client| {
+            let request = client.get_records().set_shard_iterator(self.iterator.clone());
+            let request = request.set_stream_arn(self.api.stream.arn()).limit(self.limit());
+            request.customize().interceptor(tap.clone()).send()
+        });
+        let (output, answered) = (output.await, Instant::now());
+        self.pace.count_call(answered);
+        output?;
         let mut body = tap.take().body.unwrap_or_else(SdkBody::empty);
         let too_long = || Failure::transient(OPERATION, "the reply is longer than 32 MiB");
         let len = Body::size_hint(&body).exact().map(|len| len.try_into().unwrap_or(usize::MAX));
@@ -143,6 +128,7 @@ impl Poller {
             }
         }
         let mut page = Page::decode(&json).map_err(|what| Failure::transient(OPERATION, what))?;
+        self.pace.count_bytes(page.records.bytes().len(), answered);
         page.hold(reservation);
         Ok(page)
     }

@@ -23,6 +23,8 @@ async fn polling_needs_no_consumer_reads_past_empty_replies_and_keeps_to_five_ca
 async fn polling_waits_for_two_mebibytes_a_second() {
     let rig = Rig::on(quick().throttle(true), 1).await;
     rig.stream.put("key", padded("large", MIB)).unwrap();
+    // The limit counts from when a call is served, however long it was on its way.
+    rig.sim.inject(Fault::delay(WINDOW * 3).operation("GetRecords").times(1));
     let (_consumer, mut cursor) = start(rig.builder().mode(Mode::Polling)).await;
     expect(&mut cursor, &["large"]).await;
     rig.expect_no_more(&mut cursor, FIRST).await;
