@@ -20,6 +20,30 @@ pub(crate) fn printable(text: &str) -> String {
     printable
 }
 
+/// The one of `known` that `typed` is most likely a slip for, if any is close. Case, and the
+/// choice between `-` and `_`, count for nothing.
+pub(crate) fn nearest<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
+    const LONGEST: usize = 128;
+    let plain = |text: &str| text.trim().to_lowercase().replace('-', "_");
+    let typed = Some(plain(typed)).filter(|typed| typed.len() <= LONGEST)?;
+    let close = known.into_iter().filter_map(|name| {
+        let known = plain(name.as_ref());
+        let slips = strsim::osa_distance(&typed, &known);
+        let (short, long) =
+            if typed.len() < known.len() { (&typed, &known) } else { (&known, &typed) };
+        let is_part = short.len() >= 3 && (long.starts_with(short) || long.ends_with(short));
+        (slips <= long.len() / 3 || is_part).then_some((slips, name))
+    });
+    close.min_by_key(|(slips, _)| *slips).map(|(_, name)| name)
+}
+
+/// The end of a message about a name that is unknown: `; did you mean billing?`, or nothing.
+#[allow(dead_code, reason = "which callers there are depends on the features")]
+pub(crate) fn suggestion<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> String {
+    let ask = |name: S| format!("; did you mean {}?", printable(name.as_ref()));
+    nearest(typed, known).map(ask).unwrap_or_default()
+}
+
 /// Serialises a time as [`time`] shows it.
 pub(crate) mod rfc3339 {
     use std::time::SystemTime;
@@ -35,5 +59,29 @@ pub(crate) mod rfc3339 {
             String::deserialize(deserializer)?.parse().map_err(de::Error::custom)?;
         Ok(fanlog_storage::Timestamp::from(u64::try_from(time.as_millisecond()).unwrap_or(0))
             .into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slip_gets_the_nearest_name_and_a_stranger_gets_none() {
+        let known = ["max_age", "max_disk", "max_memory", "mode", "billing", "a"];
+        for (typed, meant) in [
+            ("max_dsik", Some("max_disk")),
+            ("MAX-DISK", Some("max_disk")),
+            ("max_mem", Some("max_memory")),
+            ("memory", Some("max_memory")),
+            ("biling", Some("billing")),
+            ("mdoe", Some("mode")),
+            ("fraud", None),
+            ("b", None),
+            ("", None),
+        ] {
+            assert_eq!(nearest(typed, known), meant, "{typed}");
+        }
+        assert_eq!(suggestion("biling", known), "; did you mean billing?");
     }
 }
