@@ -17,8 +17,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     loop {
         // `recv` is cancel-safe, so it can wait beside anything else.
         let batch = tokio::select! {
-            batch = cursor.recv() => batch?,
+            // Ctrl-C is caught only once its future has been polled, so that comes first.
+            biased;
             _ = &mut interrupted => None,
+            batch = cursor.recv() => batch?,
         };
         let Some(batch) = batch else { break };
         for record in batch.records() {

@@ -93,6 +93,7 @@ impl Home {
         self.ok("status --json").records().remove(0)
     }
 
+    /// They may not be on disk yet: to keep them, stop `run`, or consume them before a kill.
     fn await_records(&self, count: usize) {
         until("records in the log", || self.status()["log"]["records"] == count);
     }
@@ -186,6 +187,13 @@ impl World {
         }
         let data = [&[0xf3, 0x89, 0x9a, 0xc2][..], &message, &md5::Md5::digest(&message)].concat();
         self.stream.put_to(shard, Some("a"), data).unwrap();
+    }
+
+    /// Stops `run`, and lets a record come and expire while it is down.
+    fn lose_a_record(&self, run: Process) {
+        run.stop();
+        self.stream.put("key", "lost").unwrap();
+        crate::downtime::pass(&self.stream, &self.dir, Duration::from_secs(25 * 3600));
     }
 
     #[track_caller]

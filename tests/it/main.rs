@@ -2,5 +2,6 @@
 
 mod aws;
 mod cli;
+mod downtime;
 mod library;
 mod sim;

@@ -85,7 +85,7 @@ fn cursors_drain_a_full_disk_and_the_log_resumes() {
     fill(&log, 0, 0..200);
     assert_eq!(until_paused(&log), Pause { disk_full: true, cursors: vec![name("a")] });
     assert_eq!(drain(&log, "a", 0, 200), all(200));
-    assert_eq!(log.usage().paused, None);
+    until(|| log.usage().paused.is_none().then_some(()));
 }
 
 #[test]

@@ -36,6 +36,9 @@ fn the_log_moves_on_past_a_cursor_that_refetches_or_skips() {
         let log = with_a_slow_cursor(dir.path(), policy);
         fill(&log, 0, 0..200);
         assert!(!drain(&log, "quick", 0, 200).contains(&Entry::Missing));
+        // Without the limit, nothing more is deleted between the looks below.
+        drop(log);
+        let log = open(dir.path(), small());
         let Ok(Next::Missing(hole)) = log.read(&shard(0), 0, Visibility::Synced, 1) else {
             panic!("the oldest record is still there");
         };
@@ -60,7 +63,7 @@ fn a_cursor_that_blocks_pauses_the_log_until_it_reads() {
         scope.spawn(|| drain(&log, "quick", 0, 200));
         assert!(!drain(&log, "slow", 0, 200).contains(&Entry::Missing));
     });
-    assert_eq!(log.usage().paused, None);
+    until(|| log.usage().paused.is_none().then_some(()));
 }
 
 #[test]
@@ -126,8 +129,10 @@ fn the_segments_stay_within_the_limit() {
     for n in 0..100 {
         fill(&log, 0, [n]);
         drain(&log, "a", 0, n + 1);
-        let used: u64 = files(dir.path()).values().map(|bytes| bytes.len() as u64).sum();
-        assert!(used <= LIMIT && log.usage().bytes == used, "{used}, {:?}", log.usage());
+        // The writer may be in the middle of a rotation.
+        let on_disk = || files(dir.path()).values().map(|bytes| bytes.len() as u64).sum::<u64>();
+        let used = until(|| Some(on_disk()).filter(|&used| used == log.usage().bytes));
+        assert!(used <= LIMIT, "{used}");
     }
 }
 

@@ -180,8 +180,12 @@ pub fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         let path = entry.unwrap().path();
         if path.is_dir() {
             all.extend(files(&path));
-        } else {
-            all.insert(path.clone(), std::fs::read(path).unwrap());
+            continue;
+        }
+        match std::fs::read(&path) {
+            // An open log has renamed or deleted it since the listing.
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+            bytes => drop(all.insert(path, bytes.unwrap())),
         }
     }
     all

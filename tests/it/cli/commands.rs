@@ -196,9 +196,7 @@ fn a_gap_stops_a_cursor_until_it_is_accepted() {
     world.stream.put("key", "before").unwrap();
     let run = world.run("");
     world.await_records(1);
-    run.kill();
-    world.stream.put("key", "lost").unwrap();
-    world.stream.age(Duration::from_secs(25 * 3600));
+    world.lose_a_record(run);
     world.stream.put("key", "after").unwrap();
 
     let _run = world.run("");

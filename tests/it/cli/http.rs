@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -136,9 +135,7 @@ fn the_openapi_file_describes_every_route_and_real_requests_and_replies() {
     world.stream.put_to(SHARDS[0], None, "plain").unwrap();
     let run = world.run("");
     world.await_records(2);
-    run.kill();
-    world.stream.put("key", "lost").unwrap();
-    world.stream.age(Duration::from_secs(25 * 3600));
+    world.lose_a_record(run);
     world.stream.put("key", "after").unwrap();
 
     let rules = "max_attempts = 1\non_exhausted = 'dead-letter'";

@@ -53,6 +53,7 @@ fn a_record_that_does_not_decode_stops_only_its_shard_and_counts_leave_out_skipp
     assert!(message.contains(&bad) && message.contains(SHARDS[0]), "{message}");
 
     world.stream.put_to(SHARDS[1], None, gzip("other")).unwrap();
+    world.ok("consume --cursor z --limit 1");
     let other = std::iter::repeat_with(fetch).take(60).find(|it| it.status != 422).unwrap();
     assert_eq!(other.data(), ["other"]);
     api.settle(&other, "ack", json!({})).is(204);

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::time::Duration;
 
 use fanlog::sim::{Fault, Simulator};
 
@@ -32,13 +33,13 @@ fn a_server_that_is_not_trusted_is_refused() {
 
 #[test]
 fn a_call_that_hangs_is_retried_on_another_connection() {
-    let mut world = World::new(2);
+    let mut world = World::with(Simulator::builder().heartbeat(Duration::from_millis(200)), 2);
     world.put(50);
     world.kinesis.inject(Fault::hang().operation("SubscribeToShard").times(1));
     let _run = world.run("--silence-timeout 7s");
     world.check(&world.ok("consume --cursor a --limit 50").data());
     // The other shard's subscription keeps the first one open.
-    assert_eq!(world.kinesis.connections(), 2);
+    until("two connections", || world.kinesis.connections() == 2);
 }
 
 /// The endpoint's name is one that cannot resolve, so only the proxy can lead anywhere.

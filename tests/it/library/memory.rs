@@ -33,10 +33,12 @@ async fn a_long_pause_drops_the_subscription_and_is_not_taken_for_silence() {
     for number in 0..COUNT {
         rig.stream.put("key", padded(number, MIB)).unwrap();
     }
-    until_state(&consumer, FIRST, ShardState::Paused).await;
-    until(|| rig.stream.subscriptions().is_empty()).await;
-    let shard = consumer.status().shards.remove(0);
-    assert!(shard.state == ShardState::Paused && shard.trouble.is_none(), "{shard:?}");
+    status_when(&consumer, |status| {
+        let shard = &status.shards[0];
+        let is_dropped = rig.stream.subscriptions().is_empty();
+        is_dropped && shard.state == ShardState::Paused && shard.trouble.is_none()
+    })
+    .await;
 
     assert_eq!(take(&mut cursor, COUNT).await, numbers(0..COUNT));
     rig.expect_no_more(&mut cursor, FIRST).await;

@@ -232,7 +232,7 @@ async fn at_the_dead_letters_limit_the_shard_waits_for_a_purge() {
     run(builder.max_dead_letter_bytes(8192), |_| Err("no".into())).await;
     let stall = stall_when(&consumer, |stall| stall.kind == StallKind::DeadLettering).await;
     assert!(stall.error.contains("limit of 8192 bytes"), "{stall}");
-    assert_eq!(consumer.status().cursors[0].lag_records, 1);
+    until_lag(&consumer, 1).await;
 
     let store = consumer.dead_letters("p").unwrap();
     assert_eq!(store.get("../../segments/spare").await.unwrap_err().kind(), ErrorKind::NotFound);

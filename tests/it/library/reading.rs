@@ -95,7 +95,8 @@ async fn renewals_leave_no_gap_and_no_repeat_under_any_reading_of_kinesis() {
         assert_eq!(take(&mut cursor, put).await, numbers(0..put));
         rig.expect_no_more(&mut cursor, FIRST).await;
         assert!(rig.calls(SUBSCRIBE).iter().all(|call| call.error().is_none()));
-        assert!(consumer.status().shards[0].trouble.is_none());
+        // On a busy machine, a short subscription can end before its first event.
+        status_when(&consumer, |status| status.shards[0].trouble.is_none()).await;
     }
     let readings = [
         quick(),

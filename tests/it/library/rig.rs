@@ -6,7 +6,6 @@ use fanlog::sim::{Call, SimStream, Simulator, SimulatorBuilder};
 use fanlog::{
     Batch, Consumer, ConsumerBuilder, Cursor, ErrorKind, Gap, ShardState, ShardStatus, Status,
 };
-use fanlog_storage::{Directory, Options, Progress};
 use futures_util::FutureExt;
 use tempfile::TempDir;
 
@@ -79,17 +78,8 @@ impl Rig {
         self.sim.calls().into_iter().filter(|call| call.operation() == operation).collect()
     }
 
-    /// Lets time pass for Kinesis and for the closed log, which goes by the system's clock.
     pub fn stay_down_for(&self, time: Duration) {
-        self.stream.age(time);
-        let log = Directory::lock(self.dir.path(), Options::default()).unwrap().open().unwrap();
-        for (id, shard) in log.state(|state| state.shards.clone()) {
-            if !shard.ended {
-                let time = shard.progress.time - time;
-                log.advance(&id, Progress { time, ..shard.progress }).unwrap();
-            }
-        }
-        log.close().unwrap();
+        crate::downtime::pass(&self.stream, self.dir.path(), time);
     }
 }
 
