@@ -148,6 +148,56 @@ paths:
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
 
+  /v1/cursors/{name}/limit:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: limitProcessor
+      summary: Limit a running processor's rate, until it is started again
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Limit" }
+      responses:
+        "204": { description: The limit holds. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/isolate:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: isolate
+      summary: Split a running processor's failing calls until one record of each fails alone
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Nothing" }
+      responses:
+        "200":
+          description: The lanes that are then still stuck.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Isolated" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/set-aside:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: setAside
+      summary: Make a dead letter of a record that a running processor is stuck on
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/SetAside" }
+      responses:
+        "200":
+          description: The letter is on disk, and the processor goes on.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/DeadLetter" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
   /v1/cursors/{name}/dead-letters:
     parameters: [{ $ref: "#/components/parameters/Cursor" }]
     get:
@@ -364,6 +414,32 @@ components:
             notice: { type: string }
             heartbeat: { type: boolean }
             error: { type: string }
+
+    Limit:
+      type: object
+      additionalProperties: false
+      required: [max_records_per_second]
+      properties:
+        max_records_per_second:
+          { type: [integer, "null"], minimum: 1, maximum: 4294967295, description: Null lifts it. }
+
+    Isolated:
+      type: object
+      required: [stalls]
+      properties:
+        stalls: { type: array, items: { $ref: "#/components/schemas/Stall" } }
+
+    SetAside:
+      type: object
+      additionalProperties: false
+      required: [shard_id, sequence_number]
+      properties:
+        shard_id: { type: string }
+        sequence_number: { type: string, pattern: "^[0-9]+$" }
+        sub_sequence_number:
+          type: [integer, "null"]
+          minimum: 0
+          description: Needed if several records of one aggregate fail together.
 
     DeadLetterIds:
       type: object

@@ -111,6 +111,15 @@ impl Client {
         self.send(method, path, None::<&()>).await.map(drop)
     }
 
+    pub async fn post<T: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Outcome<T> {
+        let response = self.send(Method::POST, path, Some(body)).await?;
+        Ok(serde_json::from_slice(&body_of(response).await?)?)
+    }
+
     pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Outcome<T> {
         let response = self.send(Method::GET, path, None::<&()>).await?;
         Ok(serde_json::from_slice(&body_of(response).await?)?)

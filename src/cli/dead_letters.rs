@@ -1,17 +1,58 @@
-//! `fanlog dead-letters`: lists, redrives and purges the records that a processor gave up on.
+//! `fanlog dead-letters`: sets records aside, and lists, redrives and purges those that a processor
+//! gave up on.
 
-use fanlog_storage::CursorName;
+use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 use http::Method;
 
-use super::client::{Client, body_of};
+use super::client::Client;
 use super::output::{self, count};
-use super::{DataDir, Outcome};
+use super::{DataDir, Outcome, values};
 use crate::processor::DeadLetter;
-use crate::server::wire::{DeadLetterIds, Redriven};
-use crate::text;
+use crate::server::wire::{DeadLetterIds, Isolated, Nothing, Redriven, SetAside};
+use crate::{Stall, text};
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
+    /// Find the record that a running processor is stuck on, by splitting the calls that fail
+    #[command(after_help = "The records before the one at fault are handled on the way.
+
+Example:
+  fanlog dead-letters isolate --data-dir ./orders --cursor billing")]
+    Isolate {
+        #[command(flatten)]
+        processor: Processor,
+        /// Print a JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make a dead letter of a record that a running processor is stuck on, so that it goes on
+    #[command(after_help = "`fanlog status` and `fanlog dead-letters isolate` name the record.
+
+Example:
+  fanlog dead-letters set-aside --data-dir ./orders --cursor billing --shard 3 --sequence 4968147139")]
+    SetAside {
+        #[command(flatten)]
+        processor: Processor,
+        /// The record's shard, by its id or its number
+        #[arg(long, value_parser = values::shard)]
+        shard: ShardId,
+        /// The record's sequence number
+        #[arg(long, value_name = "NUMBER")]
+        sequence: SequenceNumber,
+        /// Its place in its aggregate, if several records of that aggregate fail together
+        #[arg(long, value_name = "N")]
+        sub_sequence: Option<u32>,
+        /// Print the dead letter as `list --json` does
+        #[arg(long)]
+        json: bool,
+    },
+    #[command(flatten)]
+    Kept(Kept),
+}
+
+/// The commands for letters that are there already.
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Kept {
     /// Show dead letters, oldest record first
     List {
         #[command(flatten)]
@@ -33,12 +74,18 @@ pub(super) enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Letters {
+pub(super) struct Processor {
     #[command(flatten)]
     dir: DataDir,
     /// The processor's cursor
     #[arg(long, value_name = "NAME")]
     cursor: CursorName,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Letters {
+    #[command(flatten)]
+    processor: Processor,
     /// Only these dead letters
     #[arg(value_name = "ID", value_parser = id)]
     ids: Vec<String>,
@@ -50,19 +97,62 @@ fn id(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn run(command: Command) -> Outcome {
-    let (Command::List { letters, .. }
-    | Command::Redrive(letters)
-    | Command::Purge { letters, .. }) = &command;
-    Client::with(&letters.dir.data_dir, async |client| {
-        let base = format!("cursors/{}/dead-letters", letters.cursor);
+    match command {
+        Command::Isolate { processor: Processor { dir, cursor }, json } => {
+            let path = format!("cursors/{cursor}/isolate");
+            let isolate = async |client: &mut Client| client.post(&path, &Nothing {}).await;
+            let Isolated { stalls } = Client::with(&dir.data_dir, isolate).await?;
+            if json {
+                output::print_json(stalls).await
+            } else if stalls.is_empty() {
+                output::print(format!("No record fails alone: {cursor} has gone on.\n")).await
+            } else {
+                output::print(stalls.iter().map(|stall| advise(&cursor, stall)).collect()).await
+            }
+        }
+        Command::SetAside { processor, shard, sequence, sub_sequence, json } => {
+            let path = format!("cursors/{}/set-aside", processor.cursor);
+            let record = SetAside {
+                shard_id: shard.to_string(),
+                sequence_number: sequence.to_string(),
+                sub_sequence_number: sub_sequence,
+            };
+            let set_aside = async |client: &mut Client| client.post(&path, &record).await;
+            let letter: DeadLetter = Client::with(&processor.dir.data_dir, set_aside).await?;
+            match json {
+                true => output::print_json([letter]).await,
+                false => output::print(format!("Set aside as {}", describe(&letter))).await,
+            }
+        }
+        Command::Kept(command) => manage(command).await,
+    }
+}
+
+/// A record that fails alone, with the commands to look at it and to set it aside.
+fn advise(cursor: &CursorName, stall: &Stall) -> String {
+    let (shard, number) = (&stall.shard_id, stall.sequence_number.as_deref().unwrap_or_default());
+    let sub = stall.sub_sequence_number.unwrap_or(0);
+    let inside = if sub > 0 { format!(" --sub-sequence {sub}") } else { String::new() };
+    format!(
+        "{stall}\n  fanlog read --shard {shard} --from-sequence {number} --limit {}\n  \
+         fanlog dead-letters set-aside --cursor {cursor} --shard {shard} --sequence {number}{inside}\n",
+        u64::from(sub) + 1
+    )
+}
+
+async fn manage(command: Kept) -> Outcome {
+    let (Kept::List { letters, .. } | Kept::Redrive(letters) | Kept::Purge { letters, .. }) =
+        &command;
+    Client::with(&letters.processor.dir.data_dir, async |client| {
+        let base = format!("cursors/{}/dead-letters", letters.processor.cursor);
         let ids = match letters.ids.is_empty() {
             true => client.get::<DeadLetterIds>(&base).await?.ids,
             false => letters.ids.clone(),
         };
         match command {
-            Command::List { json, .. } => list(client, &base, &ids, json).await,
-            Command::Redrive(_) => redrive(client, &base, &ids).await,
-            Command::Purge { .. } => {
+            Kept::List { json, .. } => list(client, &base, &ids, json).await,
+            Kept::Redrive(_) => redrive(client, &base, &ids).await,
+            Kept::Purge { .. } => {
                 for id in &ids {
                     client.call(Method::DELETE, &format!("{base}/{id}")).await?;
                 }
@@ -110,8 +200,8 @@ fn describe(letter: &DeadLetter) -> String {
 async fn redrive(client: &mut Client, base: &str, ids: &[String]) -> Outcome {
     let mut failed = 0;
     for id in ids {
-        let reply = client.send(Method::POST, &format!("{base}/{id}/redrive"), None::<&()>).await?;
-        if let Some(error) = serde_json::from_slice::<Redriven>(&body_of(reply).await?)?.error {
+        let reply: Redriven = client.post(&format!("{base}/{id}/redrive"), &Nothing {}).await?;
+        if let Some(error) = reply.error {
             output::warn(format_args!("{id} failed again: {error}"));
             failed += 1;
         }

@@ -45,6 +45,7 @@ pub(super) struct Table {
     #[serde(deserialize_with = "typed")]
     on_exhausted: Option<Choice<OnExhausted>>,
     parallelism: Option<usize>,
+    max_records_per_second: Option<u32>,
     #[serde(deserialize_with = "typed")]
     decode: Option<Choice<Decode>>,
     #[serde(deserialize_with = "typed")]
@@ -169,6 +170,7 @@ impl Table {
             bisect: self.bisect,
             on_exhausted: self.on_exhausted.map_or(usual.on_exhausted, |it| it.0),
             parallelism: self.parallelism.unwrap_or(usual.parallelism),
+            max_records_per_second: self.max_records_per_second,
             decode: self.decode.map(|it| it.0),
             max_decoded_bytes: self.max_decoded_bytes.map_or(usual.max_decoded_bytes, bytes),
             max_dead_letter_bytes: self

@@ -20,7 +20,8 @@ const LEASE_RECORDS: usize = 2000;
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum OnExhausted {
-    /// Their shard waits, and status says so, until the processor is started again.
+    /// Their shard waits, and status says so, until one is
+    /// [set aside](super::DeadLetters::set_aside) or the processor is started again.
     #[default]
     Stop,
     /// They are kept as [dead letters](super::DeadLetters), and the shard goes on.
@@ -42,6 +43,7 @@ pub(crate) struct Rules {
     pub bisect: bool,
     pub on_exhausted: OnExhausted,
     pub parallelism: usize,
+    pub max_records_per_second: Option<u32>,
     pub decode: Option<Decode>,
     pub max_decoded_bytes: usize,
     pub max_dead_letter_bytes: u64,
@@ -62,6 +64,7 @@ impl Default for Rules {
             bisect: false,
             on_exhausted: OnExhausted::default(),
             parallelism: 1,
+            max_records_per_second: None,
             decode: None,
             max_decoded_bytes: LARGEST_DECODED,
             max_dead_letter_bytes: 1 << 30,
@@ -100,6 +103,11 @@ impl Rules {
                 "must be at least 1; leave it out for no limit",
             ),
             ("parallelism", (1..=256).contains(&self.parallelism), "must be from 1 to 256"),
+            (
+                "max_records_per_second",
+                self.max_records_per_second != Some(0),
+                "must be at least 1; leave it out for no limit",
+            ),
             (
                 "max_decoded_bytes",
                 (1..=1 << 30).contains(&self.max_decoded_bytes),
@@ -220,6 +228,14 @@ impl ProcessorBuilder {
     /// stays in order.
     pub fn parallelism(mut self, lanes: usize) -> Self {
         self.rules.parallelism = lanes;
+        self
+    }
+
+    /// The most records that the handler gets a second, over all shards and with retries and
+    /// redrives counted. A call then has at most that many. By default there is no limit;
+    /// [`Consumer::limit_processor`] changes it while the processor runs.
+    pub fn max_records_per_second(mut self, records: u32) -> Self {
+        self.rules.max_records_per_second = Some(records);
         self
     }
 

@@ -10,6 +10,7 @@ use super::builder::Rules;
 use super::call::Item;
 use super::plan::{self, Plan, RecordId};
 use super::shard::{Shard, Work};
+use super::stuck::{Desk, Order};
 use super::{Call, DeadLetter, Failure, OnExhausted, Running, Worker};
 use crate::error::blocking;
 use crate::{Result, Stall, StallKind};
@@ -23,6 +24,7 @@ pub(super) struct Lane<W> {
     number: usize,
     worker: W,
     plan: Plan,
+    desk: Desk,
     /// The last record that a worker that checkpoints has had since it started.
     released: Option<RecordId>,
     /// Failures in a row that are no record's: of the worker between calls, or at the shard's end.
@@ -32,7 +34,7 @@ pub(super) struct Lane<W> {
 }
 
 /// Turns a panic or a timeout into a failure.
-async fn guarded(
+pub(super) async fn guarded(
     limit: Duration,
     call: impl Future<Output = Result<(), Failure>>,
 ) -> Result<(), Failure> {
@@ -89,6 +91,7 @@ pub(super) async fn redrive(
 impl<W: Worker> Lane<W> {
     pub fn new(running: Arc<Running>, shard: Arc<Shard>, number: usize, worker: W) -> Self {
         Self {
+            desk: Desk::new(running.clone()),
             running,
             shard,
             number,
@@ -108,6 +111,10 @@ impl<W: Worker> Lane<W> {
                 biased;
                 () = stopping.cancelled() => break,
                 failure = self.worker.died() => Err(failure),
+                order = self.desk.order() => {
+                    self.obey(order).await;
+                    continue;
+                }
                 work = self.shard.next(self.number, &self.plan) => Ok(work),
             };
             match work {
@@ -123,6 +130,7 @@ impl<W: Worker> Lane<W> {
                 },
                 Err(failure) => self.mishap(failure).await,
             }
+            self.desk.review(&self.plan);
             // A handler that never waits must not keep the thread to itself.
             tokio::task::coop::consume_budget().await;
         }
@@ -136,9 +144,13 @@ impl<W: Worker> Lane<W> {
         let rules = self.running.rules;
         let part = self.plan.get(&items[0]).unwrap_or_default();
         if part.is_passed {
+            if !W::CHECKPOINTS {
+                self.plan.remove(&items[0]);
+            }
             self.pass();
             return Ok(());
         }
+        items.truncate(self.running.rate.longest_call());
         let call = match decoded(items.clone(), rules).await? {
             Ok(decoded) => Call { items: decoded, attempt: part.attempts.saturating_add(1) },
             Err(failure) => {
@@ -148,8 +160,25 @@ impl<W: Worker> Lane<W> {
         };
         items.truncate(call.len());
 
+        tokio::select! {
+            biased;
+            () = self.running.rate.admit(items.len()) => {}
+            () = self.running.stopping.cancelled() => return Ok(()),
+            order = self.desk.order() => {
+                self.obey(order).await;
+                return Ok(());
+            }
+        }
         let started = Instant::now();
-        let result = guarded(rules.timeout, self.worker.handle(call)).await;
+        let result = tokio::select! {
+            biased;
+            result = guarded(rules.timeout, self.worker.handle(call)) => result,
+            order = self.desk.order() => {
+                self.start_over().await;
+                self.obey(order).await;
+                return Ok(());
+            }
+        };
         self.running.call_time.record(started.elapsed());
         match result {
             Ok(()) => {
@@ -167,6 +196,7 @@ impl<W: Worker> Lane<W> {
     fn succeed(&mut self, items: &[Item]) {
         if let Some(first) = items.first() {
             self.plan.remove(first);
+            self.desk.note_handled(items);
             self.running.handled.add(items.len());
             self.shard.finish(self.number, items.len(), !W::CHECKPOINTS);
             if W::CHECKPOINTS {
@@ -208,7 +238,7 @@ impl<W: Worker> Lane<W> {
         }
         self.start_over().await;
 
-        if rules.bisect && items.len() > 1 {
+        if (rules.bisect || self.desk.is_isolating()) && items.len() > 1 {
             let (left, right) = items.split_at(items.len() / 2);
             self.plan.set(left, attempts);
             self.plan.set(right, 0);
@@ -230,6 +260,9 @@ impl<W: Worker> Lane<W> {
         if !exhausted.is_empty() {
             // After a rewind they are no longer queued.
             self.exhaust(exhausted, &failure, attempts, !W::CHECKPOINTS).await?;
+            if rules.on_exhausted == OnExhausted::Stop {
+                return Ok(());
+            }
         }
         if !left.is_empty() {
             let stall = self.stall(StallKind::Retrying, left, attempts, &failure);
@@ -261,7 +294,8 @@ impl<W: Worker> Lane<W> {
         }
     }
 
-    /// Deals with records that will not be tried again. Returns early if the processor stops.
+    /// Deals with records that will not be tried again. Returns early if the processor stops, or
+    /// if an order ends a stop.
     async fn exhaust(
         &mut self,
         items: &[Item],
@@ -277,7 +311,7 @@ impl<W: Worker> Lane<W> {
                 OnExhausted::Stop => {
                     let stall = self.stall(StallKind::Stopped, items, attempts, failure);
                     tracing::error!("{stall}");
-                    running.stopping.cancelled().await;
+                    self.pause(Duration::MAX).await;
                     return Ok(());
                 }
                 OnExhausted::DeadLetter => {
@@ -341,8 +375,25 @@ impl<W: Worker> Lane<W> {
         }
     }
 
+    /// An order that gives the lane something new to try ends the pause.
     async fn pause(&mut self, delay: Duration) {
-        self.running.stopping.run_until_cancelled(tokio::time::sleep(delay)).await;
+        let stopping = self.running.stopping.clone();
+        let mut over = std::pin::pin!(stopping.run_until_cancelled(tokio::time::sleep(delay)));
+        loop {
+            tokio::select! {
+                _ = &mut over => return,
+                order = self.desk.order() => if self.obey(order).await { return },
+            }
+        }
+    }
+
+    async fn obey(&mut self, order: Order) -> bool {
+        let sets_aside = matches!(order, Order::SetAside(..));
+        let is_done = self.desk.obey(order, &mut self.plan).await;
+        if is_done && sets_aside {
+            self.set_stall(None);
+        }
+        is_done
     }
 
     fn stall(
@@ -363,11 +414,15 @@ impl<W: Worker> Lane<W> {
             error: failure.to_string(),
             since: SystemTime::now(),
         };
+        self.desk.post(&stall, items);
         self.set_stall(Some(stall.clone()));
         stall
     }
 
     fn set_stall(&mut self, stall: Option<Stall>) {
+        if stall.is_none() {
+            self.desk.withdraw();
+        }
         if std::mem::replace(&mut self.is_stalled, stall.is_some()) || self.is_stalled {
             self.running.set_stall(&self.shard.reins.shard, self.number, stall);
         }

@@ -30,8 +30,10 @@ mod dead_letters;
 pub(crate) mod kcl;
 mod lane;
 mod plan;
+mod rate;
 mod running;
 mod shard;
+mod stuck;
 #[cfg(feature = "cli")]
 pub(crate) mod webhook;
 
@@ -46,7 +48,7 @@ pub use call::{Call, Failure};
 #[cfg(feature = "cli")]
 pub(crate) use dead_letters::is_id as is_dead_letter_id;
 pub use dead_letters::{DeadLetter, DeadLetters};
-use fanlog_storage::ShardId;
+use fanlog_storage::{CursorName, ShardId};
 use futures_util::FutureExt;
 use lane::Lane;
 use running::Running;
@@ -166,6 +168,16 @@ impl Processor {
         }
         lanes.shutdown().await;
         result
+    }
+}
+
+impl Consumer {
+    /// The processor called `name`, which someone needs in order to do `deed`.
+    fn running(&self, name: &CursorName, deed: &str) -> Result<Arc<Running>> {
+        self.attachments().get(name.as_str()).ok_or_else(|| {
+            let message = format_args!("processor {name} is not running; start it, then {deed}");
+            Error::new(ErrorKind::Unavailable, message)
+        })
     }
 }
 

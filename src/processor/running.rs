@@ -13,6 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::builder::{Forward, Rules};
 use super::dead_letters::Store;
+use super::rate::Rate;
+use super::stuck::Board;
 use super::{Call, DeadLetters, Failure};
 use crate::consumer::Attached;
 use crate::{Error, ErrorKind, ProcessorStatus, Stall, Trouble};
@@ -35,6 +37,8 @@ pub(super) struct Running {
     pub rules: Rules,
     pub store: Store,
     pub forward: Option<Forward>,
+    pub rate: Rate,
+    pub board: Board,
     /// Locked for the length of a redrive, so that a letter is not handled twice at once.
     pub redrive: OnceLock<tokio::sync::Mutex<Redrive>>,
     pub stopping: CancellationToken,
@@ -61,6 +65,8 @@ impl Running {
             rules,
             store,
             forward,
+            rate: Rate::new(rules.max_records_per_second),
+            board: Board::default(),
             redrive: OnceLock::new(),
             stopping: CancellationToken::new(),
             handled: count("fanlog_processor_handled_records_total"),

@@ -1,4 +1,4 @@
-//! The routes of a cursor: holding it, fetching from it and deleting it.
+//! The routes of a cursor: holding it, fetching from it, limiting it and deleting it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use super::limits::{DEFAULT_LEASE, DEFAULT_WAIT, LONGEST_WAIT};
 use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{JSON, Refusal, Reply, parse};
-use super::wire::{BATCH_HEADER, Fetch, Nothing};
+use super::wire::{BATCH_HEADER, Fetch, Limit, Nothing};
 use crate::cursor::Phase;
 use crate::{Error, ErrorKind};
 
@@ -93,6 +93,16 @@ pub(super) async fn flush(
     let Nothing {} = parse(&body)?;
     let closed = || Error::new(ErrorKind::NotFound, format_args!("no client has {name} open"));
     session.holders.find(&name.parse()?).ok_or_else(closed)?.flush().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn limit(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<StatusCode> {
+    let Limit { max_records_per_second } = parse(&body)?;
+    session.consumer.limit_processor(&name, max_records_per_second)?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -1,14 +1,15 @@
-//! Listing, reading, purging and redriving dead letters.
+//! Making, listing, reading, purging and redriving dead letters.
 
 use std::sync::Arc;
 
 use axum::Json;
+use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 
 use super::holders::Session;
-use super::problem::Reply;
-use super::wire::{DeadLetterIds, Redriven};
+use super::problem::{Reply, parse};
+use super::wire::{DeadLetterIds, Isolated, Nothing, Redriven, SetAside};
 use crate::processor::DeadLetter;
 
 type Named = Path<(String, String)>;
@@ -33,6 +34,25 @@ pub(super) async fn purge(
 ) -> Reply<StatusCode> {
     session.consumer.dead_letters(&name)?.purge(&id).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn isolate(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<Json<Isolated>> {
+    let Nothing {} = parse(&body)?;
+    Ok(Json(Isolated { stalls: session.consumer.dead_letters(&name)?.isolate().await? }))
+}
+
+pub(super) async fn set_aside(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<Json<DeadLetter>> {
+    let SetAside { shard_id, sequence_number, sub_sequence_number } = parse(&body)?;
+    let letters = session.consumer.dead_letters(&name)?;
+    Ok(Json(letters.set_aside(&shard_id, &sequence_number, sub_sequence_number).await?))
 }
 
 pub(super) async fn redrive(

@@ -79,15 +79,16 @@ pub(super) fn in_json(response: Response) -> Response {
     Response::from_parts(head, Body::from(Refusal::new(status, kind, message).to_json()))
 }
 
-/// Reads a request's JSON. No body at all stands for the defaults.
-pub(super) fn parse<T: DeserializeOwned + Default>(body: &Bytes) -> Reply<T> {
-    match body.trim_ascii_start().first() {
-        None => Ok(T::default()),
-        Some(b'{') => serde_json::from_slice(body).map_err(|error| {
-            let error = text::printable(&error.to_string());
-            Refusal::invalid(format_args!("the request's body is not valid: {error}"))
-        }),
+/// Reads a request's JSON. No body at all stands for an empty object.
+pub(super) fn parse<T: DeserializeOwned>(body: &Bytes) -> Reply<T> {
+    let json = match body.trim_ascii_start().first() {
+        None => &b"{}"[..],
+        Some(b'{') => body,
         // Serde would take an array's items for the fields, in order.
-        Some(_) => Err(Refusal::invalid("the request's body is not a JSON object")),
-    }
+        Some(_) => return Err(Refusal::invalid("the request's body is not a JSON object")),
+    };
+    serde_json::from_slice(json).map_err(|error| {
+        let error = text::printable(&error.to_string());
+        Refusal::invalid(format_args!("the request's body is not valid: {error}"))
+    })
 }

@@ -24,6 +24,9 @@ pub(super) fn router(session: Arc<Session>) -> Router {
         .route("/v1/cursors/{name}/fetch", post(cursors::fetch))
         .route("/v1/cursors/{name}/flush", post(cursors::flush))
         .route("/v1/cursors/{name}/dead-letters", get(dead_letters::list))
+        .route("/v1/cursors/{name}/isolate", post(dead_letters::isolate))
+        .route("/v1/cursors/{name}/set-aside", post(dead_letters::set_aside))
+        .route("/v1/cursors/{name}/limit", post(cursors::limit))
         .route(
             "/v1/cursors/{name}/dead-letters/{id}",
             get(dead_letters::get).delete(dead_letters::purge),

@@ -1,10 +1,11 @@
 //! The bodies of requests and replies, which the server and the commands share.
 
 use std::fmt;
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Aggregates, Decode, OnGap, Record, WhenFull};
+use crate::{Aggregates, Decode, OnGap, Record, Stall, WhenFull};
 
 /// The header that gives a fetched batch's id.
 pub(crate) const BATCH_HEADER: &str = "fanlog-batch";
@@ -46,7 +47,7 @@ pub(crate) struct Extend {
     pub lease_ms: Option<u64>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Nothing {}
 
@@ -129,6 +130,29 @@ pub(crate) struct Problem {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct DeadLetterIds {
     pub ids: Vec<String>,
+}
+
+/// The record to make a dead letter of.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SetAside {
+    pub shard_id: String,
+    pub sequence_number: String,
+    pub sub_sequence_number: Option<u32>,
+}
+
+/// The records that fail alone.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Isolated {
+    pub stalls: Vec<Stall>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Limit {
+    /// Null lifts the limit, which leaving it out must not do.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub max_records_per_second: Option<NonZeroU32>,
 }
 
 /// How a redrive went.

@@ -1,7 +1,7 @@
 """Checks docs/openapi.yaml against the router and against a running server.
 
 Usage: check_openapi.py URL. The log has one shard: a gzip record, a plain one, a gap and a third.
-The processor `p` fails on each, and keeps it as a dead letter.
+The processor `p` fails on each, and keeps it as a dead letter; `q` stops at the first.
 """
 
 import json
@@ -123,6 +123,15 @@ assert "data_base64" in call(200, "get", f"{LETTERS}/{{id}}", letter)
 assert call(200, "post", f"{LETTERS}/{{id}}/redrive", letter)["error"]
 call(204, "delete", f"{LETTERS}/{{id}}", letter)
 call(404, "get", f"{LETTERS}/{{id}}", letter)
+
+call(204, "post", f"{CURSOR}/limit", "q", {"max_records_per_second": 100})
+call(400, "post", f"{CURSOR}/limit", "q", {"max_records_per_second": 0})
+call(400, "post", f"{CURSOR}/limit", "q", {})
+stall = call(200, "post", f"{CURSOR}/isolate", "q", {})["stalls"][0]
+stuck = {key: stall[key] for key in ("shard_id", "sequence_number", "sub_sequence_number")}
+call(200, "post", f"{CURSOR}/set-aside", "q", stuck)
+call(404, "post", f"{CURSOR}/set-aside", "q", stuck)
+call(400, "post", f"{CURSOR}/set-aside", "q", {})
 
 assert len(call(200, "post", "/v1/read", body=SKIP)) == 4
 assert "error" in call(200, "post", "/v1/read", body={"decode": "gzip"})[-1]

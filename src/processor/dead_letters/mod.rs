@@ -11,8 +11,8 @@ pub(super) use store::Store;
 #[cfg(feature = "cli")]
 pub(crate) use store::is_id;
 
-use super::{Call, Failure, Running};
-use crate::{Consumer, Error, ErrorKind, Result};
+use super::{Call, Failure};
+use crate::{Consumer, Error, ErrorKind, Result, Stall};
 
 /// One cursor's dead letters. They can be listed, redriven and purged while its processor runs.
 ///
@@ -77,6 +77,39 @@ impl DeadLetters {
         self.store.remove(id).await
     }
 
+    /// Finds the records that the running processor is stuck on. Each call that fails is split, as
+    /// with [`bisect`](super::ProcessorBuilder::bisect), until one record fails alone; the records
+    /// before that one are handled on the way. Gives a stall for each lane that is then still stuck.
+    ///
+    /// # Errors
+    ///
+    /// The processor is not running, or is not stuck on any record.
+    pub async fn isolate(&self) -> Result<Vec<Stall>> {
+        self.consumer.running(&self.store.cursor, "isolate")?.isolate().await
+    }
+
+    /// Makes a dead letter of one record that the running processor retries or has stopped on,
+    /// whatever its rules say. The processor goes on with the other records of that call, and a
+    /// retry that is under way is cut short.
+    ///
+    /// A [`Stall`] names the record. The sub-sequence number is needed only if several of the
+    /// records that fail share the sequence number.
+    ///
+    /// # Errors
+    ///
+    /// The processor is not running or is not stuck on that record, or the letter cannot be stored
+    /// or forwarded. The record then stays where it is.
+    pub async fn set_aside(
+        &self,
+        shard_id: &str,
+        sequence_number: &str,
+        sub_sequence_number: Option<u32>,
+    ) -> Result<DeadLetter> {
+        let (shard, number) = (shard_id.parse()?, sequence_number.parse()?);
+        let running = self.consumer.running(&self.store.cursor, "set the record aside")?;
+        running.set_aside(&shard, &number, sub_sequence_number).await
+    }
+
     /// Gives one to the running processor's handler again, outside its key's order. If that
     /// succeeds the letter is deleted; if not, it stays with the new error, which is returned.
     ///
@@ -85,19 +118,14 @@ impl DeadLetters {
     /// The processor is not running, there is no such letter, or the disk fails.
     pub async fn redrive(&self, id: &str) -> Result<Result<(), Failure>> {
         let name = &self.store.cursor;
-        let running = self.consumer.attachments().get::<Running>(name.as_str());
-        let Some((redrive, running)) =
-            running.as_ref().and_then(|it| Some((it.redrive.get()?, it)))
-        else {
-            let message = format_args!("processor {name} is not running; start it, then redrive");
-            return Err(Error::new(ErrorKind::Unavailable, message));
-        };
-        let redrive = redrive.lock().await;
+        let running = self.consumer.running(name, "redrive")?;
+        let stopping =
+            || Error::new(ErrorKind::Closed, format_args!("processor {name} is stopping"));
+        let redrive = running.redrive.get().ok_or_else(stopping)?.lock().await;
+        running.rate.admit(1).await;
         let mut letter = self.store.get(id).await?;
         let (shard, chunk) = letter.to_chunk(self.stream.clone());
         let call = Call { items: vec![chunk.into()], attempt: letter.attempts().saturating_add(1) };
-        let stopping =
-            || Error::new(ErrorKind::Closed, format_args!("processor {name} is stopping"));
         let result = running.stopping.run_until_cancelled(redrive(&shard, call)).await;
         let result = result.ok_or_else(stopping)?;
         match &result {

@@ -95,7 +95,7 @@ impl Store {
     }
 
     /// If a crash brings the file back, the letter is only handled again.
-    pub(super) async fn remove(&self, id: &str) -> Result<()> {
+    pub async fn remove(&self, id: &str) -> Result<()> {
         self.with_file(id, "delete", |path| fs::remove_file(path)).await
     }
 

@@ -138,12 +138,15 @@ fn the_openapi_file_describes_every_route_and_real_requests_and_replies() {
     world.lose_a_record(run);
     world.stream.put("key", "after").unwrap();
 
-    let rules = "max_attempts = 1\non_exhausted = 'dead-letter'";
-    world.file("fanlog.toml", format!("[processor.p]\nkcl = ['false']\n{rules}"));
+    let failing = "kcl = ['false']\nmax_attempts = 1";
+    let kept = "on_exhausted = 'dead-letter'";
+    world
+        .file("fanlog.toml", format!("[processor.p]\n{failing}\n{kept}\n[processor.q]\n{failing}"));
     world.home.env.insert("FANLOG_CONFIG", "fanlog.toml".into());
     let (_run, api) = Api::start(&world);
     world.await_records(3);
     until("dead letters", || world.status()["processors"][0]["dead_letters"] == 2);
+    until("a stop", || world.status()["processors"][1]["stalls"][0]["kind"] == "stopped");
     python(&world, "tests/peers/check_openapi.py", &api, &[]).finish().ok();
 }
 

@@ -237,3 +237,17 @@ fn the_daemons_properties_file_is_enough() {
     assert!(unused.contains("failoverTimeMillis") && !unused.contains("streamName"), "{unused}");
     assert!(other.kinesis.calls().is_empty());
 }
+
+#[test]
+fn a_record_that_kills_the_child_is_isolated_and_set_aside() {
+    let (world, run) = scripted("poison", "", &["a", "b", "poison", "c", "d"]);
+    until("a stall", || world.status()["processors"][0]["stalls"][0]["records"].as_u64() > Some(0));
+    let found = world.ok("dead-letters isolate --cursor p --json").records().remove(0);
+    let number = found["sequence_number"].as_str().unwrap();
+    let words = format!("dead-letters set-aside --cursor p --shard 0 --sequence {number} --json");
+    assert_eq!(world.ok(&words).data(), ["poison"]);
+    until("the rest", || world.lines("handled").ends_with(&["c".into(), "d".into()]));
+    world.start(&words).finish().failed(&["not stuck"]);
+    run.stop();
+    assert_eq!(lag(&world), 0);
+}

@@ -13,6 +13,8 @@ use tokio::sync::{Barrier, Notify};
 
 use super::rig::*;
 
+mod operating;
+
 const MOMENT: Duration = Duration::from_millis(1);
 
 /// A call's texts, and its attempt.

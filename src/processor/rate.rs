@@ -1,0 +1,69 @@
+//! The limit on the records a second that one processor gives its handler.
+
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use crate::{Consumer, Result};
+
+/// Time lost up to this is made good, or the timer's coarseness would lower the rate.
+const SLACK: Duration = Duration::from_millis(10);
+
+pub(super) struct Rate {
+    /// 0 stands for no limit.
+    per_second: AtomicU32,
+    /// When the next call may start. Lanes queue for the lock, so each gets its turn, and one that
+    /// leaves the queue has cost nothing.
+    free: tokio::sync::Mutex<Instant>,
+}
+
+impl Rate {
+    pub fn new(per_second: Option<u32>) -> Self {
+        Self { per_second: per_second.unwrap_or(0).into(), free: Instant::now().into() }
+    }
+
+    fn limit(&self) -> Option<NonZeroU32> {
+        NonZeroU32::new(self.per_second.load(Relaxed))
+    }
+
+    /// A call has at most a second's worth of records.
+    pub fn longest_call(&self) -> usize {
+        self.limit().map_or(usize::MAX, |limit| limit.get() as usize)
+    }
+
+    /// Waits until a call of `records` may start. It is cancel-safe.
+    pub async fn admit(&self, records: usize) {
+        if self.limit().is_none() {
+            return;
+        }
+        let mut free = self.free.lock().await;
+        let Some(limit) = self.limit() else { return };
+        if *free > Instant::now() {
+            sleep_until(*free).await;
+        }
+        let start = Instant::now().checked_sub(SLACK).map_or(*free, |it| it.max(*free));
+        *free = start + Duration::from_secs(records as u64) / limit.get();
+    }
+}
+
+impl Consumer {
+    /// Changes a running processor's
+    /// [`max_records_per_second`](super::ProcessorBuilder::max_records_per_second), until it is
+    /// started again. `None` lifts the limit.
+    ///
+    /// # Errors
+    ///
+    /// The processor is not running.
+    pub fn limit_processor(&self, name: &str, per_second: Option<NonZeroU32>) -> Result<()> {
+        let running = self.running(&name.parse()?, "limit it")?;
+        let per_second = per_second.map(NonZeroU32::get);
+        running.rate.per_second.store(per_second.unwrap_or(0), Relaxed);
+        match per_second {
+            Some(per_second) => tracing::info!(processor = name, per_second, "limited the rate"),
+            None => tracing::info!(processor = name, "lifted the limit on the rate"),
+        }
+        Ok(())
+    }
+}
