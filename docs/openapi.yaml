@@ -481,44 +481,72 @@ components:
 
     Trouble:
       type: [object, "null"]
-      required: [reason, since]
+      required: [reason, attempts, since]
       properties:
         reason: { type: string }
+        attempts: { type: integer }
         since: { $ref: "#/components/schemas/Time" }
 
     LogStatus:
       type: object
-      required: [records, bytes, max_bytes, paused, paused_by, expires_in_ms]
+      required:
+        [records, appended_records, bytes, max_bytes, pinned_by, paused, paused_by, behind_ms,
+         expires_in_ms]
       properties:
         records: { type: integer }
+        appended_records: { type: integer, description: Deleted records included. }
         bytes: { type: integer }
         max_bytes: { type: [integer, "null"] }
+        pinned_by:
+          type: [string, "null"]
+          description: The cursor that is furthest behind, of those that need records in the log.
         paused: { type: [string, "null"] }
         paused_by: { type: array, items: { type: string } }
-        expires_in_ms: { type: [integer, "null"] }
+        behind_ms: { type: [integer, "null"], description: The largest of the shards'. }
+        expires_in_ms:
+          type: [integer, "null"]
+          description: How long Kinesis will still hold the oldest record that the log may lack.
 
     ShardStatus:
       type: object
-      required: [shard_id, parents, state, trouble, behind_ms, records, last_sequence_number]
+      required:
+        [shard_id, parents, starting_hash_key, ending_hash_key, state, delivering, silent_ms,
+         trouble, behind_ms, records, last_sequence_number]
       properties:
         shard_id: { type: string }
         parents: { type: array, items: { type: string } }
+        starting_hash_key: { type: string, pattern: "^[0-9]+$" }
+        ending_hash_key: { type: string, pattern: "^[0-9]+$" }
         state:
           type: string
-          enum: [retrying, paused, connecting, subscribed, polling, waiting, stopped, ended]
+          enum:
+            [stalled, retrying, paused, connecting, subscribed, polling, waiting, stopped, ended]
+        delivering: { type: boolean, description: Whether its events come as often as they should. }
+        silent_ms:
+          type: [integer, "null"]
+          description: The time since its last event; null unless this process should be reading it.
         trouble: { $ref: "#/components/schemas/Trouble" }
-        behind_ms: { type: [integer, "null"] }
+        behind_ms:
+          type: [integer, "null"]
+          description: How far the log is behind Kinesis. It grows while the shard is not delivering.
         records: { type: integer }
         last_sequence_number: { type: [string, "null"] }
 
     CursorStatus:
       type: object
-      required: [name, in_use, lag_records, missing_records, trouble, when_full]
+      required:
+        [name, in_use, lag_records, missing_records, lag_ms, expires_in_ms, trouble, when_full]
       properties:
         name: { type: string }
         in_use: { type: boolean }
         lag_records: { type: integer }
         missing_records: { type: integer }
+        lag_ms:
+          type: [integer, "null"]
+          description: The age of its oldest unacknowledged record, or 0; null if that is unreadable.
+        expires_in_ms:
+          type: [integer, "null"]
+          description: How long Kinesis will still hold that record.
         trouble: { $ref: "#/components/schemas/Trouble" }
         when_full: { $ref: "#/components/schemas/WhenFull" }
 

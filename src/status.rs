@@ -40,15 +40,21 @@ pub struct Status {
 pub struct LogStatus {
     /// How many records it holds. An aggregate counts as one.
     pub records: u64,
+    /// How many records of its shards it has ever had. The change in this is the rate of ingest.
+    pub appended_records: u64,
     /// What it takes on disk, with the room reserved for new records.
     pub bytes: u64,
     /// Its limit, if ingest is running.
     pub max_bytes: Option<u64>,
+    /// The cursor that is furthest behind, of those that need records in it.
+    pub pinned_by: Option<String>,
     /// Why it takes no more records for now.
     pub paused: Option<String>,
     /// The cursors that the pause waits for.
     pub paused_by: Vec<String>,
-    /// While it is paused, how long Kinesis will still hold the oldest record that it lacks.
+    /// How far it is behind Kinesis, in the shard that is furthest behind.
+    pub behind_ms: Option<u64>,
+    /// How long Kinesis will still hold the oldest record that it may lack.
     pub expires_in_ms: Option<u64>,
 }
 
@@ -60,11 +66,20 @@ pub struct ShardStatus {
     pub shard_id: String,
     /// The shards that come before it.
     pub parents: Vec<String>,
+    /// The lowest of its hash keys, in decimal.
+    pub starting_hash_key: String,
+    /// The highest.
+    pub ending_hash_key: String,
     /// What ingest is doing with it.
     pub state: ShardState,
+    /// Whether its events are coming, with records or without, as often as they should.
+    pub delivering: bool,
+    /// The time since its last event, or since it became due, if its state [is due](ShardState::is_due).
+    pub silent_ms: Option<u64>,
     /// Why it is retrying, or failing to renew.
     pub trouble: Option<Trouble>,
-    /// How far the log is behind Kinesis, as of the last event.
+    /// How far the log is behind Kinesis. While the shard is not delivering, this grows with the
+    /// clock. A shard that is waiting or has ended has none.
     pub behind_ms: Option<u64>,
     /// How many of its records the log holds.
     pub records: u64,
@@ -77,6 +92,9 @@ pub struct ShardStatus {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ShardState {
+    /// It has neither delivered nor failed for longer than any deadline allows. No fault of
+    /// Kinesis's leads here; a restart may help.
+    Stalled,
     /// Reading has failed, and will be tried again.
     Retrying,
     /// The log has no room; Kinesis holds the backlog.
@@ -95,6 +113,14 @@ pub enum ShardState {
     Ended,
 }
 
+impl ShardState {
+    /// Whether this process should be getting the shard's events. No other shard counts for health.
+    pub fn is_due(self) -> bool {
+        use ShardState::*;
+        matches!(self, Stalled | Retrying | Paused | Connecting | Subscribed | Polling)
+    }
+}
+
 impl fmt::Display for ShardState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
@@ -107,17 +133,25 @@ impl fmt::Display for ShardState {
 pub struct Trouble {
     /// The latest failure.
     pub reason: String,
+    /// How many failures there have been in a row.
+    pub attempts: u32,
     /// When the failures began.
     #[serde(with = "rfc3339")]
     pub since: SystemTime,
 }
 
 impl Trouble {
+    pub(crate) fn new(reason: String) -> Self {
+        Self { reason, attempts: 1, since: SystemTime::now() }
+    }
+
     /// Keeps the time at which trouble began. Says whether its reason is new.
     pub(crate) fn note(trouble: &mut Option<Self>, reason: String) -> bool {
         let is_new = trouble.as_ref().is_none_or(|trouble| trouble.reason != reason);
-        let since = trouble.as_ref().map_or_else(SystemTime::now, |trouble| trouble.since);
-        *trouble = Some(Self { reason, since });
+        *trouble = Some(match trouble.take() {
+            Some(last) => Self { reason, attempts: last.attempts.saturating_add(1), ..last },
+            None => Self::new(reason),
+        });
         is_new
     }
 }
@@ -134,6 +168,13 @@ pub struct CursorStatus {
     pub lag_records: u64,
     /// How many of those the log no longer holds.
     pub missing_records: u64,
+    /// The age of the oldest record that it has not acknowledged, to about a second, or 0 if there
+    /// is none. If the log no longer holds that record, this is the most that its age can be.
+    /// `None` means that only the disk can tell; see
+    /// [`Consumer::full_status`](crate::Consumer::full_status).
+    pub lag_ms: Option<u64>,
+    /// How long Kinesis will still hold that record. One that the log holds is safe without it.
+    pub expires_in_ms: Option<u64>,
     /// What happens when it holds back a full log.
     pub when_full: WhenFull,
     /// Why it cannot fetch those from Kinesis for now. Its holder's `recv` keeps trying.

@@ -100,8 +100,10 @@ fn problems(status: &Status, shards: &[&ShardStatus]) -> Vec<String> {
     let stream = status.trouble.iter().map(|it| trouble("the stream", it));
     let shards = shards.iter().filter_map(|it| Some(trouble(&it.shard_id, it.trouble.as_ref()?)));
     let processors = status.processors.iter().flat_map(|processor| {
-        let stalls =
-            processor.stalls.iter().map(|it| Trouble { reason: it.to_string(), since: it.since });
+        let stalls = processor
+            .stalls
+            .iter()
+            .map(|it| Trouble { since: it.since, ..Trouble::new(it.to_string()) });
         stalls.chain(processor.trouble.clone()).map(|it| trouble(&processor.name, &it))
     });
     let cursors =

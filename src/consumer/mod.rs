@@ -1,5 +1,6 @@
 //! The handle that ties the log, ingest and cursors together, and owns their tasks.
 
+mod arrivals;
 mod attached;
 mod builder;
 mod report;
@@ -58,6 +59,7 @@ struct Inner {
     registry: Arc<Registry>,
     online: Option<Online>,
     attachments: Attachments,
+    arrivals: arrivals::Arrivals,
     stop: CancellationToken,
 }
 
@@ -94,6 +96,7 @@ impl Consumer {
             registry,
             online: None,
             attachments: Default::default(),
+            arrivals: Default::default(),
             stop,
         })))
     }
@@ -135,9 +138,16 @@ impl Consumer {
         Ok(self.0.log.sync_cursor(&"0".parse()?).await?)
     }
 
-    /// The state of the log, the shards and the cursors. This asks nothing of Kinesis.
+    /// The state of the log, the shards and the cursors. This asks nothing of Kinesis or the disk.
     pub fn status(&self) -> Status {
-        report::status(&self.0)
+        report::status(&self.0, arrivals::Reach::Memory)
+    }
+
+    /// Like [`status`](Self::status), but reads the disk where a cursor's lag in time needs it.
+    pub async fn full_status(&self) -> Status {
+        let inner = self.0.clone();
+        let status = blocking(move || Ok(report::status(&inner, arrivals::Reach::Disk))).await;
+        status.unwrap_or_else(|_| self.status())
     }
 
     /// Waits until the consumer is shut down, or ingest has failed for good.

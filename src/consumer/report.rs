@@ -1,90 +1,53 @@
-//! Putting a [`Status`] together.
+//! Putting a [`Status`] together, in time that grows with shards times cursors and no faster.
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
-use fanlog_storage::{Shard, ShardId, State, Timestamp};
+use fanlog_storage::{Cursor, CursorName, Shard, ShardId, State, Timestamp, Usage};
 
-use super::Inner;
+use super::arrivals::{Reach, Unread};
+use super::{Inner, Online};
 use crate::cursor::Phase;
-use crate::{CursorStatus, LogStatus, ShardState, ShardStatus, Status, Trouble, ingest};
+use crate::ingest::{self, Reading};
+use crate::{CursorStatus, LogStatus, ShardState, ShardStatus, Status, Trouble};
 
-/// How many of a shard's entries in `indexes` are records.
-fn records_in(state: &State, id: &ShardId, indexes: Range<u64>) -> u64 {
-    let gaps = state.gaps.values().filter(|gap| gap.shard == *id).filter_map(|gap| gap.index);
-    let gaps = gaps.filter(|index| indexes.contains(index)).count() as u64;
-    indexes.end.saturating_sub(indexes.start).saturating_sub(gaps)
+/// One look at the log, which all parts of a status share.
+struct Look<'a> {
+    inner: &'a Inner,
+    /// Set while ingest is running.
+    online: Option<&'a Online>,
+    state: State,
+    usage: Usage,
+    /// The indexes that gaps take up in each shard, in order.
+    gaps: HashMap<ShardId, Vec<u64>>,
+    now: Timestamp,
 }
 
-/// How many of a shard's records from `index` on the log no longer holds.
-fn missing_from(state: &State, id: &ShardId, shard: &Shard, index: u64) -> u64 {
-    let start = index.max(shard.trimmed.index);
-    let holes = shard.holes.iter().map(|it| it.indexes.start.max(start)..it.indexes.end);
-    records_in(state, id, index..start) + holes.map(|it| records_in(state, id, it)).sum::<u64>()
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-pub(super) fn status(inner: &Inner) -> Status {
-    let (state, usage, phase) =
-        (inner.log.state(State::clone), inner.log.usage(), inner.registry.phase());
+pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
+    let (state, phase) = (inner.log.state(State::clone), inner.registry.phase());
     let online = inner.online.as_ref().filter(|_| matches!(phase, Phase::Running));
+    let mut gaps = HashMap::<_, Vec<_>>::new();
+    for gap in state.gaps.values() {
+        gaps.entry(gap.shard.clone()).or_default().extend(gap.index);
+    }
+    gaps.values_mut().for_each(|indexes| indexes.sort_unstable());
+    let look = Look { inner, online, state, usage: inner.log.usage(), gaps, now: Timestamp::now() };
+    let state = &look.state;
+
     let mut readings = online.map(|it| it.ingest.health.shards()).unwrap_or_default();
-
-    let shards = state.shards.iter().map(|(id, shard)| {
-        let reading = readings.remove(id);
-        let is_unended = |parent| state.shards.get(parent).is_some_and(|parent| !parent.ended);
-        let shard_state = match reading.as_ref().map(|reading| reading.state) {
-            _ if shard.ended => ShardState::Ended,
-            _ if online.is_none() => ShardState::Stopped,
-            None if shard.parents.iter().any(is_unended) => ShardState::Waiting,
-            Some(ShardState::Retrying) => ShardState::Retrying,
-            _ if usage.paused.is_some() => ShardState::Paused,
-            other => other.unwrap_or(ShardState::Connecting),
-        };
-        ShardStatus {
-            shard_id: id.to_string(),
-            parents: shard.parents.iter().map(ToString::to_string).collect(),
-            state: shard_state,
-            behind_ms: reading.as_ref().and_then(|it| it.behind).map(|it| it.as_millis() as u64),
-            trouble: reading.and_then(|reading| reading.trouble),
-            records: records_in(&state, id, 0..shard.tip.index)
-                .saturating_sub(missing_from(&state, id, shard, 0)),
-            last_sequence_number: shard.tip.last.as_ref().map(ToString::to_string),
-        }
-    });
+    let shards = state.shards.iter().map(|(id, shard)| look.shard(id, shard, readings.remove(id)));
     let shards: Vec<_> = shards.collect();
+    let cursors = state.cursors.iter().map(|(name, cursor)| look.cursor(name, cursor, reach));
+    let cursors: Vec<_> = cursors.collect();
+    inner.arrivals.prune(state);
 
-    let cursors = state.cursors.iter().map(|(name, cursor)| {
-        let shards = || state.shards.iter().map(|(id, shard)| (id, shard, cursor.index(id)));
-        CursorStatus {
-            name: name.to_string(),
-            in_use: inner.registry.is_held(name),
-            lag_records: shards()
-                .map(|(id, it, at)| records_in(&state, id, at..it.tip.index))
-                .sum(),
-            missing_records: shards().map(|(id, it, at)| missing_from(&state, id, it, at)).sum(),
-            when_full: cursor.when_full,
-            trouble: inner.registry.trouble(name),
-        }
-    });
-
-    let expires_in =
-        ingest::oldest_lacking(&state).map(|time| (time + state.retention).since(Timestamp::now()));
-    let log = LogStatus {
-        records: shards.iter().map(|shard| shard.records).sum(),
-        bytes: usage.bytes,
-        max_bytes: online.map(|online| online.max_disk),
-        paused: usage.paused.as_ref().map(ToString::to_string),
-        paused_by: usage
-            .paused
-            .iter()
-            .flat_map(|it| &it.cursors)
-            .map(ToString::to_string)
-            .collect(),
-        expires_in_ms: usage.paused.and(expires_in).map(|it| it.as_millis() as u64),
-    };
     let trouble = match phase {
-        Phase::Failed(error) => {
-            Some(Trouble { reason: error.to_string(), since: Timestamp::now().into() })
-        }
+        Phase::Failed(error) => Some(Trouble::new(error.to_string())),
         _ => online.and_then(|online| online.ingest.health.stream()),
     };
     Status {
@@ -92,10 +55,134 @@ pub(super) fn status(inner: &Inner) -> Status {
         mode: online.map(|online| online.ingest.settings.mode),
         consumer_arn: online.and_then(|it| it.ingest.consumer_arn()).map(|arn| arn.to_string()),
         trouble,
-        log,
+        log: look.log(&shards, &cursors),
         shards,
-        cursors: cursors.collect(),
+        cursors,
         processors: inner.attachments.statuses(),
         gaps: state.gaps.values().map(Into::into).collect(),
+    }
+}
+
+impl Look<'_> {
+    fn gaps_in(&self, id: &ShardId) -> &[u64] {
+        self.gaps.get(id).map_or(&[], Vec::as_slice)
+    }
+
+    /// How many of a shard's entries in `indexes` are records.
+    fn records_in(&self, id: &ShardId, indexes: Range<u64>) -> u64 {
+        let below =
+            |end: u64| end.saturating_sub(self.gaps_in(id).partition_point(|&it| it < end) as u64);
+        below(indexes.end).saturating_sub(below(indexes.start))
+    }
+
+    /// How many of a shard's records from `index` on the log no longer holds.
+    fn missing_from(&self, id: &ShardId, shard: &Shard, index: u64) -> u64 {
+        let start = index.max(shard.trimmed.index);
+        let holes = shard.holes.iter().map(|it| it.indexes.start.max(start)..it.indexes.end);
+        self.records_in(id, index..start) + holes.map(|it| self.records_in(id, it)).sum::<u64>()
+    }
+
+    /// How long Kinesis will still hold a record of this age.
+    fn expires_in_ms(&self, age_ms: u64) -> u64 {
+        millis(self.state.retention).saturating_sub(age_ms)
+    }
+
+    /// The time since the log was last known to have all of a shard.
+    fn unread_for(&self, shard: &Shard) -> Duration {
+        let time = self.now.since(ingest::whole_until(&self.state, shard));
+        // One that has had nothing is wanted from the trim horizon, however old the stream is.
+        if shard.tip.index == 0 { time.min(self.state.retention) } else { time }
+    }
+
+    fn shard(&self, id: &ShardId, shard: &Shard, reading: Option<Reading>) -> ShardStatus {
+        let ids = shard.parents.iter();
+        let mut status = ShardStatus {
+            shard_id: id.to_string(),
+            parents: ids.clone().map(ToString::to_string).collect(),
+            starting_hash_key: shard.hash_range.low.to_string(),
+            ending_hash_key: shard.hash_range.high.to_string(),
+            state: ShardState::Stopped,
+            delivering: false,
+            silent_ms: None,
+            behind_ms: None,
+            trouble: None,
+            records: (self.records_in(id, 0..shard.tip.index))
+                .saturating_sub(self.missing_from(id, shard, 0)),
+            last_sequence_number: shard.tip.last.as_ref().map(ToString::to_string),
+        };
+        let waits = ids.filter_map(|id| self.state.shards.get(id)).any(|parent| !parent.ended);
+        // Each arm says what lag and health a shard in that state has.
+        match self.online {
+            _ if shard.ended => status.state = ShardState::Ended,
+            None => status.behind_ms = (!waits).then(|| millis(self.unread_for(shard))),
+            Some(_) if waits && reading.is_none() => status.state = ShardState::Waiting,
+            Some(Online { ingest, .. }) => {
+                let reading = reading.unwrap_or_else(|| ingest.health.unstarted());
+                let (timing, now) = (&ingest.api.timing, Instant::now());
+                status.state = match reading.state(timing, now) {
+                    ShardState::Retrying => ShardState::Retrying,
+                    _ if self.usage.paused.is_some() => ShardState::Paused,
+                    state => state,
+                };
+                status.delivering =
+                    self.usage.paused.is_none() && reading.is_delivering(timing, now);
+                status.silent_ms = Some(millis(now.duration_since(reading.heard)));
+                let told = reading.behind.filter(|_| status.delivering);
+                status.behind_ms = Some(millis(told.unwrap_or_else(|| self.unread_for(shard))));
+                status.trouble = reading.trouble;
+            }
+        }
+        status
+    }
+
+    fn cursor(&self, name: &CursorName, cursor: &Cursor, reach: Reach) -> CursorStatus {
+        let Inner { log, registry, arrivals, .. } = self.inner;
+        let (mut lag_records, mut missing_records, mut unread) = (0, 0, Vec::new());
+        for (id, shard) in &self.state.shards {
+            let position = cursor.index(id);
+            let records = self.records_in(id, position..shard.tip.index);
+            if records > 0 {
+                lag_records += records;
+                missing_records += self.missing_from(id, shard, position);
+                let gaps = self.gaps_in(id).iter();
+                let index = gaps.fold(position, |index, &gap| index + u64::from(gap == index));
+                let bound = cursor.positions.get(id).map(|it| it.time);
+                let bound = bound.filter(|&time| time != Timestamp::default());
+                unread.push(Unread { shard: id, position, index, bound });
+            }
+        }
+        let oldest = arrivals.earliest(log, &self.state, unread, reach);
+        let age_ms = oldest.map(|arrival| millis(self.now.since(arrival)));
+        CursorStatus {
+            name: name.to_string(),
+            in_use: registry.is_held(name),
+            lag_records,
+            missing_records,
+            lag_ms: age_ms.or((lag_records == 0).then_some(0)),
+            expires_in_ms: age_ms.map(|age| self.expires_in_ms(age)),
+            when_full: cursor.when_full,
+            trouble: registry.trouble(name),
+        }
+    }
+
+    fn log(&self, shards: &[ShardStatus], cursors: &[CursorStatus]) -> LogStatus {
+        let behind_ms = shards.iter().filter_map(|shard| shard.behind_ms).max();
+        let needy = cursors.iter().filter(|it| it.lag_records > it.missing_records);
+        // A lag that only the disk can tell is of records that have left memory, the oldest.
+        let pinned_by = needy.max_by_key(|it| (it.lag_ms.unwrap_or(u64::MAX), it.lag_records));
+        let appended =
+            self.state.shards.iter().map(|(id, it)| self.records_in(id, 0..it.tip.index));
+        let paused = self.usage.paused.as_ref();
+        LogStatus {
+            records: shards.iter().map(|shard| shard.records).sum(),
+            appended_records: appended.sum(),
+            bytes: self.usage.bytes,
+            max_bytes: self.online.map(|online| online.max_disk),
+            pinned_by: pinned_by.map(|cursor| cursor.name.clone()),
+            paused: paused.map(ToString::to_string),
+            paused_by: paused.iter().flat_map(|it| &it.cursors).map(ToString::to_string).collect(),
+            behind_ms,
+            expires_in_ms: behind_ms.map(|behind| self.expires_in_ms(behind)),
+        }
     }
 }

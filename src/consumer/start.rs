@@ -74,6 +74,7 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         registry,
         online: Some(online),
         attachments: Default::default(),
+        arrivals: Default::default(),
         stop,
     };
     Ok(Launch { consumer: Consumer(Arc::new(inner)), ingest, verdict, outcome })

@@ -18,16 +18,10 @@ pub(super) fn readable(state: &State) -> Vec<ShardId> {
 
 /// The time before which the log has all of a shard. One that has had nothing yet was opened
 /// after its parents were last seen open.
-pub(super) fn whole_until(state: &State, shard: &Shard) -> Timestamp {
+pub(crate) fn whole_until(state: &State, shard: &Shard) -> Timestamp {
     let parents = shard.parents.iter().filter_map(|id| state.shards.get(id));
     let inherited = parents.filter(|_| shard.tip.index == 0).map(|it| it.progress.time);
     inherited.fold(shard.progress.time, Timestamp::max)
-}
-
-/// The earliest time from which the log may lack records.
-pub(crate) fn oldest_lacking(state: &State) -> Option<Timestamp> {
-    let shards = readable(state).into_iter().filter_map(|id| state.shards.get(&id));
-    shards.map(|shard| whole_until(state, shard)).min()
 }
 
 /// A shard that has ended while the log knows no children for all of its keys.

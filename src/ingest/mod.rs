@@ -20,8 +20,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fanlog_storage::{Log, ShardId};
-pub(crate) use health::Health;
-pub(crate) use lineage::oldest_lacking;
+pub(crate) use health::{Health, Reading};
+pub(crate) use lineage::whole_until;
 use meters::Meters;
 use parking_lot::Mutex;
 use survey::Survey;
@@ -150,6 +150,9 @@ impl Ingest {
         loop {
             ticks.tick().await;
             self.log.check()?;
+            if self.log.usage().paused.is_some() {
+                self.health.excuse();
+            }
         }
     }
 }

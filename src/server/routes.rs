@@ -40,7 +40,7 @@ pub(super) fn router(session: Arc<Session>) -> Router {
 }
 
 async fn status(State(session): State<Arc<Session>>) -> Json<Status> {
-    Json(session.consumer.status())
+    Json(session.consumer.full_status().await)
 }
 
 async fn accept_gap(
