@@ -55,7 +55,10 @@ mod status;
 mod text;
 
 pub use consumer::{Consumer, ConsumerBuilder, Mode, StartFrom};
-pub use cursor::{Aggregates, Batch, Cursor, CursorBuilder, OnGap, Position, Receipt, Record};
+pub use cursor::{
+    Aggregates, Batch, Cursor, CursorBuilder, OnGap, Position, Receipt, Record, SeekPlan, SeekTo,
+    ShardSeek,
+};
 pub use decode::Decode;
 pub use error::{Error, ErrorKind, Result};
 pub use fanlog_storage::{GapReason, Visibility, WhenFull};

@@ -3,6 +3,7 @@
 mod arrivals;
 mod attached;
 mod builder;
+mod cursors;
 mod report;
 mod start;
 
@@ -21,7 +22,7 @@ use crate::cursor::{Phase, Registry};
 use crate::error::blocking;
 use crate::ingest::Ingest;
 use crate::memory::{LEAST_MEMORY, Shares};
-use crate::{CursorBuilder, Error, ErrorKind, Result, Status};
+use crate::{Error, ErrorKind, Result, Status};
 
 /// How long a shutdown waits for batches that are out.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -104,24 +105,6 @@ impl Consumer {
     /// The directory that holds the log.
     pub fn data_dir(&self) -> &Path {
         &self.0.data_dir
-    }
-
-    /// Sets up the cursor called `name`, which is created when it is first opened.
-    pub fn cursor(&self, name: impl Into<String>) -> CursorBuilder {
-        CursorBuilder::new(self.0.registry.clone(), self.0.clone(), name.into())
-    }
-
-    /// Deletes a cursor, so that it no longer holds records in the log.
-    ///
-    /// # Errors
-    ///
-    /// There is no such cursor, it is in use, or the log has failed.
-    pub async fn delete_cursor(&self, name: &str) -> Result<()> {
-        let name = name.parse()?;
-        if !self.0.registry.delete(&name)? {
-            return Err(Error::new(ErrorKind::NotFound, format_args!("there is no cursor {name}")));
-        }
-        Ok(self.0.log.sync_cursor(&name).await?)
     }
 
     /// Accepts the loss that a [`Gap`](crate::Gap) stands for, so that every cursor may pass it.

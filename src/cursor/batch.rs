@@ -7,7 +7,7 @@ use fanlog_storage::{self as storage, ShardId};
 
 use super::engine::{Delivery, Settlement};
 use super::record::{Chunk, Record};
-use super::{Core, Position};
+use super::{Core, Position, Tenure};
 
 /// Consecutive records of one shard, never none.
 ///
@@ -18,6 +18,7 @@ use super::{Core, Position};
 pub struct Batch {
     core: Arc<Core>,
     chunk: Chunk,
+    tenure: Arc<Tenure>,
     serial: u64,
     /// What dropping it does.
     settlement: Settlement,
@@ -25,9 +26,9 @@ pub struct Batch {
 
 impl Batch {
     pub(super) fn new(core: Arc<Core>, delivery: Delivery) -> Self {
-        let Delivery { shard, serial, content } = delivery;
+        let Delivery { shard, tenure, serial, content } = delivery;
         let chunk = Chunk { stream: core.stream.clone(), shard, content };
-        Self { core, chunk, serial, settlement: Settlement::Return }
+        Self { core, chunk, tenure, serial, settlement: Settlement::Return }
     }
 
     /// The shard that it is from.
@@ -63,6 +64,12 @@ impl Batch {
         last.map(|slot| self.chunk.content.position_after(slot)).unwrap_or_default()
     }
 
+    /// Whether the cursor has been moved, or the shard has gone to another worker, since the batch
+    /// was delivered. Settling it then has no effect.
+    pub fn is_void(&self) -> bool {
+        self.tenure.is_void()
+    }
+
     /// Acknowledges the batch, and any that were released before it on the same shard. This does
     /// not wait; [`Cursor::flush`](super::Cursor::flush) makes it durable.
     pub fn ack(mut self) {
@@ -85,14 +92,19 @@ impl Batch {
     pub fn release(mut self) -> Receipt {
         self.settlement = Settlement::Release;
         let (core, shard) = (self.core.clone(), self.chunk.shard.clone());
-        Receipt { core, shard, serial: self.serial, end: self.end() }
+        Receipt { core, shard, tenure: self.tenure.clone(), serial: self.serial, end: self.end() }
     }
 }
 
 impl Drop for Batch {
     fn drop(&mut self) {
         let settlement = std::mem::replace(&mut self.settlement, Settlement::Return);
-        self.core.update(|engine| engine.settle(&self.chunk.shard, settlement));
+        self.core.update(|engine| {
+            engine.take_back(self.chunk.content.size);
+            if !self.tenure.is_void() {
+                engine.settle(&self.chunk.shard, settlement);
+            }
+        });
         self.core.registry.batch_settled.notify_waiters();
     }
 }
@@ -110,6 +122,7 @@ impl fmt::Debug for Batch {
 pub struct Receipt {
     core: Arc<Core>,
     shard: ShardId,
+    tenure: Arc<Tenure>,
     serial: u64,
     end: storage::Position,
 }
@@ -117,7 +130,8 @@ pub struct Receipt {
 impl Receipt {
     /// Acknowledges the batch, and all before it on the same shard.
     pub fn ack(self) {
-        self.core.update(|engine| engine.ack_released(&self.shard, self.serial, self.end));
+        let Self { core, shard, tenure, serial, end } = self;
+        core.update_during(&tenure, |engine| engine.ack_released(&shard, serial, end));
     }
 }
 

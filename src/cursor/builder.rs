@@ -132,6 +132,7 @@ impl CursorBuilder {
     }
 
     /// Opens the cursor. A new one starts at the log's oldest record, and is durable on return.
+    /// In a fleet it starts at the oldest record that Kinesis holds from the fleet's start on.
     ///
     /// # Errors
     ///
@@ -144,10 +145,16 @@ impl CursorBuilder {
         if options.max_records == 0 {
             return Err(Error::invalid("max_batch_records is 0; a batch has at least 1 record"));
         }
+        let keeper = registry.keeper()?;
         let (log, cursor) = (registry.log.clone(), name.clone());
         let imported = match positions {
+            Some(_) if keeper.is_some() => {
+                let why = "start_after cannot be used with a lease table, because shards come to a \
+                           worker while its cursor is open; use Consumer::seek";
+                return Err(Error::invalid(why));
+            }
             Some(positions) => {
-                Some(blocking(move || position::import(&log, &cursor, &positions)).await?)
+                Some(blocking(move || position::start_after(&log, &cursor, &positions)).await?)
             }
             None => None,
         };
@@ -155,7 +162,7 @@ impl CursorBuilder {
             registry.log.create_cursor(&name, when_full)?;
             let mut engine = Engine::new(name.clone(), options, registry.clone());
             if let Some(imported) = imported {
-                engine.start_after(imported)?;
+                engine.place(imported)?;
             }
             let stream = registry.log.state(|state| Arc::new(state.stream.clone()));
             let (name, registry) = (name.clone(), registry.clone());
@@ -163,6 +170,9 @@ impl CursorBuilder {
         })?;
         let cursor = Cursor { core, _owner: owner };
         cursor.flush().await?;
+        if let Some(keeper) = keeper {
+            keeper.enrol(&name).await?;
+        }
         tracing::debug!(cursor = %name, "opened a cursor");
         Ok(cursor)
     }

@@ -39,7 +39,7 @@ impl Reins {
                 Lookup::Absent(index) | Lookup::Missing(index) => (index, None),
             };
             let (index, time) = (index.max(acked.index), time.unwrap_or(acked.time));
-            let mark = Some(Mark { sequence, inner: Some(inner) });
+            let mark = Some(Mark { sequence, done: Some(inner.saturating_add(1)) });
             Ok(Position { index, mark, time, seeking: false })
         });
         self.ack_at(position.await?);

@@ -61,9 +61,17 @@ impl Content {
     pub fn position_after(&self, slot: &Slot) -> Position {
         let digits = slot.digits.within(&self.buffers[slot.buffer as usize]);
         let sequence = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
-        let inner = slot.partial.then_some(slot.sub_sequence);
-        let mark = sequence.map(|sequence| Mark { sequence, inner });
+        let done = slot.partial.then_some(slot.sub_sequence.saturating_add(1));
+        let mark = sequence.map(|sequence| Mark { sequence, done });
         Position { index: slot.next_index, mark, time: slot.arrival, seeking: false }
+    }
+
+    /// The position just before the first record.
+    pub fn position_before(&self, index: u64) -> Option<Position> {
+        let first = self.slots.first()?;
+        let mut position = self.position_after(first);
+        position.mark.as_mut()?.done = Some(first.sub_sequence);
+        Some(Position { index, seeking: true, ..position })
     }
 
     /// Copies the records to a buffer of their own, so that they keep no larger one alive.
@@ -140,32 +148,33 @@ impl Cutter {
         self.content.slots.reserve(records.len().min(self.rules.max_records - slots_before));
         let step = u64::from(!self.rules.refetched);
         // Only the first record that is not passed over can be the one that `position` is inside.
-        let mut mark = position.mark.clone().filter(|it| position.seeking || it.inner.is_some());
+        let mut mark = position.mark.clone().filter(|it| position.seeking || it.done.is_some());
+        let mut not_before = position.sought_time();
         let (mut taken, mut last) = (0, None);
         for record in records.iter() {
-            let order = mark.as_ref().map(|mark| (record.compare(&mark.sequence), mark.inner));
+            let order = mark.as_ref().map(|mark| (record.compare(&mark.sequence), mark.done));
+            let is_early = not_before.is_some_and(|time| record.arrival() < time);
+            if is_early || (position.seeking && order.is_some_and(|(order, _)| order.is_lt())) {
+                (position.index, taken) = (position.index + step, taken + 1);
+                continue;
+            }
             let first_inner = match order {
-                Some((order, _)) if order.is_lt() && position.seeking => {
-                    (position.index, taken) = (position.index + step, taken + 1);
-                    continue;
-                }
-                Some((order, Some(inner))) if order.is_eq() => Some(inner.saturating_add(1)),
-                Some((order, None)) if order.is_eq() => None,
+                Some((order, done)) if order.is_eq() => done,
                 _ => Some(0),
             };
-            mark = None;
+            (mark, not_before) = (None, None);
             let stopped_at = first_inner.and_then(|first| {
                 self.take_record(records.bytes(), &record, first, position.index, step)
             });
             if let Some(next_inner) = stopped_at {
-                last = next_inner.checked_sub(1).map(|inner| (record, Some(inner))).or(last);
+                last = (next_inner > 0).then_some((record, Some(next_inner))).or(last);
                 break;
             }
             (position.index, taken, last) =
                 (position.index + step, taken + 1, Some((record, None)));
         }
-        if let Some((record, inner)) = last {
-            position.mark = Some(Mark { sequence: record.sequence(), inner });
+        if let Some((record, done)) = last {
+            position.mark = Some(Mark { sequence: record.sequence(), done });
             (position.time, position.seeking) = (record.arrival(), false);
         }
         if self.content.slots.len() > slots_before {

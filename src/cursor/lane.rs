@@ -1,9 +1,11 @@
 //! A cursor's state in one shard.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use fanlog_storage::{HashRange, Position, Records, Shard, ShardId, Stored};
 
+use super::Tenure;
 use super::refetch::Refetch;
 use crate::Trouble;
 
@@ -21,12 +23,12 @@ pub(super) struct Out {
     /// The delivered position before it.
     pub from: Position,
     pub records: usize,
-    pub size: usize,
 }
 
 #[derive(Debug)]
 pub(super) struct Lane {
     pub stage: Stage,
+    pub tenure: Arc<Tenure>,
     pub hash_range: HashRange,
     pub delivered: Position,
     pub out: Option<Out>,
@@ -56,6 +58,7 @@ impl Lane {
     pub fn new(shard: &Shard, position: Position, gap: Option<u64>) -> Self {
         Self {
             stage: Stage::Waiting(shard.parents.clone()),
+            tenure: Arc::default(),
             hash_range: shard.hash_range,
             delivered: position,
             out: None,

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use fanlog_storage::{self as storage, ShardId};
 
-use super::engine::Delivery;
+use super::engine::{Delivery, Engine};
 use super::record::Chunk;
-use super::{Core, Cursor};
+use super::{Core, Cursor, Tenure};
 use crate::Result;
 
 impl Cursor {
@@ -17,9 +17,10 @@ impl Cursor {
     /// error comes once, and again only when its shard changes.
     pub(crate) async fn lease(&mut self) -> Result<Option<Lease>> {
         let delivery = poll_fn(|cx| self.poll_delivery(cx)).await?;
-        Ok(delivery.map(|Delivery { shard, serial, content }| {
+        Ok(delivery.map(|Delivery { shard, tenure, serial, content }| {
             let chunk = Chunk { stream: self.core.stream.clone(), shard: shard.clone(), content };
-            Lease { reins: Reins { core: self.core.clone(), shard }, serial, chunk: chunk.into() }
+            let reins = Reins { core: self.core.clone(), shard, tenure };
+            Lease { reins, serial, chunk: chunk.into() }
         }))
     }
 }
@@ -43,34 +44,45 @@ impl Lease {
 
     /// Acknowledges the first `count` records, and all of the shard before them.
     pub fn ack(&self, count: usize) {
-        let Reins { core, shard } = &self.reins;
+        let reins = &self.reins;
         let last = count.checked_sub(1).and_then(|last| self.chunk.records().nth(last));
         let end = last.map(|record| record.place()).unwrap_or_default();
         match count < self.len() {
-            true => self.reins.ack_at(end),
-            false => core.update(|engine| engine.ack_released(shard, self.serial, end)),
+            true => reins.ack_at(end),
+            false => reins.update(|engine| engine.ack_released(&reins.shard, self.serial, end)),
         }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.reins.core.update(|engine| engine.end_lease(self.size()));
+        self.reins.core.update(|engine| engine.take_back(self.size()));
         self.reins.core.registry.batch_settled.notify_waiters();
     }
 }
 
-/// Steers one shard of a cursor.
+/// Steers one shard of a cursor, until its tenure is void.
 #[derive(Clone)]
 pub(crate) struct Reins {
     pub(super) core: Arc<Core>,
     pub shard: ShardId,
+    pub tenure: Arc<Tenure>,
 }
 
 impl Reins {
+    fn update(&self, change: impl FnOnce(&mut Engine)) {
+        self.core.update_during(&self.tenure, change);
+    }
+
+    /// Whether records may be handed to a handler at this instant. If not, the tenure is void or
+    /// about to be.
+    pub fn may_deliver(&self) -> bool {
+        !self.tenure.is_void() && self.core.registry.gate.as_ref().is_none_or(|it| it.is_leased())
+    }
+
     /// Lets the shard's next lease out.
     pub fn more(&self) {
-        self.core.update(|engine| engine.unhold(&self.shard));
+        self.update(|engine| engine.unhold(&self.shard));
     }
 
     /// The memory that the cursor's leases take now, and the most that they may take together.
@@ -81,7 +93,7 @@ impl Reins {
     /// Goes back to the acknowledged position. Leases up to the serial that this gives are void.
     pub fn rewind(&self) -> u64 {
         let (position, mut serial) = (self.acked(), 0);
-        self.core.update(|engine| serial = engine.rewind(&self.shard, position));
+        self.update(|engine| serial = engine.rewind(&self.shard, position));
         serial
     }
 
@@ -94,11 +106,11 @@ impl Reins {
 
     /// The caller sees to it that this is not behind the acknowledged position.
     pub fn ack_at(&self, position: storage::Position) {
-        self.core.engine.lock().commit(&self.shard, position);
+        self.update(|engine| engine.commit(&self.shard, position));
     }
 
     /// Tells retention that what lies below `index` is read, though not acknowledged.
     pub fn note_read(&self, index: u64) {
-        self.core.registry.log.note_read(&self.core.name, &self.shard, index);
+        self.update(|_| self.core.registry.log.note_read(&self.core.name, &self.shard, index));
     }
 }

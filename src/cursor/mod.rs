@@ -6,6 +6,8 @@
 //! 3. A lane passes nothing that it has not delivered, except a recorded gap and what the cursor's
 //!    own options leave out.
 //! 4. A cursor has no task: its work is done when it is polled, so `recv` can be cancelled freely.
+//! 5. A lane that is moved from outside starts a new [`Tenure`], and all that went out in the old
+//!    one is void.
 
 mod batch;
 mod builder;
@@ -13,15 +15,21 @@ mod builder;
 mod checkpointing;
 mod cut;
 mod engine;
+mod gate;
+mod keeper;
 mod lane;
 mod lease;
+mod own_gaps;
 mod owned;
-mod position;
+pub(crate) mod place;
+pub(crate) mod position;
 mod record;
 mod refetch;
 mod registry;
 #[cfg(feature = "server")]
 pub(crate) mod scan;
+pub(crate) mod seek;
+mod tenure;
 
 use std::any::Any;
 use std::fmt;
@@ -34,13 +42,19 @@ pub use batch::{Batch, Receipt};
 pub use builder::{Aggregates, CursorBuilder, OnGap};
 use engine::{Delivery, Engine};
 use fanlog_storage::{CursorName, Stream};
+pub(crate) use gate::Gate;
+pub(crate) use keeper::Keeper;
 pub(crate) use lease::{Lease, Reins};
+use own_gaps::OwnGaps;
 pub(crate) use owned::Envelope;
 use parking_lot::Mutex;
+pub(crate) use place::Place;
 pub use position::Position;
 pub(crate) use record::Chunk;
 pub use record::Record;
 pub(crate) use registry::{Phase, Registry};
+pub use seek::{SeekPlan, SeekTo, ShardSeek};
+pub(crate) use tenure::Tenure;
 
 use crate::Result;
 
@@ -63,6 +77,15 @@ impl Core {
         if let Some(waker) = waker {
             waker.wake();
         }
+    }
+
+    /// Like [`Self::update`], unless `tenure` is void. It is made so only under the same lock.
+    fn update_during(&self, tenure: &Tenure, change: impl FnOnce(&mut Engine)) {
+        self.update(|engine| {
+            if !tenure.is_void() {
+                change(engine);
+            }
+        });
     }
 }
 
@@ -127,7 +150,7 @@ impl Cursor {
     }
 
     /// Waits until all acknowledgements so far are on disk. Without this they get there within
-    /// about 100 ms, and at shutdown.
+    /// about 100 ms, and at shutdown. In a fleet they reach the lease table within 5 s more.
     ///
     /// # Errors
     ///
@@ -140,9 +163,13 @@ impl Cursor {
         Ok(self.core.registry.log.sync_cursor(&self.core.name).await?)
     }
 
-    /// What has been acknowledged, for each shard that the cursor has started.
+    /// What has been acknowledged, for each shard that the cursor has started. In a fleet these
+    /// are this worker's shards; [`Consumer::positions`](crate::Consumer::positions) gives all.
     pub fn positions(&self) -> Vec<Position> {
-        self.core.registry.log.state(|state| position::export(state, &self.core.name))
+        let Core { name, registry, .. } = &*self.core;
+        let mut places = registry.log.state(|state| place::all_of(state, name));
+        places.retain(|id, _| registry.gate.as_ref().is_none_or(|gate| gate.admits(name, id)));
+        position::export(&self.core.stream, places)
     }
 }
 

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use fanlog_storage::{self as storage, ShardId, Stream};
 
-use super::Position;
 use super::cut::{Content, Slot, Span};
+use super::{Place, Position};
 
 /// Consecutive records of one shard.
 #[derive(Debug)]
@@ -29,7 +29,7 @@ impl Chunk {
     }
 
     pub(super) fn export(&self, position: storage::Position) -> Position {
-        Position::new(&self.stream, &self.shard, position.mark, position.time)
+        Position::new(&self.stream, &self.shard, Place::from(position))
     }
 }
 

@@ -138,8 +138,9 @@ impl Job {
     fn anchor(&self) -> Option<Anchor> {
         match &self.from.mark {
             Some(mark) => {
-                Some(Anchor { number: mark.sequence.clone(), needed: mark.inner.is_some() })
+                Some(Anchor { number: mark.sequence.clone(), needed: mark.done.is_some() })
             }
+            None if self.from.seeking => None,
             None => self.log.state(|state| {
                 Some(Anchor { number: state.shards.get(&self.shard)?.first.clone()?, needed: true })
             }),
@@ -151,8 +152,9 @@ impl Job {
         let Route { poller, anchor, from_origin, .. } = route;
         if !poller.has_place() {
             let stream = self.log.state(|state| state.stream.clone());
-            let start = match anchor {
-                Some(anchor) if !*from_origin => Start::At(anchor.number.clone()),
+            let start = match (anchor, self.from.sought_time()) {
+                (Some(anchor), _) if !*from_origin => Start::At(anchor.number.clone()),
+                (_, Some(time)) if !*from_origin => Start::Time(time),
                 _ => Start::origin(&stream),
             };
             let sought = poller.seek(&start).await;
@@ -221,18 +223,20 @@ impl Job {
         let head_is_lost = anchor
             .as_ref()
             .is_some_and(|gone| gone.needed || self.may_have_expired() || inside == 0);
-        let tail_is_lost = exhausted && !reached_end && inside == 0;
+        let ran_out = exhausted && !reached_end && inside == 0;
+        // A time can lie after the hole's last record.
+        let tail_is_lost = ran_out && self.from.sought_time().is_none();
         let is_lost = head_is_lost || tail_is_lost || self.starts_blind();
         let lost = is_lost.then(|| self.lost_range(next_arrival));
-        Some(Found { records, lost, is_last: reached_end || tail_is_lost })
+        Some(Found { records, lost, is_last: reached_end || ran_out })
     }
 
-    /// Damage can take a shard's first record, so that nothing shows whether Kinesis still has it.
+    /// Without a record to start at, only the time shows whether Kinesis still has what follows.
     fn starts_blind(&self) -> bool {
         self.anchor().is_none()
             && self.log.state(|state| {
                 let origin = state.stream.created.max(state.stream.start.unwrap_or_default());
-                origin < Timestamp::now() - state.retention
+                origin.max(self.from.time) < Timestamp::now() - state.retention
             })
     }
 

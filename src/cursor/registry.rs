@@ -1,14 +1,15 @@
 //! What all cursors of one consumer share, and which of them are open.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
-use fanlog_storage::{CursorName, Log};
+use fanlog_storage::{CursorName, Log, ShardId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Core;
+use super::place::Located;
+use super::{Core, Gate, Keeper, OwnGaps};
 use crate::kinesis::Api;
 use crate::memory::Shares;
 use crate::{Error, ErrorKind, Result, Trouble};
@@ -28,6 +29,9 @@ pub(crate) struct Registry {
     /// For refetching.
     pub(super) api: Option<Arc<Api>>,
     pub(super) shares: Shares,
+    /// These two are there in a fleet.
+    pub gate: Option<Gate>,
+    pub keeper: OnceLock<Arc<dyn Keeper>>,
     phase: Mutex<Phase>,
     /// A closed cursor stays here for as long as any of its batches is out.
     cores: Mutex<HashMap<CursorName, Weak<Core>>>,
@@ -38,8 +42,23 @@ pub(crate) struct Registry {
 impl Registry {
     pub fn new(log: Arc<Log>, api: Option<Arc<Api>>, shares: Shares) -> Arc<Self> {
         let phase = Mutex::new(if api.is_some() { Phase::Running } else { Phase::Offline });
-        let (cores, open, batch_settled) = Default::default();
-        Arc::new(Self { log, api, shares, phase, cores, open, batch_settled })
+        let gate = log.state(|state| state.lease_table.is_some()).then(Gate::default);
+        let (keeper, cores, open, batch_settled) = Default::default();
+        Arc::new(Self { log, api, shares, gate, keeper, phase, cores, open, batch_settled })
+    }
+
+    /// What keeps the positions, if the log does not. Fails if that is out of reach.
+    pub fn keeper(&self) -> Result<Option<Arc<dyn Keeper>>> {
+        match (self.keeper.get(), self.log.state(|state| state.lease_table.clone())) {
+            (None, Some(table)) => Err(Error::new(
+                ErrorKind::Unavailable,
+                format_args!(
+                    "this directory's cursors are kept in the lease table {table}; start `fanlog \
+                     run` to use them"
+                ),
+            )),
+            (keeper, _) => Ok(keeper.cloned()),
+        }
     }
 
     pub fn phase(&self) -> Phase {
@@ -57,7 +76,7 @@ impl Registry {
         self.cores().iter().for_each(|core| core.update(|_| {}));
     }
 
-    fn cores(&self) -> Vec<Arc<Core>> {
+    pub(super) fn cores(&self) -> Vec<Arc<Core>> {
         self.cores.lock().values().filter_map(Weak::upgrade).collect()
     }
 
@@ -113,6 +132,18 @@ impl Registry {
 
     pub(super) fn note_closed(&self) {
         self.open.fetch_sub(1, Relaxed);
+    }
+
+    /// Moves a cursor, held or not. What it has out in those shards becomes void.
+    pub fn place(&self, name: &CursorName, places: BTreeMap<ShardId, Located>) -> Result<()> {
+        // This keeps anybody from opening it meanwhile.
+        let cores = self.cores.lock();
+        let Some(core) = cores.get(name).and_then(Weak::upgrade) else {
+            return OwnGaps { log: &self.log, cursor: name, accepts: false }.place(places);
+        };
+        let mut result = Ok(());
+        core.update(|engine| result = engine.place(places));
+        result
     }
 
     /// Says whether there was such a cursor.

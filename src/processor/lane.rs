@@ -104,12 +104,35 @@ impl<W: Worker> Lane<W> {
         }
     }
 
+    /// Works until the shard ends or stops. If its tenure becomes void, a call is cut short.
     pub async fn run(mut self) -> Result<()> {
-        let (stopping, timeout) = (self.running.stopping.clone(), self.running.rules.timeout);
+        let shard = self.shard.clone();
+        let voided = async {
+            shard.reins.tenure.ending().await;
+            shard.stopping.cancel();
+            shard.reins.tenure.voided().await;
+        };
+        let result = tokio::select! {
+            biased;
+            () = voided => Ok(()),
+            result = self.work() => result,
+        };
+        if shard.reins.tenure.is_ending() {
+            self.set_stall(None);
+            self.worker.reset().await;
+        }
+        result
+    }
+
+    async fn work(&mut self) -> Result<()> {
+        let (stopping, timeout) = (self.shard.stopping.clone(), self.running.rules.timeout);
         loop {
             let work = tokio::select! {
                 biased;
-                () = stopping.cancelled() => break,
+                () = stopping.cancelled() => match self.shard.overtaken(self.number, &self.plan) {
+                    Some(items) if !self.is_stalled => Ok(Work::Records(items)),
+                    _ => break,
+                },
                 failure = self.worker.died() => Err(failure),
                 order = self.desk.order() => {
                     self.obey(order).await;
@@ -163,11 +186,18 @@ impl<W: Worker> Lane<W> {
         tokio::select! {
             biased;
             () = self.running.rate.admit(items.len()) => {}
-            () = self.running.stopping.cancelled() => return Ok(()),
+            () = self.shard.stopping.cancelled() => {}
             order = self.desk.order() => {
                 self.obey(order).await;
                 return Ok(());
             }
+        }
+        if !self.shard.reins.may_deliver() {
+            // Its tenure is about to become void, which ends the lane.
+            return std::future::pending().await;
+        }
+        if !self.shard.begin(self.number, items.len()) {
+            return Ok(());
         }
         let started = Instant::now();
         let result = tokio::select! {
@@ -303,7 +333,7 @@ impl<W: Worker> Lane<W> {
         attempts: u32,
         queued: bool,
     ) -> Result<()> {
-        let running = self.running.clone();
+        let (running, stopping) = (self.running.clone(), self.shard.stopping.clone());
         for item in items {
             let record = item.record();
             let (sequence, sub_sequence) = (record.sequence_number(), record.sub_sequence_number());
@@ -316,8 +346,7 @@ impl<W: Worker> Lane<W> {
                 }
                 OnExhausted::DeadLetter => {
                     let letter = DeadLetter::new(&running.name, &record, failure, attempts);
-                    if running.stopping.run_until_cancelled(self.keep(item, letter)).await.is_none()
-                    {
+                    if stopping.run_until_cancelled(self.keep(item, letter)).await.is_none() {
                         return Ok(());
                     }
                     tracing::warn!(
@@ -377,7 +406,7 @@ impl<W: Worker> Lane<W> {
 
     /// An order that gives the lane something new to try ends the pause.
     async fn pause(&mut self, delay: Duration) {
-        let stopping = self.running.stopping.clone();
+        let stopping = self.shard.stopping.clone();
         let mut over = std::pin::pin!(stopping.run_until_cancelled(tokio::time::sleep(delay)));
         loop {
             tokio::select! {

@@ -197,17 +197,21 @@ async fn feed(
             lease = cursor.lease() => lease,
             Some(ended) = lanes.join_next() => {
                 ended.map_err(Error::task)??;
-                shards.retain(|_, shard| !shard.is_finished());
+                shards.retain(|_, shard| !shard.is_over());
                 continue;
             }
         };
         match lease {
+            Ok(Some(lease)) if lease.reins.tenure.is_ending() => {}
             Ok(Some(lease)) => {
                 let reins = &lease.reins;
+                if shards.get(&reins.shard).is_some_and(|it| it.reins.tenure.is_ending()) {
+                    shards.remove(&reins.shard);
+                }
                 obstacles.retain(|shard, _| shard.as_deref() != Some(reins.shard.as_str()));
                 let count = shards.len() + usize::from(!shards.contains_key(&reins.shard));
                 let shard = shards.entry(reins.shard.clone()).or_insert_with(|| {
-                    let shard = Arc::new(Shard::new(reins.clone(), running.rules));
+                    let shard = Arc::new(Shard::new(reins.clone(), running.rules, running.stopping.child_token()));
                     for number in 0..running.rules.parallelism {
                         let worker = adapter.worker(&reins.shard, Some(reins.clone()));
                         let lane = Lane::new(running.clone(), shard.clone(), number, worker);

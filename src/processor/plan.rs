@@ -18,14 +18,16 @@ pub(super) fn id_of(item: &Item) -> Option<RecordId> {
 
 /// The last record that is behind `position`.
 pub(super) fn last_behind(position: Position) -> Option<RecordId> {
-    position.mark.map(|mark| (mark.sequence, mark.inner.unwrap_or(u32::MAX)))
+    let mark = position.mark?;
+    Some((mark.sequence, mark.done.map_or(Some(u32::MAX), |done| done.checked_sub(1))?))
 }
 
 /// Whether `position` lies just after the record `id`. Order would not tell, because numbers can
 /// come out of order.
 pub(super) fn ends_at(position: &Position, id: &RecordId) -> bool {
     let mark = position.mark.as_ref();
-    mark.is_some_and(|mark| mark.sequence == id.0 && mark.inner.is_none_or(|inner| inner == id.1))
+    let is_last = |done: u32| done.checked_sub(1) == Some(id.1);
+    mark.is_some_and(|mark| mark.sequence == id.0 && mark.done.is_none_or(is_last))
 }
 
 /// Records that make a call of their own.

@@ -9,6 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::builder::Rules;
 use super::call::Item;
@@ -33,6 +34,12 @@ struct Queued {
     since: Instant,
 }
 
+impl Queued {
+    fn place(&self) -> (u64, usize) {
+        (self.lease, self.item.slot)
+    }
+}
+
 struct Entry {
     lease: Lease,
     finished: Vec<bool>,
@@ -54,10 +61,14 @@ struct State {
     end: Option<Lease>,
     is_finished: bool,
     void_up_to: u64,
+    /// The lease and the slot of the furthest record that has been in a call.
+    furthest: Option<(u64, usize)>,
 }
 
 pub(super) struct Shard {
     pub reins: Reins,
+    /// The processor is stopping, or the shard is going to another worker.
+    pub stopping: CancellationToken,
     rules: Rules,
     hasher: RandomState,
     state: Mutex<State>,
@@ -65,12 +76,13 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    pub fn new(reins: Reins, rules: Rules) -> Self {
+    pub fn new(reins: Reins, rules: Rules, stopping: CancellationToken) -> Self {
         let lanes = 0..rules.parallelism;
         let queues = lanes.clone().map(|_| VecDeque::new()).collect();
         let state = Mutex::new(State { queues, ..State::default() });
         Self {
             reins,
+            stopping,
             rules,
             hasher: RandomState::new(),
             state,
@@ -141,7 +153,7 @@ impl Shard {
 
     /// If there is no work yet, gives the time at which there will be.
     fn try_next(&self, lane: usize, plan: &Plan) -> Result<Work, Option<Instant>> {
-        let state = self.state.lock();
+        let (state, is_stopping) = (self.state.lock(), self.stopping.is_cancelled());
         let queue = &state.queues[lane];
         let Some(first) = queue.front() else {
             return match lane {
@@ -156,13 +168,36 @@ impl Shard {
             bytes += queued.item.record().data().len();
             *i == 0 || (bytes <= self.rules.batch_bytes && plan.len_at(&queued.item).is_none())
         };
-        let len = queue.iter().take(most).enumerate().take_while(fits).count();
-        let is_full = len == most || len < queue.len() || planned.is_some();
+        let is_due = |it: &&Queued| !is_stopping || Some(it.place()) <= state.furthest;
+        let len = queue.iter().take(most).take_while(is_due).enumerate().take_while(fits).count();
+        if len == 0 {
+            return Err(None);
+        }
+        let is_full = len == most || len < queue.len() || planned.is_some() || is_stopping;
         let due = first.since + self.rules.batch_window;
         if !is_full && state.end.is_none() && Instant::now() < due && !self.is_full(&state) {
             return Err(Some(due));
         }
         Ok(Work::Records(queue.iter().take(len).map(|queued| queued.item.clone()).collect()))
+    }
+
+    /// Notes a call with a lane's first `count` records, unless it is too late for them.
+    pub fn begin(&self, lane: usize, count: usize) -> bool {
+        let mut state = self.state.lock();
+        let last = count.checked_sub(1).and_then(|last| state.queues[lane].get(last));
+        let furthest = state.furthest.max(last.map(Queued::place));
+        let may_begin = furthest == state.furthest || !self.stopping.is_cancelled();
+        state.furthest = if may_begin { furthest } else { state.furthest };
+        may_begin
+    }
+
+    /// A lane's next call once the shard is stopping: records that other lanes have overtaken.
+    /// Without them the cursor could not pass what those lanes have finished, and it would repeat.
+    pub fn overtaken(&self, lane: usize, plan: &Plan) -> Option<Vec<Item>> {
+        match self.try_next(lane, plan) {
+            Ok(Work::Records(items)) => Some(items),
+            _ => None,
+        }
     }
 
     /// Finishes a lane's first `count` records. With `ack`, acknowledges what is then finished
@@ -222,8 +257,9 @@ impl Shard {
         }
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.state.lock().is_finished
+    /// Whether it will take no more leases.
+    pub fn is_over(&self) -> bool {
+        self.reins.tenure.is_ending() || self.state.lock().is_finished
     }
 }
 

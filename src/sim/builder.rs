@@ -153,6 +153,12 @@ impl SimulatorBuilder {
         self
     }
 
+    /// How long ago a new stream says that it was created; not at all by default.
+    pub fn stream_age(mut self, age: Duration) -> Self {
+        self.options.stream_age = age;
+        self
+    }
+
     /// How long a shard iterator lasts; 5 minutes by default.
     pub fn iterator_life(mut self, duration: Duration) -> Self {
         self.options.iterator_life = bounded(duration);

@@ -50,7 +50,8 @@ impl Service {
             )));
         }
         let incarnation = self.incarnations.fetch_add(1, Ordering::Relaxed);
-        let created = self.creation_time(name);
+        let age = clock::millis(self.options.stream_age) / 1000 * 1000;
+        let created = self.creation_time(name).saturating_sub(age);
         let stream = Arc::new(Stream::new(name, shards, incarnation, created, &self.options)?);
         streams.insert(name.to_owned(), Arc::clone(&stream));
         Ok(stream)

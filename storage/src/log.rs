@@ -12,12 +12,12 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use crate::read::{Catalog, Tables};
 use crate::recovery::Recovered;
 use crate::shared::{Inner, Shared};
-use crate::state::{Append, Change};
+use crate::state::{Append, Change, Skip};
 use crate::watch::Wakers;
 use crate::write::{Item, Pause, Writer};
 use crate::{
-    CursorName, Directory, Error, Gap, Position, Progress, Records, Result, Shard, ShardId, State,
-    Visibility, Watch, WhenFull,
+    CursorName, Directory, Error, Gap, Position, Progress, Records, Result, SequenceNumber, Shard,
+    ShardId, State, Timestamp, Visibility, Watch, WhenFull,
 };
 
 /// An open log. No method waits for the disk unless it says so: changes are queued for one writer
@@ -169,6 +169,25 @@ impl Log {
         })
     }
 
+    /// Leaves out a shard's records up to `last`, which must be above all that the log has. They
+    /// become a hole of one entry. No other record followed `last` before `time`.
+    pub fn skip(&self, shard: &ShardId, last: SequenceNumber, time: Timestamp) -> Result<()> {
+        self.change(|inner, wakers| {
+            let index = unended(&inner.head, shard)?.tip.index;
+            let skip = Skip { shard: shard.clone(), index, last, time };
+            Self::push(inner, wakers, shard, Change::Skip(skip.into()));
+            Ok(())
+        })
+    }
+
+    /// Notes that `table` keeps the cursors' positions from now on.
+    pub fn join(&self, table: &str) -> Result<()> {
+        self.change(|inner, _| {
+            Self::push_urgent(inner, Change::Join(table.into()));
+            Ok(())
+        })
+    }
+
     /// Marks a shard's end.
     pub fn end_shard(&self, shard: &ShardId) -> Result<()> {
         self.change(|inner, wakers| {
@@ -258,14 +277,29 @@ impl Log {
     /// Moves a cursor, if it exists. This rides along with a later sync, within about 100 ms.
     pub fn commit(&self, name: &CursorName, shard: &ShardId, position: Position) -> Result<()> {
         self.change(|inner, _| {
-            if inner.head.shards.contains_key(shard)
-                && let Some(cursor) = inner.head.cursors.get_mut(name)
-            {
-                cursor.positions.insert(shard.clone(), position.clone());
-                inner.queue.note_commit(name, shard, position);
+            Self::note_commit(inner, name, shard, position);
+            Ok(())
+        })
+    }
+
+    /// Moves a cursor in several shards at once, and forgets what it had read there.
+    pub fn place(&self, name: &CursorName, positions: Vec<(ShardId, Position)>) -> Result<()> {
+        self.change(|inner, _| {
+            for (shard, position) in positions {
+                inner.head.cursors.get_mut(name).and_then(|cursor| cursor.read.remove(&shard));
+                Self::note_commit(inner, name, &shard, position);
             }
             Ok(())
         })
+    }
+
+    fn note_commit(inner: &mut Inner, name: &CursorName, shard: &ShardId, position: Position) {
+        if inner.head.shards.contains_key(shard)
+            && let Some(cursor) = inner.head.cursors.get_mut(name)
+        {
+            cursor.positions.insert(shard.clone(), position.clone());
+            inner.queue.note_commit(name, shard, position);
+        }
     }
 
     /// Notes that a cursor has handled a shard's entries below `index`, and will acknowledge them

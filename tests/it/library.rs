@@ -16,4 +16,5 @@ mod reshards;
 mod retention;
 mod rig;
 mod seeded;
+mod seeking;
 mod start;

@@ -1,10 +1,10 @@
 //! What a lane does where the log has no records for it: at a gap, or in a hole.
 
-use fanlog_storage::{Gap, GapReason, Hole, HoleEnd, Mark, Position, ShardId, Timestamp, WhenFull};
+use fanlog_storage::{Gap, GapReason, Hole, HoleEnd, Mark, Position, ShardId, WhenFull};
 
 use super::Engine;
 use crate::cursor::lane::Lane;
-use crate::cursor::{OnGap, position};
+use crate::cursor::{OnGap, OwnGaps, place};
 use crate::{Error, Result};
 
 impl Engine {
@@ -23,10 +23,11 @@ impl Engine {
     /// Passes a gap that is one of the shard's entries.
     pub(super) fn pass_gap(&self, id: &ShardId, lane: &mut Lane, gap: &Gap) -> Result<()> {
         let Position { index, time, .. } = lane.delivered;
-        if !position::seeks_past(&lane.delivered, gap) {
+        if !place::seeks_past(&lane.delivered, gap) {
             self.check_gap(gap)?;
         }
-        let after = Position { index: index + 1, time: time.max(gap.to), ..lane.delivered.clone() };
+        let time = lane.delivered.sought_time().unwrap_or(time.max(gap.to));
+        let after = Position { index: index + 1, time, ..lane.delivered.clone() };
         self.pass(id, lane, after);
         Ok(())
     }
@@ -48,7 +49,7 @@ impl Engine {
             let trimmed = state.shards.get(id).map(|shard| shard.trimmed.clone());
             let inside = lane.delivered.index..hole.indexes.end;
             let mut gaps = state.gaps.values().filter(|gap| {
-                gap.shard == *id && !gap.accepted && !position::seeks_past(&lane.delivered, gap)
+                gap.shard == *id && !gap.accepted && !place::seeks_past(&lane.delivered, gap)
             });
             let gap = gaps.find(|gap| gap.index.is_some_and(|index| inside.contains(&index)));
             (policy == Some(WhenFull::Skip), trimmed.unwrap_or_default(), gap.cloned())
@@ -60,7 +61,7 @@ impl Engine {
         let sought = from.mark.as_ref().filter(|_| from.seeking).map(|mark| &mark.sequence);
         let (last, is_beyond) = match hole.end {
             HoleEnd::After { last, highest } => {
-                (Some(Mark { sequence: last, inner: None }), sought > Some(&highest))
+                (Some(Mark { sequence: last, done: None }), sought > Some(&highest))
             }
             HoleEnd::Before(next) => (None, sought >= Some(&next)),
         };
@@ -73,56 +74,17 @@ impl Engine {
         let mut time = from.time;
         if skips {
             time = time.max(trimmed.latest);
-            self.record_gap(id, &from, (from.time, time), GapReason::Skipped)?;
+            self.own_gaps().record(id, &from, (from.time, time), GapReason::Skipped)?;
         }
         (lane.refetch, lane.trouble) = (None, None);
-        let mark = if from.seeking { from.mark } else { last.or(from.mark) };
-        self.pass(id, lane, Position { index: hole.indexes.end, mark, time, ..from });
+        let seeking = from.seeking && (last.is_none() || from.mark != last);
+        let mark = if seeking { from.mark } else { last.or(from.mark) };
+        self.pass(id, lane, Position { index: hole.indexes.end, mark, time, seeking });
         Ok(true)
     }
 
-    /// The gap for what has expired after `from`, recorded now unless it was before. With `exact`
-    /// an earlier one counts only if nothing more has expired since.
-    pub(super) fn note_expired(
-        &self,
-        id: &ShardId,
-        from: &Position,
-        times: (Timestamp, Timestamp),
-        exact: bool,
-    ) -> Result<u64> {
-        let after = from.mark.as_ref().map(|mark| &mark.sequence);
-        let known = self.registry.log.state(|state| {
-            let is_ours = |gap: &&Gap| gap.cursor.as_ref().is_none_or(|name| *name == self.name);
-            let mut gaps = state.gaps.values().filter(is_ours).filter(|gap| gap.shard == *id);
-            let covers = |gap: &Gap| !exact || gap.to >= times.1;
-            gaps.find(|gap| gap.after.as_ref() == after && covers(gap)).map(|gap| gap.id)
-        });
-        known.map_or_else(|| self.record_gap(id, from, times, GapReason::Expired), Ok)
-    }
-
-    fn record_gap(
-        &self,
-        id: &ShardId,
-        position: &Position,
-        (from, to): (Timestamp, Timestamp),
-        reason: GapReason,
-    ) -> Result<u64> {
-        // A lane that has had nothing has no time.
-        let stream = self.registry.log.state(|state| state.stream.clone());
-        let origin = stream.created.max(stream.start.unwrap_or_default());
-        let from = if from == Timestamp::default() { origin.min(to) } else { from };
-        let gap = self.registry.log.add_gap(Gap {
-            id: 0,
-            shard: id.clone(),
-            index: None,
-            cursor: Some(self.name.clone()),
-            after: position.mark.as_ref().map(|mark| mark.sequence.clone()),
-            from,
-            to,
-            reason,
-            accepted: reason == GapReason::Skipped || self.options.on_gap == OnGap::Continue,
-        })?;
-        tracing::error!("{}", crate::Gap::from(&gap));
-        Ok(gap.id)
+    pub(super) fn own_gaps(&self) -> OwnGaps<'_> {
+        let accepts = self.options.on_gap == OnGap::Continue;
+        OwnGaps { log: &self.registry.log, cursor: &self.name, accepts }
     }
 }

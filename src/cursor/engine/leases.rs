@@ -17,11 +17,6 @@ impl Engine {
         (self.out_size, self.out_limit())
     }
 
-    pub fn end_lease(&mut self, size: usize) {
-        self.batches_out -= 1;
-        self.out_size -= size;
-    }
-
     pub fn unhold(&mut self, id: &ShardId) {
         if let Some(lane) = self.lanes.get_mut(id) {
             lane.is_held = false;

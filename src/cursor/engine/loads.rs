@@ -107,7 +107,9 @@ impl Engine {
         let mut from = lane.delivered.clone();
         // Heartbeats move the stored position's time on, and not the lane's.
         let stored = log.state(|state| state.cursors.get(&self.name)?.positions.get(id).cloned());
-        if let Some(stored) = stored.filter(|stored| stored.mark == from.mark) {
+        if let Some(stored) =
+            stored.filter(|it| it.mark == from.mark && from.sought_time().is_none())
+        {
             from.time = from.time.max(stored.time);
         }
         let memory = self.registry.shares.refetch.clone();
@@ -147,7 +149,8 @@ impl Engine {
         match found {
             Ok(Found { records, lost, .. }) => {
                 if let Some(times) = lost {
-                    lane.gap = Some(self.note_expired(id, &lane.delivered, times, true)?);
+                    lane.gap =
+                        Some(self.own_gaps().note_expired(id, &lane.delivered, times, true)?);
                 }
                 self.meters.refetched.increment(records.len() as u64);
                 lane.ahead.extend((!records.is_empty()).then_some(records));

@@ -1,8 +1,10 @@
-//! Choosing a cursor's next batch, and settling the ones that are out.
+//! Choosing a cursor's next batch.
 
 mod gaps;
 mod leases;
 mod loads;
+mod placing;
+mod settling;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -10,29 +12,22 @@ use std::task::{Context, Poll, Waker};
 
 use fanlog_storage::{CursorName, Next, Position, ShardId, Watch};
 use loads::Loads;
+pub(super) use settling::Settlement;
 
 use super::builder::Options;
 use super::cut::{self, Content, Rules};
 use super::lane::{Lane, Out, Stage};
-use super::position::Imported;
-use super::{Phase, Registry};
+use super::place::Located;
+use super::{Phase, Registry, Tenure};
 use crate::Result;
 
 /// A batch, before it is tied to its cursor.
 #[derive(Debug)]
 pub(super) struct Delivery {
     pub shard: ShardId,
+    pub tenure: Arc<Tenure>,
     pub serial: u64,
     pub content: Content,
-}
-
-#[derive(Debug)]
-pub(super) enum Settlement {
-    Ack,
-    /// Up to this position, which is so many records in; the rest comes again.
-    AckUpTo(Position, usize),
-    Release,
-    Return,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +59,7 @@ pub(super) struct Engine {
     /// The lanes that may have something to deliver, in turn.
     ready: VecDeque<ShardId>,
     /// Positions from outside, for shards that the log does not know yet.
-    imported: BTreeMap<ShardId, Imported>,
+    imported: BTreeMap<ShardId, Located>,
     loads: Loads,
     batches_out: usize,
     /// The memory of the batches that are out, and of the records ahead of the lanes in `lanes`.
@@ -101,41 +96,6 @@ impl Engine {
             waker: None,
             meters,
         }
-    }
-
-    /// Replaces the cursor's positions, before it is first polled.
-    pub fn start_after(&mut self, imported: BTreeMap<ShardId, Imported>) -> Result<()> {
-        self.imported = imported;
-        let log = self.registry.log.clone();
-        let starts: Vec<_> = log.state(|state| {
-            let shards = state.shards.iter();
-            let is_past_start = |id, start| state.index_of(&self.name, id) >= start;
-            let start = |(id, shard): (_, &fanlog_storage::Shard)| {
-                let rewinds = is_past_start(id, shard.trimmed.index);
-                (ShardId::clone(id), rewinds.then(|| Position::at(&shard.trimmed)))
-            };
-            shards.map(start).collect()
-        });
-        for (id, oldest) in starts {
-            if !self.apply_imported(&id)?
-                && let Some(oldest) = oldest
-            {
-                log.commit(&self.name, &id, oldest)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Says whether there was a position for the shard.
-    fn apply_imported(&mut self, id: &ShardId) -> Result<bool> {
-        let Some(Imported { position, lost_until }) = self.imported.remove(id) else {
-            return Ok(false);
-        };
-        if let Some(to) = lost_until {
-            self.note_expired(id, &position, (position.time, to), false)?;
-        }
-        self.registry.log.commit(&self.name, id, position)?;
-        Ok(true)
     }
 
     pub fn is_open(&self) -> bool {
@@ -215,12 +175,7 @@ impl Engine {
             return Ok(());
         }
         self.apply_imported(&id)?;
-        let lane = self.registry.log.state(|state| {
-            let position = state.cursors.get(&self.name).and_then(|it| it.positions.get(&id));
-            let mut gaps = state.gaps.values().filter(|gap| !gap.accepted && gap.shard == id);
-            let gap = gaps.find(|gap| gap.cursor.as_ref() == Some(&self.name)).map(|gap| gap.id);
-            Some(Lane::new(state.shards.get(&id)?, position.cloned().unwrap_or_default(), gap))
-        });
+        let lane = self.new_lane(&id);
         match lane {
             None => drop(self.lanes.remove(&id)),
             Some(lane) => {
@@ -279,9 +234,13 @@ impl Engine {
 
     /// Moves a lane on until it has a batch or has to wait.
     fn advance(&mut self, id: &ShardId, lane: &mut Lane) -> Result<Option<Delivery>> {
-        if let Stage::Waiting(parents) = &lane.stage
-            && parents.iter().all(|parent| self.lanes.get(parent).is_none_or(Lane::is_finished))
-        {
+        let gate = self.registry.gate.as_ref();
+        if gate.is_some_and(|gate| !gate.admits(&self.name, id)) {
+            return Ok(None);
+        }
+        // A gate opens only once the parents are finished, wherever they were read.
+        let is_finished = |id| gate.is_some() || self.lanes.get(id).is_none_or(Lane::is_finished);
+        if matches!(&lane.stage, Stage::Waiting(parents) if parents.iter().all(is_finished)) {
             lane.stage = Stage::Reading;
         }
         while lane.is_free() {
@@ -345,10 +304,14 @@ impl Engine {
             return None;
         }
         let from = std::mem::replace(&mut lane.delivered, end);
+        if self.registry.gate.is_some() && from.mark.is_none() && lane.is_settled() {
+            // Another worker can then tell for certain whether Kinesis still has the first record.
+            content.position_before(from.index).into_iter().for_each(|it| self.commit(id, it));
+        }
         if self.options.leasing {
             return Some(self.lease(id, lane, content));
         }
-        lane.out = Some(Out { from, records: content.slots.len(), size: content.size });
+        lane.out = Some(Out { from, records: content.slots.len() });
         Some(self.hand_out(id, lane, content))
     }
 
@@ -357,7 +320,12 @@ impl Engine {
         self.batches_out += 1;
         self.out_size += content.size;
         self.meters.delivered.increment(content.slots.len() as u64);
-        Delivery { shard: id.clone(), serial: lane.last_serial, content }
+        Delivery {
+            shard: id.clone(),
+            tenure: lane.tenure.clone(),
+            serial: lane.last_serial,
+            content,
+        }
     }
 
     /// Moves a lane over something that is not delivered.
@@ -373,49 +341,5 @@ impl Engine {
             // If the log has stopped, `recv` and `flush` say so, and the records come again.
             let _ = self.registry.log.commit(&self.name, id, position);
         }
-    }
-
-    /// Settles the batch that the lane has out.
-    pub fn settle(&mut self, id: &ShardId, settlement: Settlement) {
-        self.with_lane(id, |engine, lane| {
-            let Some(out) = lane.out.take() else { return };
-            engine.batches_out -= 1;
-            engine.out_size -= out.size;
-            let acked = !matches!(settlement, Settlement::Return);
-            let (back_to, kept) = match settlement {
-                Settlement::Release => return,
-                Settlement::Ack => (None, out.records),
-                Settlement::AckUpTo(position, count) => (Some(position), count),
-                Settlement::Return => (Some(out.from), 0),
-            };
-            if let Some(position) = back_to {
-                engine.meters.returned.increment((out.records - kept) as u64);
-                lane.delivered = position;
-                lane.forget_ahead();
-            }
-            if acked {
-                lane.acked_serial = lane.last_serial;
-                engine.commit(id, lane.delivered.clone());
-            } else {
-                lane.last_serial -= 1;
-            }
-        });
-        self.enqueue(id);
-    }
-
-    /// Acknowledges a batch that was released, and that ended at `end`.
-    pub fn ack_released(&mut self, id: &ShardId, serial: u64, end: Position) {
-        let Some(lane) = self.lanes.get_mut(id).filter(|lane| serial > lane.acked_serial) else {
-            return;
-        };
-        lane.acked_serial = serial;
-        // What was passed over after the last batch goes with it.
-        let position = match &lane.out {
-            None if lane.is_settled() => lane.delivered.clone(),
-            Some(out) if serial + 1 == lane.last_serial => out.from.clone(),
-            _ => end,
-        };
-        self.commit(id, position);
-        self.enqueue(id);
     }
 }

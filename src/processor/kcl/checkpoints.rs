@@ -23,7 +23,8 @@ impl Checkpoints {
         let mark = reins.as_ref().and_then(|reins| reins.acked().mark);
         Self {
             reins,
-            last: mark.map(|mark| (mark.sequence, mark.inner.unwrap_or(0))),
+            last: mark
+                .and_then(|mark| Some((mark.sequence, mark.done.unwrap_or(1).checked_sub(1)?))),
             delivered: None,
         }
     }

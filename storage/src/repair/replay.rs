@@ -81,6 +81,7 @@ impl Replay {
                     self.go_to(&gap.shard, index);
                 }
             }
+            Change::Skip(skip) => drop(self.go_to(&skip.shard, skip.index)),
             Change::ForgetShard(id) => drop(self.doubted.remove(id)),
             _ => {}
         }
@@ -153,6 +154,7 @@ pub(super) fn pull_back(state: &mut State, id: &ShardId) {
     let Some(shard) = state.shards.get(id).filter(|shard| !shard.ended) else { return };
     let positions = state.cursors.values_mut().filter_map(|cursor| cursor.positions.get_mut(id));
     for position in positions.filter(|position| position.needs() > shard.tip.index) {
-        (position.index, position.seeking) = (shard.tip.index, position.mark.is_some());
+        (position.index, position.seeking) =
+            (shard.tip.index, position.seeking || position.mark.is_some());
     }
 }

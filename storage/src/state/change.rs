@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Edge, Gap, HashRange, MOST_ENTRIES, Position, Progress, Shard, State, WhenFull};
+use super::{
+    Edge, Gap, HashRange, Hole, HoleEnd, MOST_ENTRIES, Position, Progress, Shard, State, WhenFull,
+};
 use crate::{CursorName, Records, SequenceNumber, ShardId, Timestamp};
 
 /// Accepted gaps that lie before the log's start are forgotten beyond this many.
@@ -27,6 +29,19 @@ pub(crate) enum Change {
     Trim(u64, Vec<(ShardId, Edge)>),
     /// Gives a shard back the parents and hash range that damage took.
     Lineage(ShardId, Vec<ShardId>, HashRange),
+    Skip(Box<Skip>),
+    /// Names the lease table.
+    Join(String),
+}
+
+/// An entry that stands for records which the log never got, and Kinesis has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Skip {
+    pub shard: ShardId,
+    pub index: u64,
+    /// The last of them, and a time before which no other followed it.
+    pub last: SequenceNumber,
+    pub time: Timestamp,
 }
 
 impl Change {
@@ -35,6 +50,7 @@ impl Change {
         match self {
             Self::AddShard(_, shard) => shard.is_possible(),
             Self::Gap(gap) => gap.id.max(gap.index.unwrap_or(0)) < MOST_ENTRIES - 1,
+            Self::Skip(skip) => skip.index < MOST_ENTRIES - 1,
             Self::Trim(freed, edges) => {
                 *freed < segment && edges.iter().all(|(_, edge)| edge.index < MOST_ENTRIES)
             }
@@ -93,6 +109,26 @@ impl Edge {
             latest: self.latest.max(append.latest),
         };
     }
+
+    pub(crate) fn skip(&mut self, skip: &Skip) {
+        *self = Self {
+            index: skip.index.saturating_add(1),
+            last: Some(skip.last.clone()),
+            highest: self.highest.take().max(Some(skip.last.clone())),
+            latest: self.latest.max(skip.time),
+        };
+    }
+}
+
+impl Shard {
+    fn skip(&mut self, skip: &Skip) {
+        self.tip.skip(skip);
+        self.progress = Progress { continuation: Some(skip.last.clone()), time: skip.time };
+        let adjacent = self.holes.pop_if(|hole| hole.indexes.end == skip.index);
+        let start = adjacent.map_or(skip.index, |hole| hole.indexes.start);
+        let end = HoleEnd::After { last: skip.last.clone(), highest: skip.last.clone() };
+        self.holes.push(Hole { indexes: start..self.tip.index, end });
+    }
 }
 
 impl State {
@@ -121,7 +157,14 @@ impl State {
                 let cursors = self.cursors.values_mut();
                 let positions = cursors.filter_map(|cursor| cursor.positions.get_mut(id));
                 for position in positions.filter(|position| position.index == shard.tip.index) {
-                    position.time = position.time.max(progress.time);
+                    // A time that is sought must not move, or records would be passed with it.
+                    match position.sought_time() {
+                        None => position.time = position.time.max(progress.time),
+                        Some(time) if time > progress.time => {}
+                        Some(_) => {
+                            *position = Position { time: progress.time, ..Position::at(&shard.tip) }
+                        }
+                    }
                 }
             }
             Change::EndShard(id) => self.update(id, |shard| shard.ended = true),
@@ -173,6 +216,8 @@ impl State {
                 (shard.parents, shard.hash_range) = (parents.clone(), *hash_range);
                 shard.lineage_lost = false;
             }),
+            Change::Skip(skip) => self.update(&skip.shard, |shard| shard.skip(skip)),
+            Change::Join(table) => self.lease_table = Some(table.clone()),
         }
     }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-pub(crate) use change::{Append, Change};
+pub(crate) use change::{Append, Change, Skip};
 use serde::{Deserialize, Serialize};
 
 use crate::{CursorName, SequenceNumber, ShardId, Timestamp};
@@ -33,12 +33,14 @@ pub struct State {
     /// Gaps by id.
     pub gaps: BTreeMap<u64, Gap>,
     pub(crate) last_gap: u64,
+    /// The table that keeps this log's positions, once it has joined a fleet.
+    pub lease_table: Option<String>,
 }
 
 impl State {
     pub(crate) fn new(stream: Stream, retention: Duration) -> Self {
-        let (shards, cursors, gaps) = Default::default();
-        Self { stream, retention, first_segment: 1, shards, cursors, gaps, last_gap: 0 }
+        let (shards, cursors, gaps, last_gap, lease_table) = Default::default();
+        Self { stream, retention, first_segment: 1, shards, cursors, gaps, last_gap, lease_table }
     }
 
     /// Whether this could be the snapshot of that segment.
@@ -51,6 +53,22 @@ impl State {
     /// The index of the first entry of `shard` that `cursor` has not wholly acknowledged.
     pub fn index_of(&self, cursor: &CursorName, shard: &ShardId) -> u64 {
         self.cursors.get(cursor).map_or(0, |cursor| cursor.index(shard))
+    }
+
+    /// How many of a shard's entries in `indexes` are not gaps. A skip counts as one.
+    pub fn records_in(&self, shard: &ShardId, indexes: Range<u64>) -> u64 {
+        let gaps = self.gaps.values().filter(|gap| gap.shard == *shard).filter_map(|gap| gap.index);
+        let gaps = gaps.filter(|index| indexes.contains(index)).count() as u64;
+        indexes.end.saturating_sub(indexes.start).saturating_sub(gaps)
+    }
+
+    /// How many of those the log does not hold.
+    pub fn missing_in(&self, id: &ShardId, indexes: Range<u64>) -> u64 {
+        let Some(shard) = self.shards.get(id) else { return 0 };
+        let start = shard.trimmed.index;
+        let holes = shard.holes.iter().map(|it| it.indexes.start.max(start)..it.indexes.end);
+        let within = |it: Range<u64>| it.start.max(indexes.start)..it.end.min(indexes.end);
+        holes.chain(std::iter::once(0..start)).map(|it| self.records_in(id, within(it))).sum()
     }
 
     /// The gap that is entry `index` of `shard`.
@@ -86,13 +104,13 @@ pub struct Shard {
     pub parents: Vec<ShardId>,
     /// Its part of the hash key space.
     pub hash_range: HashRange,
-    /// The number of the first record that was ever appended, unless damage has taken it.
+    /// The number of its first record, unless that was skipped or damage has taken it.
     pub first: Option<SequenceNumber>,
     /// The end of all that was ever appended.
     pub tip: Edge,
     /// The end of what retention has deleted.
     pub trimmed: Edge,
-    /// Ranges that a repair took out, in order.
+    /// Ranges that a repair took out, or that were skipped, in order.
     pub holes: Vec<Hole>,
     /// No record from this index on is numbered below one before it.
     pub ordered_from: u64,
@@ -127,7 +145,9 @@ impl Shard {
 
     /// Whether the segments hold any of its records.
     pub fn has_records(&self) -> bool {
-        self.tip.last != self.trimmed.last
+        let sizes = self.holes.iter().map(|it| it.indexes.end.saturating_sub(it.indexes.start));
+        let absent = sizes.fold(self.trimmed.index, u64::saturating_add);
+        self.tip.last != self.trimmed.last && absent < self.tip.index
     }
 
     /// The range around `index` that the log once had and has no more.
@@ -256,21 +276,27 @@ pub struct Position {
     pub mark: Option<Mark>,
     /// That record's arrival time, or a later time at which the cursor had everything.
     pub time: Timestamp,
-    /// The mark came from outside, and the entries up to it, from `index` on, are to be passed.
+    /// The position came from outside. From `index` on, the entries up to the mark are to be
+    /// passed or, if there is no mark, those that arrived before `time`.
     pub seeking: bool,
 }
 
 impl Position {
     /// The place just after everything below `edge`.
     pub fn at(edge: &Edge) -> Self {
-        let mark = edge.last.clone().map(|sequence| Mark { sequence, inner: None });
+        let mark = edge.last.clone().map(|sequence| Mark { sequence, done: None });
         Self { index: edge.index, mark, time: edge.latest, seeking: false }
+    }
+
+    /// The time before which records are to be passed, if it seeks one.
+    pub fn sought_time(&self) -> Option<Timestamp> {
+        (self.seeking && self.mark.is_none()).then_some(self.time)
     }
 
     /// How many entries the log must have for this to be a place in it. The aggregate at its index
     /// counts, if that is partly acknowledged.
     pub(crate) fn needs(&self) -> u64 {
-        let partly = self.mark.as_ref().is_some_and(|mark| mark.inner.is_some());
+        let partly = self.mark.as_ref().is_some_and(|mark| mark.done.is_some());
         self.index.saturating_add(u64::from(partly && !self.seeking))
     }
 }
@@ -280,8 +306,9 @@ impl Position {
 pub struct Mark {
     /// The record's number.
     pub sequence: SequenceNumber,
-    /// For a part of an aggregate, the sub-sequence number of its last inner record.
-    pub inner: Option<u32>,
+    /// How many of its inner records are behind the cursor, or `None` if all are. With 0 the
+    /// record comes next.
+    pub done: Option<u32>,
 }
 
 /// A stretch of a shard whose records, if it had any, will never be delivered.

@@ -265,6 +265,7 @@ impl Writer {
                     Some(index) => (&gap.shard, index + 1),
                     None => continue,
                 },
+                Item::Change(Change::Skip(skip)) => (&skip.shard, skip.index + 1),
                 Item::Change(Change::ForgetShard(shard)) => {
                     inner.synced.remove(shard);
                     continue;

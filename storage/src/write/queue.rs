@@ -83,6 +83,7 @@ impl Queue {
         match &item {
             Item::Records(append, _) => drop(self.progress.remove(&append.shard)),
             Item::Change(Change::Gap(gap)) => self.flush_progress_of(&gap.shard),
+            Item::Change(Change::Skip(skip)) => drop(self.progress.remove(&skip.shard)),
             Item::Change(Change::EndShard(shard)) => self.flush_progress_of(shard),
             // These can only be for a forgotten shard of the same name.
             Item::Change(Change::AddShard(shard, _)) => {
@@ -243,6 +244,9 @@ fn tips_after<'a>(group: &'a [Item], written: &State) -> HashMap<&'a ShardId, Ed
             }
             Item::Change(Change::Gap(gap)) if gap.index.is_some() => {
                 tips.entry(&gap.shard).or_insert_with(|| before(&gap.shard)).index += 1;
+            }
+            Item::Change(Change::Skip(skip)) => {
+                tips.entry(&skip.shard).or_insert_with(|| before(&skip.shard)).skip(skip);
             }
             Item::Change(Change::AddShard(id, shard)) => drop(tips.insert(id, shard.tip.clone())),
             Item::Change(_) => {}

@@ -21,7 +21,7 @@ fn a_commit_is_on_disk_once_sync_cursor_resolves() {
     let log = create(dir.path(), small(), 1);
     fill(&log, 0, 0..5);
     log.create_cursor(&name("a"), Some(WhenFull::Skip)).unwrap();
-    let mark = Some(Mark { sequence: number(3), inner: Some(7) });
+    let mark = Some(Mark { sequence: number(3), done: Some(7) });
     let position = Position { index: 3, mark, time: arrival(3), seeking: false };
     log.commit(&name("a"), &shard(0), position.clone()).unwrap();
     log.sync_cursor(&name("a")).wait().unwrap();

@@ -1,0 +1,91 @@
+//! Opening, moving and deleting a consumer's cursors.
+
+use super::Consumer;
+use crate::cursor::seek::{Intent, seek};
+use crate::cursor::{place, position};
+use crate::{CursorBuilder, Position, Result, SeekPlan, SeekTo};
+
+impl Consumer {
+    /// Sets up the cursor called `name`, which is created when it is first opened.
+    pub fn cursor(&self, name: impl Into<String>) -> CursorBuilder {
+        CursorBuilder::new(self.0.registry.clone(), self.0.clone(), name.into())
+    }
+
+    /// Creates a cursor at `at`, without opening it.
+    ///
+    /// # Errors
+    ///
+    /// It exists, or as for [`seek`](Self::seek).
+    pub async fn create_cursor(&self, name: &str, at: SeekTo) -> Result<SeekPlan> {
+        seek(&self.0.registry, &name.parse()?, at, Intent::Create).await
+    }
+
+    /// Moves a cursor, and no other. It may be in use: batches that are out become
+    /// [void](crate::Batch::is_void), and a processor's calls are cut short. The move is durable on
+    /// return. In a fleet it reaches the other workers within about a second.
+    ///
+    /// What the log no longer holds is fetched again from Kinesis.
+    ///
+    /// ```no_run
+    /// # async fn example(consumer: fanlog::Consumer) -> Result<(), fanlog::Error> {
+    /// use std::time::{Duration, SystemTime};
+    ///
+    /// let an_hour_ago = SystemTime::now() - Duration::from_secs(3600);
+    /// let done = consumer.seek("billing", fanlog::SeekTo::Time(an_hour_ago)).await?;
+    /// println!("{} records come again", done.replayed);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// There is no such cursor, shard or record; the target has left both the log and Kinesis, or
+    /// lies before the log's start time or in the future; or the log or the lease table has failed.
+    pub async fn seek(&self, name: &str, to: SeekTo) -> Result<SeekPlan> {
+        seek(&self.0.registry, &name.parse()?, to, Intent::Move).await
+    }
+
+    /// What [`seek`](Self::seek) or [`create_cursor`](Self::create_cursor) would do now.
+    ///
+    /// # Errors
+    ///
+    /// As for those, except that the cursor may or may not exist.
+    pub async fn plan_seek(&self, name: &str, to: SeekTo) -> Result<SeekPlan> {
+        seek(&self.0.registry, &name.parse()?, to, Intent::Plan).await
+    }
+
+    /// What a cursor has acknowledged, in a form that any directory of the stream can take. In a
+    /// fleet these are the lease table's checkpoints.
+    ///
+    /// # Errors
+    ///
+    /// There is no such cursor, or the lease table cannot be read.
+    pub async fn positions(&self, name: &str) -> Result<Vec<Position>> {
+        let name = name.parse()?;
+        let places = match self.0.registry.keeper()? {
+            Some(keeper) => keeper.places(&name).await?,
+            None => self.0.log.state(|state| {
+                state.cursors.contains_key(&name).then(|| place::all_of(state, &name))
+            }),
+        };
+        let places = places.ok_or_else(|| self.0.registry.no_such_cursor(&name))?;
+        Ok(position::export(&self.stream(), places))
+    }
+
+    /// Deletes a cursor, so that it no longer holds records in the log. In a fleet it is deleted
+    /// on every worker.
+    ///
+    /// # Errors
+    ///
+    /// There is no such cursor, it is in use, or the log or the lease table has failed.
+    pub async fn delete_cursor(&self, name: &str) -> Result<()> {
+        let (name, keeper) = (name.parse()?, self.0.registry.keeper()?);
+        let mut existed = self.0.registry.delete(&name)?;
+        if let Some(keeper) = keeper {
+            existed = keeper.delete(&name).await?;
+        }
+        if !existed {
+            return Err(self.0.registry.no_such_cursor(&name));
+        }
+        Ok(self.0.log.sync_cursor(&name).await?)
+    }
+}

@@ -1,0 +1,64 @@
+//! What becomes of a batch that was out.
+
+use fanlog_storage::{Position, ShardId};
+
+use super::Engine;
+
+#[derive(Debug)]
+pub(in crate::cursor) enum Settlement {
+    Ack,
+    /// Up to this position, which is so many records in; the rest comes again.
+    AckUpTo(Position, usize),
+    Release,
+    Return,
+}
+
+impl Engine {
+    /// Gives back the memory of a batch or a lease, whether or not it is void.
+    pub fn take_back(&mut self, size: usize) {
+        self.batches_out -= 1;
+        self.out_size -= size;
+    }
+
+    /// Settles the batch that the lane has out.
+    pub fn settle(&mut self, id: &ShardId, settlement: Settlement) {
+        self.with_lane(id, |engine, lane| {
+            let Some(out) = lane.out.take() else { return };
+            let acked = !matches!(settlement, Settlement::Return);
+            let (back_to, kept) = match settlement {
+                Settlement::Release => return,
+                Settlement::Ack => (None, out.records),
+                Settlement::AckUpTo(position, count) => (Some(position), count),
+                Settlement::Return => (Some(out.from), 0),
+            };
+            if let Some(position) = back_to {
+                engine.meters.returned.increment((out.records - kept) as u64);
+                lane.delivered = position;
+                lane.forget_ahead();
+            }
+            if acked {
+                lane.acked_serial = lane.last_serial;
+                engine.commit(id, lane.delivered.clone());
+            } else {
+                lane.last_serial -= 1;
+            }
+        });
+        self.enqueue(id);
+    }
+
+    /// Acknowledges a batch that was released, and that ended at `end`.
+    pub fn ack_released(&mut self, id: &ShardId, serial: u64, end: Position) {
+        let Some(lane) = self.lanes.get_mut(id).filter(|lane| serial > lane.acked_serial) else {
+            return;
+        };
+        lane.acked_serial = serial;
+        // What was passed over after the last batch goes with it.
+        let position = match &lane.out {
+            None if lane.is_settled() => lane.delivered.clone(),
+            Some(out) if serial + 1 == lane.last_serial => out.from.clone(),
+            _ => end,
+        };
+        self.commit(id, position);
+        self.enqueue(id);
+    }
+}

@@ -1,0 +1,239 @@
+//! A place in a shard, in Kinesis's terms, and the ways between it and a position in one log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use fanlog_storage::{
+    CursorName, Gap, Log, Lookup, Mark, Position, SequenceNumber, Shard, ShardId, State, Timestamp,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::text::rfc3339;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Spelled", into = "Spelled")]
+pub(crate) struct Place {
+    pub at: At,
+    /// No record that is still wanted arrived before this. Once Kinesis's retention has passed it,
+    /// some may be lost.
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum At {
+    /// The shard's first record from the log's start time on.
+    Start,
+    /// The first record that arrived at the place's time or later.
+    Time,
+    Record(Mark),
+    End,
+}
+
+/// A place as JSON. No field may be left out, so that a mistyped name cannot move a cursor.
+#[derive(Serialize, Deserialize)]
+struct Spelled {
+    r#type: Type,
+    #[serde(deserialize_with = "Option::deserialize")]
+    sequence_number: Option<SequenceNumber>,
+    #[serde(deserialize_with = "Option::deserialize")]
+    sub_sequence_number: Option<u32>,
+    #[serde(with = "rfc3339")]
+    time: SystemTime,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+enum Type {
+    AfterSequenceNumber,
+    AtSequenceNumber,
+    AtTimestamp,
+    ShardStart,
+    ShardEnd,
+}
+
+impl From<Place> for Spelled {
+    fn from(Place { at, time }: Place) -> Self {
+        let (r#type, sequence_number, sub_sequence_number) = match at {
+            At::Start => (Type::ShardStart, None, None),
+            At::Time => (Type::AtTimestamp, None, None),
+            At::End => (Type::ShardEnd, None, None),
+            At::Record(Mark { sequence, done: Some(0) }) => {
+                (Type::AtSequenceNumber, Some(sequence), None)
+            }
+            At::Record(Mark { sequence, done }) => {
+                (Type::AfterSequenceNumber, Some(sequence), done.map(|done| done - 1))
+            }
+        };
+        Self { r#type, sequence_number, sub_sequence_number, time: time.into() }
+    }
+}
+
+impl TryFrom<Spelled> for Place {
+    type Error = &'static str;
+
+    fn try_from(spelled: Spelled) -> Result<Self, Self::Error> {
+        let at = match (spelled.r#type, spelled.sequence_number, spelled.sub_sequence_number) {
+            (Type::AfterSequenceNumber, Some(sequence), sub) => {
+                At::Record(Mark { sequence, done: sub.map(|sub| sub.saturating_add(1)) })
+            }
+            (Type::AtSequenceNumber, Some(sequence), sub) => {
+                At::Record(Mark { sequence, done: Some(sub.unwrap_or(0)) })
+            }
+            (Type::AfterSequenceNumber | Type::AtSequenceNumber, None, _) => {
+                return Err("this type of position needs a sequence_number");
+            }
+            (Type::AtTimestamp, None, None) => At::Time,
+            (Type::ShardStart, None, None) => At::Start,
+            (Type::ShardEnd, None, None) => At::End,
+            _ => return Err("this type of position takes no sequence or sub-sequence number"),
+        };
+        Ok(Self { at, time: spelled.time.into() })
+    }
+}
+
+impl From<Position> for Place {
+    fn from(Position { mark, time, seeking, .. }: Position) -> Self {
+        let at = match mark {
+            Some(_) if mark == beyond_all() => At::End,
+            Some(mark) => At::Record(mark),
+            None if seeking => At::Time,
+            None => At::Start,
+        };
+        Self { at, time }
+    }
+}
+
+/// Where a place lies in a log.
+#[derive(Clone, Debug)]
+pub(crate) struct Located {
+    pub position: Position,
+    /// It lies among records that the log does not hold, so its index is only a lower bound.
+    pub is_missing: bool,
+    /// What lay between it and the log's first record may have expired, up to this time.
+    pub lost_until: Option<Timestamp>,
+}
+
+impl From<Position> for Located {
+    fn from(position: Position) -> Self {
+        Self { position, is_missing: false, lost_until: None }
+    }
+}
+
+impl Place {
+    /// How far a cursor has acknowledged a shard that the log knows. An end here says nothing of
+    /// the shard's parents.
+    pub fn of(state: &State, cursor: &CursorName, id: &ShardId) -> Option<Self> {
+        let (shard, cursor) = (state.shards.get(id)?, state.cursors.get(cursor)?);
+        if shard.ended && cursor.index(id) >= shard.tip.index {
+            return Some(Self { at: At::End, time: shard.progress.time });
+        }
+        Some(cursor.positions.get(id).cloned().unwrap_or_default().into())
+    }
+
+    /// Whether a cursor that is here must have finished the shard's parents.
+    pub fn follows_parents(&self) -> bool {
+        matches!(&self.at, At::Record(Mark { done: None | Some(1..), .. }) | At::End)
+    }
+
+    /// Finds it in the log. This blocks.
+    pub fn locate(&self, log: &Log, id: &ShardId) -> Result<Located> {
+        let (shard, retention) = log.state(|it| (it.shards.get(id).cloned(), it.retention));
+        let first = shard.as_ref().and_then(|shard| shard.first.as_ref());
+        let (time, mut mark, mut seeking) = (self.time, None, true);
+        let (lookup, precedes_log) = match (&self.at, &shard) {
+            (At::End, shard) => return Ok(end_of(shard.as_ref()).into()),
+            (At::Start, shard) => {
+                seeking = false;
+                let is_missing = shard.as_ref().is_some_and(|shard| shard.hole_at(0).is_some());
+                (if is_missing { Lookup::Missing(0) } else { Lookup::Found(0) }, first.is_none())
+            }
+            (At::Time, None) => (Lookup::Absent(0), true),
+            (At::Time, Some(_)) => {
+                let lookup = log.find_time(id, time)?;
+                (lookup, matches!(lookup, Lookup::Found(0) | Lookup::Absent(0)))
+            }
+            (At::Record(sought), shard) => {
+                let lookup = shard.as_ref().map(|shard| find(log, id, shard, sought));
+                let lookup = lookup.transpose()?.unwrap_or(Lookup::Absent(0));
+                // Records that have left the disk can still be in memory, and are read from there.
+                (mark, seeking) = (Some(sought.clone()), !matches!(lookup, Lookup::Found(_)));
+                let is_below = match lookup {
+                    Lookup::Absent(index) => first.map_or(index == 0, |it| sought.sequence < *it),
+                    _ => false,
+                };
+                (lookup, is_below)
+            }
+        };
+        let (Lookup::Found(index) | Lookup::Absent(index) | Lookup::Missing(index)) = lookup;
+        let (is_missing, horizon) =
+            (matches!(lookup, Lookup::Missing(_)), Timestamp::now() - retention);
+        Ok(Located {
+            position: Position { index, mark, time, seeking },
+            is_missing,
+            // In a hole, the refetch finds out what is lost.
+            lost_until: (precedes_log && !is_missing && time < horizon).then_some(horizon),
+        })
+    }
+}
+
+/// Gives the index of a cursor that is at `mark`.
+fn find(log: &Log, id: &ShardId, shard: &Shard, mark: &Mark) -> Result<Lookup> {
+    let mut edges = [&shard.trimmed, &shard.tip].into_iter().filter(|_| mark.done.is_none());
+    if let Some(edge) = edges.find(|edge| edge.last.as_ref() == Some(&mark.sequence))
+        // An edge counts the gaps after its last record, which the cursor has yet to pass.
+        && log.state(|state| state.gap_at(id, edge.index.saturating_sub(1)).is_none())
+    {
+        return Ok(Lookup::Found(edge.index));
+    }
+    Ok(match log.find(id, &mark.sequence)? {
+        Lookup::Found(index) => Lookup::Found(index + u64::from(mark.done.is_none())),
+        other => other,
+    })
+}
+
+/// Passes every record of a shard whose end the log does not have yet.
+fn beyond_all() -> Option<Mark> {
+    Some(Mark { sequence: "9".repeat(129).parse().ok()?, done: None })
+}
+
+fn end_of(shard: Option<&Shard>) -> Position {
+    let at_tip = shard.map(|shard| Position::at(&shard.tip)).unwrap_or_default();
+    match shard {
+        Some(shard) if shard.ended => at_tip,
+        _ => Position { mark: beyond_all(), seeking: true, ..at_tip },
+    }
+}
+
+/// Whether a position from outside lies beyond `gap`: its owner had those records from elsewhere.
+pub(super) fn seeks_past(position: &Position, gap: &Gap) -> bool {
+    position.seeking && (position.time > gap.to || position.mark == beyond_all())
+}
+
+/// `from` and all their ancestors that the log knows.
+pub(super) fn with_ancestors<'a>(
+    state: &'a State,
+    mut from: Vec<&'a ShardId>,
+) -> BTreeSet<&'a ShardId> {
+    let mut all = BTreeSet::new();
+    while let Some(id) = from.pop() {
+        if let Some(shard) = state.shards.get(id).filter(|_| all.insert(id)) {
+            from.extend(&shard.parents);
+        }
+    }
+    all
+}
+
+/// A cursor's place in each shard that it has started, or was placed in.
+pub(crate) fn all_of(state: &State, cursor: &CursorName) -> BTreeMap<ShardId, Place> {
+    let places = state.shards.keys().filter_map(|id| Some((id, Place::of(state, cursor, id)?)));
+    let places: BTreeMap<_, _> = places.collect();
+    let has_ended = |id: &ShardId| places.get(id).is_some_and(|place| place.at == At::End);
+    let counts = |(id, place): &(&&ShardId, &Place)| match place.at {
+        At::Start => false,
+        // An empty shard is not finished until its ancestors are.
+        At::End => with_ancestors(state, vec![id]).into_iter().all(has_ended),
+        At::Time | At::Record(_) => true,
+    };
+    places.iter().filter(counts).map(|(id, place)| ((*id).clone(), place.clone())).collect()
+}

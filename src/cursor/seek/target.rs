@@ -1,0 +1,172 @@
+//! Checking a target against what the log and Kinesis still hold.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanlog_storage::{
+    Log, Lookup, Mark, Next, SequenceNumber, ShardId, State, Timestamp, Visibility,
+};
+
+use super::{Move, SeekTo};
+use crate::cursor::place::{At, Place, with_ancestors};
+use crate::cursor::{Position, Registry, position};
+use crate::error::blocking;
+use crate::kinesis::{Cause, Poller, Start};
+use crate::{Error, ErrorKind, Result, text};
+
+pub(super) async fn resolve(registry: &Arc<Registry>, to: &SeekTo) -> Result<Move> {
+    let everywhere = |at, time| Move { others: Some(Place { at, time }), ..Move::default() };
+    match to {
+        SeekTo::Oldest => Ok(everywhere(At::Start, Timestamp::now())),
+        SeekTo::Latest => Ok(everywhere(At::Time, now(registry).await)),
+        SeekTo::Time(time) => {
+            let time = Timestamp::from(*time);
+            Ok(everywhere(At::Time, check_time(registry, time).await?))
+        }
+        SeekTo::Record { shard_id, sequence_number } => {
+            at_record(registry, shard_id.parse()?, sequence_number.parse()?).await
+        }
+        SeekTo::Positions(positions) => {
+            let shards = imported(&registry.log.state(State::clone), positions)?;
+            Ok(Move { shards, ..everywhere(At::Start, Timestamp::now()) })
+        }
+    }
+}
+
+/// Kinesis's time if it answers, since that is what records are stamped with.
+async fn now(registry: &Registry) -> Timestamp {
+    let called = Timestamp::now();
+    match &registry.api {
+        Some(api) => api.describe().await.map_or(called, |description| description.now),
+        None => called,
+    }
+}
+
+/// Gives the time to move to, which is later only if the stream did not exist yet.
+async fn check_time(registry: &Registry, time: Timestamp) -> Result<Timestamp> {
+    let shown = text::time(time);
+    if time > Timestamp::now() + Duration::from_secs(1) {
+        let remedy = "use `latest` or an earlier time";
+        return Err(Error::invalid(format_args!("{shown} is in the future; {remedy}")));
+    }
+    let (earliest, stream) =
+        (earliest(registry).await?, registry.log.state(|it| it.stream.clone()));
+    if time.max(stream.created) >= earliest {
+        return Ok(time.max(stream.created.min(earliest)));
+    }
+    let why = match stream.start {
+        Some(start) if start >= earliest => "is before the time from which the stream was read",
+        _ => "has left both the log and Kinesis",
+    };
+    let earliest = text::time(earliest);
+    Err(Error::invalid(format_args!("{shown} {why}; the earliest possible time is {earliest}")))
+}
+
+/// The earliest time from which every shard can be read, from the log or from Kinesis.
+async fn earliest(registry: &Registry) -> Result<Timestamp> {
+    let (log, in_fleet) = (registry.log.clone(), registry.gate.is_some());
+    blocking(move || {
+        let state = log.state(State::clone);
+        let horizon = Timestamp::now() - state.retention;
+        let in_log = if in_fleet { None } else { whole_since(&log, &state)? };
+        let held = in_log.map_or(horizon, |time| time.min(horizon));
+        Ok(held.max(state.stream.start.unwrap_or_default()))
+    })
+    .await
+}
+
+/// The time from which the log has deleted nothing.
+fn whole_since(log: &Log, state: &State) -> Result<Option<Timestamp>> {
+    let trimmed = state.shards.values().filter(|shard| shard.trimmed.last.is_some());
+    if let Some(latest) = trimmed.map(|shard| shard.trimmed.latest).max() {
+        return Ok(Some(latest + Duration::from_millis(1)));
+    }
+    let firsts = state.shards.keys().map(|id| arrival(log, id, 0));
+    Ok(firsts.collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
+}
+
+/// When the record at `index` arrived, if the log holds it.
+fn arrival(log: &Log, id: &ShardId, index: u64) -> Result<Option<Timestamp>> {
+    let Next::Records(batches) = log.read(id, index, Visibility::Received, 0)? else {
+        return Ok(None);
+    };
+    let mut records = batches.iter().flat_map(|it| (it.index..).zip(it.records.iter()));
+    Ok(records.find(|(at, _)| *at == index).map(|(_, record)| record.arrival()))
+}
+
+async fn at_record(registry: &Registry, id: ShardId, sequence: SequenceNumber) -> Result<Move> {
+    let state = registry.log.state(State::clone);
+    let Some(shard) = state.shards.get(&id) else { return Err(unknown(&id)) };
+    let (log, key) = (registry.log.clone(), (id.clone(), sequence.clone()));
+    let in_log = blocking(move || match log.find(&key.0, &key.1)? {
+        Lookup::Found(index) => arrival(&log, &key.0, index),
+        Lookup::Absent(_) | Lookup::Missing(_) => Ok(None),
+    });
+    let time = match in_log.await? {
+        Some(time) => Some(time),
+        None => arrival_in_kinesis(registry, &id, &sequence).await?,
+    };
+    let Some(time) = time else {
+        let searched = if registry.api.is_some() { "the log or Kinesis" } else { "the log" };
+        let earliest = text::time(earliest(registry).await?);
+        let message = format_args!(
+            "{id} has no record {sequence} in {searched}; check the shard and the number, or move \
+             to a time from {earliest} on"
+        );
+        return Err(Error::new(ErrorKind::NotFound, message));
+    };
+    let place = Place { at: At::Record(Mark { sequence, done: Some(0) }), time };
+    position::check_start(&state, &id, &place)?;
+
+    let ancestors = with_ancestors(&state, shard.parents.iter().collect()).into_iter();
+    let descends = |other: &&ShardId| with_ancestors(&state, vec![other]).contains(&id);
+    let descendants = state.shards.keys().filter(descends);
+    let others = ancestors.map(|id| (id, At::End)).chain(descendants.map(|id| (id, At::Start)));
+    let mut shards: BTreeMap<_, _> =
+        others.map(|(id, at)| (id.clone(), Place { at, time })).collect();
+    shards.insert(id, place);
+    Ok(Move { shards, others: None })
+}
+
+async fn arrival_in_kinesis(
+    registry: &Registry,
+    id: &ShardId,
+    sequence: &SequenceNumber,
+) -> Result<Option<Timestamp>> {
+    let Some(api) = registry.api.clone() else { return Ok(None) };
+    let mut poller = Poller::new(api, id.clone(), registry.shares.refetch.clone());
+    poller.aim_at(0);
+    match poller.seek(&Start::At(sequence.clone())).await {
+        Err(failure) if matches!(failure.cause, Cause::Invalid | Cause::NotFound) => {
+            return Ok(None);
+        }
+        sought => sought?,
+    }
+    loop {
+        let page = poller.next().await?;
+        match page.records.iter().next() {
+            Some(first) => return Ok(first.compare(sequence).is_eq().then(|| first.arrival())),
+            None if page.goes_on() && page.behind > Some(Duration::ZERO) => {}
+            None => return Ok(None),
+        }
+    }
+}
+
+fn imported(state: &State, positions: &[Position]) -> Result<BTreeMap<ShardId, Place>> {
+    let mut places = position::import(state, positions)?;
+    places.retain(|id, place| state.shards.contains_key(id) || place.at != At::End);
+    places.iter().try_for_each(|(id, place)| position::check_start(state, id, place))?;
+    position::adopt_orphans(state, &mut places);
+    let horizon = Timestamp::now() - state.retention;
+    places.retain(|id, place| state.shards.contains_key(id) || place.time >= horizon);
+    match places.keys().find(|id| !state.shards.contains_key(*id)) {
+        Some(id) => Err(unknown(id)),
+        None => Ok(places),
+    }
+}
+
+fn unknown(id: &ShardId) -> Error {
+    let remedy = "`fanlog shards` lists those that it knows, and `fanlog run` finds new ones";
+    Error::new(ErrorKind::NotFound, format_args!("the log knows no shard {id}; {remedy}"))
+}
