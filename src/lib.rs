@@ -43,6 +43,8 @@ mod consumer;
 mod cursor;
 mod decode;
 mod error;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod ingest;
 mod kinesis;
 mod memory;

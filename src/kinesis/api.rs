@@ -169,18 +169,7 @@ impl Api {
         F: Future<Output = Result<T, SdkError<E>>>,
         E: std::error::Error + ProvideErrorMetadata + 'static,
     {
-        let limit = self.timing.call_timeout();
-        // The SDK's futures are large, and a shard's task would keep their room for good.
-        let sent = Box::pin(async { send(self.clients.get().await).await });
-        let failure = match tokio::time::timeout(limit, sent).await {
-            Ok(Ok(output)) => return Ok(output),
-            Ok(Err(error)) => Failure::from_sdk(operation, &error),
-            Err(_) => Failure::transient(operation, format_args!("no answer within {limit:?}")),
-        };
-        if failure.cause == Cause::Credentials {
-            self.clients.distrust_credentials();
-        }
-        Err(failure)
+        self.clients.call(operation, self.timing.call_timeout(), send).await
     }
 
     /// Describes the stream. Its absence is an error that no retry mends.

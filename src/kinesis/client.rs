@@ -1,4 +1,4 @@
-//! Building the SDK's client on our transport, and building it again when credentials go stale.
+//! Building an SDK client on our transport, and building it again when credentials go stale.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,9 +8,11 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::{IdentityCache, StalledStreamProtectionConfig};
+use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 use parking_lot::Mutex;
 
 use super::transport::{Dialer, Protocols, Transport};
+use super::{Cause, Failure};
 use crate::{Error, ErrorKind, Result};
 
 /// Refused credentials are loaded again no more often than this.
@@ -27,19 +29,42 @@ pub(crate) struct AwsSettings {
     pub endpoint_url: Option<String>,
 }
 
+/// One service's client.
+pub(crate) trait Service: Clone {
+    const PROTOCOLS: Protocols;
+
+    fn build(shared: &SdkConfig, endpoint_url: Option<&str>) -> Self;
+    fn region(&self) -> Option<&Region>;
+}
+
+impl Service for Client {
+    const PROTOCOLS: Protocols = Protocols::Any;
+
+    fn build(shared: &SdkConfig, endpoint_url: Option<&str>) -> Self {
+        let config = aws_sdk_kinesis::config::Builder::from(shared);
+        Self::from_conf(
+            endpoint_url.into_iter().fold(config, |it, url| it.endpoint_url(url)).build(),
+        )
+    }
+
+    fn region(&self) -> Option<&Region> {
+        self.config().region()
+    }
+}
+
 #[derive(Debug)]
-pub(super) struct Clients {
+pub(crate) struct Clients<C = Client> {
     given: Option<SdkConfig>,
     region: Option<Region>,
     endpoint_url: Option<String>,
     dialer: Arc<Dialer>,
     transport: Transport,
     /// The client, when it was built, and whether its credentials have been refused since.
-    current: Mutex<Option<(Client, Instant, bool)>>,
+    current: Mutex<Option<(C, Instant, bool)>>,
     building: tokio::sync::Mutex<()>,
 }
 
-impl Clients {
+impl<C: Service> Clients<C> {
     /// `region` is the stream's, if its ARN was given.
     pub async fn new(settings: AwsSettings, region: Option<&str>) -> Result<Self> {
         if settings.config.as_ref().is_some_and(|config| config.credentials_provider().is_none()) {
@@ -51,12 +76,12 @@ impl Clients {
             given: settings.config,
             region: region.map(String::from).or(settings.region).map(Region::new),
             endpoint_url: settings.endpoint_url,
-            transport: Transport::new(dialer.clone(), Protocols::Any),
+            transport: Transport::new(dialer.clone(), C::PROTOCOLS),
             dialer,
             current: Mutex::new(None),
             building: tokio::sync::Mutex::new(()),
         };
-        let region = clients.get().await.config().region().cloned();
+        let region = clients.get().await.region().cloned();
         clients.region = Some(region.filter(|it| !it.as_ref().is_empty()).ok_or_else(|| {
             Error::invalid("no AWS region is set; set AWS_REGION, or give the stream's ARN")
         })?);
@@ -67,7 +92,7 @@ impl Clients {
         self.region.as_ref().map_or("", Region::as_ref)
     }
 
-    pub async fn get(&self) -> Client {
+    pub async fn get(&self) -> C {
         let usable = || {
             let (client, built, refused) = self.current.lock().clone()?;
             (!refused || built.elapsed() < RELOAD_INTERVAL).then_some(client)
@@ -86,13 +111,13 @@ impl Clients {
 
     /// The SDK keeps credentials without an expiry for 15 minutes, and reads a profile only once,
     /// so rotated ones are seen only by a new client.
-    pub fn distrust_credentials(&self) {
+    fn distrust_credentials(&self) {
         if let Some((_, _, refused)) = &mut *self.current.lock() {
             *refused = true;
         }
     }
 
-    async fn build(&self) -> Client {
+    async fn build(&self) -> C {
         let shared = match &self.given {
             Some(config) => config.clone(),
             None => {
@@ -105,7 +130,8 @@ impl Clients {
             }
         };
         // Retries and deadlines are ours, so that the calls on a shard can be counted.
-        let config = aws_sdk_kinesis::config::Builder::from(&shared)
+        let config = shared
+            .to_builder()
             .behavior_version(shared.behavior_version().unwrap_or_else(BehaviorVersion::latest))
             .region(self.region.clone().or(shared.region().cloned()))
             .http_client(self.transport.clone())
@@ -114,7 +140,30 @@ impl Clients {
             .retry_config(RetryConfig::disabled())
             .timeout_config(TimeoutConfig::disabled())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
-        let config = self.endpoint_url.iter().fold(config, |config, url| config.endpoint_url(url));
-        Client::from_conf(config.build())
+        C::build(&config.build(), self.endpoint_url.as_deref())
+    }
+
+    /// Makes one call, within `limit`.
+    pub async fn call<T, E, F>(
+        &self,
+        operation: &'static str,
+        limit: Duration,
+        send: impl FnOnce(C) -> F,
+    ) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, SdkError<E>>>,
+        E: std::error::Error + ProvideErrorMetadata + 'static,
+    {
+        // The SDK's futures are large, and a shard's task would keep their room for good.
+        let sent = Box::pin(async { send(self.get().await).await });
+        let failure = match tokio::time::timeout(limit, sent).await {
+            Ok(Ok(output)) => return Ok(output),
+            Ok(Err(error)) => Failure::from_sdk(operation, &error),
+            Err(_) => Failure::transient(operation, format_args!("no answer within {limit:?}")),
+        };
+        if failure.cause == Cause::Credentials {
+            self.distrust_credentials();
+        }
+        Err(failure)
     }
 }

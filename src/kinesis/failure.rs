@@ -42,9 +42,11 @@ impl Cause {
                 Self::Invalid
             }
             "ExpiredIterator" => Self::ExpiredIterator,
-            "LimitExceeded" | "ProvisionedThroughputExceeded" | "Throttling" | "KMSThrottling" => {
-                Self::Throttled
-            }
+            "LimitExceeded"
+            | "ProvisionedThroughputExceeded"
+            | "RequestLimitExceeded"
+            | "Throttling"
+            | "KMSThrottling" => Self::Throttled,
             "AccessDenied" | "NotAuthorized" | "OptInRequired" => Self::Denied,
             "ExpiredToken"
             | "UnrecognizedClient"
@@ -84,6 +86,7 @@ impl Cause {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Failure {
+    /// Another service's has its prefix, as in `dynamodb:Scan`.
     pub operation: &'static str,
     pub cause: Cause,
     message: String,
@@ -155,6 +158,9 @@ impl fmt::Display for Failure {
         let Self { operation, cause, message } = self;
         write!(f, "{operation} failed: {message}")?;
         match cause {
+            Cause::Denied if operation.contains(':') => {
+                write!(f, "; allow {operation} for these credentials")
+            }
             Cause::Denied => write!(f, "; allow kinesis:{operation} for these credentials"),
             Cause::Credentials => f.write_str(
                 "; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, to valid \

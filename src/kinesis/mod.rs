@@ -7,7 +7,7 @@
 pub(crate) mod aggregate;
 mod api;
 mod backoff;
-mod client;
+pub(crate) mod client;
 mod decode;
 mod events;
 mod failure;

@@ -3,5 +3,6 @@
 mod aws;
 mod cli;
 mod downtime;
+mod dynamo;
 mod library;
 mod sim;

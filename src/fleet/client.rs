@@ -1,0 +1,86 @@
+//! Calls to DynamoDB: on our transport, within a deadline, and patient with throttling.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use aws_config::{Region, SdkConfig};
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::types::AttributeValue;
+
+use crate::Result;
+use crate::kinesis::client::{Clients, Service};
+use crate::kinesis::transport::Protocols;
+use crate::kinesis::{AwsSettings, Cause, Failure};
+
+pub(crate) type Item = HashMap<String, AttributeValue>;
+
+/// A throttled call is made again after about each of these. It was not applied, so that is safe.
+const THROTTLED_WAITS: [u64; 5] = [50, 100, 200, 400, 800];
+
+impl Service for Client {
+    const PROTOCOLS: Protocols = Protocols::Http1;
+
+    fn build(shared: &SdkConfig, endpoint_url: Option<&str>) -> Self {
+        let config = aws_sdk_dynamodb::config::Builder::from(shared);
+        Self::from_conf(
+            endpoint_url.into_iter().fold(config, |it, url| it.endpoint_url(url)).build(),
+        )
+    }
+
+    fn region(&self) -> Option<&Region> {
+        self.config().region()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Dynamo {
+    clients: Clients<Client>,
+    limit: Duration,
+}
+
+impl Dynamo {
+    /// The endpoint in `settings` is DynamoDB's, and `region` wins over theirs. Each call gets
+    /// `limit`.
+    pub async fn new(settings: AwsSettings, region: Option<&str>, limit: Duration) -> Result<Self> {
+        Ok(Self { clients: Clients::new(settings, region).await?, limit })
+    }
+
+    /// `operation` is named as in a policy.
+    pub async fn call<T, E, F>(
+        &self,
+        operation: &'static str,
+        send: impl Fn(Client) -> F,
+    ) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, SdkError<E>>>,
+        E: std::error::Error + ProvideErrorMetadata + 'static,
+    {
+        let mut waits = THROTTLED_WAITS.into_iter();
+        loop {
+            match (self.clients.call(operation, self.limit, &send).await, waits.next()) {
+                (Err(Failure { cause: Cause::Throttled, .. }), Some(wait)) => {
+                    tokio::time::sleep(Duration::from_millis(fastrand::u64(wait / 2..=wait))).await;
+                }
+                (result, _) => return result,
+            }
+        }
+    }
+
+    /// Every item of a table, read consistently and page by page.
+    pub async fn scan(&self, table: &str) -> Result<Vec<Item>, Failure> {
+        let (mut items, mut start) = (Vec::new(), None);
+        loop {
+            let page = self.call("dynamodb:Scan", |client| {
+                let request = client.scan().table_name(table).consistent_read(true);
+                request.set_exclusive_start_key(start.clone()).send()
+            });
+            let page = page.await?;
+            items.extend(page.items.unwrap_or_default());
+            start = page.last_evaluated_key.filter(|key| !key.is_empty());
+            if start.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+}

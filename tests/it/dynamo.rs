@@ -1,0 +1,90 @@
+//! moto as DynamoDB, which never outlives its test.
+
+#![allow(clippy::unwrap_used, dead_code)]
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+
+pub struct Dynamo {
+    child: Child,
+    /// Two ways in to the same tables.
+    pub main: Port,
+    pub side: Port,
+}
+
+#[derive(Clone, Copy)]
+pub struct Port(u16);
+
+impl Dynamo {
+    pub fn start() -> Self {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let python = root.join("target/test-tools/bin/python");
+        assert!(python.exists(), "{python:?} is missing; run the tests with scripts/test");
+        let mut command = Command::new(python);
+        command.arg(root.join("tests/peers/dynamo.py")).env_clear();
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let ports: Vec<_> = line.split(' ').map(|port| Port(port.parse().unwrap())).collect();
+        Self { child, main: ports[0], side: ports[1] }
+    }
+
+    /// Calls an operation, which must succeed.
+    pub fn call(&self, operation: &str, input: &Value) -> Value {
+        let headers = format!(
+            "X-Amz-Target: DynamoDB_20120810.{operation}\r\n\
+             Content-Type: application/x-amz-json-1.0\r\n\
+             Authorization: AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/dynamodb/\
+             aws4_request, SignedHeaders=host, Signature=0\r\n"
+        );
+        serde_json::from_str(&self.main.send("POST /", &headers, &input.to_string())).unwrap()
+    }
+
+    /// Creates a table with one key, as KCL's has.
+    pub fn create_table(&self, name: &str, key: &str) {
+        let table = json!({
+            "TableName": name,
+            "KeySchema": [{"AttributeName": key, "KeyType": "HASH"}],
+            "AttributeDefinitions": [{"AttributeName": key, "AttributeType": "S"}],
+            "BillingMode": "PAY_PER_REQUEST",
+        });
+        self.call("CreateTable", &table);
+    }
+
+    pub fn items(&self, table: &str) -> Vec<Value> {
+        self.call("Scan", &json!({"TableName": table}))["Items"].as_array().unwrap().clone()
+    }
+}
+
+impl Drop for Dynamo {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Port {
+    pub fn url(self) -> String {
+        format!("http://127.0.0.1:{}", self.0)
+    }
+
+    /// See `tests/peers/dynamo.py`.
+    pub fn fault(self, fault: &str) {
+        self.send("PUT /fault", "", fault);
+    }
+
+    fn send(self, target: &str, headers: &str, body: &str) -> String {
+        let mut socket = TcpStream::connect(("127.0.0.1", self.0)).unwrap();
+        let len = body.len();
+        let head = format!("{target} HTTP/1.0\r\nHost: 127.0.0.1\r\nContent-Length: {len}\r\n");
+        socket.write_all(format!("{head}{headers}\r\n{body}").as_bytes()).unwrap();
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply).unwrap();
+        assert_eq!(reply.split(' ').nth(1), Some("200"), "{reply}");
+        reply.split_once("\r\n\r\n").unwrap().1.into()
+    }
+}
