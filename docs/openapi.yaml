@@ -108,8 +108,83 @@ paths:
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
 
+  /v1/cursors:
+    get:
+      operationId: listCursors
+      summary: List the cursors and their lag
+      responses:
+        "200":
+          description: Each cursor.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Cursors" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/seek:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: seek
+      summary: Move a cursor, whoever holds it
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Seek" }
+      responses:
+        "200":
+          description: What the move replays and skips.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/SeekPlan" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/positions:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    get:
+      operationId: exportCursor
+      summary: Give a cursor's acknowledged positions
+      responses:
+        "200":
+          description: What `fanlog cursor export` prints.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Positions" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+    post:
+      operationId: importCursor
+      summary: Move a cursor to these positions, and create it if it is new
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Positions" }
+      responses:
+        "200":
+          description: What the move replays and skips.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/SeekPlan" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
   /v1/cursors/{name}:
     parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: createCursor
+      summary: Create a cursor
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Create" }
+      responses:
+        "201":
+          description: What it skips, counted from the log's oldest record.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/SeekPlan" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
     delete:
       operationId: deleteCursor
       summary: Delete a cursor
@@ -414,6 +489,95 @@ components:
             notice: { type: string }
             heartbeat: { type: boolean }
             error: { type: string }
+
+    Cursors:
+      type: object
+      required: [cursors]
+      properties:
+        cursors: { type: array, items: { $ref: "#/components/schemas/CursorStatus" } }
+
+    Target:
+      oneOf:
+        - { type: string, enum: [oldest, latest] }
+        - type: object
+          minProperties: 1
+          maxProperties: 1
+          additionalProperties: false
+          properties:
+            time: { $ref: "#/components/schemas/Time" }
+            record:
+              type: object
+              description: This record comes next in its shard.
+              additionalProperties: false
+              required: [shard_id, sequence_number]
+              properties:
+                shard_id: { type: string }
+                sequence_number: { type: string, pattern: "^[0-9]+$" }
+
+    Create:
+      type: object
+      additionalProperties: false
+      properties:
+        to: { $ref: "#/components/schemas/Target", default: oldest }
+
+    DryRun: { type: boolean, default: false, description: "Count, and change nothing." }
+
+    Seek:
+      type: object
+      additionalProperties: false
+      required: [to]
+      properties:
+        to: { $ref: "#/components/schemas/Target" }
+        dry_run: { $ref: "#/components/schemas/DryRun" }
+
+    Positions:
+      type: object
+      additionalProperties: false
+      required: [positions]
+      properties:
+        cursor: { type: [string, "null"], description: Whose they were. An import ignores it. }
+        positions: { type: array, items: { $ref: "#/components/schemas/Position" } }
+        dry_run: { $ref: "#/components/schemas/DryRun" }
+
+    Position:
+      type: object
+      required:
+        [stream_arn, stream_created, shard_id, type, sequence_number, sub_sequence_number, time]
+      properties:
+        stream_arn: { type: string }
+        stream_created: { $ref: "#/components/schemas/Time" }
+        shard_id: { type: string }
+        type:
+          type: string
+          enum: [AFTER_SEQUENCE_NUMBER, AT_SEQUENCE_NUMBER, AT_TIMESTAMP, SHARD_START, SHARD_END]
+        sequence_number: { type: [string, "null"] }
+        sub_sequence_number: { type: [integer, "null"] }
+        time: { $ref: "#/components/schemas/Time" }
+
+    SeekCounts:
+      type: object
+      description: An aggregate counts as one record.
+      required: [replayed, skipped, refetched, uncounted]
+      properties:
+        replayed: { type: integer }
+        skipped: { type: integer }
+        refetched: { type: integer, description: Replayed records that come from Kinesis. }
+        uncounted: { type: boolean, description: "There can be more, which this log cannot count." }
+
+    SeekPlan:
+      $ref: "#/components/schemas/SeekCounts"
+      required: [cursor, exists, fleet, shards]
+      properties:
+        cursor: { type: string }
+        exists: { type: boolean, description: Whether the cursor existed before. }
+        fleet: { type: boolean, description: Whether the move is for a whole fleet. }
+        shards:
+          type: array
+          items:
+            $ref: "#/components/schemas/SeekCounts"
+            required: [shard_id]
+            properties:
+              shard_id: { type: string }
 
     Limit:
       type: object

@@ -187,12 +187,25 @@ impl Settings {
 
 /// A small text file, without any byte-order mark.
 pub(super) fn read_text(path: &Path) -> Outcome<String> {
+    read_text_from(std::fs::File::open(path), path, LONGEST_FILE)
+}
+
+/// As [`read_text`], of at most `longest` bytes from `source`, which errors call `path`.
+pub(super) fn read_text_from(
+    source: std::io::Result<impl Read>,
+    path: &Path,
+    longest: u64,
+) -> Outcome<String> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes))
+    source
+        .and_then(|source| source.take(longest + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {path:?}: {error}"))?;
-    if bytes.len() as u64 > LONGEST_FILE {
-        return Err(format!("{path:?} is longer than 1 MiB, the limit for a configuration").into());
+    if bytes.len() as u64 > longest {
+        return Err(format!(
+            "{path:?} is longer than {} MiB, the limit for such a file",
+            longest >> 20
+        )
+        .into());
     }
     match String::from_utf8(bytes) {
         Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').into()),

@@ -54,6 +54,8 @@ Example:
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Kept {
     /// Show dead letters, oldest record first
+    #[command(after_help = "Example:
+  fanlog dead-letters list --data-dir ./orders --cursor billing")]
     List {
         #[command(flatten)]
         letters: Letters,
@@ -62,8 +64,12 @@ pub(super) enum Kept {
         json: bool,
     },
     /// Give dead letters to the running processor again, and delete those that succeed
+    #[command(after_help = "Example:
+  fanlog dead-letters redrive --data-dir ./orders --cursor billing")]
     Redrive(Letters),
     /// Delete dead letters for good
+    #[command(after_help = "Example:
+  fanlog dead-letters purge --data-dir ./orders --cursor billing --all")]
     Purge {
         #[command(flatten)]
         letters: Letters,

@@ -6,6 +6,7 @@
 mod allocator;
 mod client;
 mod config;
+mod confirm;
 mod consume;
 mod cursor;
 mod dead_letters;

@@ -106,7 +106,7 @@ impl<T: DeserializeOwned> FromStr for Choice<T> {
     }
 }
 
-fn keyword(text: &str) -> String {
+pub(super) fn keyword(text: &str) -> String {
     text.trim().to_ascii_lowercase().replace('_', "-")
 }
 

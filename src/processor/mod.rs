@@ -175,6 +175,9 @@ impl Consumer {
     /// The processor called `name`, which someone needs in order to do `deed`.
     fn running(&self, name: &CursorName, deed: &str) -> Result<Arc<Running>> {
         self.attachments().get(name.as_str()).ok_or_else(|| {
+            if !self.status().cursors.iter().any(|cursor| cursor.name == name.as_str()) {
+                return self.registry().no_such_cursor(name);
+            }
             let message = format_args!("processor {name} is not running; start it, then {deed}");
             Error::new(ErrorKind::Unavailable, message)
         })

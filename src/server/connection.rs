@@ -25,6 +25,7 @@ use super::holders::{Holders, Session};
 use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
 use super::problem::{self, Refusal, Reply};
 use super::routes;
+use super::wire::LONGEST_POSITIONS;
 
 /// How many connections past the limit are being told so. More are closed without a word.
 const MOST_REFUSALS: usize = 32;
@@ -150,14 +151,16 @@ impl Door {
         }
         self.guard.check(&head)?;
 
+        let is_import = head.uri.path().ends_with("/positions");
+        let most = if is_import { LONGEST_POSITIONS } else { BODY_BYTES };
         let too_large = || {
-            let message = format_args!("the body is over {BODY_BYTES} bytes");
+            let message = format_args!("the body is over {most} bytes");
             Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
         };
-        if http_body::Body::size_hint(&body).lower() > BODY_BYTES as u64 {
+        if http_body::Body::size_hint(&body).lower() > most as u64 {
             return Err(too_large());
         }
-        match timeout(READ_TIME, Limited::new(body, BODY_BYTES).collect()).await {
+        match timeout(READ_TIME, Limited::new(body, most).collect()).await {
             Ok(Ok(body)) => Ok(Request::from_parts(head, body.to_bytes().into())),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
             Ok(Err(error)) => Err(Refusal::invalid(format_args!("cannot read the body: {error}"))),

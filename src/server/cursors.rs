@@ -1,8 +1,9 @@
-//! The routes of a cursor: holding it, fetching from it, limiting it and deleting it.
+//! Listing cursors, and holding, fetching from, limiting and deleting one.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -16,9 +17,13 @@ use super::limits::{DEFAULT_LEASE, DEFAULT_WAIT, LONGEST_WAIT};
 use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{JSON, Refusal, Reply, parse};
-use super::wire::{BATCH_HEADER, Fetch, Limit, Nothing};
+use super::wire::{BATCH_HEADER, Cursors, Fetch, Limit, Nothing};
 use crate::cursor::Phase;
 use crate::{Error, ErrorKind};
+
+pub(super) async fn list(State(session): State<Arc<Session>>) -> Json<Cursors> {
+    Json(Cursors { cursors: session.consumer.full_status().await.cursors })
+}
 
 pub(super) async fn hold(
     State(session): State<Arc<Session>>,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+/// An import has [its own](super::wire::LONGEST_POSITIONS).
 pub(super) const BODY_BYTES: usize = 64 << 10;
 pub(super) const HEAD_BYTES: usize = 16 << 10;
 /// For a connection's first request line and headers, and again for each body.

@@ -17,6 +17,7 @@ pub(crate) mod lines;
 mod listen;
 mod open;
 mod page;
+mod positions;
 mod problem;
 mod records;
 mod routes;

@@ -43,6 +43,7 @@ impl<E: Into<Error>> From<E> for Refusal {
             ErrorKind::InvalidInput => (StatusCode::BAD_REQUEST, "invalid_input"),
             ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not_found"),
             ErrorKind::InUse => (StatusCode::CONFLICT, "in_use"),
+            ErrorKind::WrongStream => (StatusCode::CONFLICT, "wrong_stream"),
             ErrorKind::Gap => (StatusCode::CONFLICT, "gap"),
             ErrorKind::Damaged => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
             ErrorKind::Closed => (StatusCode::SERVICE_UNAVAILABLE, "closed"),

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::routing::{delete, get, post};
+use axum::routing::{get, post};
 use axum::{Json, Router};
 
 use super::holders::Session;
 use super::problem::{Reply, parse};
 use super::wire::Nothing;
-use super::{batches, cursors, dead_letters, records};
+use super::{batches, cursors, dead_letters, positions, records};
 use crate::Status;
 
 /// A request gets here with its client checked and its body read.
@@ -19,7 +19,10 @@ pub(super) fn router(session: Arc<Session>) -> Router {
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/read", post(records::read))
-        .route("/v1/cursors/{name}", delete(cursors::delete))
+        .route("/v1/cursors", get(cursors::list))
+        .route("/v1/cursors/{name}", post(positions::create).delete(cursors::delete))
+        .route("/v1/cursors/{name}/seek", post(positions::seek))
+        .route("/v1/cursors/{name}/positions", get(positions::export).post(positions::import))
         .route("/v1/cursors/{name}/hold", post(cursors::hold))
         .route("/v1/cursors/{name}/fetch", post(cursors::fetch))
         .route("/v1/cursors/{name}/flush", post(cursors::flush))

@@ -2,13 +2,18 @@
 
 use std::fmt;
 use std::num::NonZeroU32;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Aggregates, Decode, OnGap, Record, Stall, WhenFull};
+use crate::text::rfc3339;
+use crate::{Aggregates, CursorStatus, Decode, OnGap, Position, Record, Stall, WhenFull};
 
 /// The header that gives a fetched batch's id.
 pub(crate) const BATCH_HEADER: &str = "fanlog-batch";
+
+/// The most bytes of [`Positions`], which for 10,000 shards take about half of this.
+pub(crate) const LONGEST_POSITIONS: usize = 8 << 20;
 
 /// What a cursor is opened with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +55,50 @@ pub(crate) struct Extend {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Nothing {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Cursors {
+    pub cursors: Vec<CursorStatus>,
+}
+
+/// Where to put a cursor.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(crate) enum Target {
+    #[default]
+    Oldest,
+    Latest,
+    Time(#[serde(with = "rfc3339")] SystemTime),
+    Record {
+        shard_id: String,
+        sequence_number: String,
+    },
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Create {
+    pub to: Target,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Seek {
+    pub to: Target,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// An export, which is also the body of an import.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Positions {
+    /// Whose they were. An import ignores it.
+    pub cursor: Option<String>,
+    pub positions: Vec<Position>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+}
 
 /// What to do at a record that does not decode.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

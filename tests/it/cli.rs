@@ -14,6 +14,8 @@ mod kills;
 mod ministack;
 mod network;
 mod process;
+mod runbook;
+mod seek;
 mod verify;
 mod webhooks;
 

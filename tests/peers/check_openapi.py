@@ -117,6 +117,22 @@ call(204, "delete", CURSOR, "a")
 call(404, "delete", CURSOR, "a")
 call(204, "post", f"{CURSOR}/hold", "c", OPTIONS)
 
+SEEK, POSITIONS = f"{CURSOR}/seek", f"{CURSOR}/positions"
+assert call(201, "post", CURSOR, "e", {"to": "latest"})["skipped"]
+assert "e" in [cursor["name"] for cursor in call(200, "get", "/v1/cursors")["cursors"]]
+export = call(200, "get", POSITIONS, "e")
+assert not call(200, "post", POSITIONS, "f", export)["exists"]
+assert call(200, "post", SEEK, "f", {"to": "oldest", "dry_run": True})["replayed"]
+last = call(200, "post", "/v1/read", body={})[-1]
+call(200, "post", SEEK, "f", {"to": {"time": last["arrival_time"]}})
+record = {key: last[key] for key in ("shard_id", "sequence_number")}
+call(200, "post", SEEK, "f", {"to": {"record": record}})
+call(400, "post", SEEK, "f", {})
+call(400, "post", SEEK, "f", {"to": "newest"})
+call(404, "post", SEEK, "g", {"to": "oldest", "dry_run": True})
+export["positions"][0]["stream_arn"] += "-other"
+assert call(409, "post", POSITIONS, "f", export)["kind"] == "wrong_stream"
+
 LETTERS = f"{CURSOR}/dead-letters"
 letter = call(200, "get", LETTERS)["ids"][0]
 assert "data_base64" in call(200, "get", f"{LETTERS}/{{id}}", letter)

@@ -54,7 +54,7 @@ impl DeadLetters {
     pub async fn ids(&self) -> Result<Vec<String>> {
         let (ids, name) = (self.store.ids().await?, self.store.cursor.as_str());
         if ids.is_empty() && !self.consumer.status().cursors.iter().any(|it| it.name == name) {
-            return Err(Error::new(ErrorKind::NotFound, format_args!("there is no cursor {name}")));
+            return Err(self.consumer.registry().no_such_cursor(&self.store.cursor));
         }
         Ok(ids)
     }

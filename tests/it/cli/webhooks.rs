@@ -15,7 +15,7 @@ use super::{World, until};
 type Requests = Arc<Mutex<Vec<(http::HeaderMap, Value)>>>;
 
 /// Serves `reply` over HTTPS, whose certificate goes to `hook.pem`. Gives the URL.
-fn serve(
+pub fn serve(
     world: &World,
     reply: impl Fn(&Value) -> (u16, String) + Send + Sync + 'static,
 ) -> (String, Requests) {
@@ -63,7 +63,7 @@ fn configure(world: &World, url: &str, more: &str) {
     world.file("fanlog.toml", format!("[processor.p]\n{table}"));
 }
 
-fn texts(event: &Value) -> Vec<String> {
+pub fn texts(event: &Value) -> Vec<String> {
     let data = |record: &Value| {
         base64_simd::STANDARD.decode_to_vec(record["kinesis"]["data"].as_str().unwrap())
     };

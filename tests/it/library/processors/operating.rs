@@ -97,6 +97,8 @@ async fn a_record_stays_if_it_is_not_stuck_or_its_letter_cannot_be_forwarded() {
     let refusal = async |shard, index: usize| {
         soon(store.set_aside(shard, stored[index].sequence_number(), None)).await.unwrap_err()
     };
+    assert!(refusal(FIRST, 1).await.to_string().contains("no cursor p"));
+    drop(open(&consumer, "p").await);
     assert!(refusal(FIRST, 1).await.to_string().contains("not running"));
 
     let builder = builder.batch_records(1).backoff(HOUR, HOUR).max_attempts(2);

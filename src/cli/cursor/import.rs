@@ -1,0 +1,144 @@
+//! `fanlog cursor import`: positions from a file, into a directory that may be new.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use fanlog_storage::CursorName;
+use serde::Serialize;
+
+use super::seek::Consent;
+use crate::cli::client::{self, Client};
+use crate::cli::config::read_text_from;
+use crate::cli::values::Start;
+use crate::cli::{DataDir, Outcome};
+use crate::kinesis::StreamRef;
+use crate::server::wire::{LONGEST_POSITIONS, Positions};
+use crate::{ConsumerBuilder, Error, ErrorKind, Mode, Position, SeekPlan, SeekTo, StartFrom, text};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Creates the cursor if it is missing, and with --stream the directory too.
+
+Examples:
+  fanlog cursor import billing billing.json --data-dir ./orders")]
+pub(in crate::cli) struct Args {
+    #[command(flatten)]
+    dir: DataDir,
+    /// The cursor
+    name: CursorName,
+    /// What `fanlog cursor export` printed; - for stdin
+    file: PathBuf,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten, next_help_heading = "For a new directory, or to reach AWS")]
+    source: Source,
+}
+
+#[derive(Debug, clap::Args)]
+struct Source {
+    /// The stream; needed only for a new directory
+    #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
+    stream: Option<String>,
+    /// Where a new directory starts: trim-horizon or a time [default: trim-horizon]
+    #[arg(long, value_name = "WHERE")]
+    from: Option<Start>,
+    /// The AWS region [default: the ARN's, or the usual AWS settings]
+    #[arg(long, env = "FANLOG_REGION")]
+    region: Option<String>,
+    /// Kinesis's URL [default: the usual AWS settings]
+    #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
+    endpoint_url: Option<String>,
+}
+
+/// What `--json` adds to the plan.
+#[derive(Serialize)]
+struct More {
+    new_directory: bool,
+}
+
+pub(super) async fn run(args: Args) -> Outcome {
+    let Args { dir: DataDir { data_dir: dir }, name, file, consent, source } = args;
+    let positions = read_export(&file)?;
+    let (stream, new_directory) = find_stream(&dir, source.stream.as_deref()).await?;
+    let start = source.from.map(|it| it.0).unwrap_or_default();
+
+    let mut preface = String::new();
+    if new_directory {
+        let from = match start {
+            StartFrom::Time(time) => text::time(time).to_string(),
+            StartFrom::Latest => "now".into(),
+            StartFrom::TrimHorizon => "its oldest record".into(),
+        };
+        preface +=
+            &format!("{dir:?} is new, and `fanlog run` will read {stream} into it from {from}.\n");
+    }
+    let import = async |dry_run| {
+        let positions = positions.clone();
+        match (new_directory, dry_run) {
+            (true, true) => Ok(None),
+            (true, false) => {
+                let builder = ConsumerBuilder::new(Some(stream.to_string()), dir.clone());
+                let builder = source.region.iter().fold(builder, ConsumerBuilder::region);
+                let builder =
+                    source.endpoint_url.iter().fold(builder, ConsumerBuilder::endpoint_url);
+                create(builder.start_from(start), &name, positions).await.map(Some)
+            }
+            (false, _) => {
+                let path = format!("cursors/{name}/positions");
+                let request = Positions { cursor: None, positions, dry_run };
+                Client::with(&dir, async |client| client.post(&path, &request).await)
+                    .await
+                    .map(Some)
+            }
+        }
+    };
+    consent.carry_out(preface, &More { new_directory }, import).await
+}
+
+fn read_export(path: &Path) -> Outcome<Vec<Position>> {
+    let source: std::io::Result<Box<dyn Read>> = match path == Path::new("-") {
+        true => Ok(Box::new(std::io::stdin())),
+        false => std::fs::File::open(path).map(|file| Box::new(file) as _),
+    };
+    let json = read_text_from(source, path, LONGEST_POSITIONS as u64)?;
+    let wrong = |why: &str| {
+        format!("{path:?} is not what `fanlog cursor export` prints: {}", text::printable(why))
+    };
+    if !json.trim_start().starts_with('{') {
+        return Err(wrong("it does not start with {").into());
+    }
+    let export: Positions =
+        serde_json::from_str(&json).map_err(|error| wrong(&error.to_string()))?;
+    Ok(export.positions)
+}
+
+/// The directory's stream, or else the named one; and whether the directory is new.
+async fn find_stream(dir: &Path, named: Option<&str>) -> Outcome<(StreamRef, bool)> {
+    let named = named.map(StreamRef::parse).transpose()?;
+    let held = match client::status(dir).await {
+        Ok(status) => status.stream_arn,
+        Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::NotFound) => {
+            let unnamed = || format!("{dir:?} holds no log yet; name a stream with --stream");
+            return Ok((named.ok_or_else(unnamed)?, true));
+        }
+        Err(error) => return Err(error),
+    };
+    let is_held = |named: &String| *named == held || held.rsplit('/').next() == Some(named);
+    match named.map(|named| named.to_string()).filter(|named| !is_held(named)) {
+        Some(named) => Err(format!("{dir:?} holds {held}, not {named}").into()),
+        None => Ok((StreamRef::Arn(held), false)),
+    }
+}
+
+/// Makes the log and its cursor. The log has to learn the shards first, and polling does that
+/// without registering a consumer.
+async fn create(
+    builder: ConsumerBuilder,
+    name: &CursorName,
+    positions: Vec<Position>,
+) -> Outcome<SeekPlan> {
+    let consumer = builder.mode(Mode::Polling).start().await?;
+    let plan = consumer.create_cursor(name.as_str(), SeekTo::Positions(positions)).await;
+    consumer.shutdown().await?;
+    let dir = consumer.data_dir();
+    Ok(plan.map_err(|error| format!("{error}. {dir:?} now has a log, and no cursor"))?)
+}

@@ -1,0 +1,194 @@
+//! `fanlog cursor`: lists, creates, moves, copies, limits and deletes cursors.
+
+mod import;
+mod seek;
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use fanlog_storage::CursorName;
+use http::Method;
+
+use seek::{Consent, Within};
+
+use super::client::Client;
+use super::output::{self, count, span, table};
+use super::{DataDir, Outcome};
+use crate::CursorStatus;
+use crate::server::wire::{Create, Cursors, Limit, Positions};
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Command {
+    /// Show each cursor and its lag
+    #[command(after_help = "Example:
+  fanlog cursor list --data-dir ./orders")]
+    List {
+        #[command(flatten)]
+        dir: DataDir,
+        /// Print a JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make a cursor, which holds records in the log from then on
+    #[command(after_help = "Examples:
+  fanlog cursor create audit --data-dir ./orders
+  fanlog cursor create alerts --at latest --data-dir ./orders")]
+    Create {
+        #[command(flatten)]
+        dir: DataDir,
+        /// The cursor
+        name: CursorName,
+        /// Where it starts: oldest, latest, a time, or a sequence number with --shard
+        #[arg(long, alias = "to", value_name = "WHERE", default_value = "oldest")]
+        at: String,
+        #[command(flatten)]
+        within: Within,
+        /// Print the outcome as one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Move a cursor back or ahead, even while it is in use
+    #[command(after_help = "Shows how many records would be replayed or skipped, and asks.
+
+Examples:
+  fanlog cursor seek billing --to 2026-03-01T02:05:00Z --data-dir ./orders
+  fanlog cursor seek billing --to '15m ago' --dry-run --data-dir ./orders
+  fanlog cursor seek billing --to 4968147139 --shard 3 --yes --data-dir ./orders")]
+    Seek {
+        #[command(flatten)]
+        dir: DataDir,
+        /// The cursor
+        name: CursorName,
+        /// What comes next: oldest, latest, a time, or a sequence number with --shard
+        #[arg(long, value_name = "WHERE")]
+        to: String,
+        #[command(flatten)]
+        within: Within,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Print a cursor's positions as JSON, which is valid in any directory of the same stream
+    #[command(after_help = "Example:
+  fanlog cursor export billing --data-dir ./orders > billing.json")]
+    Export {
+        #[command(flatten)]
+        dir: DataDir,
+        /// The cursor
+        name: CursorName,
+        /// Print it on one line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Move a cursor to exported positions, or to where a KCL application stopped
+    Import(Box<import::Args>),
+    /// Delete a cursor, so that it no longer holds records in the log
+    #[command(after_help = "Example:
+  fanlog cursor delete audit --data-dir ./orders")]
+    Delete {
+        #[command(flatten)]
+        dir: DataDir,
+        /// The cursor
+        name: CursorName,
+    },
+    /// Limit the records a second that a running processor gets, until it is started again
+    #[command(after_help = "Examples:
+  fanlog cursor limit billing 500 --data-dir ./orders
+  fanlog cursor limit billing off --data-dir ./orders")]
+    Limit {
+        #[command(flatten)]
+        dir: DataDir,
+        /// The processor's cursor
+        name: CursorName,
+        /// Records a second over all shards, or off
+        rate: Rate,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rate(Option<NonZeroU32>);
+
+impl std::str::FromStr for Rate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.trim().eq_ignore_ascii_case("off") {
+            return Ok(Self(None));
+        }
+        let number = text.trim().trim_end_matches("/s").parse();
+        number.map(|it| Self(Some(it))).or(Err("expected a whole number from 1 up, or off"))
+    }
+}
+
+pub(super) async fn run(command: Command) -> Outcome {
+    match command {
+        Command::List { dir, json } => {
+            let Cursors { cursors } =
+                Client::with(&dir.data_dir, async |client| client.get("cursors").await).await?;
+            if json {
+                output::print_json(cursors).await
+            } else {
+                output::print(render(&cursors)).await
+            }
+        }
+        Command::Create { dir, name, at, within, json } => {
+            let (path, request) = (format!("cursors/{name}"), Create { to: within.target(&at)? });
+            let plan =
+                Client::with(&dir.data_dir, async |client| client.post(&path, &request).await)
+                    .await?;
+            if json {
+                output::print_json([plan]).await
+            } else {
+                output::print(seek::render(&plan, true)).await
+            }
+        }
+        Command::Seek { dir, name, to, within, consent } => {
+            seek::run(&dir.data_dir, &name, within.target(&to)?, consent).await
+        }
+        Command::Export { dir, name, json } => {
+            let path = format!("cursors/{name}/positions");
+            let export: Positions =
+                Client::with(&dir.data_dir, async |client| client.get(&path).await).await?;
+            match json {
+                true => output::print_json([export]).await,
+                false => output::print(serde_json::to_string_pretty(&export)? + "\n").await,
+            }
+        }
+        Command::Import(args) => import::run(*args).await,
+        Command::Delete { dir, name } => {
+            let path = format!("cursors/{name}");
+            Client::with(&dir.data_dir, async |client| client.call(Method::DELETE, &path).await)
+                .await
+        }
+        Command::Limit { dir, name, rate: Rate(rate) } => {
+            let (path, limit) =
+                (format!("cursors/{name}/limit"), Limit { max_records_per_second: rate });
+            let send =
+                async |client: &mut Client| client.send(Method::POST, &path, Some(&limit)).await;
+            Client::with(&dir.data_dir, send).await?;
+            let rate =
+                rate.map(|it| format!("at most {} records a second", count(it.get().into())));
+            let rate = rate.unwrap_or("records as fast as it takes them".into());
+            output::print(format!("Until it is started again, {name} gets {rate}.\n")).await
+        }
+    }
+}
+
+pub(super) fn render(cursors: &[CursorStatus]) -> String {
+    let row = |cursor: &CursorStatus| {
+        let missing = match cursor.missing_records {
+            0 => String::new(),
+            missing => format!(" ({} not in the log)", count(missing)),
+        };
+        [
+            cursor.name.clone(),
+            if cursor.in_use { "in use" } else { "idle" }.into(),
+            format!("{:?}", cursor.when_full).to_lowercase(),
+            format!("{}{missing}", count(cursor.lag_records)),
+            cursor.lag_ms.map_or("?".into(), |lag| span(Duration::from_millis(lag))),
+        ]
+    };
+    table(
+        ["CURSOR", "STATE", "WHEN FULL", "RECORDS BEHIND", "TIME BEHIND"],
+        cursors.iter().map(row),
+    )
+}
