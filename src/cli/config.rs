@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 
 use fanlog_storage::CursorName;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use toml::Spanned;
 
 use super::Outcome;
 use super::processors::{Checked, Table};
-use super::values::{Choice, Size, Span, Start, typed};
+use super::values::{Choice, Size, Span, Start, reword, typed};
+use crate::kinesis::ConsumerRef;
 use crate::server::Listen;
 use crate::{ConsumerBuilder, Mode, text};
 
@@ -27,7 +28,7 @@ pub(super) struct Settings {
     /// The directory that holds the log
     #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR")]
     #[serde(alias = "data-dir")]
-    data_dir: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
     /// The AWS region [default: the ARN's, or the usual AWS settings]
     #[arg(long, env = "FANLOG_REGION")]
     pub region: Option<String>,
@@ -46,7 +47,7 @@ pub(super) struct Settings {
     /// The Kinesis consumer to use, registered if missing [default: a name kept in the directory]
     #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
     #[serde(alias = "consumer-name")]
-    consumer_name: Option<String>,
+    pub consumer_name: Option<String>,
     /// A Kinesis consumer that someone else has registered
     #[arg(long, env = "FANLOG_CONSUMER_ARN", value_name = "ARN")]
     #[serde(alias = "consumer-arn")]
@@ -90,28 +91,66 @@ struct Places {
     processor: BTreeMap<CursorName, BTreeMap<Spanned<String>, IgnoredAny>>,
 }
 
-impl Settings {
-    /// Reads a file. A relative path in it is taken from the file's own directory.
-    pub fn load(path: &Path) -> Outcome<(Self, Vec<Checked>)> {
-        let text = read_text(path)?;
-        let at = |offset: usize, message: &str| {
-            let line = text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
-            format!("{path:?}, line {line}: {}", text::printable(message))
-        };
-        let unread =
-            |error: toml::de::Error| at(error.span().map_or(0, |it| it.start), error.message());
-        let mut settings: Self = toml::from_str(&text).map_err(unread)?;
-        let base = path.parent().unwrap_or(Path::new(""));
-        settings.data_dir = settings.data_dir.map(|dir| base.join(dir));
-        settings.token_file = settings.token_file.map(|file| base.join(file));
+struct File<'a> {
+    path: &'a Path,
+    text: String,
+}
 
-        let places: Places = toml::from_str(&text).map_err(unread)?;
+impl<'a> File<'a> {
+    fn read(path: &'a Path) -> Outcome<Self> {
+        Ok(Self { path, text: read_text(path)? })
+    }
+
+    /// Where a relative path in the file is taken from.
+    fn base(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    fn at(&self, offset: usize, message: &str) -> String {
+        let line = self.text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
+        format!("{:?}, line {line}: {}", self.path, text::printable(message))
+    }
+
+    fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
+        toml::from_str(&self.text).map_err(|error| {
+            let offset = error.span().map_or(0, |it| it.start);
+            let start =
+                self.text.get(..offset).and_then(|it| it.rfind('\n')).map_or(0, |at| at + 1);
+            let line = self.text.get(start..).and_then(|it| it.lines().next()).unwrap_or_default();
+            // Text that is copied from a page or a document has these, and they are hard to see.
+            let hint =
+                match line.contains(['\u{a0}', '\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
+                    true => "; this line has a no-break space or a curly quote, so type it again",
+                    false => "",
+                };
+            self.at(offset, &(reword(error.message()) + hint))
+        })
+    }
+
+    fn settings(&self) -> Outcome<Settings> {
+        let mut settings: Settings = self.parse()?;
+        settings.data_dir = settings.data_dir.map(|dir| self.base().join(dir));
+        settings.token_file = settings.token_file.map(|file| self.base().join(file));
+        Ok(settings)
+    }
+}
+
+impl Settings {
+    /// Reads a file, and leaves its processors unchecked.
+    pub fn read(path: &Path) -> Outcome<Self> {
+        File::read(path)?.settings()
+    }
+
+    /// Reads a file, and checks its processors.
+    pub fn load(path: &Path) -> Outcome<(Self, Vec<Checked>)> {
+        let file = File::read(path)?;
+        let (mut settings, places, base) = (file.settings()?, file.parse::<Places>()?, file.base());
         let check = |(name, table): (Spanned<CursorName>, Table)| {
             table.check(name.get_ref().clone(), base).map_err(|(key, why)| {
                 let keys = places.processor.get(name.get_ref());
                 let place = keys.and_then(|keys| keys.keys().find(|it| it.get_ref() == key));
                 let offset = place.map_or(name.span(), Spanned::span).start;
-                at(offset, &format!("processor {}: {why}", name.get_ref()))
+                file.at(offset, &format!("processor {}: {why}", name.get_ref()))
             })
         };
         let processors = std::mem::take(&mut settings.processor).into_iter().map(check);
@@ -145,6 +184,18 @@ impl Settings {
         }
     }
 
+    /// The consumer that is given, if any.
+    pub fn consumer(&self) -> Outcome<Option<ConsumerRef>> {
+        let consumer = match (self.consumer_name.clone(), self.consumer_arn.clone()) {
+            (Some(_), Some(_)) => {
+                return Err("give --consumer-name or --consumer-arn, not both".into());
+            }
+            (name, arn) => name.map(ConsumerRef::Name).or(arn.map(ConsumerRef::Arn)),
+        };
+        consumer.as_ref().map(ConsumerRef::check).transpose()?;
+        Ok(consumer)
+    }
+
     /// Binds the TCP address, if there is one.
     pub fn listen(&self) -> Outcome<Option<Listen>> {
         let Some(address) = self.listen else {
@@ -153,7 +204,10 @@ impl Settings {
                 None => Ok(None),
             };
         };
-        let token = match (&self.token_file, std::env::var_os("FANLOG_TOKEN")) {
+        let token = match (
+            &self.token_file,
+            std::env::var_os("FANLOG_TOKEN").filter(|it| !it.is_empty()),
+        ) {
             (Some(_), Some(_)) => return Err("give --token-file or FANLOG_TOKEN, not both".into()),
             (Some(file), None) => Some(read_text(file)?),
             (None, token) => token.map(|token| token.to_string_lossy().into()),
@@ -166,9 +220,7 @@ impl Settings {
         fn set<T>(builder: Builder, value: Option<T>, set: fn(Builder, T) -> Builder) -> Builder {
             value.into_iter().fold(builder, set)
         }
-        if self.consumer_name.is_some() && self.consumer_arn.is_some() {
-            return Err("give --consumer-name or --consumer-arn, not both".into());
-        }
+        self.consumer()?;
         let data_dir = self.data_dir.ok_or("say where to keep the log with --data-dir")?;
         let mut builder = Builder::new(self.stream, data_dir);
         builder = set(builder, self.region, Builder::region);

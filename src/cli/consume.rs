@@ -7,12 +7,12 @@ use fanlog_storage::CursorName;
 use http::{Method, StatusCode};
 
 use super::client::{Client, Lost, body_of, sift};
-use super::output::Stdout;
+use super::output::{self, Stdout};
 use super::read::Decoding;
 use super::values::Choice;
 use super::{DataDir, Outcome};
 use crate::server::wire::{Ack, BATCH_HEADER, Fetch, Options};
-use crate::{Aggregates, OnGap, WhenFull};
+use crate::{Aggregates, OnGap, Status, WhenFull, text};
 
 /// How long a batch may still take to be written after a signal.
 const STOP_GRACE: Duration = Duration::from_secs(2);
@@ -35,6 +35,9 @@ pub(super) struct Args {
     /// Print all data as base64, not only what is not UTF-8
     #[arg(long)]
     base64: bool,
+    /// Print JSON lines, as is done anyway
+    #[arg(long)]
+    json: bool,
     /// What to do with KPL aggregates: expand, expand-in-range or raw
     #[arg(long, value_name = "HOW", default_value = "expand")]
     aggregates: Choice<Aggregates>,
@@ -53,6 +56,13 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     Client::with(&args.dir.data_dir, async |client| {
+        let known = client.get::<Status>("status").await?.cursors;
+        if known.iter().all(|it| it.name != args.cursor.as_str())
+            && let Some(meant) =
+                text::nearest(args.cursor.as_str(), known.iter().map(|it| &it.name))
+        {
+            output::warn(format_args!("cursor {} is new; did you mean {meant}?", args.cursor));
+        }
         let options = Options {
             aggregates: args.aggregates.0,
             on_gap: args.on_gap.0,

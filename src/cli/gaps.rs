@@ -7,8 +7,13 @@ use super::{DataDir, Outcome, output};
 use crate::{Gap, Status};
 
 #[derive(Debug, clap::Subcommand)]
+#[command(after_help = "Examples:
+  fanlog gaps list --data-dir ./orders
+  fanlog gaps accept --data-dir ./orders 1 2")]
 pub(super) enum Command {
     /// Show each gap, with its shard and its range of time
+    #[command(after_help = "Examples:
+  fanlog gaps list --data-dir ./orders --json")]
     List {
         #[command(flatten)]
         dir: DataDir,
@@ -17,6 +22,9 @@ pub(super) enum Command {
         json: bool,
     },
     /// Accept the loss, so that cursors go on
+    #[command(after_help = "Examples:
+  fanlog gaps accept --data-dir ./orders 1
+  fanlog gaps accept --data-dir ./orders --all")]
     Accept {
         #[command(flatten)]
         dir: DataDir,
@@ -26,6 +34,9 @@ pub(super) enum Command {
         /// Accept every gap that is recorded now
         #[arg(long, conflicts_with = "ids")]
         all: bool,
+        /// Print a JSON object for each gap that is accepted
+        #[arg(long)]
+        json: bool,
     },
 }
 
@@ -41,7 +52,7 @@ pub(super) async fn run(command: Command) -> Outcome {
                 false => output::print(gaps.iter().map(line).collect()).await,
             }
         }
-        Command::Accept { dir, mut ids, all } => {
+        Command::Accept { dir, mut ids, all, json } => {
             Client::with(&dir.data_dir, async |client| {
                 if all {
                     let gaps = client.get::<Status>("status").await?.gaps.into_iter();
@@ -49,7 +60,13 @@ pub(super) async fn run(command: Command) -> Outcome {
                 }
                 for id in ids {
                     client.call(Method::POST, &format!("gaps/{id}/accept")).await?;
-                    output::print(format!("Accepted gap {id}.\n")).await?;
+                    match json {
+                        true => {
+                            output::print_json([serde_json::json!({ "id": id, "accepted": true })])
+                                .await?
+                        }
+                        false => output::print(format!("Accepted gap {id}.\n")).await?,
+                    }
                 }
                 Ok(())
             })

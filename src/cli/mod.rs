@@ -4,29 +4,38 @@
 //! with 1; wrong usage exits with 2.
 
 mod allocator;
+mod check;
 mod client;
+mod completions;
 mod config;
 mod confirm;
 mod consume;
 mod cursor;
 mod dead_letters;
 mod demo;
+mod deregister;
 mod gaps;
+#[cfg(test)]
+mod help_tests;
 mod output;
+mod policy;
 mod processors;
 mod properties;
+mod raw;
 mod read;
 mod run;
 mod sim;
 mod status;
+mod target;
 mod values;
+mod variables;
 mod verify;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -45,6 +54,8 @@ struct Cli {
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     /// Show the whole product on a simulated stream, with no account or set-up
+    #[command(after_help = "Examples:
+  fanlog demo")]
     Demo,
     /// Read a stream into the log, until SIGTERM
     Run(Box<run::Args>),
@@ -65,6 +76,12 @@ enum Command {
     Gaps(gaps::Command),
     /// Check every byte of a stopped log, and repair damage
     Verify(verify::Args),
+    /// Test a configuration and its permissions, or print the IAM policy that it needs
+    Check(Box<check::Args>),
+    /// Remove our registered consumer from Kinesis, so that it costs no more
+    Deregister(deregister::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
     /// Serve a simulated Kinesis on loopback
     Sim(Box<sim::Args>),
     #[command(name = reaper::COMMAND, hide = true)]
@@ -81,7 +98,10 @@ struct DataDir {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     allocator::tune();
-    let command = Cli::parse().command;
+    let mut parser = variables::tidy(Cli::command());
+    variables::warn_of_slips(&Cli::command());
+    let parsed = Cli::from_arg_matches(&parser.get_matches_mut());
+    let command = parsed.unwrap_or_else(|error| error.format(&mut parser).exit()).command;
     start_logging(if matches!(command, Command::Run(_)) { "info" } else { "warn" });
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command));
@@ -110,6 +130,9 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Reaper => Ok(tokio::task::spawn_blocking(reaper::serve).await?),
         Command::Gaps(command) => gaps::run(command).await,
         Command::Verify(args) => verify::run(args).await,
+        Command::Check(args) => check::run(*args).await,
+        Command::Deregister(args) => deregister::run(args).await,
+        Command::Completions(args) => completions::run(args).await,
         Command::Sim(args) => sim::run(*args, stop_signal()?).await,
     }
 }

@@ -10,7 +10,7 @@ use java_properties::{LineContent, PropertiesIter};
 use super::Outcome;
 use super::config::{Settings, read_text};
 use super::processors::{Checked, Table};
-use super::values::{Choice, Span, Start, Time};
+use super::values::{Choice, Span, Start, Time, keyword};
 use crate::{Mode, StartFrom, text};
 
 /// KCL's own default.
@@ -22,6 +22,8 @@ struct Properties<'a> {
     entries: BTreeMap<String, (String, String, usize)>,
     /// The line of each key that has been taken.
     lines: BTreeMap<&'static str, usize>,
+    /// The keys that were looked for in vain.
+    absent: Vec<&'static str>,
 }
 
 impl Properties<'_> {
@@ -39,6 +41,7 @@ impl Properties<'_> {
         key: &'static str,
     ) -> Outcome<Option<T>> {
         let Some((_, value, line)) = self.entries.remove(&key.to_lowercase()) else {
+            self.absent.push(key);
             return Ok(None);
         };
         self.lines.insert(key, line);
@@ -47,17 +50,21 @@ impl Properties<'_> {
     }
 
     fn require<T: FromStr<Err: std::fmt::Display>>(&mut self, key: &'static str) -> Outcome<T> {
-        self.take(key)?.ok_or_else(|| self.mistake(key, "it must be set"))
+        self.take(key)?.ok_or_else(|| {
+            let typed = text::nearest(key, self.entries.values().map(|(typed, ..)| typed));
+            let typed = typed.map(|it| format!("; is {} a slip for it?", text::printable(it)));
+            self.mistake(key, format_args!("it must be set{}", typed.unwrap_or_default()))
+        })
     }
 
     fn start(&mut self) -> Outcome<Start> {
         const KEY: &str = "initialPositionInStream";
         let (word, time) =
             (self.take::<String>(KEY)?, self.take::<Time>("initialPositionInStreamExtended")?);
-        Ok(Start(match (word.map(|word| word.to_uppercase()).as_deref(), time) {
+        Ok(Start(match (word.as_deref().map(keyword).as_deref(), time) {
             (_, Some(time)) => StartFrom::Time(time.0),
-            (None | Some("LATEST"), None) => StartFrom::Latest,
-            (Some("TRIM_HORIZON"), None) => StartFrom::TrimHorizon,
+            (None | Some("latest"), None) => StartFrom::Latest,
+            (Some("trim-horizon"), None) => StartFrom::TrimHorizon,
             _ => {
                 return Err(self.mistake(
                     KEY,
@@ -73,10 +80,10 @@ impl Properties<'_> {
         let polls = ["maxrecords", "idletimebetweenreadsinmillis"]
             .iter()
             .any(|key| self.entries.contains_key(*key));
-        match self.take::<String>(KEY)?.map(|word| word.to_uppercase()).as_deref() {
-            None | Some("DEFAULT") => Ok(polls.then_some(Choice(Mode::Polling))),
-            Some("FANOUT") => Ok(Some(Choice(Mode::FanOut))),
-            Some("POLLING") => Ok(Some(Choice(Mode::Polling))),
+        match self.take::<String>(KEY)?.as_deref().map(keyword).as_deref() {
+            None | Some("default") => Ok(polls.then_some(Choice(Mode::Polling))),
+            Some("fanout" | "fan-out") => Ok(Some(Choice(Mode::FanOut))),
+            Some("polling") => Ok(Some(Choice(Mode::Polling))),
             _ => Err(self.mistake(KEY, "use FANOUT or POLLING")),
         }
     }
@@ -84,7 +91,8 @@ impl Properties<'_> {
 
 /// Also logs which keys have no meaning here.
 pub(super) fn load(path: &Path) -> Outcome<(Settings, Checked)> {
-    let mut file = Properties { path, entries: BTreeMap::new(), lines: BTreeMap::new() };
+    let mut file =
+        Properties { path, entries: BTreeMap::new(), lines: BTreeMap::new(), absent: Vec::new() };
     // The parser reads Latin-1, as Java does, so all else is given to it as escapes.
     let escape = |unit| {
         u8::try_from(unit)
@@ -130,6 +138,12 @@ pub(super) fn load(path: &Path) -> Outcome<(Settings, Checked)> {
         file.mistake(theirs, why.replacen(ours, "it", 1))
     })?;
 
+    for (key, _, line) in file.entries.values() {
+        if let Some(meant) = text::nearest(key, &file.absent) {
+            let key = text::printable(key);
+            tracing::warn!("{path:?}, line {line}: {key} is ignored; did you mean {meant}?");
+        }
+    }
     let unused: Vec<_> = file.entries.values().map(|(key, ..)| text::printable(key)).collect();
     if !unused.is_empty() {
         tracing::info!("these keys of {path:?} have no meaning here: {}", unused.join(", "));

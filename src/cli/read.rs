@@ -1,23 +1,30 @@
 //! `fanlog read`: prints records from the log, and moves no cursor.
 
+use std::io::IsTerminal;
+
 use bytes::BytesMut;
 use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
 use http::Method;
 use http_body_util::BodyExt;
+use serde::Deserialize;
 
 use super::client::{Client, Lost, sift};
 use super::output::Stdout;
+use super::raw::{Delimiter, Raw};
 use super::values::{self, Choice, Time};
 use super::{DataDir, Outcome};
 use crate::server::wire::{OnExhausted, Read};
-use crate::{Aggregates, Decode};
+use crate::{Aggregates, Decode, Status};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Prints one shard after another, parents before children.
 
 Examples:
   fanlog read --data-dir ./orders --since '10m ago' --key user-7
-  fanlog read --data-dir ./orders --shard 3 --from-sequence 4968147139 --limit 5")]
+  fanlog read --data-dir ./orders --since 2026-03-01T02:09:50Z --until 2026-03-01T02:10:10Z
+  fanlog read --data-dir ./orders --shard 3 --from-sequence 4968147139 --limit 5
+  fanlog read --data-dir ./orders --shard 3 --sequence 4968147139 --raw --delimiter none > record
+  fanlog read --data-dir ./orders --since now --follow --raw")]
 pub(super) struct Args {
     #[command(flatten)]
     dir: DataDir,
@@ -30,11 +37,15 @@ pub(super) struct Args {
     /// Start at this sequence number, or the next above it
     #[arg(long, value_name = "NUMBER", requires = "shard")]
     from_sequence: Option<SequenceNumber>,
+    /// Only the record with this sequence number, or the records of that aggregate
+    #[arg(long, value_name = "NUMBER", requires = "shard")]
+    #[arg(conflicts_with_all = ["from_sequence", "follow"])]
+    sequence: Option<SequenceNumber>,
     /// Only records that arrived at this time or later
     #[arg(long, value_name = "TIME")]
     since: Option<Time>,
     /// Only records that arrived before this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", conflicts_with = "follow")]
     until: Option<Time>,
     /// Stop after this many records
     #[arg(long, value_name = "N")]
@@ -45,6 +56,15 @@ pub(super) struct Args {
     /// Print all data as base64, not only what is not UTF-8
     #[arg(long)]
     base64: bool,
+    /// Print JSON lines, which is the default
+    #[arg(long)]
+    json: bool,
+    /// Print only each record's data: exactly, or on a terminal with control characters spelled out
+    #[arg(long, conflicts_with_all = ["json", "base64"])]
+    raw: bool,
+    /// What follows each raw record: newline (the default), nul or none
+    #[arg(long, value_name = "WHAT", requires = "raw")]
+    delimiter: Option<Choice<Delimiter>>,
     /// What to do with KPL aggregates: expand, expand-in-range or raw
     #[arg(long, value_name = "HOW", default_value = "expand")]
     aggregates: Choice<Aggregates>,
@@ -63,33 +83,100 @@ pub(super) struct Decoding {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
+    if args.since.zip(args.until).is_some_and(|(since, until)| since.0 >= until.0) {
+        return Err("--since must be earlier than --until".into());
+    }
     let millis = |time: Time| Timestamp::from(time.0).as_millis();
+    let from = args.from_sequence.as_ref().or(args.sequence.as_ref());
     let request = Read {
-        shard: args.shard.map(|shard| shard.to_string()),
+        shard: args.shard.as_ref().map(ToString::to_string),
         key: args.key,
-        from_sequence: args.from_sequence.map(|number| number.to_string()),
+        from_sequence: from.map(ToString::to_string),
         since_ms: args.since.map(millis),
         until_ms: args.until.map(millis),
         limit: args.limit,
         follow: args.follow,
-        base64: args.base64,
+        base64: args.base64 || args.raw,
         aggregates: args.aggregates.0,
         decode: args.decoding.decode.map(|choice| choice.0),
         on_exhausted: args.decoding.on_exhausted.map(|choice| choice.0),
     };
+    let raw = args.raw.then(|| match std::io::stdout().is_terminal() {
+        true => Raw::Escaped,
+        false => Raw::Exact(args.delimiter.map(|choice| choice.0).unwrap_or_default()),
+    });
+    let mut view = View { raw, only: args.sequence, has_shown: false, is_past: false };
     Client::with(&args.dir.data_dir, async |client| {
-        let mut body = client.send(Method::POST, "read", Some(&request)).await?.into_body();
-        let (stdout, mut pending) = (Stdout::new()?, BytesMut::new());
-        while let Some(frame) = body.frame().await {
-            let chunk = frame.or(Err(Lost))?.into_data().unwrap_or_default();
-            let whole = memchr::memrchr(b'\n', &chunk).map(|last| pending.len() + last + 1);
-            pending.extend_from_slice(&chunk);
-            let mut records = Vec::new();
-            let sifted = sift(&pending.split_to(whole.unwrap_or(0)), &mut records);
-            stdout.write(records).await?;
-            sifted?;
+        if let Some(shard) = &args.shard {
+            let shards = client.get::<Status>("status").await?.shards;
+            values::known_shard(shard, shards.iter().map(|it| it.shard_id.as_str()))?;
         }
-        Ok(())
+        copy(client, &request, &mut view).await
     })
-    .await
+    .await?;
+    match view.only {
+        Some(number) if !view.has_shown && request.limit != Some(0) => {
+            let remedy = "--from-sequence shows those after it";
+            Err(format!("the log has no such record as {number} in that shard; {remedy}").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn copy(client: &mut Client, request: &Read, view: &mut View) -> Outcome {
+    let mut body = client.send(Method::POST, "read", Some(request)).await?.into_body();
+    let (stdout, mut pending) = (Stdout::new()?, BytesMut::new());
+    while let Some(frame) = body.frame().await {
+        let chunk = frame.or(Err(Lost))?.into_data().unwrap_or_default();
+        let whole = memchr::memrchr(b'\n', &chunk).map(|last| pending.len() + last + 1);
+        pending.extend_from_slice(&chunk);
+        let mut records = Vec::new();
+        let sifted = sift(&pending.split_to(whole.unwrap_or(0)), &mut records);
+        stdout.write(view.show(records)?).await?;
+        if view.is_past {
+            break;
+        }
+        sifted?;
+    }
+    Ok(())
+}
+
+/// What is printed of the lines that the server sends.
+struct View {
+    raw: Option<Raw>,
+    /// The number of the records to print, which come first.
+    only: Option<SequenceNumber>,
+    has_shown: bool,
+    is_past: bool,
+}
+
+impl View {
+    fn show(&mut self, lines: Vec<u8>) -> Outcome<Vec<u8>> {
+        #[derive(Deserialize)]
+        struct Line<'a> {
+            sequence_number: &'a str,
+            #[serde(default)]
+            data_base64: &'a str,
+        }
+
+        if self.raw.is_none() && self.only.is_none() {
+            return Ok(lines);
+        }
+        let mut out = Vec::new();
+        for line in lines.split_inclusive(|&byte| byte == b'\n') {
+            let Line { sequence_number, data_base64 } = serde_json::from_slice(line)?;
+            if self.only.as_ref().is_some_and(|only| only.as_str() != sequence_number) {
+                self.is_past = true;
+                break;
+            }
+            self.has_shown = true;
+            match self.raw {
+                Some(raw) => {
+                    raw.write(&base64_simd::STANDARD.decode_to_vec(data_base64)?, &mut out)?
+                }
+                None => out.extend_from_slice(line),
+            }
+        }
+        Ok(out)
+    }
 }

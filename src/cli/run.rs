@@ -30,7 +30,7 @@ pub(super) struct Args {
 }
 
 impl Args {
-    fn resolve(self) -> Outcome<(Settings, Vec<Checked>)> {
+    pub fn resolve(self) -> Outcome<(Settings, Vec<Checked>)> {
         let file = self.config.as_deref().map(Settings::load).transpose()?;
         let (file, mut processors) = file.unwrap_or_default();
         let mut settings = self.settings.or(file);

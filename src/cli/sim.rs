@@ -11,6 +11,11 @@ use humantime::parse_duration;
 use crate::sim::{Continuation, EarlyRepeat, Simulator, SimulatorBuilder, Takeover, TrimmedStart};
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Prints the variables that lead an AWS client to it.
+
+Examples:
+  fanlog sim --stream orders:4
+  fanlog sim --port 0 --stream orders --subscription-life 20s --quirk quiet-takeover")]
 pub(super) struct Args {
     /// The port to listen on, at 127.0.0.1; 0 picks a free one
     #[arg(long, default_value_t = 4567)]

@@ -31,6 +31,11 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        // The parser takes a capital M for months, which is rarely what is meant.
+        if text.split(|it: char| !it.is_alphabetic()).any(|unit| unit == "M") {
+            return Err("M could be minutes or months; write m or months".into());
+        }
+        let text = text.to_lowercase();
         let expected = "expected a duration with its unit, such as 90s or 1h 30m";
         humantime::parse_duration(text.trim()).map(Self).or(Err(expected.into()))
     }
@@ -45,7 +50,9 @@ impl FromStr for Time {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let time = if let Some(span) = text.strip_suffix("ago") {
+        let time = if text.eq_ignore_ascii_case("now") {
+            Some(SystemTime::now())
+        } else if let Some(span) = without_word(text, "ago") {
             SystemTime::now().checked_sub(span.parse::<Span>()?.0)
         } else if let Ok(seconds) = text.parse::<f64>() {
             // From 1973 to 5138. A date such as 20260301, or milliseconds, falls outside.
@@ -55,9 +62,14 @@ impl FromStr for Time {
                 );
             }
             Some(SystemTime::UNIX_EPOCH + Duration::from_millis((seconds * 1000.0).round() as u64))
-        } else if let Ok(time) = text.parse::<jiff::Timestamp>() {
+        } else if let Ok(time) = without_word(text, "UTC")
+            .map_or(text.into(), |time| format!("{time}Z"))
+            .parse::<jiff::Timestamp>()
+        {
             time.try_into().ok()
-        } else if text.parse::<jiff::civil::DateTime>().is_ok() {
+        } else if text.parse::<jiff::civil::DateTime>().is_ok()
+            || text.parse::<jiff::civil::Time>().is_ok()
+        {
             return Err(
                 "this time has no zone; write it as 2026-03-01T02:05:00Z, with Z for UTC or \
                         an offset such as +01:00"
@@ -71,6 +83,12 @@ impl FromStr for Time {
     }
 }
 
+/// What comes before `word`, in either case, at the end of `text`.
+fn without_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
+    let (before, end) = text.split_at_checked(text.len().checked_sub(word.len())?)?;
+    end.eq_ignore_ascii_case(word).then(|| before.trim_end())
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Start(pub StartFrom);
 
@@ -81,7 +99,10 @@ impl FromStr for Start {
         Ok(Self(match keyword(text).as_str() {
             "trim-horizon" => StartFrom::TrimHorizon,
             "latest" => StartFrom::Latest,
-            _ => {
+            word => {
+                if let Some(meant) = text::nearest(word, ["trim-horizon", "latest"]) {
+                    return Err(format!("unknown start; did you mean {meant}?"));
+                }
                 let time = text.parse::<Time>();
                 StartFrom::Time(
                     time.map_err(|why| format!("not trim-horizon or latest, and {why}"))?.0,
@@ -100,21 +121,62 @@ impl<T: DeserializeOwned> FromStr for Choice<T> {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let choice = T::deserialize(keyword(text).into_deserializer());
-        choice.map(Self).map_err(|error: de::value::Error| {
-            text::printable(&error.to_string()).replace("unknown variant", "unknown choice")
-        })
+        choice
+            .map(Self)
+            .map_err(|error: de::value::Error| text::printable(&reword(&error.to_string())))
     }
 }
 
 pub(super) fn keyword(text: &str) -> String {
-    text.trim().to_ascii_lowercase().replace('_', "-")
+    text.trim().to_ascii_lowercase().replace(['_', ' '], "-")
+}
+
+/// Puts serde's complaint in a user's words, with the nearest key or choice to an unknown one.
+/// Serde offers the names that it expects nowhere but in that text.
+pub(super) fn reword(message: &str) -> String {
+    for (theirs, ours) in [("unknown field `", "key"), ("unknown variant `", "choice")] {
+        let parts = message.strip_prefix(theirs).and_then(|it| it.rsplit_once("`, expected "));
+        let Some((typed, expected)) = parts else { continue };
+        // A key's other spelling, with dashes, would only repeat it.
+        let names = expected.split('`').skip(1).step_by(2);
+        let names: Vec<_> = names.filter(|name| ours != "key" || !name.contains('-')).collect();
+        return match text::nearest(typed, &names) {
+            Some(meant) => format!("unknown {ours} {typed:?}; did you mean {meant}?"),
+            None => format!("unknown {ours} {typed:?}; use one of {}", names.join(", ")),
+        };
+    }
+    ["expected u32", "expected usize"].into_iter().fold(message.into(), |message, theirs| {
+        message.replace(theirs, "expected a whole number, without quotes")
+    })
 }
 
 /// A shard's id, or just its number.
 pub(super) fn shard(text: &str) -> Result<ShardId, String> {
-    let id =
-        text.trim().parse::<u64>().map_or(text.trim().into(), |it| format!("shardId-{it:012}"));
+    let id = shard_number(text).map_or(text.trim().into(), |it| format!("shardId-{it:012}"));
     id.parse().map_err(|error| format!("{error}"))
+}
+
+fn shard_number(text: &str) -> Option<u64> {
+    let text = keyword(text);
+    text.strip_prefix("shardid-").or(text.strip_prefix("shard-")).unwrap_or(&text).parse().ok()
+}
+
+/// Fails, naming the nearest, unless `shard` is one of `known`.
+pub(super) fn known_shard<'a>(
+    shard: &ShardId,
+    known: impl Iterator<Item = &'a str> + Clone,
+) -> Result<(), String> {
+    if known.clone().any(|id| id == shard.as_str()) {
+        return Ok(());
+    }
+    let nearest = match shard_number(shard.as_str()) {
+        Some(number) => {
+            known.min_by_key(|id| shard_number(id).unwrap_or(u64::MAX).abs_diff(number))
+        }
+        None => text::nearest(shard.as_str(), known),
+    };
+    let nearest = nearest.map(|id| format!("; the nearest is {id}")).unwrap_or_default();
+    Err(format!("the log has no shard {shard}{nearest}"))
 }
 
 /// Reads a value in a file by the rules for the same value in a flag.
@@ -142,19 +204,30 @@ mod tests {
         assert_eq!("2GiB".parse(), Ok(Size(2 << 30)));
         assert_eq!("1h 30m".parse(), Ok(Span(Duration::from_secs(5400))));
         assert!("90".parse::<Span>().unwrap_err().contains("unit"));
+        assert_eq!("90s".parse(), Ok(Span(Duration::from_secs(90))));
+        assert_eq!(" 1 Hour 30 MIN".parse(), Ok(Span(Duration::from_secs(5400))));
+        assert_eq!("1.5 gib".parse(), Ok(Size(3 << 29)));
+        assert!("15M".parse::<Span>().unwrap_err().contains("minutes or months"));
+        assert!("1,5 GB".parse::<Size>().is_err());
         assert!("-1GiB".parse::<Size>().is_err());
     }
 
     #[test]
     fn a_time_is_never_guessed() {
         let time = Time(SystemTime::UNIX_EPOCH + Duration::from_secs(1_772_330_700));
-        for text in ["2026-03-01T02:05:00Z", "2026-03-01 03:05+01:00", "1772330700"] {
+        for text in [
+            "2026-03-01T02:05:00Z",
+            "2026-03-01 03:05+01:00",
+            "1772330700",
+            "2026-03-01 02:05:00 UTC",
+            "2026-03-01t02:05:00z\r",
+        ] {
             assert_eq!(text.parse(), Ok(time), "{text}");
         }
-        for text in ["2026-03-01T02:05:00", "2026-03-01"] {
+        for text in ["2026-03-01T02:05:00", "2026-03-01", "02:05"] {
             assert!(text.parse::<Time>().unwrap_err().contains("no zone"), "{text}");
         }
-        for text in ["1772330700000", "20260301", "nan", "yesterday", "15 ago"] {
+        for text in ["1772330700000", "20260301", "nan", "yesterday", "15 ago", "15M ago", "é"] {
             assert!(text.parse::<Time>().is_err(), "{text}");
         }
         let ago = "15m ago".parse::<Time>().unwrap().0.elapsed().unwrap();
@@ -162,10 +235,25 @@ mod tests {
     }
 
     #[test]
+    fn a_mistyped_choice_or_shard_gets_the_nearest() {
+        let refusal = |text: &str| text.parse::<Choice<Mode>>().unwrap_err();
+        assert_eq!(refusal("fanout"), "unknown choice \"fanout\"; did you mean fan-out?");
+        assert!(refusal("push").ends_with("use one of fan-out, polling"));
+        assert!("lastest".parse::<Start>().unwrap_err().ends_with("did you mean latest?"));
+        let known = ["shardId-000000000001", "shardId-000000000012", "shardId-000000000019"];
+        let find = |text| known_shard(&shard(text).unwrap(), known.into_iter());
+        assert_eq!(find("12"), Ok(()));
+        assert!(find("20").unwrap_err().ends_with("the nearest is shardId-000000000019"));
+        assert!(find("sharId-000000000012").unwrap_err().ends_with("shardId-000000000012"));
+    }
+
+    #[test]
     fn keywords_and_shards_have_several_spellings() {
         assert_eq!("TRIM_HORIZON".parse(), Ok(Start(StartFrom::TrimHorizon)));
         assert_eq!("FAN_OUT".parse(), Ok(Choice(Mode::FanOut)));
-        assert!("pol".parse::<Choice<Mode>>().unwrap_err().contains("`polling`"));
+        assert_eq!("Trim Horizon".parse(), Ok(Start(StartFrom::TrimHorizon)));
+        assert_eq!("trim-horizon".parse(), Ok(Start(StartFrom::TrimHorizon)));
+        assert_eq!(shard("SHARDID-3"), shard("3"));
         assert_eq!(shard("3").unwrap().as_str(), "shardId-000000000003");
         assert_eq!(shard("shardId-000000000003"), shard("3"));
     }

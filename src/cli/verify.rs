@@ -12,7 +12,11 @@ use super::output::{self, count};
 use super::{DataDir, Outcome};
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Exits with 1 if there is damage that has not been repaired.")]
+#[command(after_help = "Exits with 1 if there is damage that has not been repaired.
+
+Examples:
+  fanlog verify --data-dir ./orders
+  fanlog verify --data-dir ./orders --repair --json")]
 pub(super) struct Args {
     #[command(flatten)]
     dir: DataDir,

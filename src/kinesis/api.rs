@@ -58,7 +58,7 @@ impl StreamRef {
         if let Self::Name(name) = self { Some(name.clone()) } else { None }
     }
 
-    pub(super) fn arn(&self) -> Option<String> {
+    pub fn arn(&self) -> Option<String> {
         if let Self::Arn(arn) = self { Some(arn.clone()) } else { None }
     }
 }
@@ -208,6 +208,19 @@ impl Api {
             retention: Duration::from_secs(hours.unwrap_or(24) * 3600),
             now: tap.take().date.filter(is_off).unwrap_or(called),
         })
+    }
+
+    /// The stream's ARN as far as it is known without a call: the account may be `*`.
+    #[cfg(feature = "cli")]
+    pub fn likely_arn(&self) -> String {
+        let region = self.clients.region();
+        let partition = match region {
+            _ if region.starts_with("cn-") => "aws-cn",
+            _ if region.starts_with("us-gov-") => "aws-us-gov",
+            _ => "aws",
+        };
+        let by_name = || format!("arn:{partition}:kinesis:{region}:*:stream/{}", self.stream);
+        self.stream.arn().unwrap_or_else(by_name)
     }
 
     /// Every shard that Kinesis retains.

@@ -147,6 +147,12 @@ impl Failure {
         Self::new(operation, cause, texts.join(": "))
     }
 
+    /// What Kinesis said, without our advice.
+    #[cfg(feature = "cli")]
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn into_rival(self) -> Self {
         let message = "another process is subscribing to this shard as the same consumer";
         Self::new(self.operation, Cause::Rival, message)

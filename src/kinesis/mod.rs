@@ -13,6 +13,8 @@ mod events;
 mod failure;
 mod pace;
 mod poll;
+#[cfg(feature = "cli")]
+pub(crate) mod probe;
 mod registration;
 pub(crate) mod schedule;
 mod subscription;

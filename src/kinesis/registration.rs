@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aws_sdk_kinesis::types::ConsumerStatus;
+use aws_sdk_kinesis::types::{ConsumerDescription, ConsumerStatus};
 use tokio::time::Instant;
 
 use super::api::is_name;
@@ -34,6 +34,17 @@ impl ConsumerRef {
         };
         Err(Error::invalid(format_args!("{:?} is not a consumer {rule}", text::printable(text))))
     }
+
+    /// Fails if this is another stream's consumer.
+    pub fn check_stream(&self, stream_arn: &str) -> Result<()> {
+        match self {
+            Self::Arn(arn) if stream_of(arn) != Some(stream_arn) => {
+                let remedy = "give one of that stream's consumers";
+                Err(Error::invalid(format_args!("{arn} is not on {stream_arn}; {remedy}")))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 fn stream_of(consumer_arn: &str) -> Option<&str> {
@@ -49,31 +60,17 @@ impl Api {
         stream_arn: &str,
         consumer: &ConsumerRef,
     ) -> Result<String> {
-        if let ConsumerRef::Arn(arn) = consumer
-            && stream_of(arn) != Some(stream_arn)
-        {
-            let remedy = "give one of that stream's consumers";
-            return Err(Error::invalid(format_args!("{arn} is not on {stream_arn}; {remedy}")));
-        }
+        consumer.check_stream(stream_arn)?;
         let (started, mut delay) = (Instant::now(), self.timing.takeover_window / 50);
         while started.elapsed() < ACTIVATION_TIMEOUT {
-            let described = self.call(DESCRIBE, |client| {
-                let request = client.describe_stream_consumer();
-                match consumer {
-                    ConsumerRef::Name(name) => request.stream_arn(stream_arn).consumer_name(name),
-                    ConsumerRef::Arn(arn) => request.consumer_arn(arn),
-                }
-                .send()
-            });
-            match (described.await.map(|output| output.consumer_description), consumer) {
-                (Ok(Some(found)), _) if found.consumer_status == ConsumerStatus::Active => {
+            match (self.find_consumer(stream_arn, consumer).await?, consumer) {
+                (Some(found), _) if found.consumer_status == ConsumerStatus::Active => {
                     return Ok(found.consumer_arn);
                 }
                 // One that is being deleted is registered again once it is gone.
-                (Ok(_), _) => {}
-                (Err(failure), _) if failure.cause != Cause::NotFound => return Err(failure.into()),
-                (Err(_), ConsumerRef::Name(name)) => self.register(stream_arn, name).await?,
-                (Err(_), ConsumerRef::Arn(arn)) => {
+                (Some(_), _) => {}
+                (None, ConsumerRef::Name(name)) => self.register(stream_arn, name).await?,
+                (None, ConsumerRef::Arn(arn)) => {
                     let remedy = "one that is registered again has a new ARN, so give that";
                     let message = format_args!("consumer {arn} does not exist; {remedy}");
                     return Err(Error::new(ErrorKind::NotFound, message));
@@ -83,6 +80,27 @@ impl Api {
             delay = delay.mul_f32(1.5).min(Duration::from_secs(1));
         }
         Err(Failure::new(DESCRIBE, Cause::InUse, "the consumer is still not active").into())
+    }
+
+    /// Gives `None` if there is no such consumer, or no such stream.
+    pub async fn find_consumer(
+        &self,
+        stream_arn: &str,
+        consumer: &ConsumerRef,
+    ) -> Result<Option<ConsumerDescription>, Failure> {
+        let described = self.call(DESCRIBE, |client| {
+            let request = client.describe_stream_consumer();
+            match consumer {
+                ConsumerRef::Name(name) => request.stream_arn(stream_arn).consumer_name(name),
+                ConsumerRef::Arn(arn) => request.consumer_arn(arn),
+            }
+            .send()
+        });
+        let empty = || Failure::transient(DESCRIBE, "the reply describes no consumer");
+        match described.await {
+            Err(failure) if failure.cause == Cause::NotFound => Ok(None),
+            output => output?.consumer_description.ok_or_else(empty).map(Some),
+        }
     }
 
     async fn register(&self, stream_arn: &str, name: &str) -> Result<(), Failure> {
@@ -104,11 +122,15 @@ impl Api {
     /// Takes away the consumer that we registered, if any, for a start that has failed.
     pub async fn undo_registration(&self) {
         let Some(arn) = self.registered.lock().take() else { return };
-        let deregistered = self.call("DeregisterStreamConsumer", |client| {
-            client.deregister_stream_consumer().consumer_arn(&arn).send()
-        });
-        if let Err(failure) = deregistered.await {
+        if let Err(failure) = self.deregister(&arn).await {
             tracing::warn!("{arn} stays registered, and costs money, because {failure}");
         }
+    }
+
+    pub async fn deregister(&self, arn: &str) -> Result<(), Failure> {
+        let deregistered = self.call("DeregisterStreamConsumer", |client| {
+            client.deregister_stream_consumer().consumer_arn(arn).send()
+        });
+        deregistered.await.map(drop)
     }
 }

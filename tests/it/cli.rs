@@ -3,17 +3,21 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod bad_input;
+mod check;
 mod commands;
+mod deregister;
 mod examples;
 mod http;
 mod http_decode;
 mod http_limits;
 mod http_pull;
+mod input;
 mod kcl;
 mod kills;
 mod ministack;
 mod network;
 mod process;
+mod read;
 mod runbook;
 mod seek;
 mod verify;
@@ -75,6 +79,13 @@ impl Home {
     /// Starts `fanlog` with these words, and the data directory.
     fn start(&self, words: &str) -> Process {
         Process::start(self.command(FANLOG).args(words.split(' ')).arg("--data-dir").arg(&self.dir))
+    }
+
+    /// Runs `fanlog` on a terminal, at which `typed` is typed. Stdout is all that the terminal got.
+    fn on_terminal(&self, words: &str, typed: &str) -> Finished {
+        let mut command = self.command(tool("bin/python"));
+        command.arg(source("tests/peers/on_terminal.py")).args([typed, FANLOG]);
+        Process::start(command.args(words.split(' ')).arg("--data-dir").arg(&self.dir)).finish()
     }
 
     #[track_caller]

@@ -133,7 +133,14 @@ fn settings_out_of_range() {
 fn a_configuration_with_a_mistake() {
     let world = World::new(1);
     let mistakes = [
-        (&b"stream = 'orders'\n\nmax_dsik = '1GiB'"[..], ["line 3", "max_dsik"]),
+        (
+            &b"stream = 'orders'\n\nmax_dsik = '1GiB'"[..],
+            ["line 3", "\"max_dsik\"; did you mean max_disk?"],
+        ),
+        (b"[processors.a]", ["line 1", "did you mean processor?"]),
+        (b"mode = 'poling'", ["line 1", "did you mean polling?"]),
+        (b"\nstream\xc2\xa0= 'orders'", ["line 2", "no-break space"]),
+        (b"processor.a.max_attempts = '5'", ["line 1", "without quotes"]),
         (b"renew_after = 90", ["line 1", "with its unit"]),
         (b"from = 2026-03-01T02:05:00", ["line 1", "no zone"]),
         (b"\xff\xfes\0", ["fanlog.toml", "UTF-8"]),
@@ -159,7 +166,7 @@ fn a_processor_that_cannot_work() {
     world.file("not-executable", "");
     let url = "webhook = 'http://127.0.0.1:1/'";
     let mistakes = [
-        (format!("{url}\nmax_atempts = 3"), ["line 4", "max_atempts"]),
+        (format!("{url}\nmax_atempts = 3"), ["line 4", "did you mean max_attempts?"]),
         (format!("{url}\nmax_attempts = 0"), ["line 4", "at least 1"]),
         (format!("{url}\non_exhausted = 'skip'"), ["line 4", "would never apply"]),
         (format!("{url}\non_exhausted = 'drop'"), ["line 4", "dead-letter"]),

@@ -1,0 +1,119 @@
+//! `fanlog deregister`: removes our registered consumer from Kinesis.
+
+use std::path::PathBuf;
+
+use aws_sdk_kinesis::types::ConsumerStatus;
+use serde_json::json;
+
+use super::config::Settings;
+use super::target::{self, Found};
+use super::{Outcome, output};
+use crate::kinesis::{Cause, ConsumerRef};
+use crate::{Error, text};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "AWS charges for a registered consumer whether or not it is read. The log \
+and its cursors stay, and the next `fanlog run` registers the consumer again.
+
+Examples:
+  fanlog deregister --data-dir ./orders
+  fanlog deregister --config fanlog.toml --yes
+  fanlog deregister --stream orders --consumer-name fanlog-5c1e09a7b3d2")]
+pub(super) struct Args {
+    /// The configuration of `run`, for the settings below
+    #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The directory that holds the log
+    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The stream; needed only if the directory is gone
+    #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
+    stream: Option<String>,
+    /// The consumer, if `run` was given its name or the directory is gone
+    #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
+    consumer_name: Option<String>,
+    /// The AWS region [default: the ARN's, or the usual AWS settings]
+    #[arg(long, env = "FANLOG_REGION")]
+    region: Option<String>,
+    /// Kinesis's URL [default: the usual AWS settings]
+    #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
+    endpoint_url: Option<String>,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    fn settings(self) -> Outcome<Settings> {
+        let mut given = Settings::default();
+        (given.data_dir, given.stream) = (self.data_dir, self.stream);
+        (given.region, given.endpoint_url) = (self.region, self.endpoint_url);
+        given.consumer_name = self.consumer_name;
+        Ok(given.or(self.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default()))
+    }
+}
+
+pub(super) async fn run(args: Args) -> Outcome {
+    let (yes, json) = (args.yes, args.json);
+    let settings = args.settings()?;
+    // This keeps the directory locked, so that no `run` starts meanwhile.
+    let found = Found::in_dir(settings.data_dir.as_deref()).await?;
+    if let Found::Running(_) = found {
+        return Err(
+            "`fanlog run` is up, and would register its consumer again; stop it first".into()
+        );
+    }
+    let stream = found.stream(&settings)?;
+    let given = settings.consumer()?;
+    let name = match &given {
+        Some(ConsumerRef::Name(name)) => name.clone(),
+        Some(ConsumerRef::Arn(arn)) => {
+            return Err(format!("{arn} is someone else's, so it is theirs to remove").into());
+        }
+        None => {
+            found.consumer_name().ok_or("with no log, name the consumer with --consumer-name")?
+        }
+    };
+
+    let api = target::api(stream, &settings).await?;
+    let stream_arn = match api.stream.arn() {
+        Some(arn) => arn,
+        None => api.describe().await?.arn,
+    };
+    let registered = api.find_consumer(&stream_arn, &ConsumerRef::Name(name.clone())).await;
+    let registered = registered.map_err(Error::from)?;
+    let registered = registered.filter(|it| it.consumer_status != ConsumerStatus::Deleting);
+    let arn = registered.map(|it| it.consumer_arn);
+    if let Some(arn) = &arn {
+        if !yes {
+            let question =
+                format!("Deregister {name} from {stream_arn}? Any reader of it is cut off.");
+            super::confirm::ask(question).await?;
+        }
+        match api.deregister(arn).await {
+            Err(failure) if failure.cause != Cause::NotFound => {
+                return Err(Error::from(failure).into());
+            }
+            _ => {}
+        }
+    }
+
+    if json {
+        let report = json!({
+            "stream_arn": stream_arn,
+            "consumer_name": name,
+            "consumer_arn": arn,
+            "deregistered": arn.is_some(),
+        });
+        return output::print_json([report]).await;
+    }
+    let hint = if given.is_none() { " If `run` had a --consumer-name, give it here." } else { "" };
+    output::print(match arn {
+        Some(arn) => format!("Deregistered {}.\n", text::printable(&arn)),
+        None => format!("{name} is not registered on {stream_arn}.{hint}\n"),
+    })
+    .await
+}

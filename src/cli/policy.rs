@@ -1,0 +1,119 @@
+//! The least IAM policy under which a configuration runs.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::kinesis::ConsumerRef;
+
+/// What a configuration uses of AWS.
+#[derive(Debug)]
+pub(super) struct Needs {
+    /// Its account is `*` if that is not known.
+    pub stream_arn: String,
+    /// `None` when polling. A name can end in `*`.
+    pub consumer: Option<ConsumerRef>,
+    /// The stream's own KMS key: an id, an alias, or the ARN of either.
+    pub key: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Policy {
+    version: &'static str,
+    statement: Vec<Statement>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Statement {
+    sid: &'static str,
+    effect: &'static str,
+    action: Vec<&'static str>,
+    resource: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    condition: Option<Value>,
+}
+
+fn allow(sid: &'static str, actions: &[&'static str], resource: Vec<String>) -> Statement {
+    Statement { sid, effect: "Allow", action: actions.into(), resource, condition: None }
+}
+
+impl Needs {
+    pub fn policy(&self) -> Policy {
+        let statements = [Some(self.on_stream()), self.on_consumer(), self.on_key()];
+        Policy { version: "2012-10-17", statement: statements.into_iter().flatten().collect() }
+    }
+
+    /// The ARN of another service's resource, in the stream's region and account.
+    fn beside_stream(&self, service: &str, resource: &str) -> String {
+        let (place, _) = self.stream_arn.rsplit_once(':').unwrap_or_default();
+        format!("{}:{resource}", place.replacen(":kinesis:", &format!(":{service}:"), 1))
+    }
+
+    fn on_stream(&self) -> Statement {
+        // Cursors refetch with the last two in fan-out mode too.
+        let mut actions = vec![
+            "kinesis:DescribeStreamSummary",
+            "kinesis:ListShards",
+            "kinesis:GetShardIterator",
+            "kinesis:GetRecords",
+        ];
+        if let Some(ConsumerRef::Name(_)) = self.consumer {
+            actions.push("kinesis:RegisterStreamConsumer");
+        }
+        allow("ReadStream", &actions, vec![self.stream_arn.clone()])
+    }
+
+    fn on_consumer(&self) -> Option<Statement> {
+        let mut actions = vec!["kinesis:DescribeStreamConsumer", "kinesis:SubscribeToShard"];
+        let resources = match self.consumer.as_ref()? {
+            ConsumerRef::Arn(arn) => vec![arn.clone()],
+            ConsumerRef::Name(name) => {
+                actions.push("kinesis:DeregisterStreamConsumer");
+                // An ARN ends with the time of registering, except in a look-up by name.
+                let by_name = format!("{}/consumer/{name}", self.stream_arn);
+                let by_arn = (!name.ends_with('*')).then(|| format!("{by_name}:*"));
+                [by_name].into_iter().chain(by_arn).collect()
+            }
+        };
+        Some(allow("UseConsumer", &actions, resources))
+    }
+
+    fn on_key(&self) -> Option<Statement> {
+        let key = self.key.as_deref()?;
+        // An alias is no resource for this action; the key that it stands for is.
+        let alias = key.find("alias/").map(|start| key.split_at(start));
+        let resource = match alias {
+            Some(("", _)) => self.beside_stream("kms", "key/*"),
+            Some((place, _)) => format!("{place}key/*"),
+            None if key.starts_with("arn:") => key.into(),
+            None => self.beside_stream("kms", &format!("key/{key}")),
+        };
+        let condition = alias
+            .map(|(_, alias)| json!({"ForAnyValue:StringEquals": {"kms:ResourceAliases": alias}}));
+        Some(Statement { condition, ..allow("DecryptRecords", &["kms:Decrypt"], vec![resource]) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_allowed_however_the_stream_names_it() {
+        for (key, resource, by_alias) in [
+            ("12ab", "arn:aws-cn:kms:cn-north-1:1:key/12ab", false),
+            ("arn:aws-cn:kms:cn-north-1:2:key/12ab", "arn:aws-cn:kms:cn-north-1:2:key/12ab", false),
+            ("alias/mine", "arn:aws-cn:kms:cn-north-1:1:key/*", true),
+            ("arn:aws-cn:kms:cn-north-1:2:alias/mine", "arn:aws-cn:kms:cn-north-1:2:key/*", true),
+        ] {
+            let stream_arn = "arn:aws-cn:kinesis:cn-north-1:1:stream/s".into();
+            let policy =
+                json!(Needs { stream_arn, consumer: None, key: Some(key.into()) }.policy());
+            let statement = &policy["Statement"][1];
+            assert_eq!(statement["Resource"], json!([resource]));
+            let alias = &statement["Condition"]["ForAnyValue:StringEquals"]["kms:ResourceAliases"];
+            assert_eq!(alias == "alias/mine", by_alias, "{key}");
+        }
+    }
+}

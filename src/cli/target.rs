@@ -1,0 +1,84 @@
+//! The stream and the consumer that a command is about, from its settings and its directory.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::config::Settings;
+use super::{Outcome, client};
+use crate::kinesis::schedule::Timing;
+use crate::kinesis::{Api, AwsSettings, StreamRef};
+use crate::server::socket;
+use crate::{Consumer, ErrorKind, Status};
+
+/// Another command can have the directory for a moment, and so can a `run` that has no socket yet.
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+
+/// What a data directory holds.
+#[derive(Debug)]
+pub(super) enum Found {
+    Nothing,
+    /// No `run` can start while this is open.
+    Stopped(Consumer),
+    Running(Box<Status>),
+}
+
+impl Found {
+    pub async fn in_dir(dir: Option<&Path>) -> Outcome<Self> {
+        let Some(dir) = dir else { return Ok(Self::Nothing) };
+        let started = Instant::now();
+        loop {
+            if socket::connect(dir).await.is_ok() {
+                return Ok(Self::Running(Box::new(client::status(dir).await?)));
+            }
+            match Consumer::open_offline(dir).await {
+                Ok(consumer) => return Ok(Self::Stopped(consumer)),
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::Nothing),
+                Err(error) if error.kind() == ErrorKind::InUse && started.elapsed() < LOCK_WAIT => {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// The name that the directory's consumer goes by, if that is known.
+    pub fn consumer_name(&self) -> Option<String> {
+        match self {
+            Self::Nothing => None,
+            Self::Stopped(consumer) => Some(consumer.stream().consumer_name),
+            Self::Running(status) => {
+                let (_, consumer) = status.consumer_arn.as_ref()?.split_once("/consumer/")?;
+                consumer.split(':').next().map(Into::into)
+            }
+        }
+    }
+
+    /// The directory's stream, which the settings may name too, or else the one that they name.
+    pub fn stream(&self, settings: &Settings) -> Outcome<StreamRef> {
+        let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;
+        let held = match self {
+            Self::Nothing => {
+                let problem = match &settings.data_dir {
+                    Some(dir) => format!("{dir:?} holds no log; name a stream with --stream"),
+                    None => "no stream is known; give --stream or --data-dir".into(),
+                };
+                return Ok(named.ok_or(problem)?);
+            }
+            Self::Stopped(consumer) => consumer.stream().arn,
+            Self::Running(status) => status.stream_arn.clone(),
+        };
+        match named.map(|named| named.to_string()) {
+            Some(named) if named != held && !held.ends_with(&format!(":stream/{named}")) => {
+                Err(format!("the data directory holds {held}, not {named}").into())
+            }
+            _ => Ok(StreamRef::Arn(held)),
+        }
+    }
+}
+
+/// A client for `stream`, which has made no call yet.
+pub(super) async fn api(stream: StreamRef, settings: &Settings) -> Outcome<Api> {
+    let (region, endpoint_url) = (settings.region.clone(), settings.endpoint_url.clone());
+    let aws = AwsSettings { region, endpoint_url, ..AwsSettings::default() };
+    Ok(Api::new(stream, aws, Timing::default()).await?)
+}
