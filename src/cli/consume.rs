@@ -1,7 +1,7 @@
 //! `fanlog consume`: prints a cursor's records, and acknowledges each batch once it is written.
 
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fanlog_storage::CursorName;
 use http::{Method, StatusCode};
@@ -16,6 +16,8 @@ use crate::{Aggregates, OnGap, Status, WhenFull, text};
 
 /// How long a batch may still take to be written after a signal.
 const STOP_GRACE: Duration = Duration::from_secs(2);
+/// `run` can hear that a holder has left after its successor has started.
+const HANDOVER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Follows a running `fanlog run`; with none running, stops at the log's end.
@@ -56,13 +58,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     Client::with(&args.dir.data_dir, async |client| {
-        let known = client.get::<Status>("status").await?.cursors;
-        if known.iter().all(|it| it.name != args.cursor.as_str())
-            && let Some(meant) =
-                text::nearest(args.cursor.as_str(), known.iter().map(|it| &it.name))
-        {
-            output::warn(format_args!("cursor {} is new; did you mean {meant}?", args.cursor));
-        }
+        look_first(client, args.cursor.as_str()).await?;
         let options = Options {
             aggregates: args.aggregates.0,
             on_gap: args.on_gap.0,
@@ -74,6 +70,26 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
         copy(client, &cursor, &args, stop).await
     })
     .await
+}
+
+/// Warns of a name that looks mistyped, and gives a holder that is leaving the time to.
+async fn look_first(client: &mut Client, name: &str) -> Outcome {
+    let started = Instant::now();
+    loop {
+        let known = client.get::<Status>("status").await?.cursors;
+        match known.iter().find(|cursor| cursor.name == name) {
+            Some(cursor) if cursor.in_use && started.elapsed() < HANDOVER => {
+                tokio::time::sleep(HANDOVER / 20).await;
+            }
+            Some(_) => return Ok(()),
+            None => {
+                if let Some(meant) = text::nearest(name, known.iter().map(|it| &it.name)) {
+                    output::warn(format_args!("cursor {name} is new; did you mean {meant}?"));
+                }
+                return Ok(());
+            }
+        }
+    }
 }
 
 /// What was acknowledged before a signal or an error becomes durable without our waiting for it.
