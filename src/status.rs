@@ -237,24 +237,33 @@ pub enum StallKind {
     DeadLettering,
 }
 
+impl Stall {
+    /// The shard, what its lane is doing, and at which records.
+    pub(crate) fn place(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| {
+            let doing = match self.kind {
+                StallKind::Retrying => "is retrying",
+                StallKind::Stopped => "has stopped",
+                StallKind::DeadLettering => "is waiting",
+            };
+            write!(f, "{} {doing}", self.shard_id)?;
+            if let Some(number) = &self.sequence_number {
+                write!(f, " at record {number}")?;
+            }
+            if let Some(sub @ 1..) = self.sub_sequence_number {
+                write!(f, ", sub-sequence {sub}")?;
+            }
+            match self.records.saturating_sub(1) {
+                0 => Ok(()),
+                others => write!(f, " and {others} more"),
+            }
+        })
+    }
+}
+
 impl fmt::Display for Stall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let doing = match self.kind {
-            StallKind::Retrying => "is retrying",
-            StallKind::Stopped => "has stopped",
-            StallKind::DeadLettering => "is waiting",
-        };
-        write!(f, "{} {doing}", self.shard_id)?;
-        if let Some(number) = &self.sequence_number {
-            write!(f, " at record {number}")?;
-        }
-        if let Some(sub @ 1..) = self.sub_sequence_number {
-            write!(f, ", sub-sequence {sub}")?;
-        }
-        if let others @ 1.. = self.records.saturating_sub(1) {
-            write!(f, " and {others} more")?;
-        }
-        write!(f, " (attempts: {}): {}", self.attempts, self.error)
+        write!(f, "{} (attempts: {}): {}", self.place(), self.attempts, self.error)
     }
 }
 

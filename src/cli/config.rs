@@ -11,6 +11,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use toml::Spanned;
 
 use super::Outcome;
+use super::logging::Format;
 use super::processors::{Checked, Table};
 use super::values::{Choice, Size, Span, Start, reword, typed};
 use crate::kinesis::ConsumerRef;
@@ -79,6 +80,14 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_TOKEN_FILE", value_name = "FILE")]
     #[serde(alias = "token-file")]
     token_file: Option<PathBuf>,
+    /// Serve /metrics, /healthz and /readyz on this address, such as 0.0.0.0:9464, with no token
+    #[arg(long, env = "FANLOG_METRICS_LISTEN", value_name = "ADDR")]
+    #[serde(alias = "metrics-listen")]
+    pub metrics_listen: Option<SocketAddr>,
+    /// The form of the logs on stderr: text (the default) or json
+    #[arg(long, env = "FANLOG_LOG_FORMAT", value_name = "FORMAT")]
+    #[serde(alias = "log-format", deserialize_with = "typed")]
+    pub log_format: Option<Choice<Format>>,
     /// Only a file has these, and [`Settings::load`] takes them out.
     #[arg(skip)]
     processor: BTreeMap<Spanned<CursorName>, Table>,
@@ -180,6 +189,8 @@ impl Settings {
             max_age: self.max_age.or(file.max_age),
             listen: self.listen.or(file.listen),
             token_file: self.token_file.or(file.token_file),
+            metrics_listen: self.metrics_listen.or(file.metrics_listen),
+            log_format: self.log_format.or(file.log_format),
             processor: BTreeMap::new(),
         }
     }

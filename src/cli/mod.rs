@@ -17,6 +17,8 @@ mod deregister;
 mod gaps;
 #[cfg(test)]
 mod help_tests;
+mod logging;
+mod monitoring;
 mod output;
 mod policy;
 mod processors;
@@ -24,20 +26,20 @@ mod properties;
 mod raw;
 mod read;
 mod run;
+mod shards;
 mod sim;
 mod status;
 mod target;
+mod top;
 mod values;
 mod variables;
 mod verify;
 
-use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 use crate::processor::kcl::reaper;
 
@@ -65,6 +67,10 @@ enum Command {
     Read(read::Args),
     /// Show lag and health
     Status(status::Args),
+    /// Show lag and health live, with charts
+    Top(top::Args),
+    /// Show the shards' lineage as a tree
+    Shards(shards::Args),
     /// Manage cursors
     #[command(subcommand)]
     Cursor(cursor::Command),
@@ -102,7 +108,10 @@ pub fn main() -> ExitCode {
     variables::warn_of_slips(&Cli::command());
     let parsed = Cli::from_arg_matches(&parser.get_matches_mut());
     let command = parsed.unwrap_or_else(|error| error.format(&mut parser).exit()).command;
-    start_logging(if matches!(command, Command::Run(_)) { "info" } else { "warn" });
+    // `run` starts its own, once it has read its settings.
+    if !matches!(command, Command::Run(_)) {
+        logging::start("warn", logging::Format::Text);
+    }
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command));
         // A write to a pipe that nobody reads must not keep the process alive.
@@ -111,7 +120,7 @@ pub fn main() -> ExitCode {
     });
     match result {
         Err(error) if !error.is::<output::ReaderLeft>() => {
-            let _ = writeln!(std::io::stderr(), "fanlog: {error}");
+            logging::last_words(error);
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
@@ -125,6 +134,8 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Consume(args) => consume::run(args, stop_signal()?).await,
         Command::Read(args) => read::run(args).await,
         Command::Status(args) => status::run(args).await,
+        Command::Top(args) => top::run(args, stop_signal()?).await,
+        Command::Shards(args) => shards::run(args).await,
         Command::Cursor(command) => cursor::run(command).await,
         Command::DeadLetters(command) => dead_letters::run(command).await,
         Command::Reaper => Ok(tokio::task::spawn_blocking(reaper::serve).await?),
@@ -147,23 +158,4 @@ fn stop_signal() -> Outcome<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
-}
-
-/// `FANLOG_LOG` overrides `level`. Other crates are silent unless it names them: what matters of
-/// theirs is in our own messages.
-fn start_logging(level: &str) {
-    let filter = match std::env::var("FANLOG_LOG") {
-        Ok(given) if given.parse::<tracing::Level>().is_ok() => format!("off,fanlog={given}"),
-        Ok(given) if !given.is_empty() => given,
-        _ => format!("off,fanlog={level}"),
-    };
-    let colour = std::io::stderr().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(filter))
-        .with_writer(std::io::stderr)
-        .with_ansi(colour)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
 }

@@ -1,15 +1,17 @@
 //! Writing to stdout, and laying out tables and figures.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anstyle::{AnsiColor, Style};
 use bytes::Bytes;
 
 use super::Outcome;
 use crate::server::lines;
+use crate::text::printable;
 
 /// Stdout's reader has gone, as `head` does. That ends a command quietly.
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +52,55 @@ impl Stdout {
 
 pub(super) async fn print(text: String) -> Outcome {
     Stdout::new()?.write(text).await
+}
+
+/// How much a line should stand out. Its words say the same without colour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tone {
+    Plain,
+    Heading,
+    Faint,
+    Warning,
+    Alarm,
+}
+
+/// One row of a screen, which holds no control character.
+#[derive(Clone, Debug)]
+pub(super) struct Line {
+    pub tone: Tone,
+    text: String,
+}
+
+impl Line {
+    pub fn new(tone: Tone, text: &str) -> Self {
+        Self { tone, text: printable(text) }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+pub(super) fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+pub(super) async fn print_lines(lines: &[Line]) -> Outcome {
+    let colour = has_colour(&io::stdout());
+    let paint = |Line { tone, text }: &Line| {
+        let style = match tone {
+            _ if !colour => Style::new(),
+            Tone::Plain => Style::new(),
+            Tone::Heading => Style::new().bold(),
+            Tone::Faint => Style::new().dimmed(),
+            Tone::Warning => AnsiColor::Yellow.on_default(),
+            Tone::Alarm => AnsiColor::Red.on_default(),
+        };
+        format!("{style}{text}{style:#}\n")
+    };
+    print(lines.iter().map(paint).collect()).await
 }
 
 /// Prints each value as a line of JSON.

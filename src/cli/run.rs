@@ -7,8 +7,9 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::config::Settings;
+use super::monitoring::Monitor;
 use super::processors::Checked;
-use super::{Outcome, properties};
+use super::{Outcome, logging, properties};
 use crate::Error;
 use crate::server::Server;
 
@@ -34,6 +35,7 @@ impl Args {
         let file = self.config.as_deref().map(Settings::load).transpose()?;
         let (file, mut processors) = file.unwrap_or_default();
         let mut settings = self.settings.or(file);
+        logging::start("info", settings.log_format.map(|it| it.0).unwrap_or_default());
         if let Some(path) = self.kcl_properties {
             let (properties, processor) = properties::load(&path)?;
             if processors.iter().any(|other| other.name == processor.name) {
@@ -52,6 +54,7 @@ impl Args {
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let (settings, processors) = args.resolve()?;
     let listen = settings.listen()?;
+    let monitor = settings.metrics_listen.map(Monitor::start).transpose()?;
     let builder = settings.builder()?;
     let mut stop = pin!(stop);
     let launch = tokio::select! {
@@ -60,6 +63,7 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     };
 
     let consumer = launch.consumer.clone();
+    monitor.iter().for_each(|monitor| monitor.watch(&consumer));
     let mut server = match Server::start(&consumer) {
         Ok(server) => Some(server),
         Err(error) => return Err(launch.abandon(error).await.into()),

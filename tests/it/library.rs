@@ -6,6 +6,7 @@ mod aggregates;
 mod cursors;
 mod faults;
 mod gaps;
+mod lag;
 mod memory;
 mod polling;
 mod positions;

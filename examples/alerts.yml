@@ -1,0 +1,74 @@
+# Prometheus alert rules for `fanlog run --metrics-listen`. The thresholds suit a stream with
+# Kinesis's default retention of 24 hours; docs/operations.md says what to do about each alert.
+groups:
+  - name: fanlog
+    rules:
+      # Every other rule is silent while the process is gone. Use your scrape job's name.
+      - alert: FanlogDown
+        expr: up{job="fanlog"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "fanlog on {{ $labels.instance }} does not answer"
+
+      # A healthy shard has an event every few seconds, even with no records.
+      - alert: FanlogShardStalled
+        expr: count without (shard) (fanlog_ingest_silence_seconds > 120)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.stream }} has shards that deliver nothing: {{ $value }}"
+
+      - alert: FanlogNotReady
+        expr: fanlog_ready == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.stream }} is not being read in full"
+
+      - alert: FanlogProcessorStalled
+        expr: fanlog_processor_stalled_lanes > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Processor {{ $labels.cursor }} keeps failing on a record"
+
+      # Lag that is shrinking, as in a replay, needs nobody.
+      - alert: FanlogIngestLagGrowing
+        expr: >
+          max without (shard) (
+            fanlog_ingest_lag_seconds > 300 and deriv(fanlog_ingest_lag_seconds[10m]) > 0
+          )
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The log of {{ $labels.stream }} is falling further behind Kinesis"
+
+      - alert: FanlogCursorLagGrowing
+        expr: fanlog_cursor_lag_seconds > 300 and deriv(fanlog_cursor_lag_seconds[10m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Cursor {{ $labels.cursor }} is falling further behind"
+
+      # Records that the log holds are safe, so a cursor counts only if it has to refetch.
+      - alert: FanlogDataNearExpiry
+        expr: >
+          fanlog_ingest_expiry_seconds < 6 * 3600
+          or (fanlog_cursor_expiry_seconds < 6 * 3600 and fanlog_cursor_missing_records > 0)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Unread records of {{ $labels.stream }} leave Kinesis within 6 hours"
+
+      - alert: FanlogGap
+        expr: fanlog_unaccepted_gaps > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Records of {{ $labels.stream }} are gone; see `fanlog gaps list`"
+
+      - alert: FanlogDeadLetters
+        expr: fanlog_cursor_dead_letters > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.cursor }} has dead letters: {{ $value }}"

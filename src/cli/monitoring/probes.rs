@@ -1,0 +1,64 @@
+//! The verdicts of the health endpoints. Each gives the reason for a failure.
+
+use crate::{ShardState, ShardStatus, Status};
+
+/// Fails only for what a restart may mend. Failures that are being retried are signs of life.
+pub(super) fn liveness(status: &Status) -> Result<(), String> {
+    if status.mode.is_none() && status.trouble.is_some() {
+        return Err("ingest has failed".into());
+    }
+    no_shard(status, "stalled", |shard| shard.state == ShardState::Stalled)
+}
+
+/// Fails unless every shard that this process should read is delivering.
+pub(super) fn readiness(status: &Status) -> Result<(), String> {
+    if status.mode.is_none() {
+        return Err("ingest is not running".into());
+    }
+    no_shard(status, "not delivering", |shard| shard.state.is_due() && !shard.delivering)?;
+    match status.trouble {
+        Some(_) => {
+            Err("the stream cannot be surveyed, so there may be shards that go unread".into())
+        }
+        None => Ok(()),
+    }
+}
+
+fn no_shard(status: &Status, what: &str, is_so: fn(&ShardStatus) -> bool) -> Result<(), String> {
+    let mut shards = status.shards.iter().filter(|shard| is_so(shard));
+    let Some(ShardStatus { shard_id, state, .. }) = shards.next() else { return Ok(()) };
+    Err(format!("shards {what}: {}; {shard_id} is {state}", 1 + shards.count()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn verdicts(state: &str, delivering: bool) -> (bool, bool) {
+        let shard = json!({
+            "shard_id": "a", "parents": [], "starting_hash_key": "0", "ending_hash_key": "1",
+            "state": state, "delivering": delivering, "records": 0,
+        });
+        let status = json!({
+            "stream_arn": "s", "mode": "fan-out", "shards": [shard], "cursors": [],
+            "log": { "records": 0, "appended_records": 0, "bytes": 0, "paused_by": [] },
+            "processors": [], "gaps": [],
+        });
+        let status = serde_json::from_value(status).unwrap();
+        (liveness(&status).is_ok(), readiness(&status).is_ok())
+    }
+
+    #[test]
+    fn a_silent_shard_is_never_ready_and_only_a_stalled_one_fails_liveness() {
+        assert_eq!(verdicts("subscribed", true), (true, true));
+        assert_eq!(verdicts("stalled", false), (false, false));
+        for state in ["subscribed", "polling", "connecting", "retrying", "paused"] {
+            assert_eq!(verdicts(state, false), (true, false), "{state}");
+        }
+        for state in ["waiting", "ended"] {
+            assert_eq!(verdicts(state, false), (true, true), "{state}");
+        }
+    }
+}

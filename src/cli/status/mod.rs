@@ -1,0 +1,176 @@
+//! `fanlog status`: lag and health on one screen, which `top` shows too.
+
+mod layout;
+mod problems;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+pub(super) use layout::Size;
+use layout::{Section, wrap};
+
+use super::output::{self, Line, Tone, count, span};
+use super::{DataDir, Outcome, client};
+use crate::{CursorStatus, ShardState, ShardStatus, Status};
+
+/// A lag from here on is pointed out.
+const LATE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  fanlog status --data-dir ./orders
+  fanlog status --data-dir ./orders --all | less
+  fanlog status --data-dir ./orders --json | jq '.cursors[] | {name, lag_ms}'")]
+pub(super) struct Args {
+    #[command(flatten)]
+    dir: DataDir,
+    /// Show every shard, cursor and problem, however many screens that takes
+    #[arg(long)]
+    all: bool,
+    /// Print everything, as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(args: Args) -> Outcome {
+    let status = client::status(&args.dir.data_dir).await?;
+    if args.json {
+        return output::print_json([status]).await;
+    }
+    let terminal = terminal_size::terminal_size_of(std::io::stdout());
+    let (width, height) = terminal.map_or((80, 24), |(width, height)| (width.0, height.0));
+    let width = usize::from(width).max(40);
+    let mut lines = summary(&status, width);
+    // The last row is the prompt's.
+    let rows = usize::from(height).max(24) - 1;
+    let height = (!args.all).then_some(rows.saturating_sub(lines.len()));
+    lines.extend(details(&status, Size { width, height }));
+    output::print_lines(&lines).await
+}
+
+pub(super) fn millis(ms: u64) -> String {
+    span(Duration::from_millis(ms))
+}
+
+fn is_late(ms: Option<u64>) -> bool {
+    ms.is_some_and(|ms| Duration::from_millis(ms) >= LATE)
+}
+
+/// The stream, ingest and the disk.
+pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
+    let log = &status.log;
+    let mut states = BTreeMap::<_, u64>::new();
+    status.shards.iter().for_each(|shard| *states.entry(shard.state).or_default() += 1);
+    let states: Vec<_> = states.iter().map(|(state, n)| format!("{} {state}", count(*n))).collect();
+    let name = status.stream_arn.rsplit('/').next().unwrap_or_default();
+    let stream = format!("{name}; shards: {}", states.join(", "));
+    let is_amiss = |shard: &ShardStatus| shard.state.is_due() && !shard.delivering;
+
+    let mut ingest = Vec::from_iter(status.mode.is_none().then(|| "not running".to_owned()));
+    ingest.extend(log.behind_ms.map(|ms| format!("{} behind Kinesis", millis(ms))));
+    ingest.extend(log.expires_in_ms.map(|ms| match ms {
+        0 => "unread records may be expiring now".into(),
+        ms => format!("unread records expire in {}", millis(ms)),
+    }));
+    if ingest.is_empty() {
+        ingest.push("no shard to read".into());
+    }
+
+    let mut disk = ByteSize(log.bytes).to_string();
+    if let Some(limit) = log.max_bytes {
+        disk += &format!(" of {}", ByteSize(limit));
+    }
+    disk += &format!(", {} records", count(log.records));
+    if let Some(cursor) = log.paused_by.first().or(log.pinned_by.as_ref()) {
+        disk += &format!("; pinned by {cursor}");
+    }
+
+    let warns = |warns| if warns { Tone::Warning } else { Tone::Plain };
+    let rows = [
+        ("stream  ", stream, warns(status.shards.iter().any(is_amiss))),
+        ("ingest  ", ingest.join("; "), warns(status.mode.is_none() || is_late(log.behind_ms))),
+        ("disk    ", disk, warns(log.paused.is_some())),
+    ];
+    rows.into_iter().flat_map(|(label, text, tone)| wrap(label, &text, tone, width)).collect()
+}
+
+/// As much of the cursors, problems, processors and shards as fits, the worst of each first.
+pub(super) fn details(status: &Status, size: Size) -> Vec<Line> {
+    let mut shards: Vec<_> = status.shards.iter().collect();
+    shards.sort_by_key(|it| {
+        (!it.state.is_due(), it.delivering, it.trouble.is_none(), it.state, Reverse(it.behind_ms))
+    });
+    let problems = problems::section(status, &shards, size);
+    let (cursors, processors) = (cursors(status, size.width), processors(status, size.width));
+    layout::fit([cursors, problems, processors, self::shards(&shards, size.width)], size.height)
+}
+
+fn cursors(status: &Status, width: usize) -> Section {
+    if status.cursors.is_empty() {
+        let hint = "No cursor yet; `fanlog consume --cursor NAME` makes one.";
+        return Section::new("cursors", None, vec![wrap("", hint, Tone::Plain, width)]);
+    }
+    let is_stuck = |cursor: &CursorStatus| {
+        let mut processors = status.processors.iter().filter(|it| it.name == cursor.name);
+        cursor.trouble.is_some()
+            || processors.any(|it| !it.stalls.is_empty() || it.trouble.is_some())
+    };
+    let mut cursors: Vec<_> = status.cursors.iter().collect();
+    // Cursors that are all but caught up keep their places from one look to the next.
+    cursors.sort_by_key(|it| (!is_stuck(it), Reverse(it.lag_ms.unwrap_or(u64::MAX) / 10_000)));
+    let row = |cursor: &CursorStatus| {
+        let (tone, state) = match (is_stuck(cursor), cursor.in_use) {
+            (true, _) => (Tone::Alarm, "failing"),
+            (false, in_use) => (
+                if is_late(cursor.lag_ms) { Tone::Warning } else { Tone::Plain },
+                if in_use { "in use" } else { "idle" },
+            ),
+        };
+        let cells = [
+            cursor.name.clone(),
+            state.into(),
+            count(cursor.lag_records),
+            cursor.lag_ms.map_or("?".into(), millis),
+            cursor.expires_in_ms.map_or("-".into(), millis),
+            format!("{:?}", cursor.when_full).to_lowercase(),
+        ];
+        (tone, cells)
+    };
+    let header = ["CURSOR", "STATE", "UNREAD", "BEHIND", "EXPIRES IN", "WHEN FULL"];
+    Section::table("cursors", header, cursors.into_iter().map(row), width).reserving(4)
+}
+
+fn processors(status: &Status, width: usize) -> Section {
+    let mut processors: Vec<_> = status.processors.iter().collect();
+    processors.sort_by_key(|it| it.dead_letters + it.skipped_records == 0);
+    let rows = processors.into_iter().map(|it| {
+        let counts = [it.handled_records, it.failures, it.dead_letters, it.skipped_records];
+        let [handled, failures, dead_letters, skipped] = counts.map(count);
+        let gave_up = it.dead_letters + it.skipped_records > 0;
+        let tone = if gave_up { Tone::Warning } else { Tone::Plain };
+        (tone, [it.name.clone(), handled, failures, dead_letters, skipped])
+    });
+    let header = ["PROCESSOR", "HANDLED", "FAILURES", "DEAD LETTERS", "SKIPPED"];
+    Section::table("processors", header, rows, width)
+}
+
+fn shards(shards: &[&ShardStatus], width: usize) -> Section {
+    let rows = shards.iter().map(|shard| {
+        let behind = shard.behind_ms.map_or("-".into(), millis);
+        let heard = shard.silent_ms.map_or("-".into(), |ms| millis(ms / 1000 * 1000));
+        let id = shard.shard_id.clone();
+        (tone_of(shard), [id, shard.state.to_string(), behind, heard, count(shard.records)])
+    });
+    Section::table("shards", ["SHARD", "STATE", "BEHIND", "SILENT", "RECORDS"], rows, width)
+}
+
+pub(super) fn tone_of(shard: &ShardStatus) -> Tone {
+    match shard.state {
+        ShardState::Stalled | ShardState::Retrying => Tone::Alarm,
+        ShardState::Ended => Tone::Faint,
+        state if state.is_due() && (!shard.delivering || is_late(shard.behind_ms)) => Tone::Warning,
+        _ => Tone::Plain,
+    }
+}

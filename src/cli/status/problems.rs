@@ -1,0 +1,122 @@
+//! What needs an operator's attention, in words.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use super::layout::{Section, Size, clip, wrap};
+use super::millis;
+use crate::cli::output::{Line, Tone, count, span};
+use crate::{ProcessorStatus, ShardState, ShardStatus, Stall, Status, Trouble};
+
+/// On one screen, no paragraph takes more rows than this.
+const MOST_ROWS: usize = 3;
+
+/// Paragraphs, each of which starts a row.
+type Problem = Vec<String>;
+
+/// `shards` has the worst first.
+pub(super) fn section(status: &Status, shards: &[&ShardStatus], size: Size) -> Section {
+    let is_brief = size.height.is_some();
+    let mut kinds = vec![of_stream(status), of_shards(shards, is_brief), of_gaps(status)];
+    kinds.extend(status.processors.iter().map(of_processor));
+    kinds.push(of_cursors(status));
+    // The kinds take turns, so that a thousand of one leave room for the first of each other.
+    let mut problems: Vec<_> =
+        kinds.into_iter().flat_map(|it| it.into_iter().enumerate()).collect();
+    problems.sort_by_key(|(turn, _)| *turn);
+
+    let paragraph = |(index, text): (usize, &String)| {
+        let (label, tone) = if index == 0 { ("- ", Tone::Alarm) } else { ("  ", Tone::Plain) };
+        let mut lines = wrap(label, text, tone, size.width);
+        if is_brief && lines.len() > MOST_ROWS {
+            let last = format!("{}…", lines[MOST_ROWS - 1].text());
+            lines.splice(MOST_ROWS - 1.., [Line::new(tone, &clip(&last, size.width))]);
+        }
+        lines
+    };
+    let items = problems.iter().map(|(_, it)| it.iter().enumerate().flat_map(paragraph).collect());
+    let heading = Line::new(Tone::Heading, "Needs attention:");
+    Section::new("problems", Some(heading), items.collect()).reserving(1)
+}
+
+fn lasted(since: SystemTime) -> String {
+    span(Duration::from_secs(since.elapsed().unwrap_or_default().as_secs()))
+}
+
+fn troubled(who: &str, trouble: &Trouble) -> String {
+    let Trouble { reason, attempts, since } = trouble;
+    format!("{who}, for {}: {reason} (attempts: {attempts})", lasted(*since))
+}
+
+fn of_stream(status: &Status) -> Vec<Problem> {
+    let paused = status.log.paused.iter().map(|why| {
+        let left = status.log.expires_in_ms.map(millis);
+        let left = left.map(|left| format!("; Kinesis holds the backlog for another {left}"));
+        format!("ingest is paused: {why}{}", left.unwrap_or_default())
+    });
+    let trouble = status.trouble.iter().map(|trouble| troubled("the stream", trouble));
+    paused.chain(trouble).map(|text| vec![text]).collect()
+}
+
+/// With `merge`, shards that fail alike are one problem.
+fn of_shards(shards: &[&ShardStatus], merge: bool) -> Vec<Problem> {
+    let (mut groups, mut places) = (Vec::<(&ShardStatus, u64)>::new(), HashMap::new());
+    for &shard in shards {
+        let reason = match &shard.trouble {
+            _ if shard.state == ShardState::Stalled => None,
+            Some(trouble) => Some(&trouble.reason),
+            None => continue,
+        };
+        let place =
+            if merge { *places.entry(reason).or_insert(groups.len()) } else { groups.len() };
+        match groups.get_mut(place) {
+            Some((_, others)) => *others += 1,
+            None => groups.push((shard, 0)),
+        }
+    }
+    let describe = |(shard, others): (&ShardStatus, u64)| {
+        let who = match others {
+            0 => shard.shard_id.clone(),
+            _ => format!("{} and {} more", shard.shard_id, count(others)),
+        };
+        let what = match &shard.trouble {
+            Some(trouble) if shard.state != ShardState::Stalled => troubled(&who, trouble),
+            _ => format!(
+                "{who}, for {}: no event and no failure; restart `fanlog run`",
+                millis(shard.silent_ms.unwrap_or(0))
+            ),
+        };
+        let last = shard.last_sequence_number.iter().filter(|_| others == 0);
+        [what].into_iter().chain(last.map(|number| format!("after record {number}"))).collect()
+    };
+    groups.into_iter().map(describe).collect()
+}
+
+fn of_gaps(status: &Status) -> Vec<Problem> {
+    let gaps = status.gaps.iter().filter(|gap| !gap.accepted);
+    gaps.map(|gap| vec![format!("{gap}; `fanlog gaps accept {}` lets cursors go on", gap.id)])
+        .collect()
+}
+
+fn of_processor(processor: &ProcessorStatus) -> Vec<Problem> {
+    let mut stalls: Vec<_> = processor.stalls.iter().collect();
+    stalls.sort_by_key(|stall| stall.since);
+    let describe = |stall: &Stall| {
+        let place = format!("{}, for {}: {}", processor.name, lasted(stall.since), stall.place());
+        vec![place, format!("(attempts: {}): {}", stall.attempts, stall.error)]
+    };
+    let damage = processor.trouble.iter().map(|it| vec![troubled(&processor.name, it)]);
+    damage.chain(stalls.into_iter().map(describe)).collect()
+}
+
+fn of_cursors(status: &Status) -> Vec<Problem> {
+    let troubles =
+        status.cursors.iter().filter_map(|it| Some(troubled(&it.name, it.trouble.as_ref()?)));
+    let missing = status.cursors.iter().filter(|it| it.missing_records > 0).map(|cursor| {
+        let left = cursor.expires_in_ms.map(millis);
+        let left = left.map(|left| format!("; its oldest leaves Kinesis in {left}"));
+        let (name, missing) = (&cursor.name, count(cursor.missing_records));
+        format!("{name}: {missing} unread records have left the log{}", left.unwrap_or_default())
+    });
+    troubles.chain(missing).map(|text| vec![text]).collect()
+}

@@ -1,0 +1,78 @@
+# For `promtool test rules`. Each rule gets a series that must fire it, and one that must not.
+rule_files: [../../examples/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="fanlog",instance="a"}', values: 0x30 }
+      - { series: 'up{job="fanlog",instance="b"}', values: 1x30 }
+      - { series: 'fanlog_ready{stream="s"}', values: 0x30 }
+      - { series: 'fanlog_ready{stream="back"}', values: 0x20 1x9 }
+      - { series: 'fanlog_ingest_silence_seconds{stream="s",shard="0"}', values: 0+60x30 }
+      - { series: 'fanlog_ingest_silence_seconds{stream="s",shard="1"}', values: 0+60x30 }
+      - { series: 'fanlog_ingest_silence_seconds{stream="s",shard="quiet"}', values: 4x30 }
+      - { series: 'fanlog_processor_stalled_lanes{cursor="stuck"}', values: 1x30 }
+      - { series: 'fanlog_processor_stalled_lanes{cursor="retried"}', values: 0x27 1x2 }
+      - { series: 'fanlog_ingest_lag_seconds{stream="s",shard="0"}', values: 0+60x30 }
+      - { series: 'fanlog_ingest_lag_seconds{stream="backlog",shard="0"}', values: 9000-60x30 }
+      - { series: 'fanlog_cursor_lag_seconds{cursor="stuck"}', values: 0+60x30 }
+      - { series: 'fanlog_cursor_lag_seconds{cursor="small"}', values: 0+1x30 }
+      - { series: 'fanlog_cursor_lag_seconds{cursor="rewound"}', values: 0x9 9000-300x20 }
+      - { series: 'fanlog_ingest_expiry_seconds{stream="s"}', values: 20000-60x30 }
+      - { series: 'fanlog_ingest_expiry_seconds{stream="fresh"}', values: 86400x30 }
+      - { series: 'fanlog_cursor_expiry_seconds{stream="s",cursor="refetches"}', values: 900x30 }
+      - { series: 'fanlog_cursor_missing_records{stream="s",cursor="refetches"}', values: 7x30 }
+      - { series: 'fanlog_cursor_expiry_seconds{stream="s",cursor="on-disk"}', values: 900x30 }
+      - { series: 'fanlog_cursor_missing_records{stream="s",cursor="on-disk"}', values: 0x30 }
+      - { series: 'fanlog_unaccepted_gaps{stream="s"}', values: 1x30 }
+      - { series: 'fanlog_unaccepted_gaps{stream="accepted"}', values: 1x20 0x9 }
+      - { series: 'fanlog_cursor_dead_letters{cursor="billing"}', values: 3x30 }
+      - { series: 'fanlog_cursor_dead_letters{cursor="redriven"}', values: 3x20 0x9 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: FanlogDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: fanlog, instance: a }
+            exp_annotations: { summary: fanlog on a does not answer }
+      - eval_time: 30m
+        alertname: FanlogShardStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: s }
+            exp_annotations: { summary: "s has shards that deliver nothing: 2" }
+      - eval_time: 30m
+        alertname: FanlogNotReady
+        exp_alerts:
+          - exp_labels: { severity: warning, stream: s }
+            exp_annotations: { summary: s is not being read in full }
+      - eval_time: 30m
+        alertname: FanlogProcessorStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, cursor: stuck }
+            exp_annotations: { summary: Processor stuck keeps failing on a record }
+      - eval_time: 30m
+        alertname: FanlogIngestLagGrowing
+        exp_alerts:
+          - exp_labels: { severity: warning, stream: s }
+            exp_annotations: { summary: The log of s is falling further behind Kinesis }
+      - eval_time: 30m
+        alertname: FanlogCursorLagGrowing
+        exp_alerts:
+          - exp_labels: { severity: warning, cursor: stuck }
+            exp_annotations: { summary: Cursor stuck is falling further behind }
+      - eval_time: 30m
+        alertname: FanlogDataNearExpiry
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: s }
+            exp_annotations: { summary: Unread records of s leave Kinesis within 6 hours }
+          - exp_labels: { severity: critical, stream: s, cursor: refetches }
+            exp_annotations: { summary: Unread records of s leave Kinesis within 6 hours }
+      - eval_time: 30m
+        alertname: FanlogGap
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: s }
+            exp_annotations: { summary: "Records of s are gone; see `fanlog gaps list`" }
+      - eval_time: 30m
+        alertname: FanlogDeadLetters
+        exp_alerts:
+          - exp_labels: { severity: warning, cursor: billing }
+            exp_annotations: { summary: "billing has dead letters: 3" }
