@@ -45,3 +45,10 @@ fn every_example_parses() {
         }
     }
 }
+
+#[test]
+fn every_command_has_an_example() {
+    let all = Cli::command();
+    let bare = all.get_subcommands().filter(|it| !it.is_hide_set() && examples(it).is_empty());
+    assert_eq!(bare.map(Command::get_name).collect::<Vec<_>>(), [""; 0]);
+}
