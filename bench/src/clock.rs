@@ -1,8 +1,17 @@
 //! What a process can measure of itself.
 
+use std::fmt::Display;
+use std::ops::Sub;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
 use rustix::time::{ClockId, clock_gettime};
+
+use crate::Outcome;
+
+static SYNCS: AtomicU64 = AtomicU64::new(0);
 
 fn read(clock: ClockId) -> Duration {
     clock_gettime(clock).try_into().unwrap_or_default()
@@ -13,14 +22,88 @@ pub fn now() -> Duration {
     read(ClockId::Monotonic)
 }
 
-/// The user and system time of all this process's threads.
-pub fn cpu() -> Duration {
-    read(ClockId::ProcessCPUTime)
+pub fn sleep_until(time: Duration) {
+    std::thread::sleep(time.saturating_sub(now()));
 }
 
-/// The most memory that this process has had resident, in MiB.
-pub fn peak_rss() -> Option<f64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(kib.trim().strip_suffix("kB")?.trim().parse::<f64>().ok()? / 1024.0)
+/// What this process has used so far or, as a difference, between two moments.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub wall: Duration,
+    /// The user and system time of all its threads.
+    pub cpu: Duration,
+}
+
+impl Usage {
+    pub fn now() -> Self {
+        Self { wall: now(), cpu: read(ClockId::ProcessCPUTime) }
+    }
+
+    /// The CPU time as a percentage of one core.
+    pub fn busy(self) -> f64 {
+        100.0 * self.cpu.div_duration_f64(self.wall)
+    }
+}
+
+impl Sub for Usage {
+    type Output = Self;
+
+    fn sub(self, from: Self) -> Self {
+        Self { wall: self.wall.saturating_sub(from.wall), cpu: self.cpu.saturating_sub(from.cpu) }
+    }
+}
+
+/// The number after `name` in a file of `/proc`.
+pub fn proc_number(path: &str, name: &str) -> Option<f64> {
+    let text = std::fs::read_to_string(path).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+}
+
+/// The most memory that a process has had resident, in MiB.
+pub fn peak_rss(process: impl Display) -> Option<f64> {
+    Some(proc_number(&format!("/proc/{process}/status"), "VmHWM:")? / 1024.0)
+}
+
+/// The bytes that this process has had read from a disk, and not from the page cache.
+pub fn disk_reads() -> Option<f64> {
+    proc_number("/proc/self/io", "read_bytes:")
+}
+
+/// From now on, counts the syncs that a log reports. Its other metrics stay off.
+pub fn count_syncs() -> Outcome {
+    Ok(metrics::set_global_recorder(SyncCounter).or(Err("there is a recorder already"))?)
+}
+
+/// How many it has reported since the last call.
+pub fn take_syncs() -> u64 {
+    SYNCS.swap(0, Ordering::Relaxed)
+}
+
+struct SyncCounter;
+
+impl metrics::HistogramFn for SyncCounter {
+    fn record(&self, _: f64) {
+        SYNCS.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+impl metrics::Recorder for SyncCounter {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, _: &Key, _: &Metadata<'_>) -> Counter {
+        Counter::noop()
+    }
+
+    fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::noop()
+    }
+
+    fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
+        match key.name() {
+            "fanlog_log_sync_duration_seconds" => Histogram::from_arc(Arc::new(Self)),
+            _ => Histogram::noop(),
+        }
+    }
 }

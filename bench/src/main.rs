@@ -1,42 +1,57 @@
 //! Measures fanlog beside its peers. `docs/benchmarks.md` gives the method and the figures.
 //!
-//! The simulator and each peer are this same program in processes of their own. Peers take turns
-//! within a run, and every figure is also given as a ratio to a baseline from the same round.
+//! The simulator and each peer run in processes of their own, most of them this same program in
+//! another role. Peers take turns within a run, and ratios compare turns of the same round.
 
+mod aggregate;
 mod child;
 mod clock;
-mod payload;
+mod external;
+mod figures;
+mod load;
 mod peers;
 mod report;
 mod scenarios;
 mod server;
+mod tally;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
+use report::{Folder, Machine, Report, markdown};
 use scenarios::{Bench, Scenario};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// Measures fanlog beside its peers, on a simulated Kinesis
 #[derive(Debug, Parser)]
-#[command(args_conflicts_with_subcommands = true)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 struct Args {
     /// The scenarios to run [default: all]
     scenarios: Vec<Scenario>,
-    /// How many times each peer takes its turn
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
-    /// One tiny round, which shows that the suite works and measures nothing
+    /// How many times each peer takes its turn [default: 5, or 1 with --smoke]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    rounds: Option<u32>,
+    /// Tiny loads, which show that the suite works and measure nothing
     #[arg(long)]
     smoke: bool,
     /// Where to put the logs: a directory on the disk to be measured
     #[arg(long, default_value = ".")]
     dir: PathBuf,
-    /// Also write every sample to this file
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    /// Where to write JSON, Markdown and plots. Other scenarios' results in it are kept
+    #[arg(long, value_name = "DIR", default_value = "target/bench")]
+    out: PathBuf,
+    /// Run only this peer, and save nothing. A name that is wrong lists the scenario's peers
+    #[arg(long, value_name = "NAME", requires = "scenarios", conflicts_with = "out")]
+    peer: Option<String>,
+    /// A command to run that peer's process under, such as `perf record -g -o perf.data`. It must
+    /// leave standard output to the peer
+    #[arg(last = true, requires = "peer")]
+    wrapper: Vec<String>,
+    #[command(flatten)]
+    installed: external::Installed,
     #[command(subcommand)]
     role: Option<Role>,
 }
@@ -66,28 +81,37 @@ fn main() -> ExitCode {
 }
 
 fn run(args: Args) -> Outcome {
-    if cfg!(debug_assertions) && !args.smoke {
+    let Args { scenarios: named, rounds, smoke, dir, out, peer, wrapper, installed, .. } = args;
+    if cfg!(debug_assertions) && !smoke {
         return Err("this is a debug build; run it with --release, or pass --smoke".into());
     }
-    let dir = tempfile::Builder::new().prefix("fanlog-bench-").tempdir_in(&args.dir);
-    let dir = dir.map_err(|error| format!("cannot make a directory in {:?}: {error}", args.dir))?;
-    let rounds = if args.smoke { 1 } else { args.rounds };
-    let bench = Bench { dir: dir.path().into(), rounds, smoke: args.smoke };
-    let all = <Scenario as clap::ValueEnum>::value_variants();
-    let scenarios = if args.scenarios.is_empty() { all } else { &args.scenarios };
+    let scratch = tempfile::Builder::new().prefix("fanlog-bench-").tempdir_in(&dir);
+    let scratch =
+        scratch.map_err(|error| format!("cannot make a directory in {dir:?}: {error}"))?;
+    let folder = peer.is_none().then(|| Folder::open(&out, smoke)).transpose()?;
+    let (dir, rounds) = (scratch.path().into(), rounds.unwrap_or(if smoke { 1 } else { 5 }));
+    let bench = Bench { dir, rounds, smoke, only: peer, wrapper, installed };
+    let machine = Machine::describe(&bench.dir);
+    eprintln!("{machine}");
 
-    let machine = report::Machine::describe(&bench.dir);
-    println!("{machine}\n");
-    let mut tables = Vec::new();
-    for scenario in scenarios {
-        let table = scenario.run(&bench)?;
-        println!("{table}");
-        tables.push(table);
+    let all = Scenario::value_variants().iter();
+    let scenarios: Vec<_> = all.filter(|it| named.is_empty() || named.contains(it)).collect();
+    let (mut reports, mut stdout) = (Vec::new(), std::io::stdout());
+    for (number, &&scenario) in (1..).zip(&scenarios) {
+        eprintln!("[{number}/{}] {scenario}", scenarios.len());
+        let table = scenario.run(&bench).map_err(|error| error.to_string());
+        let report = Report::new(scenario, machine.clone(), smoke, table);
+        // At once, so that nothing that happens later can lose it.
+        if let Some(folder) = &folder {
+            folder.save(&report)?;
+        }
+        writeln!(stdout, "{}", markdown::section(&report))?;
+        reports.push(report);
     }
-    if let Some(path) = args.json {
-        let json = serde_json::json!({ "machine": machine, "scenarios": tables });
-        std::fs::write(&path, format!("{json:#}\n"))
-            .map_err(|error| format!("cannot write {path:?}: {error}"))?;
+    if folder.is_some() {
+        write!(stdout, "{}", markdown::targets(&reports))?;
+        eprintln!("The results are in {}", out.join("README.md").display());
     }
-    Ok(())
+    let failures: Vec<_> = reports.iter().flat_map(Report::failures).collect();
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }
 }

@@ -4,41 +4,73 @@ use std::sync::Arc;
 
 use aws_config::BehaviorVersion;
 use aws_sdk_kinesis::Client;
+use aws_sdk_kinesis::operation::subscribe_to_shard::builders::SubscribeToShardFluentBuilder;
 use aws_sdk_kinesis::types::{ShardIteratorType, StartingPosition};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use crate::payload::Tally;
+use super::CONSUMER;
 use crate::server::STREAM;
-use crate::{Outcome, clock};
+use crate::tally::Tally;
+use crate::{Outcome, aggregate, clock};
 
-pub async fn read(tally: Tally) -> Outcome<Tally> {
+pub async fn register_only() -> Outcome {
+    register().await.map(drop)
+}
+
+/// Gives a client and the consumer's ARN.
+async fn register() -> Outcome<(Client, String)> {
     let client = Client::new(&aws_config::load_defaults(BehaviorVersion::latest()).await);
     let stream = client.describe_stream_summary().stream_name(STREAM).send().await?;
     let arn = stream.stream_description_summary.ok_or("no stream")?.stream_arn;
-    let consumer = client.register_stream_consumer().stream_arn(arn).consumer_name("bare");
-    let consumer = consumer.send().await?.consumer.ok_or("no consumer")?.consumer_arn;
-
-    let (tally, mut tasks) = (Arc::new(Mutex::new(tally)), JoinSet::<Outcome>::new());
-    for shard in client.list_shards().stream_name(STREAM).send().await?.shards() {
-        let start = StartingPosition::builder().r#type(ShardIteratorType::TrimHorizon).build()?;
-        let request =
-            client.subscribe_to_shard().consumer_arn(&consumer).shard_id(shard.shard_id());
-        let (request, tally) = (request.starting_position(start), tally.clone());
-        tasks.spawn(async move {
-            let mut events = request.send().await?.event_stream;
-            while let Some(event) = events.recv().await? {
-                let event = event.as_subscribe_to_shard_event().or(Err("an unknown event"))?;
-                let (now, mut tally) = (clock::now(), tally.lock());
-                tally.note(event.records().iter().map(|record| record.data().as_ref()), now)?;
-                if tally.is_complete() {
-                    return Ok(());
-                }
-            }
-            Err("a subscription ended".into())
-        });
+    let mut consumer = client.list_stream_consumers().stream_arn(&arn).send().await?.consumers;
+    let mut consumer = consumer.as_mut().and_then(Vec::pop);
+    if consumer.is_none() {
+        let request = client.register_stream_consumer().stream_arn(arn).consumer_name(CONSUMER);
+        consumer = request.send().await?.consumer;
     }
+    Ok((client, consumer.ok_or("no consumer")?.consumer_arn))
+}
+
+pub async fn read(tally: Tally) -> Outcome<Tally> {
+    let (client, consumer) = register().await?;
+    let (load, tally, mut tasks) = (tally.load, Arc::new(Mutex::new(tally)), JoinSet::new());
+    for shard in client.list_shards().stream_name(STREAM).send().await?.shards() {
+        let request = client.subscribe_to_shard().consumer_arn(&consumer);
+        tasks.spawn(follow(request.shard_id(shard.shard_id()), tally.clone()));
+    }
+    super::ready(load)?;
     tasks.join_next().await.ok_or("no shards")???;
     tasks.shutdown().await;
     Ok(Arc::into_inner(tally).ok_or("a task lives on")?.into_inner())
+}
+
+/// Subscribes again whenever the subscription ends, until the tally is complete.
+async fn follow(request: SubscribeToShardFluentBuilder, tally: Arc<Mutex<Tally>>) -> Outcome {
+    let (aggregated, mut after) = (tally.lock().load.aggregated.is_some(), None);
+    loop {
+        let start = StartingPosition::builder().r#type(match after {
+            Some(_) => ShardIteratorType::AfterSequenceNumber,
+            None => ShardIteratorType::TrimHorizon,
+        });
+        let start = start.set_sequence_number(after.clone()).build()?;
+        let mut events = request.clone().starting_position(start).send().await?.event_stream;
+        while let Some(event) = events.recv().await? {
+            let event = event.as_subscribe_to_shard_event().or(Err("an unknown event"))?;
+            let records = event.records().iter().map(|record| record.data().as_ref());
+            let now = clock::now();
+            if aggregated {
+                for data in records {
+                    let inner = aggregate::expand(data).ok_or("an aggregate is damaged")?;
+                    tally.lock().note(inner, now)?;
+                }
+            } else {
+                tally.lock().note(records, now)?;
+            }
+            if tally.lock().is_complete() {
+                return Ok(());
+            }
+            after = Some(event.continuation_sequence_number.clone());
+        }
+    }
 }

@@ -1,24 +1,72 @@
-//! fanlog as a library, read through a cursor.
+//! fanlog as a library, read through cursors.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use fanlog::{Consumer, Visibility};
+use fanlog::{Consumer, ConsumerBuilder, Cursor, ShardState, Visibility};
+use tokio::task::{JoinSet, spawn_blocking};
 
-use crate::payload::Tally;
-use crate::server::STREAM;
-use crate::{Outcome, clock};
+use super::{CONSUMER, log, ready};
+use crate::Outcome;
+use crate::clock::{self, Usage};
+use crate::figures::{BUSY, FROM_DISK, Figures, REPLAYED};
+use crate::load::Load;
+use crate::server::{BRIEF_TAKEOVER, STREAM};
+use crate::tally::Tally;
 
-pub async fn read(tally: Tally, dir: PathBuf, visibility: Visibility) -> Outcome<Tally> {
-    let consumer = Consumer::builder(STREAM, dir).start().await?;
-    let tally = drain(&consumer, tally, visibility).await?;
+/// The memory limit of a squeezed reader, in MiB.
+pub const LEAST_MEMORY: u64 = 64;
+/// The age at which a renewing reader replaces a subscription.
+pub const RENEW_AFTER: Duration = Duration::from_millis(500);
+
+pub fn builder(dir: PathBuf) -> ConsumerBuilder {
+    Consumer::builder(STREAM, dir).consumer_name(CONSUMER)
+}
+
+pub fn renewing(builder: ConsumerBuilder) -> ConsumerBuilder {
+    builder.takeover_window(BRIEF_TAKEOVER).renew_after(RENEW_AFTER)
+}
+
+/// Reads and acknowledges until only `left` records are to come.
+pub async fn drain(cursor: &mut Cursor, mut tally: Tally, left: u64) -> Outcome<Tally> {
+    while tally.left > left {
+        let Some(batch) = cursor.recv().await? else {
+            return tally.check_complete().map(|()| tally);
+        };
+        tally.note(batch.records().map(|record| record.data()), clock::now())?;
+        batch.ack();
+    }
+    Ok(tally)
+}
+
+/// Each cursor has a task and a tally of its own. Gives them merged.
+pub async fn read(
+    builder: ConsumerBuilder,
+    tally: Tally,
+    cursors: usize,
+    visibility: Visibility,
+) -> Outcome<Tally> {
+    let (consumer, mut tasks) = (builder.start().await?, JoinSet::new());
+    for number in 0..cursors {
+        let cursor = consumer.cursor(format!("bench-{number}")).visibility(visibility);
+        let (mut cursor, tally) = (cursor.open().await?, tally.clone());
+        tasks.spawn(async move { drain(&mut cursor, tally, 0).await });
+    }
+    ready(tally.load)?;
+    let mut tally = tasks.join_next().await.ok_or("no cursors")???;
+    while let Some(other) = tasks.join_next().await {
+        tally.merge(other??);
+    }
     consumer.shutdown().await?;
     Ok(tally)
 }
 
-pub async fn read_squeezed(tally: Tally, dir: PathBuf) -> Outcome<Tally> {
-    let builder = Consumer::builder(STREAM, dir).max_memory(super::LEAST_MEMORY << 20);
-    let consumer = builder.max_disk(256 << 20).start().await?;
+pub async fn read_squeezed(builder: ConsumerBuilder, tally: Tally) -> Outcome<Tally> {
+    let consumer = builder.max_memory(LEAST_MEMORY << 20).max_disk(256 << 20).start().await?;
     let mut hoarder = consumer.cursor("hoarder").open().await?;
+    let mut cursor = consumer.cursor("bench").open().await?;
     let hoard = async {
         let mut batches = Vec::new();
         while let Some(batch) = hoarder.recv().await? {
@@ -27,17 +75,73 @@ pub async fn read_squeezed(tally: Tally, dir: PathBuf) -> Outcome<Tally> {
         Err("the cursor ended".into())
     };
     tokio::select! {
-        tally = drain(&consumer, tally, Visibility::Synced) => tally,
+        tally = drain(&mut cursor, tally, 0) => tally,
         error = hoard => error,
     }
 }
 
-async fn drain(consumer: &Consumer, mut tally: Tally, visibility: Visibility) -> Outcome<Tally> {
-    let mut cursor = consumer.cursor("bench").visibility(visibility).open().await?;
-    while !tally.is_complete() {
-        let batch = cursor.recv().await?.ok_or("the cursor ended")?;
-        tally.note(batch.records().map(|record| record.data()), clock::now())?;
-        batch.ack();
+/// Reads the backlog, and then times the live records.
+pub async fn live(builder: ConsumerBuilder, tally: Tally, beside_replay: bool) -> Outcome<Figures> {
+    let (consumer, load) = (builder.start().await?, tally.load);
+    let mut cursor = consumer.cursor("live").open().await?;
+    let tally = drain(&mut cursor, tally, load.live).await?;
+    let stop = Arc::new(AtomicBool::new(false));
+    let replays = beside_replay.then(|| tokio::spawn(replay(consumer.clone(), load, stop.clone())));
+    ready(load)?;
+    let tally = drain(&mut cursor, tally, 0).await?;
+    stop.store(true, Ordering::Relaxed);
+    let figures = match replays {
+        Some(replays) => replays.await??,
+        None => Figures::default(),
+    };
+    consumer.shutdown().await?;
+    Ok(figures.with_latencies(tally.latencies))
+}
+
+/// Reads the whole backlog through a new cursor, again and again, each time from the disk.
+async fn replay(consumer: Consumer, load: Load, stop: Arc<AtomicBool>) -> Outcome<Figures> {
+    let (started, read_before, mut passes) = (clock::now(), clock::disk_reads(), 0);
+    let is_old = |data: &&[u8]| load.identify(data).is_none_or(|(number, _)| number < load.backlog);
+    while passes == 0 || !stop.load(Ordering::Relaxed) {
+        let dir = consumer.data_dir().to_owned();
+        spawn_blocking(move || log::evict(&dir)).await??;
+        let mut cursor = consumer.cursor("replay").open().await?;
+        let mut tally = Tally::new(Load { live: 0, ..load });
+        while !tally.is_complete() {
+            let batch = cursor.recv().await?.ok_or("the cursor ended")?;
+            tally.note(batch.records().map(|record| record.data()).filter(is_old), clock::now())?;
+            batch.ack();
+        }
+        drop(cursor);
+        consumer.delete_cursor("replay").await?;
+        passes += 1;
     }
-    Ok(tally)
+    let rate = |bytes: f64| bytes / 1e6 / (clock::now() - started).as_secs_f64();
+    let from_disk = clock::disk_reads().zip(read_before).map(|(now, before)| rate(now - before));
+    let replayed = rate((passes * load.backlog) as f64 * load.size as f64);
+    Ok(Figures::default().with(REPLAYED, replayed).with(FROM_DISK, from_disk))
+}
+
+pub async fn idle(builder: ConsumerBuilder, tally: Tally, period: Duration) -> Outcome<Figures> {
+    let consumer = builder.start().await?;
+    let mut cursor = consumer.cursor("bench").open().await?;
+    drain(&mut cursor, tally, 0).await?;
+    let measure = async {
+        // The last acknowledgements reach the disk meanwhile.
+        tokio::time::sleep(period / 10).await;
+        let before = Usage::now();
+        tokio::time::sleep(period).await;
+        Usage::now() - before
+    };
+    let used = tokio::select! {
+        used = measure => used,
+        next = cursor.recv() => return Err(format!("an idle cursor got {next:?}").into()),
+    };
+    let is_read = |state| matches!(state, ShardState::Subscribed | ShardState::Connecting);
+    let shards = consumer.status().shards;
+    if let Some(shard) = shards.iter().find(|shard| !is_read(shard.state)) {
+        return Err(format!("{} is {}", shard.shard_id, shard.state).into());
+    }
+    consumer.shutdown().await?;
+    Ok(Figures::default().with(BUSY, used.busy()))
 }

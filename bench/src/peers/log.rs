@@ -1,74 +1,115 @@
-//! Tasks that touch only the disk.
+//! Writing and reading a log without Kinesis.
 
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fanlog::Consumer;
-use fanlog_storage::fs::File as _;
 use fanlog_storage::{
-    Directory, HashRange, Options, RecordsBuilder, Shard, ShardId, Stream, Timestamp,
+    Directory, HashRange, Log, Options, RecordsBuilder, Shard, Stream, Timestamp,
 };
 
-use crate::payload::{self, Tally};
-use crate::server::Load;
-use crate::{Outcome, clock};
+use super::library;
+use crate::Outcome;
+use crate::clock::{self, Usage};
+use crate::figures::{Figures, RATE, TIME, millis};
+use crate::load::{Load, key_of};
+use crate::tally::Tally;
 
-const RECORDS_A_BATCH: u64 = 32;
-
-/// Times one write and `fdatasync` for each record, on a file whose room is reserved.
-pub fn sync(load: Load, dir: &Path) -> Outcome<Tally> {
-    std::fs::create_dir(dir)?;
-    let (file, mut tally) = (std::fs::File::create(dir.join("plain"))?, super::tally(load)?);
-    file.allocate(load.records * load.size as u64)?;
-    let (start, rate) = (clock::now(), load.rate.ok_or("the load has no rate")?);
-    for number in 0..load.records {
-        let due = start + Duration::from_secs_f64(number as f64 / rate as f64);
-        std::thread::sleep(due.saturating_sub(clock::now()));
-        let data = payload::make(number, clock::now(), load.size);
-        file.write_all_at(&data, number * load.size as u64)?;
-        file.sync_data()?;
-        tally.note([&data[..]].into_iter(), clock::now())?;
-    }
-    Ok(tally)
-}
-
-/// Writes a log that holds the load's records, and gives how many that came to.
-pub fn fill(dir: &Path, load: Load) -> Outcome<u64> {
+/// An empty log with the load's shards.
+pub fn create(dir: &Path, load: Load) -> Outcome<Log> {
     let (now, options) = (Timestamp::now(), Options { max_disk: u64::MAX, ..Options::default() });
     let arn = "arn:aws:kinesis:us-east-1:123456789012:stream/bench".into();
     let stream = Stream { arn, created: now, consumer_name: "bench".into(), start: None };
     let log =
         Directory::lock_or_create(dir, options)?.create(stream, Duration::from_secs(86_400))?;
-    let shards = (0..load.shards).map(|number| format!("shardId-{number:012}").parse());
-    let shards: Vec<ShardId> = shards.collect::<Result<_, _>>()?;
-    for shard in &shards {
-        log.add_shard(shard, Shard::new(Vec::new(), HashRange::ALL, now))?;
+    for number in 0..load.shards {
+        let shard = Shard::new(Vec::new(), HashRange::ALL, now);
+        log.add_shard(&load.shard_of(number).parse()?, shard)?;
     }
-    let (data, batches) =
-        (payload::make(0, Duration::ZERO, load.size), load.records / RECORDS_A_BATCH);
-    for (batch, shard) in (0..batches).zip(shards.iter().cycle()) {
-        let mut records = RecordsBuilder::default();
-        for number in batch * RECORDS_A_BATCH..(batch + 1) * RECORDS_A_BATCH {
-            records.push(&format!("4{number:055}"), Some("key"), now, &data)?;
+    Ok(log)
+}
+
+/// A sequence number as long as Kinesis's, and a key, which the log keeps beside a record's data.
+pub fn names(number: u64) -> (String, String) {
+    (format!("4{number:055}"), key_of(number))
+}
+
+/// A builder with room for so many records and their names.
+pub fn batch_for(records: usize, size: usize) -> RecordsBuilder {
+    RecordsBuilder::with_capacity(records * (size + 80))
+}
+
+/// Writes a log that holds the load's backlog, in batches of `batch` records.
+pub fn fill(dir: &Path, load: Load, batch: u64) -> Outcome {
+    const UNSYNCED_RECORDS: u64 = 32_768;
+    let (log, now) = (create(dir, load)?, Timestamp::now());
+    for (count, run) in (1..).zip(load.runs(0..load.backlog, batch)) {
+        let mut records = batch_for(run.len(), load.size);
+        for &number in &run {
+            let (sequence, key) = names(number);
+            records.push(&sequence, Some(&key), now, &load.record(number, Duration::ZERO))?;
         }
-        log.append(shard, records.finish(), None)?;
-        if batch % 1024 == 0 {
+        log.append(&load.shard_of(run[0]).parse()?, records.finish(), None)?;
+        if count % UNSYNCED_RECORDS.div_ceil(batch) == 0 {
             log.sync().wait()?;
         }
     }
-    log.close()?;
-    Ok(batches * RECORDS_A_BATCH)
+    Ok(log.close()?)
 }
 
-/// Times opening a log, and checks that it holds `records`.
-pub fn open(dir: &Path, records: u64) -> Outcome<Duration> {
-    tokio::runtime::Runtime::new()?.block_on(async {
-        let started = clock::now();
-        let consumer = Consumer::open_offline(dir).await?;
-        let took = clock::now() - started;
-        let held = consumer.status().log.records;
-        consumer.shutdown().await?;
-        if held == records { Ok(took) } else { Err(format!("{held} records of {records}").into()) }
-    })
+/// Times opening a log, and checks that it holds the load's records.
+pub async fn open(load: Load, dir: PathBuf) -> Outcome<Figures> {
+    let started = clock::now();
+    let consumer = Consumer::open_offline(dir).await?;
+    let took = clock::now() - started;
+    let held = consumer.status().log.records;
+    consumer.shutdown().await?;
+    if held != load.backlog {
+        return Err(format!("the log holds {held} records of {}", load.backlog).into());
+    }
+    Ok(Figures::default().with(TIME, millis(took)))
+}
+
+/// Times a new cursor from a log's first record to its last.
+pub async fn replay(load: Load, dir: PathBuf) -> Outcome<Figures> {
+    let consumer = Consumer::open_offline(dir).await?;
+    let mut cursor = consumer.cursor("replay").open().await?;
+    let before = Usage::now();
+    library::drain(&mut cursor, Tally::new(load), 0).await?;
+    let used = Usage::now() - before;
+    drop(cursor);
+    consumer.delete_cursor("replay").await?;
+    consumer.shutdown().await?;
+    Ok(Figures::of_cost(load, used))
+}
+
+/// The segments, oldest first.
+fn segments(dir: &Path) -> Outcome<Vec<PathBuf>> {
+    let paths = std::fs::read_dir(dir.join("segments"))?.map(|entry| entry.map(|it| it.path()));
+    let mut paths: Vec<_> = paths.collect::<Result<_, _>>()?;
+    paths.retain(|path| !path.ends_with("spare"));
+    paths.sort();
+    Ok(paths)
+}
+
+/// Times reading the segments into one buffer, without a look at them.
+pub fn read_files(dir: &Path) -> Outcome<Figures> {
+    let (mut buffer, mut bytes, started) = (vec![0; 1 << 20], 0, clock::now());
+    for path in segments(dir)? {
+        let mut file = File::open(path)?;
+        while let len @ 1.. = file.read(&mut buffer)? {
+            bytes += len;
+        }
+    }
+    Ok(Figures::default().with(RATE, bytes as f64 / 1e6 / (clock::now() - started).as_secs_f64()))
+}
+
+/// Drops the segments from the page cache, but for the last: its writer would have to read it back.
+pub fn evict(dir: &Path) -> Outcome {
+    for path in segments(dir)?.iter().rev().skip(1) {
+        rustix::fs::fadvise(File::open(path)?, 0, None, rustix::fs::Advice::DontNeed)?;
+    }
+    Ok(())
 }

@@ -1,118 +1,129 @@
-//! A peer's process: it does one task, and reports what that cost.
+//! A peer's process: it does one task, checks every record, and reports what that cost.
 
+mod append;
 mod bare;
 mod library;
 pub mod log;
 mod processor;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use append::{RECORDS_A_COMMIT, Store};
+pub use library::{LEAST_MEMORY, RENEW_AFTER};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Runtime;
 
-use crate::payload::Tally;
-use crate::server::Load;
-use crate::{Outcome, child, clock};
+use crate::clock::{self, Usage};
+use crate::figures::{FIRST, Figures, RSS, SYNCS, millis};
+use crate::load::Load;
+use crate::tally::Tally;
+use crate::{Outcome, child};
+
+/// The name under which a peer registers with Kinesis.
+const CONSUMER: &str = "bench";
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Reader {
     /// A loop on the stock SDK that stores nothing.
     Bare,
-    /// The library, with one cursor that sees records once they are synced.
-    Synced,
+    /// The library, with so many cursors that see records once they are synced.
+    Synced(usize),
     /// The library, with one cursor that sees records as soon as they are received.
     Received,
+    /// The same, renewing its subscriptions often.
+    Renewing,
     /// The library in the least memory that it allows, beside a cursor that never acknowledges.
     Squeezed,
-    /// A processor whose handler takes `millis` for each record.
-    Processor { lanes: usize, millis: u32, beside_stuck: bool },
+    /// A live cursor, and perhaps another that keeps reading the backlog from disk.
+    Live { beside_replay: bool },
+    /// A cursor that reads the backlog, and is then measured while it waits for so long.
+    Idle(Duration),
+    /// A processor whose handler takes `per_record` for each record.
+    Processor { lanes: usize, per_record: Duration, beside_stuck: bool },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reading {
+    pub reader: Reader,
+    pub load: Load,
+    pub dir: PathBuf,
+    /// The first record that an earlier run has not acknowledged.
+    pub from: u64,
+    /// Just before the process was started.
+    pub started: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Task {
-    Read {
-        reader: Reader,
-        load: Load,
-        dir: PathBuf,
-    },
+    /// With a live load, the peer answers twice: once it is ready, and with its figures.
+    Read(Reading),
+    /// Only registers the consumer.
+    Register,
     /// Appends and syncs a plain file at the load's rate.
-    Sync {
-        load: Load,
-        dir: PathBuf,
-    },
-    Open {
-        dir: PathBuf,
-        records: u64,
-    },
+    Sync(Load, PathBuf),
+    Append(Store, Load, PathBuf),
+    Replay(Load, PathBuf),
+    ReadFiles(PathBuf),
+    Open(Load, PathBuf),
 }
-
-/// Figures by their names, which carry their units.
-pub type Figures = BTreeMap<String, f64>;
-
-pub const CPU: &str = "CPU s/GB";
-pub const RATE: &str = "MB/s";
-pub const RECORD_RATE: &str = "Records/s";
-pub const RSS: &str = "Peak RSS, MiB";
-pub const P50: &str = "p50, ms";
-pub const P99: &str = "p99, ms";
-pub const TIME: &str = "Time, ms";
-
-/// The memory limit of [`Reader::Squeezed`], in MiB.
-pub const LEAST_MEMORY: u64 = 64;
 
 pub fn serve() -> Outcome {
-    let task = child::listen()?.ok_or("there is no task")?;
-    let mut figures = match task {
-        Task::Read { reader, load, dir } => read(reader, load, dir)?,
-        Task::Sync { load, dir } => latencies(&log::sync(load, &dir)?).into(),
-        Task::Open { dir, records } => [(TIME.into(), millis(log::open(&dir, records)?))].into(),
+    let task = child::listen()?;
+    // This ends the process when the parent goes.
+    std::thread::spawn(child::listen::<()>);
+    let figures = match task {
+        Task::Read(reading) => run(read(reading)),
+        Task::Register => run(bare::register_only()).map(|()| Figures::default()),
+        Task::Sync(load, dir) => append::time_syncs(load, &dir),
+        Task::Append(store, load, dir) => append::measure(store, load, &dir),
+        Task::Replay(load, dir) => run(log::replay(load, dir)),
+        Task::ReadFiles(dir) => log::read_files(&dir),
+        Task::Open(load, dir) => run(log::open(load, dir)),
     };
-    figures.extend(clock::peak_rss().map(|rss| (RSS.into(), rss)));
-    child::reply(&figures)
+    child::reply(figures.map(|figures| figures.with(RSS, clock::peak_rss("self"))))
 }
 
-/// A backlog is not timed by record, and a steady load's first tenth is a warm-up.
-fn tally(load: Load) -> Outcome<Tally> {
-    Tally::new(load.records, if load.rate.is_some() { load.records / 10 } else { u64::MAX })
+/// Runs `work` on a runtime's own threads, where a program's tasks would be.
+fn run<T: Send + 'static>(work: impl Future<Output = Outcome<T>> + Send + 'static) -> Outcome<T> {
+    let runtime = Runtime::new()?;
+    runtime.block_on(runtime.spawn(work))?
 }
 
-fn read(reader: Reader, load: Load, dir: PathBuf) -> Outcome<Figures> {
-    let (started, tally) = (clock::now(), tally(load)?);
-    let runtime = tokio::runtime::Runtime::new()?;
-    // On the runtime's own threads, where a program's tasks would be.
-    let tally = runtime.block_on(runtime.spawn(async move {
-        match reader {
-            Reader::Bare => bare::read(tally).await,
-            Reader::Synced => library::read(tally, dir, fanlog::Visibility::Synced).await,
-            Reader::Received => library::read(tally, dir, fanlog::Visibility::Received).await,
-            Reader::Squeezed => library::read_squeezed(tally, dir).await,
-            Reader::Processor { lanes, millis, beside_stuck } => {
-                processor::read(
-                    tally,
-                    dir,
-                    lanes,
-                    Duration::from_millis(millis.into()),
-                    beside_stuck,
-                )
-                .await
-            }
+/// Tells the parent that the live records may come, if there are any.
+fn ready(load: Load) -> Outcome {
+    // Those so far were the start-up's.
+    clock::take_syncs();
+    if load.live > 0 { child::reply(Ok("ready")) } else { Ok(()) }
+}
+
+async fn read(reading: Reading) -> Outcome<Figures> {
+    use fanlog::Visibility::{Received, Synced};
+
+    let Reading { reader, load, dir, from, started } = reading;
+    clock::count_syncs()?;
+    let (before, tally) = (Usage::now(), Tally::resuming(load, from));
+    let builder = library::builder(dir);
+    let tally = match reader {
+        Reader::Bare => bare::read(tally).await,
+        Reader::Synced(cursors) => library::read(builder, tally, cursors, Synced).await,
+        Reader::Received => library::read(builder, tally, 1, Received).await,
+        Reader::Renewing => library::read(library::renewing(builder), tally, 1, Received).await,
+        Reader::Squeezed => library::read_squeezed(builder, tally).await,
+        Reader::Live { beside_replay } => {
+            return library::live(builder, tally, beside_replay).await;
         }
-    }))??;
-    let bytes = tally.bytes as f64;
-    let cost = [
-        (RECORD_RATE.into(), load.records as f64 / (clock::now() - started).as_secs_f64()),
-        (CPU.into(), clock::cpu().as_secs_f64() / (bytes / 1e9)),
-        (RATE.into(), bytes / 1e6 / (clock::now() - started).as_secs_f64()),
-    ];
-    Ok(cost.into_iter().chain(latencies(&tally)).collect())
-}
-
-fn latencies(tally: &Tally) -> [(String, f64); 2] {
-    let at = |quantile| millis(Duration::from_nanos(tally.latencies.value_at_quantile(quantile)));
-    [(P50.into(), at(0.5)), (P99.into(), at(0.99))]
-}
-
-fn millis(duration: Duration) -> f64 {
-    duration.as_secs_f64() * 1e3
+        Reader::Idle(period) => return library::idle(builder, tally, period).await,
+        Reader::Processor { lanes, per_record, beside_stuck } => {
+            processor::read(builder, tally, lanes, per_record, beside_stuck).await
+        }
+    }?;
+    tally.check_complete()?;
+    let used = tally.timed_usage().unwrap_or_else(|| Usage::now() - before);
+    let syncs = Some(clock::take_syncs() as f64 * 1000.0 / load.live as f64).filter(|&it| it > 0.0);
+    let first = tally.first_at.map(|at| millis(at - started));
+    Ok(Figures::of_cost(load, used)
+        .with_latencies(tally.latencies)
+        .with(FIRST, first)
+        .with(SYNCS, syncs))
 }

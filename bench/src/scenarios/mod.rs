@@ -1,22 +1,54 @@
-//! The scenarios, and how peers take turns in them.
+//! The scenarios. Each names its load, its peers and its targets, and `turns` does the rest.
+//!
+//! A full run is sized to take about 20 minutes on two cores, and so that at least ten samples of
+//! each turn lie above any percentile that is reported.
 
-mod opening;
-mod reading;
+mod cost;
+mod latency;
+mod scale;
+mod stage;
+mod storage;
+mod turns;
 
-use std::path::PathBuf;
+use std::fmt;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+pub use turns::Bench;
 
 use crate::Outcome;
-use crate::peers::Figures;
 use crate::report::Table;
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+/// The stock SDK cannot subscribe to more than five shards of this server.
+const SHARDS: u64 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Scenario {
-    /// CPU per GB on a backlog
+    /// CPU per GB on a backlog of 1 KiB records
     Backlog,
+    /// The same with records of 100 bytes
+    Small,
+    /// The same with KPL aggregates
+    Aggregates,
     /// From put to cursor, at a steady rate
     Latency,
+    /// p99.9 across renewals, with a round trip of 20 ms
+    Renewal,
+    /// The CPU of 16 cursors at the tip
+    Cursors,
+    /// A live cursor's latency beside a replay from disk
+    Cold,
+    /// Appending to the log, a plain file, sled and Redis
+    Append,
+    /// Replaying a cached log
+    Replay,
+    /// 10, 100 and 1,000 shards at the same load each
+    Shards,
+    /// CPU with 100 shards and no records
+    Idle,
+    /// From a process's start to its first record
+    Start,
     /// Peak memory at the least limit, beside a cursor that never acknowledges
     Memory,
     /// A processor's rate with one lane and with eight
@@ -30,50 +62,28 @@ pub enum Scenario {
 impl Scenario {
     pub fn run(self, bench: &Bench) -> Outcome<Table> {
         match self {
-            Self::Backlog => reading::backlog(bench),
-            Self::Latency => reading::latency(bench),
-            Self::Memory => reading::memory(bench),
-            Self::Lanes => reading::lanes(bench),
-            Self::Stuck => reading::stuck(bench),
-            Self::Open => opening::open(bench),
+            Self::Backlog => cost::backlog(bench),
+            Self::Small => cost::small(bench),
+            Self::Aggregates => cost::aggregates(bench),
+            Self::Latency => latency::latency(bench),
+            Self::Renewal => latency::renewal(bench),
+            Self::Cursors => scale::cursors(bench),
+            Self::Cold => latency::cold(bench),
+            Self::Append => storage::append(bench),
+            Self::Replay => storage::replay(bench),
+            Self::Shards => scale::shards(bench),
+            Self::Idle => cost::idle(bench),
+            Self::Start => latency::start(bench),
+            Self::Memory => cost::memory(bench),
+            Self::Lanes => scale::lanes(bench),
+            Self::Stuck => latency::stuck(bench),
+            Self::Open => storage::open(bench),
         }
     }
 }
 
-#[derive(Debug)]
-pub struct Bench {
-    pub dir: PathBuf,
-    pub rounds: u32,
-    pub smoke: bool,
-}
-
-impl Bench {
-    /// `records`, or a few in a smoke run.
-    fn scaled(&self, records: u64) -> u64 {
-        if self.smoke { (records / 1000).max(records.isqrt() / 2) } else { records }
-    }
-
-    /// Gives each peer a turn in each round. The first is the baseline. Who goes first rotates, so
-    /// that no peer always follows the same one.
-    fn take_turns<P>(
-        &self,
-        mut table: Table,
-        peers: &[(&'static str, P)],
-        mut turn: impl FnMut(&P) -> Outcome<Figures>,
-    ) -> Outcome<Table> {
-        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?;
-        let progress =
-            ProgressBar::new(u64::from(self.rounds) * peers.len() as u64).with_style(style);
-        table.rows = peers.iter().map(|(name, _)| (*name, Vec::new())).collect();
-        for round in 0..self.rounds as usize {
-            for i in (0..peers.len()).map(|i| (i + round) % peers.len()) {
-                let (name, peer) = &peers[i];
-                progress.set_message(*name);
-                table.rows[i].1.push(turn(peer).map_err(|error| format!("{name}: {error}"))?);
-                progress.inc(1);
-            }
-        }
-        progress.finish_and_clear();
-        Ok(table)
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
     }
 }

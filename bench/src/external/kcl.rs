@@ -1,0 +1,132 @@
+//! The Java KCL, in one JVM for a whole scenario, with moto as its DynamoDB.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use tempfile::TempDir;
+
+use super::{Installed, probe, start_server, tail};
+use crate::Outcome;
+use crate::child::{self, Child, Process};
+use crate::clock::{self, Usage};
+use crate::figures::{Figures, RSS};
+use crate::load::Load;
+use crate::server::Server;
+
+const SOURCE: &str = include_str!("../../java/KclPeer.java");
+const LOGGING: &str = include_str!("../../java/logging.xml");
+
+#[derive(Clone, Debug)]
+pub struct Jars {
+    dir: PathBuf,
+    version: String,
+}
+
+pub fn jars(dir: &str) -> Outcome<Jars> {
+    let version = std::fs::read_dir(dir)?.flatten().find_map(|entry| {
+        let name = entry.file_name().into_string().ok()?;
+        let version = name.strip_prefix("amazon-kinesis-client-")?.strip_suffix(".jar")?;
+        version.starts_with("3.").then(|| version.to_owned())
+    });
+    let version = version.ok_or("it has no amazon-kinesis-client-3.*.jar")?;
+    Ok(Jars { dir: dir.into(), version })
+}
+
+/// In nanoseconds.
+#[derive(Debug, Deserialize)]
+struct Measured {
+    wall: u64,
+    cpu: u64,
+    latencies: Vec<u64>,
+}
+
+#[derive(Debug)]
+pub struct Kcl {
+    jvm: Child,
+    /// Whether the process that we started is a wrapper, and not the JVM.
+    is_wrapped: bool,
+    _moto: Process,
+    dir: TempDir,
+}
+
+impl Kcl {
+    /// Its name and version, or why it cannot be run.
+    pub fn find(installed: &Installed) -> Result<String, String> {
+        let jars = installed.kcl_jars.as_ref().ok_or("--kcl-jars was not given")?;
+        let java = probe("java".as_ref(), "--version")?;
+        probe("javac".as_ref(), "--version")?;
+        probe(&installed.moto, "--help")?;
+        Ok(format!("KCL {} on Java {}", jars.version, java.split(' ').nth(1).unwrap_or("?")))
+    }
+
+    pub fn start(
+        installed: &Installed,
+        wrapper: &[String],
+        server: &Server,
+        dir: &Path,
+    ) -> Outcome<Self> {
+        let (jars, dir) =
+            (installed.kcl_jars.as_ref().ok_or("no jars")?, tempfile::tempdir_in(dir)?);
+        let class_path = compile(jars, dir.path())?;
+
+        let mut moto = child::command(&[], &installed.moto);
+        moto.args(["--host", "127.0.0.1", "--port", "0"]);
+        let (moto, port) = start_server(&mut moto, &dir.path().join("moto.log"), |log| {
+            log.split_once("Running on http://127.0.0.1:")?
+                .1
+                .split_once('\n')?
+                .0
+                .parse::<u16>()
+                .ok()
+        })?;
+
+        let mut java = child::command(wrapper, "java");
+        java.arg("-Dlogback.configurationFile=logging.xml");
+        java.args(["-Daws.disableEc2Metadata=true", "-Daws.cborEnabled=false", "-cp"]);
+        java.arg(class_path).args(["KclPeer", &server.endpoint]).arg(server.ca_file());
+        java.arg(format!("http://127.0.0.1:{port}"));
+        let jvm = Child::start("KCL", java.stderr(File::create(dir.path().join("kcl.log"))?))?;
+        Ok(Self { jvm, is_wrapped: !wrapper.is_empty(), _moto: moto, dir })
+    }
+
+    /// Starts a worker on `load`. If that is live, waits until the worker is ready.
+    pub fn begin(&mut self, load: Load) -> Outcome {
+        self.jvm.send(&load).map_err(|error| self.explain(&*error))?;
+        if load.live > 0 {
+            self.jvm.receive::<String>().map_err(|error| self.explain(&*error))?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, load: Load) -> Outcome<Figures> {
+        let Measured { wall, cpu, latencies } =
+            self.jvm.receive().map_err(|error| self.explain(&*error))?;
+        let [wall, cpu] = [wall, cpu].map(Duration::from_nanos);
+        Ok(Figures::of_cost(load, Usage { wall, cpu })
+            .with_latencies(latencies.into_iter().map(Duration::from_nanos).collect())
+            .with(RSS, clock::peak_rss(self.jvm.id()).filter(|_| !self.is_wrapped)))
+    }
+
+    fn explain(&self, error: &dyn std::error::Error) -> String {
+        format!("{error}; its log ends: {}", tail(&self.dir.path().join("kcl.log")))
+    }
+}
+
+/// Gives the class path.
+fn compile(jars: &Jars, dir: &Path) -> Outcome<OsString> {
+    let class_path = std::env::join_paths([dir, &jars.dir.join("*")])?;
+    std::fs::write(dir.join("KclPeer.java"), SOURCE)?;
+    std::fs::write(dir.join("logging.xml"), LOGGING)?;
+    let mut javac = child::command(&[], "javac");
+    javac.args(["-proc:none", "-cp"]).arg(&class_path).arg(dir.join("KclPeer.java"));
+    let output = javac.output()?;
+    if !output.status.success() {
+        return Err(
+            format!("javac failed: {:.400}", String::from_utf8_lossy(&output.stderr)).into()
+        );
+    }
+    Ok(class_path)
+}

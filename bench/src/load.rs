@@ -1,0 +1,92 @@
+//! The records that are sent. They depend only on their numbers, so each peer gets the same ones.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Record `n` has key `n % KEYS` and lies on shard `n % shards`, so `shards` must divide this.
+pub const KEYS: u64 = 1000;
+
+/// The records of one turn, numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    pub shards: u64,
+    /// Of each record, in bytes; at least 24.
+    pub size: usize,
+    /// How many records the stream holds at the start.
+    pub backlog: u64,
+    /// How many of those go into each KPL aggregate, if they are aggregated.
+    pub aggregated: Option<u64>,
+    /// How many follow, each at its time whether or not earlier ones have arrived.
+    pub live: u64,
+    /// Live records a second.
+    pub rate: u64,
+}
+
+impl Load {
+    pub fn backlog(shards: u64, records: u64, size: usize) -> Self {
+        Self { shards, size, backlog: records, aggregated: None, live: 0, rate: 0 }
+    }
+
+    /// Records of 1 KiB at `rate` a second, for `millis`.
+    pub fn steady(shards: u64, rate: u64, millis: u64) -> Self {
+        Self { live: rate * millis / 1000, rate, ..Self::backlog(shards, 0, 1024) }
+    }
+
+    pub fn total(self) -> u64 {
+        self.backlog + self.live
+    }
+
+    /// The first record whose latency counts. A tenth of the live ones warm things up.
+    pub fn timed_from(self) -> u64 {
+        self.backlog + self.live / 10
+    }
+
+    /// How many records the figures are about: the timed ones, or else the backlog.
+    pub fn measured(self) -> u64 {
+        if self.live > 0 { self.total() - self.timed_from() } else { self.backlog }
+    }
+
+    /// Each live record's number, and the time at which it is meant to be sent.
+    pub fn schedule(self, start: Duration) -> impl Iterator<Item = (u64, Duration)> {
+        let after = move |count| Duration::from_secs_f64(count as f64 / self.rate as f64);
+        (0..self.live).map(move |count| (self.backlog + count, start + after(count)))
+    }
+
+    /// Cuts `numbers` into runs of up to `len` consecutive records of one shard.
+    pub fn runs(self, numbers: Range<u64>, len: u64) -> impl Iterator<Item = Vec<u64>> {
+        let (Range { start, end }, shards) = (numbers, self.shards);
+        (start..end).step_by((len * shards) as usize).flat_map(move |from| {
+            let to = end.min(from + len * shards);
+            (from..to.min(from + shards)).map(move |it| (it..to).step_by(shards as usize).collect())
+        })
+    }
+
+    pub fn shard_of(self, number: u64) -> String {
+        format!("shardId-{:012}", number % self.shards)
+    }
+
+    /// The record's number, its intended time, random bytes, and the number's complement.
+    pub fn record(self, number: u64, intended: Duration) -> Vec<u8> {
+        let mut data = vec![0; self.size];
+        fastrand::Rng::with_seed(number).fill(&mut data);
+        data[..8].copy_from_slice(&number.to_le_bytes());
+        data[8..16].copy_from_slice(&(intended.as_nanos() as u64).to_le_bytes());
+        data[self.size - 8..].copy_from_slice(&(!number).to_le_bytes());
+        data
+    }
+
+    /// The number and intended time of a record that has its length and both its ends.
+    pub fn identify(self, data: &[u8]) -> Option<(u64, Duration)> {
+        let (number, rest) = data.split_first_chunk()?;
+        let [number, intended, last] =
+            [number, rest.first_chunk()?, rest.last_chunk()?].map(|it| u64::from_le_bytes(*it));
+        (data.len() == self.size && last == !number)
+            .then(|| (number, Duration::from_nanos(intended)))
+    }
+}
+
+pub fn key_of(number: u64) -> String {
+    format!("key-{}", number % KEYS)
+}

@@ -1,0 +1,101 @@
+//! What reading costs in CPU and memory.
+
+use std::time::Duration;
+
+use super::stage::{Stage, Who, bare, kcl};
+use super::turns::{Peer, in_ms};
+use super::{Bench, SHARDS};
+use crate::Outcome;
+use crate::figures::{BUSY, CPU, RATE, RSS, SERVER_BUSY};
+use crate::load::Load;
+use crate::peers::{LEAST_MEMORY, Reader};
+use crate::report::{Table, Target, grouped};
+
+const ONE_CURSOR: Reader = Reader::Synced(1);
+
+pub fn backlog(bench: &Bench) -> Outcome<Table> {
+    let load = Load::backlog(SHARDS, bench.sized(500_000, 1000), 1024);
+    let table = cpu_table(load, "1 KiB")
+        .target(cpu("1 KiB records", "the bare loop's").over("bare").at_most(0.8))
+        .target(cpu("1 KiB records", "KCL's").over("kcl").at_most(0.2));
+    let tuned =
+        Peer::new("tuned", "fanlog, the binary's allocator settings", Who::Tuned(ONE_CURSOR));
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, [bare(), fanlog(), tuned, kcl(bench)], |who| stage.turn(who, load))
+}
+
+pub fn small(bench: &Bench) -> Outcome<Table> {
+    let load = Load::backlog(SHARDS, bench.sized(1_000_000, 2000), 100);
+    let table = cpu_table(load, "100 bytes")
+        .target(cpu("100-byte records", "the bare loop's").over("bare").at_most(1.0));
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, [bare(), fanlog(), kcl(bench)], |who| stage.turn(who, load))
+}
+
+pub fn aggregates(bench: &Bench) -> Outcome<Table> {
+    let load = Load::backlog(SHARDS, bench.sized(2_000_000, 3000), 100);
+    let load = Load { aggregated: Some(400), ..load };
+    let table = cpu_table(load, "100 bytes, in KPL aggregates of 400 that every peer expands,")
+        .target(cpu("KPL aggregates", "the bare loop's").over("bare").at_most(1.0));
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, [bare(), fanlog(), kcl(bench)], |who| stage.turn(who, load))
+}
+
+fn cpu_table(load: Load, size: &str) -> Table {
+    let records = grouped(load.backlog);
+    let about = format!("A backlog of {records} records of {size} on {SHARDS} shards.");
+    Table::new(about, &[CPU], &[RATE, RSS, SERVER_BUSY])
+}
+
+fn cpu(records: &str, whose: &str) -> Target {
+    Target::new(format!("CPU per GB, {records}, synced, as a multiple of {whose}"), "fanlog", CPU)
+}
+
+fn fanlog() -> Peer<Who> {
+    Peer::new("fanlog", "fanlog, synced, one cursor", Who::Rust(ONE_CURSOR))
+}
+
+pub fn idle(bench: &Bench) -> Outcome<Table> {
+    let shards = bench.sized(100, 10);
+    let load = Load::backlog(shards, shards, 1024);
+    let period = Duration::from_millis(bench.sized(5000, 100));
+    let about = format!(
+        "{shards} shards with a heartbeat each 5 s, and a cursor that has had a record from each. \
+         It then waits, and is measured for {}.",
+        in_ms(period)
+    );
+    let text = format!("CPU when idle with {shards} shards, in % of a core");
+    let table =
+        Table::new(about, &[BUSY], &[RSS]).target(Target::new(text, "fanlog", BUSY).below(1.0));
+    let mut stage = Stage::new(bench)?;
+    let peer = Peer::new("fanlog", "fanlog", Who::Rust(Reader::Idle(period)));
+    bench.take_turns(table, [peer], |who| stage.turn(who, load))
+}
+
+pub fn memory(bench: &Bench) -> Outcome<Table> {
+    let bytes = bench.sized(512_000_000, 1_000_000_u64);
+    let about = format!(
+        "A backlog of {} MB with `max_memory` at {LEAST_MEMORY} MiB and the binary's allocator \
+         settings, beside a cursor that never acknowledges. The allowance is that limit, plus \
+         32 MiB, plus 512 KiB a shard.",
+        bytes / 1_000_000
+    );
+    let loads = [
+        ("small", SHARDS, 1024, "1 KiB"),
+        ("wide", bench.sized(100, 10), 50_000, "50 kB"),
+        ("large", SHARDS, (10 << 20) - 16, "10 MiB"),
+    ];
+    let (mut table, mut peers) = (Table::new(about, &[], &[RSS]), Vec::new());
+    for (name, shards, size, size_name) in loads {
+        let label = format!("{shards} shards, records of {size_name}");
+        let target = Target::new(format!("Peak RSS in MiB, {label}"), name, RSS);
+        table = table.target(target.at_most((LEAST_MEMORY + 32 + shards / 2) as f64));
+        peers.push(Peer::new(
+            name,
+            label,
+            Load::backlog(shards, bytes.div_ceil(size as u64), size),
+        ));
+    }
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, peers, |load| stage.turn(Who::Tuned(Reader::Squeezed), load))
+}

@@ -1,0 +1,145 @@
+//! How long records take.
+
+use std::time::Duration;
+
+use super::stage::{Stage, Who, bare, kcl};
+use super::turns::{Peer, in_ms};
+use super::{Bench, SHARDS};
+use crate::Outcome;
+use crate::figures::{
+    FIRST, FROM_DISK, P50, P99, P999, REPLAYED, SAMPLES, SERVER_LATE, SUBSCRIPTIONS,
+};
+use crate::load::Load;
+use crate::peers::{RENEW_AFTER, Reader, Task};
+use crate::report::{Table, Target, grouped};
+use crate::server::{BRIEF_LIFE, Settings};
+
+fn steady(bench: &Bench) -> Load {
+    Load::steady(SHARDS, 1000, bench.sized(4000, 100))
+}
+
+pub(super) fn describe(load: Load) -> String {
+    format!("{} records of 1 KiB a second on {} shards", grouped(load.rate), load.shards)
+}
+
+pub fn latency(bench: &Bench) -> Outcome<Table> {
+    let load = steady(bench);
+    let about = format!(
+        "From put to delivery, at {}. The disk's own time is that of a plain write and \
+         `fdatasync` for each record, at the same rate.",
+        describe(load)
+    );
+    let mut table = Table::new(about, &[P50, P99], &[SAMPLES, SERVER_LATE]);
+    for (name, figure) in [("p50", P50), ("p99", P99)] {
+        let of = |what| {
+            let text = format!("Put to cursor, synced, {name}, as a multiple of {what}");
+            Target::new(text, "synced", figure)
+        };
+        let budget = of("the bare loop's plus 1.5 syncs").over("bare").plus(1.5, "disk");
+        table = table.target(budget.at_most(1.0)).target(of("KCL's").over("kcl").below(1.0));
+    }
+    let text = "Put to cursor, as soon as received, p50, as a multiple of the bare loop's";
+    let table = table.target(Target::new(text, "received", P50).over("bare").at_most(1.1));
+    let reader = |reader| Some(Who::Rust(reader));
+    let peers = [
+        bare().map(Some),
+        Peer::new("received", "fanlog, as soon as received", reader(Reader::Received)),
+        Peer::new("synced", "fanlog, synced", reader(Reader::Synced(1))),
+        Peer::new("disk", "The disk's own time", None),
+        kcl(bench).map(Some),
+    ];
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, peers, |who| match who {
+        Some(who) => stage.turn(who, load),
+        None => bench.with_scratch(|dir| bench.offline(&Task::Sync(load, dir.join("data")))),
+    })
+}
+
+pub fn renewal(bench: &Bench) -> Outcome<Table> {
+    let load = Load::steady(SHARDS, bench.sized(4000, 100), bench.sized(4000, 800));
+    let round_trip = Duration::from_millis(20);
+    let [trip, life, age] = [round_trip, BRIEF_LIFE, RENEW_AFTER].map(in_ms);
+    let about = format!(
+        "From put to delivery, at {}, through a relay that adds a round trip of {trip}. \
+         The cursor sees records as soon as they are received, so that the disk hides nothing. \
+         Where subscriptions are renewed, they end after {life}: fanlog replaces one at \
+         {age}, and the bare loop when it has ended.",
+        describe(load)
+    );
+    let text = "p99.9 across renewals, as a multiple of the steady p99.9";
+    let table = Table::new(about, &[P999], &[P50, SAMPLES, SUBSCRIPTIONS, SERVER_LATE])
+        .target(Target::new(text, "renewing", P999).over("steady").at_most(2.0));
+    let peers = [
+        Peer::new("steady", "fanlog, steady", (Reader::Received, false)),
+        Peer::new("renewing", "fanlog, renewing", (Reader::Renewing, true)),
+        Peer::new("bare", "Bare SDK loop, renewing", (Reader::Bare, true)),
+    ];
+    bench.take_turns(table, peers, |(reader, brief_subscriptions)| {
+        let mut stage = Stage::with(bench, Settings { round_trip, brief_subscriptions })?;
+        let figures = stage.turn(Who::Rust(reader), load)?;
+        if brief_subscriptions && figures.get(SUBSCRIPTIONS) <= Some(SHARDS as f64) {
+            return Err("no subscription was renewed".into());
+        }
+        Ok(figures)
+    })
+}
+
+pub fn cold(bench: &Bench) -> Outcome<Table> {
+    let load = Load { backlog: bench.sized(250_000, 400), ..steady(bench) };
+    let about = format!(
+        "From put to a synced cursor, at {}. Another cursor reads the {} records before them as \
+         fast as it can, again and again; before each pass the sealed segments are dropped from \
+         the page cache.",
+        describe(load),
+        grouped(load.backlog)
+    );
+    let text = "A live cursor's p99 beside a cold replay, as a multiple of its p99 alone";
+    let table = Table::new(about, &[P50, P99], &[REPLAYED, FROM_DISK, SERVER_LATE])
+        .target(Target::new(text, "beside", P99).over("alone").at_most(2.0));
+    let peers = [Peer::new("alone", "Alone", false), Peer::new("beside", "Beside a replay", true)];
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, peers, |beside_replay| {
+        stage.turn(Who::Rust(Reader::Live { beside_replay }), load)
+    })
+}
+
+pub fn stuck(bench: &Bench) -> Outcome<Table> {
+    let load = steady(bench);
+    let about = format!(
+        "From put to a processor's handler, synced, at {}. The stuck processor fails every call.",
+        describe(load)
+    );
+    let table = Table::new(about, &[P50, P99], &[SAMPLES, SERVER_LATE]);
+    let peers =
+        [Peer::new("alone", "Alone", false), Peer::new("beside", "Beside a stuck processor", true)];
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, peers, |beside_stuck| {
+        let reader = Reader::Processor { lanes: 1, per_record: Duration::ZERO, beside_stuck };
+        stage.turn(Who::Rust(reader), load)
+    })
+}
+
+pub fn start(bench: &Bench) -> Outcome<Table> {
+    let earlier = bench.sized(50_000, 100);
+    let about = format!(
+        "From starting a process to its first record from Kinesis, on {SHARDS} shards. The \
+         consumer is active and has had no subscription. fanlog's cursor is synced, and its \
+         existing log holds {} acknowledged records of 1 KiB.",
+        grouped(earlier)
+    );
+    let target = |name, log| {
+        Target::new(format!("Start to first record in ms, {log}"), name, FIRST).below(1000.0)
+    };
+    let table = Table::new(about, &[FIRST], &[])
+        .target(target("new", "a new log"))
+        .target(target("restart", "an existing log"));
+    let peers = [
+        Peer::new("bare", "Bare SDK loop", (Reader::Bare, 0)),
+        Peer::new("new", "fanlog, a new log", (Reader::Synced(1), 0)),
+        Peer::new("restart", "fanlog, an existing log", (Reader::Synced(1), earlier)),
+    ];
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, peers, |(reader, from)| {
+        stage.registered_turn(reader, Load::backlog(SHARDS, from + 100, 1024), from)
+    })
+}

@@ -1,0 +1,70 @@
+//! More cursors, shards and lanes.
+
+use std::time::Duration;
+
+use super::latency::describe;
+use super::stage::{Stage, Who};
+use super::turns::{Peer, in_ms};
+use super::{Bench, SHARDS};
+use crate::Outcome;
+use crate::figures::{BUSY, P50, RECORD_CPU, RECORD_RATE, RSS, SERVER_BUSY, SYNCS};
+use crate::load::{KEYS, Load};
+use crate::peers::Reader;
+use crate::report::{Table, Target, grouped};
+
+pub fn cursors(bench: &Bench) -> Outcome<Table> {
+    let load = Load::steady(SHARDS, 4000, bench.sized(3000, 25));
+    let about = format!(
+        "Synced cursors at the tip, each in a task of its own, at {}. Each checks and \
+         acknowledges every record.",
+        describe(load)
+    );
+    let text = "The CPU of 16 cursors at the tip, as a multiple of one cursor's";
+    let table = Table::new(about, &[RECORD_CPU], &[BUSY, P50, SERVER_BUSY])
+        .target(Target::new(text, "16", RECORD_CPU).over("1").at_most(1.5));
+    let peers = [Peer::new("1", "1 cursor", 1), Peer::new("16", "16 cursors", 16)];
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, peers, |count| stage.turn(Who::Rust(Reader::Synced(count)), load))
+}
+
+pub fn shards(bench: &Bench) -> Outcome<Table> {
+    let [few, more, most] = bench.sized([10, 100, 1000], [2, 5, 10]);
+    let (each, millis) = bench.sized((10, 5000), (100, 100));
+    let about =
+        format!("One synced cursor at the tip, at {each} records of 1 KiB a second on each shard.");
+    let mut table = Table::new(about, &[RECORD_CPU, SYNCS], &[RSS, P50, SERVER_BUSY]);
+    for (what, figure) in [("CPU", RECORD_CPU), ("Syncs", SYNCS)] {
+        for (from, to) in [(few, more), (more, most)] {
+            let text = format!(
+                "{what} per record on {} shards, as a multiple of {from} shards'",
+                grouped(to)
+            );
+            let target = Target::new(text, &to.to_string(), figure).over(&from.to_string());
+            table = table.target(target.at_most(1.0));
+        }
+    }
+    let mut peers = Vec::new();
+    for shards in [few, more, most] {
+        let (name, label) = (shards.to_string(), format!("{} shards", grouped(shards)));
+        let text = format!("Peak RSS in MiB at the tip of {label}");
+        table = table.target(Target::new(text, &name, RSS).below(256.0));
+        peers.push(Peer::new(&name, label, Load::steady(shards, each * shards, millis)));
+    }
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, peers, |load| stage.turn(Who::Rust(Reader::Synced(1)), load))
+}
+
+pub fn lanes(bench: &Bench) -> Outcome<Table> {
+    let load = Load::backlog(1, bench.sized(KEYS, 20), 1024);
+    let per_record = Duration::from_millis(5);
+    let about = format!(
+        "A handler that takes {} a record, on one shard with {} keys.",
+        in_ms(per_record),
+        grouped(load.backlog)
+    );
+    let peers = [Peer::new("1", "1 lane", 1), Peer::new("8", "8 lanes", 8)];
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(Table::new(about, &[RECORD_RATE], &[]), peers, |lanes| {
+        stage.turn(Who::Rust(Reader::Processor { lanes, per_record, beside_stuck: false }), load)
+    })
+}

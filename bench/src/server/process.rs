@@ -1,0 +1,87 @@
+//! The simulator's process.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use fanlog::sim::{SimStream, Simulator};
+
+use super::{BRIEF_LIFE, BRIEF_TAKEOVER, Order, STREAM, Sent, Served, Settings, delay};
+use crate::clock::{self, Usage};
+use crate::load::{KEYS, Load, key_of};
+use crate::{Outcome, aggregate, child, figures};
+
+pub fn serve() -> Outcome {
+    let settings: Settings = child::listen()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let mut builder = Simulator::builder().tls(true).max_stream_bytes(u64::MAX);
+    if settings.brief_subscriptions {
+        builder = builder.subscription_life(BRIEF_LIFE).takeover_after(BRIEF_TAKEOVER);
+    }
+    let kinesis = runtime.block_on(builder.consumer_activation(Duration::ZERO).start())?;
+    let mut address = kinesis.endpoint().trim_start_matches("https://").parse()?;
+    if !settings.round_trip.is_zero() {
+        address = delay::relay(address, settings.round_trip / 2)?;
+    }
+    child::reply(Ok((format!("https://{address}"), kinesis.ca_pem())))?;
+
+    let mut turn = (Instant::now(), Usage::now());
+    loop {
+        let stream = || Outcome::Ok(kinesis.stream(STREAM).ok_or("there is no stream yet")?);
+        match child::listen()? {
+            Order::Create(load) => child::reply(create(&kinesis, load)),
+            Order::Put(load, numbers) => child::reply(put(&stream()?, load, numbers)),
+            Order::Send(load) => child::reply(send(&stream()?, load)),
+            Order::EndTurn => {
+                let (stream, (since, usage)) = (stream()?, turn);
+                let cpu = (Usage::now() - usage).cpu;
+                stream.consumers().iter().for_each(|name| _ = stream.deregister(name));
+                let calls = kinesis
+                    .calls()
+                    .into_iter()
+                    .filter(|call| call.at() >= since && call.operation() == "SubscribeToShard");
+                let subscriptions = calls.filter(|call| call.error().is_none()).count();
+                turn = (Instant::now(), Usage::now());
+                child::reply(Ok(Served { cpu, subscriptions }))
+            }
+        }?;
+    }
+}
+
+fn create(kinesis: &Simulator, load: Load) -> Outcome {
+    kinesis.delete_stream(STREAM);
+    put(&kinesis.create_stream(STREAM, load.shards as usize)?, load, 0..load.backlog)
+}
+
+fn put(stream: &SimStream, load: Load, numbers: Range<u64>) -> Outcome {
+    let record = |number| load.record(number, Duration::ZERO);
+    let inner_key = |it| aggregate::key_within(&key_of(it), it % load.shards, load.shards);
+    let keys: Vec<_> = (0..KEYS).filter(|_| load.aggregated.is_some()).map(inner_key).collect();
+    for run in load.runs(numbers, load.aggregated.unwrap_or(1)) {
+        let data = match load.aggregated {
+            Some(_) => {
+                aggregate::pack(run.iter().map(|&it| (&keys[(it % KEYS) as usize], record(it))))
+            }
+            None => record(run[0]),
+        };
+        stream.put_to(&load.shard_of(run[0]), Some(&key_of(run[0])), data)?;
+    }
+    Ok(())
+}
+
+fn send(stream: &SimStream, load: Load) -> Outcome<Sent> {
+    let subscribed = || Ok((stream.subscriptions().len() as u64 >= load.shards).then_some(()));
+    child::wait_for("a subscription to every shard", subscribed)?;
+    let (start, mut delays) = (Usage::now(), Vec::new());
+    for (number, intended) in load.schedule(start.wall) {
+        let (shard, key) = (load.shard_of(number), key_of(number));
+        let data = load.record(number, intended);
+        clock::sleep_until(intended);
+        stream.put_to(&shard, Some(&key), data)?;
+        if number >= load.timed_from() {
+            delays.push(clock::now().saturating_sub(intended));
+        }
+    }
+    let busy = (Usage::now() - start).busy();
+    Ok(Sent { busy, p99_delay: figures::percentile(&mut delays, 990) })
+}
