@@ -3,3 +3,5 @@
 #![allow(dead_code)]
 
 pub(crate) mod client;
+#[cfg(feature = "cli")]
+pub(crate) mod kcl;

@@ -1,4 +1,4 @@
-//! `fanlog cursor import`: positions from a file, into a directory that may be new.
+//! `fanlog cursor import`: positions from a file or from KCL, into a directory that may be new.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -6,31 +6,54 @@ use std::path::{Path, PathBuf};
 use fanlog_storage::CursorName;
 use serde::Serialize;
 
-use super::seek::Consent;
+use super::seek::{Consent, first_rows};
 use crate::cli::client::{self, Client};
 use crate::cli::config::read_text_from;
-use crate::cli::values::Start;
+use crate::cli::output;
+use crate::cli::values::{Span, Start, Time};
 use crate::cli::{DataDir, Outcome};
-use crate::kinesis::StreamRef;
+use crate::fleet::kcl::{self, Migration};
+use crate::kinesis::{AwsSettings, StreamRef};
 use crate::server::wire::{LONGEST_POSITIONS, Positions};
-use crate::{ConsumerBuilder, Error, ErrorKind, Mode, Position, SeekPlan, SeekTo, StartFrom, text};
+use crate::{ConsumerBuilder, Error, ErrorKind, Mode, Position, SeekTo, StartFrom, text};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Creates the cursor if it is missing, and with --stream the directory too.
 
 Examples:
-  fanlog cursor import billing billing.json --data-dir ./orders")]
+  fanlog cursor import billing billing.json --data-dir ./orders
+  fanlog cursor import billing --from-kcl billing-app --stream orders --data-dir ./orders")]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
     dir: DataDir,
     /// The cursor
     name: CursorName,
     /// What `fanlog cursor export` printed; - for stdin
-    file: PathBuf,
+    #[arg(required_unless_present = "from_kcl", conflicts_with = "kcl")]
+    file: Option<PathBuf>,
     #[command(flatten)]
     consent: Consent,
+    #[command(flatten, next_help_heading = "From KCL")]
+    kcl: Kcl,
     #[command(flatten, next_help_heading = "For a new directory, or to reach AWS")]
     source: Source,
+}
+
+#[derive(Debug, clap::Args)]
+#[group(id = "kcl")]
+struct Kcl {
+    /// Take the checkpoints from this lease table of KCL's, which is only read
+    #[arg(long, value_name = "TABLE")]
+    from_kcl: Option<String>,
+    /// The time that the application was set to start at, if a lease still says AT_TIMESTAMP
+    #[arg(long, value_name = "TIME")]
+    at_timestamp: Option<Time>,
+    /// Where a checkpoint has left Kinesis, go on with the oldest record that is still there
+    #[arg(long)]
+    accept_expired: bool,
+    /// How long to watch whether leases are still being renewed [default: 5s]
+    #[arg(long, value_name = "DURATION")]
+    watch: Option<Span>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -38,7 +61,8 @@ struct Source {
     /// The stream; needed only for a new directory
     #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
     stream: Option<String>,
-    /// Where a new directory starts: trim-horizon or a time [default: trim-horizon]
+    /// Where a new directory starts: trim-horizon or a time [default: for KCL, just before the
+    /// oldest record that it needs; else trim-horizon]
     #[arg(long, value_name = "WHERE")]
     from: Option<Start>,
     /// The AWS region [default: the ARN's, or the usual AWS settings]
@@ -51,17 +75,26 @@ struct Source {
 
 /// What `--json` adds to the plan.
 #[derive(Serialize)]
-struct More {
+struct More<'a> {
     new_directory: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kcl: Option<&'a Migration>,
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let Args { dir: DataDir { data_dir: dir }, name, file, consent, source } = args;
-    let positions = read_export(&file)?;
+    let Args { dir: DataDir { data_dir: dir }, name, file, consent, kcl, source } = args;
+    let exported = file.as_deref().map(read_export).transpose()?;
     let (stream, new_directory) = find_stream(&dir, source.stream.as_deref()).await?;
-    let start = source.from.map(|it| it.0).unwrap_or_default();
+    let migration = match &kcl.from_kcl {
+        Some(table) => Some(migrate(table, &stream, &kcl, &source).await?),
+        None => None,
+    };
+    let positions =
+        migration.as_ref().map(|it| it.positions.clone()).or(exported).unwrap_or_default();
+    let needed = migration.as_ref().and_then(|it| it.earliest).map(StartFrom::Time);
+    let start = source.from.map(|it| it.0).or(needed).unwrap_or_default();
 
-    let mut preface = String::new();
+    let mut preface = migration.as_ref().map(describe).unwrap_or_default();
     if new_directory {
         let from = match start {
             StartFrom::Time(time) => text::time(time).to_string(),
@@ -80,7 +113,7 @@ pub(super) async fn run(args: Args) -> Outcome {
                 let builder = source.region.iter().fold(builder, ConsumerBuilder::region);
                 let builder =
                     source.endpoint_url.iter().fold(builder, ConsumerBuilder::endpoint_url);
-                create(builder.start_from(start), &name, positions).await.map(Some)
+                create(builder.start_from(start), &name, positions).await.map(|()| None)
             }
             (false, _) => {
                 let path = format!("cursors/{name}/positions");
@@ -91,7 +124,7 @@ pub(super) async fn run(args: Args) -> Outcome {
             }
         }
     };
-    consent.carry_out(preface, &More { new_directory }, import).await
+    consent.carry_out(preface, &More { new_directory, kcl: migration.as_ref() }, import).await
 }
 
 fn read_export(path: &Path) -> Outcome<Vec<Position>> {
@@ -129,16 +162,44 @@ async fn find_stream(dir: &Path, named: Option<&str>) -> Outcome<(StreamRef, boo
     }
 }
 
+async fn migrate(
+    table: &str,
+    stream: &StreamRef,
+    kcl: &Kcl,
+    source: &Source,
+) -> Outcome<Migration> {
+    let (region, endpoint_url) = (source.region.clone(), source.endpoint_url.clone());
+    let migration = kcl::read(kcl::Request {
+        table,
+        stream: stream.clone(),
+        aws: AwsSettings { region, endpoint_url, ..AwsSettings::default() },
+        at_timestamp: kcl.at_timestamp.map(|time| time.0.into()),
+        watch: kcl.watch.map_or(kcl::WATCH, |span| span.0),
+    });
+    let migration = migration.await?;
+    migration.warnings.iter().for_each(output::warn);
+    if migration.has_expired && !kcl.accept_expired {
+        return Err(
+            "nothing was changed: Kinesis does not go back to every checkpoint. If the table \
+                    is this stream's, --accept-expired goes on with the records that are left"
+                .into(),
+        );
+    }
+    Ok(migration)
+}
+
+fn describe(migration: &Migration) -> String {
+    let rows = migration.shards.iter().map(|it| [it.shard_id.to_string(), it.resumes.clone()]);
+    first_rows(["SHARD", "RESUMES"], rows.collect()) + "\n"
+}
+
 /// Makes the log and its cursor. The log has to learn the shards first, and polling does that
 /// without registering a consumer.
-async fn create(
-    builder: ConsumerBuilder,
-    name: &CursorName,
-    positions: Vec<Position>,
-) -> Outcome<SeekPlan> {
+async fn create(builder: ConsumerBuilder, name: &CursorName, positions: Vec<Position>) -> Outcome {
     let consumer = builder.mode(Mode::Polling).start().await?;
     let plan = consumer.create_cursor(name.as_str(), SeekTo::Positions(positions)).await;
     consumer.shutdown().await?;
     let dir = consumer.data_dir();
-    Ok(plan.map_err(|error| format!("{error}. {dir:?} now has a log, and no cursor"))?)
+    plan.map_err(|error| format!("{error}. {dir:?} now has a log, and no cursor"))?;
+    Ok(())
 }

@@ -173,7 +173,7 @@ pub(super) async fn run(command: Command) -> Outcome {
     }
 }
 
-pub(super) fn render(cursors: &[CursorStatus]) -> String {
+fn render(cursors: &[CursorStatus]) -> String {
     let row = |cursor: &CursorStatus| {
         let missing = match cursor.missing_records {
             0 => String::new(),

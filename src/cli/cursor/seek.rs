@@ -75,14 +75,17 @@ struct Report<'a, T> {
 impl Consent {
     /// Shows `preface` and what would happen, asks, and does it. `work` is told whether it is a dry
     /// run. It connects each time, so that a question holds neither a connection nor the directory.
+    /// It gives no plan for a new directory, which has no records to count.
     pub async fn carry_out(
         &self,
         mut preface: String,
         more: &impl Serialize,
         work: impl AsyncFn(bool) -> Outcome<Option<SeekPlan>>,
     ) -> Outcome {
-        let describe = |plan: &Option<SeekPlan>, applied| {
-            plan.iter().map(|plan| render(plan, applied)).collect::<String>()
+        let describe = |plan: &Option<SeekPlan>, applied| match plan {
+            Some(plan) => render(plan, applied),
+            None if applied => "Created the directory and the cursor.\n".into(),
+            None => String::new(),
         };
         if !self.yes {
             let plan = work(true).await?;
