@@ -24,14 +24,17 @@
 //!    stays in order across splits and merges.
 //! 4. Nothing is skipped or stalled silently. What cannot be had is reported as a [`Gap`].
 //! 5. Memory and disk stay within limits given in bytes.
+//! 6. With a lease table, losing the machine and its disk costs repeats, never records that Kinesis
+//!    still holds.
 //!
 //! # Features
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `fleet` | `ConsumerBuilder::lease_table`: leases and checkpoints in DynamoDB, for many machines and temporary disks |
 //! | `sim` | `fanlog::sim`, a Kinesis endpoint on loopback with faults on demand, for tests |
 //! | `server` | `fanlog::server`, the HTTP API through which commands and other programs reach a consumer |
-//! | `cli` (default) | The `fanlog` binary, with both of the above |
+//! | `cli` (default) | The `fanlog` binary, with all of the above |
 //!
 //! A library user wants `default-features = false`. The library runs on Tokio, logs through
 //! `tracing` and counts through `metrics`.
@@ -65,6 +68,6 @@ pub use decode::Decode;
 pub use error::{Error, ErrorKind, Result};
 pub use fanlog_storage::{GapReason, Visibility, WhenFull};
 pub use status::{
-    CursorStatus, Gap, LogStatus, ProcessorStatus, ShardState, ShardStatus, Stall, StallKind,
-    Status, Trouble,
+    CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus, LogStatus, ProcessorStatus,
+    ShardState, ShardStatus, Stall, StallKind, Status, Trouble, WorkerStatus,
 };

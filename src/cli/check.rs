@@ -139,6 +139,7 @@ async fn rehearse(
         Err(error) => return Ok(Verdict::Untried(format!("there is no scratch space: {error}"))),
     };
     (settings.data_dir, settings.stream) = (Some(scratch.path().into()), Some(stream.to_string()));
+    settings.lease_table = None;
     settings.from = settings.from.filter(|_| is_new);
     match settings.builder()?.prepare().await {
         Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error.into()),

@@ -45,7 +45,8 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_MODE")]
     #[serde(deserialize_with = "typed")]
     pub mode: Option<Choice<Mode>>,
-    /// The Kinesis consumer to use, registered if missing [default: a name kept in the directory]
+    /// The Kinesis consumer to use, registered if missing [default: from the lease table,
+    /// or else a name kept in the directory]
     #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
     #[serde(alias = "consumer-name")]
     pub consumer_name: Option<String>,
@@ -73,6 +74,18 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_MAX_AGE", value_name = "DURATION")]
     #[serde(alias = "max-age", deserialize_with = "typed")]
     max_age: Option<Span>,
+    /// Share shards with other workers, and keep checkpoints, in this DynamoDB table
+    #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
+    #[serde(alias = "lease-table")]
+    pub lease_table: Option<String>,
+    /// DynamoDB's URL [default: the usual AWS settings]
+    #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
+    #[serde(alias = "lease-endpoint-url")]
+    pub lease_endpoint_url: Option<String>,
+    /// How long after its last renewal a worker's shards go to others [default: 10s]
+    #[arg(long, env = "FANLOG_LEASE_TIME", value_name = "DURATION")]
+    #[serde(alias = "lease-time", deserialize_with = "typed")]
+    lease_time: Option<Span>,
     /// Also serve the HTTP API on TCP, such as 127.0.0.1:7070; beyond loopback it needs a token
     #[arg(long, env = "FANLOG_LISTEN", value_name = "ADDR")]
     listen: Option<SocketAddr>,
@@ -187,6 +200,9 @@ impl Settings {
             max_memory: self.max_memory.or(file.max_memory),
             max_disk: self.max_disk.or(file.max_disk),
             max_age: self.max_age.or(file.max_age),
+            lease_table: self.lease_table.or(file.lease_table),
+            lease_endpoint_url: self.lease_endpoint_url.or(file.lease_endpoint_url),
+            lease_time: self.lease_time.or(file.lease_time),
             listen: self.listen.or(file.listen),
             token_file: self.token_file.or(file.token_file),
             metrics_listen: self.metrics_listen.or(file.metrics_listen),
@@ -244,6 +260,9 @@ impl Settings {
         builder = set(builder, self.silence_timeout.map(|it| it.0), Builder::silence_timeout);
         builder = set(builder, self.max_memory.map(|it| it.0), Builder::max_memory);
         builder = set(builder, self.max_disk.map(|it| it.0), Builder::max_disk);
+        builder = set(builder, self.lease_table, Builder::lease_table);
+        builder = set(builder, self.lease_endpoint_url, Builder::lease_endpoint_url);
+        builder = set(builder, self.lease_time.map(|it| it.0), Builder::lease_time);
         Ok(set(builder, self.max_age.map(|it| it.0), Builder::max_age))
     }
 }

@@ -16,7 +16,7 @@ pub(crate) trait Attached: Any + Debug + Send + Sync {
     fn grace(&self) -> Duration;
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Attachments(watch::Sender<BTreeMap<String, Arc<dyn Attached>>>);
 
 /// Detaches when dropped.
@@ -27,7 +27,7 @@ impl Attachments {
     /// The caller holds the cursor of that name, so nothing else is attached under it.
     pub fn attach(&self, name: &str, attached: Arc<dyn Attached>) -> Attachment {
         self.0.send_modify(|all| drop(all.insert(name.into(), attached)));
-        Attachment(Self(self.0.clone()), name.into())
+        Attachment(self.clone(), name.into())
     }
 
     pub fn get<T: Attached>(&self, name: &str) -> Option<Arc<T>> {
@@ -39,10 +39,15 @@ impl Attachments {
         self.0.borrow().values().map(|attached| attached.status()).collect()
     }
 
+    /// The longest that any may take to stop.
+    pub(super) fn grace(&self) -> Duration {
+        let grace = self.0.borrow().values().map(|attached| attached.grace()).max();
+        grace.unwrap_or_default()
+    }
+
     /// Waits until all have stopped, or have had their time.
     pub(super) async fn stopped(&self) {
-        let grace = self.0.borrow().values().map(|attached| attached.grace()).max();
-        let limit = grace.unwrap_or_default().saturating_add(Duration::from_secs(1));
+        let limit = self.grace().saturating_add(Duration::from_secs(1));
         let mut all = self.0.subscribe();
         let _ = tokio::time::timeout(limit, all.wait_for(BTreeMap::is_empty)).await;
     }

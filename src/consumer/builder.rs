@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use aws_config::SdkConfig;
 
+use super::leases::Leases;
 use super::{Consumer, start};
 use crate::kinesis::schedule::Timing;
 use crate::kinesis::{AwsSettings, ConsumerRef};
@@ -66,6 +67,7 @@ pub struct ConsumerBuilder {
     pub(super) max_disk: u64,
     pub(super) max_age: Option<Duration>,
     pub(super) lock_wait: Duration,
+    pub(super) leases: Leases,
 }
 
 impl ConsumerBuilder {
@@ -83,6 +85,7 @@ impl ConsumerBuilder {
             max_disk: 10 << 30,
             max_age: None,
             lock_wait: Duration::from_secs(5),
+            leases: Leases::default(),
         }
     }
 
@@ -125,7 +128,8 @@ impl ConsumerBuilder {
     }
 
     /// The name of the Kinesis consumer, which is registered whenever it is missing. The default
-    /// is made once and kept in the directory, so that two deployments never share one.
+    /// comes from the lease table's name, or else is made once and kept in the directory, so that
+    /// two deployments never share one.
     pub fn consumer_name(mut self, name: impl Into<String>) -> Self {
         self.consumer = Some(ConsumerRef::Name(name.into()));
         self
@@ -227,6 +231,7 @@ impl ConsumerBuilder {
             ),
             ("silence-timeout", silence_timeout, tick, SUBSCRIPTION_LIFE),
             ("list-shards-every", self.list_shards_every, tick, day),
+            ("lease-time", self.leases.time, Duration::from_secs(1), Duration::from_secs(600)),
             ("max-age", self.max_age.unwrap_or(day), tick, day * 36_525),
         ];
         for (name, value, least, most) in ranges {

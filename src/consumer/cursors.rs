@@ -79,10 +79,10 @@ impl Consumer {
     /// There is no such cursor, it is in use, or the log or the lease table has failed.
     pub async fn delete_cursor(&self, name: &str) -> Result<()> {
         let (name, keeper) = (name.parse()?, self.0.registry.keeper()?);
-        let mut existed = self.0.registry.delete(&name)?;
-        if let Some(keeper) = keeper {
-            existed = keeper.delete(&name).await?;
-        }
+        let existed = match keeper {
+            Some(keeper) => keeper.delete(&name).await?,
+            None => self.0.registry.delete(&name)?,
+        };
         if !existed {
             return Err(self.0.registry.no_such_cursor(&name));
         }

@@ -4,6 +4,7 @@ mod arrivals;
 mod attached;
 mod builder;
 mod cursors;
+mod leases;
 mod report;
 mod start;
 
@@ -69,7 +70,17 @@ struct Online {
     ingest: Arc<Ingest>,
     max_disk: u64,
     /// How ingest ended, once it has.
-    outcome: watch::Receiver<Option<Result<()>>>,
+    outcome: Outcome,
+    /// How its part in a fleet ended.
+    left: Outcome,
+}
+
+type Outcome = watch::Receiver<Option<Result<()>>>;
+
+/// A task that was never started has ended well.
+async fn ended(mut outcome: Outcome) -> Result<()> {
+    let outcome = outcome.wait_for(Option::is_some).await.map(|outcome| outcome.clone());
+    outcome.ok().flatten().unwrap_or(Ok(()))
 }
 
 impl Consumer {
@@ -148,25 +159,32 @@ impl Consumer {
             self.0.stop.cancelled().await;
             return Ok(());
         };
-        let mut outcome = online.outcome.clone();
-        let outcome = outcome.wait_for(Option::is_some).await.map(|outcome| outcome.clone());
-        outcome.ok().flatten().unwrap_or(Ok(()))
+        ended(online.outcome.clone()).await
     }
 
     /// Stops ingest, ends every cursor's `recv`, waits up to 5 s for batches that are out and
-    /// gives processors their grace, syncs all that was received and acknowledged, and unlocks the directory.
+    /// gives processors their grace, syncs all that was received and acknowledged, and unlocks the
+    /// directory. A worker of a fleet hands each shard over with its last checkpoints.
     ///
     /// The consumer stays registered with Kinesis, ready for the next start.
     ///
     /// # Errors
     ///
-    /// The log has failed, so the last acknowledgements may not be stored.
+    /// The log has failed or the lease table is out of reach, so the last acknowledgements may not
+    /// be stored.
     pub async fn shutdown(&self) -> Result<()> {
         self.stop_tasks().await;
         let settled = tokio::time::timeout(SHUTDOWN_GRACE, self.0.registry.settled());
-        let _ = tokio::join!(settled, self.0.attachments.stopped());
+        let (_, (), left) = tokio::join!(settled, self.0.attachments.stopped(), self.left());
         let log = self.0.log.clone();
-        blocking(move || Ok(log.close()?)).await
+        blocking(move || Ok(log.close()?)).await.and(left)
+    }
+
+    async fn left(&self) -> Result<()> {
+        match &self.0.online {
+            Some(online) => ended(online.left.clone()).await,
+            None => Ok(()),
+        }
     }
 
     async fn stop_tasks(&self) {

@@ -1,6 +1,6 @@
 //! Putting a [`Status`] together, in time that grows with shards times cursors and no faster.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use super::arrivals::{Reach, Unread};
 use super::{Inner, Online};
 use crate::cursor::Phase;
 use crate::ingest::{self, Reading};
-use crate::{CursorStatus, LogStatus, ShardState, ShardStatus, Status, Trouble};
+use crate::{CursorStatus, FleetStatus, LogStatus, ShardState, ShardStatus, Status, Trouble};
 
 /// One look at the log, which all parts of a status share.
 struct Look<'a> {
@@ -21,6 +21,8 @@ struct Look<'a> {
     usage: Usage,
     /// The indexes that gaps take up in each shard, in order.
     gaps: HashMap<ShardId, Vec<u64>>,
+    /// In a fleet, the shards that this worker holds.
+    held: Option<HashSet<&'a str>>,
     now: Timestamp,
 }
 
@@ -36,7 +38,17 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
         gaps.entry(gap.shard.clone()).or_default().extend(gap.index);
     }
     gaps.values_mut().for_each(|indexes| indexes.sort_unstable());
-    let look = Look { inner, online, state, usage: inner.log.usage(), gaps, now: Timestamp::now() };
+    let fleet = state.lease_table.clone().map(|table| {
+        let told = inner.registry.keeper.get().and_then(|keeper| keeper.status());
+        told.unwrap_or_else(|| FleetStatus::new(table))
+    });
+    let held = fleet.as_ref().map(|fleet| {
+        let ours =
+            fleet.leases.iter().filter(|it| it.worker.is_some() && it.worker == fleet.worker);
+        ours.map(|lease| lease.shard_id.as_str()).collect()
+    });
+    let (usage, now) = (inner.log.usage(), Timestamp::now());
+    let look = Look { inner, online, state, usage, gaps, held, now };
     let state = &look.state;
 
     let mut readings = online.map(|it| it.ingest.health.shards()).unwrap_or_default();
@@ -50,6 +62,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
         Phase::Failed(error) => Some(Trouble::new(error.to_string())),
         _ => online.and_then(|online| online.ingest.health.stream()),
     };
+    let trouble = trouble.or_else(|| fleet.as_ref()?.trouble.clone());
     Status {
         stream_arn: state.stream.arn.clone(),
         mode: online.map(|online| online.ingest.settings.mode),
@@ -60,10 +73,15 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
         cursors,
         processors: inner.attachments.statuses(),
         gaps: state.gaps.values().map(Into::into).collect(),
+        fleet: fleet.clone(),
     }
 }
 
 impl Look<'_> {
+    fn is_elsewhere(&self, id: &ShardId) -> bool {
+        self.held.as_ref().is_some_and(|held| !held.contains(id.as_str()))
+    }
+
     fn gaps_in(&self, id: &ShardId) -> &[u64] {
         self.gaps.get(id).map_or(&[], Vec::as_slice)
     }
@@ -114,6 +132,10 @@ impl Look<'_> {
         // Each arm says what lag and health a shard in that state has.
         match self.online {
             _ if shard.ended => status.state = ShardState::Ended,
+            _ if self.is_elsewhere(id) => status.state = ShardState::Elsewhere,
+            Some(Online { ingest, .. }) if ingest.is_withheld(id) => {
+                status.state = ShardState::Waiting
+            }
             None => status.behind_ms = (!waits).then(|| millis(self.unread_for(shard))),
             Some(_) if waits && reading.is_none() => status.state = ShardState::Waiting,
             Some(Online { ingest, .. }) => {
@@ -138,7 +160,7 @@ impl Look<'_> {
     fn cursor(&self, name: &CursorName, cursor: &Cursor, reach: Reach) -> CursorStatus {
         let Inner { log, registry, arrivals, .. } = self.inner;
         let (mut lag_records, mut missing_records, mut unread) = (0, 0, Vec::new());
-        for (id, shard) in &self.state.shards {
+        for (id, shard) in self.state.shards.iter().filter(|(id, _)| !self.is_elsewhere(id)) {
             let position = cursor.index(id);
             let records = self.records_in(id, position..shard.tip.index);
             if records > 0 {

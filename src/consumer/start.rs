@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanlog_storage::{Directory, Log, Options, Stream, Timestamp};
+use futures_util::future::BoxFuture;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Consumer, ConsumerBuilder, Inner, Online, StartFrom};
+use super::{Attachments, Consumer, ConsumerBuilder, Inner, Online, StartFrom, ended};
 use crate::cursor::{Phase, Registry};
 use crate::error::blocking;
 use crate::ingest::{self, Ingest};
@@ -18,12 +19,14 @@ use crate::memory::Shares;
 use crate::{Error, ErrorKind, Result, text};
 
 /// A consumer whose log is open, and which has yet to subscribe.
-#[derive(Debug)]
 pub(crate) struct Launch {
     pub consumer: Consumer,
     ingest: Arc<Ingest>,
     verdict: oneshot::Receiver<Result<()>>,
     outcome: watch::Sender<Option<Result<()>>>,
+    /// Its part in a fleet, and where to tell how that ended.
+    worker: Option<BoxFuture<'static, Result<()>>>,
+    left: watch::Sender<Option<Result<()>>>,
 }
 
 enum Found {
@@ -44,16 +47,43 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let data_dir = settings.data_dir.clone();
     let (found, stream) = blocking(move || find(&data_dir, options, named)).await?;
 
-    let api = Arc::new(Api::new(stream, settings.aws, settings.timing).await?);
+    let api = Arc::new(Api::new(stream, settings.aws.clone(), settings.timing).await?);
     let is_new = matches!(found, Found::Empty(_));
+    #[cfg_attr(not(feature = "fleet"), allow(unused_variables))]
+    let table = settings.table_for(match &found {
+        Found::Log(log) => log.state(|state| state.lease_table.clone()),
+        Found::Empty(_) => None,
+    })?;
+    // The stream is looked for first, so that a mistyped name creates no table.
+    let found = match found {
+        Found::Log(log) => Ok(log),
+        Found::Empty(directory) => Err((directory, describe_patiently(&api).await?)),
+    };
+    #[cfg(feature = "fleet")]
+    let joining = match &table {
+        Some(table) => Some(settings.joining(table, api.region()).await?),
+        None => None,
+    };
     let log = Arc::new(match found {
-        Found::Log(log) => log,
-        Found::Empty(directory) => {
-            let description = describe_patiently(&api).await?;
-            let stream = new_stream(&description, settings.start_from)?;
+        Ok(log) => log,
+        Err((directory, description)) => {
+            let first = || new_stream(&description, settings.start_from);
+            #[cfg(feature = "fleet")]
+            let stream = match &joining {
+                Some(it) => {
+                    it.stream_for_new((&description.arn, description.created), first).await?
+                }
+                None => first()?,
+            };
+            #[cfg(not(feature = "fleet"))]
+            let stream = first()?;
             blocking(move || Ok(directory.create(stream, description.retention)?)).await?
         }
     });
+    #[cfg(feature = "fleet")]
+    if let Some(joining) = &joining {
+        joining.bind(&log).await?;
+    }
 
     let own_name = || ConsumerRef::Name(log.state(|state| state.stream.consumer_name.clone()));
     let ingest_settings = ingest::Settings {
@@ -64,20 +94,23 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     };
     let (ingest, verdict) =
         Ingest::new(log.clone(), api.clone(), ingest_settings, shares.ingest.clone());
-    let (outcome, outcomes) = watch::channel(None);
-    let online = Online { ingest: ingest.clone(), max_disk: settings.max_disk, outcome: outcomes };
+    let ((outcome, outcomes), (left, lefts)) = (watch::channel(None), watch::channel(None));
+    let max_disk = settings.max_disk;
+    let online = Some(Online { ingest: ingest.clone(), max_disk, outcome: outcomes, left: lefts });
     let registry = Registry::new(log.clone(), Some(api), shares);
-    let (data_dir, stop) = (settings.data_dir, CancellationToken::new());
-    let inner = Inner {
-        data_dir,
-        log,
-        registry,
-        online: Some(online),
-        attachments: Default::default(),
-        arrivals: Default::default(),
-        stop,
-    };
-    Ok(Launch { consumer: Consumer(Arc::new(inner)), ingest, verdict, outcome })
+    let (attachments, stop) = (Attachments::default(), CancellationToken::new());
+    #[cfg(feature = "fleet")]
+    let worker = joining.map(|joining| {
+        let processors = attachments.clone();
+        let grace = move || processors.grace().max(super::SHUTDOWN_GRACE);
+        let parts = (log.clone(), registry.clone(), ingest.clone());
+        Box::pin(joining.into_fleet(parts, grace, stop.clone()).run()) as BoxFuture<_>
+    });
+    #[cfg(not(feature = "fleet"))]
+    let worker = None;
+    let (data_dir, arrivals) = (settings.data_dir, Default::default());
+    let inner = Inner { data_dir, log, registry, online, attachments, arrivals, stop };
+    Ok(Launch { consumer: Consumer(Arc::new(inner)), ingest, verdict, outcome, worker, left })
 }
 
 /// Locks the directory, and opens its log if it has one. Gives the stream to read.
@@ -158,14 +191,31 @@ impl Launch {
     /// Starts ingest and waits for its verdict. On failure `clean_up` runs while the directory is
     /// still locked.
     pub async fn launch_or(self, clean_up: impl FnOnce()) -> Result<Consumer> {
-        let Self { consumer, ingest, verdict, outcome } = self;
+        let Self { consumer, ingest, verdict, outcome, worker, left } = self;
         let Inner { log, registry, stop, .. } = &*consumer.0;
         let span = tracing::info_span!("ingest", stream = %ingest.api.stream);
         let running = ingest.clone().run(stop.clone().cancelled_owned());
-        let running = tokio::spawn(running.instrument(span));
-        let (log, registry) = (log.clone(), registry.clone());
+        let mut running = tokio::spawn(running.instrument(span));
+        let (log, registry, stop, leaving) =
+            (log.clone(), registry.clone(), stop.clone(), left.subscribe());
+        if let Some(working) = worker.map(tokio::spawn) {
+            tokio::spawn(async move {
+                left.send_replace(Some(working.await.map_err(Error::task).flatten()));
+            });
+        } else {
+            drop(left);
+        }
         tokio::spawn(async move {
-            let result = running.await.map_err(Error::task).flatten();
+            let result = tokio::select! {
+                result = &mut running => result.map_err(Error::task).flatten(),
+                // Short of a shutdown, only a panic ends a worker with an error.
+                Err(error) = ended(leaving) => {
+                    let was_stopping = stop.is_cancelled();
+                    stop.cancel();
+                    let result = running.await.map_err(Error::task).flatten();
+                    if was_stopping { result } else { Err(error) }
+                }
+            };
             if let Err(error) = &result {
                 // Cursors get all that was received before they get the error.
                 let _ = tokio::time::timeout(Duration::from_secs(1), log.sync()).await;
@@ -182,6 +232,7 @@ impl Launch {
             },
         };
         consumer.stop_tasks().await;
+        let _ = consumer.left().await;
         clean_up();
         ingest.api.undo_registration().await;
         Err(undo(&consumer, &ingest, error).await)

@@ -1,7 +1,7 @@
 //! In a fleet, which shards each cursor may deliver, and until when.
 
 // Only a fleet opens and shuts a gate.
-#![allow(dead_code)]
+#![cfg_attr(not(feature = "fleet"), allow(dead_code))]
 
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;

@@ -8,11 +8,13 @@ use futures_util::future::BoxFuture;
 
 use super::Place;
 use super::seek::Move;
-use crate::Result;
+use crate::{FleetStatus, Result};
 
 type Answer<'a, T> = BoxFuture<'a, Result<T>>;
 
 pub(crate) trait Keeper: Debug + Send + Sync {
+    fn status(&self) -> Option<FleetStatus>;
+
     /// Creates the cursor at the oldest record, unless it exists.
     fn enrol<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, ()>;
 

@@ -48,6 +48,8 @@ pub(crate) use lease::{Lease, Reins};
 use own_gaps::OwnGaps;
 pub(crate) use owned::Envelope;
 use parking_lot::Mutex;
+#[cfg(feature = "fleet")]
+pub(crate) use place::At;
 pub(crate) use place::Place;
 pub use position::Position;
 pub(crate) use record::Chunk;

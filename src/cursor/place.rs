@@ -140,18 +140,15 @@ impl Place {
     pub fn locate(&self, log: &Log, id: &ShardId) -> Result<Located> {
         let (shard, retention) = log.state(|it| (it.shards.get(id).cloned(), it.retention));
         let first = shard.as_ref().and_then(|shard| shard.first.as_ref());
-        let (time, mut mark, mut seeking) = (self.time, None, true);
+        let (time, mut mark, mut seeking) = (self.time, None, self.at == At::Time);
         let (lookup, precedes_log) = match (&self.at, &shard) {
             (At::End, shard) => return Ok(end_of(shard.as_ref()).into()),
-            (At::Start, shard) => {
-                seeking = false;
-                let is_missing = shard.as_ref().is_some_and(|shard| shard.hole_at(0).is_some());
-                (if is_missing { Lookup::Missing(0) } else { Lookup::Found(0) }, first.is_none())
-            }
-            (At::Time, None) => (Lookup::Absent(0), true),
-            (At::Time, Some(_)) => {
+            (At::Start | At::Time, None) => (Lookup::Absent(0), true),
+            (At::Start | At::Time, Some(shard)) => {
                 let lookup = log.find_time(id, time)?;
-                (lookup, matches!(lookup, Lookup::Found(0) | Lookup::Absent(0)))
+                let precedes_log = matches!(lookup, Lookup::Found(0) | Lookup::Absent(0));
+                let start = shard.hole_at(0).map_or(Lookup::Found(0), |_| Lookup::Missing(0));
+                (if self.at == At::Time { lookup } else { start }, precedes_log)
             }
             (At::Record(sought), shard) => {
                 let lookup = shard.as_ref().map(|shard| find(log, id, shard, sought));

@@ -140,7 +140,8 @@ impl Job {
             Some(mark) => {
                 Some(Anchor { number: mark.sequence.clone(), needed: mark.done.is_some() })
             }
-            None if self.from.seeking => None,
+            // A position from outside has a time to go by.
+            None if self.from.time > Timestamp::default() => None,
             None => self.log.state(|state| {
                 Some(Anchor { number: state.shards.get(&self.shard)?.first.clone()?, needed: true })
             }),

@@ -8,15 +8,28 @@ use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::AttributeValue;
 
-use crate::Result;
 use crate::kinesis::client::{Clients, Service};
 use crate::kinesis::transport::Protocols;
 use crate::kinesis::{AwsSettings, Cause, Failure};
+use crate::{ErrorKind, Result};
 
 pub(crate) type Item = HashMap<String, AttributeValue>;
 
 /// A throttled call is made again after about each of these. It was not applied, so that is safe.
 const THROTTLED_WAITS: [u64; 5] = [50, 100, 200, 400, 800];
+
+/// Gives work that can safely be repeated three tries while DynamoDB is out of reach.
+pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -> Result<T> {
+    for wait in [200, 1000] {
+        match work().await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                tokio::time::sleep(Duration::from_millis(wait)).await;
+            }
+            result => return result,
+        }
+    }
+    work().await
+}
 
 impl Service for Client {
     const PROTOCOLS: Protocols = Protocols::Http1;

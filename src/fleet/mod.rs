@@ -1,7 +1,126 @@
-//! Leases and checkpoints in DynamoDB.
+//! Leases and checkpoints in DynamoDB, for many machines and for disks that do not last.
+//!
+//! 1. The table is the truth about positions. A worker that gets a shard puts its cursors where the
+//!    table says, whatever its log remembers.
+//! 2. A worker holds one lease, for all its shards, by counting up in its row. Another evicts it
+//!    only after seeing the same count for the lease's whole length. The holder stops delivering
+//!    at four fifths of that, from before it sent its last renewal. No two clocks are compared.
+//! 3. An evicted worker's name is never used again, so a shard whose owner has no row is free.
+//! 4. Only a shard's owner writes its row, and nobody takes a shard from a live owner. To move, it
+//!    is drained, and given up in the same write as its last checkpoints.
+//! 5. Each seek has an epoch. A checkpoint from an earlier epoch counts for nothing.
+//! 6. A cursor is admitted to a shard once the table shows that it has finished the parents.
 
-#![allow(dead_code)]
-
+mod balance;
 pub(crate) mod client;
+mod holding;
+mod joining;
 #[cfg(feature = "cli")]
 pub(crate) mod kcl;
+mod keeper;
+mod membership;
+mod report;
+mod rows;
+mod table;
+mod tidying;
+mod view;
+mod worker;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanlog_storage::Log;
+pub(crate) use joining::Joining;
+use parking_lot::Mutex;
+pub(crate) use table::Table;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::cursor::Registry;
+use crate::ingest::Ingest;
+use crate::{FleetStatus, Trouble};
+
+/// How often things happen, which all follows from the length of a lease.
+#[derive(Clone, Copy, Debug)]
+struct Pace(Duration);
+
+impl Pace {
+    fn lease(self) -> Duration {
+        self.0
+    }
+
+    /// The part of a lease in which its holder delivers. The rest allows for clocks that run at
+    /// different rates, and for a call to a handler that was just starting.
+    fn deliver_for(self) -> Duration {
+        self.0 * 4 / 5
+    }
+
+    fn renew_every(self) -> Duration {
+        self.0 / 5
+    }
+
+    fn look_every(self) -> Duration {
+        (self.0 / 10).min(Duration::from_secs(1))
+    }
+
+    /// The next look after this comes within 5 s.
+    fn checkpoint_after(self) -> Duration {
+        self.look_every() * 7 / 2
+    }
+
+    /// Shards' rows are read whenever a worker says that it has changed one, and this often anyway.
+    fn scan_every(self) -> Duration {
+        self.look_every() * 60
+    }
+
+    /// How often one of the workers lists the stream's shards.
+    fn list_every(self) -> Duration {
+        self.look_every() * 10
+    }
+}
+
+/// Why the table is out of reach, by what was being done.
+#[derive(Debug, Default)]
+struct Troubles {
+    renewing: Option<Trouble>,
+    reading: Option<Trouble>,
+    writing: Option<Trouble>,
+}
+
+/// Keeps or clears one sort of trouble, and logs it when it is new.
+fn note<T>(trouble: &mut Option<Trouble>, result: &crate::Result<T>) {
+    match result {
+        Ok(_) => *trouble = None,
+        Err(error) => {
+            if Trouble::note(trouble, error.to_string()) {
+                tracing::warn!("{error}; retrying");
+            }
+        }
+    }
+}
+
+/// This process's part in a fleet.
+pub(crate) struct Fleet {
+    table: Table,
+    pace: Pace,
+    log: Arc<Log>,
+    registry: Arc<Registry>,
+    ingest: Arc<Ingest>,
+    /// How long to wait for what is out before a shard is given up.
+    grace: Box<dyn Fn() -> Duration + Send + Sync>,
+    /// Says to hand every shard over, and leave.
+    stop: CancellationToken,
+    /// Asks for a look at the table now.
+    poke: Notify,
+    /// How many looks have begun, and the number of the last that has ended.
+    looks: watch::Sender<(u64, u64)>,
+    status: Mutex<FleetStatus>,
+    troubles: Mutex<Troubles>,
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Fleet").field(&self.table.name).finish()
+    }
+}

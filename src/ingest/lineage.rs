@@ -33,7 +33,12 @@ pub(super) fn childless(state: &State) -> Option<ShardId> {
         }
     }
     let is_covered = |id: &ShardId, shard: &Shard| {
-        let covers = |key| children.get(id).is_some_and(|it| it.iter().any(|it| it.contains(key)));
+        // A fleet can bring back a shard that had left Kinesis before its children were listed.
+        let later = || state.shards.range(id.clone()..).skip(1).map(|(_, it)| &it.hash_range);
+        let covers = |key| match children.get(id) {
+            Some(children) => children.iter().any(|it| it.contains(key)),
+            None => state.lease_table.is_some() && later().any(|it| it.contains(key)),
+        };
         covers(shard.hash_range.low) && covers(shard.hash_range.high)
     };
     let mut ended = state.shards.iter().filter(|(_, shard)| shard.ended);

@@ -1,12 +1,14 @@
 //! Which shards to read and from where; hands what Kinesis sends to the log.
 //!
 //! 1. Each shard has one task, and only that task appends to it.
-//! 2. A shard starts once the log has the end of each parent that it knows.
+//! 2. A shard starts once the log has the end of each parent that it knows. In a fleet it starts
+//!    when it is assigned, and stops when it no longer is.
 //! 3. The place to go on from is always worked out from the log, never remembered beside it.
 //! 4. A failure is retried for ever and shown in the shard's state, unless the stream, the given
 //!    consumer or the log is gone: that ends ingest with an error.
 
 mod appender;
+mod assignment;
 mod health;
 mod lineage;
 mod meters;
@@ -14,12 +16,12 @@ mod readers;
 mod repeats;
 mod survey;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use fanlog_storage::{Log, ShardId};
+use assignment::Assignment;
+use fanlog_storage::Log;
 pub(crate) use health::{Health, Reading};
 pub(crate) use lineage::whole_until;
 use meters::Meters;
@@ -51,6 +53,7 @@ pub(crate) struct Ingest {
     meters: Meters,
     pub health: Health,
     survey: Survey,
+    assignment: Assignment,
     /// Takes the verdict on the start, once.
     started: Mutex<Option<oneshot::Sender<Result<()>>>>,
     start_failed: AtomicBool,
@@ -67,6 +70,7 @@ impl Ingest {
         let (started, verdict) = oneshot::channel();
         let ingest = Self {
             meters: Meters::new(&log.state(|state| state.stream.name().to_owned())),
+            assignment: log.state(Assignment::new),
             log,
             api,
             settings,
@@ -115,27 +119,32 @@ impl Ingest {
     }
 
     /// Starts each shard as soon as it may be read, and sees each task end.
-    async fn dispatch(self: &Arc<Self>, tasks: &mut JoinSet<Result<ShardId>>) -> Result<()> {
-        let mut reading = HashSet::new();
+    async fn dispatch(self: &Arc<Self>, tasks: &mut JoinSet<Result<()>>) -> Result<()> {
         let mut surveys = self.survey.subscribe();
         loop {
             let (attached, listed) = {
                 let view = surveys.borrow_and_update();
                 (view.attached, view.listing.is_some())
             };
-            for shard in self.log.state(lineage::readable) {
-                if attached && reading.insert(shard.clone()) {
-                    let span = tracing::info_span!("shard", id = %shard);
-                    tasks.spawn(readers::read(self.clone(), shard).instrument(span));
-                }
+            let spawn = |shard: &fanlog_storage::ShardId| {
+                let span = tracing::info_span!("shard", id = %shard);
+                tasks.spawn(readers::read(self.clone(), shard.clone()).instrument(span))
+            };
+            if attached {
+                self.assignment.start(&self.log, spawn);
             }
-            if listed && reading.is_empty() {
+            if listed && self.assignment.is_idle() {
                 self.announce(Ok(()));
             }
             tokio::select! {
                 _ = surveys.changed() => {}
-                Some(ended) = tasks.join_next() => {
-                    reading.remove(&ended.map_err(Error::task)??);
+                () = self.assignment.changed.notified() => {}
+                Some(ended) = tasks.join_next_with_id() => {
+                    self.assignment.note_ended(match ended {
+                        Ok((task, result)) => result.map(|()| task)?,
+                        Err(error) if error.is_cancelled() => error.id(),
+                        Err(error) => return Err(Error::task(error)),
+                    });
                     if self.log.state(lineage::childless).is_some() {
                         self.survey.request();
                     }

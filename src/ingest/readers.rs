@@ -16,13 +16,12 @@ const IDLE_POLL: Duration = Duration::from_millis(500);
 /// How often a paused shard looks whether the log has room.
 const PAUSE_POLL: Duration = Duration::from_millis(250);
 
-pub(super) async fn read(ingest: Arc<Ingest>, shard: ShardId) -> Result<ShardId> {
-    let mut appender = Appender::new(ingest, shard.clone());
+pub(super) async fn read(ingest: Arc<Ingest>, shard: ShardId) -> Result<()> {
+    let mut appender = Appender::new(ingest, shard);
     match appender.ingest.settings.mode {
-        Mode::FanOut => subscribe(&mut appender).await?,
-        Mode::Polling => poll(&mut appender).await?,
+        Mode::FanOut => subscribe(&mut appender).await,
+        Mode::Polling => poll(&mut appender).await,
     }
-    Ok(shard)
 }
 
 async fn subscribe(appender: &mut Appender) -> Result<()> {

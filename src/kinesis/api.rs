@@ -172,6 +172,11 @@ impl Api {
         self.clients.call(operation, self.timing.call_timeout(), send).await
     }
 
+    #[cfg(feature = "fleet")]
+    pub fn region(&self) -> &str {
+        self.clients.region()
+    }
+
     /// Describes the stream. Its absence is an error that no retry mends.
     pub async fn describe(&self) -> Result<Description> {
         const OPERATION: &str = "DescribeStreamSummary";

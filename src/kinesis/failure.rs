@@ -110,7 +110,9 @@ impl Failure {
         } else if let Some(first) = code.get_mut(..1) {
             first.make_ascii_uppercase();
         }
-        let message = message.trim_end_matches('.');
+        // A refused signature is explained with the whole request, session token included.
+        let message = message.split("The Canonical String").next().unwrap_or_default();
+        let message = message.trim_end().trim_end_matches('.');
         let separator = if message.is_empty() { "" } else { ": " };
         Self::new(operation, Cause::of(&code), format_args!("{code}{separator}{message}"))
     }

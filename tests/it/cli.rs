@@ -7,6 +7,7 @@ mod check;
 mod commands;
 mod deregister;
 mod examples;
+mod fleet;
 mod from_kcl;
 mod http;
 mod http_decode;

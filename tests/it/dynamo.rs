@@ -55,6 +55,17 @@ impl Dynamo {
         self.call("CreateTable", &table);
     }
 
+    /// The sequence numbers of a cursor's checkpoints in a lease table of ours.
+    pub fn checkpoints(&self, table: &str, cursor: &str) -> Vec<String> {
+        let number = |item: &Value| {
+            let data: Value = serde_json::from_str(item["data"]["S"].as_str()?).unwrap();
+            let checkpoint = &data["checkpoints"][cursor];
+            let is_after = checkpoint["type"] == "AFTER_SEQUENCE_NUMBER";
+            Some(checkpoint["sequence_number"].as_str().filter(|_| is_after)?.to_owned())
+        };
+        self.items(table).iter().filter_map(number).collect()
+    }
+
     pub fn items(&self, table: &str) -> Vec<Value> {
         self.call("Scan", &json!({"TableName": table}))["Items"].as_array().unwrap().clone()
     }

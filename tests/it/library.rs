@@ -5,6 +5,7 @@
 mod aggregates;
 mod cursors;
 mod faults;
+mod fleet;
 mod gaps;
 mod lag;
 mod memory;

@@ -4,8 +4,8 @@ moto is not safe under concurrent requests, so one thread handles them all. Othe
 write the sockets, so that a client that is frozen in mid-request holds up nobody.
 
 Each port is a way in to the same tables. `PUT /fault` with a word as its body sets what that port
-does from then on: `hang`, `throttle` (two calls in three), `page` (one item a page), `deny` or
-`none`.
+does from then on: `delay` (writes, until the fault changes), `throttle` (two calls in three), `page`
+(one item a page), `deny` or `none`.
 """
 
 import io
@@ -38,16 +38,16 @@ def way_in():
         body = request.get_data()
         if request.path == "/fault":
             fault = body.decode()
-            mended.clear() if fault == "hang" else mended.set()
+            mended.clear() if fault == "delay" else mended.set()
             return Response()
-        if fault == "hang":
-            # The call is applied in the end, as one that the network has delayed would be.
+        target = request.headers["X-Amz-Target"]
+        if fault == "delay" and target.endswith("Item"):
             mended.wait()
         if fault == "deny":
             return error("AccessDeniedException")
         if fault == "throttle" and next(calls) % 3:
             return error("ProvisionedThroughputExceededException")
-        if fault == "page" and request.headers["X-Amz-Target"].endswith(("Scan", "Query")):
+        if fault == "page" and target.endswith(("Scan", "Query")):
             body = json.dumps({**json.loads(body), "Limit": 1}).encode()
         environ = {**request.environ, "wsgi.input": io.BytesIO(body)}
         environ["CONTENT_LENGTH"] = str(len(body))

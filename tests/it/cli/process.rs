@@ -70,11 +70,15 @@ impl Process {
         }
     }
 
-    #[track_caller]
-    pub fn signal(mut self, signal: Signal) -> Finished {
+    pub fn send(&mut self, signal: Signal) {
         if !self.has_exited() {
             kill_process(Pid::from_child(&self.child), signal).unwrap();
         }
+    }
+
+    #[track_caller]
+    pub fn signal(mut self, signal: Signal) -> Finished {
+        self.send(signal);
         self.finish()
     }
 

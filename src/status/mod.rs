@@ -1,9 +1,12 @@
 //! A look at a consumer: its log, shards, cursors and gaps.
 
+mod fleet;
+
 use std::fmt;
 use std::time::SystemTime;
 
 use fanlog_storage::GapReason;
+pub use fleet::{FleetCursorStatus, FleetStatus, LeaseStatus, WorkerStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::text::{self, rfc3339};
@@ -32,6 +35,8 @@ pub struct Status {
     pub processors: Vec<ProcessorStatus>,
     /// Each gap, accepted or not.
     pub gaps: Vec<Gap>,
+    /// The whole fleet, if there is a lease table. All the above is then of this worker's shards.
+    pub fleet: Option<FleetStatus>,
 }
 
 /// How full the log is.
@@ -105,8 +110,10 @@ pub enum ShardState {
     Subscribed,
     /// Its records are being polled for.
     Polling,
-    /// A parent has not ended yet.
+    /// A parent has not ended yet or, in a fleet, no cursor of this worker's is due in it.
     Waiting,
+    /// This worker of a fleet does not hold it.
+    Elsewhere,
     /// Ingest is not running.
     Stopped,
     /// The log has had all of it.

@@ -1,0 +1,77 @@
+//! A consumer's settings for a fleet, and its way into one.
+
+use std::time::Duration;
+
+use super::ConsumerBuilder;
+
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "fleet"), allow(dead_code))]
+pub(super) struct Leases {
+    pub table: Option<String>,
+    pub endpoint_url: Option<String>,
+    pub time: Duration,
+}
+
+impl Default for Leases {
+    fn default() -> Self {
+        Self { table: None, endpoint_url: None, time: Duration::from_secs(10) }
+    }
+}
+
+#[cfg(feature = "fleet")]
+impl ConsumerBuilder {
+    /// Shares the stream's shards with the other consumers that name this DynamoDB table, and keeps
+    /// the cursors' positions there, so that the directory can be lost. The table is created if it
+    /// is missing, in the stream's region. The directory remembers it.
+    ///
+    /// Each cursor then delivers this worker's shards only, so open the same cursors on every
+    /// worker. The first worker's [`start_from`](Self::start_from) holds for all.
+    ///
+    /// ```no_run
+    /// # async fn example() -> Result<(), fanlog::Error> {
+    /// let builder = fanlog::Consumer::builder("orders", "/tmp/orders");
+    /// let consumer = builder.lease_table("orders-leases").start().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn lease_table(mut self, name: impl Into<String>) -> Self {
+        self.leases.table = Some(name.into());
+        self
+    }
+
+    /// DynamoDB's URL, in place of the configured or the region's one.
+    pub fn lease_endpoint_url(mut self, url: impl Into<String>) -> Self {
+        self.leases.endpoint_url = Some(url.into());
+        self
+    }
+
+    /// How long after its last renewal a worker's shards go to others; 10 s by default. A worker
+    /// that cannot renew stops delivering at four fifths of this.
+    pub fn lease_time(mut self, time: Duration) -> Self {
+        self.leases.time = time;
+        self
+    }
+
+    /// Opens the table, and creates it if need be.
+    pub(super) async fn joining(
+        &self,
+        table: &str,
+        region: &str,
+    ) -> crate::Result<crate::fleet::Joining> {
+        let endpoint_url = self.leases.endpoint_url.clone();
+        let aws = crate::kinesis::AwsSettings { endpoint_url, ..self.aws.clone() };
+        crate::fleet::Joining::new(table, aws, region, self.leases.time).await
+    }
+}
+
+impl ConsumerBuilder {
+    /// The table to use, given the one that the directory is tied to.
+    pub(super) fn table_for(&self, tied: Option<String>) -> crate::Result<Option<String>> {
+        let why = match (&self.leases.table, &tied) {
+            (Some(given), Some(tied)) if given != tied => "name that table, or use a new directory",
+            (None, Some(_)) if !cfg!(feature = "fleet") => "build with the feature `fleet`",
+            (given, _) => return Ok(given.clone().or(tied)),
+        };
+        let (dir, tied) = (&self.data_dir, tied.unwrap_or_default());
+        Err(crate::Error::invalid(format_args!("{dir:?} belongs to lease table {tied}; {why}")))
+    }
+}

@@ -1,0 +1,271 @@
+//! The shards that a worker holds: starting them from the table's checkpoints, storing new ones,
+//! and giving them up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use fanlog_storage::{self as storage, CursorName, Shard, ShardId, Timestamp};
+
+use super::rows::{Checkpoint, Row, ShardData};
+use super::view::Progress;
+use super::worker::{Worker, Write};
+use crate::Result;
+use crate::cursor::{At, Gate, Place};
+use crate::error::blocking;
+
+/// On a quiet shard only a checkpoint's time changes, and that is stored this rarely.
+const QUIET_REFRESH: Duration = Duration::from_secs(60);
+/// Time for a subscription to begin.
+const START_MARGIN: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+pub(super) struct Held {
+    /// The highest that any write has had, whether or not it arrived.
+    counter: u64,
+    /// The cursors whose positions in the log are the true ones, and the epoch of each.
+    pub placed: BTreeMap<CursorName, u64>,
+    stage: Stage,
+    checkpointed: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Serving,
+    /// Since then it has waited for what is out.
+    Draining(Instant),
+    /// The write that gives it up may have happened, so there is no way back.
+    Released,
+}
+
+impl Held {
+    pub fn is_draining(&self) -> bool {
+        self.stage != Stage::Serving
+    }
+}
+
+impl Worker<'_> {
+    /// Holds the shards whose rows name this worker, and no others.
+    pub fn match_holdings(&mut self) {
+        let is_ours = |row: &Row<ShardData>| row.owner.as_ref() == Some(&self.member.id);
+        let is_lost = |id: &ShardId, _: &mut _| !self.view.shards.get(id).is_some_and(is_ours);
+        for (shard, _) in self.held.extract_if(.., is_lost) {
+            self.fleet.registry.shut(&shard);
+            tracing::info!(%shard, "no longer holds a shard");
+        }
+        for (shard, row) in self.view.shards.iter().filter(|(_, row)| is_ours(row)) {
+            self.held.entry(shard.clone()).or_insert_with(|| {
+                tracing::info!(%shard, "took a shard");
+                let (counter, placed, checkpointed) =
+                    (row.counter, BTreeMap::new(), Instant::now());
+                Held { counter, placed, stage: Stage::Serving, checkpointed }
+            });
+        }
+    }
+
+    /// The shard's row, with what its cursors have acknowledged by now.
+    pub fn current(&self, id: &ShardId) -> Option<ShardData> {
+        let (mut data, held) = (self.view.shards.get(id)?.data.clone(), self.held.get(id)?);
+        data.checkpoints.retain(|cursor, _| self.view.cursors.contains_key(cursor));
+        self.fleet.log.state(|state| {
+            let shard = state.shards.get(id);
+            let ended = shard.filter(|it| it.ended).map(|it| it.progress.time.max(it.tip.latest));
+            data.ended = data.ended.or(ended);
+            for (cursor, &epoch) in &held.placed {
+                // The log forgets a shard only when each of its cursors has finished it.
+                let end = || Place { at: At::End, time: data.ended.unwrap_or_else(Timestamp::now) };
+                let place = Place::of(state, cursor, id).or(shard.is_none().then(end));
+                data.checkpoints
+                    .extend(place.map(|it| (cursor.clone(), Checkpoint { epoch, place: it })));
+            }
+        });
+        Some(data)
+    }
+
+    fn next_write(&mut self, shard: ShardId, data: ShardData, keeps: bool) -> Option<Write> {
+        let held = self.held.get_mut(&shard)?;
+        (held.counter, held.checkpointed) = (held.counter + 1, Instant::now());
+        let row = Row { counter: held.counter, owner: keeps.then(|| self.member.id.clone()), data };
+        Some(Write { shard, row, over: None })
+    }
+
+    /// Stores the checkpoints that are due, in one write a shard. An end is due at once, because
+    /// children wait for it.
+    pub async fn checkpoint(&mut self) {
+        let mut due = Vec::new();
+        for (id, held) in self.held.iter().filter(|(_, held)| held.stage != Stage::Released) {
+            let Some((data, row)) = self.current(id).zip(self.view.shards.get(id)) else {
+                continue;
+            };
+            let has_moved = |(cursor, new): &(&CursorName, &Checkpoint)| {
+                row.data.checkpoints.get(*cursor).is_none_or(|old| {
+                    (old.epoch, &old.place.at) != (new.epoch, &new.place.at)
+                        || (new.place.at != At::End
+                            && new.place.time.since(old.place.time) >= QUIET_REFRESH)
+                })
+            };
+            let moved: Vec<_> = data.checkpoints.iter().filter(has_moved).collect();
+            let ends =
+                data.ended != row.data.ended || moved.iter().any(|it| it.1.place.at == At::End);
+            let is_time = held.checkpointed.elapsed() >= self.fleet.pace.checkpoint_after();
+            if ends || (is_time && !moved.is_empty()) {
+                self.has_news |= ends;
+                due.push((id.clone(), data));
+            }
+        }
+        let writes = due.into_iter().filter_map(|(id, data)| self.next_write(id, data, true));
+        let writes = writes.collect();
+        self.write(writes).await;
+    }
+
+    /// Drains the shards that are to go, and gives up those that are drained or out of time.
+    pub async fn give_up(&mut self, goes: impl Fn(&ShardId) -> bool) {
+        let (registry, grace) = (&self.fleet.registry, (self.fleet.grace)());
+        let mut released = Vec::new();
+        for (shard, held) in &mut self.held {
+            held.stage = match held.stage {
+                Stage::Released => Stage::Released,
+                _ if !goes(shard) => Stage::Serving,
+                Stage::Serving => Stage::Draining(Instant::now()),
+                draining => draining,
+            };
+            if let Stage::Draining(since) = held.stage {
+                if !registry.drain(shard) {
+                    if since.elapsed() < grace {
+                        continue;
+                    }
+                    tracing::warn!(%shard, "batches are still out after {grace:?}, and will come again");
+                }
+                registry.shut(shard);
+                held.stage = Stage::Released;
+            }
+            released.extend((held.stage == Stage::Released).then(|| shard.clone()));
+        }
+        if released.is_empty() {
+            return;
+        }
+        // Otherwise this subscription would fight the next owner's.
+        self.fleet.ingest.unassign(&released);
+        let pins = self.member.data.borrow().pins.clone();
+        for shard in released.iter().filter(|shard| pins.contains(*shard) && self.is_leaving()) {
+            tracing::error!(%shard, "this log holds unread records that Kinesis may have dropped; \
+                 start a worker on this directory again to deliver them");
+        }
+        let writes = released.into_iter().filter_map(|id| {
+            let data = self.current(&id)?;
+            self.next_write(id, data, false)
+        });
+        let writes = writes.collect();
+        self.has_news |= !self.write(writes).await.is_empty();
+        self.match_holdings();
+    }
+
+    /// Places and admits cursors, and has ingest read the shards in which any is due.
+    pub async fn serve(&mut self, progress: &Progress) {
+        let serving = self.held.iter().filter(|(_, held)| !held.is_draining());
+        let shards: Vec<_> = serving.map(|(id, _)| id.clone()).collect();
+        for shard in &shards {
+            let placed = self.place_cursors(shard, progress).await;
+            self.noting(placed);
+        }
+
+        // Nothing waits from here on, so the lease cannot be found to have run out in between.
+        let registry = &self.fleet.registry;
+        let is_leased = registry.gate.as_ref().is_some_and(Gate::is_leased);
+        let mut wanted = BTreeSet::new();
+        for shard in shards {
+            let Some((held, row)) = self.held.get(&shard).zip(self.view.shards.get(&shard)) else {
+                continue;
+            };
+            for (cursor, &epoch) in &held.placed {
+                let is_current =
+                    self.view.checkpoint(cursor, &shard).is_some_and(|it| it.epoch == epoch);
+                let is_due = is_leased && is_current && progress.is_due(cursor, &shard, &row.data);
+                // A cursor at the end stays admitted, so that its handler hears of the end.
+                let has_ended = is_leased && is_current && !progress.is_unfinished(cursor, &shard);
+                registry.admit(cursor, &shard, is_due || has_ended);
+                wanted.extend(is_due.then(|| shard.clone()));
+            }
+        }
+        self.fleet.ingest.assign(wanted);
+    }
+
+    /// Puts each cursor where the table has it, unless it is there since the same epoch.
+    async fn place_cursors(&mut self, id: &ShardId, progress: &Progress) -> Result<()> {
+        let Some((held, row)) = self.held.get(id).zip(self.view.shards.get(id)) else {
+            return Ok(());
+        };
+        let (cursors, changed) = &self.cursors;
+        let is_first = held.placed.is_empty();
+        // The first cursors say where the log starts, so those that open together are waited for.
+        let may_begin = changed.elapsed() >= self.fleet.pace.look_every()
+            && cursors.iter().any(|cursor| progress.is_due(cursor, id, &row.data))
+            && !self.fleet.ingest.is_reading(id);
+        let checkpoints = cursors.iter().filter_map(|cursor| {
+            let checkpoint = self.view.checkpoint(cursor, id)?;
+            // A checkpoint can be of a seek that the next look will show.
+            let is_known = checkpoint.epoch <= self.view.cursors.get(cursor)?.data.epoch;
+            let is_new = held.placed.get(cursor) != Some(&checkpoint.epoch);
+            (is_known && is_new).then(|| (cursor.clone(), checkpoint))
+        });
+        let checkpoints: Vec<_> = checkpoints.collect();
+        if checkpoints.is_empty() || (is_first && !may_begin) {
+            return Ok(());
+        }
+
+        let (log, shard, data) = (self.fleet.log.clone(), id.clone(), &row.data);
+        // The listing may be older than the shard, or the shard may have left it.
+        log.add_shard(id, Shard::new(data.parents.clone(), data.hash_range, Timestamp::default()))?;
+        let located = blocking(move || {
+            let locate =
+                |(cursor, it): (_, Checkpoint)| Ok((cursor, it.place.locate(&log, &shard)?, it));
+            checkpoints.into_iter().map(locate).collect::<Result<Vec<_>>>()
+        });
+        let located = located.await?;
+        let places: Vec<_> = located.iter().map(|(cursor, _, it)| (cursor, &it.place)).collect();
+        let skipped = is_first && self.begin_log(id, &places)?;
+        for (cursor, mut located, checkpoint) in located {
+            // In a hole, the refetch finds out what is lost.
+            located.lost_until.take_if(|_| skipped);
+            self.fleet.registry.admit(&cursor, id, false);
+            self.fleet.registry.place(&cursor, [(id.clone(), located)].into())?;
+            self.held.get_mut(id).and_then(|held| held.placed.insert(cursor, checkpoint.epoch));
+        }
+        Ok(())
+    }
+
+    /// Has the log go on from the leading cursor. Says whether that leaves a hole for the others.
+    fn begin_log(&self, id: &ShardId, places: &[(&CursorName, &Place)]) -> Result<bool> {
+        let (log, registry) = (&self.fleet.log, &self.fleet.registry);
+        let Some(shard) = log.state(|state| state.shards.get(id).cloned()).filter(|it| !it.ended)
+        else {
+            return Ok(false);
+        };
+        let unfinished = || places.iter().filter(|(_, place)| place.at != At::End);
+        let marks = || {
+            unfinished().filter_map(|(cursor, place)| match &place.at {
+                At::Record(mark) => Some((registry.is_held(cursor), mark, place.time)),
+                _ => None,
+            })
+        };
+        // A cursor that nobody reads here would make all the others refetch.
+        let any_is_held = unfinished().any(|(cursor, _)| registry.is_held(cursor));
+        let readers = marks().filter(|(is_held, ..)| *is_held == any_is_held);
+        let leader = readers.max_by_key(|(_, mark, time)| (&mark.sequence, *time));
+        if let Some((_, mark, time)) = leader
+            && Some(&mark.sequence) > shard.tip.highest.as_ref()
+        {
+            log.skip(id, mark.sequence.clone(), time)?;
+            return Ok(true);
+        }
+
+        // The log may have been away for long, while the cursors know that it has missed nothing.
+        let at_tip = marks().filter(|(_, mark, _)| Some(&mark.sequence) == shard.tip.last.as_ref());
+        let known = at_tip.map(|(.., time)| time).chain(unfinished().map(|it| it.1.time).min());
+        // With nothing in the log, each cursor that has missed something has a gap of its own.
+        let horizon = Timestamp::now() - self.view.retention;
+        let fresh = (shard.tip.index == 0).then_some(horizon + START_MARGIN);
+        let time = known.chain(fresh).fold(shard.progress.time, Timestamp::max);
+        log.advance(id, storage::Progress { time, ..shard.progress })?;
+        Ok(false)
+    }
+}

@@ -1,0 +1,163 @@
+//! Tying a directory to a lease table, before anything is subscribed to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanlog_storage::{Log, State, Stream, Timestamp};
+use tokio_util::sync::CancellationToken;
+
+use super::client::{Dynamo, patiently};
+use super::keeper::Link;
+use super::rows::{FORMAT, Key, Row, ShardData, StreamData};
+use super::table::{Table, When};
+use super::{Fleet, Pace};
+use crate::cursor::seek::Move;
+use crate::cursor::{At, Place, Registry, place};
+use crate::ingest::Ingest;
+use crate::kinesis::AwsSettings;
+use crate::{Error, ErrorKind, FleetStatus, Result, text};
+
+/// The longest that Kinesis takes for a consumer's name.
+const LONGEST_CONSUMER_NAME: usize = 128;
+
+/// A lease table that is there and ready.
+#[derive(Debug)]
+pub(crate) struct Joining {
+    table: Table,
+    pace: Pace,
+}
+
+impl Table {
+    /// `aws` has DynamoDB's endpoint, if any, and `region` is the stream's.
+    pub async fn connect(
+        name: &str,
+        aws: AwsSettings,
+        region: &str,
+        limit: Duration,
+    ) -> Result<Self> {
+        let is_valid = |it: char| it.is_ascii_alphanumeric() || "_.-".contains(it);
+        if !(3..=255).contains(&name.len()) || !name.chars().all(is_valid) {
+            let (name, rule) = (text::printable(name), "3 to 255 letters, digits, _, . or -");
+            return Err(Error::invalid(format_args!("\"{name}\" is no table's name; use {rule}")));
+        }
+        Ok(Self::new(name.into(), Dynamo::new(aws, Some(region), limit).await?))
+    }
+
+    /// What the first worker fixed, if there was one. Fails if that is not for this stream.
+    pub async fn stream(&self, arn: &str, created: Timestamp) -> Result<Option<Stream>> {
+        let Some(stream) = self.control().await?.stream.map(|row| row.data.stream) else {
+            return Ok(None);
+        };
+        if (stream.arn.as_str(), stream.created) == (arn, created) {
+            return Ok(Some(stream));
+        }
+        let message = format_args!(
+            "lease table {} belongs to {} as created at {}, not to {arn} as created at {}; give \
+             each stream a table of its own",
+            self.name,
+            text::printable(&stream.arn),
+            text::time(stream.created),
+            text::time(created),
+        );
+        Err(Error::new(ErrorKind::WrongStream, message))
+    }
+
+    /// The name under which a fleet that starts on this table registers with Kinesis.
+    pub fn consumer_name(&self) -> String {
+        let mut name = format!("fanlog-{}", self.name);
+        if name.len() > LONGEST_CONSUMER_NAME {
+            let checksum = format!("-{:08x}", crc32fast::hash(name.as_bytes()));
+            name.replace_range(LONGEST_CONSUMER_NAME - checksum.len().., &checksum);
+        }
+        name
+    }
+}
+
+impl Joining {
+    pub async fn new(name: &str, aws: AwsSettings, region: &str, lease: Duration) -> Result<Self> {
+        // A call that hangs leaves time for more before the lease runs out.
+        let limit = (lease * 2 / 5).clamp(Duration::from_secs(2), Duration::from_secs(10));
+        let table = Table::connect(name, aws, region, limit).await?;
+        patiently(|| table.ensure()).await?;
+        Ok(Self { table, pace: Pace(lease) })
+    }
+
+    /// The fleet's start and consumer. The first worker fixes them to what `first` gives.
+    async fn claim(
+        &self,
+        (arn, created): (&str, Timestamp),
+        first: impl FnOnce() -> Result<Stream>,
+    ) -> Result<Stream> {
+        let fixed = || self.table.stream(arn, created);
+        if let Some(stream) = patiently(fixed).await? {
+            return Ok(stream);
+        }
+        let row = Row::new(1, StreamData { format: FORMAT, stream: first()? });
+        patiently(|| self.table.put(&Key::Stream, &row, When::Absent)).await?;
+        let emptied = || Error::new(ErrorKind::Unavailable, "the lease table is being emptied");
+        patiently(fixed).await?.ok_or_else(emptied)
+    }
+
+    /// What a new directory is to be made with.
+    pub async fn stream_for_new(
+        &self,
+        identity: (&str, Timestamp),
+        first: impl FnOnce() -> Result<Stream>,
+    ) -> Result<Stream> {
+        let consumer_name = self.table.consumer_name();
+        self.claim(identity, || Ok(Stream { consumer_name, ..first()? })).await
+    }
+
+    /// Ties a log to the table. One that has run alone brings its shards and positions along.
+    pub async fn bind(&self, log: &Log) -> Result<()> {
+        let (state, name) = (log.state(State::clone), &self.table.name);
+        let ours = &state.stream;
+        if self.claim((&ours.arn, ours.created), || Ok(ours.clone())).await? != *ours {
+            return Err(Error::invalid(format_args!(
+                "lease table {name} was started without this directory; use a new directory, and \
+                 bring positions over with `fanlog cursor export` and `import`"
+            )));
+        }
+        if state.lease_table.is_some() {
+            return Ok(());
+        }
+        for cursor in state.cursors.keys() {
+            let others = Some(Place { at: At::Start, time: Timestamp::now() });
+            let to = Move { shards: place::all_of(&state, cursor), others };
+            patiently(|| self.table.seek(cursor, &to, true)).await?;
+        }
+        for (id, shard) in &state.shards {
+            let (key, row) = (Key::Shard(id.clone()), Row::new(1, ShardData::from(shard)));
+            patiently(|| self.table.put(&key, &row, When::Absent)).await?;
+        }
+        log.join(name)?;
+        // No cursor has this name, so the wait is not for records that have no room.
+        Ok(log.sync_cursor(&"0".parse()?).await?)
+    }
+
+    pub fn into_fleet(
+        self,
+        (log, registry, ingest): (Arc<Log>, Arc<Registry>, Arc<Ingest>),
+        grace: impl Fn() -> Duration + Send + Sync + 'static,
+        stop: CancellationToken,
+    ) -> Arc<Fleet> {
+        let Self { table, pace } = self;
+        let status = FleetStatus::new(table.name.clone()).into();
+        let (grace, (poke, looks, troubles)) = (Box::new(grace), Default::default());
+        let fleet = Arc::new(Fleet {
+            table,
+            pace,
+            log,
+            registry,
+            ingest,
+            grace,
+            stop,
+            poke,
+            looks,
+            status,
+            troubles,
+        });
+        fleet.registry.keeper.get_or_init(|| Arc::new(Link(Arc::downgrade(&fleet))));
+        fleet
+    }
+}

@@ -1,0 +1,182 @@
+//! Creating, moving and deleting a cursor for the whole fleet.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use fanlog_storage::{CursorName, ShardId, Timestamp};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::Fleet;
+use super::client::patiently;
+use super::rows::{Checkpoint, CursorData, Key, Row, WorkerData};
+use super::table::{Control, Table, When};
+use super::view::View;
+use crate::cursor::seek::{Move, exists_already};
+use crate::cursor::{At, Keeper, Place};
+use crate::{Error, ErrorKind, FleetStatus, Result, text};
+
+/// How often a write is tried while other workers keep changing the same row.
+const TRIES: usize = 100;
+
+impl Table {
+    fn contended(&self) -> Error {
+        let message = format_args!("lease table {} keeps changing; try again", self.name);
+        Error::new(ErrorKind::Unavailable, message)
+    }
+
+    /// A number above all that were given out, unless another worker took it first.
+    async fn next_epoch(&self, control: &Control) -> Result<Option<u64>> {
+        let Some(row) = &control.stream else {
+            let message = format_args!("lease table {} was emptied; start again", self.name);
+            return Err(Error::new(ErrorKind::WrongStream, message));
+        };
+        let next = Row::new(row.counter + 1, row.data.clone());
+        Ok(self
+            .put(&Key::Stream, &next, When::Unchanged(row.counter))
+            .await?
+            .then_some(next.counter))
+    }
+
+    /// Moves a cursor, or with `creates` makes it. Says whether it was there, or missing, as that
+    /// needs.
+    pub(super) async fn seek(&self, cursor: &CursorName, to: &Move, creates: bool) -> Result<bool> {
+        for _ in 0..TRIES {
+            let control = self.control().await?;
+            let before = control.cursors.get(cursor);
+            if before.is_some() == creates {
+                return Ok(false);
+            }
+            let Some(epoch) = self.next_epoch(&control).await? else { continue };
+            let at = |place: &Place| Checkpoint { epoch, place: place.clone() };
+            let mut data = match (&to.others, before) {
+                (None, Some(before)) => CursorData { epoch, ..before.data.clone() },
+                (others, _) => {
+                    let oldest = Place { at: At::Start, time: Timestamp::now() };
+                    let from = at(others.as_ref().unwrap_or(&oldest));
+                    CursorData { epoch, from, shards: BTreeMap::new() }
+                }
+            };
+            data.shards.extend(to.shards.iter().map(|(id, place)| (id.clone(), at(place))));
+            // No deleted cursor of the same name had this counter.
+            let row = Row::new(epoch << 20, data);
+            let when = before.map_or(When::Absent, |before| When::Unchanged(before.counter));
+            if self.put(&Key::Cursor(cursor.clone()), &row, when).await? {
+                return Ok(true);
+            }
+        }
+        Err(self.contended())
+    }
+
+    pub(super) async fn enrol(&self, cursor: &CursorName) -> Result<()> {
+        self.seek(cursor, &Move::default(), true).await.map(drop)
+    }
+}
+
+impl Fleet {
+    /// Has this worker act on what was just written, and gives it a moment to.
+    async fn catch_up(&self) {
+        let mut looks = self.looks.subscribe();
+        let begun = looks.borrow().0;
+        self.poke.notify_one();
+        if begun > 0 && !self.stop.is_cancelled() {
+            let ended = looks.wait_for(|(_, ended)| *ended > begun);
+            let _ = tokio::time::timeout(self.pace.lease(), ended).await;
+        }
+    }
+
+    async fn places(&self, cursor: &CursorName) -> Result<Option<BTreeMap<ShardId, Place>>> {
+        let cursors = self.table.control().await?.cursors;
+        let Some(sought) = cursors.get(cursor).map(|row| row.data.shards.clone()) else {
+            return Ok(None);
+        };
+        let (shards, retention) = (self.table.shards().await?, self.log.state(|it| it.retention));
+        let view = View { cursors, shards, retention, ..View::default() };
+        let progress = view.progress();
+        let place = |id: &ShardId| {
+            let place = view.checkpoint(cursor, id)?.place;
+            // An empty shard is not finished until its ancestors are.
+            let counts = place.at != At::End || !progress.is_unfinished(cursor, id);
+            counts.then(|| (id.clone(), place))
+        };
+        Ok(Some(view.shards.keys().chain(sought.keys()).filter_map(place).collect()))
+    }
+
+    async fn delete(&self, cursor: &CursorName) -> Result<bool> {
+        let (Control { workers, cursors, .. }, me) =
+            (self.table.control().await?, self.status.lock().worker.clone());
+        let serves = |(id, row): &(&String, &Row<WorkerData>)| match &me {
+            Some(me) if me == *id => self.registry.is_held(cursor),
+            _ => row.data.serves.contains(cursor),
+        };
+        if let Some((worker, _)) = workers.iter().find(serves) {
+            let worker = text::printable(worker);
+            let message =
+                format_args!("cursor {cursor} is in use on worker {worker}; stop it there");
+            return Err(Error::new(ErrorKind::InUse, message));
+        }
+        let deleted = cursors.contains_key(cursor)
+            && self.table.delete(&Key::Cursor(cursor.clone()), u64::MAX).await?;
+        self.catch_up().await;
+        Ok(deleted)
+    }
+}
+
+/// The cursors' way to their fleet, which in turn holds them.
+#[derive(Debug)]
+pub(super) struct Link(pub Weak<Fleet>);
+
+impl Link {
+    fn fleet(&self) -> Result<Arc<Fleet>> {
+        self.0.upgrade().ok_or_else(|| Error::new(ErrorKind::Closed, "the consumer is shut down"))
+    }
+}
+
+impl Keeper for Link {
+    fn status(&self) -> Option<FleetStatus> {
+        Some(self.0.upgrade()?.status())
+    }
+
+    fn enrol<'a>(&'a self, cursor: &'a CursorName) -> BoxFuture<'a, Result<()>> {
+        async {
+            let fleet = self.fleet()?;
+            patiently(|| fleet.table.enrol(cursor)).await?;
+            fleet.poke.notify_one();
+            Ok(())
+        }
+        .boxed()
+    }
+
+    fn places<'a>(
+        &'a self,
+        cursor: &'a CursorName,
+    ) -> BoxFuture<'a, Result<Option<BTreeMap<ShardId, Place>>>> {
+        async {
+            let fleet = self.fleet()?;
+            patiently(|| fleet.places(cursor)).await
+        }
+        .boxed()
+    }
+
+    fn seek<'a>(
+        &'a self,
+        cursor: &'a CursorName,
+        to: Move,
+        creates: bool,
+    ) -> BoxFuture<'a, Result<()>> {
+        async move {
+            let fleet = self.fleet()?;
+            match fleet.table.seek(cursor, &to, creates).await? {
+                true => fleet.catch_up().await,
+                false if creates => return Err(exists_already(cursor)),
+                false => return Err(fleet.registry.no_such_cursor(cursor)),
+            }
+            Ok(())
+        }
+        .boxed()
+    }
+
+    fn delete<'a>(&'a self, cursor: &'a CursorName) -> BoxFuture<'a, Result<bool>> {
+        async { self.fleet()?.delete(cursor).await }.boxed()
+    }
+}

@@ -1,0 +1,142 @@
+//! A worker's lease: joining, renewing, running out, and leaving.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use tokio::sync::watch;
+use tokio::time::{sleep, sleep_until, timeout_at};
+use tracing::Instrument;
+
+use super::rows::{Key, Row, WorkerData};
+use super::table::When;
+use super::worker::Worker;
+use super::{Fleet, note};
+use crate::{Error, ErrorKind, Result};
+
+/// One life of a worker, from joining to leaving or eviction.
+pub(super) struct Member {
+    pub id: String,
+    counter: AtomicU64,
+    /// What the next renewal says. A change that is announced is sent at once.
+    pub data: watch::Sender<WorkerData>,
+    delivers_until: watch::Sender<Instant>,
+}
+
+fn new_id() -> String {
+    let host = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname"));
+    let host = host.unwrap_or_default();
+    let is_plain = |it: &char| it.is_ascii_alphanumeric() || *it == '-';
+    let host: String = host.chars().take_while(is_plain).take(40).collect();
+    let host = if host.is_empty() { "worker" } else { &host };
+    format!("{host}-{:010x}", fastrand::u64(..1 << 40))
+}
+
+impl Fleet {
+    /// Takes part until told to stop, and then hands its shards over. Fails if it could not.
+    pub async fn run(self: Arc<Self>) -> Result<()> {
+        loop {
+            let Some(member) = self.stop.run_until_cancelled(self.join()).await else {
+                return Ok(());
+            };
+            tracing::info!(table = self.table.name, worker = member.id, "joined the fleet");
+            let span = tracing::info_span!("fleet", worker = member.id);
+            let handed_over = async {
+                tokio::select! {
+                    biased;
+                    () = self.watch_lease(&member) => false,
+                    () = self.renew(&member) => false,
+                    () = Worker::new(&self, &member).work() => true,
+                }
+            };
+            let handed_over = handed_over.instrument(span).await;
+            self.stop_delivering();
+            self.status.lock().worker = None;
+            if handed_over {
+                // If this fails, the others evict it.
+                let _ =
+                    self.table.delete(&Key::Worker(member.id), member.counter.into_inner()).await;
+                return Ok(());
+            }
+            if self.stop.is_cancelled() {
+                let message = format_args!(
+                    "the lease in table {} ran out before the last checkpoints were stored; what \
+                     was acknowledged since the ones before will come again",
+                    self.table.name
+                );
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            }
+            tracing::warn!(worker = member.id, "the other workers have taken over; joining again");
+        }
+    }
+
+    /// Each try has a new name, so that one which arrives late brings nobody back.
+    async fn join(&self) -> Member {
+        loop {
+            let lease_ms = self.pace.lease().as_millis() as u64;
+            let row = Row::new(1, WorkerData { lease_ms, ..WorkerData::default() });
+            let (id, until) = (new_id(), Instant::now() + self.pace.deliver_for());
+            let joined = self.table.put(&Key::Worker(id.clone()), &row, When::Absent).await;
+            note(&mut self.troubles.lock().renewing, &joined);
+            if let Ok(true) = joined {
+                self.registry.lease_until(Some(until));
+                let (data, delivers_until) =
+                    (watch::Sender::new(row.data), watch::Sender::new(until));
+                return Member { id, counter: row.counter.into(), data, delivers_until };
+            }
+            sleep(self.pace.renew_every()).await;
+        }
+    }
+
+    /// Returns once the worker has been evicted.
+    async fn renew(&self, member: &Member) {
+        let (key, mut changes) = (Key::Worker(member.id.clone()), member.data.subscribe());
+        let mut due = Instant::now() + self.pace.renew_every();
+        loop {
+            let _ = timeout_at(due.into(), changes.changed()).await;
+            let sent = Instant::now();
+            due = sent + self.pace.renew_every();
+            // One that cannot see the table would miss seeks, and hand nothing over.
+            let blind = self.troubles.lock().reading.as_ref().map(|it| it.since.elapsed());
+            if blind.and_then(Result::ok) > Some(self.pace.lease()) {
+                continue;
+            }
+            let counter = member.counter.fetch_add(1, Relaxed) + 1;
+            let row = Row::new(counter, changes.borrow_and_update().clone());
+            let renewed = self.table.put(&key, &row, When::Ours(None)).await;
+            note(&mut self.troubles.lock().renewing, &renewed);
+            match renewed {
+                Ok(true) => {
+                    let until = sent + self.pace.deliver_for();
+                    self.registry.lease_until(Some(until));
+                    member.delivers_until.send_replace(until);
+                }
+                Ok(false) => return,
+                Err(_) => due = sent + self.pace.renew_every() / 4,
+            }
+        }
+    }
+
+    /// Stops all work whenever the lease runs out. Returns if it is out while the worker is leaving.
+    async fn watch_lease(&self, member: &Member) {
+        let mut ends = member.delivers_until.subscribe();
+        loop {
+            let until = *ends.borrow_and_update();
+            tokio::select! {
+                biased;
+                _ = ends.changed() => continue,
+                () = sleep_until(until.into()) => {}
+            }
+            tracing::error!("the lease has run out, so nothing is delivered until it is renewed");
+            self.stop_delivering();
+            if self.stop.run_until_cancelled(ends.changed()).await.is_none() {
+                return;
+            }
+        }
+    }
+
+    fn stop_delivering(&self) {
+        self.registry.lease_until(None);
+        self.ingest.assign([].into());
+    }
+}

@@ -1,0 +1,163 @@
+//! The table's rows. Each has a counter that rises with every write, and its content as JSON.
+//! Later releases must read all of this.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_dynamodb::types::AttributeValue;
+use fanlog_storage::{CursorName, HashRange, Shard, ShardId, Stream, Timestamp};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::client::Item;
+use crate::cursor::Place;
+
+pub(super) const FORMAT: u32 = 1;
+pub(super) const PARTITION: &str = "partition";
+pub(super) const NAME: &str = "name";
+/// The partition of all rows but the shards', so that one query reads them.
+pub(super) const FLEET: &str = "fleet";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Key {
+    Stream,
+    Worker(String),
+    Cursor(CursorName),
+    Shard(ShardId),
+}
+
+impl Key {
+    pub fn item(&self) -> Item {
+        let (partition, name) = match self {
+            Self::Stream => (FLEET.into(), "stream".into()),
+            Self::Worker(worker) => (FLEET.into(), format!("worker/{worker}")),
+            Self::Cursor(cursor) => (FLEET.into(), format!("cursor/{cursor}")),
+            Self::Shard(shard) => (shard.to_string(), "lease".into()),
+        };
+        let parts = [(PARTITION, partition), (NAME, name)];
+        parts.into_iter().map(|(name, value)| (name.into(), AttributeValue::S(value))).collect()
+    }
+
+    /// `None` for a row of a sort that this release does not know.
+    pub fn of(item: &Item) -> Option<Self> {
+        let (partition, name) = (text(item, PARTITION)?, text(item, NAME)?);
+        match (partition, name.split_once('/').unwrap_or((name, ""))) {
+            (FLEET, ("stream", "")) => Some(Self::Stream),
+            (FLEET, ("worker", worker)) => Some(Self::Worker(worker.into())),
+            (FLEET, ("cursor", cursor)) => cursor.parse().ok().map(Self::Cursor),
+            (shard, ("lease", "")) => shard.parse().ok().map(Self::Shard),
+            _ => None,
+        }
+    }
+}
+
+fn text<'a>(item: &'a Item, name: &str) -> Option<&'a str> {
+    item.get(name)?.as_s().ok().map(String::as_str)
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Row<T> {
+    pub counter: u64,
+    /// Only a shard has one.
+    pub owner: Option<String>,
+    pub data: T,
+}
+
+impl<T: Serialize + DeserializeOwned> Row<T> {
+    pub fn new(counter: u64, data: T) -> Self {
+        Self { counter, owner: None, data }
+    }
+
+    pub fn read(item: &Item) -> Result<Self, String> {
+        let counter = item.get("counter").and_then(|it| it.as_n().ok()?.parse::<u64>().ok());
+        let data = text(item, "data").ok_or("it has no data")?;
+        Ok(Self {
+            // This leaves room to count on.
+            counter: counter.filter(|&it| it < 1 << 62).ok_or("it has no valid counter")?,
+            owner: text(item, "owner").map(String::from),
+            data: serde_json::from_str(data).map_err(|error| error.to_string())?,
+        })
+    }
+
+    pub fn item(&self, key: &Key) -> serde_json::Result<Item> {
+        let mut item = key.item();
+        item.insert("counter".into(), AttributeValue::N(self.counter.to_string()));
+        item.insert("data".into(), AttributeValue::S(serde_json::to_string(&self.data)?));
+        item.extend(self.owner.clone().map(|owner| ("owner".into(), AttributeValue::S(owner))));
+        Ok(item)
+    }
+}
+
+/// What the first worker fixed for all. Its row's counter gives out epochs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct StreamData {
+    pub format: u32,
+    pub stream: Stream,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct WorkerData {
+    pub lease_ms: u64,
+    /// Rises when it has changed a shard's row in a way that others act on.
+    pub version: u64,
+    pub leaving: bool,
+    /// The cursors that have a holder there.
+    pub serves: BTreeSet<CursorName>,
+    /// The shards of which a cursor needs records that its log holds, and Kinesis may not.
+    pub pins: BTreeSet<ShardId>,
+    /// Each cursor's worst lag in its shards.
+    pub lag_ms: BTreeMap<CursorName, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    pub epoch: u64,
+    #[serde(flatten)]
+    pub place: Place,
+}
+
+/// Where seeks have put a cursor. One write here moves it in every shard.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct CursorData {
+    /// The last seek's.
+    pub epoch: u64,
+    /// Its place in a shard that has no checkpoint from this epoch or a later one.
+    pub from: Checkpoint,
+    /// Places in single shards, each kept until that shard's row has caught up with it.
+    pub shards: BTreeMap<ShardId, Checkpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct ShardData {
+    pub parents: Vec<ShardId>,
+    #[serde(with = "decimals")]
+    pub hash_range: HashRange,
+    /// Once an owner has read its end: a time after its last record, from which its children were
+    /// whole.
+    pub ended: Option<Timestamp>,
+    pub checkpoints: BTreeMap<CursorName, Checkpoint>,
+}
+
+impl From<&Shard> for ShardData {
+    fn from(shard: &Shard) -> Self {
+        let (parents, hash_range) = (shard.parents.clone(), shard.hash_range);
+        Self { parents, hash_range, ended: None, checkpoints: BTreeMap::new() }
+    }
+}
+
+/// Hash keys are too long for most readers of JSON to take as numbers.
+mod decimals {
+    use fanlog_storage::HashRange;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    pub fn serialize<S: Serializer>(range: &HashRange, serializer: S) -> Result<S::Ok, S::Error> {
+        [range.low.to_string(), range.high.to_string()].serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<HashRange, D::Error> {
+        let [low, high] = <[String; 2]>::deserialize(deserializer)?.map(|key| key.parse());
+        Ok(HashRange {
+            low: low.map_err(de::Error::custom)?,
+            high: high.map_err(de::Error::custom)?,
+        })
+    }
+}

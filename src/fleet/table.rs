@@ -1,0 +1,246 @@
+//! Reading and writing the lease table. Every write has a condition, and every read is consistent.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::types::{
+    AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType,
+    ScalarAttributeType, TableDescription, TableStatus,
+};
+use fanlog_storage::{CursorName, ShardId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::client::{Dynamo, Item};
+use super::rows::*;
+use crate::kinesis::{Cause, Failure};
+use crate::{Error, ErrorKind, Result, text};
+
+/// DynamoDB's limit on an item, less room for the keys.
+const LONGEST_DATA: usize = 399 << 10;
+const CREATION_TIME: Duration = Duration::from_secs(120);
+
+/// When a write may happen.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum When<'a> {
+    Absent,
+    /// The row still has this counter.
+    Unchanged(u64),
+    /// The row is there, with a lower counter than the new one, and has this owner if one is given.
+    /// A write that the network has delayed then undoes no later one.
+    Ours(Option<&'a str>),
+}
+
+/// All rows but the shards'.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Control {
+    pub stream: Option<Row<StreamData>>,
+    pub workers: BTreeMap<String, Row<WorkerData>>,
+    pub cursors: BTreeMap<CursorName, Row<CursorData>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    pub name: String,
+    dynamo: Dynamo,
+}
+
+/// Turns a failed condition into `false`.
+#[expect(clippy::result_large_err, reason = "the error is the SDK's")]
+fn is_met<T, E: ProvideErrorMetadata>(result: Result<T, SdkError<E>>) -> Result<bool, SdkError<E>> {
+    match result {
+        Err(error) if error.code() == Some("ConditionalCheckFailedException") => Ok(false),
+        result => result.map(|_| true),
+    }
+}
+
+impl Table {
+    pub fn new(name: String, dynamo: Dynamo) -> Self {
+        Self { name, dynamo }
+    }
+
+    fn error(&self, failure: Failure) -> Error {
+        let error = Error::from(failure);
+        Error::new(error.kind(), format_args!("lease table {}: {error}", self.name))
+    }
+
+    /// Says whether the table is there and ready. Fails if it is not one of ours.
+    pub async fn is_ready(&self) -> Result<Option<bool>> {
+        let send = |it: aws_sdk_dynamodb::Client| it.describe_table().table_name(&self.name).send();
+        let table = match self.dynamo.call("dynamodb:DescribeTable", send).await {
+            Err(Failure { cause: Cause::NotFound, .. }) => return Ok(None),
+            output => output.map_err(|failure| self.error(failure))?.table,
+        };
+        let Some(table) = table else { return Ok(Some(false)) };
+        self.check_keys(&table)?;
+        Ok(Some(!matches!(table.table_status, Some(TableStatus::Creating | TableStatus::Deleting))))
+    }
+
+    fn check_keys(&self, table: &TableDescription) -> Result<()> {
+        let key = |kind| table.key_schema().iter().find(|it| it.key_type == kind);
+        let keys = [KeyType::Hash, KeyType::Range].map(|kind| Some(key(kind)?.attribute_name()));
+        let why = match keys {
+            [Some(PARTITION), Some(NAME)] => return Ok(()),
+            [Some("leaseKey"), None] => {
+                "belongs to KCL; name a new table, and bring its checkpoints over with `fanlog \
+                 cursor import --from-kcl`"
+            }
+            _ => "is not a lease table of fanlog's; name a new one",
+        };
+        Err(Error::invalid(format_args!("table {} {why}", self.name)))
+    }
+
+    /// Creates the table if it is missing, and waits until it is ready.
+    pub(super) async fn ensure(&self) -> Result<()> {
+        let began = tokio::time::Instant::now();
+        loop {
+            match self.is_ready().await? {
+                Some(true) => return Ok(()),
+                Some(false) => tokio::time::sleep(Duration::from_secs(1)).await,
+                None => self.create().await?,
+            }
+            if began.elapsed() > CREATION_TIME {
+                let message =
+                    format_args!("lease table {} is not ready after 2 minutes", self.name);
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            }
+        }
+    }
+
+    async fn create(&self) -> Result<()> {
+        let (mut keys, mut types) = (Vec::new(), Vec::new());
+        for (name, kind) in [(PARTITION, KeyType::Hash), (NAME, KeyType::Range)] {
+            keys.extend(KeySchemaElement::builder().attribute_name(name).key_type(kind).build());
+            let text = AttributeDefinition::builder().attribute_type(ScalarAttributeType::S);
+            types.extend(text.attribute_name(name).build());
+        }
+        let created = self.dynamo.call("dynamodb:CreateTable", |client| {
+            let request = client.create_table().table_name(&self.name);
+            let request = request.set_key_schema(Some(keys.clone()));
+            let request = request.set_attribute_definitions(Some(types.clone()));
+            request.billing_mode(BillingMode::PayPerRequest).send()
+        });
+        match created.await {
+            Ok(_) => tracing::info!(table = self.name, "created the lease table"),
+            // Another worker was first, or a description has yet to show our own.
+            Err(Failure { cause: Cause::InUse, .. }) => {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            Err(failure) => return Err(self.error(failure)),
+        }
+        Ok(())
+    }
+
+    fn read<T: Serialize + DeserializeOwned>(&self, key: &Key, item: &Item) -> Result<Row<T>> {
+        Row::read(item).map_err(|why| {
+            let what = text::printable(&format!("row {key:?} cannot be read: {why}"));
+            let message = format_args!("lease table {}: {what}; restore or delete it", self.name);
+            Error::new(ErrorKind::Damaged, message)
+        })
+    }
+
+    pub(super) async fn control(&self) -> Result<Control> {
+        let (mut control, mut start) = (Control::default(), None);
+        loop {
+            let page = self.dynamo.call("dynamodb:Query", |client| {
+                let request = client.query().table_name(&self.name).consistent_read(true);
+                (request.key_condition_expression("#p = :p"))
+                    .expression_attribute_names("#p", PARTITION)
+                    .expression_attribute_values(":p", AttributeValue::S(FLEET.into()))
+                    .set_exclusive_start_key(start.clone())
+                    .send()
+            });
+            let page = page.await.map_err(|failure| self.error(failure))?;
+            for (key, item) in page.items().iter().filter_map(|it| Some((Key::of(it)?, it))) {
+                match key.clone() {
+                    Key::Stream => control.stream = Some(self.read(&key, item)?),
+                    Key::Worker(id) => drop(control.workers.insert(id, self.read(&key, item)?)),
+                    Key::Cursor(name) => drop(control.cursors.insert(name, self.read(&key, item)?)),
+                    Key::Shard(_) => {}
+                }
+            }
+            start = page.last_evaluated_key.filter(|key| !key.is_empty());
+            if start.is_none() {
+                break;
+            }
+        }
+        if control.stream.as_ref().is_some_and(|row| row.data.format > FORMAT) {
+            let message = format_args!("a later release wrote lease table {}; upgrade", self.name);
+            return Err(Error::new(ErrorKind::NewerFormat, message));
+        }
+        Ok(control)
+    }
+
+    pub(super) async fn shards(&self) -> Result<BTreeMap<ShardId, Row<ShardData>>> {
+        let items = self.dynamo.scan(&self.name).await.map_err(|failure| self.error(failure))?;
+        let rows = items.iter().filter_map(|item| match Key::of(item)? {
+            ref key @ Key::Shard(ref id) => Some(self.read(key, item).map(|it| (id.clone(), it))),
+            _ => None,
+        });
+        rows.collect()
+    }
+
+    /// Says whether the condition held. After an error the write may or may not have happened.
+    pub(super) async fn put<T>(&self, key: &Key, row: &Row<T>, when: When<'_>) -> Result<bool>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let item = row.item(key).map_err(|error| Error::new(ErrorKind::Internal, error))?;
+        if item.values().any(|it| it.as_s().is_ok_and(|text| text.len() > LONGEST_DATA)) {
+            let why = "is longer than DynamoDB's limit of 400 KB, which is about 2,000 positions";
+            return Err(Error::invalid(format_args!("the lease table's row {key:?} {why}")));
+        }
+        let (expression, counter, owner) = match when {
+            When::Absent => ("attribute_not_exists(#c)", None, None),
+            When::Unchanged(counter) => ("#c = :c", Some(counter), None),
+            When::Ours(None) => ("#c < :c", Some(row.counter), None),
+            When::Ours(owner) => ("#c < :c AND #o = :o", Some(row.counter), owner),
+        };
+        let written = self.dynamo.call("dynamodb:PutItem", |client| {
+            let request = client.put_item().table_name(&self.name).set_item(Some(item.clone()));
+            let mut request = request
+                .condition_expression(expression)
+                .expression_attribute_names("#c", "counter");
+            if let Some(counter) = counter {
+                request = request.expression_attribute_values(":c", number(counter));
+            }
+            if let Some(owner) = owner {
+                request = (request.expression_attribute_names("#o", "owner"))
+                    .expression_attribute_values(":o", AttributeValue::S(owner.into()));
+            }
+            async { is_met(request.send().await) }
+        });
+        written.await.map_err(|failure| self.error(failure))
+    }
+
+    /// Deletes a row if its counter is at most `counter`, and says whether it did.
+    pub(super) async fn delete(&self, key: &Key, counter: u64) -> Result<bool> {
+        let deleted = self.dynamo.call("dynamodb:DeleteItem", |client| {
+            let request = client.delete_item().table_name(&self.name).set_key(Some(key.item()));
+            let request = (request.condition_expression("#c <= :c"))
+                .expression_attribute_names("#c", "counter")
+                .expression_attribute_values(":c", number(counter));
+            async { is_met(request.send().await) }
+        });
+        deleted.await.map_err(|failure| self.error(failure))
+    }
+
+    /// Makes each call that a worker needs in a way that changes nothing: no row has the counter
+    /// that these writes ask for.
+    #[cfg(feature = "cli")]
+    #[allow(dead_code)]
+    pub async fn probe(&self) -> [(&'static str, Result<()>); 4] {
+        let (key, row) = (Key::Worker("probe".into()), Row::new(0, WorkerData::default()));
+        [
+            ("dynamodb:Query", self.control().await.map(drop)),
+            ("dynamodb:Scan", self.shards().await.map(drop)),
+            ("dynamodb:PutItem", self.put(&key, &row, When::Ours(None)).await.map(drop)),
+            ("dynamodb:DeleteItem", self.delete(&key, 0).await.map(drop)),
+        ]
+    }
+}
+
+fn number(counter: u64) -> AttributeValue {
+    AttributeValue::N(counter.to_string())
+}

@@ -1,0 +1,129 @@
+//! What the table's rows mean together: where each cursor is, and which shards need a worker.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use fanlog_storage::{CursorName, HashRange, Shard, ShardId, Timestamp};
+
+use super::balance::Class;
+use super::rows::{Checkpoint, CursorData, Row, ShardData, WorkerData};
+use crate::cursor::{At, Place};
+
+/// Another worker needs this long, at the least, to fetch a record before Kinesis drops it.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(600);
+
+#[derive(Debug, Default)]
+pub(super) struct View {
+    /// Read after the shards, so that an owner who is not here is gone.
+    pub workers: BTreeMap<String, Row<WorkerData>>,
+    /// Read before the shards, so that a seek's place is not missing from both.
+    pub cursors: BTreeMap<CursorName, Row<CursorData>>,
+    pub shards: BTreeMap<ShardId, Row<ShardData>>,
+    pub retention: Duration,
+}
+
+/// Each cursor's unfinished shards: those whose end, or an ancestor's, it has not reached.
+#[derive(Debug)]
+pub(super) struct Progress(BTreeMap<CursorName, HashSet<ShardId>>);
+
+impl Progress {
+    pub fn is_unfinished(&self, cursor: &CursorName, shard: &ShardId) -> bool {
+        self.0.get(cursor).is_some_and(|shards| shards.contains(shard))
+    }
+
+    /// Whether the cursor has something to read in the shard, and nothing to read before it.
+    pub fn is_due(&self, cursor: &CursorName, shard: &ShardId, data: &ShardData) -> bool {
+        self.is_unfinished(cursor, shard)
+            && !data.parents.iter().any(|parent| self.is_unfinished(cursor, parent))
+    }
+
+    fn is_wanted(&self, shard: &ShardId) -> bool {
+        self.0.values().any(|shards| shards.contains(shard))
+    }
+}
+
+impl View {
+    /// The shard's owner, if that is still a worker.
+    pub fn owner(&self, shard: &ShardId) -> Option<&str> {
+        self.shards.get(shard)?.owner.as_deref().filter(|it| self.workers.contains_key(*it))
+    }
+
+    /// Whether Kinesis may have dropped, or is about to, records that are wanted from `time` on.
+    pub fn is_at_risk(&self, time: Timestamp) -> bool {
+        time + self.retention < Timestamp::now() + EXPIRY_MARGIN.min(self.retention / 2)
+    }
+
+    /// Where a cursor is in a shard: the newest of its checkpoint there and its seeks.
+    pub fn checkpoint(&self, cursor: &CursorName, shard: &ShardId) -> Option<Checkpoint> {
+        let cursor_data = &self.cursors.get(cursor)?.data;
+        let (from, data) = (&cursor_data.from, self.shards.get(shard).map(|row| &row.data));
+        let stored = data.and_then(|data| data.checkpoints.get(cursor));
+        let newest = [cursor_data.shards.get(shard), stored].into_iter().flatten();
+        Some(match newest.filter(|it| it.epoch >= from.epoch).max_by_key(|it| it.epoch) {
+            Some(newest) => newest.clone(),
+            None => Checkpoint { epoch: from.epoch, place: self.start_in(&from.place, data) },
+        })
+    }
+
+    /// What a place that was given for all shards comes to in one, which may be much younger.
+    fn start_in(&self, from: &Place, shard: Option<&ShardData>) -> Place {
+        let parents = shard.into_iter().flat_map(|it| &it.parents);
+        let born = parents.filter_map(|parent| self.shards.get(parent)?.data.ended).max();
+        match (&from.at, shard.and_then(|shard| shard.ended), born) {
+            (At::Time, Some(time), _) if time < from.time => Place { at: At::End, time },
+            (At::Time, ..) if !self.is_at_risk(from.time) => from.clone(),
+            (_, _, Some(time)) if time > from.time => Place { at: At::Start, time },
+            _ => from.clone(),
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        let unfinished_of = |cursor: &CursorName| {
+            let has_ended =
+                |id| self.checkpoint(cursor, id).is_some_and(|it| it.place.at == At::End);
+            let shards = self.shards.keys().filter(|id| !has_ended(id));
+            let mut unfinished: HashSet<_> = shards.cloned().collect();
+            // Kinesis numbers a shard above its parents.
+            for (id, row) in &self.shards {
+                if row.data.parents.iter().any(|parent| unfinished.contains(parent)) {
+                    unfinished.insert(id.clone());
+                }
+            }
+            (cursor.clone(), unfinished)
+        };
+        Progress(self.cursors.keys().map(unfinished_of).collect())
+    }
+
+    /// The shards that need a worker.
+    pub fn classes(&self, progress: &Progress) -> BTreeMap<ShardId, Class> {
+        let parents: HashSet<_> = self.shards.values().flat_map(|row| &row.data.parents).collect();
+        let class = |(id, row): (&ShardId, &Row<ShardData>)| {
+            let is_closed = row.data.ended.is_some() || parents.contains(id);
+            let class = if is_closed { Class::Closed } else { Class::Open };
+            (!is_closed || progress.is_wanted(id)).then(|| (id.clone(), class))
+        };
+        self.shards.iter().filter_map(class).collect()
+    }
+
+    /// The row for a new shard. A log that never knew its parents, or whole generations before it,
+    /// does not name them, so the last shards here that had its keys count as parents too.
+    pub fn new_row(&self, id: &ShardId, shard: &Shard) -> Row<ShardData> {
+        let mut data = ShardData::from(shard);
+        let earlier =
+            self.shards.range(..id.clone()).rev().map(|(id, it)| (id, &it.data.hash_range));
+        let mut later = Vec::<&HashRange>::new();
+        for (id, keys) in earlier.filter(|(_, keys)| keys.overlaps(&shard.hash_range)) {
+            if !later.iter().any(|it| it.overlaps(keys)) && !data.parents.contains(id) {
+                data.parents.push(id.clone());
+            }
+            later.push(keys);
+        }
+        Row::new(1, data)
+    }
+
+    /// Whether a shard without a row has had its day: a later shard with some of its keys has one.
+    pub fn is_bygone(&self, shard: &ShardId, keys: &HashRange) -> bool {
+        let mut later = self.shards.range(shard.clone()..);
+        !self.shards.contains_key(shard) && later.any(|(_, it)| it.data.hash_range.overlaps(keys))
+    }
+}

@@ -1,0 +1,241 @@
+//! A worker's round: look at the table, work out who should have what, and do its own part.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use fanlog_storage::{CursorName, ShardId};
+use futures_util::{StreamExt, stream};
+use tokio::time::timeout_at;
+
+use super::balance::{self, Class};
+use super::holding::Held;
+use super::membership::Member;
+use super::rows::{Key, Row, ShardData};
+use super::table::{Control, When};
+use super::view::View;
+use super::{Fleet, note};
+use crate::cursor::Phase;
+use crate::{Error, ErrorKind, Result};
+
+const WRITES_AT_ONCE: usize = 32;
+
+pub(super) struct Worker<'a> {
+    pub fleet: &'a Fleet,
+    pub member: &'a Member,
+    pub view: View,
+    pub held: BTreeMap<ShardId, Held>,
+    /// The cursors that are in both the log and the table, and when that last changed.
+    pub cursors: (Vec<CursorName>, Instant),
+    /// Whether a shard's row was changed in a way that the others act on.
+    pub has_news: bool,
+    /// The first failure of this round's writes.
+    pub failure: Result<()>,
+    pub listed: Instant,
+    joined: Instant,
+    /// What the control rows said before the last scan, and when that was.
+    scanned: Option<(Versions, Instant)>,
+    /// Each other worker's counter, and since when it has been seen.
+    seen: HashMap<String, (u64, Instant)>,
+}
+
+type Versions = (Vec<(String, u64)>, Vec<u64>);
+
+/// A write to a shard's row.
+pub(super) struct Write {
+    pub shard: ShardId,
+    pub row: Row<ShardData>,
+    /// The counter that the row must still have, if it is not ours. 0 is for no row.
+    pub over: Option<u64>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(fleet: &'a Fleet, member: &'a Member) -> Self {
+        let now = Instant::now();
+        Self {
+            fleet,
+            member,
+            view: View::default(),
+            held: BTreeMap::new(),
+            cursors: (Vec::new(), now),
+            has_news: false,
+            failure: Ok(()),
+            listed: now,
+            joined: now,
+            scanned: None,
+            seen: HashMap::new(),
+        }
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.fleet.stop.is_cancelled() || !matches!(self.fleet.registry.phase(), Phase::Running)
+    }
+
+    /// Returns once it is leaving, and has given up every shard.
+    pub async fn work(mut self) {
+        let Fleet { pace, looks, troubles, poke, stop, .. } = self.fleet;
+        loop {
+            let (began, was_leaving) = (Instant::now(), self.is_leaving());
+            looks.send_modify(|(begun, _)| *begun += 1);
+            let looked = self.look().await;
+            note(&mut troubles.lock().reading, &looked);
+            if looked.is_ok() {
+                self.act().await;
+                note(&mut troubles.lock().writing, &std::mem::replace(&mut self.failure, Ok(())));
+            }
+            looks.send_modify(|(begun, ended)| *ended = *begun);
+            if was_leaving && self.held.is_empty() {
+                return;
+            }
+            let is_draining = looked.is_ok() && self.held.values().any(Held::is_draining);
+            let due = began + pace.look_every() / if is_draining { 4 } else { 1 };
+            tokio::select! {
+                _ = timeout_at(due.into(), poke.notified()) => {}
+                () = stop.cancelled(), if !was_leaving => {}
+            }
+        }
+    }
+
+    async fn control(&self) -> Result<Control> {
+        let (table, control) = (&self.fleet.table, self.fleet.table.control().await?);
+        let ours = self.fleet.log.state(|state| state.stream.clone());
+        if control.stream.as_ref().is_none_or(|row| row.data.stream != ours) {
+            let what = "was emptied or replaced; start each worker again";
+            let message = format_args!("lease table {} {what}", table.name);
+            return Err(Error::new(ErrorKind::WrongStream, message));
+        }
+        Ok(control)
+    }
+
+    async fn look(&mut self) -> Result<()> {
+        let Control { mut workers, cursors, .. } = self.control().await?;
+        let others = workers.iter().filter(|(id, _)| **id != self.member.id);
+        let versions = (
+            others.map(|(id, row)| (id.clone(), row.data.version)).collect(),
+            cursors.values().map(|row| row.counter).collect(),
+        );
+        let is_fresh = |(known, at): &(Versions, Instant)| {
+            *known == versions && at.elapsed() < self.fleet.pace.scan_every()
+        };
+        if !self.scanned.as_ref().is_some_and(is_fresh) {
+            let mut shards = self.fleet.table.shards().await?;
+            // A scan is no snapshot. It can show a new child and miss its parent, which came first.
+            let mut new = shards.iter().filter(|(id, _)| !self.view.shards.contains_key(*id));
+            if new.any(|(_, row)| row.data.parents.iter().any(|it| !shards.contains_key(it))) {
+                shards = self.fleet.table.shards().await?;
+            }
+            workers = self.control().await?.workers;
+            (self.view.shards, self.scanned) = (shards, Some((versions, Instant::now())));
+        }
+        (self.view.workers, self.view.cursors) = (workers, cursors);
+        self.view.retention = self.fleet.log.state(|state| state.retention);
+        Ok(())
+    }
+
+    async fn act(&mut self) {
+        self.evict().await;
+        self.match_cursors().await;
+        self.match_holdings();
+        self.checkpoint().await;
+        self.add_rows().await;
+
+        let classes = self.view.classes(&self.view.progress());
+        let ours = self.share(&classes);
+        self.give_up(|shard| !ours.contains_key(shard)).await;
+        // Workers that start together see each other first.
+        if self.joined.elapsed() >= self.fleet.pace.look_every() {
+            self.take(ours.into_keys()).await;
+        }
+
+        let progress = self.view.progress();
+        self.serve(&progress).await;
+        self.tidy(&classes).await;
+        self.report(&classes, &progress);
+    }
+
+    /// Keeps the first failure, and gives the value of a success.
+    pub fn noting<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.failure = self.failure.clone().and(Err(error))).ok()
+    }
+
+    async fn evict(&mut self) {
+        let now = Instant::now();
+        self.seen.retain(|id, _| self.view.workers.contains_key(id));
+        let mut silent = Vec::new();
+        for (id, row) in self.view.workers.iter().filter(|(id, _)| **id != self.member.id) {
+            let seen = self.seen.entry(id.clone()).or_insert((row.counter, now));
+            if seen.0 != row.counter {
+                *seen = (row.counter, now);
+            } else if now - seen.1 >= Duration::from_millis(row.data.lease_ms) {
+                silent.push((id.clone(), row.counter));
+            }
+        }
+        for (id, counter) in silent {
+            let evicted = self.fleet.table.delete(&Key::Worker(id.clone()), counter).await;
+            if self.noting(evicted) == Some(true) {
+                tracing::warn!(evicted = id, "a worker has stopped renewing its lease");
+            }
+            // Its rows are read again before any is taken.
+            self.fleet.poke.notify_one();
+        }
+    }
+
+    /// The shards that this worker should have.
+    fn share(&self, classes: &BTreeMap<ShardId, Class>) -> BTreeMap<ShardId, Class> {
+        let staying = self.view.workers.iter().filter(|(_, row)| !row.data.leaving);
+        let (ids, rows): (Vec<_>, Vec<_>) = staying.map(|(id, row)| (id.as_str(), row)).unzip();
+        let number = |id: &str| ids.binary_search(&id).ok();
+        let Some(me) = number(&self.member.id).filter(|_| !self.is_leaving()) else {
+            return BTreeMap::new();
+        };
+        let mut pins = HashMap::<_, Vec<_>>::new();
+        for (worker, row) in rows.iter().enumerate() {
+            row.data.pins.iter().for_each(|shard| pins.entry(shard).or_default().push(worker));
+        }
+        let shards = classes.iter().map(|(id, &class)| {
+            let (owner, pins) = (self.view.owner(id).and_then(number), pins.get(id));
+            let pinned_to =
+                pins.and_then(|it| owner.filter(|o| it.contains(o)).or(it.first().copied()));
+            balance::Shard { class, owner, pinned_to }
+        });
+        let owners = balance::assign(ids.len(), &shards.collect::<Vec<_>>());
+        let ours = classes.iter().zip(owners).filter(|(_, owner)| *owner == me);
+        ours.map(|((id, class), _)| (id.clone(), *class)).collect()
+    }
+
+    async fn take(&mut self, shards: impl Iterator<Item = ShardId>) {
+        let free = shards.filter(|shard| self.view.owner(shard).is_none());
+        let writes = free.filter_map(|shard| {
+            let Row { counter, data, .. } = self.view.shards.get(&shard)?.clone();
+            let row = Row { counter: counter + 1, owner: Some(self.member.id.clone()), data };
+            Some(Write { shard, row, over: Some(counter) })
+        });
+        let taken = self.write(writes.collect()).await;
+        self.has_news |= !taken.is_empty();
+        self.match_holdings();
+    }
+
+    /// Makes the writes, and keeps the view up to date. Gives the shards whose rows were written.
+    pub async fn write(&mut self, writes: Vec<Write>) -> Vec<ShardId> {
+        let (table, me) = (&self.fleet.table, self.member.id.as_str());
+        let sent = stream::iter(writes).map(|Write { shard, row, over }| async move {
+            let when = match over {
+                None => When::Ours(Some(me)),
+                Some(0) => When::Absent,
+                Some(counter) => When::Unchanged(counter),
+            };
+            (table.put(&Key::Shard(shard.clone()), &row, when).await, shard, row)
+        });
+        let mut written = Vec::new();
+        for (result, shard, row) in sent.buffer_unordered(WRITES_AT_ONCE).collect::<Vec<_>>().await
+        {
+            if self.noting(result) == Some(true) {
+                self.view.shards.insert(shard.clone(), row);
+                written.push(shard);
+            } else {
+                // The view is behind, or it is not known what the row now says.
+                (self.scanned, self.has_news) = (None, true);
+            }
+        }
+        written
+    }
+}

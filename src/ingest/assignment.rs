@@ -1,0 +1,98 @@
+//! Which shards ingest may read, and which have a task.
+
+use std::collections::{BTreeSet, HashMap};
+
+use fanlog_storage::{Log, ShardId, State};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::{AbortHandle, Id};
+
+use super::lineage;
+
+#[derive(Debug)]
+pub(super) struct Assignment {
+    shards: Mutex<Shards>,
+    pub changed: Notify,
+}
+
+#[derive(Debug)]
+struct Shards {
+    /// In a fleet, the shards to read. Their parents may have been read elsewhere.
+    assigned: Option<BTreeSet<ShardId>>,
+    /// A task is here until it has ended, even after it was told to.
+    tasks: HashMap<ShardId, AbortHandle>,
+}
+
+impl Assignment {
+    pub fn new(state: &State) -> Self {
+        let assigned = state.lease_table.is_some().then(BTreeSet::new);
+        Self { shards: Shards { assigned, tasks: HashMap::new() }.into(), changed: Notify::new() }
+    }
+
+    /// Starts a task for each shard that may be read and has none.
+    pub fn start(&self, log: &Log, mut spawn: impl FnMut(&ShardId) -> AbortHandle) {
+        let Shards { assigned, tasks } = &mut *self.shards.lock();
+        let readable = log.state(|state| {
+            let is_unended = |id: &&ShardId| state.shards.get(*id).is_some_and(|it| !it.ended);
+            match assigned {
+                Some(assigned) => assigned.iter().filter(is_unended).cloned().collect(),
+                None => lineage::readable(state),
+            }
+        });
+        for shard in readable {
+            tasks.entry(shard).or_insert_with_key(&mut spawn);
+        }
+    }
+
+    pub fn note_ended(&self, task: Id) {
+        self.shards.lock().tasks.retain(|_, handle| handle.id() != task);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.shards.lock().tasks.is_empty()
+    }
+}
+
+impl super::Ingest {
+    /// Whether a fleet keeps the shard from being read here.
+    pub fn is_withheld(&self, shard: &ShardId) -> bool {
+        self.assignment.shards.lock().assigned.as_ref().is_some_and(|it| !it.contains(shard))
+    }
+}
+
+#[cfg(feature = "fleet")]
+impl super::Ingest {
+    /// Reads these shards, and stops reading all others.
+    pub fn assign(&self, shards: BTreeSet<ShardId>) {
+        self.reassign(|assigned| *assigned = shards);
+    }
+
+    pub fn unassign(&self, shards: &[ShardId]) {
+        self.reassign(|assigned| shards.iter().for_each(|shard| _ = assigned.remove(shard)));
+    }
+
+    fn reassign(&self, change: impl FnOnce(&mut BTreeSet<ShardId>)) {
+        let Shards { assigned, tasks } = &mut *self.assignment.shards.lock();
+        let assigned = assigned.get_or_insert_default();
+        change(assigned);
+        tasks.iter().filter(|(shard, _)| !assigned.contains(*shard)).for_each(|it| it.1.abort());
+        self.assignment.changed.notify_one();
+    }
+
+    /// Whether anything may still append to the shard.
+    pub fn is_reading(&self, shard: &ShardId) -> bool {
+        self.assignment.shards.lock().tasks.contains_key(shard)
+    }
+
+    pub fn list_shards_soon(&self) {
+        self.survey.request();
+    }
+
+    /// Whether the last listing lacks the shard, and shows that its keys have moved on.
+    pub fn has_left_kinesis(&self, shard: &ShardId, keys: &fanlog_storage::HashRange) -> bool {
+        self.survey.view().listing.as_ref().is_some_and(|listing| {
+            let mut sharing = listing.values().filter(|it| it.hash_range.overlaps(keys));
+            sharing.next().is_some_and(|oldest| oldest.id > *shard)
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! A look at a fleet, as one worker last saw it in the lease table.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Trouble;
+
+/// The workers that share a lease table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FleetStatus {
+    /// The lease table.
+    pub table: String,
+    /// This worker's name, while it is one.
+    pub worker: Option<String>,
+    /// Why this worker cannot use the table for now.
+    pub trouble: Option<Trouble>,
+    /// Each worker, with those that are dead and not yet evicted.
+    pub workers: Vec<WorkerStatus>,
+    /// Each shard that is open, or that a cursor has not finished.
+    pub leases: Vec<LeaseStatus>,
+    /// Each cursor in the table.
+    pub cursors: Vec<FleetCursorStatus>,
+}
+
+impl FleetStatus {
+    pub(crate) fn new(table: String) -> Self {
+        let (worker, trouble, workers, leases, cursors) = Default::default();
+        Self { table, worker, trouble, workers, leases, cursors }
+    }
+}
+
+/// One worker of a fleet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WorkerStatus {
+    /// Its host's name, and a suffix that is new each time that it joins.
+    pub name: String,
+    /// How many open shards it holds.
+    pub open_shards: usize,
+    /// How many closed shards it holds, which a cursor has not finished.
+    pub closed_shards: usize,
+    /// Whether it is handing its shards over to stop.
+    pub leaving: bool,
+    /// The cursors that are in use there.
+    pub cursors: Vec<String>,
+    /// The worst lag of any cursor in its shards.
+    pub lag_ms: u64,
+}
+
+/// Who reads a shard.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LeaseStatus {
+    /// The shard.
+    pub shard_id: String,
+    /// Whether it still takes records.
+    pub open: bool,
+    /// The worker that holds it, unless it is between two.
+    pub worker: Option<String>,
+}
+
+/// How far a cursor has come in the whole fleet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FleetCursorStatus {
+    /// The cursor.
+    pub name: String,
+    /// The most that its next record can have waited, in the shard that is furthest behind.
+    pub lag_ms: u64,
+    /// In how many shards nothing reads it: they have no worker, or it is not in use there. Its
+    /// checkpoints are kept.
+    pub unserved_shards: usize,
+}
