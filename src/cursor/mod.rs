@@ -48,9 +48,7 @@ pub(crate) use lease::{Lease, Reins};
 use own_gaps::OwnGaps;
 pub(crate) use owned::Envelope;
 use parking_lot::Mutex;
-#[cfg(feature = "fleet")]
-pub(crate) use place::At;
-pub(crate) use place::Place;
+pub(crate) use place::{At, Place};
 pub use position::Position;
 pub(crate) use record::Chunk;
 pub use record::Record;
@@ -170,6 +168,7 @@ impl Cursor {
     pub fn positions(&self) -> Vec<Position> {
         let Core { name, registry, .. } = &*self.core;
         let mut places = registry.log.state(|state| place::all_of(state, name));
+        places.retain(|_, place| place.at != At::Start);
         places.retain(|id, _| registry.gate.as_ref().is_none_or(|gate| gate.admits(name, id)));
         position::export(&self.core.stream, places)
     }

@@ -162,7 +162,13 @@ impl Place {
                 (lookup, is_below)
             }
         };
-        let (Lookup::Found(index) | Lookup::Absent(index) | Lookup::Missing(index)) = lookup;
+        let (Lookup::Found(mut index) | Lookup::Absent(mut index) | Lookup::Missing(mut index)) =
+            lookup;
+        // A look-up gives a record, and the place may lie in a gap before that.
+        let reaches = |state: &State, at| state.gap_at(id, at).is_some_and(|gap| gap.to >= time);
+        while seeking && index > 0 && log.state(|state| reaches(state, index - 1)) {
+            index -= 1;
+        }
         let (is_missing, horizon) =
             (matches!(lookup, Lookup::Missing(_)), Timestamp::now() - retention);
         Ok(Located {
@@ -221,16 +227,20 @@ pub(super) fn with_ancestors<'a>(
     all
 }
 
-/// A cursor's place in each shard that it has started, or was placed in.
+/// A cursor's place in each shard.
 pub(crate) fn all_of(state: &State, cursor: &CursorName) -> BTreeMap<ShardId, Place> {
     let places = state.shards.keys().filter_map(|id| Some((id, Place::of(state, cursor, id)?)));
     let places: BTreeMap<_, _> = places.collect();
     let has_ended = |id: &ShardId| places.get(id).is_some_and(|place| place.at == At::End);
-    let counts = |(id, place): &(&&ShardId, &Place)| match place.at {
-        At::Start => false,
-        // An empty shard is not finished until its ancestors are.
-        At::End => with_ancestors(state, vec![id]).into_iter().all(has_ended),
-        At::Time | At::Record(_) => true,
+    let start = Place { at: At::Start, time: Timestamp::now() };
+    let checked = |(&id, place): (&&ShardId, &Place)| {
+        let is_unstarted = match place.at {
+            At::Start => place.time == Timestamp::default(),
+            // An empty shard is not finished until its ancestors are.
+            At::End => !with_ancestors(state, vec![id]).into_iter().all(has_ended),
+            At::Time | At::Record(_) => false,
+        };
+        (id.clone(), if is_unstarted { start.clone() } else { place.clone() })
     };
-    places.iter().filter(counts).map(|(id, place)| ((*id).clone(), place.clone())).collect()
+    places.iter().map(checked).collect()
 }

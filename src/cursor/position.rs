@@ -109,6 +109,17 @@ pub(super) fn import(state: &State, positions: &[Position]) -> Result<BTreeMap<S
     let end = Place { at: At::End, time: Timestamp::now() };
     let finished = with_ancestors(state, parents.collect());
     places.extend(finished.into_iter().map(|id| (id.clone(), end.clone())));
+
+    // What follows a position must be read whole, even if the log has deleted its start.
+    let is_cut =
+        |(id, shard): &(&ShardId, &Shard)| !places.contains_key(*id) && shard.hole_at(0).is_some();
+    let from_the_start = |(id, _): (&ShardId, _)| {
+        let ancestors = with_ancestors(state, vec![id]).into_iter();
+        let time = ancestors.filter_map(|it| Some(places.get(it)?.time)).min()?;
+        Some((id.clone(), Place { at: At::Start, time }))
+    };
+    let starts: Vec<_> = state.shards.iter().filter(is_cut).filter_map(from_the_start).collect();
+    places.extend(starts);
     Ok(places)
 }
 

@@ -140,8 +140,9 @@ impl Job {
             Some(mark) => {
                 Some(Anchor { number: mark.sequence.clone(), needed: mark.done.is_some() })
             }
-            // A position from outside has a time to go by.
-            None if self.from.time > Timestamp::default() => None,
+            None if self.from.seeking => None,
+            // In a fleet, a shard's start is the oldest record that Kinesis holds.
+            None if self.log.state(|state| state.lease_table.is_some()) => None,
             None => self.log.state(|state| {
                 Some(Anchor { number: state.shards.get(&self.shard)?.first.clone()?, needed: true })
             }),
@@ -225,8 +226,8 @@ impl Job {
             .as_ref()
             .is_some_and(|gone| gone.needed || self.may_have_expired() || inside == 0);
         let ran_out = exhausted && !reached_end && inside == 0;
-        // A time can lie after the hole's last record.
-        let tail_is_lost = ran_out && self.from.sought_time().is_none();
+        // Without a record to start at, the hole's may all lie before what is wanted.
+        let tail_is_lost = ran_out && self.anchor().is_some();
         let is_lost = head_is_lost || tail_is_lost || self.starts_blind();
         let lost = is_lost.then(|| self.lost_range(next_arrival));
         Some(Found { records, lost, is_last: reached_end || ran_out })

@@ -70,7 +70,10 @@ impl Worker<'_> {
             let shard = state.shards.get(id);
             let ended = shard.filter(|it| it.ended).map(|it| it.progress.time.max(it.tip.latest));
             data.ended = data.ended.or(ended);
-            for (cursor, &epoch) in &held.placed {
+            // Whoever has the shard next must find a gap that is not accepted again.
+            let placed =
+                held.placed.iter().filter(|(cursor, _)| state.own_gap(cursor, id).is_none());
+            for (cursor, &epoch) in placed {
                 // The log forgets a shard only when each of its cursors has finished it.
                 let end = || Place { at: At::End, time: data.ended.unwrap_or_else(Timestamp::now) };
                 let place = Place::of(state, cursor, id).or(shard.is_none().then(end));
@@ -213,6 +216,12 @@ impl Worker<'_> {
         }
 
         let (log, shard, data) = (self.fleet.log.clone(), id.clone(), &row.data);
+        if !is_first && log.state(|state| !state.shards.contains_key(id)) {
+            // The log has forgotten it, with the ends that the table has by now. All start again.
+            self.fleet.registry.shut(id);
+            self.held.get_mut(id).into_iter().for_each(|held| held.placed.clear());
+            return Ok(());
+        }
         // The listing may be older than the shard, or the shard may have left it.
         log.add_shard(id, Shard::new(data.parents.clone(), data.hash_range, Timestamp::default()))?;
         let located = blocking(move || {
@@ -224,8 +233,14 @@ impl Worker<'_> {
         let places: Vec<_> = located.iter().map(|(cursor, _, it)| (cursor, &it.place)).collect();
         let skipped = is_first && self.begin_log(id, &places)?;
         for (cursor, mut located, checkpoint) in located {
-            // In a hole, the refetch finds out what is lost.
-            located.lost_until.take_if(|_| skipped);
+            let before =
+                self.fleet.log.state(|it| it.cursors.get(&cursor)?.positions.get(id).cloned());
+            let has_records =
+                self.fleet.log.state(|it| it.shards.get(id).is_some_and(Shard::has_records));
+            // In a hole the refetch finds out what is lost, and this log may have had it all along.
+            let was_here =
+                has_records && before.is_some_and(|it| Place::from(it).at == checkpoint.place.at);
+            located.lost_until.take_if(|_| skipped || was_here);
             self.fleet.registry.admit(&cursor, id, false);
             self.fleet.registry.place(&cursor, [(id.clone(), located)].into())?;
             self.held.get_mut(id).and_then(|held| held.placed.insert(cursor, checkpoint.epoch));

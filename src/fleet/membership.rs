@@ -46,6 +46,7 @@ impl Fleet {
                     biased;
                     () = self.watch_lease(&member) => false,
                     () = self.renew(&member) => false,
+                    () = self.overstay() => false,
                     () = Worker::new(&self, &member).work() => true,
                 }
             };
@@ -60,8 +61,8 @@ impl Fleet {
             }
             if self.stop.is_cancelled() {
                 let message = format_args!(
-                    "the lease in table {} ran out before the last checkpoints were stored; what \
-                     was acknowledged since the ones before will come again",
+                    "the last checkpoints could not be stored in lease table {}; what was \
+                     acknowledged since the ones before will come again",
                     self.table.name
                 );
                 return Err(Error::new(ErrorKind::Unavailable, message));
@@ -133,6 +134,12 @@ impl Fleet {
                 return;
             }
         }
+    }
+
+    /// Returns when leaving has taken so long that the table must be refusing the handover.
+    async fn overstay(&self) {
+        self.stop.cancelled().await;
+        sleep((self.grace)().saturating_add(self.pace.lease())).await;
     }
 
     fn stop_delivering(&self) {

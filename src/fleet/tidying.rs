@@ -74,10 +74,13 @@ impl Worker<'_> {
         }
     }
 
-    /// Whether the log holds records that the cursor needs, and that Kinesis may drop first.
+    /// Whether the log holds the cursor's next record, which Kinesis may drop before it is read.
     pub fn relies_on_log(&self, state: &State, cursor: &CursorName, id: &ShardId) -> bool {
         let shard = state.shards.get(id).filter(|_| self.view.shards.contains_key(id));
-        shard.is_some_and(|it| it.has_records() && state.index_of(cursor, id) < it.tip.index)
+        let index = state.index_of(cursor, id);
+        shard.is_some_and(|it| index < it.tip.index && it.hole_at(index).is_none())
+            && state.gap_at(id, index).is_none()
+            && state.own_gap(cursor, id).is_none()
             && (self.view.checkpoint(cursor, id))
                 .is_some_and(|it| it.place.at != At::End && self.view.is_at_risk(it.place.time))
     }
@@ -94,9 +97,9 @@ impl Worker<'_> {
                 if classes.contains_key(id) && view.owner(id).is_none() {
                     continue;
                 }
-                bygone.extend(
-                    (!shard.ended && view.is_bygone(id, &shard.hash_range)).then(|| id.clone()),
-                );
+                if !shard.ended && view.is_bygone(id, &shard.hash_range) {
+                    bygone.push((id.clone(), shard.hash_range));
+                }
                 let is_placed =
                     |it| self.held.get(id).is_some_and(|held| held.placed.contains_key(it));
                 let behind =
@@ -109,8 +112,9 @@ impl Worker<'_> {
         for (cursor, shard, tip) in passed {
             log.place(cursor, vec![(shard, tip)])?;
         }
-        let mut unread = bygone.iter().filter(|shard| !self.fleet.ingest.is_reading(shard));
-        Ok(unread.try_for_each(|shard| log.end_shard(shard))?)
+        let ingest = &self.fleet.ingest;
+        bygone.retain(|(id, keys)| ingest.has_left_kinesis(id, keys) && !ingest.is_reading(id));
+        Ok(bygone.iter().try_for_each(|(id, _)| log.end_shard(id))?)
     }
 
     /// Deletes the rows of shards that every cursor has finished and Kinesis has dropped.

@@ -1,6 +1,6 @@
 //! A worker's round: look at the table, work out who should have what, and do its own part.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use fanlog_storage::{CursorName, ShardId};
@@ -117,18 +117,27 @@ impl<'a> Worker<'a> {
             *known == versions && at.elapsed() < self.fleet.pace.scan_every()
         };
         if !self.scanned.as_ref().is_some_and(is_fresh) {
-            let mut shards = self.fleet.table.shards().await?;
-            // A scan is no snapshot. It can show a new child and miss its parent, which came first.
-            let mut new = shards.iter().filter(|(id, _)| !self.view.shards.contains_key(*id));
-            if new.any(|(_, row)| row.data.parents.iter().any(|it| !shards.contains_key(it))) {
-                shards = self.fleet.table.shards().await?;
-            }
+            let shards = self.scan().await?;
             workers = self.control().await?.workers;
             (self.view.shards, self.scanned) = (shards, Some((versions, Instant::now())));
         }
         (self.view.workers, self.view.cursors) = (workers, cursors);
         self.view.retention = self.fleet.log.state(|state| state.retention);
         Ok(())
+    }
+
+    /// A scan is no snapshot: it can show a new child and miss its parent, which was written first.
+    /// A parent is gone only if it is missing from a scan that began after its child was seen.
+    async fn scan(&self) -> Result<BTreeMap<ShardId, Row<ShardData>>> {
+        let mut seen: HashSet<_> = self.view.shards.keys().cloned().collect();
+        loop {
+            let shards = self.fleet.table.shards().await?;
+            let mut new = shards.iter().filter(|(id, _)| !seen.contains(*id));
+            if !new.any(|(_, row)| row.data.parents.iter().any(|it| !shards.contains_key(it))) {
+                return Ok(shards);
+            }
+            seen.extend(shards.into_keys());
+        }
     }
 
     async fn act(&mut self) {

@@ -185,7 +185,7 @@ impl<W: Worker> Lane<W> {
 
         tokio::select! {
             biased;
-            () = self.running.rate.admit(items.len()) => {}
+            fits = self.running.rate.admit(items.len()) => if !fits { return Ok(()) },
             () = self.shard.stopping.cancelled() => {}
             order = self.desk.order() => {
                 self.obey(order).await;
@@ -347,6 +347,8 @@ impl<W: Worker> Lane<W> {
                 OnExhausted::DeadLetter => {
                     let letter = DeadLetter::new(&running.name, &record, failure, attempts);
                     if stopping.run_until_cancelled(self.keep(item, letter)).await.is_none() {
+                        // This keeps the record from being tried again while the shard stops.
+                        self.stall(StallKind::DeadLettering, items, attempts, failure);
                         return Ok(());
                     }
                     tracing::warn!(

@@ -33,18 +33,23 @@ impl Rate {
         self.limit().map_or(usize::MAX, |limit| limit.get() as usize)
     }
 
-    /// Waits until a call of `records` may start. It is cancel-safe.
-    pub async fn admit(&self, records: usize) {
+    /// Waits until a call of `records` may start. Says no if the limit has fallen below that many
+    /// meanwhile, so that no call holds up the next for over a second. It is cancel-safe.
+    pub async fn admit(&self, records: usize) -> bool {
         if self.limit().is_none() {
-            return;
+            return true;
         }
         let mut free = self.free.lock().await;
-        let Some(limit) = self.limit() else { return };
+        let Some(limit) = self.limit() else { return true };
+        if records > limit.get() as usize {
+            return false;
+        }
         if *free > Instant::now() {
             sleep_until(*free).await;
         }
         let start = Instant::now().checked_sub(SLACK).map_or(*free, |it| it.max(*free));
         *free = start + Duration::from_secs(records as u64) / limit.get();
+        true
     }
 }
 

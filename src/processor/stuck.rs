@@ -52,7 +52,7 @@ impl Running {
     }
 
     pub async fn isolate(&self) -> Result<Vec<Stall>> {
-        let ask = async |post: Arc<Post>| {
+        let ask = |post: Arc<Post>| async move {
             if post.items.len() == 1 {
                 return Some(post.stall.clone());
             }

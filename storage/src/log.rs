@@ -206,6 +206,7 @@ impl Log {
                 shard.ended
                     && !shard.has_records()
                     && state.cursors.values().all(|cursor| cursor.index(id) >= shard.tip.index)
+                    && state.cursors.keys().all(|cursor| state.own_gap(cursor, id).is_none())
                     && !shard.parents.iter().any(|parent| state.shards.contains_key(parent))
             });
             if done {

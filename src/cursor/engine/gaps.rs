@@ -36,7 +36,12 @@ impl Engine {
     pub(super) fn pass_own_gap(&self, lane: &mut Lane) -> Result<()> {
         if let Some(id) = lane.gap {
             let gap = self.registry.log.state(|state| state.gaps.get(&id).cloned());
-            gap.map_or(Ok(()), |gap| self.check_gap(&gap))?;
+            if let Some(gap) = gap.filter(|gap| !gap.accepted) {
+                self.check_gap(&gap)?;
+                if gap.cursor.is_some() {
+                    self.registry.log.accept_gap(id)?;
+                }
+            }
             lane.gap = None;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fanlog_storage::{Gap, ShardId};
+use fanlog_storage::ShardId;
 
 use super::Engine;
 use crate::Result;
@@ -16,10 +16,7 @@ impl Engine {
         self.registry.log.state(|state| {
             let position = state.cursors.get(&self.name).and_then(|it| it.positions.get(id));
             let position = position.cloned().unwrap_or_default();
-            let is_ours = |gap: &&Gap| gap.shard == *id && gap.cursor.as_ref() == Some(&self.name);
-            // A cursor that was moved to a later time is past it.
-            let is_ahead = |gap: &&Gap| !gap.accepted && position.time <= gap.to;
-            let gap = state.gaps.values().filter(is_ours).find(is_ahead).map(|gap| gap.id);
+            let gap = state.own_gap(&self.name, id).map(|gap| gap.id);
             Some(Lane::new(state.shards.get(id)?, position, gap))
         })
     }

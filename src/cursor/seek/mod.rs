@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use fanlog_storage::{self as storage, CursorName, Log, ShardId, State, Timestamp, WhenFull};
+use fanlog_storage::{self as storage, CursorName, Log, ShardId, State, WhenFull};
 pub use plan::{SeekPlan, ShardSeek};
 
 use super::place::{At, Located, Place};
@@ -123,9 +123,11 @@ fn locate(
     in_fleet: bool,
 ) -> Result<BTreeMap<ShardId, Located>> {
     let state = log.state(State::clone);
-    let mut located = match to {
-        SeekTo::Positions(_) => position::no_later_than_oldest(&state, cursor),
-        _ => BTreeMap::new(),
+    let (mut located, whole) = match to {
+        SeekTo::Positions(_) => {
+            (position::no_later_than_oldest(&state, cursor), target::whole_since(log, &state)?)
+        }
+        _ => (BTreeMap::new(), None),
     };
     for (id, shard) in &state.shards {
         let place = match (target.shards.get(id), &target.others, to) {
@@ -141,8 +143,9 @@ fn locate(
             _ => continue,
         };
         // Any other target is known to be within reach.
-        let lost_until: Option<Timestamp> =
-            place.lost_until.filter(|_| matches!(to, SeekTo::Positions(_)));
+        let is_doubtful = matches!(to, SeekTo::Positions(_))
+            && (place.position.mark.is_some() || whole.is_none_or(|it| place.position.time < it));
+        let lost_until = place.lost_until.filter(|_| is_doubtful);
         located.insert(id.clone(), Located { lost_until, ..place });
     }
     Ok(located)

@@ -90,7 +90,8 @@ fn count(state: &State, id: &ShardId, shard: &Shard, from: &Position, to: &Locat
     let records = |indexes: Range<u64>| state.records_in(id, indexes);
     // Inside a hole an index says nothing, so only what follows the hole is counted.
     let past_hole = |index| shard.hole_at(index).map_or(index, |hole| hole.indexes.end);
-    let is_vague = |it: &Position| it.seeking && shard.hole_at(it.index).is_some();
+    let is_vague =
+        |it: &Position| (it.seeking || it.mark.is_some()) && shard.hole_at(it.index).is_some();
     let index = |it: &Position| if is_vague(it) { past_hole(it.index) } else { it.index };
     let (old, new) = (index(from), index(&to.position));
     let is_partly_done = from.mark.as_ref().is_some_and(|mark| mark.done > Some(0));

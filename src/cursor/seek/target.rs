@@ -77,13 +77,18 @@ async fn earliest(registry: &Registry) -> Result<Timestamp> {
 }
 
 /// The time from which the log has deleted nothing.
-fn whole_since(log: &Log, state: &State) -> Result<Option<Timestamp>> {
-    let trimmed = state.shards.values().filter(|shard| shard.trimmed.last.is_some());
-    if let Some(latest) = trimmed.map(|shard| shard.trimmed.latest).max() {
-        return Ok(Some(latest + Duration::from_millis(1)));
+pub(super) fn whole_since(log: &Log, state: &State) -> Result<Option<Timestamp>> {
+    let (mut deleted_until, mut firsts) = (None, Vec::new());
+    for (id, shard) in &state.shards {
+        let first = arrival(log, id, 0)?;
+        let has_lost_parent = shard.parents.iter().any(|it| !state.shards.contains_key(it));
+        deleted_until = deleted_until.max(match shard.trimmed.last {
+            Some(_) => Some(shard.trimmed.latest + Duration::from_millis(1)),
+            None => has_lost_parent.then(|| first.unwrap_or(shard.progress.time)),
+        });
+        firsts.extend(first);
     }
-    let firsts = state.shards.keys().map(|id| arrival(log, id, 0));
-    Ok(firsts.collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
+    Ok(deleted_until.or(firsts.into_iter().min()))
 }
 
 /// When the record at `index` arrived, if the log holds it.

@@ -71,6 +71,16 @@ impl State {
         holes.chain(std::iter::once(0..start)).map(|it| self.records_in(id, within(it))).sum()
     }
 
+    /// The cursor's own gap that lies just ahead of it in `shard`, unless that is accepted.
+    pub fn own_gap(&self, cursor: &CursorName, shard: &ShardId) -> Option<&Gap> {
+        let position = self.cursors.get(cursor)?.positions.get(shard);
+        let after = position.and_then(|it| it.mark.as_ref()).map(|mark| &mark.sequence);
+        let sought = position.and_then(Position::sought_time);
+        let ours = |gap: &&Gap| gap.shard == *shard && gap.cursor.as_ref() == Some(cursor);
+        let mut open = self.gaps.values().filter(|gap| !gap.accepted).filter(ours);
+        open.find(|gap| gap.after.as_ref() == after && sought <= Some(gap.to))
+    }
+
     /// The gap that is entry `index` of `shard`.
     pub fn gap_at(&self, shard: &ShardId, index: u64) -> Option<&Gap> {
         self.gaps.values().find(|gap| gap.index == Some(index) && gap.shard == *shard)

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use fanlog::sim::Fault;
-use fanlog::{Consumer, ConsumerBuilder, Cursor, ErrorKind, FleetStatus, SeekTo, StartFrom};
+use fanlog::{Consumer, ConsumerBuilder, Cursor, ErrorKind, FleetStatus, OnGap, SeekTo, StartFrom};
 use fanlog_storage::{Directory, Options};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -255,6 +255,49 @@ async fn a_shard_stays_where_the_only_copy_of_its_unread_records_is() {
     assert_eq!(until_it_holds(&second, 1).await, [FIRST]);
     assert_eq!(until_it_holds(&first, 1).await, [SECOND]);
     expect(&mut cursor, &["old"]).await;
+}
+
+#[tokio::test]
+async fn a_shard_goes_back_to_the_log_that_still_has_what_kinesis_has_dropped() {
+    let fleet = Fleet::new(1).await;
+    let (dir, first, mut quick) = fleet.join().await;
+    let mut stuck = open(&first, "stuck").await;
+    fleet.put(FIRST, &["only here"]);
+    expect(&mut quick, &["only here"]).await;
+    drop(next(&mut stuck).await);
+    first.shutdown().await.unwrap();
+    fleet.stream.age(HOUR * 30);
+    fleet.age_checkpoints(HOUR * 30);
+
+    let other = new_dir();
+    let second = fleet.worker(&other).start().await.unwrap();
+    let mut quick = second.cursor("c").on_gap(OnGap::Continue).open().await.unwrap();
+    let mut stuck = open(&second, "stuck").await;
+    fleet.put(FIRST, &["new"]);
+    expect(&mut quick, &["new"]).await;
+    next_gap(&mut stuck).await;
+
+    let first = fleet.worker(&dir).start().await.unwrap();
+    let mut stuck = first.cursor("stuck").on_gap(OnGap::Continue).open().await.unwrap();
+    expect(&mut stuck, &["only here", "new"]).await;
+}
+
+#[tokio::test]
+async fn a_new_cursor_has_no_gap_for_what_expired_before_it_was_made() {
+    let fleet = Fleet::new(1).await;
+    let (_dir, consumer, mut cursor) = fleet.join().await;
+    fleet.put(FIRST, &["old"]);
+    expect(&mut cursor, &["old"]).await;
+    consumer.shutdown().await.unwrap();
+    fleet.stream.age(HOUR * 30);
+
+    let (_dir, consumer, _cursor) = fleet.join().await;
+    let mut new = open(&consumer, "new").await;
+    tokio::select! {
+        got = new.recv() => panic!("{got:?}"),
+        _ = status_when(&consumer, |it| it.shards[0].delivering && it.cursors[1].lag_records == 0) => {}
+    }
+    fleet.expect_no_more(&mut new, FIRST).await;
 }
 
 #[tokio::test]

@@ -203,3 +203,38 @@ async fn a_seek_cuts_a_stuck_call_short_and_the_processor_starts_again() {
     status_when(&consumer, |status| status.cursors[0].lag_records == 0).await;
     assert_eq!(*seen.lock(), "ababc");
 }
+
+#[tokio::test]
+async fn an_import_refetches_the_shards_that_were_unstarted_or_unborn_at_the_export() {
+    let rig = Rig::new(2).await;
+    rig.put(FIRST, &["read"]);
+    let (consumer, mut cursor) = start(rig.builder().max_age(WINDOW)).await;
+    expect(&mut cursor, &["read"]).await;
+    let exported = consumer.positions("c").await.unwrap();
+    let [child, _] = rig.stream.split(FIRST).unwrap();
+    rig.put(&child, &["unborn"]);
+    rig.put(SECOND, &["unstarted"]);
+    expect_in_any_order(&mut cursor, &["unborn", "unstarted"]).await;
+    status_when(&consumer, |status| status.log.records == 0).await;
+
+    consumer.seek("c", SeekTo::Positions(exported)).await.unwrap();
+    expect_in_any_order(&mut cursor, &["unborn", "unstarted"]).await;
+    assert_eq!(consumer.status().gaps, []);
+}
+
+#[tokio::test]
+async fn a_time_inside_a_gap_stops_at_the_gap() {
+    let rig = Rig::new(1).await;
+    rig.put_aged(FIRST, HOUR * 20, "before");
+    let (consumer, mut cursor) = rig.start().await;
+    expect(&mut cursor, &["before"]).await;
+    consumer.shutdown().await.unwrap();
+    rig.stay_down_for(HOUR * 30);
+    rig.put_aged(FIRST, HOUR, "after");
+
+    let (consumer, mut cursor) = rig.start().await;
+    let gap = next_gap(&mut cursor).await;
+    until_logged(&consumer, 2).await;
+    consumer.seek("c", ago(HOUR * 10)).await.unwrap();
+    assert_eq!(next_gap(&mut cursor).await, gap);
+}
