@@ -15,7 +15,7 @@ use crate::cli::{DataDir, Outcome};
 use crate::fleet::kcl::{self, Migration};
 use crate::kinesis::{AwsSettings, StreamRef};
 use crate::server::wire::{LONGEST_POSITIONS, Positions};
-use crate::{ConsumerBuilder, Error, ErrorKind, Mode, Position, SeekTo, StartFrom, text};
+use crate::{ConsumerBuilder, Error, ErrorKind, Mode, Position, SeekTo, StartFrom, Status, text};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Creates the cursor if it is missing, and with --stream the directory too.
@@ -71,6 +71,22 @@ struct Source {
     /// Kinesis's URL [default: the usual AWS settings]
     #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
     endpoint_url: Option<String>,
+    /// Keep the cursor in this lease table of fanlog's, for a fleet; it is created if it is missing
+    #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
+    lease_table: Option<String>,
+    /// DynamoDB's URL, for KCL's table too [default: the usual AWS settings]
+    #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
+    lease_endpoint_url: Option<String>,
+}
+
+impl Source {
+    fn builder(&self, stream: &StreamRef, dir: &Path) -> ConsumerBuilder {
+        let builder = ConsumerBuilder::new(Some(stream.to_string()), dir.into());
+        let builder = self.region.iter().fold(builder, ConsumerBuilder::region);
+        let builder = self.endpoint_url.iter().fold(builder, ConsumerBuilder::endpoint_url);
+        let builder = self.lease_table.iter().fold(builder, ConsumerBuilder::lease_table);
+        self.lease_endpoint_url.iter().fold(builder, ConsumerBuilder::lease_endpoint_url)
+    }
 }
 
 /// What `--json` adds to the plan.
@@ -84,7 +100,7 @@ struct More<'a> {
 pub(super) async fn run(args: Args) -> Outcome {
     let Args { dir: DataDir { data_dir: dir }, name, file, consent, kcl, source } = args;
     let exported = file.as_deref().map(read_export).transpose()?;
-    let (stream, new_directory) = find_stream(&dir, source.stream.as_deref()).await?;
+    let (stream, new_directory) = find_stream(&dir, &source).await?;
     let migration = match &kcl.from_kcl {
         Some(table) => Some(migrate(table, &stream, &kcl, &source).await?),
         None => None,
@@ -101,19 +117,23 @@ pub(super) async fn run(args: Args) -> Outcome {
             StartFrom::Latest => "now".into(),
             StartFrom::TrimHorizon => "its oldest record".into(),
         };
-        preface +=
-            &format!("{dir:?} is new, and `fanlog run` will read {stream} into it from {from}.\n");
+        preface += &match &source.lease_table {
+            None => format!(
+                "{dir:?} is new, and `fanlog run` will read {stream} into it from {from}.\n"
+            ),
+            Some(table) => format!(
+                "The cursor goes in lease table {table:?}. If that is new, its fleet will read {stream} from {from}.\n"
+            ),
+        };
     }
     let import = async |dry_run| {
         let positions = positions.clone();
         match (new_directory, dry_run) {
             (true, true) => Ok(None),
             (true, false) => {
-                let builder = ConsumerBuilder::new(Some(stream.to_string()), dir.clone());
-                let builder = source.region.iter().fold(builder, ConsumerBuilder::region);
-                let builder =
-                    source.endpoint_url.iter().fold(builder, ConsumerBuilder::endpoint_url);
-                create(builder.start_from(start), &name, positions).await.map(|()| None)
+                create(source.builder(&stream, &dir).start_from(start), &name, positions)
+                    .await
+                    .map(|()| None)
             }
             (false, _) => {
                 let path = format!("cursors/{name}/positions");
@@ -145,16 +165,22 @@ fn read_export(path: &Path) -> Outcome<Vec<Position>> {
 }
 
 /// The directory's stream, or else the named one; and whether the directory is new.
-async fn find_stream(dir: &Path, named: Option<&str>) -> Outcome<(StreamRef, bool)> {
-    let named = named.map(StreamRef::parse).transpose()?;
-    let held = match client::status(dir).await {
-        Ok(status) => status.stream_arn,
+async fn find_stream(dir: &Path, source: &Source) -> Outcome<(StreamRef, bool)> {
+    let named = source.stream.as_deref().map(StreamRef::parse).transpose()?;
+    let Status { stream_arn: held, fleet, .. } = match client::status(dir).await {
+        Ok(status) => status,
         Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::NotFound) => {
             let unnamed = || format!("{dir:?} holds no log yet; name a stream with --stream");
             return Ok((named.ok_or_else(unnamed)?, true));
         }
         Err(error) => return Err(error),
     };
+    if let Some(table) = &source.lease_table
+        && fleet.is_none_or(|fleet| fleet.table != *table)
+    {
+        let remedy = "import into a new directory, or into a running worker's";
+        return Err(format!("{dir:?} does not belong to lease table {table:?}; {remedy}").into());
+    }
     let is_held = |named: &String| *named == held || held.rsplit('/').next() == Some(named);
     match named.map(|named| named.to_string()).filter(|named| !is_held(named)) {
         Some(named) => Err(format!("{dir:?} holds {held}, not {named}").into()),
@@ -173,6 +199,7 @@ async fn migrate(
         table,
         stream: stream.clone(),
         aws: AwsSettings { region, endpoint_url, ..AwsSettings::default() },
+        dynamo_url: source.lease_endpoint_url.clone(),
         at_timestamp: kcl.at_timestamp.map(|time| time.0.into()),
         watch: kcl.watch.map_or(kcl::WATCH, |span| span.0),
     });
@@ -181,7 +208,7 @@ async fn migrate(
     if migration.has_expired && !kcl.accept_expired {
         return Err(
             "nothing was changed: Kinesis does not go back to every checkpoint. If the table \
-                    is this stream's, --accept-expired goes on with the records that are left"
+             is this stream's, --accept-expired goes on with the records that are left"
                 .into(),
         );
     }

@@ -35,6 +35,8 @@ pub(crate) struct Request<'a> {
     pub table: &'a str,
     pub stream: StreamRef,
     pub aws: AwsSettings,
+    /// The endpoint in `aws` is Kinesis's.
+    pub dynamo_url: Option<String>,
     /// What `AT_TIMESTAMP` stands for.
     pub at_timestamp: Option<Timestamp>,
     /// How long to look for renewals.
@@ -65,14 +67,14 @@ pub(crate) struct Resumption {
 }
 
 pub(crate) async fn read(request: Request<'_>) -> Result<Migration> {
-    let Request { table, stream, aws, at_timestamp, watch } = request;
+    let Request { table, stream, aws, dynamo_url, at_timestamp, watch } = request;
     let api = Arc::new(Api::new(stream, aws.clone(), Timing::default()).await?);
     let description = api.describe().await?;
     let (arn, created, now) = (description.arn.clone(), description.created, description.now);
     let stream = Stream { arn, created, consumer_name: String::new(), start: None };
 
     let region = stream.arn.split(':').nth(3);
-    let aws = AwsSettings { endpoint_url: None, ..aws };
+    let aws = AwsSettings { endpoint_url: dynamo_url, ..aws };
     let dynamo = Dynamo::new(aws, region, api.timing.call_timeout()).await?;
     let scan = async || match record::patiently(&api, async || dynamo.scan(table).await).await {
         Err(failure) if failure.cause == Cause::NotFound => {

@@ -210,6 +210,26 @@ fn a_new_log_starts_at_the_checkpoint_and_refuses_an_earlier_one() {
 }
 
 #[test]
+fn a_fleet_on_an_empty_disk_resumes_from_what_was_imported_into_its_table() {
+    let mut world = World::new(1);
+    world.put(3);
+    let [child, _] = world.stream.split(SHARDS[0]).unwrap();
+    let number = put(&world, &child, &["done", "a", "b"]);
+    let table =
+        Table::new(&mut world, [lease(SHARDS[0], "SHARD_END", 0), lease(&child, &number, 0)]);
+    import(&world, "--yes --lease-table billing").failed(&["KCL"]);
+    assert_eq!(table.0.items("billing").len(), 2);
+    import(&world, "--yes --lease-table leases").ok();
+    import(&world, "--yes --lease-table other").failed(&["does not belong"]);
+
+    std::fs::remove_dir_all(&world.dir).unwrap();
+    let _run = world.run("--lease-table leases");
+    assert_eq!(world.ok("consume --cursor a --limit 2").data(), ["a", "b"]);
+    import(&world, "--yes").ok();
+    assert_eq!(world.ok("consume --cursor a --limit 2").data(), ["a", "b"]);
+}
+
+#[test]
 fn a_missing_table_and_leases_that_make_no_sense_are_refused() {
     let mut world = World::new(1);
     put(&world, SHARDS[0], &["a"]);

@@ -251,3 +251,13 @@ fn a_record_that_kills_the_child_is_isolated_and_set_aside() {
     run.stop();
     assert_eq!(lag(&world), 0);
 }
+
+#[test]
+fn a_seek_starts_a_new_child_at_the_target() {
+    let (world, _run) = scripted("sample", "", &["a", "b", "c"]);
+    until("a checkpoint", || world.lines("handled").len() == 3 && lag(&world) == 0);
+    let second = world.ok("read").records()[1]["sequence_number"].clone();
+    world.ok(&format!("cursor seek p --shard 0 --to {} --yes", second.as_str().unwrap()));
+    assert_eq!(await_handled(&world, 5), ["a", "b", "c", "b", "c"]);
+    assert_eq!(world.lines("heard").iter().filter(|line| line.contains("initialize")).count(), 2);
+}
