@@ -29,6 +29,11 @@ paths:
             Fanlog-Batch:
               description: The batch's id.
               schema: { type: string }
+            Fanlog-Lease-Table:
+              description: >-
+                In a fleet, its table. Only this worker's shards are served. Every route sends it.
+              required: false
+              schema: { type: string }
           content:
             application/json:
               schema: { $ref: "#/components/schemas/Batch" }
@@ -43,6 +48,7 @@ paths:
     post:
       operationId: ack
       summary: Acknowledge a batch, or its first records
+      description: One that a seek or a handover has made void gets 409, of the kind `not_out`.
       requestBody:
         content:
           application/json:
@@ -631,7 +637,8 @@ components:
       type: object
       description: This and its parts may gain fields.
       additionalProperties: true
-      required: [stream_arn, mode, consumer_arn, trouble, log, shards, cursors, processors, gaps]
+      required:
+        [stream_arn, mode, consumer_arn, trouble, log, shards, cursors, processors, gaps, fleet]
       properties:
         stream_arn: { type: string }
         mode: { type: [string, "null"], enum: [fan-out, polling, null] }
@@ -642,6 +649,50 @@ components:
         cursors: { type: array, items: { $ref: "#/components/schemas/CursorStatus" } }
         processors: { type: array, items: { $ref: "#/components/schemas/ProcessorStatus" } }
         gaps: { type: array, items: { $ref: "#/components/schemas/Gap" } }
+        fleet: { $ref: "#/components/schemas/FleetStatus" }
+
+    FleetStatus:
+      type: [object, "null"]
+      description: >-
+        The whole fleet as this worker last read it, or null with no lease table. The rest of the
+        status is then of this worker's shards.
+      required: [table, worker, has_lease, trouble, workers, leases, cursors]
+      properties:
+        table: { type: string }
+        worker: { type: [string, "null"], description: "This worker's name, while it is one." }
+        has_lease: { type: boolean, description: Without one this worker delivers nothing. }
+        trouble: { $ref: "#/components/schemas/Trouble" }
+        workers:
+          type: array
+          items:
+            type: object
+            required: [name, open_shards, closed_shards, leaving, cursors, lag_ms]
+            properties:
+              name: { type: string }
+              open_shards: { type: integer }
+              closed_shards: { type: integer, description: Those that a cursor has not finished. }
+              leaving: { type: boolean }
+              cursors: { type: array, items: { type: string }, description: Those in use there. }
+              lag_ms: { type: integer, description: The worst of any cursor in its shards. }
+        leases:
+          type: array
+          description: Each shard that is open, or that a cursor has not finished.
+          items:
+            type: object
+            required: [shard_id, open, worker]
+            properties:
+              shard_id: { type: string }
+              open: { type: boolean }
+              worker: { type: [string, "null"] }
+        cursors:
+          type: array
+          items:
+            type: object
+            required: [name, lag_ms, unserved_shards]
+            properties:
+              name: { type: string }
+              lag_ms: { type: integer, description: The worst in any shard. }
+              unserved_shards: { type: integer, description: Shards in which nothing reads it. }
 
     Trouble:
       type: [object, "null"]
@@ -684,7 +735,8 @@ components:
         state:
           type: string
           enum:
-            [stalled, retrying, paused, connecting, subscribed, polling, waiting, stopped, ended]
+            [stalled, retrying, paused, connecting, subscribed, polling, waiting, elsewhere,
+             stopped, ended]
         delivering: { type: boolean, description: Whether its events come as often as they should. }
         silent_ms:
           type: [integer, "null"]

@@ -72,3 +72,28 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.cursor }} has dead letters: {{ $value }}"
+
+  # Only a fleet has these series. Each worker reports on the whole of it, hence the `by`.
+  - name: fanlog-fleet
+    rules:
+      - alert: FanlogLeaseLost
+        expr: fanlog_fleet_lease_held == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "A worker has no lease in {{ $labels.table }}, and delivers nothing"
+
+      # A shard is between two workers for seconds at each move.
+      - alert: FanlogShardsUnowned
+        expr: min by (stream, table) (fanlog_fleet_unowned_shards) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.stream }} has shards with no worker: {{ $value }}"
+
+      - alert: FanlogCursorUnserved
+        expr: min by (stream, table, cursor) (fanlog_fleet_cursor_unserved_shards) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.cursor }} has shards in which nothing reads it: {{ $value }}"

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::config::Settings;
 use super::policy::Needs;
 use super::target::{self, Found};
-use super::{Outcome, output, run};
+use super::{Outcome, leases, monitoring, output, run};
 use crate::kinesis::probe::{Finding, Verdict};
 use crate::kinesis::{Api, ConsumerRef, StreamRef};
 use crate::{Error, ErrorKind, Mode, text};
@@ -57,10 +57,25 @@ fn consumer(settings: &Settings, own: String) -> Outcome<Option<ConsumerRef>> {
 }
 
 async fn print_policy(settings: Settings) -> Outcome {
-    let stream = Found::in_dir(settings.data_dir.as_deref()).await?.stream(&settings)?;
-    // A directory that replaces a lost one makes a new name.
-    let consumer = consumer(&settings, "fanlog-*".into())?;
-    let api = target::api(stream, &settings).await?;
+    let found = Found::in_dir(settings.data_dir.as_deref()).await?;
+    let api = target::api(found.stream(&settings)?, &settings).await?;
+    let table = leases::table(&found, &settings, &api).await?;
+    let own = match &table {
+        Some(table) => {
+            let fixed = match leases::fixed(table, &api).await {
+                Err(error) if error.kind() == ErrorKind::WrongStream => return Err(error.into()),
+                fixed => fixed.unwrap_or_else(|error| {
+                    output::warn(format_args!("the fleet's consumer is a guess, because {error}"));
+                    None
+                }),
+            };
+            leases::consumer_name(table, fixed, &found)
+        }
+        // A directory that replaces a lost one makes a new name.
+        None => "fanlog-*".into(),
+    };
+    drop(found);
+    let (consumer, lease_table) = (consumer(&settings, own)?, table.map(|table| table.name));
     let (stream_arn, key) = match api.describe().await {
         Ok(description) => (description.arn, api.customer_key().await.map_err(Error::from)?),
         // The policy is wanted most by those who may not call Kinesis yet.
@@ -73,7 +88,7 @@ async fn print_policy(settings: Settings) -> Outcome {
             (arn, None)
         }
     };
-    let policy = Needs { stream_arn, consumer, key }.policy();
+    let policy = Needs { stream_arn, consumer, key, lease_table }.policy();
     output::print(serde_json::to_string_pretty(&policy)? + "\n").await
 }
 
@@ -87,16 +102,25 @@ async fn examine(args: run::Args, findings: &mut Vec<Finding>) -> Outcome {
     };
     findings.push(("directory", directory));
     let found = found.unwrap_or(Found::Nothing);
-    let stream = found.stream(&settings)?;
-    let own = found.consumer_name().unwrap_or(format!("fanlog-{:012x}", fastrand::u64(..1 << 48)));
+    let api = target::api(found.stream(&settings)?, &settings).await?;
+    let table = leases::table(&found, &settings, &api).await?;
+    let (own, fixed) = match &table {
+        Some(table) => {
+            let fixed = leases::fixed(table, &api).await;
+            (leases::consumer_name(table, fixed.clone().ok().flatten(), &found), fixed)
+        }
+        None => {
+            let unused = format!("fanlog-{:012x}", fastrand::u64(..1 << 48));
+            (found.consumer_name().unwrap_or(unused), Ok(None))
+        }
+    };
     let consumer = consumer(&settings, own)?;
-    let is_new = matches!(found, Found::Nothing);
+    let is_new = matches!(found, Found::Nothing) && !matches!(fixed, Ok(Some(_)));
     let (is_running, held) = match found {
         Found::Stopped(log) => (false, Some(log.stream())),
         found => (matches!(found, Found::Running(_)), None),
     };
 
-    let api = target::api(stream, &settings).await?;
     let verdict = match rehearse(settings, &api.stream, is_new, is_running).await {
         Ok(Verdict::Ok(_)) => Verdict::Ok(format!("processors: {}", processors.len())),
         Ok(verdict) => verdict,
@@ -104,6 +128,10 @@ async fn examine(args: run::Args, findings: &mut Vec<Finding>) -> Outcome {
     };
     findings.push(("settings", verdict));
     findings.extend(probe_kinesis(&api, held.as_ref(), consumer.as_ref()).await);
+    if let Some(table) = &table {
+        findings.extend(leases::probe(table).await);
+        findings.push(("fleet", leases::judge(&fixed, held.as_ref())));
+    }
     Ok(())
 }
 
@@ -128,7 +156,9 @@ async fn rehearse(
     is_new: bool,
     is_running: bool,
 ) -> Outcome<Verdict> {
-    if let Err(error) = settings.listen() {
+    // Both are bound at once, as they will be.
+    let bound = (settings.listen(), settings.metrics_listen.map(monitoring::bind).transpose());
+    for error in [bound.0.err(), bound.1.err()].into_iter().flatten() {
         let in_use = error.downcast_ref::<Error>().is_some_and(|it| it.kind() == ErrorKind::InUse);
         if !(in_use && is_running) {
             return Err(error);

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{Outcome, output};
 use crate::server::lines::{self, RECORD_START};
-use crate::server::wire::{Aside, Problem};
+use crate::server::wire::{Aside, FLEET_HEADER, NOT_OUT, Problem};
 use crate::server::{self, socket};
 use crate::{Consumer, ErrorKind, Status};
 
@@ -26,6 +26,11 @@ const LOCK_WAIT: Duration = Duration::from_secs(5);
 #[derive(Debug, thiserror::Error)]
 #[error("the connection to `fanlog run` is lost; start it, then this command again")]
 pub(super) struct Lost;
+
+/// A batch could not be settled, which need not end its holder.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct NotOut(String);
 
 #[derive(Debug)]
 pub(super) struct Client {
@@ -101,6 +106,7 @@ impl Client {
             return Ok(response);
         }
         Err(match serde_json::from_slice::<Problem>(&body_of(response).await?) {
+            Ok(problem) if problem.kind == NOT_OUT => NotOut(problem.message).into(),
             Ok(problem) => problem.message.into(),
             Err(_) => format!("`fanlog run` answered {status}; is it the same release?").into(),
         })
@@ -123,6 +129,15 @@ impl Client {
     pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Outcome<T> {
         let response = self.send(Method::GET, path, None::<&()>).await?;
         Ok(serde_json::from_slice(&body_of(response).await?)?)
+    }
+}
+
+/// Says so if the reply is from one worker of a fleet.
+pub(super) fn note_fleet(response: &Response<Incoming>) {
+    if let Some(table) = response.headers().get(FLEET_HEADER).and_then(|it| it.to_str().ok()) {
+        output::warn(format_args!(
+            "this is one worker of lease table {table}, so only records of its shards come here"
+        ));
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fanlog_storage::CursorName;
 use http::{Method, StatusCode};
 
-use super::client::{Client, Lost, body_of, sift};
+use super::client::{Client, Lost, NotOut, body_of, note_fleet, sift};
 use super::output::{self, Stdout};
 use super::read::Decoding;
 use super::values::Choice;
@@ -66,7 +66,7 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
             unsynced: args.unsynced,
         };
         let cursor = format!("cursors/{}", args.cursor);
-        client.send(Method::POST, &format!("{cursor}/hold"), Some(&options)).await?;
+        note_fleet(&client.send(Method::POST, &format!("{cursor}/hold"), Some(&options)).await?);
         copy(client, &cursor, &args, stop).await
     })
     .await
@@ -135,7 +135,10 @@ async fn copy(
             },
         };
         let ack = Ack { count: None, durable: stopped || left == Some(0) };
-        client.send(Method::POST, &format!("batches/{batch}/ack"), Some(&ack)).await?;
+        match client.send(Method::POST, &format!("batches/{batch}/ack"), Some(&ack)).await {
+            Err(void) if void.is::<NotOut>() => output::warn(void),
+            acknowledged => drop(acknowledged?),
+        }
         if stopped {
             break;
         }

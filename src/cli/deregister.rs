@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::config::Settings;
 use super::target::{self, Found};
-use super::{Outcome, output};
+use super::{Outcome, leases, output};
 use crate::kinesis::{Cause, ConsumerRef};
 use crate::{Error, text};
 
@@ -18,7 +18,8 @@ and its cursors stay, and the next `fanlog run` registers the consumer again.
 Examples:
   fanlog deregister --data-dir ./orders
   fanlog deregister --config fanlog.toml --yes
-  fanlog deregister --stream orders --consumer-name fanlog-5c1e09a7b3d2")]
+  fanlog deregister --stream orders --consumer-name fanlog-5c1e09a7b3d2
+  fanlog deregister --stream orders --lease-table orders-leases")]
 pub(super) struct Args {
     /// The configuration of `run`, for the settings below
     #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE")]
@@ -38,6 +39,12 @@ pub(super) struct Args {
     /// Kinesis's URL [default: the usual AWS settings]
     #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
     endpoint_url: Option<String>,
+    /// The fleet's lease table, if the directory is gone
+    #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
+    lease_table: Option<String>,
+    /// DynamoDB's URL [default: the usual AWS settings]
+    #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
+    lease_endpoint_url: Option<String>,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -51,6 +58,7 @@ impl Args {
         let mut given = Settings::default();
         (given.data_dir, given.stream) = (self.data_dir, self.stream);
         (given.region, given.endpoint_url) = (self.region, self.endpoint_url);
+        (given.lease_table, given.lease_endpoint_url) = (self.lease_table, self.lease_endpoint_url);
         given.consumer_name = self.consumer_name;
         Ok(given.or(self.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default()))
     }
@@ -66,19 +74,29 @@ pub(super) async fn run(args: Args) -> Outcome {
             "`fanlog run` is up, and would register its consumer again; stop it first".into()
         );
     }
-    let stream = found.stream(&settings)?;
+    let api = target::api(found.stream(&settings)?, &settings).await?;
+    let table = leases::table(&found, &settings, &api).await?;
     let given = settings.consumer()?;
     let name = match &given {
         Some(ConsumerRef::Name(name)) => name.clone(),
         Some(ConsumerRef::Arn(arn)) => {
             return Err(format!("{arn} is someone else's, so it is theirs to remove").into());
         }
-        None => {
-            found.consumer_name().ok_or("with no log, name the consumer with --consumer-name")?
-        }
+        None => match &table {
+            Some(table) => leases::consumer_name(table, leases::fixed(table, &api).await?, &found),
+            None => found.consumer_name().ok_or(
+                "with no log, name the consumer with --consumer-name, or give --lease-table",
+            )?,
+        },
     };
+    if let Some(table) = &table
+        && let Some(worker) = leases::live_worker(table).await?
+    {
+        let (worker, table) = (text::printable(&worker), &table.name);
+        let why = "and would register its consumer again; stop every worker first";
+        return Err(format!("worker {worker} of lease table {table} is up, {why}").into());
+    }
 
-    let api = target::api(stream, &settings).await?;
     let stream_arn = match api.stream.arn() {
         Some(arn) => arn,
         None => api.describe().await?.arn,
@@ -89,6 +107,7 @@ pub(super) async fn run(args: Args) -> Outcome {
     let arn = registered.map(|it| it.consumer_arn);
     if let Some(arn) = &arn {
         if !yes {
+            let name = text::printable(&name);
             let question =
                 format!("Deregister {name} from {stream_arn}? Any reader of it is cut off.");
             super::confirm::ask(question).await?;
@@ -113,7 +132,7 @@ pub(super) async fn run(args: Args) -> Outcome {
     let hint = if given.is_none() { " If `run` had a --consumer-name, give it here." } else { "" };
     output::print(match arn {
         Some(arn) => format!("Deregistered {}.\n", text::printable(&arn)),
-        None => format!("{name} is not registered on {stream_arn}.{hint}\n"),
+        None => format!("{} is not registered on {stream_arn}.{hint}\n", text::printable(&name)),
     })
     .await
 }

@@ -17,6 +17,7 @@ mod deregister;
 mod gaps;
 #[cfg(test)]
 mod help_tests;
+mod leases;
 mod logging;
 mod monitoring;
 mod output;

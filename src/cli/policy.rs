@@ -14,6 +14,7 @@ pub(super) struct Needs {
     pub consumer: Option<ConsumerRef>,
     /// The stream's own KMS key: an id, an alias, or the ARN of either.
     pub key: Option<String>,
+    pub lease_table: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -40,7 +41,8 @@ fn allow(sid: &'static str, actions: &[&'static str], resource: Vec<String>) -> 
 
 impl Needs {
     pub fn policy(&self) -> Policy {
-        let statements = [Some(self.on_stream()), self.on_consumer(), self.on_key()];
+        let statements =
+            [Some(self.on_stream()), self.on_consumer(), self.on_key(), self.on_table()];
         Policy { version: "2012-10-17", statement: statements.into_iter().flatten().collect() }
     }
 
@@ -79,6 +81,20 @@ impl Needs {
         Some(allow("UseConsumer", &actions, resources))
     }
 
+    fn on_table(&self) -> Option<Statement> {
+        let table =
+            self.beside_stream("dynamodb", &format!("table/{}", self.lease_table.as_ref()?));
+        let actions = [
+            "dynamodb:DescribeTable",
+            "dynamodb:CreateTable",
+            "dynamodb:Query",
+            "dynamodb:Scan",
+            "dynamodb:PutItem",
+            "dynamodb:DeleteItem",
+        ];
+        Some(allow("KeepLeases", &actions, vec![table]))
+    }
+
     fn on_key(&self) -> Option<Statement> {
         let key = self.key.as_deref()?;
         // An alias is no resource for this action; the key that it stands for is.
@@ -108,8 +124,9 @@ mod tests {
             ("arn:aws-cn:kms:cn-north-1:2:alias/mine", "arn:aws-cn:kms:cn-north-1:2:key/*", true),
         ] {
             let stream_arn = "arn:aws-cn:kinesis:cn-north-1:1:stream/s".into();
-            let policy =
-                json!(Needs { stream_arn, consumer: None, key: Some(key.into()) }.policy());
+            let needs =
+                Needs { stream_arn, consumer: None, key: Some(key.into()), lease_table: None };
+            let policy = json!(needs.policy());
             let statement = &policy["Statement"][1];
             assert_eq!(statement["Resource"], json!([resource]));
             let alias = &statement["Condition"]["ForAnyValue:StringEquals"]["kms:ResourceAliases"];

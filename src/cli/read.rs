@@ -8,7 +8,7 @@ use http::Method;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 
-use super::client::{Client, Lost, sift};
+use super::client::{Client, Lost, note_fleet, sift};
 use super::output::Stdout;
 use super::raw::{Delimiter, Raw};
 use super::values::{self, Choice, Time};
@@ -124,7 +124,9 @@ pub(super) async fn run(args: Args) -> Outcome {
 }
 
 async fn copy(client: &mut Client, request: &Read, view: &mut View) -> Outcome {
-    let mut body = client.send(Method::POST, "read", Some(request)).await?.into_body();
+    let response = client.send(Method::POST, "read", Some(request)).await?;
+    note_fleet(&response);
+    let mut body = response.into_body();
     let (stdout, mut pending) = (Stdout::new()?, BytesMut::new());
     while let Some(frame) = body.frame().await {
         let chunk = frame.or(Err(Lost))?.into_data().unwrap_or_default();

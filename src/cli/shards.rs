@@ -7,12 +7,13 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use serde::Serialize;
 
 use super::output::{self, Line, Tone, count};
-use super::status::{millis, tone_of};
+use super::status::{clip_start, millis, tone_of};
 use super::{DataDir, Outcome, client};
-use crate::ShardStatus;
+use crate::{ShardStatus, Status};
 
 /// A branch that gets this deep starts again at the margin, so that rows fit in 80 columns.
 const DEEPEST: usize = 5;
+const WIDTH: usize = 80;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -21,7 +22,7 @@ const DEEPEST: usize = 5;
 pub(super) struct Args {
     #[command(flatten)]
     dir: DataDir,
-    /// Print a JSON object a line, with each shard's parents and children
+    /// Print a JSON object a line, with each shard's parents, children and worker
     #[arg(long)]
     json: bool,
 }
@@ -31,10 +32,13 @@ struct Node<'a> {
     #[serde(flatten)]
     shard: &'a ShardStatus,
     children: Vec<&'a str>,
+    worker: Option<&'a str>,
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let shards = client::status(&args.dir.data_dir).await?.shards;
+    let Status { shards, fleet, .. } = client::status(&args.dir.data_dir).await?;
+    let leases = fleet.iter().flat_map(|fleet| &fleet.leases);
+    let workers: HashMap<_, _> = leases.map(|it| (&it.shard_id, it.worker.as_deref())).collect();
     let mut children = HashMap::<&str, Vec<&str>>::new();
     for shard in &shards {
         for parent in &shard.parents {
@@ -44,11 +48,12 @@ pub(super) async fn run(args: Args) -> Outcome {
     let nodes = shards.iter().map(|shard| Node {
         shard,
         children: children.remove(shard.shard_id.as_str()).unwrap_or_default(),
+        worker: workers.get(&shard.shard_id).copied().flatten(),
     });
     let nodes: Vec<_> = nodes.collect();
     match args.json {
         true => output::print_json(nodes).await,
-        false => output::print_lines(&render(&nodes)).await,
+        false => output::print_lines(&render(&nodes, !workers.is_empty())).await,
     }
 }
 
@@ -61,7 +66,8 @@ struct Tree<'a> {
     rows: Vec<(String, Option<&'a ShardStatus>)>,
 }
 
-fn render(nodes: &[Node<'_>]) -> Vec<Line> {
+/// In a fleet a shard's worker takes the place of its records, which only that worker can count.
+fn render(nodes: &[Node<'_>], in_fleet: bool) -> Vec<Line> {
     let mut tree = Tree {
         nodes: nodes.iter().map(|node| (node.shard.shard_id.as_str(), node)).collect(),
         drawn: HashSet::new(),
@@ -83,7 +89,19 @@ fn render(nodes: &[Node<'_>]) -> Vec<Line> {
         let behind = shard.behind_ms.map_or("-".into(), millis);
         Some([branch.clone(), shard.state.to_string(), keys(shard), behind, count(shard.records)])
     });
-    let table = output::table(["SHARD", "STATE", "KEYS", "BEHIND", "RECORDS"], cells);
+    let mut cells: Vec<_> = cells.collect();
+    let header = ["SHARD", "STATE", "KEYS", "BEHIND", if in_fleet { "WORKER" } else { "RECORDS" }];
+    if in_fleet {
+        let column = |i: usize| {
+            cells.iter().map(|it| it[i].chars().count()).fold(header[i].len(), usize::max)
+        };
+        let room = WIDTH.saturating_sub((0..4).map(|i| column(i) + 2).sum());
+        for (row, shard) in cells.iter_mut().zip(tree.rows.iter().filter_map(|(_, it)| *it)) {
+            let worker = tree.nodes.get(shard.shard_id.as_str()).and_then(|node| node.worker);
+            row[4] = clip_start(worker.unwrap_or("-"), room);
+        }
+    }
+    let table = output::table(header, cells);
     let mut table = table.lines();
     let heading = Line::new(Tone::Heading, table.next().unwrap_or_default());
     let rows = tree.rows.iter().map(|(branch, shard)| match shard {

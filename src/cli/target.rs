@@ -53,6 +53,15 @@ impl Found {
         }
     }
 
+    /// The lease table that the directory is tied to.
+    pub fn lease_table(&self) -> Option<String> {
+        match self {
+            Self::Nothing => None,
+            Self::Stopped(consumer) => consumer.lease_table(),
+            Self::Running(status) => status.fleet.as_ref().map(|fleet| fleet.table.clone()),
+        }
+    }
+
     /// The directory's stream, which the settings may name too, or else the one that they name.
     pub fn stream(&self, settings: &Settings) -> Outcome<StreamRef> {
         let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;

@@ -75,3 +75,11 @@ impl ConsumerBuilder {
         Err(crate::Error::invalid(format_args!("{dir:?} belongs to lease table {tied}; {why}")))
     }
 }
+
+#[cfg(feature = "server")]
+impl super::Consumer {
+    /// The table that the directory is tied to.
+    pub(crate) fn lease_table(&self) -> Option<String> {
+        self.0.log.state(|state| state.lease_table.clone())
+    }
+}

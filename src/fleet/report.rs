@@ -22,6 +22,7 @@ impl Fleet {
         let mut all = [&troubles.renewing, &troubles.reading, &troubles.writing].into_iter();
         let has_run_out =
             status.worker.is_some() && !self.registry.gate.iter().any(Gate::is_leased);
+        status.has_lease = status.worker.is_some() && !has_run_out;
         let run_out =
             || Trouble::new(format!("the lease in table {} has run out", self.table.name));
         status.trouble = all.find_map(Clone::clone).or(has_run_out.then(run_out));

@@ -226,10 +226,17 @@ impl Table {
         deleted.await.map_err(|failure| self.error(failure))
     }
 
+    /// Each worker's count of renewals, and the length of its lease.
+    #[cfg(feature = "cli")]
+    pub async fn renewals(&self) -> Result<BTreeMap<String, (u64, Duration)>> {
+        let renewal =
+            |row: Row<WorkerData>| (row.counter, Duration::from_millis(row.data.lease_ms));
+        Ok(self.control().await?.workers.into_iter().map(|(id, row)| (id, renewal(row))).collect())
+    }
+
     /// Makes each call that a worker needs in a way that changes nothing: no row has the counter
     /// that these writes ask for.
     #[cfg(feature = "cli")]
-    #[allow(dead_code)]
     pub async fn probe(&self) -> [(&'static str, Result<()>); 4] {
         let (key, row) = (Key::Worker("probe".into()), Row::new(0, WorkerData::default()));
         [

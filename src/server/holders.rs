@@ -19,7 +19,7 @@ use super::limits::{DEFAULT_LEASE, LINGER};
 use super::open::{Holder, Open};
 use super::page::Extent;
 use super::problem::{Refusal, Reply};
-use super::wire::Options;
+use super::wire::{NOT_OUT, Options};
 use crate::cursor::Phase;
 use crate::{Batch, Consumer, Error, ErrorKind, text};
 
@@ -75,8 +75,21 @@ impl Table {
                  what was not acknowledged comes again",
                 text::printable(id)
             );
-            Refusal::new(StatusCode::CONFLICT, "not_out", message)
+            Refusal::new(StatusCode::CONFLICT, NOT_OUT, message)
         })
+    }
+
+    /// As [`batch`](Self::batch), but one that is void is taken back and refused.
+    fn valid_batch(&mut self, id: &str) -> Reply<&mut Out> {
+        if !self.batch(id)?.batch.is_void() {
+            return self.batch(id);
+        }
+        self.batches.remove(id);
+        let message = format_args!(
+            "batch {id} is void: its cursor was moved, or this worker no longer holds its shard; \
+             it is not acknowledged, and may come again"
+        );
+        Err(Refusal::new(StatusCode::CONFLICT, NOT_OUT, message))
     }
 
     fn expire(&mut self, now: Instant) {
@@ -161,7 +174,7 @@ impl Holders {
     /// Acknowledges the first `count` records that were sent, or all, and gives their cursor.
     pub fn ack(&self, id: &str, count: Option<usize>) -> Reply<Arc<Open>> {
         let mut table = self.table.lock();
-        let out = table.batch(id)?;
+        let out = table.valid_batch(id)?;
         let (count, cursor) = (out.extent.covered_by(count)?, out.cursor.clone());
         if let Some(out) = table.batches.remove(id) {
             out.batch.ack_first(count);
@@ -179,7 +192,7 @@ impl Holders {
     /// Starts a batch's lease again, with a new length if one is given.
     pub fn extend(&self, id: &str, length: Option<Duration>) -> Reply<()> {
         let mut table = self.table.lock();
-        let out = table.batch(id)?;
+        let out = table.valid_batch(id)?;
         let length = length.or(out.lease.map(|(length, _)| length));
         out.lease = length.map(|length| (length, Instant::now() + length));
         Ok(())

@@ -1,21 +1,26 @@
 //! The routes. A test reads their paths from this file, and checks `docs/openapi.yaml` by them.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::map_response;
+use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 
 use super::holders::Session;
 use super::problem::{Reply, parse};
-use super::wire::Nothing;
+use super::wire::{FLEET_HEADER, Nothing};
 use super::{batches, cursors, dead_letters, positions, records};
 use crate::Status;
 
 /// A request gets here with its client checked and its body read.
 pub(super) fn router(session: Arc<Session>) -> Router {
+    let fleet = session.consumer.lease_table().and_then(|table| HeaderValue::try_from(table).ok());
+    let fleet = fleet.map(|table| [(FLEET_HEADER, table)]);
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/read", post(records::read))
@@ -39,6 +44,7 @@ pub(super) fn router(session: Arc<Session>) -> Router {
         .route("/v1/batches/{id}/return", post(batches::give_back))
         .route("/v1/batches/{id}/extend", post(batches::extend))
         .route("/v1/gaps/{id}/accept", post(accept_gap))
+        .layer(map_response(move |response: Response| ready((fleet.clone(), response))))
         .with_state(session)
 }
 

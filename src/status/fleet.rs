@@ -4,6 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::Trouble;
 
+#[cfg(feature = "cli")]
+impl crate::Status {
+    /// Its trouble, unless that only repeats the fleet's.
+    pub(crate) fn own_trouble(&self) -> Option<&Trouble> {
+        let of_fleet = self.fleet.as_ref().and_then(|fleet| fleet.trouble.as_ref());
+        self.trouble.as_ref().filter(|own| of_fleet.is_none_or(|it| it.reason != own.reason))
+    }
+}
+
 /// The workers that share a lease table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -12,6 +21,8 @@ pub struct FleetStatus {
     pub table: String,
     /// This worker's name, while it is one.
     pub worker: Option<String>,
+    /// Whether this worker has a lease. Without one it delivers nothing, and the rest is out of date.
+    pub has_lease: bool,
     /// Why this worker cannot use the table for now.
     pub trouble: Option<Trouble>,
     /// Each worker, with those that are dead and not yet evicted.
@@ -25,7 +36,17 @@ pub struct FleetStatus {
 impl FleetStatus {
     pub(crate) fn new(table: String) -> Self {
         let (worker, trouble, workers, leases, cursors) = Default::default();
-        Self { table, worker, trouble, workers, leases, cursors }
+        Self { table, worker, has_lease: false, trouble, workers, leases, cursors }
+    }
+
+    /// How many shards this worker holds.
+    pub fn held_shards(&self) -> usize {
+        self.leases.iter().filter(|it| self.has_lease && it.worker == self.worker).count()
+    }
+
+    /// How many shards need a worker and have none.
+    pub fn unowned_shards(&self) -> usize {
+        self.leases.iter().filter(|it| it.worker.is_none()).count()
     }
 }
 

@@ -76,3 +76,30 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, cursor: billing }
             exp_annotations: { summary: "billing has dead letters: 3" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'fanlog_fleet_lease_held{table="t",instance="a"}', values: 0x30 }
+      - { series: 'fanlog_fleet_lease_held{table="t",instance="back"}', values: 0x20 1x9 }
+      - { series: 'fanlog_fleet_unowned_shards{stream="s",instance="a"}', values: 2x30 }
+      - { series: 'fanlog_fleet_unowned_shards{stream="s",instance="b"}', values: 2x30 }
+      - { series: 'fanlog_fleet_unowned_shards{stream="moving"}', values: 0x28 1x1 }
+      - { series: 'fanlog_fleet_cursor_unserved_shards{cursor="audit",instance="a"}', values: 4x30 }
+      - { series: 'fanlog_fleet_cursor_unserved_shards{cursor="audit",instance="b"}', values: 4x30 }
+      - { series: 'fanlog_fleet_cursor_unserved_shards{cursor="deploying"}', values: 0x24 3x5 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: FanlogLeaseLost
+        exp_alerts:
+          - exp_labels: { severity: critical, table: t, instance: a }
+            exp_annotations: { summary: "A worker has no lease in t, and delivers nothing" }
+      - eval_time: 30m
+        alertname: FanlogShardsUnowned
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: s }
+            exp_annotations: { summary: "s has shards with no worker: 2" }
+      - eval_time: 30m
+        alertname: FanlogCursorUnserved
+        exp_alerts:
+          - exp_labels: { severity: warning, cursor: audit }
+            exp_annotations: { summary: "audit has shards in which nothing reads it: 4" }

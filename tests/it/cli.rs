@@ -8,6 +8,7 @@ mod commands;
 mod deregister;
 mod examples;
 mod fleet;
+mod fleet_commands;
 mod from_kcl;
 mod http;
 mod http_decode;

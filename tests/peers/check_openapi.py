@@ -65,7 +65,8 @@ def call(status, method, route, value=None, body=None, headers=None):
 
     responses = operation["responses"]
     described = resolve(responses.get(str(status)) or responses[f"{status // 100}XX"])
-    assert all(name in reply.headers for name in described.get("headers", [])), route
+    for name, header in described.get("headers", {}).items():
+        assert name in reply.headers or header.get("required") is False, (route, name)
     if "content" not in described:
         assert not text, (route, text)
         return None

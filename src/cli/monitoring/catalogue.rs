@@ -40,6 +40,15 @@ const GAUGES: &[(&str, &str)] = &[
     ("fanlog_cursor_in_use", "1 while the cursor has a holder."),
     ("fanlog_cursor_dead_letters", "Dead letters that wait to be redriven or purged."),
     ("fanlog_processor_stalled_lanes", "Lanes that are retrying, stopped or waiting."),
+    ("fanlog_fleet_lease_held", "1 while this worker has its lease."),
+    ("fanlog_fleet_held_shards", "Shards that this worker holds."),
+    ("fanlog_fleet_workers", "Workers in the lease table."),
+    ("fanlog_fleet_unowned_shards", "Shards that need a worker and have none."),
+    (
+        "fanlog_fleet_cursor_unserved_shards",
+        "Shards of the fleet in which nothing reads the cursor.",
+    ),
+    ("fanlog_fleet_cursor_lag_seconds", "The cursor's worst lag in the whole fleet."),
 ];
 
 const HISTOGRAMS: &[(&str, &str)] = &[

@@ -5,7 +5,7 @@ use std::time::Duration;
 use metrics::gauge;
 
 use super::probes;
-use crate::{Consumer, Status};
+use crate::{Consumer, FleetStatus, Status};
 
 fn seconds(ms: Option<u64>) -> Option<f64> {
     ms.map(|ms| Duration::from_millis(ms).as_secs_f64())
@@ -30,6 +30,7 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
     set("fanlog_log_limit_bytes", None, status.log.max_bytes.map(|limit| limit as f64));
     let gaps = status.gaps.iter().filter(|gap| !gap.accepted);
     set("fanlog_unaccepted_gaps", None, Some(gaps.count() as f64));
+    status.fleet.iter().for_each(|fleet| set_fleet(&stream, fleet));
 
     for shard in status.shards.iter().filter(|shard| shard.state.is_due()) {
         let label = Some(("shard", shard.shard_id.as_str()));
@@ -50,5 +51,26 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
                 tracing::warn!(cursor = cursor.name, "cannot count dead letters: {error}")
             }
         }
+    }
+}
+
+fn set_fleet(stream: &str, fleet: &FleetStatus) {
+    let set = |name: &'static str, cursor: Option<&str>, value: f64| {
+        let mut labels = vec![("stream", stream.to_owned()), ("table", fleet.table.clone())];
+        labels.extend(cursor.map(|cursor| ("cursor", cursor.to_owned())));
+        gauge!(name, &labels).set(value);
+    };
+    set("fanlog_fleet_lease_held", None, u8::from(fleet.has_lease).into());
+    set("fanlog_fleet_held_shards", None, fleet.held_shards() as f64);
+    // A worker that is cut off would contradict the others with what it last saw.
+    if !fleet.has_lease {
+        return;
+    }
+    set("fanlog_fleet_workers", None, fleet.workers.len() as f64);
+    set("fanlog_fleet_unowned_shards", None, fleet.unowned_shards() as f64);
+    for cursor in &fleet.cursors {
+        let (name, lag) = (Some(cursor.name.as_str()), Duration::from_millis(cursor.lag_ms));
+        set("fanlog_fleet_cursor_unserved_shards", name, cursor.unserved_shards as f64);
+        set("fanlog_fleet_cursor_lag_seconds", name, lag.as_secs_f64());
     }
 }

@@ -27,7 +27,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Outcome;
-use crate::{Consumer, Status};
+use crate::{Consumer, Error, ErrorKind, Status};
 
 const MOST_CONNECTIONS: usize = 128;
 /// How long a client has to send its request, and how long the whole exchange may take.
@@ -53,13 +53,7 @@ struct Watched {
 impl Monitor {
     /// Installs the process's recorder, so it comes before anything that counts.
     pub fn start(address: SocketAddr) -> Outcome<Self> {
-        let listener = std::net::TcpListener::bind(address).and_then(|listener| {
-            listener.set_nonblocking(true)?;
-            TcpListener::from_std(listener)
-        });
-        let listener = listener.map_err(|error| {
-            format!("cannot serve metrics on {address}: {error}; use another --metrics-listen")
-        })?;
+        let listener = bind(address)?;
         let recorder = Arc::new(Recorder::default());
         metrics::set_global_recorder(recorder.clone()).map_err(|error| error.to_string())?;
         catalogue::describe();
@@ -85,6 +79,20 @@ impl Monitor {
     pub fn watch(&self, consumer: &Consumer) {
         self.watched.consumer.get_or_init(|| consumer.clone());
     }
+}
+
+pub(super) fn bind(address: SocketAddr) -> Outcome<TcpListener> {
+    let listener = std::net::TcpListener::bind(address).and_then(|listener| {
+        listener.set_nonblocking(true)?;
+        TcpListener::from_std(listener)
+    });
+    listener.map_err(|error| {
+        let is_taken = error.kind() == std::io::ErrorKind::AddrInUse;
+        let kind = if is_taken { ErrorKind::InUse } else { ErrorKind::InvalidInput };
+        let remedy = "use another --metrics-listen";
+        Error::new(kind, format_args!("cannot serve metrics on {address}: {error}; {remedy}"))
+            .into()
+    })
 }
 
 async fn serve(listener: TcpListener, router: Router) {

@@ -4,16 +4,24 @@ use crate::{ShardState, ShardStatus, Status};
 
 /// Fails only for what a restart may mend. Failures that are being retried are signs of life.
 pub(super) fn liveness(status: &Status) -> Result<(), String> {
-    if status.mode.is_none() && status.trouble.is_some() {
+    if status.mode.is_none() && status.own_trouble().is_some() {
         return Err("ingest has failed".into());
     }
     no_shard(status, "stalled", |shard| shard.state == ShardState::Stalled)
 }
 
-/// Fails unless every shard that this process should read is delivering.
+/// Fails unless every shard that this process should read is delivering. A worker with no
+/// lease cannot know which those are.
 pub(super) fn readiness(status: &Status) -> Result<(), String> {
     if status.mode.is_none() {
         return Err("ingest is not running".into());
+    }
+    match &status.fleet {
+        Some(fleet) if !fleet.has_lease => return Err("this worker has no lease".into()),
+        Some(fleet) if fleet.trouble.is_some() => {
+            return Err("the lease table cannot be used, so checkpoints may go unstored".into());
+        }
+        _ => {}
     }
     no_shard(status, "not delivering", |shard| shard.state.is_due() && !shard.delivering)?;
     match status.trouble {

@@ -103,6 +103,16 @@ pub(super) fn clip(text: &str, width: usize) -> String {
     }
 }
 
+/// Keeps the end, which is where workers' names differ, and never less than their suffix.
+pub(in crate::cli) fn clip_start(text: &str, width: usize) -> String {
+    let (text, width) = (printable(text), width.max(12));
+    let mut ends = text.char_indices().map(|(at, _)| &text[at..]);
+    match text.width() <= width {
+        true => text,
+        false => format!("…{}", ends.find(|end| end.width() < width).unwrap_or_default()),
+    }
+}
+
 /// Breaks `text` between words, after `label` and then indented as far.
 pub(super) fn wrap(label: &str, text: &str, tone: Tone, width: usize) -> Vec<Line> {
     let (text, indent) = (printable(text), label.len());

@@ -1,5 +1,6 @@
 //! `fanlog status`: lag and health on one screen, which `top` shows too.
 
+mod fleet;
 mod layout;
 mod problems;
 
@@ -8,8 +9,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-pub(super) use layout::Size;
 use layout::{Section, wrap};
+pub(super) use layout::{Size, clip_start};
 
 use super::output::{self, Line, Tone, count, span};
 use super::{DataDir, Outcome, client};
@@ -26,7 +27,7 @@ const LATE: Duration = Duration::from_secs(60);
 pub(super) struct Args {
     #[command(flatten)]
     dir: DataDir,
-    /// Show every shard, cursor and problem, however many screens that takes
+    /// Show every shard, cursor, worker and problem, however many screens that takes
     #[arg(long)]
     all: bool,
     /// Print everything, as one JSON object
@@ -58,7 +59,7 @@ fn is_late(ms: Option<u64>) -> bool {
     ms.is_some_and(|ms| Duration::from_millis(ms) >= LATE)
 }
 
-/// The stream, ingest and the disk.
+/// The stream, ingest, the disk and any fleet.
 pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
     let log = &status.log;
     let mut states = BTreeMap::<_, u64>::new();
@@ -93,10 +94,12 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
         ("ingest  ", ingest.join("; "), warns(status.mode.is_none() || is_late(log.behind_ms))),
         ("disk    ", disk, warns(log.paused.is_some())),
     ];
-    rows.into_iter().flat_map(|(label, text, tone)| wrap(label, &text, tone, width)).collect()
+    let fleet = status.fleet.iter().map(|it| fleet::summary(status, it));
+    let rows = rows.into_iter().chain(fleet.map(|(text, is_so)| ("fleet   ", text, warns(is_so))));
+    rows.flat_map(|(label, text, tone)| wrap(label, &text, tone, width)).collect()
 }
 
-/// As much of the cursors, problems, processors and shards as fits, the worst of each first.
+/// As much of the cursors, problems, processors, workers and shards as fits, the worst of each first.
 pub(super) fn details(status: &Status, size: Size) -> Vec<Line> {
     let mut shards: Vec<_> = status.shards.iter().collect();
     shards.sort_by_key(|it| {
@@ -104,10 +107,17 @@ pub(super) fn details(status: &Status, size: Size) -> Vec<Line> {
     });
     let problems = problems::section(status, &shards, size);
     let (cursors, processors) = (cursors(status, size.width), processors(status, size.width));
-    layout::fit([cursors, problems, processors, self::shards(&shards, size.width)], size.height)
+    let (fleet, shards) = (status.fleet.as_ref(), self::shards(&shards, size.width));
+    let (in_fleet, workers) =
+        (fleet::cursors(fleet, size.width), fleet::workers(fleet, size.width));
+    layout::fit([cursors, problems, in_fleet, processors, workers, shards], size.height)
 }
 
 fn cursors(status: &Status, width: usize) -> Section {
+    // What a stopped worker's log remembers of its cursors counts for nothing.
+    if status.fleet.is_some() && status.mode.is_none() {
+        return Section::new("cursors", None, Vec::new());
+    }
     if status.cursors.is_empty() {
         let hint = "No cursor yet; `fanlog consume --cursor NAME` makes one.";
         return Section::new("cursors", None, vec![wrap("", hint, Tone::Plain, width)]);
@@ -139,7 +149,8 @@ fn cursors(status: &Status, width: usize) -> Section {
         (tone, cells)
     };
     let header = ["CURSOR", "STATE", "UNREAD", "BEHIND", "EXPIRES IN", "WHEN FULL"];
-    Section::table("cursors", header, cursors.into_iter().map(row), width).reserving(4)
+    let reserved = if status.fleet.is_some() { 2 } else { 4 };
+    Section::table("cursors", header, cursors.into_iter().map(row), width).reserving(reserved)
 }
 
 fn processors(status: &Status, width: usize) -> Section {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::layout::{Section, Size, clip, wrap};
 use super::millis;
 use crate::cli::output::{Line, Tone, count, span};
-use crate::{ProcessorStatus, ShardState, ShardStatus, Stall, Status, Trouble};
+use crate::{FleetStatus, ProcessorStatus, ShardState, ShardStatus, Stall, Status, Trouble};
 
 /// On one screen, no paragraph takes more rows than this.
 const MOST_ROWS: usize = 3;
@@ -20,6 +20,7 @@ pub(super) fn section(status: &Status, shards: &[&ShardStatus], size: Size) -> S
     let mut kinds = vec![of_stream(status), of_shards(shards, is_brief), of_gaps(status)];
     kinds.extend(status.processors.iter().map(of_processor));
     kinds.push(of_cursors(status));
+    kinds.extend(status.fleet.iter().map(of_fleet));
     // The kinds take turns, so that a thousand of one leave room for the first of each other.
     let mut problems: Vec<_> =
         kinds.into_iter().flat_map(|it| it.into_iter().enumerate()).collect();
@@ -54,8 +55,22 @@ fn of_stream(status: &Status) -> Vec<Problem> {
         let left = left.map(|left| format!("; Kinesis holds the backlog for another {left}"));
         format!("ingest is paused: {why}{}", left.unwrap_or_default())
     });
-    let trouble = status.trouble.iter().map(|trouble| troubled("the stream", trouble));
-    paused.chain(trouble).map(|text| vec![text]).collect()
+    let of_table = status.fleet.iter().filter_map(|fleet| fleet.trouble.as_ref());
+    let of_table = of_table.map(|trouble| troubled("this worker", trouble));
+    let trouble = status.own_trouble().map(|trouble| troubled("the stream", trouble));
+    of_table.chain(paused).chain(trouble).map(|text| vec![text]).collect()
+}
+
+/// A shard that is between two workers is unserved for every cursor, and the summary has those.
+fn of_fleet(fleet: &FleetStatus) -> Vec<Problem> {
+    let unowned = fleet.unowned_shards();
+    let unserved =
+        fleet.cursors.iter().filter(|it| fleet.has_lease && it.unserved_shards > unowned);
+    let describe = unserved.map(|cursor| {
+        let (name, shards) = (&cursor.name, count(cursor.unserved_shards as u64));
+        format!("{name}: nothing reads it in {shards} of the shards; use it on every worker")
+    });
+    describe.map(|text| vec![text]).collect()
 }
 
 /// With `merge`, shards that fail alike are one problem.

@@ -8,19 +8,19 @@ use std::time::Duration;
 use fanlog::sim::{Fault, Simulator};
 
 use super::http::{Api, SHARDS};
-use super::{Process, World, source, until};
+use super::{Home, Process, World, source, until};
 
-struct Monitor(Api);
+pub struct Monitor(Api);
 
 impl Monitor {
-    fn start(world: &World, flags: &str) -> (Process, Self) {
-        let run = world.run(flags);
+    pub fn start(home: &Home, flags: &str) -> (Process, Self) {
+        let run = home.run(flags);
         let log = run.stderr();
         let address = log.split_once("url=http://").unwrap().1.split('/').next().unwrap();
         (run, Self(Api(address.into())))
     }
 
-    fn get(&self, path: &str) -> (u16, String) {
+    pub fn get(&self, path: &str) -> (u16, String) {
         let reply = self.0.connect().send(&format!("GET {path}"), "Host: x\r\n", "").rest();
         (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
     }
@@ -30,10 +30,25 @@ impl Monitor {
     }
 
     /// The value of the series of `name` that has `label`.
-    fn value(&self, name: &str, label: &str) -> Option<f64> {
+    pub fn value(&self, name: &str, label: &str) -> Option<f64> {
         let scrape = self.scrape();
         let is_it = |line: &&str| line.starts_with(&format!("{name}{{")) && line.contains(label);
         Some(scrape.lines().find(is_it)?.rsplit(' ').next()?.parse().unwrap())
+    }
+
+    /// A scrape is valid and documented, and has all that a fleet's rules, or the others, use.
+    pub fn check_scrape(&self, home: &Home, of_fleet: bool) {
+        let scrape = self.scrape();
+        let file = File::open(home.file("scrape", &scrape)).unwrap();
+        promtool(|it| it.args(["check", "metrics"]).stdin(file));
+        let types = scrape.lines().filter(|line| line.starts_with("# TYPE")).collect::<String>();
+        let served = metrics_in(&types);
+        let [rules, manual] = ["examples/alerts.yml", "docs/operations.md"]
+            .map(|it| read_to_string(source(it)).unwrap());
+        let (mut used, documented) = (metrics_in(&rules), metrics_in(&manual));
+        used.retain(|name| name.starts_with("fanlog_fleet_") == of_fleet);
+        assert!(used.is_subset(&served), "not served: {:?}", &used - &served);
+        assert!(served.is_subset(&documented), "not documented: {:?}", &served - &documented);
     }
 }
 
@@ -71,16 +86,7 @@ fn a_scrape_passes_promtool_is_documented_and_has_all_that_the_rules_use() {
     assert_eq!(monitor.value("fanlog_ingest_records_total", "orders"), Some(3.0));
     assert_eq!(monitor.value("fanlog_cursor_lag_records", "slow"), Some(2.0));
 
-    let scrape = monitor.scrape();
-    let file = File::open(world.file("scrape", &scrape)).unwrap();
-    promtool(|it| it.args(["check", "metrics"]).stdin(file));
-    let types = scrape.lines().filter(|line| line.starts_with("# TYPE")).collect::<String>();
-    let served = metrics_in(&types);
-    let [rules, manual] =
-        ["examples/alerts.yml", "docs/operations.md"].map(|it| read_to_string(source(it)).unwrap());
-    let (used, documented) = (metrics_in(&rules), metrics_in(&manual));
-    assert!(used.is_subset(&served), "not served: {:?}", &used - &served);
-    assert!(served.is_subset(&documented), "not documented: {:?}", &served - &documented);
+    monitor.check_scrape(&world, false);
 }
 
 #[test]

@@ -94,7 +94,7 @@ fn a_pulled_batch_from_before_a_seek_moves_nothing() {
     world.ok("consume --cursor a --limit 3");
     let late = api.fetch(json!({}));
     api.post("cursors/a/seek", json!({ "to": "oldest" })).is(200);
-    api.settle(&late, "ack", json!({ "durable": true }));
+    api.settle(&late, "ack", json!({ "durable": true })).refused(409, "not_out");
     assert_eq!(world.status()["cursors"][0]["lag_records"], 6);
     assert_eq!(api.fetch(json!({})).body["records"][0]["data"], world.sent[0]);
 }
