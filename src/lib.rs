@@ -51,6 +51,7 @@ mod fleet;
 mod ingest;
 mod kinesis;
 mod memory;
+mod mode;
 pub mod processor;
 #[cfg(feature = "server")]
 pub mod server;
@@ -59,7 +60,7 @@ pub mod sim;
 mod status;
 mod text;
 
-pub use consumer::{Consumer, ConsumerBuilder, Mode, StartFrom};
+pub use consumer::{Consumer, ConsumerBuilder, StartFrom};
 pub use cursor::{
     Aggregates, Batch, Cursor, CursorBuilder, OnGap, Position, Receipt, Record, SeekPlan, SeekTo,
     ShardSeek,
@@ -67,6 +68,7 @@ pub use cursor::{
 pub use decode::Decode;
 pub use error::{Error, ErrorKind, Result};
 pub use fanlog_storage::{GapReason, Visibility, WhenFull};
+pub use mode::Mode;
 pub use status::{
     CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus, LogStatus, ProcessorStatus,
     ShardState, ShardStatus, Stall, StallKind, Status, Trouble, WorkerStatus,

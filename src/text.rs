@@ -38,7 +38,6 @@ pub(crate) fn nearest<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item 
 }
 
 /// The end of a message about a name that is unknown: `; did you mean billing?`, or nothing.
-#[allow(dead_code, reason = "which callers there are depends on the features")]
 pub(crate) fn suggestion<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> String {
     let ask = |name: S| format!("; did you mean {}?", printable(name.as_ref()));
     nearest(typed, known).map(ask).unwrap_or_default()

@@ -10,7 +10,7 @@ use super::{Consumer, start};
 use crate::kinesis::schedule::Timing;
 use crate::kinesis::{AwsSettings, ConsumerRef};
 use crate::memory::LEAST_MEMORY;
-use crate::{Error, Result};
+use crate::{Error, Mode, Result};
 
 const LEAST_DISK: u64 = 32 << 20;
 const SUBSCRIPTION_LIFE: Duration = Duration::from_secs(300);
@@ -27,27 +27,6 @@ pub enum StartFrom {
     Latest,
     /// The records that arrived at this time or later.
     Time(SystemTime),
-}
-
-/// How records get from Kinesis to the log. A directory can change modes between runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Mode {
-    /// Enhanced fan-out: Kinesis pushes to a registered consumer.
-    #[default]
-    FanOut,
-    /// GetRecords, which needs no consumer and shares each shard's limits with other pollers.
-    Polling,
-}
-
-impl Mode {
-    pub(crate) fn reading(self) -> crate::ShardState {
-        match self {
-            Self::FanOut => crate::ShardState::Subscribed,
-            Self::Polling => crate::ShardState::Polling,
-        }
-    }
 }
 
 /// Starts a [`Consumer`]; see [`Consumer::builder`].

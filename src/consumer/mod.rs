@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub(crate) use attached::Attached;
 use attached::Attachments;
-pub use builder::{ConsumerBuilder, Mode, StartFrom};
+pub use builder::{ConsumerBuilder, StartFrom};
 use fanlog_storage::{Directory, Log, Options};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

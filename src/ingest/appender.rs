@@ -118,7 +118,7 @@ impl Appender {
         if let Some(behind) = page.behind {
             self.lag.set(behind);
         }
-        let (state, health) = (self.ingest.settings.mode.reading(), &self.ingest.health);
+        let (state, health) = (ShardState::reading(self.ingest.settings.mode), &self.ingest.health);
         let first = !std::mem::replace(&mut stream.has_begun, true);
         if !self.doubted_end && health.heard(&self.shard, state, page.behind, first) {
             tracing::info!("reading again");

@@ -23,6 +23,7 @@
 //! 2. A key's records are in one lane at a time, and a lane makes one call at a time.
 //! 3. A failure holds up its own lane, and its shard once that has read ahead as far as it may.
 
+mod attempt;
 mod builder;
 mod call;
 mod dead_letters;
@@ -155,7 +156,7 @@ impl Processor {
         let (adapter, rules) = (Arc::new(adapter), running.rules);
         let redriving = adapter.clone();
         running.set_redrive(Box::new(move |shard, call| {
-            lane::redrive(redriving.worker(shard, None), call, rules).boxed()
+            attempt::redrive(redriving.worker(shard, None), call, rules).boxed()
         }));
         let _attachment = consumer.attachments().attach(cursor.name(), running.clone());
 

@@ -11,8 +11,8 @@ use fanlog_storage::{SequenceNumber, ShardId};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::attempt::guarded;
 use super::call::Item;
-use super::lane::guarded;
 use super::plan::{Plan, RecordId, id_of};
 use super::{DeadLetter, Failure, Running};
 use crate::{Error, ErrorKind, Result, Stall, StallKind};

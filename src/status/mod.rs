@@ -92,7 +92,7 @@ pub struct ShardStatus {
     pub last_sequence_number: Option<String>,
 }
 
-/// What ingest is doing with a shard.
+/// What ingest is doing with a shard. The states sort with the worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -121,6 +121,14 @@ pub enum ShardState {
 }
 
 impl ShardState {
+    /// The state of a shard that is delivering.
+    pub(crate) fn reading(mode: Mode) -> Self {
+        match mode {
+            Mode::FanOut => Self::Subscribed,
+            Mode::Polling => Self::Polling,
+        }
+    }
+
     /// Whether this process should be getting the shard's events. No other shard counts for health.
     pub fn is_due(self) -> bool {
         use ShardState::*;

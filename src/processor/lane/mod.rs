@@ -1,0 +1,192 @@
+//! One lane's task: it takes its records from the shard, and calls the handler.
+
+mod failing;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::attempt::{decoded, guarded};
+use super::call::Item;
+use super::plan::{self, Plan, RecordId};
+use super::shard::{Shard, Work};
+use super::stuck::Desk;
+use super::{Call, Running, Worker};
+use crate::Result;
+
+pub(super) struct Lane<W> {
+    running: Arc<Running>,
+    shard: Arc<Shard>,
+    number: usize,
+    worker: W,
+    plan: Plan,
+    desk: Desk,
+    /// The last record that a worker that checkpoints has had since it started.
+    released: Option<RecordId>,
+    /// Failures in a row that are no record's: of the worker between calls, or at the shard's end.
+    mishaps: u32,
+    last_mishap: Instant,
+    is_stalled: bool,
+}
+
+impl<W: Worker> Lane<W> {
+    pub fn new(running: Arc<Running>, shard: Arc<Shard>, number: usize, worker: W) -> Self {
+        Self {
+            desk: Desk::new(running.clone()),
+            running,
+            shard,
+            number,
+            worker,
+            plan: Plan::default(),
+            released: None,
+            mishaps: 0,
+            last_mishap: Instant::now(),
+            is_stalled: false,
+        }
+    }
+
+    /// Works until the shard ends or stops. If its tenure becomes void, a call is cut short.
+    pub async fn run(mut self) -> Result<()> {
+        let shard = self.shard.clone();
+        let voided = async {
+            shard.reins.tenure.ending().await;
+            shard.stopping.cancel();
+            shard.reins.tenure.voided().await;
+        };
+        let result = tokio::select! {
+            biased;
+            () = voided => Ok(()),
+            result = self.work() => result,
+        };
+        if shard.reins.tenure.is_ending() {
+            self.set_stall(None);
+            self.worker.reset().await;
+        }
+        result
+    }
+
+    async fn work(&mut self) -> Result<()> {
+        let (stopping, timeout) = (self.shard.stopping.clone(), self.running.rules.timeout);
+        loop {
+            let work = tokio::select! {
+                biased;
+                () = stopping.cancelled() => match self.shard.overtaken(self.number, &self.plan) {
+                    Some(items) if !self.is_stalled => Ok(Work::Records(items)),
+                    _ => break,
+                },
+                failure = self.worker.died() => Err(failure),
+                order = self.desk.order() => {
+                    self.obey(order).await;
+                    continue;
+                }
+                work = self.shard.next(self.number, &self.plan) => Ok(work),
+            };
+            match work {
+                Ok(Work::Records(items)) => self.attempt(items).await?,
+                Ok(Work::Nothing) => return Ok(()),
+                Ok(Work::End) => match guarded(timeout, self.worker.end()).await {
+                    Ok(()) => {
+                        self.set_stall(None);
+                        self.shard.finish_shard();
+                        return Ok(());
+                    }
+                    Err(failure) => self.mishap(failure).await,
+                },
+                Err(failure) => self.mishap(failure).await,
+            }
+            self.desk.review(&self.plan);
+            // A handler that never waits must not keep the thread to itself.
+            tokio::task::coop::consume_budget().await;
+        }
+        if let Err(failure) = guarded(timeout, self.worker.stop()).await {
+            tracing::info!("{failure}; what is not acknowledged will come again");
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self, mut items: Vec<Item>) -> Result<()> {
+        let rules = self.running.rules;
+        let part = self.plan.get(&items[0]).unwrap_or_default();
+        if part.is_passed {
+            if !W::CHECKPOINTS {
+                self.plan.remove(&items[0]);
+            }
+            self.pass();
+            return Ok(());
+        }
+        items.truncate(self.running.rate.longest_call());
+        let call = match decoded(items.clone(), rules).await? {
+            Ok(decoded) => Call { items: decoded, attempt: part.attempts.saturating_add(1) },
+            Err(failure) => {
+                self.running.failures.add(1);
+                return self.exhaust(&items[..1], &failure, 1, true).await;
+            }
+        };
+        items.truncate(call.len());
+
+        tokio::select! {
+            biased;
+            fits = self.running.rate.admit(items.len()) => if !fits { return Ok(()) },
+            () = self.shard.stopping.cancelled() => {}
+            order = self.desk.order() => {
+                self.obey(order).await;
+                return Ok(());
+            }
+        }
+        if !self.shard.reins.may_deliver() {
+            // Its tenure is about to become void, which ends the lane.
+            return std::future::pending().await;
+        }
+        if !self.shard.begin(self.number, items.len()) {
+            return Ok(());
+        }
+        let started = Instant::now();
+        let result = tokio::select! {
+            biased;
+            result = guarded(rules.timeout, self.worker.handle(call)) => result,
+            order = self.desk.order() => {
+                self.start_over().await;
+                self.obey(order).await;
+                return Ok(());
+            }
+        };
+        self.running.call_time.record(started.elapsed());
+        match result {
+            Ok(()) => {
+                self.succeed(&items);
+                // A replay up to the part that failed is no recovery yet.
+                if !W::CHECKPOINTS || self.plan.is_settled() {
+                    self.set_stall(None);
+                }
+                Ok(())
+            }
+            Err(failure) => self.fail(&items, part.attempts, failure).await,
+        }
+    }
+
+    fn succeed(&mut self, items: &[Item]) {
+        if let Some(first) = items.first() {
+            self.plan.remove(first);
+            self.desk.note_handled(items);
+            self.running.handled.add(items.len());
+            self.shard.finish(self.number, items.len(), !W::CHECKPOINTS);
+            if W::CHECKPOINTS {
+                self.released = items.last().and_then(plan::id_of);
+                self.forget_acked();
+            }
+        }
+    }
+
+    /// Finishes the first record without the handler. The cursor passes it unless records before
+    /// it wait for a checkpoint; the next checkpoint then takes it along.
+    fn pass(&mut self) {
+        self.released.take_if(|id| plan::ends_at(&self.shard.reins.acked(), id));
+        self.shard.finish(self.number, 1, self.released.is_none());
+        self.forget_acked();
+    }
+
+    fn forget_acked(&mut self) {
+        if W::CHECKPOINTS && !self.plan.is_empty() {
+            self.plan.forget_through(plan::last_behind(self.shard.reins.acked()));
+        }
+    }
+}
