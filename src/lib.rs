@@ -49,6 +49,7 @@ mod error;
 #[cfg(feature = "fleet")]
 mod fleet;
 mod ingest;
+mod json;
 mod kinesis;
 mod memory;
 mod mode;

@@ -1,10 +1,9 @@
 //! Putting a [`Status`] together, in time that grows with shards times cursors and no faster.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::Range;
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use fanlog_storage::{Cursor, CursorName, Shard, ShardId, State, Timestamp, Usage};
+use fanlog_storage::{Counts, Cursor, CursorName, Shard, ShardId, State, Timestamp, Usage};
 
 use super::arrivals::{Reach, Unread};
 use super::{Inner, Online};
@@ -17,10 +16,9 @@ struct Look<'a> {
     inner: &'a Inner,
     /// Set while ingest is running.
     online: Option<&'a Online>,
-    state: State,
+    state: &'a State,
     usage: Usage,
-    /// The indexes that gaps take up in each shard, in order.
-    gaps: HashMap<ShardId, Vec<u64>>,
+    counts: Counts<'a>,
     /// In a fleet, the shards that this worker holds.
     held: Option<HashSet<&'a str>>,
     now: Timestamp,
@@ -31,13 +29,8 @@ fn millis(duration: Duration) -> u64 {
 }
 
 pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
-    let (state, phase) = (inner.log.state(State::clone), inner.registry.phase());
+    let (state, phase) = (&inner.log.state(State::clone), inner.registry.phase());
     let online = inner.online.as_ref().filter(|_| matches!(phase, Phase::Running));
-    let mut gaps = HashMap::<_, Vec<_>>::new();
-    for gap in state.gaps.values() {
-        gaps.entry(gap.shard.clone()).or_default().extend(gap.index);
-    }
-    gaps.values_mut().for_each(|indexes| indexes.sort_unstable());
     let fleet = state.lease_table.clone().map(|table| {
         let told = inner.registry.keeper.get().and_then(|keeper| keeper.status());
         told.unwrap_or_else(|| FleetStatus::new(table))
@@ -48,8 +41,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
         ours.map(|lease| lease.shard_id.as_str()).collect()
     });
     let (usage, now) = (inner.log.usage(), Timestamp::now());
-    let look = Look { inner, online, state, usage, gaps, held, now };
-    let state = &look.state;
+    let look = Look { inner, online, state, usage, counts: state.counts(), held, now };
 
     let mut readings = online.map(|it| it.ingest.health.shards()).unwrap_or_default();
     let shards = state.shards.iter().map(|(id, shard)| look.shard(id, shard, readings.remove(id)));
@@ -82,24 +74,6 @@ impl Look<'_> {
         self.held.as_ref().is_some_and(|held| !held.contains(id.as_str()))
     }
 
-    fn gaps_in(&self, id: &ShardId) -> &[u64] {
-        self.gaps.get(id).map_or(&[], Vec::as_slice)
-    }
-
-    /// How many of a shard's entries in `indexes` are records.
-    fn records_in(&self, id: &ShardId, indexes: Range<u64>) -> u64 {
-        let below =
-            |end: u64| end.saturating_sub(self.gaps_in(id).partition_point(|&it| it < end) as u64);
-        below(indexes.end).saturating_sub(below(indexes.start))
-    }
-
-    /// How many of a shard's records from `index` on the log no longer holds.
-    fn missing_from(&self, id: &ShardId, shard: &Shard, index: u64) -> u64 {
-        let start = index.max(shard.trimmed.index);
-        let holes = shard.holes.iter().map(|it| it.indexes.start.max(start)..it.indexes.end);
-        self.records_in(id, index..start) + holes.map(|it| self.records_in(id, it)).sum::<u64>()
-    }
-
     /// How long Kinesis will still hold a record of this age.
     fn expires_in_ms(&self, age_ms: u64) -> u64 {
         millis(self.state.retention).saturating_sub(age_ms)
@@ -107,7 +81,7 @@ impl Look<'_> {
 
     /// The time since the log was last known to have all of a shard.
     fn unread_for(&self, shard: &Shard) -> Duration {
-        let time = self.now.since(ingest::whole_until(&self.state, shard));
+        let time = self.now.since(ingest::whole_until(self.state, shard));
         // One that has had nothing is wanted from the trim horizon, however old the stream is.
         if shard.tip.index == 0 { time.min(self.state.retention) } else { time }
     }
@@ -124,8 +98,8 @@ impl Look<'_> {
             silent_ms: None,
             behind_ms: None,
             trouble: None,
-            records: (self.records_in(id, 0..shard.tip.index))
-                .saturating_sub(self.missing_from(id, shard, 0)),
+            records: (self.counts.records_in(id, 0..shard.tip.index))
+                .saturating_sub(self.counts.missing_in(id, 0..shard.tip.index)),
             last_sequence_number: shard.tip.last.as_ref().map(ToString::to_string),
         };
         let waits = ids.filter_map(|id| self.state.shards.get(id)).any(|parent| !parent.ended);
@@ -162,18 +136,18 @@ impl Look<'_> {
         let (mut lag_records, mut missing_records, mut unread) = (0, 0, Vec::new());
         for (id, shard) in self.state.shards.iter().filter(|(id, _)| !self.is_elsewhere(id)) {
             let position = cursor.index(id);
-            let records = self.records_in(id, position..shard.tip.index);
+            let records = self.counts.records_in(id, position..shard.tip.index);
             if records > 0 {
                 lag_records += records;
-                missing_records += self.missing_from(id, shard, position);
-                let gaps = self.gaps_in(id).iter();
+                missing_records += self.counts.missing_in(id, position..shard.tip.index);
+                let gaps = self.counts.gaps_in(id).iter();
                 let index = gaps.fold(position, |index, &gap| index + u64::from(gap == index));
                 let bound = cursor.positions.get(id).map(|it| it.time);
                 let bound = bound.filter(|&time| time != Timestamp::default());
                 unread.push(Unread { shard: id, position, index, bound });
             }
         }
-        let oldest = arrivals.earliest(log, &self.state, unread, reach);
+        let oldest = arrivals.earliest(log, self.state, unread, reach);
         let age_ms = oldest.map(|arrival| millis(self.now.since(arrival)));
         CursorStatus {
             name: name.to_string(),
@@ -193,7 +167,7 @@ impl Look<'_> {
         // A lag that only the disk can tell is of records that have left memory, the oldest.
         let pinned_by = needy.max_by_key(|it| (it.lag_ms.unwrap_or(u64::MAX), it.lag_records));
         let appended =
-            self.state.shards.iter().map(|(id, it)| self.records_in(id, 0..it.tip.index));
+            self.state.shards.iter().map(|(id, it)| self.counts.records_in(id, 0..it.tip.index));
         let paused = self.usage.paused.as_ref();
         LogStatus {
             records: shards.iter().map(|shard| shard.records).sum(),

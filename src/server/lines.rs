@@ -6,43 +6,16 @@ use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
 use crate::Record;
-use crate::text::rfc3339;
+use crate::json::RecordJson;
 
 pub(crate) const CONTENT_TYPE: &str = "application/x-ndjson";
 /// Every record's line starts like this, and no other line does.
 #[cfg(feature = "cli")]
 pub(crate) const RECORD_START: &[u8] = br#"{"shard_id":"#;
 
-#[derive(Serialize)]
-struct Line<'a> {
-    shard_id: &'a str,
-    sequence_number: &'a str,
-    sub_sequence_number: u32,
-    partition_key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    explicit_hash_key: Option<&'a str>,
-    #[serde(with = "rfc3339")]
-    arrival_time: std::time::SystemTime,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    data_base64: Option<String>,
-}
-
 /// Writes `record` with `bytes` as its data: as base64 if they are not UTF-8, or with `base64`.
 pub(super) fn write(out: &mut Vec<u8>, record: &Record<'_>, bytes: &[u8], base64: bool) {
-    let data = str::from_utf8(bytes).ok().filter(|_| !base64);
-    let line = Line {
-        shard_id: record.shard_id(),
-        sequence_number: record.sequence_number(),
-        sub_sequence_number: record.sub_sequence_number(),
-        partition_key: record.partition_key(),
-        explicit_hash_key: record.explicit_hash_key(),
-        arrival_time: record.arrival_time(),
-        data,
-        data_base64: data.is_none().then(|| base64_simd::STANDARD.encode_to_string(bytes)),
-    };
-    write_json(out, &line);
+    write_json(out, &RecordJson::new(record, bytes, base64));
 }
 
 /// Adds `value` as a line that holds no control character.

@@ -42,8 +42,8 @@ pub use repair::Report;
 pub use segment::FORMAT_VERSION;
 pub use sequence::SequenceNumber;
 pub use state::{
-    Cursor, Edge, Gap, GapReason, HashRange, Hole, HoleEnd, Mark, Position, Progress, Shard, State,
-    Stream, WhenFull,
+    Counts, Cursor, Edge, Gap, GapReason, HashRange, Hole, HoleEnd, Mark, Position, Progress,
+    Shard, State, Stream, WhenFull,
 };
 pub use time::Timestamp;
 pub use watch::{Visibility, Watch};

@@ -87,11 +87,20 @@ impl Home {
         Process::start(self.command(FANLOG).args(words.split(' ')).arg("--data-dir").arg(&self.dir))
     }
 
-    /// Runs `fanlog` on a terminal, at which `typed` is typed. Stdout is all that the terminal got.
-    fn on_terminal(&self, words: &str, typed: &str) -> Finished {
+    /// Runs `fanlog` on a terminal, and gives what `tests/peers/terminal.py` says of it.
+    fn terminal(&self, words: &str, awaited: &str, end: &str) -> Value {
         let mut command = self.command(tool("bin/python"));
-        command.arg(source("tests/peers/on_terminal.py")).args([typed, FANLOG]);
-        Process::start(command.args(words.split(' ')).arg("--data-dir").arg(&self.dir)).finish()
+        command.arg(source("tests/peers/terminal.py")).args([awaited, end, FANLOG]);
+        command.args(words.split(' ')).arg("--data-dir").arg(&self.dir);
+        Process::start(&mut command).finish().ok().records().remove(0)
+    }
+
+    /// The same, with `answer` typed if it asks. Stdout is all that the terminal got.
+    fn on_terminal(&self, words: &str, answer: &str) -> Finished {
+        let shown = self.terminal(words, "[y/N]", &format!("{answer}\n"));
+        let code = u8::try_from(shown["code"].as_i64().unwrap()).expect("a signal ended it");
+        let status = std::os::unix::process::ExitStatusExt::from_raw(i32::from(code) << 8);
+        Finished { status, stdout: shown["output"].as_str().unwrap().into(), stderr: String::new() }
     }
 
     #[track_caller]

@@ -1,6 +1,6 @@
 //! moto as DynamoDB, which never outlives its test.
 
-#![allow(clippy::unwrap_used, dead_code)]
+#![allow(clippy::unwrap_used)]
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;

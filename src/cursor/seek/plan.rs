@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use fanlog_storage::{CursorName, Log, Position, Shard, ShardId, State};
+use fanlog_storage::{Counts, CursorName, Log, Position, Shard, ShardId, State};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::cursor::place::{At, Located, Place};
 
 /// What moving a cursor replays and skips. An aggregate counts as one record.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SeekPlan {
     /// The cursor's name.
@@ -32,7 +32,7 @@ pub struct SeekPlan {
 }
 
 /// One shard's part of a [`SeekPlan`], whose fields mean the same.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ShardSeek {
     /// The shard.
@@ -56,7 +56,7 @@ impl SeekPlan {
         kept: Option<BTreeMap<ShardId, Place>>,
     ) -> Result<Self> {
         let state = log.state(State::clone);
-        let mut shards = Vec::new();
+        let (log_counts, mut shards) = (state.counts(), Vec::new());
         for (id, shard, to) in
             located.iter().filter_map(|(id, to)| Some((id, state.shards.get(id)?, to)))
         {
@@ -65,7 +65,7 @@ impl SeekPlan {
                 (None, Some(cursor)) => cursor.positions.get(id).cloned().unwrap_or_default(),
                 (None, None) => Position::at(&shard.trimmed),
             };
-            let mut counts = count(&state, id, shard, &from, to);
+            let mut counts = count(&log_counts, id, shard, &from, to);
             // Another worker's log may have more of the shard than this one.
             counts.uncounted |= kept.is_some() && !shard.ended;
             if counts.uncounted || counts.replayed + counts.skipped > 0 {
@@ -86,8 +86,14 @@ impl SeekPlan {
     }
 }
 
-fn count(state: &State, id: &ShardId, shard: &Shard, from: &Position, to: &Located) -> ShardSeek {
-    let records = |indexes: Range<u64>| state.records_in(id, indexes);
+fn count(
+    counts: &Counts<'_>,
+    id: &ShardId,
+    shard: &Shard,
+    from: &Position,
+    to: &Located,
+) -> ShardSeek {
+    let records = |indexes: Range<u64>| counts.records_in(id, indexes);
     // Inside a hole an index says nothing, so only what follows the hole is counted.
     let past_hole = |index| shard.hole_at(index).map_or(index, |hole| hole.indexes.end);
     let is_vague =
@@ -104,7 +110,7 @@ fn count(state: &State, id: &ShardId, shard: &Shard, from: &Position, to: &Locat
         shard_id: id.to_string(),
         replayed: records(new..old) + u64::from(is_partly_done && moves && new <= old),
         skipped: records(old..new),
-        refetched: state.missing_in(id, new..old),
+        refetched: counts.missing_in(id, new..old),
         uncounted: is_ahead || is_vague(from) || is_vague(&to.position),
     }
 }

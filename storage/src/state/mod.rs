@@ -4,12 +4,14 @@
 //! The order of fields and variants here is therefore part of the on-disk format.
 
 mod change;
+mod counts;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
 pub(crate) use change::{Append, Change, Skip};
+pub use counts::Counts;
 use serde::{Deserialize, Serialize};
 
 use crate::{CursorName, SequenceNumber, ShardId, Timestamp};
@@ -53,22 +55,6 @@ impl State {
     /// The index of the first entry of `shard` that `cursor` has not wholly acknowledged.
     pub fn index_of(&self, cursor: &CursorName, shard: &ShardId) -> u64 {
         self.cursors.get(cursor).map_or(0, |cursor| cursor.index(shard))
-    }
-
-    /// How many of a shard's entries in `indexes` are not gaps. A skip counts as one.
-    pub fn records_in(&self, shard: &ShardId, indexes: Range<u64>) -> u64 {
-        let gaps = self.gaps.values().filter(|gap| gap.shard == *shard).filter_map(|gap| gap.index);
-        let gaps = gaps.filter(|index| indexes.contains(index)).count() as u64;
-        indexes.end.saturating_sub(indexes.start).saturating_sub(gaps)
-    }
-
-    /// How many of those the log does not hold.
-    pub fn missing_in(&self, id: &ShardId, indexes: Range<u64>) -> u64 {
-        let Some(shard) = self.shards.get(id) else { return 0 };
-        let start = shard.trimmed.index;
-        let holes = shard.holes.iter().map(|it| it.indexes.start.max(start)..it.indexes.end);
-        let within = |it: Range<u64>| it.start.max(indexes.start)..it.end.min(indexes.end);
-        holes.chain(std::iter::once(0..start)).map(|it| self.records_in(id, within(it))).sum()
     }
 
     /// The cursor's own gap that lies just ahead of it in `shard`, unless that is accepted.

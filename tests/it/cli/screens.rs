@@ -1,18 +1,10 @@
 //! `status`, `top` and `shards`, in pipes and on a terminal.
 
 use fanlog::sim::Fault;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::http::SHARDS;
-use super::{FANLOG, Home, Process, World, source, until};
-
-/// What `tests/peers/terminal.py` says of a command.
-fn on_terminal(home: &Home, words: &str, awaited: &str, end: &str) -> Value {
-    let mut command = home.command("python3");
-    command.arg(source("tests/peers/terminal.py")).args([awaited, end, FANLOG]);
-    command.args(words.split(' ')).arg("--data-dir").arg(&home.dir);
-    Process::start(&mut command).finish().ok().records().remove(0)
-}
+use super::{Home, World, until};
 
 #[track_caller]
 fn assert_fits(screen: &str, rows: usize) {
@@ -50,7 +42,7 @@ fn colour_needs_a_terminal_and_no_color_turns_it_off() {
         [("run --stream orders", "running"), ("status", ""), ("shards", ""), ("top", "SHARD")].map(
             |(words, awaited)| {
                 let end = if awaited.is_empty() { "" } else { "SIGTERM" };
-                let shown = on_terminal(home, words, awaited, end);
+                let shown = home.terminal(words, awaited, end);
                 assert_eq!(shown["code"], 0, "{shown}");
                 shown["output"].as_str().unwrap().contains("\u{1b}[1m")
                     || shown["output"].as_str().unwrap().contains("\u{1b}[2m")
@@ -84,7 +76,7 @@ fn top_charts_and_leaves_the_terminal_as_it_was_however_it_ends() {
     let _run = world.run("");
     world.ok("consume --cursor billing --limit 1");
     for end in ["q", "\u{3}", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT"] {
-        let shown = on_terminal(&world, "top --interval 100ms", "█", end);
+        let shown = world.terminal("top --interval 100ms", "█", end);
         assert_eq!((&shown["code"], &shown["restored"]), (&json!(0), &json!(true)), "{end:?}");
         let output = shown["output"].as_str().unwrap();
         let last = |code: &str| output.rfind(code).unwrap();

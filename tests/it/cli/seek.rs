@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use super::http::Api;
-use super::{FANLOG, Process, World, source, tool};
+use super::{FANLOG, World};
 
 /// A stopped directory with these records, of which the cursor `a` has had the first `taken`.
 fn stopped(records: usize, taken: usize) -> World {
@@ -41,10 +41,7 @@ fn a_seek_shows_its_plan_and_moves_nothing_without_consent() {
 fn on_a_terminal_a_seek_asks() {
     let world = stopped(10, 4);
     for (answer, lag) in [("", 6), ("no", 6), ("y", 10)] {
-        let mut command = world.command(tool("bin/python"));
-        command.arg(source("tests/peers/answer.py")).args([answer, FANLOG]);
-        command.args("cursor seek a --to oldest --data-dir data".split(' '));
-        let asked = Process::start(&mut command).finish();
+        let asked = world.on_terminal("cursor seek a --to oldest", answer);
         assert!(asked.stdout.contains("replayed: 4; skipped: 0"), "{}", asked.stdout);
         assert_eq!(asked.status.success(), answer == "y");
         assert_eq!(world.status()["cursors"][0]["lag_records"], lag);
