@@ -9,6 +9,20 @@ use crate::Gap;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What failed, on what, and what to do next. Branch on [`Error::kind`], not on the text.
+///
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// use fanlog::{Consumer, ErrorKind};
+///
+/// let misspelt = Consumer::builder("odrers", dir.path()).aws_config(&config).start().await;
+/// assert_eq!(misspelt.err().map(|error| error.kind()), Some(ErrorKind::NotFound));
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 

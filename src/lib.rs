@@ -1,18 +1,25 @@
 //! Reads an Amazon Kinesis stream with enhanced fan-out into a write-ahead log on local disk,
 //! which any number of named cursors read, each at its own pace.
 //!
-//! ```no_run
-//! # async fn bill(_: &[u8]) -> Result<(), fanlog::Error> { Ok(()) }
-//! # #[tokio::main] async fn main() -> Result<(), fanlog::Error> {
-//! let consumer = fanlog::Consumer::builder("orders", "/var/lib/orders").start().await?;
+//! ```
+//! # #[cfg(feature = "sim")]
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+//! # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+//! # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+//! # async fn bill(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+//! # let data_dir = dir.path();
+//! let consumer = fanlog::Consumer::builder("orders", data_dir).aws_config(&config).start().await?;
 //! let mut billing = consumer.cursor("billing").open().await?;
 //! while let Some(batch) = billing.recv().await? {
 //!     for record in batch.records() {
 //!         bill(record.data()).await?;
 //!     }
 //!     batch.ack();
+//! #   break;
 //! }
 //! # Ok(()) }
+//! # #[cfg(not(feature = "sim"))] fn main() {}
 //! ```
 //!
 //! # Promises
@@ -38,6 +45,14 @@
 //!
 //! A library user wants `default-features = false`. The library runs on Tokio, logs through
 //! `tracing` and counts through `metrics`.
+//!
+//! # Compatibility
+//!
+//! What these pages show keeps working in later releases; hidden items, the text of messages and
+//! the crate `fanlog-storage` do not. Enums, and structs with public fields, can grow, and so can
+//! their JSON. The API names types of `aws-config`, `bytes` and `serde`, each at version 1, and the
+//! `Stream` trait of `futures-core` 0.3. A metrics recorder has to use the same version of
+//! `metrics` as fanlog does.
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

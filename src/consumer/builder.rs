@@ -30,6 +30,24 @@ pub enum StartFrom {
 }
 
 /// Starts a [`Consumer`]; see [`Consumer::builder`].
+///
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// use fanlog::{Consumer, StartFrom};
+///
+/// let consumer = Consumer::builder("orders", dir.path())
+///     .aws_config(&config)
+///     .start_from(StartFrom::Latest)
+///     .max_disk(1 << 30)
+///     .start()
+///     .await?;
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConsumerBuilder {

@@ -26,14 +26,21 @@ impl Consumer {
     ///
     /// What the log no longer holds is fetched again from Kinesis.
     ///
-    /// ```no_run
-    /// # async fn example(consumer: fanlog::Consumer) -> Result<(), fanlog::Error> {
-    /// use std::time::{Duration, SystemTime};
-    ///
-    /// let an_hour_ago = SystemTime::now() - Duration::from_secs(3600);
-    /// let done = consumer.seek("billing", fanlog::SeekTo::Time(an_hour_ago)).await?;
+    /// ```
+    /// # #[cfg(feature = "sim")]
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+    /// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+    /// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+    /// # let consumer = fanlog::Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
+    /// # let mut billing = consumer.cursor("billing").open().await?;
+    /// # let batch = billing.recv().await?.ok_or("no batch")?;
+    /// # batch.ack();
+    /// let done = consumer.seek("billing", fanlog::SeekTo::Oldest).await?;
     /// println!("{} records come again", done.replayed);
+    /// # assert_eq!(done.replayed, 1);
     /// # Ok(()) }
+    /// # #[cfg(not(feature = "sim"))] fn main() {}
     /// ```
     ///
     /// # Errors

@@ -14,6 +14,24 @@ use super::{Core, Position, Tenure};
 /// A batch is owned, so it can move to another task; its shard's next batch comes only once it is
 /// settled, which keeps the shard in order. Settle it with [`ack`](Self::ack),
 /// [`ack_first`](Self::ack_first) or [`release`](Self::release). If it is dropped, it comes again.
+///
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// # let consumer = fanlog::Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
+/// # let mut billing = consumer.cursor("billing").open().await?;
+/// # let batch = billing.recv().await?.ok_or("no batch")?;
+/// let receipt = batch.release();
+/// // ... later, once its records have been written somewhere safe:
+/// receipt.ack();
+/// billing.flush().await?;
+/// # assert_eq!(consumer.status().cursors[0].lag_records, 0);
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
+/// ```
 #[must_use = "a batch that is dropped comes again"]
 pub struct Batch {
     core: Arc<Core>,

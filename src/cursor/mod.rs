@@ -95,17 +95,24 @@ impl Core {
 /// children. It is also a [`Stream`](futures_core::Stream) of batches. Dropping it frees its name
 /// for another holder.
 ///
-/// ```no_run
-/// # async fn bill(_: &[u8]) -> Result<(), fanlog::Error> { Ok(()) }
-/// # async fn example(consumer: fanlog::Consumer) -> Result<(), fanlog::Error> {
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// # let consumer = fanlog::Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
+/// # async fn bill(_: &[u8]) -> std::io::Result<()> { Ok(()) }
 /// let mut billing = consumer.cursor("billing").open().await?;
 /// while let Some(batch) = billing.recv().await? {
 ///     for record in batch.records() {
 ///         bill(record.data()).await?;
 ///     }
 ///     batch.ack();
+/// #   break;
 /// }
 /// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
 /// ```
 pub struct Cursor {
     core: Arc<Core>,

@@ -17,12 +17,23 @@ use crate::{Error, ErrorKind, Result};
 /// It is given in Kinesis's own terms, so it is valid in any log of the same stream. Its text form
 /// and its serde form are the same JSON object, which later releases will read too.
 ///
-/// ```no_run
-/// # fn example(batch: fanlog::Batch) -> Result<(), fanlog::Error> {
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// # let consumer = fanlog::Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
+/// # let mut billing = consumer.cursor("billing").open().await?;
+/// # let batch = billing.recv().await?.ok_or("no batch")?;
 /// let stored: String = batch.position().to_string();
+/// # drop((batch, billing));
+///
+/// // After a restart:
 /// let position: fanlog::Position = stored.parse()?;
-/// assert_eq!(position.shard_id(), batch.shard_id());
+/// let billing = consumer.cursor("billing").start_after([position]).open().await?;
 /// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {

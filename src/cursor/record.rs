@@ -65,6 +65,23 @@ impl<'a> DoubleEndedIterator for Records<'a> {
 impl ExactSizeIterator for Records<'_> {}
 
 /// One record of a [`Batch`](super::Batch), or one inner record of an aggregate.
+///
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// # let consumer = fanlog::Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
+/// # let mut billing = consumer.cursor("billing").open().await?;
+/// # let batch = billing.recv().await?.ok_or("no batch")?;
+/// for record in batch.records() {
+///     assert_eq!(record.partition_key(), Some("user-7"));
+///     assert_eq!(record.data(), b"2 apples");
+/// }
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
+/// ```
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub(super) chunk: &'a Chunk,

@@ -1,8 +1,16 @@
 //! Running a handler on a cursor, with retries, lanes and dead letters.
 //!
-//! ```no_run
-//! # async fn bill(_: &[u8]) -> std::io::Result<()> { Ok(()) }
-//! # async fn example(consumer: fanlog::Consumer) -> Result<(), fanlog::Error> {
+//! ```
+//! # #[cfg(feature = "sim")]
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+//! # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+//! # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+//! # let consumer = fanlog::Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
+//! # static BILLED: tokio::sync::Notify = tokio::sync::Notify::const_new();
+//! # async fn bill(_: &[u8]) -> std::io::Result<()> { BILLED.notify_one(); Ok(()) }
+//! # let clone = consumer.clone();
+//! # tokio::spawn(async move { BILLED.notified().await; clone.shutdown().await });
 //! use fanlog::processor::{Call, Failure, OnExhausted};
 //!
 //! let billing = consumer.processor("billing").parallelism(8).max_attempts(5);
@@ -14,8 +22,9 @@
 //!         }
 //!         Ok(())
 //!     })
-//!     .await
-//! # }
+//!     .await?;
+//! # Ok(()) }
+//! # #[cfg(not(feature = "sim"))] fn main() {}
 //! ```
 //!
 //! 1. A record is finished when the handler has succeeded on it, when it is synced as a dead

@@ -41,15 +41,23 @@ use crate::{Consumer, Result};
 ///
 /// With it, `fanlog status`, `consume` and `read` work on a program that embeds the library.
 ///
-/// ```no_run
-/// # async fn example(consumer: fanlog::Consumer) -> Result<(), fanlog::Error> {
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// # let consumer = fanlog::Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
 /// use fanlog::server::{Listen, Server};
 ///
 /// let mut server = Server::start(&consumer)?;
-/// server.listen(Listen::bind(([127, 0, 0, 1], 7070).into(), None)?);
+/// let listen = Listen::bind(([127, 0, 0, 1], 0).into(), None)?;
+/// println!("serving on {}", listen.local_addr());
+/// server.listen(listen);
 /// // ...
 /// server.shutdown().await?;
 /// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
 /// ```
 #[derive(Debug)]
 pub struct Server {

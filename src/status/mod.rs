@@ -14,6 +14,21 @@ use crate::{Mode, WhenFull};
 
 /// What [`Consumer::status`](crate::Consumer::status) gives. Its serde form is what
 /// `fanlog status --json` prints.
+///
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// # let consumer = fanlog::Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
+/// # let mut billing = consumer.cursor("billing").open().await?;
+/// for cursor in consumer.status().cursors {
+///     println!("{} is {} records behind", cursor.name, cursor.lag_records);
+/// }
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
+/// ```
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {

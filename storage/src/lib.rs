@@ -1,7 +1,9 @@
 //! The write-ahead log under fanlog: one sequence of segment files that all shards share.
 //!
-//! This crate knows nothing of AWS or the network, and its API follows fanlog's needs from one
-//! release to the next. Applications use the `fanlog` crate. `docs/storage.md` gives the format.
+//! **This crate's API promises nothing.** It is published only because `fanlog` needs it, at one
+//! exact version, and any release may change any of it. Applications use the `fanlog` crate. The
+//! exceptions are [`GapReason`] and [`WhenFull`], which `fanlog` re-exports and so keeps working,
+//! and the files, whose format `docs/storage.md` gives. It knows nothing of AWS or the network.
 //!
 //! Invariants:
 //!

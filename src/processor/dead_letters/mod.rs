@@ -16,15 +16,28 @@ use crate::{Consumer, Error, ErrorKind, Result, Stall};
 
 /// One cursor's dead letters. They can be listed, redriven and purged while its processor runs.
 ///
-/// ```no_run
-/// # async fn example(consumer: fanlog::Consumer) -> Result<(), fanlog::Error> {
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// # let consumer = fanlog::Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
+/// # use fanlog::processor::{Call, OnExhausted};
+/// # let billing = consumer.processor("billing").max_attempts(1).on_exhausted(OnExhausted::DeadLetter);
+/// # tokio::spawn(billing.open().await?.run(|call: Call| async move {
+/// #     if call.attempt() == 1 { Err("not yet".into()) } else { Ok(()) }
+/// # }));
 /// let letters = consumer.dead_letters("billing")?;
+/// # while letters.ids().await?.is_empty() { tokio::task::yield_now().await }
 /// for id in letters.ids().await? {
 ///     if let Err(failure) = letters.redrive(&id).await? {
 ///         eprintln!("{id} still fails: {failure}");
 ///     }
 /// }
+/// # assert!(letters.ids().await?.is_empty());
 /// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
 /// ```
 #[derive(Debug)]
 pub struct DeadLetters {

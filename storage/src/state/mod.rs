@@ -249,6 +249,7 @@ impl Cursor {
 }
 
 /// What happens when the log is full and a cursor, behind the others, still needs its oldest part.
+// `fanlog` re-exports this, so its names and traits are promised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -331,6 +332,7 @@ pub struct Gap {
 }
 
 /// Why there is a gap.
+// `fanlog` re-exports this, so its names and traits are promised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
