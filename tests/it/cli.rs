@@ -26,6 +26,7 @@ mod read;
 mod runbook;
 mod screens;
 mod seek;
+mod soak;
 mod verify;
 mod webhooks;
 

@@ -26,6 +26,7 @@ const COUNTERS: &[(&str, &str)] = &[
 const GAUGES: &[(&str, &str)] = &[
     ("fanlog_build_info", "Always 1, labelled with the release."),
     ("fanlog_ready", "1 while /readyz succeeds."),
+    ("fanlog_runtime_tasks", "Async tasks that are alive in the process."),
     ("fanlog_unaccepted_gaps", "Gaps that nobody has accepted."),
     ("fanlog_ingest_lag_seconds", "How far the log is behind Kinesis in a shard."),
     ("fanlog_ingest_silence_seconds", "Time since a shard's last event, empty ones included."),

@@ -26,6 +26,8 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
     };
     set("fanlog_build_info", Some(("version", env!("CARGO_PKG_VERSION"))), Some(1.0));
     set("fanlog_ready", None, flag(probes::readiness(status).is_ok()));
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    set("fanlog_runtime_tasks", None, Some(tasks as f64));
     set("fanlog_ingest_expiry_seconds", None, seconds(status.log.expires_in_ms));
     set("fanlog_log_limit_bytes", None, status.log.max_bytes.map(|limit| limit as f64));
     let gaps = status.gaps.iter().filter(|gap| !gap.accepted);
