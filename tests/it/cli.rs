@@ -9,6 +9,7 @@ mod deregister;
 mod examples;
 mod fleet;
 mod fleet_commands;
+mod format;
 mod from_kcl;
 mod http;
 mod http_decode;
