@@ -5,6 +5,7 @@
 mod bad_input;
 mod check;
 mod commands;
+mod deploy;
 mod deregister;
 mod examples;
 mod fleet;

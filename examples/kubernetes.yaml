@@ -1,0 +1,129 @@
+# A fleet whose disks do not last: leases and checkpoints are in DynamoDB. See docs/deploying.md.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fanlog-orders
+  annotations:
+    # A role with the policy in iam/fleet.json.
+    eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/fanlog-orders
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: fanlog-orders
+data:
+  fanlog.toml: |
+    stream = "orders"
+    max_memory = "256MiB"
+    max_disk = "2GiB"
+    log_format = "json"
+
+    # It retries without end. A dead letter would be lost with its pod, unless it also went to a
+    # dead_letter_url.
+    [processor.billing]
+    webhook = "http://billing:9000/events"
+    shutdown_grace = "10s"
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fanlog-orders
+spec:
+  replicas: 3
+  # Time for a new worker to take its share before the next old one leaves.
+  minReadySeconds: 20
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fanlog
+      app.kubernetes.io/instance: orders
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: fanlog
+        app.kubernetes.io/instance: orders
+    spec:
+      serviceAccountName: fanlog-orders
+      # Well above shutdown_grace: after it, checkpoints are stored and shards handed over.
+      terminationGracePeriodSeconds: 45
+      # A service's variables could pass for fanlog's own.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: fanlog
+          image: registry.example.com/fanlog:0.1.0
+          args: [run, --config, /etc/fanlog/fanlog.toml, --lease-table, orders-leases]
+          env:
+            - name: AWS_REGION
+              value: us-east-1
+            # Below the mount, so that fanlog makes the directory and owns it.
+            - name: FANLOG_DATA_DIR
+              value: /var/lib/fanlog/orders
+            - name: FANLOG_METRICS_LISTEN
+              value: 0.0.0.0:9464
+          ports:
+            - name: metrics
+              containerPort: 9464
+          # This passes while the log is being opened, so no startup probe is needed.
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 3
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 3
+          resources:
+            requests:
+              cpu: 250m
+              memory: 512Mi
+              ephemeral-storage: 3Gi
+            limits:
+              memory: 512Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: log
+              mountPath: /var/lib/fanlog
+            - name: config
+              mountPath: /etc/fanlog
+              readOnly: true
+      volumes:
+        - name: log
+          emptyDir:
+            # Above max_disk, since a pod that passes this is evicted.
+            sizeLimit: 3Gi
+        - name: config
+          configMap:
+            name: fanlog-orders
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: fanlog-orders
+spec:
+  maxUnavailable: 1
+  # During an AWS outage no pod is ready, which should not hold up a node's drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fanlog
+      app.kubernetes.io/instance: orders
