@@ -436,11 +436,11 @@ components:
     Read:
       type: object
       additionalProperties: false
-      dependentRequired: { on_exhausted: [decode], from_sequence: [shard] }
+      dependentRequired: { on_exhausted: [decode], from_sequence_number: [shard_id] }
       properties:
-        shard: { type: string }
-        key: { type: string }
-        from_sequence: { type: string, pattern: "^[0-9]+$" }
+        shard_id: { type: string }
+        partition_key: { type: string }
+        from_sequence_number: { type: string, pattern: "^[0-9]+$" }
         since_ms: { type: integer, minimum: 0, description: Arrived then or later; from 1970. }
         until_ms: { type: integer, minimum: 0, description: Arrived before then; from 1970. }
         limit: { type: integer, minimum: 0 }
@@ -524,7 +524,7 @@ components:
       type: object
       additionalProperties: false
       properties:
-        to: { $ref: "#/components/schemas/Target", default: oldest }
+        at: { $ref: "#/components/schemas/Target", default: oldest }
 
     DryRun: { type: boolean, default: false, description: "Count, and change nothing." }
 
@@ -705,7 +705,7 @@ components:
     LogStatus:
       type: object
       required:
-        [records, appended_records, bytes, max_bytes, pinned_by, paused, paused_by, behind_ms,
+        [records, appended_records, bytes, max_bytes, pinned_by, paused, paused_by, lag_ms,
          expires_in_ms]
       properties:
         records: { type: integer }
@@ -717,7 +717,7 @@ components:
           description: The cursor that is furthest behind, of those that need records in the log.
         paused: { type: [string, "null"] }
         paused_by: { type: array, items: { type: string } }
-        behind_ms: { type: [integer, "null"], description: The largest of the shards'. }
+        lag_ms: { type: [integer, "null"], description: The largest of the shards'. }
         expires_in_ms:
           type: [integer, "null"]
           description: How long Kinesis will still hold the oldest record that the log may lack.
@@ -726,7 +726,7 @@ components:
       type: object
       required:
         [shard_id, parents, starting_hash_key, ending_hash_key, state, delivering, silent_ms,
-         trouble, behind_ms, records, last_sequence_number]
+         trouble, lag_ms, records, last_sequence_number]
       properties:
         shard_id: { type: string }
         parents: { type: array, items: { type: string } }
@@ -742,7 +742,7 @@ components:
           type: [integer, "null"]
           description: The time since its last event; null unless this process should be reading it.
         trouble: { $ref: "#/components/schemas/Trouble" }
-        behind_ms:
+        lag_ms:
           type: [integer, "null"]
           description: How far the log is behind Kinesis. It grows while the shard is not delivering.
         records: { type: integer }

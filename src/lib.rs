@@ -83,7 +83,7 @@ pub use cursor::{
 };
 pub use decode::Decode;
 pub use error::{Error, ErrorKind, Result};
-pub use fanlog_storage::{GapReason, Visibility, WhenFull};
+pub use fanlog_storage::{GapReason, WhenFull};
 pub use mode::Mode;
 pub use status::{
     CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus, LogStatus, ProcessorStatus,

@@ -17,7 +17,7 @@ use crate::processor::kcl::reaper::Reaper;
 use crate::processor::kcl::{Kcl, Program};
 use crate::processor::webhook::Endpoint;
 use crate::processor::{OnExhausted, Rules};
-use crate::{Aggregates, Consumer, Decode, OnGap, Visibility, WhenFull};
+use crate::{Aggregates, Consumer, Decode, OnGap, WhenFull};
 
 /// One table as it was typed.
 #[derive(Debug, Default, Deserialize)]
@@ -27,9 +27,9 @@ pub(super) struct Table {
     webhook: Option<String>,
     headers: BTreeMap<String, String>,
     ca_file: Option<PathBuf>,
-    pub batch_records: Option<usize>,
+    pub max_batch_records: Option<usize>,
     #[serde(deserialize_with = "typed")]
-    batch_bytes: Option<Size>,
+    max_batch_bytes: Option<Size>,
     #[serde(deserialize_with = "typed")]
     batch_window: Option<Span>,
     #[serde(deserialize_with = "typed")]
@@ -82,7 +82,7 @@ pub(super) struct Checked {
     aggregates: Aggregates,
     on_gap: OnGap,
     when_full: WhenFull,
-    visibility: Visibility,
+    unsynced: bool,
 }
 
 #[derive(Debug)]
@@ -151,7 +151,7 @@ impl Table {
             aggregates: self.aggregates.map(|it| it.0).unwrap_or_default(),
             on_gap: self.on_gap.map(|it| it.0).unwrap_or_default(),
             when_full: self.when_full.map(|it| it.0).unwrap_or_default(),
-            visibility: if self.unsynced { Visibility::Received } else { Visibility::Synced },
+            unsynced: self.unsynced,
         })
     }
 
@@ -159,8 +159,8 @@ impl Table {
         let usual = Rules::default();
         let bytes = |size: Size| usize::try_from(size.0).unwrap_or(usize::MAX);
         Rules {
-            batch_records: self.batch_records.unwrap_or(usual.batch_records),
-            batch_bytes: self.batch_bytes.map_or(usual.batch_bytes, bytes),
+            max_batch_records: self.max_batch_records.unwrap_or(usual.max_batch_records),
+            max_batch_bytes: self.max_batch_bytes.map_or(usual.max_batch_bytes, bytes),
             batch_window: self.batch_window.map_or(usual.batch_window, |it| it.0),
             timeout: self.timeout.map_or(usual.timeout, |it| it.0),
             first_backoff: self.first_backoff.map_or(usual.first_backoff, |it| it.0),
@@ -249,7 +249,7 @@ impl Checked {
     ) -> crate::Result<BoxFuture<'static, crate::Result<()>>> {
         let mut builder = consumer.processor(self.name.as_str()).cursor(|cursor| {
             let cursor = cursor.aggregates(self.aggregates).on_gap(self.on_gap);
-            cursor.when_full(self.when_full).visibility(self.visibility)
+            cursor.when_full(self.when_full).unsynced(self.unsynced)
         });
         builder.rules = self.rules;
         if let Some(endpoint) = self.forward {

@@ -121,7 +121,7 @@ pub(super) fn load(path: &Path) -> Outcome<(Settings, Checked)> {
     table.kcl = Some(
         file.require::<String>("executableName")?.split_whitespace().map(Into::into).collect(),
     );
-    table.batch_records = Some(file.take("maxRecords")?.unwrap_or(BATCH_RECORDS));
+    table.max_batch_records = Some(file.take("maxRecords")?.unwrap_or(BATCH_RECORDS));
     // The daemon waits for ever unless told, and a handler written for it may count on that.
     table.timeout = Some(Span(Duration::from_secs(file.take("timeoutInSeconds")?.unwrap_or(900))));
     table.shutdown_grace =
@@ -130,7 +130,7 @@ pub(super) fn load(path: &Path) -> Outcome<(Settings, Checked)> {
         table.check(file.require("applicationName")?, path.parent().unwrap_or(Path::new("")));
     let checked = checked.map_err(|(ours, why)| {
         let theirs = match ours {
-            "batch_records" => "maxRecords",
+            "max_batch_records" => "maxRecords",
             "timeout" => "timeoutInSeconds",
             "shutdown_grace" => "shutdownGraceMillis",
             _ => "executableName",

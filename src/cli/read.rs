@@ -89,9 +89,9 @@ pub(super) async fn run(args: Args) -> Outcome {
     let millis = |time: Time| Timestamp::from(time.0).as_millis();
     let from = args.from_sequence.as_ref().or(args.sequence.as_ref());
     let request = Read {
-        shard: args.shard.as_ref().map(ToString::to_string),
-        key: args.key,
-        from_sequence: from.map(ToString::to_string),
+        shard_id: args.shard.as_ref().map(ToString::to_string),
+        partition_key: args.key,
+        from_sequence_number: from.map(ToString::to_string),
         since_ms: args.since.map(millis),
         until_ms: args.until.map(millis),
         limit: args.limit,

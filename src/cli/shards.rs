@@ -86,7 +86,7 @@ fn render(nodes: &[Node<'_>], in_fleet: bool) -> Vec<Line> {
 
     let cells = tree.rows.iter().filter_map(|(branch, shard)| {
         let shard = shard.as_ref()?;
-        let behind = shard.behind_ms.map_or("-".into(), millis);
+        let behind = shard.lag_ms.map_or("-".into(), millis);
         Some([branch.clone(), shard.state.to_string(), keys(shard), behind, count(shard.records)])
     });
     let mut cells: Vec<_> = cells.collect();

@@ -43,7 +43,7 @@ pub(super) struct Args {
     heartbeat: Duration,
     /// How soon a consumer may subscribe to the same shard again
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_duration)]
-    takeover_after: Duration,
+    takeover_window: Duration,
     /// How long a new consumer stays CREATING
     #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = parse_duration)]
     consumer_activation: Duration,
@@ -99,7 +99,7 @@ pub(super) async fn run(
     }
 
     let mut exports = [
-        export("AWS_ENDPOINT_URL", simulator.endpoint()),
+        export("AWS_ENDPOINT_URL", simulator.endpoint_url()),
         export("AWS_REGION", simulator.region()),
         export("AWS_DEFAULT_REGION", simulator.region()),
         export("AWS_ACCESS_KEY_ID", "simulator"),
@@ -130,7 +130,7 @@ fn builder(args: &Args) -> SimulatorBuilder {
         .streams_per_connection(args.streams_per_connection)
         .subscription_life(args.subscription_life)
         .heartbeat(args.heartbeat)
-        .takeover_after(args.takeover_after)
+        .takeover_window(args.takeover_window)
         .consumer_activation(args.consumer_activation)
         .iterator_life(args.iterator_life)
         .throttle(args.throttle)

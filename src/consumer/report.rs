@@ -96,7 +96,7 @@ impl Look<'_> {
             state: ShardState::Stopped,
             delivering: false,
             silent_ms: None,
-            behind_ms: None,
+            lag_ms: None,
             trouble: None,
             records: (self.counts.records_in(id, 0..shard.tip.index))
                 .saturating_sub(self.counts.missing_in(id, 0..shard.tip.index)),
@@ -110,7 +110,7 @@ impl Look<'_> {
             Some(Online { ingest, .. }) if ingest.is_withheld(id) => {
                 status.state = ShardState::Waiting
             }
-            None => status.behind_ms = (!waits).then(|| millis(self.unread_for(shard))),
+            None => status.lag_ms = (!waits).then(|| millis(self.unread_for(shard))),
             Some(_) if waits && reading.is_none() => status.state = ShardState::Waiting,
             Some(Online { ingest, .. }) => {
                 let reading = reading.unwrap_or_else(|| ingest.health.unstarted());
@@ -124,7 +124,7 @@ impl Look<'_> {
                     self.usage.paused.is_none() && reading.is_delivering(timing, now);
                 status.silent_ms = Some(millis(now.duration_since(reading.heard)));
                 let told = reading.behind.filter(|_| status.delivering);
-                status.behind_ms = Some(millis(told.unwrap_or_else(|| self.unread_for(shard))));
+                status.lag_ms = Some(millis(told.unwrap_or_else(|| self.unread_for(shard))));
                 status.trouble = reading.trouble;
             }
         }
@@ -162,7 +162,7 @@ impl Look<'_> {
     }
 
     fn log(&self, shards: &[ShardStatus], cursors: &[CursorStatus]) -> LogStatus {
-        let behind_ms = shards.iter().filter_map(|shard| shard.behind_ms).max();
+        let lag_ms = shards.iter().filter_map(|shard| shard.lag_ms).max();
         let needy = cursors.iter().filter(|it| it.lag_records > it.missing_records);
         // A lag that only the disk can tell is of records that have left memory, the oldest.
         let pinned_by = needy.max_by_key(|it| (it.lag_ms.unwrap_or(u64::MAX), it.lag_records));
@@ -177,8 +177,8 @@ impl Look<'_> {
             pinned_by: pinned_by.map(|cursor| cursor.name.clone()),
             paused: paused.map(ToString::to_string),
             paused_by: paused.iter().flat_map(|it| &it.cursors).map(ToString::to_string).collect(),
-            behind_ms,
-            expires_in_ms: behind_ms.map(|behind| self.expires_in_ms(behind)),
+            lag_ms,
+            expires_in_ms: lag_ms.map(|behind| self.expires_in_ms(behind)),
         }
     }
 }

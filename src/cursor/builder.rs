@@ -83,9 +83,11 @@ impl CursorBuilder {
         self
     }
 
-    /// When the cursor sees a record. The default is once it is synced.
-    pub fn visibility(mut self, visibility: Visibility) -> Self {
-        self.options.visibility = visibility;
+    /// Delivers records as soon as they are received, which saves the wait for the disk. If the
+    /// process dies before the sync, they are fetched from Kinesis and delivered again. By default
+    /// the cursor sees a record once it is synced.
+    pub fn unsynced(mut self, unsynced: bool) -> Self {
+        self.options.visibility = if unsynced { Visibility::Received } else { Visibility::Synced };
         self
     }
 

@@ -37,7 +37,7 @@ pub(super) async fn decoded(items: Vec<Item>, rules: Rules) -> Result<Result<Vec
         let (mut decoded, mut bytes) = (Vec::new(), 0);
         for record in items.iter().map(Item::record) {
             match decode.apply(record.data(), rules.max_decoded_bytes) {
-                Ok(data) if decoded.is_empty() || bytes + data.len() <= rules.batch_bytes => {
+                Ok(data) if decoded.is_empty() || bytes + data.len() <= rules.max_batch_bytes => {
                     bytes += data.len();
                     decoded.push(record.with_data(data).into());
                 }

@@ -32,8 +32,8 @@ pub enum OnExhausted {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rules {
-    pub batch_records: usize,
-    pub batch_bytes: usize,
+    pub max_batch_records: usize,
+    pub max_batch_bytes: usize,
     pub batch_window: Duration,
     pub timeout: Duration,
     pub first_backoff: Duration,
@@ -53,8 +53,8 @@ pub(crate) struct Rules {
 impl Default for Rules {
     fn default() -> Self {
         Self {
-            batch_records: 100,
-            batch_bytes: 4 << 20,
+            max_batch_records: 100,
+            max_batch_bytes: 4 << 20,
             batch_window: Duration::ZERO,
             timeout: Duration::from_secs(60),
             first_backoff: Duration::from_millis(100),
@@ -82,11 +82,11 @@ impl Rules {
             self.max_attempts.is_some() || self.max_record_age.is_some() || self.decode.is_some();
         let checks = [
             (
-                "batch_records",
-                (1..=10_000).contains(&self.batch_records),
+                "max_batch_records",
+                (1..=10_000).contains(&self.max_batch_records),
                 "must be from 1 to 10000",
             ),
-            ("batch_bytes", self.batch_bytes > 0, "must be over 0"),
+            ("max_batch_bytes", self.max_batch_bytes > 0, "must be over 0"),
             ("batch_window", self.batch_window <= Duration::from_secs(300), "must be at most 5m"),
             ("timeout", is_sane(self.timeout), sane),
             ("first_backoff", is_sane(self.first_backoff), sane),
@@ -168,14 +168,14 @@ impl ProcessorBuilder {
     }
 
     /// The most records in a call; 100 by default, and at most 10,000.
-    pub fn batch_records(mut self, records: usize) -> Self {
-        self.rules.batch_records = records;
+    pub fn max_batch_records(mut self, records: usize) -> Self {
+        self.rules.max_batch_records = records;
         self
     }
 
     /// The most bytes of data in a call, unless it is one record; 4 MiB by default.
-    pub fn batch_bytes(mut self, bytes: usize) -> Self {
-        self.rules.batch_bytes = bytes;
+    pub fn max_batch_bytes(mut self, bytes: usize) -> Self {
+        self.rules.max_batch_bytes = bytes;
         self
     }
 
@@ -191,10 +191,16 @@ impl ProcessorBuilder {
         self
     }
 
-    /// The delay before a retry, which doubles from `first` up to `most`, less up to half for
-    /// jitter; 100 ms and 30 s by default.
-    pub fn backoff(mut self, first: Duration, most: Duration) -> Self {
-        (self.rules.first_backoff, self.rules.max_backoff) = (first, most);
+    /// The delay before the first retry; 100 ms by default. It then doubles each time, and is less
+    /// up to half for jitter.
+    pub fn first_backoff(mut self, delay: Duration) -> Self {
+        self.rules.first_backoff = delay;
+        self
+    }
+
+    /// The longest delay before a retry; 30 s by default.
+    pub fn max_backoff(mut self, delay: Duration) -> Self {
+        self.rules.max_backoff = delay;
         self
     }
 

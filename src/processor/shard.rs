@@ -121,7 +121,7 @@ impl Shard {
 
     /// Asks for more if a lane will soon be without a full call, and there is room.
     fn read_ahead(&self, state: &mut State) {
-        let is_short = |queue: &VecDeque<_>| queue.len() < 2 * self.rules.batch_records;
+        let is_short = |queue: &VecDeque<_>| queue.len() < 2 * self.rules.max_batch_records;
         if state.is_held && state.queues.iter().any(is_short) && !self.is_full(state) {
             state.is_held = false;
             self.reins.more();
@@ -163,10 +163,10 @@ impl Shard {
             };
         };
         let planned = plan.len_at(&first.item);
-        let (most, mut bytes) = (planned.unwrap_or(self.rules.batch_records), 0);
+        let (most, mut bytes) = (planned.unwrap_or(self.rules.max_batch_records), 0);
         let fits = |(i, queued): &(usize, &Queued)| {
             bytes += queued.item.record().data().len();
-            *i == 0 || (bytes <= self.rules.batch_bytes && plan.len_at(&queued.item).is_none())
+            *i == 0 || (bytes <= self.rules.max_batch_bytes && plan.len_at(&queued.item).is_none())
         };
         let is_due = |it: &&Queued| !is_stopping || Some(it.place()) <= state.furthest;
         let len = queue.iter().take(most).take_while(is_due).enumerate().take_while(fits).count();

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::limits::{BATCH_BYTES, LINGER, REST};
 use super::problem::{Refusal, Reply};
 use super::wire::Options;
-use crate::{Batch, Consumer, Cursor, Result, Visibility};
+use crate::{Batch, Consumer, Cursor, Result};
 
 /// Who may fetch from a cursor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,9 +43,8 @@ impl Open {
         mut options: Options,
     ) -> Result<Self> {
         let Options { aggregates, on_gap, when_full, unsynced } = options;
-        let visibility = if unsynced { Visibility::Received } else { Visibility::Synced };
         let mut builder = consumer.cursor(name.as_str()).max_batch_bytes(BATCH_BYTES);
-        builder = builder.aggregates(aggregates).on_gap(on_gap).visibility(visibility);
+        builder = builder.aggregates(aggregates).on_gap(on_gap).unsynced(unsynced);
         if let Some(when_full) = when_full {
             builder = builder.when_full(when_full);
         }

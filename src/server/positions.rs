@@ -31,8 +31,8 @@ pub(super) async fn create(
     Path(name): Path<String>,
     body: Bytes,
 ) -> Reply<(StatusCode, Json<SeekPlan>)> {
-    let Create { to } = parse(&body)?;
-    Ok((StatusCode::CREATED, Json(session.consumer.create_cursor(&name, to.into()).await?)))
+    let Create { at } = parse(&body)?;
+    Ok((StatusCode::CREATED, Json(session.consumer.create_cursor(&name, at.into()).await?)))
 }
 
 pub(super) async fn seek(

@@ -24,13 +24,13 @@ use crate::{Record, Result};
 /// Streams JSON lines: records, and asides about what cannot be shown.
 pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Reply {
     let request: Read = parse(&body)?;
-    if request.from_sequence.is_some() && request.shard.is_none() {
+    if request.from_sequence_number.is_some() && request.shard_id.is_none() {
         return Err(Refusal::invalid("a sequence number needs its shard"));
     }
     let form = Form::new(request.base64, request.decode, request.on_exhausted)?;
     let range = Range {
-        shard: request.shard.as_deref().map(str::parse).transpose()?,
-        from_sequence: request.from_sequence.as_deref().map(str::parse).transpose()?,
+        shard: request.shard_id.as_deref().map(str::parse).transpose()?,
+        from_sequence: request.from_sequence_number.as_deref().map(str::parse).transpose()?,
         since: request.since_ms.map(Timestamp::from),
         follow: request.follow,
         aggregates: request.aggregates,
@@ -113,9 +113,9 @@ fn matches(request: &Read, record: &Record<'_>) -> bool {
     let arrival = Timestamp::from(record.arrival_time()).as_millis();
     // A scan that follows starts at the tip when the number is above it.
     let number = |text: &str| text.parse::<fanlog_storage::SequenceNumber>().ok();
-    let from = request.from_sequence.as_deref().filter(|_| request.follow);
+    let from = request.from_sequence_number.as_deref().filter(|_| request.follow);
     from.is_none_or(|from| number(record.sequence_number()) >= number(from))
         && request.since_ms.is_none_or(|since| arrival >= since)
         && request.until_ms.is_none_or(|until| arrival < until)
-        && request.key.as_deref().is_none_or(|key| record.partition_key() == Some(key))
+        && request.partition_key.as_deref().is_none_or(|key| record.partition_key() == Some(key))
 }

@@ -82,7 +82,7 @@ pub(crate) enum Target {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Create {
-    pub to: Target,
+    pub at: Target,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -148,9 +148,9 @@ impl fmt::Display for Undecodable {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Read {
-    pub shard: Option<String>,
-    pub key: Option<String>,
-    pub from_sequence: Option<String>,
+    pub shard_id: Option<String>,
+    pub partition_key: Option<String>,
+    pub from_sequence_number: Option<String>,
     pub since_ms: Option<u64>,
     pub until_ms: Option<u64>,
     pub limit: Option<u64>,

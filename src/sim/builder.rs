@@ -73,8 +73,8 @@ impl SimulatorBuilder {
 
     /// How long after a successful `SubscribeToShard` the same consumer can subscribe to that shard
     /// again; 5 s by default.
-    pub fn takeover_after(mut self, duration: Duration) -> Self {
-        self.options.takeover_after = bounded(duration);
+    pub fn takeover_window(mut self, duration: Duration) -> Self {
+        self.options.takeover_window = bounded(duration);
         self
     }
 

@@ -38,7 +38,7 @@ impl Simulator {
     }
 
     /// The URL to give to an SDK, such as `http://127.0.0.1:4567`.
-    pub fn endpoint(&self) -> &str {
+    pub fn endpoint_url(&self) -> &str {
         &self.server.endpoint
     }
 
@@ -61,7 +61,7 @@ impl Simulator {
         let mut builder = SdkConfig::builder()
             .behavior_version(BehaviorVersion::latest())
             .region(Region::from_static(REGION))
-            .endpoint_url(self.endpoint())
+            .endpoint_url(self.endpoint_url())
             .credentials_provider(SharedCredentialsProvider::new(credentials))
             .sleep_impl(TokioSleep);
         builder.set_time_source(Some(Default::default()));
@@ -138,7 +138,7 @@ impl Drop for Simulator {
 
 impl fmt::Debug for Simulator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Simulator").field("endpoint", &self.endpoint()).finish_non_exhaustive()
+        f.debug_struct("Simulator").field("endpoint", &self.endpoint_url()).finish_non_exhaustive()
     }
 }
 

@@ -73,7 +73,7 @@ pub struct LogStatus {
     /// The cursors that the pause waits for.
     pub paused_by: Vec<String>,
     /// How far it is behind Kinesis, in the shard that is furthest behind.
-    pub behind_ms: Option<u64>,
+    pub lag_ms: Option<u64>,
     /// How long Kinesis will still hold the oldest record that it may lack.
     pub expires_in_ms: Option<u64>,
 }
@@ -100,7 +100,7 @@ pub struct ShardStatus {
     pub trouble: Option<Trouble>,
     /// How far the log is behind Kinesis. While the shard is not delivering, this grows with the
     /// clock. A shard that is waiting or has ended has none.
-    pub behind_ms: Option<u64>,
+    pub lag_ms: Option<u64>,
     /// How many of its records the log holds.
     pub records: u64,
     /// The last one that was appended.

@@ -179,10 +179,10 @@ impl World {
             .enable_all()
             .build()
             .unwrap();
-        let builder = builder.takeover_after(Duration::ZERO).consumer_activation(Duration::ZERO);
+        let builder = builder.takeover_window(Duration::ZERO).consumer_activation(Duration::ZERO);
         let kinesis = runtime.block_on(builder.start()).unwrap();
         let stream = kinesis.create_stream("orders", shards).unwrap();
-        Self { home: Home::new(kinesis.endpoint()), kinesis, stream, sent: Vec::new(), runtime }
+        Self { home: Home::new(kinesis.endpoint_url()), kinesis, stream, sent: Vec::new(), runtime }
     }
 
     /// The key and data of a new record, whose data starts with its key.

@@ -33,7 +33,7 @@ struct Rig {
 fn quick() -> SimulatorBuilder {
     Simulator::builder()
         .consumer_activation(Duration::ZERO)
-        .takeover_after(Duration::ZERO)
+        .takeover_window(Duration::ZERO)
         .heartbeat(Duration::MAX)
         .heartbeat_at_once(false)
         .polls_per_second(0)

@@ -119,7 +119,7 @@ call(404, "delete", CURSOR, "a")
 call(204, "post", f"{CURSOR}/hold", "c", OPTIONS)
 
 SEEK, POSITIONS = f"{CURSOR}/seek", f"{CURSOR}/positions"
-assert call(201, "post", CURSOR, "e", {"to": "latest"})["skipped"]
+assert call(201, "post", CURSOR, "e", {"at": "latest"})["skipped"]
 assert "e" in [cursor["name"] for cursor in call(200, "get", "/v1/cursors")["cursors"]]
 export = call(200, "get", POSITIONS, "e")
 assert not call(200, "post", POSITIONS, "f", export)["exists"]
@@ -152,17 +152,17 @@ call(400, "post", f"{CURSOR}/set-aside", "q", {})
 
 assert len(call(200, "post", "/v1/read", body=SKIP)) == 4
 assert "error" in call(200, "post", "/v1/read", body={"decode": "gzip"})[-1]
-narrow = {"shard": "shardId-000000000000", "from_sequence": "1", "key": "key", "limit": 1}
+narrow = {"shard_id": "shardId-000000000000", "from_sequence_number": "1", "partition_key": "key"}
 times = {"since_ms": 0, "until_ms": 2**42, "follow": False, "base64": True, "aggregates": "raw"}
-call(200, "post", "/v1/read", body=narrow | times)
+call(200, "post", "/v1/read", body=narrow | times | {"limit": 1})
 
 for bad in {"wait_ms": 60_001}, {"lease_ms": 3_600_001}, {"max_records": 0}, {"unknown": 1}:
     call(400, "post", FETCH, "d", bad)
 call(400, "post", FETCH, "d", {"on_exhausted": "skip"})
-call(400, "post", "/v1/read", body={"from_sequence": "1"})
+call(400, "post", "/v1/read", body={"from_sequence_number": "1"})
 call(401, "get", "/v1/status", headers={"Authorization": ""})
 call(403, "get", "/v1/status", headers={"Origin": "null"})
-call(413, "post", "/v1/read", body={"key": "k" * 70_000})
+call(413, "post", "/v1/read", body={"partition_key": "k" * 70_000})
 call(415, "post", "/v1/read", headers={"Content-Type": "text/plain"})
 
 described = {(route, it) for route, item in SPEC["paths"].items() for it in METHODS & set(item)}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use fanlog::{Consumer, ConsumerBuilder, Cursor, ShardState, Visibility};
+use fanlog::{Consumer, ConsumerBuilder, Cursor, ShardState};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::{CONSUMER, log, ready};
@@ -46,11 +46,11 @@ pub async fn read(
     builder: ConsumerBuilder,
     tally: Tally,
     cursors: usize,
-    visibility: Visibility,
+    unsynced: bool,
 ) -> Outcome<Tally> {
     let (consumer, mut tasks) = (builder.start().await?, JoinSet::new());
     for number in 0..cursors {
-        let cursor = consumer.cursor(format!("bench-{number}")).visibility(visibility);
+        let cursor = consumer.cursor(format!("bench-{number}")).unsynced(unsynced);
         let (mut cursor, tally) = (cursor.open().await?, tally.clone());
         tasks.spawn(async move { drain(&mut cursor, tally, 0).await });
     }

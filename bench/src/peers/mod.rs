@@ -98,17 +98,15 @@ fn ready(load: Load) -> Outcome {
 }
 
 async fn read(reading: Reading) -> Outcome<Figures> {
-    use fanlog::Visibility::{Received, Synced};
-
     let Reading { reader, load, dir, from, started } = reading;
     clock::count_syncs()?;
     let (before, tally) = (Usage::now(), Tally::resuming(load, from));
     let builder = library::builder(dir);
     let tally = match reader {
         Reader::Bare => bare::read(tally).await,
-        Reader::Synced(cursors) => library::read(builder, tally, cursors, Synced).await,
-        Reader::Received => library::read(builder, tally, 1, Received).await,
-        Reader::Renewing => library::read(library::renewing(builder), tally, 1, Received).await,
+        Reader::Synced(cursors) => library::read(builder, tally, cursors, false).await,
+        Reader::Received => library::read(builder, tally, 1, true).await,
+        Reader::Renewing => library::read(library::renewing(builder), tally, 1, true).await,
         Reader::Squeezed => library::read_squeezed(builder, tally).await,
         Reader::Live { beside_replay } => {
             return library::live(builder, tally, beside_replay).await;

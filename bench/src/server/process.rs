@@ -16,10 +16,10 @@ pub fn serve() -> Outcome {
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let mut builder = Simulator::builder().tls(true).max_stream_bytes(u64::MAX);
     if settings.brief_subscriptions {
-        builder = builder.subscription_life(BRIEF_LIFE).takeover_after(BRIEF_TAKEOVER);
+        builder = builder.subscription_life(BRIEF_LIFE).takeover_window(BRIEF_TAKEOVER);
     }
     let kinesis = runtime.block_on(builder.consumer_activation(Duration::ZERO).start())?;
-    let mut address = kinesis.endpoint().trim_start_matches("https://").parse()?;
+    let mut address = kinesis.endpoint_url().trim_start_matches("https://").parse()?;
     if !settings.round_trip.is_zero() {
         address = delay::relay(address, settings.round_trip / 2)?;
     }

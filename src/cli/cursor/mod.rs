@@ -131,7 +131,7 @@ pub(super) async fn run(command: Command) -> Outcome {
             }
         }
         Command::Create { dir, name, at, within, json } => {
-            let (path, request) = (format!("cursors/{name}"), Create { to: within.target(&at)? });
+            let (path, request) = (format!("cursors/{name}"), Create { at: within.target(&at)? });
             let plan =
                 Client::with(&dir.data_dir, async |client| client.post(&path, &request).await)
                     .await?;

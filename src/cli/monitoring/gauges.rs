@@ -36,7 +36,7 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
 
     for shard in status.shards.iter().filter(|shard| shard.state.is_due()) {
         let label = Some(("shard", shard.shard_id.as_str()));
-        set("fanlog_ingest_lag_seconds", label, seconds(shard.behind_ms));
+        set("fanlog_ingest_lag_seconds", label, seconds(shard.lag_ms));
         set("fanlog_ingest_silence_seconds", label, seconds(shard.silent_ms));
     }
     for cursor in &status.cursors {

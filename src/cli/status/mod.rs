@@ -70,7 +70,7 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
     let is_amiss = |shard: &ShardStatus| shard.state.is_due() && !shard.delivering;
 
     let mut ingest = Vec::from_iter(status.mode.is_none().then(|| "not running".to_owned()));
-    ingest.extend(log.behind_ms.map(|ms| format!("{} behind Kinesis", millis(ms))));
+    ingest.extend(log.lag_ms.map(|ms| format!("{} behind Kinesis", millis(ms))));
     ingest.extend(log.expires_in_ms.map(|ms| match ms {
         0 => "unread records may be expiring now".into(),
         ms => format!("unread records expire in {}", millis(ms)),
@@ -91,7 +91,7 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
     let warns = |warns| if warns { Tone::Warning } else { Tone::Plain };
     let rows = [
         ("stream  ", stream, warns(status.shards.iter().any(is_amiss))),
-        ("ingest  ", ingest.join("; "), warns(status.mode.is_none() || is_late(log.behind_ms))),
+        ("ingest  ", ingest.join("; "), warns(status.mode.is_none() || is_late(log.lag_ms))),
         ("disk    ", disk, warns(log.paused.is_some())),
     ];
     let fleet = status.fleet.iter().map(|it| fleet::summary(status, it));
@@ -103,7 +103,7 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
 pub(super) fn details(status: &Status, size: Size) -> Vec<Line> {
     let mut shards: Vec<_> = status.shards.iter().collect();
     shards.sort_by_key(|it| {
-        (!it.state.is_due(), it.delivering, it.trouble.is_none(), it.state, Reverse(it.behind_ms))
+        (!it.state.is_due(), it.delivering, it.trouble.is_none(), it.state, Reverse(it.lag_ms))
     });
     let problems = problems::section(status, &shards, size);
     let (cursors, processors) = (cursors(status, size.width), processors(status, size.width));
@@ -169,7 +169,7 @@ fn processors(status: &Status, width: usize) -> Section {
 
 fn shards(shards: &[&ShardStatus], width: usize) -> Section {
     let rows = shards.iter().map(|shard| {
-        let behind = shard.behind_ms.map_or("-".into(), millis);
+        let behind = shard.lag_ms.map_or("-".into(), millis);
         let heard = shard.silent_ms.map_or("-".into(), |ms| millis(ms / 1000 * 1000));
         let id = shard.shard_id.clone();
         (tone_of(shard), [id, shard.state.to_string(), behind, heard, count(shard.records)])
@@ -181,7 +181,7 @@ pub(super) fn tone_of(shard: &ShardStatus) -> Tone {
     match shard.state {
         ShardState::Stalled | ShardState::Retrying => Tone::Alarm,
         ShardState::Ended => Tone::Faint,
-        state if state.is_due() && (!shard.delivering || is_late(shard.behind_ms)) => Tone::Warning,
+        state if state.is_due() && (!shard.delivering || is_late(shard.lag_ms)) => Tone::Warning,
         _ => Tone::Plain,
     }
 }

@@ -36,7 +36,7 @@ pub(super) struct History {
 impl History {
     pub fn add(&mut self, before: &Status, after: &Status, elapsed: Duration) {
         let appended = after.log.appended_records.saturating_sub(before.log.appended_records);
-        self.ingest.add(appended, elapsed, after.log.behind_ms.unwrap_or(0));
+        self.ingest.add(appended, elapsed, after.log.lag_ms.unwrap_or(0));
 
         let lags: HashMap<_, _> =
             before.cursors.iter().map(|it| (&it.name, it.lag_records)).collect();

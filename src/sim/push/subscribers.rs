@@ -63,7 +63,7 @@ impl Subscribers {
         ));
         let (signals, receiver) = unbounded_channel();
 
-        let early = seat.last_success.is_some_and(|at| now - at < options.takeover_after);
+        let early = seat.last_success.is_some_and(|at| now - at < options.takeover_window);
         if early && (seat.live().is_some() || !options.reopen_at_once) {
             seat.last_call = Some(now);
             if options.early_repeat == EarlyRepeat::Refused {
@@ -73,7 +73,7 @@ impl Subscribers {
             signals.send(Signal::Close(Some(rival))).ok();
             return Ok(receiver);
         }
-        let interval = options.subscribe_interval.unwrap_or(options.takeover_after / 5);
+        let interval = options.subscribe_interval.unwrap_or(options.takeover_window / 5);
         if seat.last_call.is_some_and(|at| now - at < interval) {
             return Err(SimError::limit(format!(
                 "Rate exceeded for consumer {consumer_arn} and shard {shard_id}."

@@ -68,7 +68,7 @@ impl Cluster {
 
     /// A worker with a new directory, which reaches DynamoDB through `port`.
     fn worker_on(&self, port: Port) -> Worker {
-        let mut home = Home::new(self.world.kinesis.endpoint());
+        let mut home = Home::new(self.world.kinesis.endpoint_url());
         home.env.insert("AWS_ENDPOINT_URL_DYNAMODB", port.url());
         home.file("fanlog.toml", format!("lease_table = 'leases'\n{}", self.config));
         Worker { process: home.run("--config fanlog.toml --max-disk 32MiB"), home }

@@ -22,7 +22,7 @@ fn fleet(shards: usize) -> (World, Dynamo) {
 
 /// Another machine, which reaches DynamoDB through `port`.
 fn machine(world: &World, port: Port) -> Home {
-    let mut home = Home::new(world.kinesis.endpoint());
+    let mut home = Home::new(world.kinesis.endpoint_url());
     home.env.insert("AWS_ENDPOINT_URL_DYNAMODB", port.url());
     home
 }
@@ -124,7 +124,7 @@ fn check_probes_the_table_and_neither_creates_nor_changes_it() {
 #[test]
 fn check_refuses_a_metrics_address_that_is_taken() {
     let world = World::new(1);
-    let taken = world.kinesis.endpoint().trim_start_matches("http://");
+    let taken = world.kinesis.endpoint_url().trim_start_matches("http://");
     let check = world.start(&format!("check --stream orders --metrics-listen {taken}"));
     check.finish().failed(&[taken, "--metrics-listen"]);
 }

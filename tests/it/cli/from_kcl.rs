@@ -287,7 +287,7 @@ fn the_java_kcl_reads_half_and_an_imported_cursor_reads_the_rest() {
     assert!(properties.contains("disableWorkerMetrics = true"));
     let properties = properties
         .replace("processor.py", handler.to_str().unwrap())
-        .replace("http://127.0.0.1:4580", world.kinesis.endpoint())
+        .replace("http://127.0.0.1:4580", world.kinesis.endpoint_url())
         .replace("http://127.0.0.1:5000", &table.0.main.url());
     let mut jars = world.command(tool("bin/python"));
     jars.args(["-c", "import amazon_kclpy; print(amazon_kclpy.__path__[0] + '/jars/*')"]);

@@ -130,7 +130,7 @@ fn slow_and_idle_connections_are_closed_but_not_one_that_holds_polls_or_reads() 
 
 /// Takes a connection with a read that follows the log and matches nothing, if there is room.
 fn follow_nothing(api: &Api, then: &str) -> Option<Connection> {
-    let (mut connection, body) = (api.connect(), r#"{"follow":true,"key":"nobody"}"#);
+    let (mut connection, body) = (api.connect(), r#"{"follow":true,"partition_key":"nobody"}"#);
     let head = format!("POST /v1/read HTTP/1.1\r\n{USUAL}Content-Length: {}", body.len());
     connection.write(&format!("{head}\r\n\r\n{body}{then}"));
     let mut line = String::new();

@@ -48,7 +48,7 @@ fn a_real_handler_survives_a_crash_an_aggregate_and_a_split(command: &[&str]) {
     let crash_at = world.sent[75].clone();
     world.home.env.extend([("OUT", "out".into()), ("CRASH_AT", crash_at)]);
     world.file("out", "");
-    configure(&mut world, command, "batch_records = 10");
+    configure(&mut world, command, "max_batch_records = 10");
 
     let run = world.run("--config fanlog.toml");
     let records = || world.lines("out").into_iter().filter(|line| line.starts_with("key-"));
@@ -123,7 +123,7 @@ fn the_child_hears_what_the_java_daemon_says() {
 
 #[test]
 fn stray_output_breaks_nothing_and_reaches_the_log_as_text() {
-    let (world, run) = scripted("noisy", "batch_records = 1", &["a", "b", "c"]);
+    let (world, run) = scripted("noisy", "max_batch_records = 1", &["a", "b", "c"]);
     assert_eq!(await_handled(&world, 3), ["a", "b", "c"]);
     let log = run.stop().stderr;
     assert!(
@@ -135,7 +135,7 @@ fn stray_output_breaks_nothing_and_reaches_the_log_as_text() {
 #[test]
 fn a_child_that_hangs_starts_again_from_its_checkpoint() {
     let (world, _run) =
-        scripted("hang", "batch_records = 1\ntimeout = '5s'", &["first", "second", "third"]);
+        scripted("hang", "max_batch_records = 1\ntimeout = '5s'", &["first", "second", "third"]);
     assert_eq!(await_handled(&world, 4), ["first", "second", "second", "third"]);
 }
 
@@ -220,14 +220,14 @@ fn the_daemons_properties_file_is_enough() {
     let properties = std::fs::read_to_string(source("tests/data/kcl-daemon.properties")).unwrap();
     world.file(
         "app.properties",
-        properties.replace("http://127.0.0.1:4580", world.kinesis.endpoint()),
+        properties.replace("http://127.0.0.1:4580", world.kinesis.endpoint_url()),
     );
     let script = format!("#!/bin/sh\npython3 {:?} sample\n", source("tests/peers/kcl_scripted.py"));
     std::fs::set_permissions(world.file("processor.py", script), PermissionsExt::from_mode(0o755))
         .unwrap();
     // The file's endpoint wins over one that would refuse.
     let other = World::new(1);
-    world.home.env.insert("AWS_ENDPOINT_URL", other.kinesis.endpoint().into());
+    world.home.env.insert("AWS_ENDPOINT_URL", other.kinesis.endpoint_url().into());
 
     let run = world.start("run --kcl-properties app.properties");
     world.check(&await_handled(&world, 5));

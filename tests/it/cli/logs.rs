@@ -22,7 +22,7 @@ fn no_level_or_format_logs_a_payload_a_key_or_a_secret() {
         world.home.env.extend(env.map(|(name, value)| (name, value.into())));
         world.stream.put("private-partition", "private-data").unwrap();
         // The simulator refuses what a webhook is sent, so each record takes the failing path.
-        let url = format!("{}/private-path?private=query", world.kinesis.endpoint());
+        let url = format!("{}/private-path?private=query", world.kinesis.endpoint_url());
         let rules = "max_attempts = 2\nfirst_backoff = '10ms'\non_exhausted = 'dead-letter'";
         let table = format!("webhook = {url:?}\nheaders.X-Key = '${{HOOK}}'\n{rules}");
         world.file("fanlog.toml", format!("log_format = '{format}'\n[processor.p]\n{table}"));

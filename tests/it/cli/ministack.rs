@@ -43,7 +43,7 @@ fn records_put_into_ministack_come_out_whole_and_in_order_across_a_restart() {
 
 #[test]
 fn boto3_can_create_and_fill_a_stream_in_fanlog_sim() {
-    let words = ["sim", "--port", "0", "--takeover-after", "0s"];
+    let words = ["sim", "--port", "0", "--takeover-window", "0s"];
     let sim = Process::start(Home::new("").command(FANLOG).args(words));
     sim.await_lines(1);
     let exports = sim.stdout();

@@ -144,7 +144,7 @@ fn a_shard_that_hangs_or_an_outage_fails_readiness_and_never_liveness() {
 #[test]
 fn a_metrics_address_that_is_taken_is_refused_before_anything_is_made() {
     let world = World::new(1);
-    let taken = world.kinesis.endpoint().trim_start_matches("http://");
+    let taken = world.kinesis.endpoint_url().trim_start_matches("http://");
     let run = world.start(&format!("run --stream orders --metrics-listen {taken}"));
     run.finish().failed(&[taken, "--metrics-listen"]);
     assert!(!world.dir.exists());

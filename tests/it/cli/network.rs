@@ -47,7 +47,7 @@ fn a_call_that_hangs_is_retried_on_another_connection() {
 fn plain_http_goes_to_the_proxy() {
     let mut world = World::new(2);
     world.put(50);
-    let proxy = world.kinesis.endpoint().to_owned();
+    let proxy = world.kinesis.endpoint_url().to_owned();
     world
         .home
         .env

@@ -155,7 +155,7 @@ impl Soak {
         until("every acknowledgement", || {
             let status = self.world.status();
             let cursors = status["cursors"].as_array().unwrap();
-            status["log"]["behind_ms"].as_u64() < Some(1000)
+            status["log"]["lag_ms"].as_u64() < Some(1000)
                 && cursors.iter().all(|cursor| cursor["lag_records"] == 0)
         });
         let poison = |count| format!("{POISON} {count} ");

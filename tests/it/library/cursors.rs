@@ -1,6 +1,6 @@
 //! Cursors, batches and acknowledgements.
 
-use fanlog::{Consumer, ErrorKind, Visibility};
+use fanlog::{Consumer, ErrorKind};
 use futures_util::{FutureExt, StreamExt};
 
 use super::rig::*;
@@ -146,7 +146,7 @@ async fn a_late_acknowledgement_counts_only_until_there_is_a_new_holder() {
 #[tokio::test]
 async fn a_cursor_can_see_records_as_soon_as_they_are_received() {
     let (rig, consumer, _) = holding(&[]).await;
-    let mut eager = consumer.cursor("c").visibility(Visibility::Received).open().await.unwrap();
+    let mut eager = consumer.cursor("c").unsynced(true).open().await.unwrap();
     rig.put(FIRST, &["a"]);
     status_when(&consumer, |status| status.log.records == 1).await;
     eager.recv().now_or_never().expect("no wait for the disk").unwrap().unwrap().ack();

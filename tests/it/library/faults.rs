@@ -222,7 +222,7 @@ async fn a_rival_is_named_and_not_fought_in_a_tight_loop() {
     // A quiet takeover shows only as a refusal within the window, so that has to be long enough.
     let window = WINDOW * 3;
     join_all([Takeover::Exception, Takeover::End].map(async |takeover| {
-        let mut rig = Rig::on(quick().takeover(takeover).takeover_after(window), 1).await;
+        let mut rig = Rig::on(quick().takeover(takeover).takeover_window(window), 1).await;
         let builder = |rig: &Rig| rig.builder().consumer_name("shared").takeover_window(window);
         let (one, mut cursor) = start(builder(&rig)).await;
         let _kept = std::mem::replace(&mut rig.dir, tempfile::tempdir().unwrap());

@@ -42,7 +42,7 @@ async fn the_lag_of_a_shard_that_is_not_being_read_grows_with_the_clock() {
     let consumer = rig.builder().start().await.unwrap();
     status_when(&consumer, |status| status.shards[0].delivering).await;
     rig.sim.set_outage(true);
-    let status = status_when(&consumer, |status| status.log.behind_ms > Some(1000)).await;
+    let status = status_when(&consumer, |status| status.log.lag_ms > Some(1000)).await;
     let left = Duration::from_millis(status.log.expires_in_ms.unwrap());
     assert!(left < 24 * HOUR && left > 23 * HOUR, "{status:?}");
 }

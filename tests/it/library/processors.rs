@@ -51,7 +51,7 @@ async fn ready(rig: &Rig, records: u64) -> (Consumer, ProcessorBuilder) {
     let consumer =
         soon(rig.builder().max_memory(64 << 20).max_disk(64 << 20).start()).await.unwrap();
     until_logged(&consumer, records).await;
-    let builder = consumer.processor("p").backoff(MOMENT, MOMENT);
+    let builder = consumer.processor("p").first_backoff(MOMENT).max_backoff(MOMENT);
     (consumer, builder)
 }
 
@@ -94,7 +94,7 @@ async fn calls_are_cut_by_count_and_by_bytes() {
     let rig = Rig::new(1).await;
     rig.put(FIRST, &["a", "b", "c", "d", "eeeee", "ff", "gg", "h"]);
     let (consumer, builder) = ready(&rig, 8).await;
-    let calls = run(builder.batch_records(3).batch_bytes(4), |_| Ok(())).await;
+    let calls = run(builder.max_batch_records(3).max_batch_bytes(4), |_| Ok(())).await;
     until_lag(&consumer, 0).await;
     assert_eq!(calls.summary(), "abc:1 d:1 eeeee:1 ffgg:1 h:1");
 }
@@ -104,7 +104,7 @@ async fn a_window_holds_a_call_until_it_is_full_or_due_or_the_shard_ends() {
     let rig = Rig::new(1).await;
     let (consumer, builder) = ready(&rig, 0).await;
     let patient =
-        run(builder.batch_records(2).batch_window(Duration::from_secs(300)), |_| Ok(())).await;
+        run(builder.max_batch_records(2).batch_window(Duration::from_secs(300)), |_| Ok(())).await;
     let hasty = run(consumer.processor("q").batch_window(20 * MOMENT), |_| Ok(())).await;
     for (count, text) in [(1, "a"), (2, "b"), (3, "c")] {
         rig.put(FIRST, &[text]);
@@ -191,7 +191,7 @@ async fn stopping_holds_one_shard_and_its_children_and_loses_nothing() {
     let [child, _] = rig.stream.split(FIRST).unwrap();
     rig.put(&child, &["child"]);
     let (consumer, builder) = ready(&rig, 4).await;
-    let calls = run(builder.batch_records(1).max_attempts(1), refuse("bad")).await;
+    let calls = run(builder.max_batch_records(1).max_attempts(1), refuse("bad")).await;
     assert_eq!(
         stall_when(&consumer, |stall| stall.kind == StallKind::Stopped).await.shard_id,
         FIRST
@@ -310,7 +310,7 @@ async fn a_stuck_shard_keeps_only_its_share_of_memory() {
         rig.stream.put_to(FIRST, Some(&number.to_string()), padded(number, 100_000)).unwrap();
     }
     let (consumer, builder) = ready(&rig, 250).await;
-    let calls = run(builder.parallelism(8).batch_records(1).max_attempts(1), refuse("0")).await;
+    let calls = run(builder.parallelism(8).max_batch_records(1).max_attempts(1), refuse("0")).await;
     stall_when(&consumer, |stall| stall.kind == StallKind::Stopped).await;
     until(|| calls.texts().len() > 50).await;
     for _ in 0..50 {
@@ -332,8 +332,10 @@ async fn random_failures_lanes_reshards_and_restarts_keep_each_key_whole_and_in_
         sent += 500;
         rig.stream.update_shard_count(if round % 2 == 0 { 3 } else { 2 }).unwrap();
         let (consumer, builder) = ready(&rig, 0).await;
-        let builder =
-            builder.parallelism(1 + round).batch_records(fastrand::usize(1..40)).bisect(round > 2);
+        let builder = builder
+            .parallelism(1 + round)
+            .max_batch_records(fastrand::usize(1..40))
+            .bisect(round > 2);
         let done = next.clone();
         run(builder, move |texts| {
             let fails_at = fastrand::usize(..texts.len() * 3);

@@ -19,7 +19,7 @@ pub const SUBSCRIBE: &str = "SubscribeToShard";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn quick() -> SimulatorBuilder {
-    Simulator::builder().takeover_after(WINDOW).heartbeat(WINDOW).consumer_activation(WINDOW / 10)
+    Simulator::builder().takeover_window(WINDOW).heartbeat(WINDOW).consumer_activation(WINDOW / 10)
 }
 
 pub struct Rig {

@@ -191,7 +191,8 @@ async fn a_seek_cuts_a_stuck_call_short_and_the_processor_starts_again() {
     let consumer = rig.builder().start().await.unwrap();
     let seen = Arc::new(Mutex::new(String::new()));
     let noted = seen.clone();
-    let processor = consumer.processor("p").batch_records(1).timeout(HOUR).open().await.unwrap();
+    let processor =
+        consumer.processor("p").max_batch_records(1).timeout(HOUR).open().await.unwrap();
     tokio::spawn(processor.run(move |call: Call| {
         let mut noted = noted.lock();
         noted.extend(call.records().map(|record| char::from(record.data()[0])));

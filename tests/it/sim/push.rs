@@ -78,13 +78,13 @@ async fn a_subscription_ends_cleanly_when_its_life_is_over() {
 
 #[tokio::test]
 async fn an_early_repeat_is_refused_or_fails_both() {
-    let rig = Rig::new(quick().takeover_after(DAY), 1).await;
+    let rig = Rig::new(quick().takeover_window(DAY), 1).await;
     let mut first = rig.subscribe(SHARD, oldest()).await.unwrap();
     assert_eq!(rig.subscribe(SHARD, oldest()).await.unwrap_err(), "ResourceInUseException");
     rig.put("a");
     assert_eq!(texts(&first.event().await.records), ["a"]);
 
-    let rig = Rig::new(quick().takeover_after(DAY).early_repeat(EarlyRepeat::FailBoth), 1).await;
+    let rig = Rig::new(quick().takeover_window(DAY).early_repeat(EarlyRepeat::FailBoth), 1).await;
     let mut first = rig.subscribe(SHARD, oldest()).await.unwrap();
     rig.subscribe(SHARD, oldest()).await.unwrap().fails_with("ResourceInUse").await;
     first.fails_with("ResourceInUse").await;
@@ -97,7 +97,7 @@ async fn reopening_at_once_depends_on_the_reading_and_the_call_rate() {
         (true, DAY, Some("LimitExceededException")),
         (true, Duration::ZERO, None),
     ] {
-        let builder = quick().takeover_after(DAY).reopen_at_once(allowed);
+        let builder = quick().takeover_window(DAY).reopen_at_once(allowed);
         let rig = Rig::new(builder.subscribe_interval(interval), 1).await;
         drop(rig.subscribe(SHARD, oldest()).await.unwrap());
         until(|| rig.stream.subscriptions().is_empty()).await;

@@ -22,7 +22,7 @@ type Response = http::Response<h2::RecvStream>;
 struct Http2(SendRequest<Bytes>);
 
 async fn dial(sim: &Simulator) -> TcpStream {
-    TcpStream::connect(sim.endpoint().split_once("://").unwrap().1).await.unwrap()
+    TcpStream::connect(sim.endpoint_url().split_once("://").unwrap().1).await.unwrap()
 }
 
 impl Http2 {

@@ -112,7 +112,7 @@ fn write_alone(out: &Path) {
 fn write_worker(out: &Path) {
     let (mut world, dynamo) = (World::new(1), Dynamo::start());
     let homes = [(); 2].map(|()| {
-        let mut home = Home::new(world.kinesis.endpoint());
+        let mut home = Home::new(world.kinesis.endpoint_url());
         home.env.insert("AWS_ENDPOINT_URL_DYNAMODB", dynamo.main.url());
         home.env.insert("HOSTNAME", "host".into());
         home

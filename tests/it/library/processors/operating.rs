@@ -20,7 +20,7 @@ async fn any_record_of_a_failing_call_can_be_set_aside_and_the_rest_is_handled()
     let rig = Rig::new(1).await;
     let stored = ["a", "b", "c", "d"].map(|text| rig.stream.put("key", text).unwrap());
     let (consumer, builder) = ready(&rig, 4).await;
-    let calls = run(builder.backoff(HOUR, HOUR), refuse("c")).await;
+    let calls = run(builder.first_backoff(HOUR).max_backoff(HOUR), refuse("c")).await;
     stall_when(&consumer, |stall| stall.records == 4).await;
 
     let store = consumer.dead_letters("p").unwrap();
@@ -101,7 +101,8 @@ async fn a_record_stays_if_it_is_not_stuck_or_its_letter_cannot_be_forwarded() {
     drop(open(&consumer, "p").await);
     assert!(refusal(FIRST, 1).await.to_string().contains("not running"));
 
-    let builder = builder.batch_records(1).backoff(HOUR, HOUR).max_attempts(2);
+    let builder =
+        builder.max_batch_records(1).first_backoff(HOUR).max_backoff(HOUR).max_attempts(2);
     let builder = builder.on_exhausted(OnExhausted::DeadLetter);
     let calls =
         run(builder.forward_dead_letters(|_| async { Err("down".into()) }), refuse("b")).await;
@@ -124,7 +125,7 @@ async fn the_rate_limit_holds_over_all_shards_and_cuts_calls() {
     }
     let (consumer, builder) = ready(&rig, 2).await;
     let started = Instant::now();
-    let calls = run(builder.batch_records(500).max_records_per_second(100), |_| Ok(())).await;
+    let calls = run(builder.max_batch_records(500).max_records_per_second(100), |_| Ok(())).await;
     until_lag(&consumer, 0).await;
     assert!(started.elapsed() >= Duration::from_secs(2), "{:?}", started.elapsed());
     assert!(calls.0.lock().iter().all(|(texts, _)| texts.len() <= 100));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use fanlog::sim::Stored;
-use fanlog::{Batch, Consumer, Cursor, Position, Receipt, Status, Visibility};
+use fanlog::{Batch, Consumer, Cursor, Position, Receipt, Status};
 use fastrand::Rng;
 
 struct Put {
@@ -68,7 +68,7 @@ impl Reader {
     pub async fn open(&mut self, consumer: &Consumer, rng: &mut Rng) {
         let mut builder = consumer
             .cursor(&self.name)
-            .visibility(if rng.bool() { Visibility::Synced } else { Visibility::Received })
+            .unsynced(!rng.bool())
             .max_batch_records(rng.choice([1, 2, 7, 10_000]).unwrap())
             .max_batch_bytes(rng.choice([10, 1 << 20]).unwrap());
         if self.keeps_positions {

@@ -57,7 +57,7 @@ pub fn run(seed: u64) {
 
 fn any_kinesis(rng: &mut Rng) -> SimulatorBuilder {
     Simulator::builder()
-        .takeover_after(WINDOW)
+        .takeover_window(WINDOW)
         .consumer_activation(WINDOW * rng.u32(..2))
         .heartbeat(WINDOW * rng.u32(1..5))
         .heartbeat_at_once(rng.bool())
