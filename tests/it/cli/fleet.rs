@@ -151,7 +151,7 @@ fn a_worker_dies_with_its_disk_while_a_processor_is_stuck_and_nothing_is_lost() 
 fn a_rolling_restart_under_traffic_and_a_split_repeats_nothing_and_keeps_keys_in_order() {
     let mut cluster = Cluster::new(5);
     let plain = cluster.processor("plain", "");
-    let laned = cluster.processor("laned", "parallelism = 4\nbatch_records = 3");
+    let laned = cluster.processor("laned", "parallelism = 4\nmax_batch_records = 3");
     let mut workers: Vec<_> = (0..3).map(|_| cluster.worker()).collect();
     let (stream, is_over) = (cluster.world.stream.clone(), AtomicBool::new(false));
     let sent = std::thread::scope(|scope| {
