@@ -441,8 +441,8 @@ components:
         shard_id: { type: string }
         partition_key: { type: string }
         from_sequence_number: { type: string, pattern: "^[0-9]+$" }
-        since_ms: { type: integer, minimum: 0, description: Arrived then or later; from 1970. }
-        until_ms: { type: integer, minimum: 0, description: Arrived before then; from 1970. }
+        since: { type: string, format: date-time, description: Arrived then or later. }
+        until: { type: string, format: date-time, description: Arrived before then. }
         limit: { type: integer, minimum: 0 }
         follow: { type: boolean, default: false }
         base64: { type: boolean, default: false }

@@ -6,7 +6,7 @@ use aws_sdk_kinesis::types::ConsumerStatus;
 use serde_json::json;
 
 use super::config::Settings;
-use super::target::{self, Found};
+use super::target::{self, Endpoints, Found};
 use super::{Outcome, leases, output};
 use crate::kinesis::{Cause, ConsumerRef};
 use crate::{Error, text};
@@ -33,18 +33,11 @@ pub(super) struct Args {
     /// The consumer, if `run` was given its name or the directory is gone
     #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
     consumer_name: Option<String>,
-    /// The AWS region [default: the ARN's, or the usual AWS settings]
-    #[arg(long, env = "FANLOG_REGION")]
-    region: Option<String>,
-    /// Kinesis's URL [default: the usual AWS settings]
-    #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
-    endpoint_url: Option<String>,
     /// The fleet's lease table, if the directory is gone
     #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
     lease_table: Option<String>,
-    /// DynamoDB's URL [default: the usual AWS settings]
-    #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
-    lease_endpoint_url: Option<String>,
+    #[command(flatten)]
+    aws: Endpoints,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -57,8 +50,9 @@ impl Args {
     fn settings(self) -> Outcome<Settings> {
         let mut given = Settings::default();
         (given.data_dir, given.stream) = (self.data_dir, self.stream);
-        (given.region, given.endpoint_url) = (self.region, self.endpoint_url);
-        (given.lease_table, given.lease_endpoint_url) = (self.lease_table, self.lease_endpoint_url);
+        (given.region, given.endpoint_url) = (self.aws.region, self.aws.endpoint_url);
+        (given.lease_table, given.lease_endpoint_url) =
+            (self.lease_table, self.aws.lease_endpoint_url);
         given.consumer_name = self.consumer_name;
         Ok(given.or(self.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default()))
     }

@@ -13,7 +13,7 @@ use super::output::Stdout;
 use super::raw::{Delimiter, Raw};
 use super::values::{self, Choice, Time};
 use super::{DataDir, Outcome};
-use crate::server::wire::{OnExhausted, Read};
+use crate::server::wire::{self, OnExhausted, Read};
 use crate::{Aggregates, Decode, Status};
 
 #[derive(Debug, clap::Args)]
@@ -86,14 +86,14 @@ pub(super) async fn run(args: Args) -> Outcome {
     if args.since.zip(args.until).is_some_and(|(since, until)| since.0 >= until.0) {
         return Err("--since must be earlier than --until".into());
     }
-    let millis = |time: Time| Timestamp::from(time.0).as_millis();
+    let sent = |time: Time| wire::Time(Timestamp::from(time.0).into());
     let from = args.from_sequence.as_ref().or(args.sequence.as_ref());
     let request = Read {
         shard_id: args.shard.as_ref().map(ToString::to_string),
         partition_key: args.key,
         from_sequence_number: from.map(ToString::to_string),
-        since_ms: args.since.map(millis),
-        until_ms: args.until.map(millis),
+        since: args.since.map(sent),
+        until: args.until.map(sent),
         limit: args.limit,
         follow: args.follow,
         base64: args.base64 || args.raw,

@@ -13,6 +13,20 @@ use crate::{Consumer, ErrorKind, Status};
 /// Another command can have the directory for a moment, and so can a `run` that has no socket yet.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 
+/// How a command that takes few of `run`'s settings reaches AWS.
+#[derive(Debug, clap::Args)]
+pub(super) struct Endpoints {
+    /// The AWS region [default: the ARN's, or the usual AWS settings]
+    #[arg(long, env = "FANLOG_REGION")]
+    pub region: Option<String>,
+    /// Kinesis's URL [default: the usual AWS settings]
+    #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
+    pub endpoint_url: Option<String>,
+    /// DynamoDB's URL [default: the usual AWS settings]
+    #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
+    pub lease_endpoint_url: Option<String>,
+}
+
 /// What a data directory holds.
 #[derive(Debug)]
 pub(super) enum Found {
@@ -76,12 +90,17 @@ impl Found {
             Self::Stopped(consumer) => consumer.stream().arn,
             Self::Running(status) => status.stream_arn.clone(),
         };
-        match named.map(|named| named.to_string()) {
-            Some(named) if named != held && !held.ends_with(&format!(":stream/{named}")) => {
-                Err(format!("the data directory holds {held}, not {named}").into())
-            }
-            _ => Ok(StreamRef::Arn(held)),
+        held_stream(held, named)
+    }
+}
+
+/// A directory's stream, unless another is named.
+pub(super) fn held_stream(held: String, named: Option<StreamRef>) -> Outcome<StreamRef> {
+    match named.map(|named| named.to_string()) {
+        Some(named) if named != held && !held.ends_with(&format!(":stream/{named}")) => {
+            Err(format!("the data directory holds {held}, not {named}").into())
         }
+        _ => Ok(StreamRef::Arn(held)),
     }
 }
 

@@ -8,7 +8,6 @@ use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use fanlog_storage::Timestamp;
 use futures_util::stream::{StreamExt, unfold};
 
 use super::connection::Streaming;
@@ -31,7 +30,7 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
     let range = Range {
         shard: request.shard_id.as_deref().map(str::parse).transpose()?,
         from_sequence: request.from_sequence_number.as_deref().map(str::parse).transpose()?,
-        since: request.since_ms.map(Timestamp::from),
+        since: request.since.map(|time| time.0.into()),
         follow: request.follow,
         aggregates: request.aggregates,
     };
@@ -110,12 +109,12 @@ fn line(aside: &Aside) -> Vec<u8> {
 
 /// Arrival times can go backwards, so each record is judged by its own.
 fn matches(request: &Read, record: &Record<'_>) -> bool {
-    let arrival = Timestamp::from(record.arrival_time()).as_millis();
+    let arrival = record.arrival_time();
     // A scan that follows starts at the tip when the number is above it.
     let number = |text: &str| text.parse::<fanlog_storage::SequenceNumber>().ok();
     let from = request.from_sequence_number.as_deref().filter(|_| request.follow);
     from.is_none_or(|from| number(record.sequence_number()) >= number(from))
-        && request.since_ms.is_none_or(|since| arrival >= since)
-        && request.until_ms.is_none_or(|until| arrival < until)
+        && request.since.is_none_or(|since| arrival >= since.0)
+        && request.until.is_none_or(|until| arrival < until.0)
         && request.partition_key.as_deref().is_none_or(|key| record.partition_key() == Some(key))
 }

@@ -151,8 +151,8 @@ pub(crate) struct Read {
     pub shard_id: Option<String>,
     pub partition_key: Option<String>,
     pub from_sequence_number: Option<String>,
-    pub since_ms: Option<u64>,
-    pub until_ms: Option<u64>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
     pub limit: Option<u64>,
     pub follow: bool,
     pub base64: bool,
@@ -160,6 +160,9 @@ pub(crate) struct Read {
     pub decode: Option<Decode>,
     pub on_exhausted: Option<OnExhausted>,
 }
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Time(#[serde(with = "rfc3339")] pub SystemTime);
 
 /// A line among the records that is not a record.
 #[derive(Debug, Serialize, Deserialize)]

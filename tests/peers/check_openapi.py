@@ -153,8 +153,10 @@ call(400, "post", f"{CURSOR}/set-aside", "q", {})
 assert len(call(200, "post", "/v1/read", body=SKIP)) == 4
 assert "error" in call(200, "post", "/v1/read", body={"decode": "gzip"})[-1]
 narrow = {"shard_id": "shardId-000000000000", "from_sequence_number": "1", "partition_key": "key"}
-times = {"since_ms": 0, "until_ms": 2**42, "follow": False, "base64": True, "aggregates": "raw"}
-call(200, "post", "/v1/read", body=narrow | times | {"limit": 1})
+times = {"since": "1970-01-01T00:00:00Z", "until": "2100-01-01T01:00:00+01:00"}
+form = {"limit": 1, "follow": False, "base64": True, "aggregates": "raw"}
+call(200, "post", "/v1/read", body=narrow | times | form)
+call(400, "post", "/v1/read", body={"since": "2026-03-01T02:05:00"})
 
 for bad in {"wait_ms": 60_001}, {"lease_ms": 3_600_001}, {"max_records": 0}, {"unknown": 1}:
     call(400, "post", FETCH, "d", bad)

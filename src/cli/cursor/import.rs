@@ -10,6 +10,7 @@ use super::seek::{Consent, first_rows};
 use crate::cli::client::{self, Client};
 use crate::cli::config::read_text_from;
 use crate::cli::output;
+use crate::cli::target::{Endpoints, held_stream};
 use crate::cli::values::{Span, Start, Time};
 use crate::cli::{DataDir, Outcome};
 use crate::fleet::kcl::{self, Migration};
@@ -65,27 +66,20 @@ struct Source {
     /// oldest record that it needs; else trim-horizon]
     #[arg(long, value_name = "WHERE")]
     from: Option<Start>,
-    /// The AWS region [default: the ARN's, or the usual AWS settings]
-    #[arg(long, env = "FANLOG_REGION")]
-    region: Option<String>,
-    /// Kinesis's URL [default: the usual AWS settings]
-    #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
-    endpoint_url: Option<String>,
     /// Keep the cursor in this lease table of fanlog's, for a fleet; it is created if it is missing
     #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
     lease_table: Option<String>,
-    /// DynamoDB's URL, for KCL's table too [default: the usual AWS settings]
-    #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
-    lease_endpoint_url: Option<String>,
+    #[command(flatten)]
+    aws: Endpoints,
 }
 
 impl Source {
     fn builder(&self, stream: &StreamRef, dir: &Path) -> ConsumerBuilder {
         let builder = ConsumerBuilder::new(Some(stream.to_string()), dir.into());
-        let builder = self.region.iter().fold(builder, ConsumerBuilder::region);
-        let builder = self.endpoint_url.iter().fold(builder, ConsumerBuilder::endpoint_url);
+        let builder = self.aws.region.iter().fold(builder, ConsumerBuilder::region);
+        let builder = self.aws.endpoint_url.iter().fold(builder, ConsumerBuilder::endpoint_url);
         let builder = self.lease_table.iter().fold(builder, ConsumerBuilder::lease_table);
-        self.lease_endpoint_url.iter().fold(builder, ConsumerBuilder::lease_endpoint_url)
+        self.aws.lease_endpoint_url.iter().fold(builder, ConsumerBuilder::lease_endpoint_url)
     }
 }
 
@@ -181,11 +175,7 @@ async fn find_stream(dir: &Path, source: &Source) -> Outcome<(StreamRef, bool)> 
         let remedy = "import into a new directory, or into a running worker's";
         return Err(format!("{dir:?} does not belong to lease table {table:?}; {remedy}").into());
     }
-    let is_held = |named: &String| *named == held || held.rsplit('/').next() == Some(named);
-    match named.map(|named| named.to_string()).filter(|named| !is_held(named)) {
-        Some(named) => Err(format!("{dir:?} holds {held}, not {named}").into()),
-        None => Ok((StreamRef::Arn(held), false)),
-    }
+    Ok((held_stream(held, named)?, false))
 }
 
 async fn migrate(
@@ -194,12 +184,12 @@ async fn migrate(
     kcl: &Kcl,
     source: &Source,
 ) -> Outcome<Migration> {
-    let (region, endpoint_url) = (source.region.clone(), source.endpoint_url.clone());
+    let (region, endpoint_url) = (source.aws.region.clone(), source.aws.endpoint_url.clone());
     let migration = kcl::read(kcl::Request {
         table,
         stream: stream.clone(),
         aws: AwsSettings { region, endpoint_url, ..AwsSettings::default() },
-        dynamo_url: source.lease_endpoint_url.clone(),
+        dynamo_url: source.aws.lease_endpoint_url.clone(),
         at_timestamp: kcl.at_timestamp.map(|time| time.0.into()),
         watch: kcl.watch.map_or(kcl::WATCH, |span| span.0),
     });
