@@ -9,6 +9,7 @@ mod clock;
 mod external;
 mod figures;
 mod load;
+mod memory;
 mod peers;
 mod report;
 mod scenarios;

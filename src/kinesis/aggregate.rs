@@ -74,22 +74,27 @@ impl Inner<'_> {
 /// The records in a payload whose form is [`Form::Aggregate`].
 pub(crate) fn expand(data: &[u8]) -> impl Iterator<Item = Inner<'_>> {
     let message = split(data).unwrap_or_default().0;
-    let of_field = move |wanted| {
-        let mut rest = message;
-        std::iter::from_fn(move || field(&mut rest)).filter_map(move |field| match field {
-            (number, Value::Bytes(bytes)) if number == wanted => Some(bytes),
-            _ => None,
-        })
-    };
-    let (keys, hash_keys): (Vec<_>, Vec<_>) = (of_field(1).collect(), of_field(2).collect());
-    of_field(3).map_while(move |entry| {
+    let mut tables = [Vec::new(), Vec::new()];
+    for (number, key) in byte_fields(message).filter(|(number, _)| matches!(number, 1 | 2)) {
+        tables[number as usize - 1].push(key);
+    }
+    let [keys, hash_keys] = tables;
+    byte_fields(message).filter(|(number, _)| *number == 3).map_while(move |(_, entry)| {
         let (key, hash_key, data) = inner(entry)?;
         let hash_key = hash_key.and_then(|index| hash_keys.get(index)).copied();
         Some(Inner { key: keys.get(key)?, hash_key, data })
     })
 }
 
+fn byte_fields(mut message: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+    std::iter::from_fn(move || field(&mut message)).filter_map(|(number, value)| match value {
+        Value::Bytes(bytes) => Some((number, bytes)),
+        _ => None,
+    })
+}
+
 /// An inner record's key index, hash key index and data.
+#[inline]
 fn inner(mut entry: &[u8]) -> Option<(usize, Option<usize>, &[u8])> {
     let (mut key, mut hash_key, mut data) = (None, None, None);
     while !entry.is_empty() {
@@ -110,6 +115,8 @@ enum Value<'a> {
     Fixed,
 }
 
+// As a call it passes its result through memory, which takes longer than the parsing.
+#[inline(always)]
 fn field<'a>(rest: &mut &'a [u8]) -> Option<(u64, Value<'a>)> {
     let tag = varint(rest)?;
     let value = match tag & 7 {
@@ -125,6 +132,7 @@ fn field<'a>(rest: &mut &'a [u8]) -> Option<(u64, Value<'a>)> {
     Some((tag >> 3, value))
 }
 
+#[inline]
 fn varint(rest: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {

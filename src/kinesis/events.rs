@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use aws_smithy_types::body::SdkBody;
 use bytes::{Buf, Bytes};
+use fanlog_storage::Buffer;
 use http_body::Body;
 
 use super::decode::{Message, PRELUDE_LEN, frame_len};
@@ -26,7 +27,7 @@ pub(super) struct Events {
     memory: Pool,
     chunk: Bytes,
     /// The part of a frame that came in earlier chunks.
-    partial: Vec<u8>,
+    partial: Buffer,
     stage: Stage,
     heard: bool,
     unknown: metrics::Counter,
@@ -34,7 +35,7 @@ pub(super) struct Events {
 
 impl Events {
     pub fn new(body: SdkBody, memory: Pool, unknown: metrics::Counter) -> Self {
-        let (chunk, partial) = (Bytes::new(), Vec::new());
+        let (chunk, partial) = (Bytes::new(), Buffer::default());
         Self { body, memory, chunk, partial, stage: Stage::Prelude, heard: false, unknown }
     }
 
@@ -109,7 +110,10 @@ impl Events {
             let wanted = len.saturating_sub(self.partial.len());
             let taken = wanted.min(self.chunk.len());
             if taken > 0 {
-                self.partial.reserve_exact(wanted);
+                if self.partial.capacity() < len {
+                    let begun = std::mem::replace(&mut self.partial, Buffer::with_capacity(len));
+                    self.partial.extend_from_slice(&begun);
+                }
                 self.partial.extend_from_slice(&self.chunk[..taken]);
                 self.chunk.advance(taken);
             }

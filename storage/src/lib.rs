@@ -15,6 +15,7 @@
 //! 4. A segment is deleted only after a later snapshot and the frame that frees it are synced.
 //! 5. After a failed sync nothing more is written, and every waiter fails.
 
+mod buffer;
 mod directory;
 mod error;
 pub mod fs;
@@ -33,6 +34,7 @@ mod time;
 mod watch;
 mod write;
 
+pub use buffer::Buffer;
 pub use directory::Directory;
 pub use error::{Affected, Damage, Error, InvalidName, Result};
 pub use log::{Durable, Log, Usage};

@@ -104,6 +104,8 @@ impl Log {
         let result = change(&mut inner, &mut wakers);
         let sooner = inner.queue.due() != due;
         drop(inner);
+        // Waking the writer is a system call, which readers should not wait for.
+        drop(wakers);
         if sooner {
             self.shared.wake_writer.notify_one();
         }
@@ -152,7 +154,10 @@ impl Log {
             append.index = unended(&inner.head, shard)?.tip.index;
             inner.head.append(&append);
             inner.tip.push(&append);
-            inner.queue.push(Item::Records(append, permit));
+            match inner.watchers.are_all_unsynced() {
+                true => inner.queue.gather(Item::Records(append, permit)),
+                false => inner.queue.push(Item::Records(append, permit)),
+            }
             inner.watchers.tell(shard, Some(Visibility::Received), wakers);
             Ok(())
         })

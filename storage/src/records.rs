@@ -9,7 +9,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::{SequenceNumber, Timestamp, sequence};
+use crate::{Buffer, SequenceNumber, Timestamp, sequence};
 
 const HEADER_LEN: usize = 16;
 const HAS_KEY: u8 = 1;
@@ -192,14 +192,14 @@ impl fmt::Debug for Record<'_> {
 /// Packs records into one buffer.
 #[derive(Default)]
 pub struct RecordsBuilder {
-    buffer: Vec<u8>,
+    buffer: Buffer,
     count: usize,
 }
 
 impl RecordsBuilder {
     /// A builder that does not allocate again until it holds `bytes`.
     pub fn with_capacity(bytes: usize) -> Self {
-        Self { buffer: Vec::with_capacity(bytes), count: 0 }
+        Self { buffer: Buffer::with_capacity(bytes), count: 0 }
     }
 
     /// Adds a record. `write_data` appends the payload to the buffer that it is given, and says
@@ -252,10 +252,10 @@ impl RecordsBuilder {
         })
     }
 
-    /// The records, in a buffer of exactly their size.
+    /// The records, in a buffer of about their size.
     pub fn finish(self) -> Records {
-        let bytes = Bytes::from(self.buffer.into_boxed_slice());
-        Records { footprint: bytes.len(), bytes, count: self.count }
+        let (bytes, footprint) = self.buffer.freeze();
+        Records { bytes, footprint, count: self.count }
     }
 }
 

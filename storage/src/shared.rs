@@ -125,7 +125,10 @@ impl Tip {
     /// The shard's batches from the first that ends after `index`.
     pub fn from(&self, shard: &ShardId, index: u64) -> impl Iterator<Item = &Stored> {
         self.shards.get(shard).into_iter().flat_map(move |batches| {
-            batches.range(batches.partition_point(|batch| batch.end() <= index)..)
+            // Most readers want the last few, and a search would miss the cache at each step.
+            let near = batches.iter().rev().take(8).position(|batch| batch.end() <= index);
+            let search = || batches.partition_point(|batch| batch.end() <= index);
+            batches.range(near.map_or_else(search, |wanted| batches.len() - wanted)..)
         })
     }
 }

@@ -87,6 +87,11 @@ impl Watchers {
         }
     }
 
+    /// Whether there are readers, and none of them waits for syncs.
+    pub fn are_all_unsynced(&self) -> bool {
+        !self.all.is_empty() && self.all.values().all(|it| it.visibility == Visibility::Received)
+    }
+
     pub fn wake_all(&mut self, wakers: &mut Wakers) {
         wakers.0.extend(self.all.values_mut().filter_map(|watcher| watcher.waker.take()));
     }

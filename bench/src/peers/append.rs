@@ -39,6 +39,7 @@ struct Commits {
 impl Commits {
     /// Calls `commit` with each commit's first record's number, and its records end to end.
     fn time(&self, mut commit: impl FnMut(u64, &[u8]) -> Outcome) -> Outcome<Figures> {
+        crate::memory::warm(self.data.len() as u64);
         let before = Usage::now();
         let commits = self.data.chunks(RECORDS_A_COMMIT * self.load.size);
         (0..).step_by(RECORDS_A_COMMIT).zip(commits).try_for_each(|(at, it)| commit(at, it))?;

@@ -10,7 +10,7 @@ use crate::figures::{Figures, RECORD_RATE, SERVER_BUSY, SERVER_LATE, SUBSCRIPTIO
 use crate::load::Load;
 use crate::peers::{Reader, Reading, Task};
 use crate::server::{Server, Settings};
-use crate::{Outcome, clock};
+use crate::{Outcome, clock, memory};
 
 /// The binary makes these settings by itself; the library leaves the allocator to its user.
 const ALLOCATOR: [(&str, &str); 2] =
@@ -129,6 +129,7 @@ impl<'a> Stage<'a> {
             self.server.create(load)?;
         }
         self.holds = (load.live == 0).then_some(load);
+        memory::warm(load.total() * load.size as u64);
         self.server.end_turn().map(drop)
     }
 

@@ -77,12 +77,14 @@ impl Page {
         Ok(page)
     }
 
-    /// A record is never longer packed than as JSON, so `json_len` bytes hold them all.
     fn read_records(&mut self, reader: &mut Reader<'_>, json_len: usize) -> Decoded<()> {
+        // Base64 shrinks by a quarter, and so does the rest unless keys are over about 130 bytes.
+        // With more room than this, the records would be copied to a buffer that fits them.
+        let room = json_len.min(json_len / 4 * 3 + 1024);
         let mut builder = None;
         let mut scratch = Scratch::default();
         reader.array(|reader| {
-            let builder = builder.get_or_insert_with(|| RecordsBuilder::with_capacity(json_len));
+            let builder = builder.get_or_insert_with(|| RecordsBuilder::with_capacity(room));
             let form = read_record(reader, builder, &mut scratch)?;
             self.lookalikes += u64::from(form == Form::Lookalike);
             Ok(())

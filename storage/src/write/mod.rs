@@ -158,7 +158,8 @@ impl Writer {
             let (due, closing) = (inner.queue.due(), inner.stopped.is_some());
             let timers = [due.at, retry, self.stamp_due(), self.next_age_check];
             let timer = timers.into_iter().flatten().min();
-            let writable = due.first.is_some_and(|cost| cost == 0 || self.paused.is_none());
+            let has_room = |cost| cost == 0 || self.paused.is_none();
+            let writable = !due.gathering && due.first.is_some_and(has_room);
             if closing || due.urgent || writable || timer.is_some_and(|at| at <= Instant::now()) {
                 return (due.first, closing);
             }

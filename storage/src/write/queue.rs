@@ -15,6 +15,9 @@ const COMMIT_DELAY: Duration = Duration::from_millis(100);
 const PROGRESS_DELAY: Duration = Duration::from_secs(60);
 /// A group takes no more records than this, so that readers of a backlog are fed evenly.
 const GROUP_LEN: u64 = 4 << 20;
+/// Records whose sync no reader waits for are gathered for this long, or up to this many bytes.
+const GATHER_DELAY: Duration = Duration::from_millis(10);
+const GATHER_LEN: u64 = 256 << 10;
 
 #[derive(Debug)]
 pub(crate) enum Item {
@@ -49,6 +52,8 @@ struct Waiter {
 pub(crate) struct Due {
     /// The room that the first item needs, if there is one.
     pub first: Option<u64>,
+    /// Whether the items can wait until `at`.
+    pub gathering: bool,
     pub urgent: bool,
     pub at: Option<Instant>,
 }
@@ -60,6 +65,8 @@ pub(crate) struct Queue {
     /// Written in order.
     items: VecDeque<Item>,
     pushed: u64,
+    /// While all the items can wait: until when, and their length.
+    gathering: Option<(Instant, u64)>,
     /// Written with the next group, even if records before them have no room.
     urgent: Vec<Change>,
     commits: Commits,
@@ -93,6 +100,15 @@ impl Queue {
         }
         self.items.push_back(item);
         self.pushed += 1;
+        self.gathering = None;
+    }
+
+    /// Pushes an item that can wait for others to share its sync.
+    pub fn gather(&mut self, item: Item) {
+        let begun = self.items.is_empty().then(|| (Instant::now() + GATHER_DELAY, 0));
+        let gathering = begun.or(self.gathering).map(|(until, len)| (until, len + item.cost()));
+        self.push(item);
+        self.gathering = gathering.filter(|(_, len)| *len < GATHER_LEN);
     }
 
     fn flush_progress_of(&mut self, shard: &ShardId) {
@@ -140,10 +156,12 @@ impl Queue {
     }
 
     pub fn due(&self) -> Due {
+        let gathered = self.gathering.map(|(until, _)| until);
         Due {
             first: self.items.front().map(Item::cost),
+            gathering: gathered.is_some(),
             urgent: self.new_waiter || !self.urgent.is_empty(),
-            at: [self.commits_due, self.progress_due].into_iter().flatten().min(),
+            at: [gathered, self.commits_due, self.progress_due].into_iter().flatten().min(),
         }
     }
 
@@ -176,7 +194,7 @@ impl Queue {
             items.extend(commits.into_iter().map(Item::Change));
         }
 
-        self.new_waiter = false;
+        (self.new_waiter, self.gathering) = (false, None);
         let taken = self.pushed - self.items.len() as u64;
         let served = |waiter: &mut Waiter| {
             waiter.pushed <= taken
@@ -253,4 +271,33 @@ fn tips_after<'a>(group: &'a [Item], written: &State) -> HashMap<&'a ShardId, Ed
         }
     }
     tips
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{RecordsBuilder, Timestamp};
+
+    fn records(len: usize) -> Item {
+        let mut records = RecordsBuilder::default();
+        records.push("1", None, Timestamp::now(), &vec![0; len]).unwrap();
+        Item::Records(Append::new("shard".parse().unwrap(), 0, records.finish()).unwrap(), None)
+    }
+
+    #[test]
+    fn gathering_keeps_its_first_deadline_and_ends_when_it_is_long_or_anything_cannot_wait() {
+        let endings: [fn(&mut Queue); 2] =
+            [|queue| queue.push(records(1)), |queue| queue.gather(records(GATHER_LEN as usize))];
+        for end in endings {
+            let mut queue = Queue::default();
+            queue.gather(records(1));
+            let due = queue.due();
+            assert!(due.gathering && due.at.is_some());
+            queue.gather(records(1));
+            assert_eq!(queue.due(), due);
+            end(&mut queue);
+            queue.gather(records(1));
+            assert_eq!(queue.due(), Due { gathering: false, at: None, ..due });
+        }
+    }
 }

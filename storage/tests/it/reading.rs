@@ -138,6 +138,19 @@ fn a_watch_wakes_its_reader_when_that_reader_can_see_more() {
 }
 
 #[test]
+fn records_are_synced_unasked_when_no_reader_waits_for_that() {
+    let dir = tempdir().unwrap();
+    // A log that has just been opened has nothing else to wake its writer for.
+    create(dir.path(), small(), 1).close().unwrap();
+    let log = open(dir.path(), small());
+    let _eager = log.watch(Received);
+    for n in 0..3 {
+        fill(&log, 0, [n]);
+        until(|| (entries(&log, &shard(0), n).unwrap() == [Entry::Record(n)]).then_some(()));
+    }
+}
+
+#[test]
 fn a_watch_wakes_for_a_new_shard_an_end_and_the_closing() {
     let dir = tempdir().unwrap();
     let log = create(dir.path(), small(), 0);
