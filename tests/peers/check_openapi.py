@@ -8,17 +8,24 @@ import json
 import os
 import re
 import sys
+from datetime import datetime
 from http.client import HTTPConnection
 from pathlib import Path
 
 import yaml
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, FormatChecker
 
 ROOT = Path(__file__).parents[2]
 SPEC = yaml.safe_load((ROOT / "docs/openapi.yaml").read_text())
 METHODS = {"get", "put", "post", "delete", "patch"}
 LINES = "application/x-ndjson"
+FORMATS = FormatChecker(formats=[])
 succeeded = set()
+
+
+@FORMATS.checks("date-time", raises=ValueError)
+def has_zone(value):
+    return not isinstance(value, str) or datetime.fromisoformat(value).tzinfo is not None
 
 
 def resolve(node):
@@ -32,7 +39,9 @@ def resolve(node):
 
 
 def validator(schema):
-    return Draft202012Validator({**schema, "components": SPEC["components"]})
+    return Draft202012Validator(
+        {**schema, "components": SPEC["components"]}, format_checker=FORMATS
+    )
 
 
 def send(method, path, body=None, headers=None):
