@@ -27,6 +27,11 @@ impl Buffer {
         buffer
     }
 
+    /// The most memory that one of `len` bytes takes.
+    pub(crate) fn most_for(len: usize) -> usize {
+        if KEPT.contains(&len) { len + len / 4 } else { len }
+    }
+
     /// One of `len` bytes, which are to be overwritten.
     pub(crate) fn of_len(len: usize) -> Self {
         let mut buffer = Self::used(len);
@@ -41,7 +46,7 @@ impl Buffer {
         let spare = {
             let mut spare = SPARE.lock();
             // The newest is the likeliest to be in the processor's cache.
-            let suits = |it: &Vec<u8>| (len..=len + len / 4).contains(&it.capacity());
+            let suits = |it: &Vec<u8>| (len..=Self::most_for(len)).contains(&it.capacity());
             let newest = spare.iter().rposition(suits);
             newest.and_then(|index| spare.remove(index))
         };

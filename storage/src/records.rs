@@ -76,12 +76,10 @@ impl Records {
 
 impl<'a> FromIterator<Record<'a>> for Records {
     fn from_iter<I: IntoIterator<Item = Record<'a>>>(records: I) -> Self {
-        let mut builder = RecordsBuilder::default();
-        for record in records {
-            builder.buffer.extend_from_slice(record.packed);
-            builder.count += 1;
-        }
-        builder.finish()
+        // No room is left over, so some of a batch's records never take more memory than all.
+        let packed: Vec<_> = records.into_iter().map(|record| record.packed).collect();
+        let bytes = Bytes::from(packed.concat());
+        Self { footprint: bytes.len(), bytes, count: packed.len() }
     }
 }
 
@@ -200,6 +198,16 @@ impl RecordsBuilder {
     /// A builder that does not allocate again until it holds `bytes`.
     pub fn with_capacity(bytes: usize) -> Self {
         Self { buffer: Buffer::with_capacity(bytes), count: 0 }
+    }
+
+    /// If a record whose data, key and number take `len` bytes does not fit, grows to hold `bytes`
+    /// in all. Left to itself, the buffer would double.
+    #[inline]
+    pub fn make_room(&mut self, len: usize, bytes: usize) {
+        let used = self.buffer.len();
+        if (self.buffer.capacity() - used).saturating_sub(HEADER_LEN) < len {
+            self.buffer.reserve_exact(bytes.saturating_sub(used));
+        }
     }
 
     /// Adds a record. `write_data` appends the payload to the buffer that it is given, and says

@@ -85,7 +85,7 @@ impl Page {
         let mut scratch = Scratch::default();
         reader.array(|reader| {
             let builder = builder.get_or_insert_with(|| RecordsBuilder::with_capacity(room));
-            let form = read_record(reader, builder, &mut scratch)?;
+            let form = read_record(reader, builder, &mut scratch, json_len)?;
             self.lookalikes += u64::from(form == Form::Lookalike);
             Ok(())
         })?;
@@ -98,6 +98,7 @@ fn read_record(
     reader: &mut Reader<'_>,
     builder: &mut RecordsBuilder,
     scratch: &mut Scratch,
+    json_len: usize,
 ) -> Decoded<Form> {
     let (mut number, mut data) = (Quoted::default(), Quoted::default());
     let (mut key, mut arrival) = (None, None);
@@ -115,10 +116,13 @@ fn read_record(
     // A float holds today's times to a quarter of a microsecond, so rounding is exact.
     let arrival = arrival.map_or_else(Timestamp::now, |it| ((it * 1000.0).round() as u64).into());
     let key = key.map(|key| key.text(&mut scratch.key)).transpose()?;
+    let (number, data) = (number.bytes(&mut scratch.number)?, data.bytes(&mut scratch.data)?);
+    // A record is never longer packed than as JSON, so `json_len` bytes hold them all.
+    builder.make_room(data.len() / 4 * 3 + key.map_or(0, str::len) + number.len(), json_len);
     let mut form = Form::Plain;
-    builder.push_with(number.bytes(&mut scratch.number)?, key, arrival, |buffer| {
+    builder.push_with(number, key, arrival, |buffer| {
         let start = buffer.len();
-        let decoded = base64_simd::STANDARD.decode_append(data.bytes(&mut scratch.data)?, buffer);
+        let decoded = base64_simd::STANDARD.decode_append(data, buffer);
         decoded.or(Err("a record's data is not base64"))?;
         form = aggregate::form_of(&buffer[start..]);
         Ok(form == Form::Aggregate)

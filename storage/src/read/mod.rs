@@ -14,7 +14,7 @@ pub(crate) use tables::Tables;
 
 use crate::segment::{Batch, Kind, Segment};
 use crate::shared::Inner;
-use crate::{Affected, Error, Gap, Hole, Log, Records, Result, ShardId, Visibility};
+use crate::{Affected, Buffer, Error, Gap, Hole, Log, Records, Result, ShardId, Visibility};
 
 /// One read gives no more batches than this, however short they are.
 const MOST_BATCHES: usize = 4096;
@@ -145,7 +145,8 @@ fn load_batch(segment: &Segment, shard: &ShardId, batch: &Batch) -> Result<Store
 /// The consecutive batches from the one that holds `index`, up to about `bytes`.
 fn run(batches: &[Batch], index: u64, bytes: usize) -> Vec<Batch> {
     let from = &batches[batches.partition_point(|batch| batch.end() <= index)..];
-    consecutive(from.iter(), index, bytes, |it| (it.index, it.end(), it.len as usize))
+    let extent = |it: &Batch| (it.index, it.end(), Buffer::most_for(it.len as usize));
+    consecutive(from.iter(), index, bytes, extent)
 }
 
 /// Takes batches while each goes on from the last and they fit in `bytes`; the first always fits.

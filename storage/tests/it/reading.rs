@@ -70,6 +70,20 @@ fn records_behind_the_tip_come_from_disk_within_the_bytes_asked_for() {
 }
 
 #[test]
+fn long_batches_take_no_more_memory_than_was_asked_for_or_than_their_source() {
+    let dir = tempdir().unwrap();
+    let log = create(dir.path(), Options { segment_size: None, ..small() }, 1);
+    (0..10).for_each(|n| log.append(&shard(0), records([n], 66_000), None).unwrap());
+    sync(&log);
+    let read = batches(log.read(&shard(0), 0, Synced, 331_000));
+    assert!(read.iter().map(|batch| batch.records.footprint()).sum::<usize>() <= 331_000);
+
+    let all = records(0..100, 1000);
+    let most: Records = all.iter().skip(1).collect();
+    assert_eq!((most.len(), most.footprint()), (99, all.skip(1).bytes().len()));
+}
+
+#[test]
 fn shards_keep_their_order_across_rotations_and_a_reopening() {
     let dir = tempdir().unwrap();
     let log = create(dir.path(), small(), 3);

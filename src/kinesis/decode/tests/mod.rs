@@ -164,7 +164,18 @@ fn the_number_of_allocations_does_not_grow_with_the_number_of_records() {
         );
         allocation_counter::measure(|| assert!(super::Message::decode(&frame).is_ok())).count_total
     };
-    assert_eq!(allocations(10_000), allocations(1));
+    // A long buffer has a handle of its own, and a place among the spares when it is dropped.
+    assert!(allocations(10_000) <= allocations(1) + 3);
+}
+
+#[test]
+fn records_with_the_longest_keys_are_decoded_without_doubling_their_buffer() {
+    let (key, data) = ("k".repeat(256), "A".repeat(100));
+    let record = format!(r#"{{"Data":"{data}","PartitionKey":"{key}","SequenceNumber":"17"}}"#);
+    let json = format!(r#"{{"Records":[{}]}}"#, vec![record; 20_000].join(","));
+    let decode = || assert_eq!(Page::decode(json.as_bytes()).unwrap().records.len(), 20_000);
+    // The counter takes a buffer that changes its size for two.
+    assert!(allocation_counter::measure(decode).bytes_max < 2 * json.len() as u64);
 }
 
 #[test]
