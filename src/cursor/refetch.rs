@@ -12,7 +12,7 @@ use crate::kinesis::{Api, Backoff, Cause, Failure, Page, Poller, Start};
 use crate::memory::Pool;
 use crate::{Error, ErrorKind, Result};
 
-/// How far our clock can be from Kinesis's before it refuses our signatures.
+/// How far our clock may be from Kinesis's.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
 
 /// Between pages, a lane keeps its way through the hole.

@@ -49,14 +49,13 @@ impl Service for Client {
 #[derive(Debug)]
 pub(crate) struct Dynamo {
     clients: Clients<Client>,
-    limit: Duration,
 }
 
 impl Dynamo {
     /// The endpoint in `settings` is DynamoDB's, and `region` wins over theirs. Each call gets
     /// `limit`.
     pub async fn new(settings: AwsSettings, region: Option<&str>, limit: Duration) -> Result<Self> {
-        Ok(Self { clients: Clients::new(settings, region).await?, limit })
+        Ok(Self { clients: Clients::new(settings, region, limit).await? })
     }
 
     /// `operation` is named as in a policy.
@@ -71,7 +70,7 @@ impl Dynamo {
     {
         let mut waits = THROTTLED_WAITS.into_iter();
         loop {
-            match (self.clients.call(operation, self.limit, &send).await, waits.next()) {
+            match (self.clients.call(operation, &send).await, waits.next()) {
                 (Err(Failure { cause: Cause::Throttled, .. }), Some(wait)) => {
                     tokio::time::sleep(Duration::from_millis(fastrand::u64(wait / 2..=wait))).await;
                 }

@@ -155,7 +155,8 @@ pub(crate) struct Api {
 impl Api {
     pub async fn new(stream: StreamRef, settings: AwsSettings, timing: Timing) -> Result<Self> {
         let arn = stream.arn();
-        let clients = Clients::new(settings, arn.as_ref().and_then(|it| it.split(':').nth(3)));
+        let region = arn.as_ref().and_then(|it| it.split(':').nth(3));
+        let clients = Clients::new(settings, region, timing.call_timeout());
         let (paces, registered) = Default::default();
         Ok(Self { clients: clients.await?, stream, timing, paces, registered })
     }
@@ -169,7 +170,7 @@ impl Api {
         F: Future<Output = Result<T, SdkError<E>>>,
         E: std::error::Error + ProvideErrorMetadata + 'static,
     {
-        self.clients.call(operation, self.timing.call_timeout(), send).await
+        self.clients.call(operation, send).await
     }
 
     #[cfg(feature = "fleet")]

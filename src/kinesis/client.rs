@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_runtime::static_stability::StaticStabilityCache;
 use aws_sdk_kinesis::Client;
-use aws_sdk_kinesis::config::{IdentityCache, StalledStreamProtectionConfig};
+use aws_sdk_kinesis::config::StalledStreamProtectionConfig;
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 use parking_lot::Mutex;
 
@@ -57,6 +58,7 @@ pub(crate) struct Clients<C = Client> {
     given: Option<SdkConfig>,
     region: Option<Region>,
     endpoint_url: Option<String>,
+    limit: Duration,
     dialer: Arc<Dialer>,
     transport: Transport,
     /// The client, when it was built, and whether its credentials have been refused since.
@@ -65,8 +67,8 @@ pub(crate) struct Clients<C = Client> {
 }
 
 impl<C: Service> Clients<C> {
-    /// `region` is the stream's, if its ARN was given.
-    pub async fn new(settings: AwsSettings, region: Option<&str>) -> Result<Self> {
+    /// `region` is the stream's, if its ARN was given. Each call gets `limit`.
+    pub async fn new(settings: AwsSettings, region: Option<&str>, limit: Duration) -> Result<Self> {
         if settings.config.as_ref().is_some_and(|config| config.credentials_provider().is_none()) {
             let message = "the given AWS configuration has no credentials provider; set one";
             return Err(Error::new(ErrorKind::Credentials, message));
@@ -76,6 +78,7 @@ impl<C: Service> Clients<C> {
             given: settings.config,
             region: region.map(String::from).or(settings.region).map(Region::new),
             endpoint_url: settings.endpoint_url,
+            limit,
             transport: Transport::new(dialer.clone(), C::PROTOCOLS),
             dialer,
             current: Mutex::new(None),
@@ -129,25 +132,26 @@ impl<C: Service> Clients<C> {
                 }
             }
         };
+        // This cache goes on with a role's last credentials while their source is down. It has to
+        // give up on a source that hangs before we give up on the call.
+        let cache = StaticStabilityCache::builder().load_timeout(self.limit * 4 / 5).build();
         // Retries and deadlines are ours, so that the calls on a shard can be counted.
         let config = shared
             .to_builder()
             .behavior_version(shared.behavior_version().unwrap_or_else(BehaviorVersion::latest))
             .region(self.region.clone().or(shared.region().cloned()))
             .http_client(self.transport.clone())
-            // Left alone, it would take a short deadline of its own from the two settings below.
-            .identity_cache(IdentityCache::lazy().load_timeout(Duration::from_secs(300)).build())
+            .identity_cache(cache)
             .retry_config(RetryConfig::disabled())
             .timeout_config(TimeoutConfig::disabled())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
         C::build(&config.build(), self.endpoint_url.as_deref())
     }
 
-    /// Makes one call, within `limit`.
+    /// Makes one call, within the limit.
     pub async fn call<T, E, F>(
         &self,
         operation: &'static str,
-        limit: Duration,
         send: impl FnOnce(C) -> F,
     ) -> Result<T, Failure>
     where
@@ -156,6 +160,7 @@ impl<C: Service> Clients<C> {
     {
         // The SDK's futures are large, and a shard's task would keep their room for good.
         let sent = Box::pin(async { send(self.get().await).await });
+        let limit = self.limit;
         let failure = match tokio::time::timeout(limit, sent).await {
             Ok(Ok(output)) => return Ok(output),
             Ok(Err(error)) => Failure::from_sdk(operation, &error),

@@ -33,9 +33,18 @@ pub(crate) enum Cause {
     Setting,
 }
 
+/// How AWS begins to say that a time of ours is too far from its own. The SDK corrects its signatures
+/// after the first such reply, and a start that is in Kinesis's future soon is not.
+const CLOCKS_DIFFER: [&str; 3] = [
+    "Signature expired",
+    "Signature not yet current",
+    "The timestampInMillis parameter cannot be greater",
+];
+
 impl Cause {
-    fn of(code: &str) -> Self {
+    fn of(code: &str, message: &str) -> Self {
         match code.strip_suffix("Exception").unwrap_or(code) {
+            _ if CLOCKS_DIFFER.iter().any(|start| message.starts_with(start)) => Self::Transient,
             "ResourceInUse" => Self::InUse,
             "ResourceNotFound" => Self::NotFound,
             "InvalidArgument" | "Validation" | "DryRunOperation" | "UnknownOperation" => {
@@ -114,7 +123,7 @@ impl Failure {
         let message = message.split("The Canonical String").next().unwrap_or_default();
         let message = message.trim_end().trim_end_matches('.');
         let separator = if message.is_empty() { "" } else { ": " };
-        Self::new(operation, Cause::of(&code), format_args!("{code}{separator}{message}"))
+        Self::new(operation, Cause::of(&code, message), format_args!("{code}{separator}{message}"))
     }
 
     pub fn from_sdk<E>(operation: &'static str, error: &SdkError<E>) -> Self
@@ -198,5 +207,25 @@ impl From<Failure> for Error {
             _ => ErrorKind::Unavailable,
         };
         Self::new(kind, failure)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_difference_of_clocks_is_not_taken_for_bad_credentials_or_a_bad_position() {
+        let (signature, argument) = ("InvalidSignatureException", "InvalidArgumentException");
+        let cases = [
+            (signature, "Signature expired: 20260301T020000Z is now earlier", Cause::Transient),
+            (signature, "Signature not yet current: 20260301T020000Z is", Cause::Transient),
+            (signature, "The request signature we calculated does not match", Cause::Credentials),
+            (argument, "The timestampInMillis parameter cannot be greater than", Cause::Transient),
+            (argument, "StartingSequenceNumber 17 is invalid", Cause::Invalid),
+        ];
+        for (code, message, cause) in cases {
+            assert_eq!(Failure::exception("GetShardIterator", code, message).cause, cause);
+        }
     }
 }

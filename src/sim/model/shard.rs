@@ -143,7 +143,17 @@ impl Shard {
         let (skipped, not_before) = match *start {
             Start::TrimHorizon => (0, None),
             Start::Latest => (log.records.len(), None),
-            Start::Timestamp(time) => (0, Some(time)),
+            Start::Timestamp(time) => {
+                let now = clock::now();
+                if time > now {
+                    return Err(SimError::invalid(format!(
+                        "The timestampInMillis parameter cannot be greater than the \
+                         currentTimestampInMillis. timestampInMillis: {time}, \
+                         currentTimestampInMillis: {now}"
+                    )));
+                }
+                (0, Some(time))
+            }
             Start::At(number) | Start::After(number) => {
                 let serial = self.serial(number)?;
                 if log.highest_trimmed >= Some(serial)

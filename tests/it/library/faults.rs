@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
 
+use aws_credential_types::credential_fn::provide_credentials_fn;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
+use aws_credential_types::{Credentials, StaticStabilityEligible};
 use fanlog::sim::{Fault, Interruption, Takeover};
 use fanlog::{ErrorKind, Mode, ShardState, Status};
 use futures_util::future::join_all;
@@ -153,7 +156,7 @@ async fn credentials_that_have_expired_are_loaded_again() {
             Self: 'a,
         {
             let key = if self.0.load(Relaxed) { "new" } else { "old" };
-            let credentials = aws_credential_types::Credentials::new(key, key, None, None, "test");
+            let credentials = Credentials::new(key, key, None, None, "test");
             future::ProvideCredentials::ready(Ok(credentials))
         }
     }
@@ -166,6 +169,32 @@ async fn credentials_that_have_expired_are_loaded_again() {
     rig.sim.drop_connections();
     until_trouble(&consumer, FIRST, "ExpiredToken").await;
     rotated.store(true, Relaxed);
+    rig.expect_no_more(&mut cursor, FIRST).await;
+}
+
+#[tokio::test]
+async fn a_role_keeps_its_last_credentials_while_their_source_hangs() {
+    let has_answered = Arc::new(AtomicBool::new(false));
+    let source = provide_credentials_fn(move || {
+        let hangs = has_answered.swap(true, Relaxed);
+        async move {
+            if hangs {
+                std::future::pending::<()>().await;
+            }
+            // So soon that they are due for renewal at once.
+            let expiry = SystemTime::now() + WINDOW * 50;
+            let mut credentials = Credentials::new("key", "key", None, Some(expiry), "test");
+            // The SDK marks those of an instance, a container and STS in this way.
+            credentials.set_property(StaticStabilityEligible::default());
+            Ok(credentials)
+        }
+    });
+    let rig = Rig::new(1).await;
+    drop(rig.start().await);
+    let provider = SharedCredentialsProvider::new(source);
+    let config = rig.sim.sdk_config().into_builder().credentials_provider(provider).build();
+    let (_consumer, mut cursor) =
+        start(rig.builder().aws_config(&config).silence_timeout(WINDOW * 20)).await;
     rig.expect_no_more(&mut cursor, FIRST).await;
 }
 

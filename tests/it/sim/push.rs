@@ -71,6 +71,14 @@ async fn a_start_goes_by_storage_order_when_numbers_or_times_do_not() {
 }
 
 #[tokio::test]
+async fn a_start_in_the_future_is_refused() {
+    let rig = Rig::new(quick(), 1).await;
+    let mut tomorrow = start("AT_TIMESTAMP", None);
+    tomorrow.timestamp = Some((SystemTime::now() + DAY).into());
+    assert_eq!(rig.subscribe(SHARD, tomorrow).await.unwrap_err(), "InvalidArgumentException");
+}
+
+#[tokio::test]
 async fn a_subscription_ends_cleanly_when_its_life_is_over() {
     let rig = Rig::new(quick().subscription_life(Duration::from_millis(20)), 1).await;
     assert_eq!(rig.subscribe(SHARD, oldest()).await.unwrap().next().await, Ok(None));
