@@ -1,4 +1,4 @@
-//! What a process can measure of itself.
+//! What a process can measure of itself and of its machine's time.
 
 use std::fmt::Display;
 use std::ops::Sub;
@@ -50,6 +50,29 @@ impl Sub for Usage {
 
     fn sub(self, from: Self) -> Self {
         Self { wall: self.wall.saturating_sub(from.wall), cpu: self.cpu.saturating_sub(from.cpu) }
+    }
+}
+
+/// The time of all the machine's cores so far, and the part that its host gave to others.
+#[derive(Clone, Copy, Debug)]
+pub struct Cores {
+    ticks: f64,
+    stolen: f64,
+}
+
+impl Cores {
+    pub fn now() -> Option<Self> {
+        let stat = std::fs::read_to_string("/proc/stat").ok()?;
+        // The eighth is the stolen time, and those after it are counted twice.
+        let kinds = stat.split_whitespace().skip(1).take(8).map(|ticks| ticks.parse().ok());
+        let kinds: Vec<f64> = kinds.collect::<Option<_>>()?;
+        Some(Self { ticks: kinds.iter().sum(), stolen: *kinds.get(7)? })
+    }
+
+    /// The percentage that has been stolen since.
+    pub fn stolen_since(self) -> Option<f64> {
+        let now = Self::now().filter(|now| now.ticks > self.ticks)?;
+        Some(100.0 * (now.stolen - self.stolen) / (now.ticks - self.ticks))
     }
 }
 

@@ -100,8 +100,10 @@ fn run(args: Args) -> Outcome {
     let (mut reports, mut stdout) = (Vec::new(), std::io::stdout());
     for (number, &&scenario) in (1..).zip(&scenarios) {
         eprintln!("[{number}/{}] {scenario}", scenarios.len());
+        let cores = clock::Cores::now();
         let table = scenario.run(&bench).map_err(|error| error.to_string());
-        let report = Report::new(scenario, machine.clone(), smoke, table);
+        let mut report = Report::new(scenario, machine.clone(), smoke, table);
+        report.stolen = cores.and_then(clock::Cores::stolen_since);
         // At once, so that nothing that happens later can lose it.
         if let Some(folder) = &folder {
             folder.save(&report)?;

@@ -6,6 +6,8 @@ use crate::figures::{BUSY, P99, SAMPLES, SERVER_BUSY, SERVER_LATE, SUBSCRIPTIONS
 
 /// From this share of a core on, in %, it counts as full.
 const FULL: f64 = 80.0;
+/// With this share of the cores' time stolen, in %, a p99 is the host's and not the peer's.
+const DISTURBING: f64 = 1.0;
 
 pub(super) const TITLE: &str = "# Benchmark results";
 
@@ -133,6 +135,9 @@ pub fn section(report: &Report) -> String {
         Absence::Failed(why) => Some(format!("**{} failed:** {}", plain(&row.label), plain(why))),
     }));
     parts.push(limits(report));
+    parts.extend(report.stolen.filter(|&stolen| stolen >= DISTURBING).map(|stolen| {
+        format!("The host gave {stolen:.1}% of the cores' time to others, which adds noise.")
+    }));
     paragraphs(parts)
 }
 

@@ -23,6 +23,8 @@ pub const AGAIN: &str = "again";
 pub struct Report {
     scenario: Scenario,
     machine: Machine,
+    /// The percentage of the cores' time that a virtual machine's host gave to others.
+    pub stolen: Option<f64>,
     smoke: bool,
     /// Why there is no table. A single peer's failure is in its row.
     failure: Option<String>,
@@ -40,7 +42,7 @@ impl Report {
         let (failure, mut table) = (table.as_ref().err().cloned(), table.unwrap_or_default());
         let targets = std::mem::take(&mut table.targets).into_iter();
         table.targets = targets.map(|target| target.judge(&table, smoke)).collect();
-        Self { scenario, machine, smoke, failure, table }
+        Self { scenario, machine, stolen: None, smoke, failure, table }
     }
 
     pub fn failures(&self) -> impl Iterator<Item = String> {

@@ -26,6 +26,15 @@ fn report(scenario: Scenario, table: Table) -> Report {
 }
 
 #[test]
+fn a_busy_host_is_reported() {
+    let mut report = report(Scenario::Backlog, table());
+    report.stolen = Some(0.2);
+    assert!(!markdown::section(&report).contains("The host"));
+    report.stolen = Some(25.0);
+    assert!(markdown::section(&report).contains("The host gave 25.0% of the cores' time"));
+}
+
+#[test]
 fn a_ratio_compares_turns_of_the_same_round_and_has_the_noise_beside_it() {
     let section = markdown::section(&report(Scenario::Backlog, table()));
     for expected in [

@@ -55,16 +55,18 @@ pub fn shards(bench: &Bench) -> Outcome<Table> {
 }
 
 pub fn lanes(bench: &Bench) -> Outcome<Table> {
-    let load = Load::backlog(1, bench.sized(KEYS, 20), 1024);
-    let per_record = Duration::from_millis(5);
+    let load = Load::backlog(1, bench.sized(2 * KEYS, 20), 1024);
+    let per_record = Duration::from_millis(10);
     let about = format!(
         "A handler that takes {} a record, on one shard with {} keys.",
         in_ms(per_record),
-        grouped(load.backlog)
+        grouped(KEYS.min(load.backlog))
     );
+    let text = "The rate with eight lanes, as a multiple of one lane's";
+    let target = Target::new(text, "8", RECORD_RATE).over("1").at_least(7.0);
     let peers = [Peer::new("1", "1 lane", 1), Peer::new("8", "8 lanes", 8)];
     let mut stage = Stage::new(bench)?;
-    bench.take_turns(Table::new(about, &[RECORD_RATE], &[]), peers, |lanes| {
+    bench.take_turns(Table::new(about, &[RECORD_RATE], &[]).target(target), peers, |lanes| {
         stage.turn(Who::Rust(Reader::Processor { lanes, per_record, beside_stuck: false }), load)
     })
 }

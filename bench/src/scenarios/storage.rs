@@ -78,6 +78,12 @@ pub fn replay(bench: &Bench) -> Outcome<Table> {
 pub fn open(bench: &Bench) -> Outcome<Table> {
     let (records, unit) = bench.sized((1 << 20, "GiB"), (1 << 10, "MiB"));
     let about = "Opening a log of 100 shards that is in the page cache.".into();
+    let target = |what: &str, figure| {
+        let text = format!("The {what} to open 10 {unit}, as a multiple of that for 1 {unit}");
+        Target::new(text, "10", figure).over("1").at_most(2.0)
+    };
+    let table = Table::new(about, &[TIME, RSS], &[]);
+    let table = table.target(target("time", TIME)).target(target("memory", RSS));
     bench.with_scratch(|dir| {
         eprintln!("  writing the logs");
         let fill = |size: u64| {
@@ -86,10 +92,8 @@ pub fn open(bench: &Bench) -> Outcome<Table> {
             log::fill(&dir, load, 32)?;
             Outcome::Ok(Peer::new(&size.to_string(), format!("{size} {unit}"), (load, dir)))
         };
-        bench.take_turns(
-            Table::new(about, &[TIME, RSS], &[]),
-            [fill(1)?, fill(10)?],
-            |(load, dir)| bench.offline(&Task::Open(load, dir)),
-        )
+        bench.take_turns(table, [fill(1)?, fill(10)?], |(load, dir)| {
+            bench.offline(&Task::Open(load, dir))
+        })
     })
 }
