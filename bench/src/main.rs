@@ -1,4 +1,4 @@
-//! Measures fanlog beside its peers. `docs/benchmarks.md` gives the method and the figures.
+//! Measures fanlog beside its peers. `docs/benchmarks.md` gives the method.
 //!
 //! The simulator and each peer run in processes of their own, most of them this same program in
 //! another role. Peers take turns within a run, and ratios compare turns of the same round.
