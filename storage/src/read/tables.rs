@@ -60,6 +60,14 @@ impl Tables {
             batches: Cache::with_weighter(32, CACHE_BYTES, ByBytes),
         }
     }
+
+    /// Drops a deleted segment's tables, which would otherwise stay until the caches are full.
+    pub fn forget(&self, id: u64, summary: &Summary) {
+        self.summaries.remove(&id);
+        for shard in summary.spans.keys() {
+            self.batches.remove(&(id, shard.clone()));
+        }
+    }
 }
 
 impl Shared {
@@ -122,5 +130,40 @@ impl Shared {
             }
         }
         (None, unread)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::*;
+
+    #[test]
+    fn the_caches_keep_nothing_of_deleted_segments() {
+        let (dir, shard) = (tempfile::tempdir().unwrap(), "shard".parse().unwrap());
+        let (segment_size, max_disk) = (Some(16 << 10), 128 << 10);
+        let options = Options { segment_size, max_disk, tip_size: 0, ..Options::default() };
+        let (arn, consumer_name) = ("arn".into(), "test".into());
+        let stream = Stream { arn, created: 1.into(), consumer_name, start: None };
+        let log = Directory::lock_or_create(dir.path(), options).unwrap();
+        let log = log.create(stream, Duration::from_secs(86_400)).unwrap();
+        log.add_shard(&shard, Shard::new(Vec::new(), HashRange::ALL, 1.into())).unwrap();
+        let cursor = "a".parse().unwrap();
+        log.create_cursor(&cursor, None).unwrap();
+        for index in 0..100_u64 {
+            let mut records = RecordsBuilder::default();
+            records.push(&index.to_string(), None, Timestamp::now(), &[1; 4000]).unwrap();
+            log.append(&shard, records.finish(), None).unwrap();
+            log.sync().wait().unwrap();
+            log.read(&shard, index.saturating_sub(6), Visibility::Synced, 1).unwrap();
+            log.commit(&cursor, &shard, Position { index, ..Position::default() }).unwrap();
+        }
+        log.close().unwrap();
+
+        let (tables, first) = (&log.shared.tables, log.shared.sealed_ids().start);
+        let ids = tables.batches.iter().map(|((id, _), _)| id);
+        let oldest = ids.chain(tables.summaries.iter().map(|(id, _)| id)).min();
+        assert!(first > 10 && oldest >= Some(first), "{oldest:?} is cached, and {first} is first");
     }
 }

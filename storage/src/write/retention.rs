@@ -171,6 +171,7 @@ impl Writer {
             result => result.context("delete", &path)?,
         }
         self.sealed_bytes -= size;
+        self.shared.tables.forget(id, summary);
         tracing::debug!(segment = id, "deleted a segment");
         self.publish_usage();
         Ok(None)
