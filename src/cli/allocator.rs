@@ -1,8 +1,10 @@
 //! Keeping the process's resident memory close to what it really holds.
 
-/// Once a long buffer has been freed, glibc serves later ones from heaps that it rarely gives back.
-/// With records of 10 MiB, fixing its two thresholds takes the peak of `fanlog-bench memory` from
-/// about 120 MiB to under 70. One that the environment sets stays.
+/// Once a long buffer has been freed, glibc serves later ones from each thread's heap, which then
+/// fragments and is rarely given back. So long buffers get mappings of their own. With records of
+/// 10 MiB that halves the peak of `fanlog-bench memory`, and in the soak it keeps resident memory
+/// flat where a threshold of 1 MiB lets it climb to twice as much. A threshold that the environment
+/// sets stays.
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code, reason = "glibc has no other way to be told once the process has started")]
 pub(super) fn tune() {
@@ -16,7 +18,7 @@ pub(super) fn tune() {
     const M_TRIM_THRESHOLD: c_int = -1;
     const M_MMAP_THRESHOLD: c_int = -3;
     let settings = [
-        ("MALLOC_MMAP_THRESHOLD_", M_MMAP_THRESHOLD, 1 << 20),
+        ("MALLOC_MMAP_THRESHOLD_", M_MMAP_THRESHOLD, 64 << 10),
         ("MALLOC_TRIM_THRESHOLD_", M_TRIM_THRESHOLD, 8 << 20),
     ];
     for (variable, parameter, bytes) in settings {

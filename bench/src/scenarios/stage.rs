@@ -14,7 +14,7 @@ use crate::{Outcome, clock, memory};
 
 /// The binary makes these settings by itself; the library leaves the allocator to its user.
 const ALLOCATOR: [(&str, &str); 2] =
-    [("MALLOC_MMAP_THRESHOLD_", "1048576"), ("MALLOC_TRIM_THRESHOLD_", "8388608")];
+    [("MALLOC_MMAP_THRESHOLD_", "65536"), ("MALLOC_TRIM_THRESHOLD_", "8388608")];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Who {
