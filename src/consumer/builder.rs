@@ -170,7 +170,7 @@ impl ConsumerBuilder {
     /// at the tip, and out in batches. The default is 256 MiB, and the least 64 MiB.
     ///
     /// glibc can keep much more resident than is in use, unless the process is started with
-    /// `MALLOC_MMAP_THRESHOLD_=1048576` and `MALLOC_TRIM_THRESHOLD_=8388608`.
+    /// `MALLOC_MMAP_THRESHOLD_=65536` and `MALLOC_TRIM_THRESHOLD_=8388608`.
     pub fn max_memory(mut self, bytes: u64) -> Self {
         self.max_memory = bytes;
         self
