@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use aws_config::retry::RetryConfig;
 use aws_config::{Region, SdkConfig};
 use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::config::Builder;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::AttributeValue;
 
@@ -35,7 +37,9 @@ impl Service for Client {
     const PROTOCOLS: Protocols = Protocols::Http1;
 
     fn build(shared: &SdkConfig, endpoint_url: Option<&str>) -> Self {
-        let config = aws_sdk_dynamodb::config::Builder::from(shared);
+        // This client turns the shared settings' one attempt into four. Its own retries would wait
+        // for seconds, and make a write whose answer was lost look refused.
+        let config = Builder::from(shared).retry_config(RetryConfig::disabled());
         Self::from_conf(
             endpoint_url.into_iter().fold(config, |it, url| it.endpoint_url(url)).build(),
         )
@@ -93,6 +97,31 @@ impl Dynamo {
             if start.is_none() {
                 return Ok(items);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_sdk_dynamodb::config::{Credentials, SharedCredentialsProvider};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn neither_sdk_client_retries_by_itself() {
+        let credentials = Credentials::new("test", "test", None, None, "test");
+        let config = SdkConfig::builder().region(Region::new("us-east-1"));
+        let config = config.credentials_provider(SharedCredentialsProvider::new(credentials));
+        let settings = AwsSettings {
+            config: Some(config.endpoint_url("http://127.0.0.1:1").build()),
+            ..AwsSettings::default()
+        };
+        let limit = Duration::from_secs(1);
+        let dynamo = Clients::<Client>::new(settings.clone(), None, limit).await.unwrap();
+        let kinesis = <Clients>::new(settings, None, limit).await.unwrap();
+        let (dynamo, kinesis) = (dynamo.get().await, kinesis.get().await);
+        for retries in [dynamo.config().retry_config(), kinesis.config().retry_config()] {
+            assert_eq!(retries.map(RetryConfig::max_attempts), Some(1));
         }
     }
 }
