@@ -55,10 +55,12 @@ fn a_repair_takes_effect_wholly_or_not_at_all() {
     check(repair::run, seeds(repair::CRASHES));
 }
 
-/// How many lines of the crate sync, besides the seam itself and `Segment::sync`.
+/// How many lines of the crate sync, besides the seam itself, `Segment::sync` and unit tests.
 fn syncs_in_the_source() -> usize {
     let sources = files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
-    let text = String::from_utf8(sources.into_values().flatten().collect()).unwrap();
+    let texts = sources.into_values().map(|bytes| String::from_utf8(bytes).unwrap());
+    let text: String =
+        texts.flat_map(|it| it.split("#[cfg(test)]").next().map(String::from)).collect();
     let calls = text.lines().filter(|it| it.contains(".sync()") || it.contains(".sync_dir("));
     calls.filter(|line| !line.contains("self.file.sync()")).count()
 }
