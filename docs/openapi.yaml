@@ -395,7 +395,10 @@ components:
         aggregates: { $ref: "#/components/schemas/Aggregates" }
         on_gap: { type: string, enum: [stop, continue], default: stop }
         when_full: { $ref: "#/components/schemas/WhenFull" }
-        unsynced: { type: boolean, default: false }
+        unsynced:
+          type: boolean
+          default: true
+          description: With false, a record is given only once it is synced.
 
     Fetch:
       type: object
@@ -705,10 +708,12 @@ components:
     LogStatus:
       type: object
       required:
-        [records, appended_records, bytes, max_bytes, pinned_by, paused, paused_by, lag_ms,
-         expires_in_ms]
+        [records, unsynced_records, syncs, appended_records, bytes, max_bytes, pinned_by, paused,
+         paused_by, lag_ms, expires_in_ms]
       properties:
-        records: { type: integer }
+        records: { type: integer, description: Synced or not. }
+        unsynced_records: { type: integer, description: Those that are not on disk yet. }
+        syncs: { type: integer, description: How often the log has synced since it was opened. }
         appended_records: { type: integer, description: Deleted records included. }
         bytes: { type: integer }
         max_bytes: { type: [integer, "null"] }

@@ -22,8 +22,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let dir = tempfile::tempdir()?;
     let builder = Consumer::builder("orders", dir.path()).aws_config(&kinesis.sdk_config());
     let consumer = builder.start().await?;
-    // This one does not wait for the disk.
-    let fraud = consumer.cursor("fraud").unsynced(true).open().await?;
+    let fraud = consumer.cursor("fraud").open().await?;
     let billing = consumer.cursor("billing").max_batch_records(100).open().await?;
     let archive = consumer.cursor("archive").max_batch_records(100).open().await?;
     tokio::try_join!(

@@ -3,7 +3,6 @@
 //! Data goes to stdout and all else to stderr. A command that fails prints one message and exits
 //! with 1; wrong usage exits with 2.
 
-mod allocator;
 mod check;
 mod client;
 mod completions;
@@ -104,7 +103,6 @@ struct DataDir {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    allocator::tune();
     let mut parser = variables::tidy(Cli::command());
     variables::warn_of_slips(&Cli::command());
     let parsed = Cli::from_arg_matches(&parser.get_matches_mut());

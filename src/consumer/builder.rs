@@ -1,9 +1,11 @@
 //! A consumer's settings.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use aws_config::SdkConfig;
+use fanlog_storage::fs::{Disk, FileSystem};
 
 use super::leases::Leases;
 use super::{Consumer, start};
@@ -65,6 +67,7 @@ pub struct ConsumerBuilder {
     pub(super) max_age: Option<Duration>,
     pub(super) lock_wait: Duration,
     pub(super) leases: Leases,
+    pub(super) file_system: Arc<dyn FileSystem>,
 }
 
 impl ConsumerBuilder {
@@ -83,6 +86,7 @@ impl ConsumerBuilder {
             max_age: None,
             lock_wait: Duration::from_secs(5),
             leases: Leases::default(),
+            file_system: Arc::new(Disk),
         }
     }
 
@@ -193,6 +197,13 @@ impl ConsumerBuilder {
     /// How long to wait for another process to release the directory; 5 s by default.
     pub fn lock_wait(mut self, wait: Duration) -> Self {
         self.lock_wait = wait;
+        self
+    }
+
+    /// What the log is written through, for tests and benchmarks that slow the disk or stop it.
+    #[doc(hidden)]
+    pub fn file_system(mut self, file_system: Arc<dyn FileSystem>) -> Self {
+        self.file_system = file_system;
         self
     }
 

@@ -169,8 +169,12 @@ impl Look<'_> {
         let appended =
             self.state.shards.iter().map(|(id, it)| self.counts.records_in(id, 0..it.tip.index));
         let paused = self.usage.paused.as_ref();
+        let records = shards.iter().map(|shard| shard.records).sum();
         LogStatus {
-            records: shards.iter().map(|shard| shard.records).sum(),
+            records,
+            // The usage is the later look, so no record that it leaves out is unsynced.
+            unsynced_records: self.usage.unsynced_records.min(records),
+            syncs: self.usage.syncs,
             appended_records: appended.sum(),
             bytes: self.usage.bytes,
             max_bytes: self.online.map(|online| online.max_disk),

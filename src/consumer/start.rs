@@ -42,6 +42,7 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         max_age: settings.max_age,
         tip_size: shares.tip,
         lock_wait: settings.lock_wait,
+        fs: settings.file_system.clone(),
         ..Options::default()
     };
     let data_dir = settings.data_dir.clone();

@@ -68,7 +68,7 @@ impl CursorBuilder {
         name: String,
     ) -> Self {
         let options = Options {
-            visibility: Visibility::default(),
+            visibility: Visibility::Admitted,
             aggregates: Aggregates::default(),
             on_gap: OnGap::default(),
             max_records: 10_000,
@@ -83,11 +83,13 @@ impl CursorBuilder {
         self
     }
 
-    /// Delivers records as soon as they are received, which saves the wait for the disk. If the
-    /// process dies before the sync, they are fetched from Kinesis and delivered again. By default
-    /// the cursor sees a record once it is synced.
+    /// Whether to deliver records as soon as the log has taken them, which is the default. If the
+    /// process dies before their sync, they are fetched from Kinesis and delivered again.
+    ///
+    /// With `false` the cursor sees a record only once it is synced. While such a cursor is open
+    /// the log syncs as often as records come, which can use up a cloud disk's operations.
     pub fn unsynced(mut self, unsynced: bool) -> Self {
-        self.options.visibility = if unsynced { Visibility::Received } else { Visibility::Synced };
+        self.options.visibility = if unsynced { Visibility::Admitted } else { Visibility::Synced };
         self
     }
 

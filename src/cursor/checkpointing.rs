@@ -47,6 +47,6 @@ impl Reins {
     }
 
     pub async fn flush(&self) -> Result<()> {
-        Ok(self.core.registry.log.sync_cursor(&self.core.name).await?)
+        Ok(self.core.registry.log.sync_checkpoint(&self.core.name, &self.shard).await?)
     }
 }

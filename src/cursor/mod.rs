@@ -159,6 +159,8 @@ impl Cursor {
     /// Waits until all acknowledgements so far are on disk. Without this they get there within
     /// about 100 ms, and at shutdown. In a fleet they reach the lease table within 5 s more.
     ///
+    /// A lone flush syncs at once. While others are flushing too, they share a sync every 10 ms.
+    ///
     /// # Errors
     ///
     /// The log has failed or is closed.

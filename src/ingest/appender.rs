@@ -54,13 +54,16 @@ pub(super) struct Appender {
     /// The last stream stopped without a continuation and without children.
     doubted_end: bool,
     lag: metrics::Gauge,
+    /// The parent of what is logged. Entering it for each event would cost 2% of the CPU.
+    pub span: tracing::Span,
 }
 
 impl Appender {
     pub fn new(ingest: Arc<Ingest>, shard: ShardId) -> Self {
         ingest.health.set(&shard, ShardState::Connecting);
         let lag = ingest.meters.lag(shard.as_str());
-        Self { ingest, shard, detour: None, doubted_end: false, lag }
+        let span = tracing::info_span!("shard", id = %shard);
+        Self { ingest, shard, detour: None, doubted_end: false, lag, span }
     }
 
     fn place(&self) -> Result<Place> {
@@ -92,16 +95,17 @@ impl Appender {
 
     /// Appends what is new in `page`.
     pub async fn accept(&mut self, stream: &mut Resumption, mut page: Page) -> Result<Outcome> {
-        let place = self.place()?;
         let had_records = !page.records.is_empty();
         if let Some(detour) = &mut self.detour
             && let Some(last) = page.records.iter().last()
         {
             *detour = Start::At(last.sequence());
         }
-        let starts_with_repeat = self.drop_repeats(stream, &place.tip, &mut page).await?;
+        // These waits are rare, and boxed so that each event's future is small.
+        let starts_with_repeat =
+            !self.are_all_new(&page) && Box::pin(self.drop_repeats(stream, &mut page)).await?;
         if stream.unproven {
-            self.look_for_gap(stream, &place, &page, starts_with_repeat, had_records)?;
+            self.look_for_gap(stream, &self.place()?, &page, starts_with_repeat, had_records)?;
         }
 
         let (Ingest { log, meters, .. }, shard) = (&*self.ingest, &self.shard);
@@ -121,22 +125,22 @@ impl Appender {
         let (state, health) = (ShardState::reading(self.ingest.settings.mode), &self.ingest.health);
         let first = !std::mem::replace(&mut stream.has_begun, true);
         if !self.doubted_end && health.heard(&self.shard, state, page.behind, first) {
-            tracing::info!("reading again");
+            tracing::info!(parent: &self.span, "reading again");
         }
-        self.look_for_end(page, had_records).await
+        if had_records && page.goes_on() {
+            return Ok(Outcome::More);
+        }
+        Box::pin(self.look_for_end(page, had_records)).await
+    }
+
+    fn are_all_new(&self, page: &Page) -> bool {
+        let highest = self.ingest.log.state(|it| it.shards.get(&self.shard)?.tip.highest.clone());
+        repeats::are_all_new(&page.records, highest.as_ref())
     }
 
     /// Leaves only the new records in the page. Says whether the first was a repeat.
-    async fn drop_repeats(
-        &self,
-        stream: &mut Resumption,
-        tip: &Edge,
-        page: &mut Page,
-    ) -> Result<bool> {
-        if repeats::are_all_new(&page.records, tip.highest.as_ref()) {
-            return Ok(false);
-        }
-        let (log, shard, tip) = (self.ingest.log.clone(), self.shard.clone(), tip.clone());
+    async fn drop_repeats(&self, stream: &mut Resumption, page: &mut Page) -> Result<bool> {
+        let (log, shard, tip) = (self.ingest.log.clone(), self.shard.clone(), self.place()?.tip);
         let (records, expected) = (std::mem::take(&mut page.records), stream.expected);
         let count = records.len();
         let sifted =
@@ -192,7 +196,7 @@ impl Appender {
             accepted: false,
         })?;
         self.ingest.meters.gaps.increment(1);
-        tracing::error!("{}", crate::Gap::from(&gap));
+        tracing::error!(parent: &self.span, "{}", crate::Gap::from(&gap));
         Ok(())
     }
 
@@ -264,7 +268,7 @@ impl Appender {
         self.ingest.log.advance(&self.shard, Progress { time, ..progress })?;
         self.ingest.log.end_shard(&self.shard)?;
         self.lag.set(0);
-        tracing::info!("the shard has ended");
+        tracing::info!(parent: &self.span, "the shard has ended");
         Ok(Outcome::Ended)
     }
 
@@ -280,10 +284,12 @@ impl Appender {
         ingest.meters.failures(failure.cause).increment(1);
         match ingest.health.fail(&self.shard, failure.to_string(), live) {
             true if failure.cause.needs_attention() => {
-                tracing::error!("{failure}; retrying slowly")
+                tracing::error!(parent: &self.span, "{failure}; retrying slowly")
             }
-            true if failure.cause != Cause::InUse => tracing::warn!("{failure}; retrying"),
-            _ => tracing::debug!("{failure}; retrying"),
+            true if failure.cause != Cause::InUse => {
+                tracing::warn!(parent: &self.span, "{failure}; retrying")
+            }
+            _ => tracing::debug!(parent: &self.span, "{failure}; retrying"),
         }
 
         // The survey ends ingest if the stream is gone, and registers a missing consumer again.

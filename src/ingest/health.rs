@@ -2,10 +2,10 @@
 //!
 //! A task that hangs reports nothing, so its health is judged by the clock, by whoever looks.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use fanlog_storage::ShardId;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::kinesis::schedule::Timing;

@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use assignment::Assignment;
-use fanlog_storage::Log;
+use fanlog_storage::{Log, ShardId};
 pub(crate) use health::{Health, Reading};
 pub(crate) use lineage::whole_until;
 use meters::Meters;
@@ -29,7 +29,6 @@ use parking_lot::Mutex;
 use survey::Survey;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tracing::Instrument;
 
 use crate::kinesis::{Api, ConsumerRef};
 use crate::memory::Pool;
@@ -126,10 +125,7 @@ impl Ingest {
                 let view = surveys.borrow_and_update();
                 (view.attached, view.listing.is_some())
             };
-            let spawn = |shard: &fanlog_storage::ShardId| {
-                let span = tracing::info_span!("shard", id = %shard);
-                tasks.spawn(readers::read(self.clone(), shard.clone()).instrument(span))
-            };
+            let spawn = |shard: &ShardId| tasks.spawn(readers::read(self.clone(), shard.clone()));
             if attached {
                 self.assignment.start(&self.log, spawn);
             }

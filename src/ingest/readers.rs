@@ -39,7 +39,7 @@ async fn subscribe(appender: &mut Appender) -> Result<()> {
             Step::Open => {
                 let start;
                 (start, next) = appender.resume()?;
-                tracing::debug!(?start, renewal = subscription.is_live(), "subscribing");
+                tracing::debug!(parent: &appender.span, ?start, renewal = subscription.is_live(), "subscribing");
                 subscription.open(ingest.consumer_arn().unwrap_or_default(), start);
             }
             Step::Accepted => {
@@ -57,7 +57,7 @@ async fn subscribe(appender: &mut Appender) -> Result<()> {
                 outcome = appender.fail(failure, subscription.is_live()).await?
             }
             Step::Paused => {
-                tracing::debug!("dropped the subscription until there is room for records");
+                tracing::debug!(parent: &appender.span, "dropped the subscription until there is room for records");
                 ingest.health.set(&appender.shard, ShardState::Paused);
                 wait_for_room(&ingest).await;
             }

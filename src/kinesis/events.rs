@@ -5,7 +5,6 @@ use std::task::{Context, Poll, ready};
 
 use aws_smithy_types::body::SdkBody;
 use bytes::{Buf, Bytes};
-use fanlog_storage::Buffer;
 use http_body::Body;
 
 use super::decode::{Message, PRELUDE_LEN, frame_len};
@@ -27,7 +26,7 @@ pub(super) struct Events {
     memory: Pool,
     chunk: Bytes,
     /// The part of a frame that came in earlier chunks.
-    partial: Buffer,
+    partial: Vec<u8>,
     stage: Stage,
     heard: bool,
     unknown: metrics::Counter,
@@ -35,7 +34,7 @@ pub(super) struct Events {
 
 impl Events {
     pub fn new(body: SdkBody, memory: Pool, unknown: metrics::Counter) -> Self {
-        let (chunk, partial) = (Bytes::new(), Buffer::default());
+        let (chunk, partial) = (Bytes::new(), Vec::new());
         Self { body, memory, chunk, partial, stage: Stage::Prelude, heard: false, unknown }
     }
 
@@ -110,10 +109,7 @@ impl Events {
             let wanted = len.saturating_sub(self.partial.len());
             let taken = wanted.min(self.chunk.len());
             if taken > 0 {
-                if self.partial.capacity() < len {
-                    let begun = std::mem::replace(&mut self.partial, Buffer::with_capacity(len));
-                    self.partial.extend_from_slice(&begun);
-                }
+                self.partial.reserve_exact(wanted);
                 self.partial.extend_from_slice(&self.chunk[..taken]);
                 self.chunk.advance(taken);
             }

@@ -85,18 +85,20 @@ impl Subscription {
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
         loop {
+            let now = Instant::now();
             // The streams come first: what waited while the owner was busy is not silence.
-            if let Some(step) = self.poll_answer(cx).or_else(|| self.poll_stream(Which::Next, cx)) {
+            let step = self.poll_answer(cx).or_else(|| self.poll_stream(Which::Next, now, cx));
+            if let Some(step) = step {
                 return Poll::Ready(step);
             }
             // On a backlog there is always a page, and a renewal must not wait behind them all.
-            if self.schedule.poll_call(Instant::now()) {
+            if self.schedule.poll_call(now) {
                 return Poll::Ready(Step::Open);
             }
-            if let Some(step) = self.poll_stream(Which::Current, cx) {
+            if let Some(step) = self.poll_stream(Which::Current, now, cx) {
                 return Poll::Ready(step);
             }
-            match self.schedule.poll(Instant::now()) {
+            match self.schedule.poll(now) {
                 Action::Subscribe => return Poll::Ready(Step::Open),
                 Action::Abandon(which, failure) => {
                     *self.stream(which) = None;
@@ -109,10 +111,10 @@ impl Subscription {
                 Action::Wait(None) => return Poll::Pending,
                 Action::Wait(Some(at)) => {
                     // A timer that fires early costs less than moving it for each page.
-                    if self.timer.is_elapsed() || at < self.timer.deadline().into_std() {
-                        self.timer.as_mut().reset(at.into());
+                    if at >= self.timer.deadline().into_std() {
+                        std::task::ready!(self.timer.as_mut().poll(cx));
                     }
-                    std::task::ready!(self.timer.as_mut().poll(cx));
+                    self.timer.as_mut().reset(at.into());
                 }
             }
         }
@@ -141,12 +143,11 @@ impl Subscription {
         }
     }
 
-    fn poll_stream(&mut self, which: Which, cx: &mut Context<'_>) -> Option<Step> {
+    fn poll_stream(&mut self, which: Which, now: Instant, cx: &mut Context<'_>) -> Option<Step> {
         let events = self.stream(which).as_mut()?;
         let was_waiting = events.is_waiting_for_memory();
         let polled = events.poll_next(cx);
         let (heard, waiting) = (events.take_heard(), events.is_waiting_for_memory());
-        let now = Instant::now();
         match polled {
             Poll::Pending => {
                 if heard || waiting != was_waiting {

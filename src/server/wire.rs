@@ -20,14 +20,21 @@ pub(crate) const NOT_OUT: &str = "not_out";
 pub(crate) const LONGEST_POSITIONS: usize = 8 << 20;
 
 /// What a cursor is opened with.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Options {
     pub aggregates: Aggregates,
     pub on_gap: OnGap,
     pub when_full: Option<WhenFull>,
-    /// Whether to see records as soon as they are received.
+    /// Whether to see records before they are synced.
     pub unsynced: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (aggregates, on_gap) = Default::default();
+        Self { aggregates, on_gap, when_full: None, unsynced: true }
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

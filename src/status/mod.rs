@@ -58,8 +58,12 @@ pub struct Status {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LogStatus {
-    /// How many records it holds. An aggregate counts as one.
+    /// How many records it holds, synced or not. An aggregate counts as one.
     pub records: u64,
+    /// How many of those are not on disk yet. After a crash they are fetched from Kinesis again.
+    pub unsynced_records: u64,
+    /// How often it has synced new records or acknowledgements since it was opened.
+    pub syncs: u64,
     /// How many records of its shards it has ever had. The change in this is the rate of ingest.
     pub appended_records: u64,
     /// What it takes on disk, with the room reserved for new records.

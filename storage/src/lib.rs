@@ -15,7 +15,6 @@
 //! 4. A segment is deleted only after a later snapshot and the frame that frees it are synced.
 //! 5. After a failed sync nothing more is written, and every waiter fails.
 
-mod buffer;
 mod directory;
 mod error;
 pub mod fs;
@@ -29,12 +28,12 @@ mod repair;
 mod segment;
 mod sequence;
 mod shared;
+mod slow_disk;
 mod state;
 mod time;
 mod watch;
 mod write;
 
-pub use buffer::Buffer;
 pub use directory::Directory;
 pub use error::{Affected, Damage, Error, InvalidName, Result};
 pub use log::{Durable, Log, Usage};
@@ -45,6 +44,7 @@ pub use records::{Iter, Record, Records, RecordsBuilder};
 pub use repair::Report;
 pub use segment::FORMAT_VERSION;
 pub use sequence::SequenceNumber;
+pub use slow_disk::SlowDisk;
 pub use state::{
     Counts, Cursor, Edge, Gap, GapReason, HashRange, Hole, HoleEnd, Mark, Position, Progress,
     Shard, State, Stream, WhenFull,

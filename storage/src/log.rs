@@ -14,7 +14,7 @@ use crate::recovery::Recovered;
 use crate::shared::{Inner, Shared};
 use crate::state::{Append, Change, Skip};
 use crate::watch::Wakers;
-use crate::write::{Item, Pause, Writer};
+use crate::write::{Caller, Item, Pause, Queue, REFETCH_MARGIN, Writer};
 use crate::{
     CursorName, Directory, Error, Gap, Position, Progress, Records, Result, SequenceNumber, Shard,
     ShardId, State, Timestamp, Visibility, Watch, WhenFull,
@@ -37,6 +37,10 @@ pub struct Usage {
     pub segments: u64,
     /// Why records are not being written, if they are not.
     pub paused: Option<Pause>,
+    /// How many records it has taken and not yet synced.
+    pub unsynced_records: u64,
+    /// How many groups it has synced since it was opened.
+    pub syncs: u64,
 }
 
 impl Log {
@@ -47,7 +51,8 @@ impl Log {
             head: state.clone(),
             active,
             tip: Default::default(),
-            queue: Default::default(),
+            queue: Queue::new(&dir.options),
+            admission: Default::default(),
             watchers: Default::default(),
             usage: Usage::default(),
             stopped: None,
@@ -82,7 +87,8 @@ impl Log {
 
     /// How full the log is.
     pub fn usage(&self) -> Usage {
-        self.shared.inner.lock().usage.clone()
+        let inner = self.shared.inner.lock();
+        Usage { unsynced_records: inner.admission.unsynced_records, ..inner.usage.clone() }
     }
 
     /// Fails if the log is closed or has failed.
@@ -116,7 +122,7 @@ impl Log {
     fn push(inner: &mut Inner, wakers: &mut Wakers, shard: &ShardId, change: Change) {
         inner.head.apply(&change);
         inner.queue.push(Item::Change(change));
-        inner.watchers.tell(shard, None, wakers);
+        inner.watchers.tell(shard, .., wakers);
     }
 
     /// Queues a change that is written even while records wait for room.
@@ -151,14 +157,22 @@ impl Log {
     ) -> Result<()> {
         let Some(mut append) = Append::new(shard.clone(), 0, records) else { return Ok(()) };
         self.change(|inner, wakers| {
-            append.index = unended(&inner.head, shard)?.tip.index;
-            inner.head.append(&append);
+            let held = unended(&mut inner.head, shard)?;
+            append.index = held.tip.index;
+            held.append(&append);
             inner.tip.push(&append);
-            match inner.watchers.are_all_unsynced() {
-                true => inner.queue.gather(Item::Records(append, permit)),
-                false => inner.queue.push(Item::Records(append, permit)),
+            let is_expiring =
+                append.earliest + inner.head.retention < Timestamp::now() + REFETCH_MARGIN;
+            let (index, count) = (append.index, append.records.len());
+            let item = Item::Records(append, permit);
+            let is_admitted = inner.admission.add(shard, index, count, item.cost());
+            if is_admitted && !is_expiring && !inner.watchers.any_waits_for_syncs() {
+                inner.queue.gather(item);
+            } else {
+                inner.queue.push(item);
             }
-            inner.watchers.tell(shard, Some(Visibility::Received), wakers);
+            let sees_it = if is_admitted { Visibility::Admitted } else { Visibility::Received };
+            inner.watchers.tell(shard, sees_it.., wakers);
             Ok(())
         })
     }
@@ -167,7 +181,7 @@ impl Log {
     /// about a minute, or at closing.
     pub fn advance(&self, shard: &ShardId, progress: Progress) -> Result<()> {
         self.change(|inner, _| {
-            unended(&inner.head, shard)?;
+            unended(&mut inner.head, shard)?;
             inner.head.apply(&Change::Progress(shard.clone(), progress.clone()));
             inner.queue.note_progress(shard, progress);
             Ok(())
@@ -178,7 +192,8 @@ impl Log {
     /// become a hole of one entry. No other record followed `last` before `time`.
     pub fn skip(&self, shard: &ShardId, last: SequenceNumber, time: Timestamp) -> Result<()> {
         self.change(|inner, wakers| {
-            let index = unended(&inner.head, shard)?.tip.index;
+            let index = unended(&mut inner.head, shard)?.tip.index;
+            inner.admission.add(shard, index, 0, 0);
             let skip = Skip { shard: shard.clone(), index, last, time };
             Self::push(inner, wakers, shard, Change::Skip(skip.into()));
             Ok(())
@@ -196,7 +211,7 @@ impl Log {
     /// Marks a shard's end.
     pub fn end_shard(&self, shard: &ShardId) -> Result<()> {
         self.change(|inner, wakers| {
-            unended(&inner.head, shard)?;
+            unended(&mut inner.head, shard)?;
             Self::push(inner, wakers, shard, Change::EndShard(shard.clone()));
             Ok(())
         })
@@ -217,6 +232,7 @@ impl Log {
             if done {
                 inner.tip.forget(id);
                 inner.synced.remove(id);
+                inner.admission.forget(id);
                 Self::push(inner, wakers, id, Change::ForgetShard(id.clone()));
             }
             Ok(done)
@@ -242,7 +258,9 @@ impl Log {
                 gap.index = None;
                 Self::push_urgent(inner, Change::Gap(gap.clone().into()));
             } else {
-                gap.index = Some(unended(&inner.head, &gap.shard)?.tip.index);
+                let index = unended(&mut inner.head, &gap.shard)?.tip.index;
+                gap.index = Some(index);
+                inner.admission.add(&gap.shard, index, 0, 0);
                 Self::push(inner, wakers, &gap.shard, Change::Gap(gap.clone().into()));
             }
             Ok(gap)
@@ -253,7 +271,7 @@ impl Log {
     pub fn accept_gap(&self, id: u64) -> Result<bool> {
         self.change(|inner, wakers| {
             let Some(gap) = inner.head.gaps.get(&id) else { return Ok(false) };
-            inner.watchers.tell(&gap.shard, None, wakers);
+            inner.watchers.tell(&gap.shard, .., wakers);
             Self::push_urgent(inner, Change::AcceptGap(id));
             Ok(true)
         })
@@ -280,7 +298,7 @@ impl Log {
         })
     }
 
-    /// Moves a cursor, if it exists. This rides along with a later sync, within about 100 ms.
+    /// Moves a cursor, if it exists. This rides along with a later sync, within the sync interval.
     pub fn commit(&self, name: &CursorName, shard: &ShardId, position: Position) -> Result<()> {
         self.change(|inner, _| {
             Self::note_commit(inner, name, shard, position);
@@ -332,13 +350,23 @@ impl Log {
     /// Resolves once all that was accepted before this call is durable, heartbeats aside. While
     /// the log is paused it waits.
     pub fn sync(&self) -> Durable {
-        Durable(self.change(|inner, _| Ok(inner.queue.wait(None))))
+        self.flush((None, None))
     }
 
     /// Resolves once the cursor, its commits, and gaps recorded or accepted so far are durable,
-    /// without waiting for records that it has not acknowledged.
+    /// without waiting for records that it has not acknowledged. The sync begins at once, unless
+    /// others are flushing too: they then share one within the flush interval.
     pub fn sync_cursor(&self, name: &CursorName) -> Durable {
-        Durable(self.change(|inner, _| Ok(inner.queue.wait(Some(name.clone())))))
+        self.flush((Some(name.clone()), None))
+    }
+
+    /// The same, for a cursor whose shards each flush by themselves.
+    pub fn sync_checkpoint(&self, name: &CursorName, shard: &ShardId) -> Durable {
+        self.flush((Some(name.clone()), Some(shard.clone())))
+    }
+
+    fn flush(&self, caller: Caller) -> Durable {
+        Durable(self.change(|inner, _| Ok(inner.queue.wait(caller))))
     }
 
     /// Writes what is queued, syncs, stops the threads and unlocks the directory. This blocks.
@@ -385,8 +413,8 @@ impl Drop for Log {
     }
 }
 
-fn unended<'a>(state: &'a State, id: &ShardId) -> Result<&'a Shard> {
-    match state.shards.get(id) {
+fn unended<'a>(state: &'a mut State, id: &ShardId) -> Result<&'a mut Shard> {
+    match state.shards.get_mut(id) {
         None => Err(Error::UnknownShard(id.clone())),
         Some(shard) if shard.ended => Err(Error::ShardEnded(id.clone())),
         Some(shard) => Ok(shard),

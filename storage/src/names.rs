@@ -1,14 +1,12 @@
 //! Names that are safe in a path, a URL, a label and a terminal.
 
-use std::sync::Arc;
-
-/// Defines a checked, cheaply cloned string type.
+/// Defines a checked, cheaply cloned string type, whose text is kept in a `$text`.
 macro_rules! checked_text {
-    ($(#[$meta:meta])* $name:ident, $what:literal, $rule:literal, $valid:expr) => {
+    ($(#[$meta:meta])* $name:ident($text:ty), $what:literal, $rule:literal, $valid:expr) => {
         $(#[$meta])*
         #[derive(Clone, serde::Serialize, serde::Deserialize)]
         #[serde(try_from = "String")]
-        pub struct $name(Arc<str>);
+        pub struct $name($text);
 
         impl $name {
             /// The text.
@@ -54,8 +52,11 @@ pub(crate) use checked_text;
 
 checked_text!(
     /// A shard's id, such as `shardId-000000000003`.
+    ///
+    /// One of that length is kept inline, so the maps that each event is looked up in follow no
+    /// pointer to compare it.
     #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
-    ShardId,
+    ShardId(smol_str::SmolStr),
     "shard id",
     "1 to 128 letters, digits, '_', '.' or '-'",
     |text: &[u8]| is_plain(text, 128)
@@ -64,7 +65,7 @@ checked_text!(
 checked_text!(
     /// A cursor's name.
     #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
-    CursorName,
+    CursorName(smol_str::SmolStr),
     "cursor name",
     "1 to 64 letters, digits, '_', '.' or '-', starting with a letter or a digit",
     |text: &[u8]| is_plain(text, 64) && text.first().is_some_and(u8::is_ascii_alphanumeric)

@@ -14,6 +14,10 @@ pub struct Options {
     pub max_age: Option<Duration>,
     /// The room for frames in each segment. `None` takes a 16th of `max_disk`, up to 64 MiB.
     pub segment_size: Option<u64>,
+    /// How long records and commits gather for one sync, when nothing waits for them.
+    pub sync_interval: Duration,
+    /// The least time between the syncs that several callers' flushes cause.
+    pub flush_interval: Duration,
     /// The most bytes of written records that stay in memory for readers at the tip.
     pub tip_size: usize,
     /// How long to wait for another process to release the directory.
@@ -31,6 +35,8 @@ impl Default for Options {
             max_disk: 10 << 30,
             max_age: None,
             segment_size: None,
+            sync_interval: Duration::from_millis(100),
+            flush_interval: Duration::from_millis(10),
             tip_size: 16 << 20,
             lock_wait: Duration::ZERO,
             catalog: true,

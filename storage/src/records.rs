@@ -9,7 +9,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::{Buffer, SequenceNumber, Timestamp, sequence};
+use crate::{SequenceNumber, Timestamp, sequence};
 
 const HEADER_LEN: usize = 16;
 const HAS_KEY: u8 = 1;
@@ -190,14 +190,14 @@ impl fmt::Debug for Record<'_> {
 /// Packs records into one buffer.
 #[derive(Default)]
 pub struct RecordsBuilder {
-    buffer: Buffer,
+    buffer: Vec<u8>,
     count: usize,
 }
 
 impl RecordsBuilder {
     /// A builder that does not allocate again until it holds `bytes`.
     pub fn with_capacity(bytes: usize) -> Self {
-        Self { buffer: Buffer::with_capacity(bytes), count: 0 }
+        Self { buffer: Vec::with_capacity(bytes), count: 0 }
     }
 
     /// If a record whose data, key and number take `len` bytes does not fit, grows to hold `bytes`
@@ -261,9 +261,12 @@ impl RecordsBuilder {
     }
 
     /// The records, in a buffer of about their size.
-    pub fn finish(self) -> Records {
-        let (bytes, footprint) = self.buffer.freeze();
-        Records { bytes, footprint, count: self.count }
+    pub fn finish(mut self) -> Records {
+        // Shrinking can copy, which a little room to spare is not worth.
+        if self.buffer.capacity() > self.buffer.len() + self.buffer.len() / 2 {
+            self.buffer.shrink_to_fit();
+        }
+        Records { footprint: self.buffer.capacity(), bytes: self.buffer.into(), count: self.count }
     }
 }
 

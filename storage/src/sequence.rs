@@ -9,7 +9,7 @@ checked_text!(
     /// A record's number within its shard: up to 129 decimal digits, compared by value.
     ///
     /// Leading zeros, which some emulators send, are kept in the text and ignored in comparisons.
-    SequenceNumber,
+    SequenceNumber(Arc<str>),
     "sequence number",
     "1 to 129 decimal digits",
     SequenceNumber::is_valid

@@ -1,15 +1,16 @@
 //! What the writer, the readers and the handle share, behind one lock that is never held over I/O.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
+use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex};
 
 use crate::read::{Catalog, Tables};
 use crate::segment::Batch;
 use crate::state::Append;
-use crate::watch::Watchers;
-use crate::write::Queue;
-use crate::{Directory, Edge, Error, Result, ShardId, State, Stored, Timestamp, Usage};
+use crate::watch::{Wakers, Watchers};
+use crate::write::{Admission, Queue};
+use crate::{Directory, Edge, Error, Result, ShardId, State, Stored, Timestamp, Usage, Visibility};
 
 #[derive(Debug)]
 pub(crate) struct Shared {
@@ -29,6 +30,7 @@ pub(crate) struct Inner {
     pub active: Active,
     pub tip: Tip,
     pub queue: Queue,
+    pub admission: Admission,
     pub watchers: Watchers,
     pub usage: Usage,
     /// Why nothing more is accepted.
@@ -38,6 +40,13 @@ pub(crate) struct Inner {
 impl Inner {
     pub fn check_open(&self) -> Result<()> {
         self.stopped.clone().map_or(Ok(()), Err)
+    }
+
+    /// Sets the room for unsynced records, and shows cursors any that this admits.
+    pub fn admit(&mut self, room: u64, wakers: &mut Wakers) {
+        for shard in self.admission.set_room(room) {
+            self.watchers.tell(&shard, Visibility::Admitted..=Visibility::Admitted, wakers);
+        }
     }
 }
 
@@ -79,14 +88,16 @@ impl Active {
 #[derive(Debug, Default)]
 pub(crate) struct Tip {
     shards: HashMap<ShardId, VecDeque<Stored>>,
-    /// The shard and size of each synced batch, oldest first.
-    synced: VecDeque<(ShardId, usize)>,
+    /// The shard, end and size of each synced batch, oldest first.
+    synced: VecDeque<(ShardId, u64, usize)>,
     synced_bytes: usize,
 }
 
 impl Tip {
     /// What a batch costs beyond its buffer.
     const OVERHEAD: usize = 256;
+    /// A shard keeps room for this many batches, which at the tip come and go between two syncs.
+    const KEPT_SLOTS: usize = 16;
 
     pub fn push(&mut self, append: &Append) {
         let stored = Stored { index: append.index, records: append.records.clone() };
@@ -95,21 +106,25 @@ impl Tip {
 
     pub fn mark_synced(&mut self, append: &Append) {
         let size = append.records.footprint() + Self::OVERHEAD;
-        self.synced.push_back((append.shard.clone(), size));
+        self.synced.push_back((append.shard.clone(), append.end(), size));
         self.synced_bytes += size;
     }
 
-    /// Evicts down to `limit`. The caller frees the batches once it has let go of the lock.
-    pub fn evict(&mut self, limit: usize) -> Vec<Stored> {
+    /// Evicts down to `limit`, and on through what every cursor has acknowledged: memory that is
+    /// soon used again is still in the processor's cache. The caller frees the batches once it has
+    /// let go of the lock.
+    pub fn evict(&mut self, limit: usize, state: &State) -> Vec<Stored> {
         let mut evicted = Vec::new();
-        while self.synced_bytes > limit
-            && let Some((shard, size)) = self.synced.pop_front()
+        let is_wanted = |shard: &_, end| state.cursors.values().any(|it| it.index(shard) < end);
+        while let Some((shard, _, size)) = self
+            .synced
+            .pop_front_if(|(shard, end, _)| self.synced_bytes > limit || !is_wanted(shard, *end))
         {
             self.synced_bytes -= size;
             let Some(batches) = self.shards.get_mut(&shard) else { continue };
             evicted.extend(batches.pop_front());
-            if batches.is_empty() {
-                self.shards.remove(&shard);
+            if batches.len() < batches.capacity() / 4 {
+                batches.shrink_to(Self::KEPT_SLOTS.max(batches.len() * 2));
             }
         }
         evicted
@@ -118,8 +133,8 @@ impl Tip {
     /// Drops a forgotten shard's batches, which a later shard of its name must not be given.
     pub fn forget(&mut self, shard: &ShardId) {
         self.shards.remove(shard);
-        self.synced.retain(|(id, _)| id != shard);
-        self.synced_bytes = self.synced.iter().map(|(_, size)| size).sum();
+        self.synced.retain(|(id, ..)| id != shard);
+        self.synced_bytes = self.synced.iter().map(|(.., size)| size).sum();
     }
 
     /// The shard's batches from the first that ends after `index`.

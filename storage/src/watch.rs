@@ -1,21 +1,25 @@
 //! Waking readers when a shard has something new for them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::task::Waker;
+
+use foldhash::HashSet;
 
 use crate::ShardId;
 use crate::shared::Shared;
 
-/// When a reader sees a record.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
+/// When a reader sees a record. Each sees all that the one before it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Visibility {
     /// Once it is synced to disk.
-    #[default]
     Synced,
-    /// As soon as it is received, which saves the wait for the disk. If the process dies before
-    /// the sync, the record is fetched from Kinesis and delivered again.
+    /// As soon as the log is sure to have room for it, which is at once unless the log is full or
+    /// the disk is far behind. If the process dies before the sync, the record is fetched from
+    /// Kinesis and delivered again.
+    Admitted,
+    /// As soon as it is appended. This is for readers that acknowledge nothing.
     Received,
 }
 
@@ -70,15 +74,20 @@ struct Watcher {
 
 #[derive(Debug, Default)]
 pub(crate) struct Watchers {
-    all: HashMap<u64, Watcher>,
+    all: BTreeMap<u64, Watcher>,
     last_id: u64,
 }
 
 impl Watchers {
-    /// Tells the readers with that visibility, or all, that `shard` has changed.
-    pub fn tell(&mut self, shard: &ShardId, only: Option<Visibility>, wakers: &mut Wakers) {
+    /// Tells the readers with these visibilities that `shard` has changed.
+    pub fn tell(
+        &mut self,
+        shard: &ShardId,
+        whom: impl RangeBounds<Visibility>,
+        wakers: &mut Wakers,
+    ) {
         for watcher in self.all.values_mut() {
-            if only.is_none_or(|only| only == watcher.visibility) {
+            if whom.contains(&watcher.visibility) {
                 if watcher.listed.insert(shard.clone()) {
                     watcher.changed.push(shard.clone());
                 }
@@ -87,9 +96,9 @@ impl Watchers {
         }
     }
 
-    /// Whether there are readers, and none of them waits for syncs.
-    pub fn are_all_unsynced(&self) -> bool {
-        !self.all.is_empty() && self.all.values().all(|it| it.visibility == Visibility::Received)
+    /// Whether any reader sees records only once they are synced.
+    pub fn any_waits_for_syncs(&self) -> bool {
+        self.all.values().any(|watcher| watcher.visibility == Visibility::Synced)
     }
 
     pub fn wake_all(&mut self, wakers: &mut Wakers) {

@@ -20,3 +20,4 @@ mod rig;
 mod seeded;
 mod seeking;
 mod start;
+mod syncing;

@@ -5,4 +5,5 @@ mod cli;
 mod downtime;
 mod dynamo;
 mod library;
+mod seed;
 mod sim;

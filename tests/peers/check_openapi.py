@@ -100,7 +100,7 @@ for route, item in SPEC["paths"].items():
 CURSOR, BATCH, GAP = "/v1/cursors/{name}", "/v1/batches/{id}", "/v1/gaps/{id}/accept"
 FETCH = f"{CURSOR}/fetch"
 SKIP = {"decode": "gzip", "on_exhausted": "skip"}
-OPTIONS = {"aggregates": "raw", "on_gap": "continue", "when_full": "block", "unsynced": True}
+OPTIONS = {"aggregates": "raw", "on_gap": "continue", "when_full": "block", "unsynced": False}
 
 batch = call(200, "post", FETCH, "a", {"decode": "gzip", "lease_ms": 3_600_000})["batch_id"]
 call(204, "post", FETCH, "a", {"wait_ms": 0})

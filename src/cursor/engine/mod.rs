@@ -6,11 +6,12 @@ mod loads;
 mod placing;
 mod settling;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use fanlog_storage::{CursorName, Next, Position, ShardId, Watch};
+use foldhash::HashMap;
 use loads::Loads;
 pub(super) use settling::Settlement;
 
@@ -86,7 +87,7 @@ impl Engine {
             registry,
             hold: Hold::Open,
             changed: Vec::new(),
-            lanes: HashMap::new(),
+            lanes: HashMap::default(),
             ready: VecDeque::new(),
             imported: BTreeMap::new(),
             loads: Loads::default(),

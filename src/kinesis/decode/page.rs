@@ -136,7 +136,8 @@ fn parsed<T: FromStr>(reader: &mut Reader<'_>) -> Decoded<T> {
 
 /// An empty string counts as absent.
 fn optional<T: FromStr>(reader: &mut Reader<'_>) -> Decoded<Option<T>> {
-    let text = reader.text()?;
+    let mut scratch = Vec::new();
+    let text = reader.string()?.text(&mut scratch)?;
     (!text.is_empty()).then(|| text.parse().or(Err("an id or a number is malformed"))).transpose()
 }
 

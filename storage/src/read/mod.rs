@@ -14,7 +14,7 @@ pub(crate) use tables::Tables;
 
 use crate::segment::{Batch, Kind, Segment};
 use crate::shared::Inner;
-use crate::{Affected, Buffer, Error, Gap, Hole, Log, Records, Result, ShardId, Visibility};
+use crate::{Affected, Error, Gap, Hole, Log, Records, Result, ShardId, Visibility};
 
 /// One read gives no more batches than this, however short they are.
 const MOST_BATCHES: usize = 4096;
@@ -145,7 +145,7 @@ fn load_batch(segment: &Segment, shard: &ShardId, batch: &Batch) -> Result<Store
 /// The consecutive batches from the one that holds `index`, up to about `bytes`.
 fn run(batches: &[Batch], index: u64, bytes: usize) -> Vec<Batch> {
     let from = &batches[batches.partition_point(|batch| batch.end() <= index)..];
-    let extent = |it: &Batch| (it.index, it.end(), Buffer::most_for(it.len as usize));
+    let extent = |it: &Batch| (it.index, it.end(), it.len as usize);
     consecutive(from.iter(), index, bytes, extent)
 }
 
@@ -170,8 +170,12 @@ fn consecutive<'a, T: Clone + 'a>(
 impl Inner {
     fn peek(&self, id: &ShardId, index: u64, visibility: Visibility, bytes: usize) -> Result<Next> {
         let shard = self.head.shards.get(id).ok_or_else(|| Error::UnknownShard(id.clone()))?;
+        let synced = || self.synced.get(id).copied().unwrap_or(0);
         let visible = match visibility {
-            Visibility::Synced => self.synced.get(id).copied().unwrap_or(0),
+            Visibility::Synced => synced(),
+            Visibility::Admitted => {
+                self.admission.withheld_from(id).map_or(shard.tip.index, |from| from.max(synced()))
+            }
             Visibility::Received => shard.tip.index,
         };
         if index >= visible {

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::{Segment, array};
 use crate::error::Context;
 use crate::state::{Append, Change, MOST_ENTRIES};
-use crate::{Buffer, Error, Records, Result, ShardId, State};
+use crate::{Error, Records, Result, ShardId, State};
 
 pub(crate) const FRAME_HEADER_LEN: usize = 16;
 pub(super) const FRAME_MAGIC: &[u8; 3] = b"flg";
@@ -78,15 +78,12 @@ pub(crate) struct Frame {
     pub offset: u64,
     pub kind: Kind,
     pub body: Bytes,
-    /// The memory that the body keeps alive.
-    footprint: usize,
 }
 
 impl Frame {
     pub(super) fn check(offset: u64, header: Header, body: Bytes) -> Option<Self> {
         let intact = body.len() == header.len && crc32fast::hash(&body) == header.checksum;
-        let footprint = FRAME_HEADER_LEN + body.len();
-        intact.then_some(Self { offset, kind: header.kind, body, footprint })
+        intact.then_some(Self { offset, kind: header.kind, body })
     }
 
     /// The frame's length with its header.
@@ -119,7 +116,7 @@ impl Frame {
     pub fn records(&self, segment: &Segment) -> Result<(ShardId, u64, Records)> {
         let ((shard, index), packed) =
             postcard::take_from_bytes(&self.body).map_err(|_| self.malformed(segment))?;
-        let records = Records::parse(self.body.slice_ref(packed), self.footprint)
+        let records = Records::parse(self.body.slice_ref(packed), self.len() as usize)
             .filter(|records| !records.is_empty() && index < MOST_ENTRIES - records.len() as u64);
         Ok((shard, index, records.ok_or_else(|| self.malformed(segment))?))
     }
@@ -143,13 +140,12 @@ impl Segment {
         if end > i64::MAX as u64 || (len > 64 << 10 && end > self.size()?) {
             return Err(self.damaged(offset, "the file ends early"));
         }
-        let mut buffer = Buffer::of_len(len as usize);
+        let mut buffer = vec![0; len as usize];
         self.read(&mut buffer, offset)?;
-        let (bytes, footprint) = buffer.freeze();
+        let bytes = Bytes::from(buffer);
         Header::parse(self.salt, offset, &bytes)
             .filter(|header| header.kind == kind)
             .and_then(|header| Frame::check(offset, header, bytes.slice(FRAME_HEADER_LEN..)))
-            .map(|frame| Frame { footprint, ..frame })
             .ok_or_else(|| self.damaged(offset, "a frame's checksum is wrong"))
     }
 }

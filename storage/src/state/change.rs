@@ -91,7 +91,14 @@ impl Append {
             latest = latest.max(record.arrival());
             last = record;
         }
-        let [first, last, highest] = [first, last, highest].map(|record| record.sequence());
+        // These are mostly the same record, and a clone allocates nothing.
+        let number = last.sequence();
+        let [first, highest] =
+            [first, highest].map(|record| match record.digits() == last.digits() {
+                true => number.clone(),
+                false => record.sequence(),
+            });
+        let last = number;
         Some(Self { shard, index, records, earliest, first, last, highest, latest, ascending })
     }
 
@@ -121,6 +128,18 @@ impl Edge {
 }
 
 impl Shard {
+    pub(crate) fn append(&mut self, append: &Append) {
+        let highest = self.tip.highest.as_ref();
+        if !append.ascending || highest.is_some_and(|highest| append.first <= *highest) {
+            self.ordered_from = append.end();
+        }
+        if self.tip.last.is_none() {
+            self.first.get_or_insert_with(|| append.first.clone());
+        }
+        self.tip.extend(append);
+        self.progress = Progress { continuation: None, time: append.latest };
+    }
+
     fn skip(&mut self, skip: &Skip) {
         self.tip.skip(skip);
         self.progress = Progress { continuation: Some(skip.last.clone()), time: skip.time };
@@ -133,16 +152,7 @@ impl Shard {
 
 impl State {
     pub(crate) fn append(&mut self, append: &Append) {
-        let Some(shard) = self.shards.get_mut(&append.shard) else { return };
-        let highest = shard.tip.highest.as_ref();
-        if !append.ascending || highest.is_some_and(|highest| append.first <= *highest) {
-            shard.ordered_from = append.end();
-        }
-        if shard.tip.last.is_none() {
-            shard.first.get_or_insert_with(|| append.first.clone());
-        }
-        shard.tip.extend(append);
-        shard.progress = Progress { continuation: None, time: append.latest };
+        self.update(&append.shard, |shard| shard.append(append));
     }
 
     pub(crate) fn apply(&mut self, change: &Change) {

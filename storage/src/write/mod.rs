@@ -2,9 +2,14 @@
 //!
 //! 1. Only this thread changes segment files while the log is open.
 //! 2. Nothing is written past a group until that group is synced, which makes each stamp true.
-//! 3. Records are written only while a spare segment is reserved on disk. When the disk fills, the
-//!    open segment is therefore nearly empty, and commits can go on until they free an old one.
+//! 3. Records are written only while a spare segment is reserved on disk, but for those that cursors
+//!    have already seen. When the disk fills, the open segment is therefore at least half empty,
+//!    and commits can go on until they free an old one.
+//! 4. Records gather for the sync interval, unless something waits for their sync or Kinesis will
+//!    soon drop them. Until then Kinesis is their only durable copy.
 
+mod admission;
+mod flush_timer;
 mod queue;
 mod retention;
 mod rotation;
@@ -14,13 +19,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use admission::Admission;
+pub(crate) use flush_timer::Caller;
 pub(crate) use queue::{Item, Queue};
 pub use retention::Pause;
+pub(crate) use retention::REFETCH_MARGIN;
 pub(crate) use rotation::{begin_segment, create_spare, remove_spare};
 
 use crate::segment::{Group, Kind, Segment};
 use crate::shared::Shared;
-use crate::state::Change;
+use crate::state::{Append, Change};
 use crate::watch::Wakers;
 use crate::{Edge, Error, Result, State, Usage, Visibility};
 
@@ -129,7 +137,15 @@ impl Writer {
 
             let taken = {
                 let inner = &mut *self.shared.inner.lock();
-                inner.queue.take(self.room(), &self.state, &inner.head, closing)
+                let (room, room_if_admitted) = (self.room(), self.room_for_admitted());
+                let is_admitted = |append: &Append| {
+                    inner.admission.withheld_from(&append.shard).is_none_or(|it| append.index < it)
+                };
+                let room = |item: &Item| match item {
+                    Item::Records(append, _) if !is_admitted(append) => room,
+                    _ => room_if_admitted,
+                };
+                inner.queue.take(room, &self.state, &inner.head, closing)
             };
             idle = taken.items.is_empty();
             let result = if idle { Ok(()) } else { self.write(&taken.items) };
@@ -156,11 +172,10 @@ impl Writer {
         let mut inner = self.shared.inner.lock();
         loop {
             let (due, closing) = (inner.queue.due(), inner.stopped.is_some());
-            let timers = [due.at, retry, self.stamp_due(), self.next_age_check];
+            let items_at = due.items_at.filter(|_| due.first == Some(0) || self.paused.is_none());
+            let timers = [items_at, due.at, retry, self.stamp_due(), self.next_age_check];
             let timer = timers.into_iter().flatten().min();
-            let has_room = |cost| cost == 0 || self.paused.is_none();
-            let writable = !due.gathering && due.first.is_some_and(has_room);
-            if closing || due.urgent || writable || timer.is_some_and(|at| at <= Instant::now()) {
+            if closing || due.urgent || timer.is_some_and(|at| at <= Instant::now()) {
                 return (due.first, closing);
             }
             match timer {
@@ -194,9 +209,10 @@ impl Writer {
             match item {
                 Item::Records(append, _) => {
                     let (offset, len) = group.push_records(append)?;
-                    let before = self.state.shards.get(&append.shard).map(|it| it.tip.clone());
+                    let shard = self.state.shards.get_mut(&append.shard);
+                    let before = shard.as_ref().map(|shard| shard.tip.clone());
                     placed.push((offset, len, before.unwrap_or_default()));
-                    self.state.append(append);
+                    shard.into_iter().for_each(|shard| shard.append(append));
                 }
                 Item::Change(change) => {
                     group.push(Kind::Change, change)?;
@@ -211,12 +227,11 @@ impl Writer {
         if self.batches == 0 {
             self.filling_since = self.last_write;
         }
-        self.publish(items, &placed);
-
         self.meters.sync_time.record(self.last_write - started);
         self.meters.written.increment(group.end() - self.open.end);
         self.batches += placed.len() as u64;
         (self.open.end, self.open.stamped) = (group.end(), false);
+        self.publish(items, &placed);
         Ok(())
     }
 
@@ -260,6 +275,7 @@ impl Writer {
                         inner.active.note(append, before, *offset, *len);
                     }
                     inner.tip.mark_synced(append);
+                    inner.admission.note_synced(append.records.len(), item.cost());
                     (&append.shard, append.end())
                 }
                 Item::Change(Change::Gap(gap)) => match gap.index {
@@ -274,9 +290,14 @@ impl Writer {
                 Item::Change(_) => continue,
             };
             inner.synced.insert(shard.clone(), end);
-            inner.watchers.tell(shard, Some(Visibility::Synced), &mut wakers);
+            let was_withheld = inner.admission.withheld_from(shard).is_some();
+            let waited = if was_withheld { Visibility::Admitted } else { Visibility::Synced };
+            inner.watchers.tell(shard, ..=waited, &mut wakers);
         }
-        _evicted = inner.tip.evict(self.shared.dir.options.tip_size);
+        inner.admit(self.room_to_admit(), &mut wakers);
+        inner.queue.flushes.note_synced();
+        inner.usage.syncs += 1;
+        _evicted = inner.tip.evict(self.shared.dir.options.tip_size, &inner.head);
     }
 
     fn set_paused(&mut self, pause: Option<Pause>) {
@@ -299,6 +320,9 @@ impl Writer {
         let (bytes, segments) = (self.disk_bytes(), self.sealed.len() as u64 + 1);
         self.meters.size.set(bytes as f64);
         self.meters.paused.set(u8::from(self.paused.is_some()));
-        self.shared.inner.lock().usage = Usage { bytes, segments, paused: self.paused.clone() };
+        let mut wakers = Wakers::default();
+        let mut inner = self.shared.inner.lock();
+        inner.usage = Usage { bytes, segments, paused: self.paused.clone(), ..inner.usage };
+        inner.admit(self.room_to_admit(), &mut wakers);
     }
 }

@@ -5,19 +5,15 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::flush_timer::{Caller, FlushTimer};
 use crate::segment::Batch;
 use crate::state::{Append, Change};
-use crate::{CursorName, Edge, Error, Position, Progress, Result, ShardId, State};
+use crate::{CursorName, Edge, Error, Options, Position, Progress, Result, ShardId, State};
 
-/// A commit gets a sync of its own after this long, and joins another's after half of it.
-const COMMIT_DELAY: Duration = Duration::from_millis(100);
 /// Heartbeats are written this rarely, so that idle shards do not fill the log.
 const PROGRESS_DELAY: Duration = Duration::from_secs(60);
-/// A group takes no more records than this, so that readers of a backlog are fed evenly.
+/// Records gather up to this many bytes. A group takes no more, so that a backlog flows evenly.
 const GROUP_LEN: u64 = 4 << 20;
-/// Records whose sync no reader waits for are gathered for this long, or up to this many bytes.
-const GATHER_DELAY: Duration = Duration::from_millis(10);
-const GATHER_LEN: u64 = 256 << 10;
 
 #[derive(Debug)]
 pub(crate) enum Item {
@@ -27,7 +23,7 @@ pub(crate) enum Item {
 
 impl Item {
     /// The most room that it needs in a segment. Changes use the room kept for them.
-    fn cost(&self) -> u64 {
+    pub fn cost(&self) -> u64 {
         const FRAMING: u64 = 192;
         match self {
             Self::Records(append, _) => {
@@ -52,21 +48,25 @@ struct Waiter {
 pub(crate) struct Due {
     /// The room that the first item needs, if there is one.
     pub first: Option<u64>,
-    /// Whether the items can wait until `at`.
-    pub gathering: bool,
+    /// When the items are to be written, if they have room.
+    pub items_at: Option<Instant>,
     pub urgent: bool,
+    /// When a flush, the commits or the heartbeats are to be written.
     pub at: Option<Instant>,
 }
 
 type Commits = BTreeMap<CursorName, BTreeMap<ShardId, Position>>;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Queue {
+    sync_interval: Duration,
+    /// Items that take this many bytes are due at once.
+    gather_len: u64,
     /// Written in order.
     items: VecDeque<Item>,
+    items_len: u64,
+    items_due: Option<Instant>,
     pushed: u64,
-    /// While all the items can wait: until when, and their length.
-    gathering: Option<(Instant, u64)>,
     /// Written with the next group, even if records before them have no room.
     urgent: Vec<Change>,
     commits: Commits,
@@ -74,7 +74,7 @@ pub(crate) struct Queue {
     progress: BTreeMap<ShardId, Progress>,
     progress_due: Option<Instant>,
     waiters: Vec<Waiter>,
-    new_waiter: bool,
+    pub flushes: FlushTimer,
 }
 
 /// The makings of one group.
@@ -85,7 +85,37 @@ pub(crate) struct Taken {
 }
 
 impl Queue {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            sync_interval: options.sync_interval,
+            // Half of what can be admitted, so that more can be while these are synced.
+            gather_len: GROUP_LEN.min(options.segment_size() / 8),
+            items: VecDeque::new(),
+            items_len: 0,
+            items_due: None,
+            pushed: 0,
+            urgent: Vec::new(),
+            commits: Commits::new(),
+            commits_due: None,
+            progress: BTreeMap::new(),
+            progress_due: None,
+            waiters: Vec::new(),
+            flushes: FlushTimer::new(options.flush_interval),
+        }
+    }
+
+    /// Pushes an item that is due at once, and so makes those before it due too.
     pub fn push(&mut self, item: Item) {
+        self.gather(item);
+        self.hurry();
+    }
+
+    fn hurry(&mut self) {
+        self.items_due = self.items_due.min(Some(Instant::now()));
+    }
+
+    /// Pushes an item that can wait for others to share its sync.
+    pub fn gather(&mut self, item: Item) {
         // Progress that is older than this item must not be written after it.
         match &item {
             Item::Records(append, _) => drop(self.progress.remove(&append.shard)),
@@ -98,17 +128,13 @@ impl Queue {
             }
             Item::Change(_) => {}
         }
+        self.items_len += item.cost();
         self.items.push_back(item);
         self.pushed += 1;
-        self.gathering = None;
-    }
-
-    /// Pushes an item that can wait for others to share its sync.
-    pub fn gather(&mut self, item: Item) {
-        let begun = self.items.is_empty().then(|| (Instant::now() + GATHER_DELAY, 0));
-        let gathering = begun.or(self.gathering).map(|(until, len)| (until, len + item.cost()));
-        self.push(item);
-        self.gathering = gathering.filter(|(_, len)| *len < GATHER_LEN);
+        self.items_due.get_or_insert_with(|| Instant::now() + self.sync_interval);
+        if self.items_len >= self.gather_len {
+            self.hurry();
+        }
     }
 
     fn flush_progress_of(&mut self, shard: &ShardId) {
@@ -140,37 +166,45 @@ impl Queue {
 
     pub fn note_commit(&mut self, cursor: &CursorName, shard: &ShardId, position: Position) {
         self.commits.entry(cursor.clone()).or_default().insert(shard.clone(), position);
-        self.commits_due.get_or_insert_with(|| Instant::now() + COMMIT_DELAY);
+        self.commits_due.get_or_insert_with(|| Instant::now() + self.sync_interval);
     }
 
     pub fn drop_commits(&mut self, cursor: &CursorName) {
         self.commits.remove(cursor);
     }
 
-    pub fn wait(&mut self, cursor: Option<CursorName>) -> oneshot::Receiver<Result<()>> {
+    pub fn wait(&mut self, caller: Caller) -> oneshot::Receiver<Result<()>> {
         let (done, receiver) = oneshot::channel();
         self.waiters.retain(|waiter| !waiter.done.is_closed());
-        self.waiters.push(Waiter { cursor, pushed: self.pushed, done });
-        self.new_waiter = true;
+        self.waiters.push(Waiter { cursor: caller.0.clone(), pushed: self.pushed, done });
+        self.flushes.request(caller, Instant::now());
         receiver
     }
 
     pub fn due(&self) -> Due {
-        let gathered = self.gathering.map(|(until, _)| until);
+        let timers = [self.flushes.due(), self.commits_due, self.progress_due];
         Due {
             first: self.items.front().map(Item::cost),
-            gathering: gathered.is_some(),
-            urgent: self.new_waiter || !self.urgent.is_empty(),
-            at: [gathered, self.commits_due, self.progress_due].into_iter().flatten().min(),
+            items_at: self.items_due,
+            urgent: !self.urgent.is_empty(),
+            at: timers.into_iter().flatten().min(),
         }
     }
 
-    /// Takes the next group, with as many records as fit in `room`. `written` is the state below
-    /// the group and `head` the state with the whole queue. `all` takes what is not yet due too.
-    pub fn take(&mut self, room: u64, written: &State, head: &State, all: bool) -> Taken {
+    /// Takes the next group, up to an item that would end past the `room` for it. `written` is the
+    /// state below the group and `head` the state with the whole queue. `all` takes what is not yet
+    /// due too.
+    pub fn take(
+        &mut self,
+        room: impl Fn(&Item) -> u64,
+        written: &State,
+        head: &State,
+        all: bool,
+    ) -> Taken {
         let now = Instant::now();
         // Behind records that have no room, heartbeats would pile up.
-        if (all || self.progress_due.is_some_and(|due| due <= now)) && !self.is_stuck(room) {
+        let is_stuck = self.items.front().is_some_and(|item| item.cost() > room(item));
+        if (all || self.progress_due.is_some_and(|due| due <= now)) && !is_stuck {
             for (shard, progress) in std::mem::take(&mut self.progress) {
                 self.push(Item::Change(Change::Progress(shard, progress)));
             }
@@ -181,20 +215,24 @@ impl Queue {
 
         let (mut items, mut used) = (Vec::new(), 0);
         while used < GROUP_LEN
-            && let Some(item) = self.items.pop_front_if(|item| used + item.cost() <= room)
+            && let Some(item) = self.items.pop_front_if(|item| used + item.cost() <= room(item))
         {
             used += item.cost();
             items.push(item);
         }
+        self.items_len -= used;
+        // What is left is for the next group, which follows at once: a flush may wait for it.
+        self.items_due = (!self.items.is_empty()).then_some(now);
         items.append(&mut self.take_urgent());
 
-        let commits_due = self.commits_due.is_some_and(|due| due <= now + COMMIT_DELAY / 2);
+        // A commit joins another's sync after half its time.
+        let commits_due = self.commits_due.is_some_and(|due| due <= now + self.sync_interval / 2);
         if all || commits_due || !self.waiters.is_empty() {
             let commits = self.take_commits(&items, written, head);
             items.extend(commits.into_iter().map(Item::Change));
         }
 
-        (self.new_waiter, self.gathering) = (false, None);
+        self.flushes.serve(!items.is_empty(), now);
         let taken = self.pushed - self.items.len() as u64;
         let served = |waiter: &mut Waiter| {
             waiter.pushed <= taken
@@ -204,12 +242,8 @@ impl Queue {
         Taken { items, waiters }
     }
 
-    fn is_stuck(&self, room: u64) -> bool {
-        self.items.front().is_some_and(|item| item.cost() > room)
-    }
-
     /// Takes the commits that cover only what is written or in `group`. A cursor that sees records
-    /// as they are received can be further: it is moved to the end of what is written, so that it
+    /// before they are synced can be further: it is moved to the end of what is written, so that it
     /// frees old segments, and its commit stays queued.
     fn take_commits(&mut self, group: &[Item], written: &State, head: &State) -> Vec<Change> {
         if self.commits.is_empty() {
@@ -239,13 +273,14 @@ impl Queue {
             }
             !pending.is_empty()
         });
-        self.commits_due = (!self.commits.is_empty()).then(|| Instant::now() + COMMIT_DELAY);
+        self.commits_due = (!self.commits.is_empty()).then(|| Instant::now() + self.sync_interval);
         changes
     }
 
-    /// Drops all that is queued, and fails every waiter.
+    /// Drops the queued records, and fails every waiter.
     pub fn abandon(&mut self, error: &Error) {
-        for waiter in std::mem::take(self).waiters {
+        self.items.clear();
+        for waiter in self.waiters.drain(..) {
             let _ = waiter.done.send(Err(error.clone()));
         }
     }
@@ -287,17 +322,19 @@ mod tests {
     #[test]
     fn gathering_keeps_its_first_deadline_and_ends_when_it_is_long_or_anything_cannot_wait() {
         let endings: [fn(&mut Queue); 2] =
-            [|queue| queue.push(records(1)), |queue| queue.gather(records(GATHER_LEN as usize))];
+            [|queue| queue.push(records(1)), |queue| queue.gather(records(GROUP_LEN as usize))];
         for end in endings {
-            let mut queue = Queue::default();
+            let sync_interval = Duration::from_secs(3600);
+            let mut queue = Queue::new(&Options { sync_interval, ..Options::default() });
             queue.gather(records(1));
             let due = queue.due();
-            assert!(due.gathering && due.at.is_some());
+            assert!(due.items_at > Some(Instant::now()));
             queue.gather(records(1));
+            // The writer is woken only when this changes.
             assert_eq!(queue.due(), due);
             end(&mut queue);
             queue.gather(records(1));
-            assert_eq!(queue.due(), Due { gathering: false, at: None, ..due });
+            assert!(queue.due().items_at.is_some_and(|at| at <= Instant::now()));
         }
     }
 }

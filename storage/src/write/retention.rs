@@ -11,8 +11,9 @@ use crate::segment::{self, Summary};
 use crate::state::Change;
 use crate::{Cursor, CursorName, Result, State, Timestamp, WhenFull};
 
-/// A cursor's unread records are given up only if Kinesis will hold them for this much longer.
-const REFETCH_MARGIN: Duration = Duration::from_secs(3600);
+/// Kinesis stands in for the disk, for a record that is unsynced or that a cursor has not read, only
+/// if it will hold that record for this much longer.
+pub(crate) const REFETCH_MARGIN: Duration = Duration::from_secs(3600);
 
 /// Why the log takes no records for now.
 #[derive(Clone, Debug, PartialEq, Eq)]

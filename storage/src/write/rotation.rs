@@ -69,15 +69,38 @@ impl Writer {
         if open { self.open.limit.saturating_sub(self.sealed_end()) } else { 0 }
     }
 
+    /// The room for records that cursors have seen, which need no spare. They leave half of the
+    /// open segment to commits.
+    pub(super) fn room_for_admitted(&self) -> u64 {
+        self.room().max(self.room_within(self.shared.dir.options.segment_size() / 2))
+    }
+
+    /// How many bytes of unsynced records cursors may see: half of what
+    /// [`room_for_admitted`](Self::room_for_admitted) is sure to give, here or in the spare.
+    pub(super) fn room_to_admit(&self) -> u64 {
+        let quarter = self.shared.dir.options.segment_size() / 4;
+        match (&self.paused, self.has_spare) {
+            (Some(_), _) => 0,
+            (None, true) => quarter,
+            (None, false) => self.room_within(quarter),
+        }
+    }
+
+    /// What is left of the first `len` bytes after the open segment's snapshot.
+    fn room_within(&self, len: u64) -> u64 {
+        (self.open.snapshot_end + len).min(self.open.limit).saturating_sub(self.sealed_end())
+    }
+
     /// Whether sealing the open segment would gain next to nothing.
     fn is_fresh(&self) -> bool {
         let half = self.shared.dir.options.segment_size() / 2;
         self.batches == 0 && self.open.end <= self.open.snapshot_end + half
     }
 
-    /// Makes room for records that need `cost` bytes, or pauses.
+    /// Makes room for records that need `cost` bytes, or pauses. A pause lasts until there is a
+    /// spare, even if the records that began it were admitted and have been written.
     pub(super) fn make_room(&mut self, cost: u64) -> Result<()> {
-        if cost > self.room() {
+        if cost > self.room() || self.paused.is_some() {
             let pause = self.find_room(cost)?;
             self.set_paused(pause);
             self.publish_usage();

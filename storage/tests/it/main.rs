@@ -14,6 +14,7 @@ mod reading;
 mod retention;
 mod sim;
 mod support;
+mod syncing;
 
 /// So many cases of a property test, unless `PROPTEST_CASES` says otherwise.
 fn cases(usual: u32) -> proptest::test_runner::Config {

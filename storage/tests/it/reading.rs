@@ -46,6 +46,7 @@ fn take(watch: &Watch) -> (Vec<ShardId>, impl Fn() -> usize + use<>) {
 fn readers_at_the_tip_share_the_appended_buffer() {
     let dir = tempdir().unwrap();
     let log = create(dir.path(), Options::default(), 1);
+    log.create_cursor(&name("a"), None).unwrap();
     let appended = records(0..3, 10);
     log.append(&shard(0), appended.clone(), None).unwrap();
     sync(&log);
@@ -124,6 +125,20 @@ fn readers_keep_up_while_segments_rotate_and_go() {
 }
 
 #[test]
+fn synced_records_leave_memory_once_every_cursor_has_acknowledged_them() {
+    let dir = tempdir().unwrap();
+    let log = create(dir.path(), Options::default(), 1);
+    let in_memory = |index| matches!(log.peek(&shard(0), index, Synced, 1), Ok(Next::Records(_)));
+    ["quick", "slow"].iter().for_each(|it| log.create_cursor(&name(it), None).unwrap());
+    fill(&log, 0, 0..3);
+    log.commit(&name("quick"), &shard(0), at(3)).unwrap();
+    log.commit(&name("slow"), &shard(0), at(1)).unwrap();
+    sync(&log);
+    assert_eq!([0, 1, 2].map(in_memory), [false, true, true]);
+    assert_holds(&log, 0, 0..3);
+}
+
+#[test]
 fn only_a_reader_that_asks_sees_records_before_they_are_synced() {
     let dir = tempdir().unwrap();
     let (log, synced) = paused(dir.path());
@@ -149,19 +164,6 @@ fn a_watch_wakes_its_reader_when_that_reader_can_see_more() {
     drain(&log, "a", 0, 62);
     until(|| (careful_wakes() == 1).then_some(()));
     assert_eq!(take(&careful).0, [shard(0)]);
-}
-
-#[test]
-fn records_are_synced_unasked_when_no_reader_waits_for_that() {
-    let dir = tempdir().unwrap();
-    // A log that has just been opened has nothing else to wake its writer for.
-    create(dir.path(), small(), 1).close().unwrap();
-    let log = open(dir.path(), small());
-    let _eager = log.watch(Received);
-    for n in 0..3 {
-        fill(&log, 0, [n]);
-        until(|| (entries(&log, &shard(0), n).unwrap() == [Entry::Record(n)]).then_some(()));
-    }
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use fanlog_storage::*;
@@ -103,6 +105,14 @@ pub fn sync(log: &Log) {
     log.sync().wait().unwrap();
 }
 
+/// The result of a sync, if it has one yet.
+pub fn poll(durable: &mut Durable) -> Option<Result<()>> {
+    match Pin::new(durable).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => Some(result),
+        Poll::Pending => None,
+    }
+}
+
 pub fn state(log: &Log) -> State {
     log.state(State::clone)
 }
@@ -120,10 +130,19 @@ pub enum Entry {
 
 /// A shard's synced entries from `from` on.
 pub fn entries(log: &Log, id: &ShardId, from: u64) -> Result<Vec<Entry>> {
+    visible_entries(log, id, from, Visibility::Synced)
+}
+
+pub fn visible_entries(
+    log: &Log,
+    id: &ShardId,
+    from: u64,
+    visibility: Visibility,
+) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     loop {
         let index = from + entries.len() as u64;
-        match log.read(id, index, Visibility::Synced, 8 << 10)? {
+        match log.read(id, index, visibility, 8 << 10)? {
             Next::Records(batches) => {
                 let all = batches.iter().flat_map(|batch| batch.records.iter());
                 let new = all.skip((index - batches[0].index) as usize);

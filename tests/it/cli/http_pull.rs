@@ -13,8 +13,6 @@ fn serving(shards: usize, records: &[&'static str]) -> (World, Process, Api) {
     records.iter().for_each(|&data| _ = world.stream.put_to(SHARDS[0], None, data).unwrap());
     let (run, api) = Api::start(&world);
     world.await_records(records.len());
-    // A cursor sees only what is synced, and this one has seen it all.
-    world.ok(&format!("consume --cursor z --limit {}", records.len()));
     (world, run, api)
 }
 
@@ -47,8 +45,10 @@ fn what_is_not_acknowledged_comes_again_and_a_batch_is_settled_once() {
 
 #[test]
 fn clients_share_a_cursor_by_shard_and_shards_take_turns() {
-    let (world, _run, api) = serving(2, &["1", "2"]);
-    world.stream.put_to(SHARDS[1], None, "other").unwrap();
+    let (world, _run, api) = serving(2, &[]);
+    // The records then stay in memory, so neither shard misses its turn to read from the disk.
+    world.ok("cursor create a");
+    SHARDS.iter().for_each(|shard| _ = world.stream.put_to(shard, None, "1").unwrap());
     let (first, second) = (api.fetch(json!({})), api.fetch(json!({})));
     assert_ne!(first.body["shard_id"], second.body["shard_id"]);
     api.settle(&first, "return", json!({})).is(204);

@@ -144,18 +144,6 @@ async fn a_late_acknowledgement_counts_only_until_there_is_a_new_holder() {
 }
 
 #[tokio::test]
-async fn a_cursor_can_see_records_as_soon_as_they_are_received() {
-    let (rig, consumer, _) = holding(&[]).await;
-    let mut eager = consumer.cursor("c").unsynced(true).open().await.unwrap();
-    rig.put(FIRST, &["a"]);
-    status_when(&consumer, |status| status.log.records == 1).await;
-    eager.recv().now_or_never().expect("no wait for the disk").unwrap().unwrap().ack();
-    eager.flush().await.unwrap();
-    consumer.shutdown().await.unwrap();
-    rig.expect_no_more(&mut rig.start().await.1, FIRST).await;
-}
-
-#[tokio::test]
 async fn cursors_share_a_buffer_but_a_small_batch_does_not_pin_it() {
     let record = "x".repeat(1000);
     let (_rig, consumer, mut one) = holding(&[&*record; 50]).await;

@@ -134,9 +134,7 @@ pub async fn until_trouble(consumer: &Consumer, id: &str, text: &str) -> Status 
 
 /// Waits until the log has synced this many records, so that they come in as few batches as can be.
 pub async fn until_logged(consumer: &Consumer, records: u64) {
-    status_when(consumer, |status| status.log.records >= records).await;
-    open(consumer, "sync").await;
-    consumer.delete_cursor("sync").await.unwrap();
+    status_when(consumer, |it| it.log.records - it.log.unsynced_records >= records).await;
 }
 
 pub async fn next(cursor: &mut Cursor) -> Batch {

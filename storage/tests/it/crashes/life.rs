@@ -2,8 +2,6 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use fanlog_storage::fs::FileSystem;
@@ -38,6 +36,9 @@ pub fn run(sim: &Sim, seed: u64) -> Checked {
         segment_size: Some(segment),
         max_disk: segment * rng.u64(3..8),
         tip_size: [0, 8 << 10][rng.usize(..2)],
+        // With the long one, only what asks for a sync gets it.
+        sync_interval: [Duration::from_micros(200), DAY][rng.usize(..2)],
+        flush_interval: Duration::from_micros(rng.u64(..200)),
         ..sim.options()
     };
     let (model, asked) = Default::default();
@@ -63,10 +64,7 @@ fn goes_on(log: &Log) -> Result<()> {
         }
     }
     let mut durable = log.sync();
-    until(|| match Pin::new(&mut durable).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(result) => Some(result),
-        Poll::Pending => None,
-    })
+    until(|| poll(&mut durable))
 }
 
 impl Run<'_> {
@@ -91,6 +89,7 @@ impl Run<'_> {
                 self.sim.machine().dies_in = None;
                 self.model.adopt(&log)?;
                 self.plan_faults();
+                let _synced_cursor = (self.rng.u8(..4) == 0).then(|| log.watch(Visibility::Synced));
                 let worked = (0..self.rng.usize(..60)).try_for_each(|_| self.step(&log));
                 if self.rng.u8(..4) > 0 {
                     self.sim.machine().dies_in.get_or_insert(self.rng.usize(..3));
@@ -151,11 +150,11 @@ impl Run<'_> {
     /// Notes the promises of the syncs that have resolved.
     fn collect(&mut self) {
         self.asked.retain_mut(|(durable, extent)| {
-            let polled = Pin::new(durable).poll(&mut Context::from_waker(Waker::noop()));
-            if let Poll::Ready(Ok(())) = polled {
+            let polled = poll(durable);
+            if let Some(Ok(())) = polled {
                 self.model.promised.include(extent);
             }
-            polled.is_pending()
+            polled.is_none()
         });
     }
 
@@ -182,12 +181,20 @@ impl Run<'_> {
                 self.sim.hold_syncs(self.rng.bool());
                 Ok(())
             }
-            17..25 if self.model.entries.contains_key(&id) => {
+            17..19 => {
+                self.model.note_unsynced(log.usage().unsynced_records);
+                Ok(())
+            }
+            19..25 if self.model.entries.contains_key(&id) => {
                 let from = self.rng.u64(..=self.model.given.tips[&id]);
-                match entries(log, &id, from) {
+                let visibility = [Visibility::Synced, Visibility::Admitted][self.rng.usize(..2)];
+                match visible_entries(log, &id, from, visibility) {
                     Ok(seen) => {
                         let trimmed = log.state(|state| state.shards[&id].trimmed.index);
-                        self.model.observe(&id, from, &seen, trimmed)
+                        match visibility {
+                            Visibility::Synced => self.model.observe(&id, from, &seen, trimmed),
+                            _ => self.model.compare(&id, from, &seen, trimmed),
+                        }
                     }
                     Err(Error::Io { .. }) => Ok(()),
                     Err(error) => Err(format!("a read failed: {error}")),
@@ -223,9 +230,13 @@ impl Run<'_> {
                 model.given.deleted.insert(cursor.clone());
             }
             (30..34, Some(cursor)) => {
-                self.asked.push((log.sync_cursor(cursor), model.given.of_cursor(cursor)));
+                let durable = match rng.bool() {
+                    true => log.sync_cursor(cursor),
+                    false => log.sync_checkpoint(cursor, id),
+                };
+                self.asked.push((durable, model.given.of_cursor(cursor)));
             }
-            // A cursor that sees records as they are received commits them before they are synced.
+            // By default a cursor commits records before they are synced.
             (34..50, Some(cursor)) => {
                 for (id, &tip) in &model.given.tips {
                     let old = model.given.commits.entry((cursor.clone(), id.clone())).or_default();

@@ -77,12 +77,19 @@ pub struct Model {
     pub entries: BTreeMap<ShardId, Vec<Entry>>,
     pub given: Extent,
     pub promised: Extent,
+    /// The shard and index of each record that this process has appended, in order.
+    appended: Vec<(ShardId, u64)>,
 }
 
 impl Model {
     pub fn push(&mut self, id: &ShardId, new: impl IntoIterator<Item = Entry>) {
         let entries = self.entries.entry(id.clone()).or_default();
-        entries.extend(new);
+        for entry in new {
+            if matches!(entry, Entry::Record(_)) {
+                self.appended.push((id.clone(), entries.len() as u64));
+            }
+            entries.push(entry);
+        }
         self.given.tips.insert(id.clone(), entries.len() as u64);
     }
 
@@ -91,13 +98,26 @@ impl Model {
         self.entries[id].iter().filter(|entry| matches!(entry, Entry::Record(_))).count() as u64
     }
 
-    /// Checks what a reader sees from `from` on. What it sees as synced is promised from now on.
-    pub fn observe(&mut self, id: &ShardId, from: u64, seen: &[Entry], trimmed: u64) -> Checked {
+    /// Status says that all but the last `unsynced` records are on disk, which is a promise.
+    pub fn note_unsynced(&mut self, unsynced: u64) {
+        let synced = &self.appended[..self.appended.len() - unsynced as usize];
+        let tips = synced.iter().map(|(id, index)| (id.clone(), index + 1)).collect();
+        self.promised.include(&Extent { tips, ..Extent::default() });
+    }
+
+    /// Checks what a reader sees from `from` on.
+    pub fn compare(&self, id: &ShardId, from: u64, seen: &[Entry], trimmed: u64) -> Checked {
         for (index, entry) in (from..).zip(seen) {
             let deleted = *entry == Entry::Missing && index < trimmed;
             let given = self.entries[id].get(index as usize);
             ensure!(deleted || given == Some(entry), "{id} has {entry:?} at {index}: {given:?}");
         }
+        Ok(())
+    }
+
+    /// The same for a reader that sees only what is synced, which is promised from now on.
+    pub fn observe(&mut self, id: &ShardId, from: u64, seen: &[Entry], trimmed: u64) -> Checked {
+        self.compare(id, from, seen, trimmed)?;
         if !seen.is_empty() {
             let tips = [(id.clone(), from + seen.len() as u64)].into();
             self.promised.include(&Extent { tips, ..Extent::default() });
@@ -130,6 +150,7 @@ impl Model {
             }
         }
         self.entries.retain(|id, _| state.shards.contains_key(id));
+        self.appended.clear();
         (self.given, self.promised) = (found.clone(), found);
         Ok(())
     }
