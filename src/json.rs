@@ -33,9 +33,17 @@ enum Data<'a> {
 }
 
 impl<'a> RecordJson<'a, &'a str, &'a str> {
-    /// `record` with `bytes` as its data: as base64 if they are not UTF-8, or with `base64`.
-    pub fn new(record: &Record<'a>, bytes: &'a [u8], base64: bool) -> Self {
-        let text = str::from_utf8(bytes).ok().filter(|_| !base64);
+    /// `record` with `text` as its data.
+    pub fn with_text(record: &Record<'a>, text: &'a str) -> Self {
+        Self::new(record, Data::Text(text.into()))
+    }
+
+    /// `record` with `bytes` as its data, which is written as base64.
+    pub fn with_binary(record: &Record<'a>, bytes: &'a [u8]) -> Self {
+        Self::new(record, Data::Binary(bytes.into()))
+    }
+
+    fn new(record: &Record<'a>, data: Data<'a>) -> Self {
         Self {
             shard_id: record.shard_id(),
             sequence_number: record.sequence_number(),
@@ -43,7 +51,7 @@ impl<'a> RecordJson<'a, &'a str, &'a str> {
             partition_key: record.partition_key().map(Into::into),
             explicit_hash_key: record.explicit_hash_key().map(Into::into),
             arrival_time: record.arrival_time(),
-            data: text.map_or(Data::Binary(bytes.into()), |text| Data::Text(text.into())),
+            data,
         }
     }
 }
@@ -51,7 +59,10 @@ impl<'a> RecordJson<'a, &'a str, &'a str> {
 impl RecordJson<'static> {
     pub fn copy_of(record: &Record<'_>) -> Self {
         let own = |text: Cow<'_, str>| Cow::Owned(text.into_owned());
-        let json = RecordJson::new(record, record.data(), false);
+        let json = match str::from_utf8(record.data()) {
+            Ok(text) => RecordJson::with_text(record, text),
+            Err(_) => RecordJson::with_binary(record, record.data()),
+        };
         let (shard_id, sequence_number) = record.names();
         Self {
             shard_id,

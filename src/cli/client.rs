@@ -141,7 +141,7 @@ pub(super) fn note_fleet(response: &Response<Incoming>) {
     }
 }
 
-pub(super) async fn body_of(response: Response<Incoming>) -> Outcome<Bytes> {
+async fn body_of(response: Response<Incoming>) -> Outcome<Bytes> {
     Ok(response.into_body().collect().await.or(Err(Lost))?.to_bytes())
 }
 

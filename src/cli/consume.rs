@@ -3,10 +3,14 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use fanlog_storage::CursorName;
+use futures_util::TryStreamExt;
+use futures_util::future::try_join;
 use http::{Method, StatusCode};
+use http_body_util::BodyExt;
 
-use super::client::{Client, Lost, NotOut, body_of, note_fleet, sift};
+use super::client::{Client, Lost, NotOut, note_fleet, sift};
 use super::output::{self, Stdout};
 use super::read::Decoding;
 use super::values::Choice;
@@ -18,6 +22,8 @@ use crate::{Aggregates, OnGap, Status, WhenFull, text};
 const STOP_GRACE: Duration = Duration::from_secs(2);
 /// `run` can hear that a holder has left after its successor has started.
 const HANDOVER: Duration = Duration::from_secs(1);
+/// A page that does not fit a pipe's buffer.
+const LONG_PAGE: usize = 64 << 10;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Follows a running `fanlog run`; with none running, stops at the log's end.
@@ -49,8 +55,9 @@ pub(super) struct Args {
     /// What happens when this cursor holds back a full log: refetch, block or skip; it is stored
     #[arg(long, value_name = "HOW")]
     when_full: Option<Choice<WhenFull>>,
-    /// Print records as soon as they are received, before they are synced
-    #[arg(long)]
+    /// Print records as soon as they are received; with false, only once they are synced
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
     unsynced: bool,
     #[command(flatten)]
     decoding: Decoding,
@@ -92,6 +99,18 @@ async fn look_first(client: &mut Client, name: &str) -> Outcome {
     }
 }
 
+/// A batch as lines, in the pieces in which they came.
+struct Page {
+    batch: String,
+    lines: Vec<Bytes>,
+}
+
+enum Fetched {
+    Page(Page),
+    Nothing,
+    EndOfLog,
+}
+
 /// What was acknowledged before a signal or an error becomes durable without our waiting for it.
 async fn copy(
     client: &mut Client,
@@ -99,40 +118,56 @@ async fn copy(
     args: &Args,
     stop: impl Future<Output = ()>,
 ) -> Outcome {
-    let (stdout, path, mut stop) = (Stdout::new()?, format!("{cursor}/fetch"), pin!(stop));
-    let mut left = args.limit;
+    let (stdout, mut stop) = (Stdout::new()?, pin!(stop));
+    let request = |max_records, wait_ms| Fetch {
+        max_records,
+        wait_ms,
+        base64: args.base64,
+        decode: args.decoding.decode.map(|choice| choice.0),
+        on_exhausted: args.decoding.on_exhausted.map(|choice| choice.0),
+        ..Fetch::default()
+    };
+    let (mut left, mut prefetched) = (args.limit, None);
     while left != Some(0) {
-        let fetch = Fetch {
-            max_records: left,
-            base64: args.base64,
-            decode: args.decoding.decode.map(|choice| choice.0),
-            on_exhausted: args.decoding.on_exhausted.map(|choice| choice.0),
-            ..Fetch::default()
+        let fetched = match prefetched.take() {
+            Some(fetched) => fetched?,
+            None => tokio::select! {
+                biased;
+                () = &mut stop => return Ok(()),
+                fetched = fetch(client, cursor, request(left, None)) => fetched?,
+            },
         };
-        let response = tokio::select! {
-            biased;
-            () = &mut stop => return Ok(()),
-            response = client.send(Method::POST, &path, Some(&fetch)) => response?,
+        let Page { batch, lines } = match fetched {
+            Fetched::Page(page) => page,
+            Fetched::Nothing => continue,
+            Fetched::EndOfLog => {
+                return client.call(Method::POST, &format!("{cursor}/flush")).await;
+            }
         };
-        match response.status() {
-            StatusCode::NO_CONTENT => continue,
-            StatusCode::GONE => return client.call(Method::POST, &format!("{cursor}/flush")).await,
-            _ => {}
-        }
-        let batch = response.headers().get(BATCH_HEADER).ok_or(Lost)?.to_str()?.to_owned();
-        let mut lines = Vec::new();
-        sift(&body_of(response).await?, &mut lines)?;
-        left = left.map(|left| left.saturating_sub(memchr::memchr_iter(b'\n', &lines).count()));
+        let count = |lines: &Bytes| memchr::memchr_iter(b'\n', lines).count();
+        left = left.map(|left| left.saturating_sub(lines.iter().map(count).sum()));
 
+        // Another shard's batch is fetched while a long one is written. That fetch does not wait,
+        // because this shard's next batch comes only after the acknowledgement.
+        let is_long = lines.iter().map(Bytes::len).sum::<usize>() >= LONG_PAGE;
+        let prefetch = async {
+            if is_long && left != Some(0) {
+                prefetched = Some(fetch(client, cursor, request(left, Some(0))).await);
+            }
+            Ok(())
+        };
         // A batch that is only partly written is not acknowledged at all: its reader has gone,
         // and has probably not seen that part.
-        let mut write = pin!(stdout.write_durably(lines.into()));
-        let stopped = tokio::select! {
-            written = &mut write => written.map(|()| false)?,
-            () = &mut stop => match tokio::time::timeout(STOP_GRACE, write).await {
-                Ok(written) => written.map(|()| true)?,
-                Err(_) => return Ok(()),
-            },
+        let stopped = {
+            let mut write = pin!(try_join(stdout.write_durably(lines), prefetch));
+            tokio::select! {
+                biased;
+                () = &mut stop => match tokio::time::timeout(STOP_GRACE, write).await {
+                    Ok(written) => written.map(|_| true)?,
+                    Err(_) => return Ok(()),
+                },
+                written = &mut write => written.map(|_| false)?,
+            }
         };
         let ack = Ack { count: None, durable: stopped || left == Some(0) };
         match client.send(Method::POST, &format!("batches/{batch}/ack"), Some(&ack)).await {
@@ -144,4 +179,23 @@ async fn copy(
         }
     }
     Ok(())
+}
+
+async fn fetch(client: &mut Client, cursor: &str, request: Fetch) -> Outcome<Fetched> {
+    let response = client.send(Method::POST, &format!("{cursor}/fetch"), Some(&request)).await?;
+    match response.status() {
+        StatusCode::NO_CONTENT => return Ok(Fetched::Nothing),
+        StatusCode::GONE => return Ok(Fetched::EndOfLog),
+        _ => {}
+    }
+    let batch = response.headers().get(BATCH_HEADER).ok_or(Lost)?.to_str()?.to_owned();
+    let pieces = response.into_body().into_data_stream().try_collect();
+    let mut lines: Vec<Bytes> = pieces.await.or(Err(Lost))?;
+    // Only records that are skipped put other lines among them.
+    if request.on_exhausted.is_some() {
+        let mut records = Vec::new();
+        sift(&lines.concat(), &mut records)?;
+        lines = vec![records.into()];
+    }
+    Ok(Fetched::Page(Page { batch, lines }))
 }

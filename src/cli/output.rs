@@ -28,21 +28,23 @@ impl Stdout {
     }
 
     pub async fn write(&self, bytes: impl Into<Bytes>) -> Outcome {
-        self.write_then(bytes.into(), |_| Ok(())).await
+        self.write_then(vec![bytes.into()], |_| Ok(())).await
     }
 
     /// If stdout is a file, also syncs it, so that it is as durable as an acknowledgement.
-    pub async fn write_durably(&self, bytes: Bytes) -> Outcome {
-        self.write_then(bytes, |file| match file.metadata()?.is_file() {
+    pub async fn write_durably(&self, pieces: Vec<Bytes>) -> Outcome {
+        self.write_then(pieces, |file| match file.metadata()?.is_file() {
             true => file.sync_data(),
             false => Ok(()),
         })
         .await
     }
 
-    async fn write_then(&self, bytes: Bytes, then: fn(&File) -> io::Result<()>) -> Outcome {
+    async fn write_then(&self, pieces: Vec<Bytes>, then: fn(&File) -> io::Result<()>) -> Outcome {
         let file = self.0.clone();
-        let write = move || (&*file).write_all(&bytes).and_then(|()| then(&file));
+        let write = move || {
+            pieces.iter().try_for_each(|piece| (&*file).write_all(piece)).and_then(|()| then(&file))
+        };
         match tokio::task::spawn_blocking(write).await? {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
             result => result.map_err(|error| format!("cannot write to stdout: {error}").into()),

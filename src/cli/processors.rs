@@ -15,6 +15,7 @@ use super::values::{Choice, Size, Span, typed};
 use crate::kinesis::transport::load_roots;
 use crate::processor::kcl::reaper::Reaper;
 use crate::processor::kcl::{Kcl, Program};
+use crate::processor::lambda_event::EventWriter;
 use crate::processor::webhook::Endpoint;
 use crate::processor::{OnExhausted, Rules};
 use crate::{Aggregates, Consumer, Decode, OnGap, WhenFull};
@@ -62,7 +63,7 @@ pub(super) struct Table {
     on_gap: Option<Choice<OnGap>>,
     #[serde(deserialize_with = "typed")]
     when_full: Option<Choice<WhenFull>>,
-    unsynced: bool,
+    unsynced: Option<bool>,
 }
 
 /// The key that is wrong, and a sentence about it that starts with the key's name.
@@ -151,7 +152,7 @@ impl Table {
             aggregates: self.aggregates.map(|it| it.0).unwrap_or_default(),
             on_gap: self.on_gap.map(|it| it.0).unwrap_or_default(),
             when_full: self.when_full.map(|it| it.0).unwrap_or_default(),
-            unsynced: self.unsynced,
+            unsynced: self.unsynced.unwrap_or(true),
         })
     }
 
@@ -261,8 +262,12 @@ impl Checked {
                 .run_adapter(Kcl { program: program.into(), reaper: reaper.clone() })
                 .boxed(),
             Handler::Webhook(endpoint) => {
-                let arn: Arc<str> = consumer.stream().arn.into();
-                processor.run(move |call| endpoint.clone().invoke(arn.clone(), call)).boxed()
+                let webhook = Arc::new((endpoint, EventWriter::new(&consumer.stream().arn)));
+                let invoke = move |call| {
+                    let webhook = webhook.clone();
+                    async move { webhook.0.invoke(&webhook.1, call).await }
+                };
+                processor.run(invoke).boxed()
             }
         })
     }

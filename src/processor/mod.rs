@@ -38,6 +38,8 @@ mod call;
 mod dead_letters;
 #[cfg(feature = "cli")]
 pub(crate) mod kcl;
+#[cfg(feature = "cli")]
+pub(crate) mod lambda_event;
 mod lane;
 mod plan;
 mod rate;
@@ -47,7 +49,6 @@ mod stuck;
 #[cfg(feature = "cli")]
 pub(crate) mod webhook;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -59,6 +60,7 @@ pub use call::{Call, Failure};
 pub(crate) use dead_letters::is_id as is_dead_letter_id;
 pub use dead_letters::{DeadLetter, DeadLetters};
 use fanlog_storage::{CursorName, ShardId};
+use foldhash::HashMap;
 use futures_util::FutureExt;
 use lane::Lane;
 use running::Running;
@@ -202,9 +204,9 @@ async fn feed(
     adapter: &impl Adapter,
     lanes: &mut JoinSet<Result<()>>,
 ) -> Result<()> {
-    let mut shards = HashMap::<ShardId, Arc<Shard>>::new();
+    let mut shards = HashMap::<ShardId, Arc<Shard>>::default();
     // What stops a shard: a gap, by its shard, or damage.
-    let mut obstacles = HashMap::<Option<String>, Error>::new();
+    let mut obstacles = HashMap::<Option<String>, Error>::default();
     loop {
         let lease = tokio::select! {
             lease = cursor.lease() => lease,

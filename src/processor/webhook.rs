@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use aws_smithy_types::body::SdkBody;
-use fanlog_storage::Timestamp;
 use http::{HeaderMap, HeaderValue, Request, Uri, header};
 use http_body_util::{BodyExt, Limited};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::lambda_event::EventWriter;
 use super::{Call, DeadLetter, Failure};
-use crate::Record;
 use crate::kinesis::transport::{Dialer, Protocols, Transport};
 
 const LONGEST_REPLY: usize = 1 << 20;
@@ -70,38 +69,14 @@ impl Endpoint {
         self.post(serde_json::to_vec(&letter)?).await.map(drop)
     }
 
-    pub async fn invoke(self, stream_arn: Arc<str>, call: Call) -> Result<(), Failure> {
-        let records: Vec<_> =
-            call.records().map(|record| lambda_record(&stream_arn, &record)).collect();
-        let event = serde_json::to_vec(&json!({ "Records": records }))?;
-        drop(records);
-        let reply = self.post(event).await?;
-        judge(&reply, &call.records().map(|record| record.sequence_number()).collect::<Vec<_>>())
+    pub async fn invoke(&self, events: &EventWriter, call: Call) -> Result<(), Failure> {
+        let reply = self.post(events.write(&call)?).await?;
+        judge(&reply, call.records().map(|record| record.sequence_number()))
     }
 }
 
-fn lambda_record(stream_arn: &str, record: &Record<'_>) -> Value {
-    json!({
-        "eventSource": "aws:kinesis",
-        "eventVersion": "1.0",
-        "eventID": format!("{}:{}", record.shard_id(), record.sequence_number()),
-        "eventName": "aws:kinesis:record",
-        "invokeIdentityArn": "",
-        "awsRegion": stream_arn.split(':').nth(3),
-        "eventSourceARN": stream_arn,
-        "kinesis": {
-            "kinesisSchemaVersion": "1.0",
-            "partitionKey": record.partition_key(),
-            "sequenceNumber": record.sequence_number(),
-            "subSequenceNumber": record.sub_sequence_number(),
-            "data": base64_simd::STANDARD.encode_to_string(record.data()),
-            "approximateArrivalTimestamp": Timestamp::from(record.arrival_time()).as_millis() as f64 / 1000.0,
-        },
-    })
-}
-
 /// Reads the reply to a call whose records have these sequence numbers.
-fn judge(reply: &[u8], numbers: &[&str]) -> Result<(), Failure> {
+fn judge<'a>(reply: &[u8], numbers: impl IntoIterator<Item = &'a str>) -> Result<(), Failure> {
     let malformed = |why| Failure::new(format_args!("the webhook's reply is malformed: {why}"));
     if reply.trim_ascii().is_empty() {
         return Ok(());
@@ -127,6 +102,7 @@ fn judge(reply: &[u8], numbers: &[&str]) -> Result<(), Failure> {
         Some(Value::Array(failures)) => failures,
         Some(_) => return Err(malformed("batchItemFailures is not a list")),
     };
+    let numbers = Vec::from_iter(numbers);
     let mut first = None::<usize>;
     for failure in &failures {
         let number = failure.get("itemIdentifier").and_then(Value::as_str);
@@ -147,7 +123,7 @@ mod tests {
     use super::*;
 
     fn blamed(reply: &str) -> Option<std::ops::Range<usize>> {
-        judge(reply.as_bytes(), &["10", "20", "20", "30"]).err().map(|failure| failure.blamed(4))
+        judge(reply.as_bytes(), ["10", "20", "20", "30"]).err().map(|failure| failure.blamed(4))
     }
 
     #[test]

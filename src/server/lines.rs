@@ -13,9 +13,23 @@ pub(crate) const CONTENT_TYPE: &str = "application/x-ndjson";
 #[cfg(feature = "cli")]
 pub(crate) const RECORD_START: &[u8] = br#"{"shard_id":"#;
 
+/// More than a record's line takes, unless it has many escapes or is decoded.
+pub(super) fn usual_len(record: &Record<'_>) -> usize {
+    record.data().len() / 3 * 4 + 256
+}
+
 /// Writes `record` with `bytes` as its data: as base64 if they are not UTF-8, or with `base64`.
 pub(super) fn write(out: &mut Vec<u8>, record: &Record<'_>, bytes: &[u8], base64: bool) {
-    write_json(out, &RecordJson::new(record, bytes, base64));
+    let text = if base64 { None } else { str::from_utf8(bytes).ok() };
+    if let Some(text) = text {
+        return write_json(out, &RecordJson::with_text(record, text));
+    }
+    // The data is the last field. Base64 needs no escaping, so it is encoded into its place.
+    const END: &[u8] = b"\"}\n";
+    write_json(out, &RecordJson::with_binary(record, &[]));
+    out.truncate(out.len() - END.len());
+    base64_simd::STANDARD.encode_append(bytes, out);
+    out.extend_from_slice(END);
 }
 
 /// Adds `value` as a line that holds no control character.

@@ -75,8 +75,14 @@ impl Form {
     }
 
     /// Takes records, each with its index, until `most` are sent or the page is full.
-    pub fn page<'a>(self, records: impl Iterator<Item = (usize, Record<'a>)>, most: usize) -> Page {
+    pub fn page<'a>(
+        self,
+        records: impl Iterator<Item = (usize, Record<'a>)> + Clone,
+        most: usize,
+    ) -> Page {
         let (mut page, mut bytes) = (Page::default(), 0);
+        let usual_len = |(_, record): (_, Record<'_>)| lines::usual_len(&record);
+        page.lines.reserve(records.clone().take(most).map(usual_len).sum());
         for (index, record) in records {
             if page.extent.sent >= most || bytes > BATCH_BYTES {
                 break;

@@ -1,0 +1,67 @@
+//! Lambda's Kinesis event, written straight from the records' buffers.
+//!
+//! Most of a small record's JSON is the same for the whole call, and its longest part is base64,
+//! which needs no escaping. Only what users wrote goes through the JSON serialiser.
+
+use std::io::Write;
+
+use super::Call;
+
+/// More than a record takes beside its data, its key and the parts that all share.
+const RECORD_OVERHEAD: usize = 320;
+
+/// Writes the events of one stream.
+#[derive(Debug)]
+pub(crate) struct EventWriter {
+    /// What each record starts with, up to the value of its `eventID`.
+    record_start: String,
+}
+
+impl EventWriter {
+    pub fn new(stream_arn: &str) -> Self {
+        let (arn, region) =
+            (serde_json::json!(stream_arn), serde_json::json!(stream_arn.split(':').nth(3)));
+        let record_start = format!(
+            "{{\"eventSource\":\"aws:kinesis\",\"eventVersion\":\"1.0\",\
+             \"eventName\":\"aws:kinesis:record\",\"invokeIdentityArn\":\"\",\
+             \"awsRegion\":{region},\"eventSourceARN\":{arn},\"eventID\":\""
+        );
+        Self { record_start }
+    }
+
+    pub fn write(&self, call: &Call) -> std::io::Result<Vec<u8>> {
+        let data_len: usize = call.records().map(|record| record.data().len()).sum();
+        let overhead = call.len() * (self.record_start.len() + RECORD_OVERHEAD);
+        let mut out = Vec::with_capacity(data_len / 3 * 4 + overhead);
+        out.write_all(br#"{"Records":["#)?;
+        for record in call.records() {
+            // Shard ids and sequence numbers have no character that JSON escapes.
+            let number = record.sequence_number();
+            let names = [
+                &self.record_start,
+                record.shard_id(),
+                ":",
+                number,
+                r#"","kinesis":{"kinesisSchemaVersion":"1.0","sequenceNumber":""#,
+                number,
+                r#"","subSequenceNumber":"#,
+            ];
+            names.iter().try_for_each(|text| out.write_all(text.as_bytes()))?;
+            serde_json::to_writer(&mut out, &record.sub_sequence_number())?;
+            out.write_all(br#","partitionKey":"#)?;
+            serde_json::to_writer(&mut out, &record.partition_key())?;
+            out.write_all(br#","approximateArrivalTimestamp":"#)?;
+            let millis = record.arrival().as_millis();
+            serde_json::to_writer(&mut out, &(millis / 1000))?;
+            let digit = |unit: u64| b'0' + (millis / unit % 10) as u8;
+            out.write_all(&[b'.', digit(100), digit(10), digit(1)])?;
+            out.write_all(br#","data":""#)?;
+            base64_simd::STANDARD.encode_append(record.data(), &mut out);
+            out.write_all(br#""}},"#)?;
+        }
+        // A call is never empty, so this is the last record's comma.
+        out.pop();
+        out.write_all(b"]}")?;
+        Ok(out)
+    }
+}
