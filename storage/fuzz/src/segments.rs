@@ -10,4 +10,6 @@ mod sim;
 #[path = "../../tests/it/support.rs"]
 mod support;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| forge::exercise(&forge::decode(input)));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    forge::exercise(&forge::decode(input));
+});

@@ -146,14 +146,18 @@ async fn a_shard_that_comes_back_leaves_a_hole_and_moves_no_cursor_back() {
 async fn a_handover_waits_for_the_batch_that_is_out() {
     let fleet = Fleet::new(2).await;
     let (_dir, first, mut cursor) = fleet.join().await;
+    // A worker waits as long as its most patient processor, so this wait cannot run out.
+    let patient = first.processor("patient").shutdown_grace(HOUR).open().await.unwrap();
+    tokio::spawn(patient.run(|_| async { Ok(()) }));
     fleet.put(SECOND, &["out"]);
     let batch = next(&mut cursor).await;
+    until(|| fleet.stream.subscriptions() == [FIRST, SECOND]).await;
     let (_other, second, mut other) = fleet.join().await;
     until(|| fleet.stream.subscriptions() == [FIRST]).await;
-    // On a machine that is slow enough, the wait runs out first.
-    let (is_late, _) = (batch.is_void(), batch.ack());
+    assert!(!batch.is_void());
+    batch.ack();
     fleet.put(SECOND, &["next"]);
-    expect(&mut other, if is_late { &["out", "next"] } else { &["next"] }).await;
+    expect(&mut other, &["next"]).await;
     assert_eq!(until_it_holds(&second, 1).await, [SECOND]);
     assert!(is_idle(&mut cursor));
     assert_eq!(until_it_holds(&first, 1).await, [FIRST]);

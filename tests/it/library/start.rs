@@ -60,16 +60,27 @@ async fn a_denied_operation_is_named_and_leaves_nothing() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_refusal_on_one_shard_either_fails_the_start_or_is_retried() {
-    let rig = Rig::new(4).await;
-    for _ in 0..5 {
-        rig.sim.clear_faults();
-        rig.sim.inject(Fault::error("AccessDeniedException").operation(SUBSCRIBE).times(1));
-        if let Ok(consumer) = rig.builder().start().await {
-            until_state(&consumer, FIRST, fanlog::ShardState::Subscribed).await;
-        }
-    }
+#[tokio::test]
+async fn a_refusal_on_one_shard_fails_the_start_if_it_is_the_first_answer() {
+    let rig = Rig::new(2).await;
+    rig.sim.inject(Fault::hang().operation(SUBSCRIBE).shard(FIRST));
+    rig.sim.inject(Fault::error("AccessDeniedException").operation(SUBSCRIBE).shard(SECOND));
+    let message = fails_without_a_trace(&rig, rig.builder(), ErrorKind::AccessDenied).await;
+    assert!(message.contains("kinesis:SubscribeToShard"), "{message}");
+}
+
+#[tokio::test]
+async fn a_refusal_on_one_shard_is_retried_once_another_has_answered() {
+    let rig = Rig::new(2).await;
+    let on_second = |fault: Fault| fault.operation(SUBSCRIBE).shard(SECOND).times(1);
+    // This shard's refusal comes at its second call, after the first has timed out.
+    rig.sim.inject(on_second(Fault::hang()));
+    rig.sim.inject(on_second(Fault::error("AccessDeniedException")));
+    let (_consumer, mut cursor) = start(rig.builder().silence_timeout(WINDOW * 30)).await;
+    rig.put(SECOND, &["a"]);
+    expect(&mut cursor, &["a"]).await;
+    let calls = rig.calls(SUBSCRIBE);
+    assert!(calls.iter().any(|call| call.error() == Some("AccessDeniedException")), "{calls:?}");
 }
 
 #[tokio::test]

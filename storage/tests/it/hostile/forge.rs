@@ -80,8 +80,16 @@ fn segment(id: u64, parts: &[Part]) -> Vec<u8> {
     bytes
 }
 
+/// How far a log got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    Opened,
+    OpenedAfterRepair,
+    Refused,
+}
+
 /// Panics if the log does, if it reads out of proportion, or if a repair leaves it unsound.
-pub fn exercise(parts: &[Part]) {
+pub fn exercise(parts: &[Part]) -> Fate {
     let (sim, path) = (Sim::new(0), Path::new("/data"));
     sim.create_dir(path).and_then(|()| sim.create_dir(&path.join("segments"))).unwrap();
     for (id, parts) in (1..6).zip(parts.split(|(kind, _)| *kind == NEXT_SEGMENT)) {
@@ -94,15 +102,19 @@ pub fn exercise(parts: &[Part]) {
     };
 
     let unrepaired = sim.copy();
-    if let Ok(log) = lock(&unrepaired).open() {
-        use_fully(&log);
-    }
-    if lock(&sim).repair(|_, _| {}).is_ok() {
+    let has_opened = lock(&unrepaired).open().map(|log| use_fully(&log)).is_ok();
+    let is_repaired = lock(&sim).repair(|_, _| {}).is_ok();
+    if is_repaired {
         assert_eq!(lock(&sim).verify(|_, _| {}).unwrap().damage, []);
         use_fully(&lock(&sim).open().unwrap());
     }
     for machine in [unrepaired.machine(), sim.machine()] {
         assert!(machine.longest_read <= 1 << 20, "a read of {} bytes", machine.longest_read);
+    }
+    match (has_opened, is_repaired) {
+        (true, _) => Fate::Opened,
+        (false, true) => Fate::OpenedAfterRepair,
+        (false, false) => Fate::Refused,
     }
 }
 

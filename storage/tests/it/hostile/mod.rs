@@ -2,10 +2,11 @@
 
 mod forge;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use forge::{Part, exercise};
+use forge::{Fate, Part, exercise};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -19,10 +20,17 @@ fn extremes() -> Vec<Vec<u8>> {
     numbers.iter().map(|number| postcard::to_stdvec(number).unwrap()).collect()
 }
 
+/// Each file is named for what the log makes of it.
 #[test]
-fn inputs_kept_from_the_fuzzer_are_harmless() {
-    let inputs = files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/inputs"));
-    inputs.values().for_each(|input| exercise(&forge::decode(input)));
+fn inputs_kept_from_the_fuzzer_are_opened_repaired_or_refused_and_do_no_harm() {
+    let mut fates = BTreeSet::new();
+    for (path, input) in files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/inputs")) {
+        let fate = exercise(&forge::decode(&input));
+        let name = path.file_name().unwrap().to_str().unwrap();
+        assert!(name.starts_with(&format!("{fate:?}-")), "{name} is now {fate:?}");
+        fates.insert(fate);
+    }
+    assert_eq!(fates, [Fate::Opened, Fate::OpenedAfterRepair, Fate::Refused].into());
 }
 
 #[test]
