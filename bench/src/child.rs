@@ -33,13 +33,21 @@ pub fn own_command(wrapper: &[String], role: &str) -> Outcome<Command> {
 }
 
 /// Looks until `look` finds something.
-pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Outcome<Option<T>>) -> Outcome<T> {
+pub fn wait_for<T>(what: &str, look: impl FnMut() -> Outcome<Option<T>>) -> Outcome<T> {
+    wait_every(Duration::from_millis(5), what, look)
+}
+
+pub fn wait_every<T>(
+    interval: Duration,
+    what: &str,
+    mut look: impl FnMut() -> Outcome<Option<T>>,
+) -> Outcome<T> {
     let give_up = clock::now() + PATIENCE;
     while clock::now() < give_up {
         if let Some(found) = look()? {
             return Ok(found);
         }
-        std::thread::sleep(Duration::from_millis(5));
+        std::thread::sleep(interval);
     }
     Err(format!("waited {PATIENCE:?} for {what}").into())
 }

@@ -2,11 +2,14 @@
 
 use std::fmt::Display;
 use std::ops::Sub;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
+use nix::unistd::Pid;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::Outcome;
@@ -32,11 +35,14 @@ pub struct Usage {
     pub wall: Duration,
     /// The user and system time of all its threads.
     pub cpu: Duration,
+    /// How often its log has synced.
+    pub syncs: u64,
 }
 
 impl Usage {
     pub fn now() -> Self {
-        Self { wall: now(), cpu: read(ClockId::ProcessCPUTime) }
+        let syncs = SYNCS.load(Ordering::Relaxed);
+        Self { wall: now(), cpu: read(ClockId::ProcessCPUTime), syncs }
     }
 
     /// The CPU time as a percentage of one core.
@@ -49,8 +55,25 @@ impl Sub for Usage {
     type Output = Self;
 
     fn sub(self, from: Self) -> Self {
-        Self { wall: self.wall.saturating_sub(from.wall), cpu: self.cpu.saturating_sub(from.cpu) }
+        Self {
+            wall: self.wall.saturating_sub(from.wall),
+            cpu: self.cpu.saturating_sub(from.cpu),
+            syncs: self.syncs.saturating_sub(from.syncs),
+        }
     }
+}
+
+/// The user and system time of another process, which may have ended but has not been waited for.
+pub fn cpu_of(process: u32) -> Outcome<Duration> {
+    Ok(nix::time::clock_getcpuclockid(Pid::from_raw(process.try_into()?))?.now()?.into())
+}
+
+/// The writes that the device under `dir` has completed, for any process.
+pub fn device_writes(dir: &Path) -> Option<f64> {
+    let device = std::fs::metadata(dir).ok()?.dev();
+    let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+    let counts = std::fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/stat")).ok()?;
+    counts.split_whitespace().nth(4)?.parse().ok()
 }
 
 /// The time of all the machine's cores so far, and the part that its host gave to others.
@@ -95,11 +118,6 @@ pub fn disk_reads() -> Option<f64> {
 /// From now on, counts the syncs that a log reports. Its other metrics stay off.
 pub fn count_syncs() -> Outcome {
     Ok(metrics::set_global_recorder(SyncCounter).or(Err("there is a recorder already"))?)
-}
-
-/// How many it has reported since the last call.
-pub fn take_syncs() -> u64 {
-    SYNCS.swap(0, Ordering::Relaxed)
 }
 
 struct SyncCounter;

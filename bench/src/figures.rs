@@ -13,7 +13,9 @@ pub const RECORD_CPU: &str = "CPU µs/record";
 pub const BUSY: &str = "CPU, % of a core";
 pub const RATE: &str = "MB/s";
 pub const RECORD_RATE: &str = "Records/s";
-pub const SYNCS: &str = "Syncs/1,000 records";
+pub const SYNC_RATE: &str = "Syncs/s";
+/// All that the disk's device completed, with the file system's own.
+pub const DEVICE_WRITES: &str = "Device writes/s";
 pub const RSS: &str = "Peak RSS, MiB";
 pub const P50: &str = "p50, ms";
 pub const P99: &str = "p99, ms";
@@ -47,7 +49,9 @@ impl Figures {
     pub fn of_cost(load: Load, used: Usage) -> Self {
         let records = load.measured() as f64;
         let (bytes, cpu) = (records * load.size as f64, used.cpu.as_secs_f64());
+        let syncs = (used.syncs > 0).then_some(used.syncs as f64);
         Self::default()
+            .with(SYNC_RATE, syncs.map(|syncs| syncs / used.wall.as_secs_f64()))
             .with(CPU, cpu / (bytes / 1e9))
             .with(RECORD_CPU, cpu * 1e6 / records)
             .with(BUSY, used.busy())

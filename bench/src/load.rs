@@ -22,11 +22,13 @@ pub struct Load {
     pub live: u64,
     /// Live records a second.
     pub rate: u64,
+    /// How many of a shard's live records are put at the same moment.
+    pub burst: u64,
 }
 
 impl Load {
     pub fn backlog(shards: u64, records: u64, size: usize) -> Self {
-        Self { shards, size, backlog: records, aggregated: None, live: 0, rate: 0 }
+        Self { shards, size, backlog: records, aggregated: None, live: 0, rate: 0, burst: 1 }
     }
 
     /// Records of 1 KiB at `rate` a second, for `millis`.
@@ -48,10 +50,11 @@ impl Load {
         if self.live > 0 { self.total() - self.timed_from() } else { self.backlog }
     }
 
-    /// Each live record's number, and the time at which it is meant to be sent.
-    pub fn schedule(self, start: Duration) -> impl Iterator<Item = (u64, Duration)> {
-        let after = move |count| Duration::from_secs_f64(count as f64 / self.rate as f64);
-        (0..self.live).map(move |count| (self.backlog + count, start + after(count)))
+    /// Each burst's records, and the time at which they are meant to be sent.
+    pub fn schedule(self, start: Duration) -> impl Iterator<Item = (Vec<u64>, Duration)> {
+        let after = move |bursts| Duration::from_secs(bursts * self.burst) / self.rate as u32;
+        self.runs(self.backlog..self.total(), self.burst)
+            .zip((0..).map(move |it| start + after(it)))
     }
 
     /// Cuts `numbers` into runs of up to `len` consecutive records of one shard.

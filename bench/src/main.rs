@@ -4,6 +4,7 @@
 //! another role. Peers take turns within a run, and ratios compare turns of the same round.
 
 mod aggregate;
+mod binary;
 mod child;
 mod clock;
 mod external;
@@ -44,6 +45,9 @@ struct Args {
     /// Where to write JSON, Markdown and plots. Other scenarios' results in it are kept
     #[arg(long, value_name = "DIR", default_value = "target/bench")]
     out: PathBuf,
+    /// The binary to measure [default: the one beside this program]
+    #[arg(long, value_name = "PROGRAM")]
+    fanlog: Option<PathBuf>,
     /// Run only this peer, and save nothing. A name that is wrong lists the scenario's peers
     #[arg(long, value_name = "NAME", requires = "scenarios", conflicts_with = "out")]
     peer: Option<String>,
@@ -63,6 +67,8 @@ enum Role {
     Server,
     #[command(hide = true)]
     Peer,
+    #[command(hide = true)]
+    KclHandler { load: String },
 }
 
 fn main() -> ExitCode {
@@ -70,6 +76,7 @@ fn main() -> ExitCode {
     let result = match args.role {
         Some(Role::Server) => server::serve(),
         Some(Role::Peer) => peers::serve(),
+        Some(Role::KclHandler { load }) => binary::kcl_handler::serve(&load),
         None => run(args),
     };
     result.map_or_else(
@@ -81,8 +88,13 @@ fn main() -> ExitCode {
     )
 }
 
+fn beside_this_program() -> std::io::Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name("fanlog"))
+}
+
 fn run(args: Args) -> Outcome {
     let Args { scenarios: named, rounds, smoke, dir, out, peer, wrapper, installed, .. } = args;
+    let fanlog = args.fanlog.map_or_else(beside_this_program, std::path::absolute)?;
     if cfg!(debug_assertions) && !smoke {
         return Err("this is a debug build; run it with --release, or pass --smoke".into());
     }
@@ -91,7 +103,7 @@ fn run(args: Args) -> Outcome {
         scratch.map_err(|error| format!("cannot make a directory in {dir:?}: {error}"))?;
     let folder = peer.is_none().then(|| Folder::open(&out, smoke)).transpose()?;
     let (dir, rounds) = (scratch.path().into(), rounds.unwrap_or(if smoke { 1 } else { 5 }));
-    let bench = Bench { dir, rounds, smoke, only: peer, wrapper, installed };
+    let bench = Bench { dir, rounds, smoke, fanlog, only: peer, wrapper, installed };
     let machine = Machine::describe(&bench.dir);
     eprintln!("{machine}");
 

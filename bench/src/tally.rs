@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::Outcome;
-use crate::clock::Usage;
+use crate::clock::{self, Usage};
 use crate::load::{KEYS, Load};
 
 /// What a peer has received.
@@ -59,6 +59,16 @@ impl Tally {
             self.ended.get_or_insert_with(Usage::now);
         }
         Ok(())
+    }
+
+    /// Notes records that came as base64.
+    pub fn note_base64<'a>(&mut self, records: impl IntoIterator<Item = &'a str>) -> Outcome {
+        let (now, mut data) = (clock::now(), Vec::new());
+        records.into_iter().try_for_each(|text| {
+            data.clear();
+            base64_simd::STANDARD.decode_append(text, &mut data).or(Err("data is not base64"))?;
+            self.note([&data[..]], now)
+        })
     }
 
     pub fn is_complete(&self) -> bool {

@@ -46,45 +46,71 @@ impl Run {
     }
 }
 
+/// Runs a scenario, and gives its targets' verdicts and its page.
+fn run_without_other_programs(scenario: &str) -> (Vec<String>, String) {
+    let run = Run::new(&[scenario, "--redis", "./no-redis"]).succeeds();
+    assert!(run.read(&format!("{scenario}.svg")).contains("<circle"), "{scenario}");
+    (run.verdicts(scenario), run.read("README.md"))
+}
+
 #[test]
 fn every_scenario_runs_and_only_peers_that_are_not_installed_are_left_out() {
-    let run = Run::new(&["--redis", "./no-redis"]).succeeds();
-    let page = run.read("README.md");
-    let scenarios = page.lines().filter_map(|line| line.strip_prefix("## `")?.strip_suffix('`'));
-    let mut not_run = Vec::new();
-    for scenario in scenarios.clone() {
-        assert!(run.read(&format!("{scenario}.svg")).contains("<circle"), "{scenario}");
-        let verdicts = run.verdicts(scenario).into_iter().filter(|it| it != "not-judged");
+    let refusal = String::from_utf8(Run::new(&["none"]).output.stderr).unwrap();
+    let listed = refusal.split_once("[possible values: ").unwrap().1.split_once(']').unwrap().0;
+    let scenarios: Vec<_> = listed.split(',').map(str::trim).collect();
+    // Most of a scenario's time is spent waiting.
+    let runs: Vec<_> = std::thread::scope(|scope| {
+        let run_all =
+            |some: &[&str]| Vec::from_iter(some.iter().map(|it| run_without_other_programs(it)));
+        let threads: Vec<_> =
+            scenarios.chunks(3).map(|it| scope.spawn(move || run_all(it))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+
+    let manual = std::fs::read_to_string(in_repository("docs/benchmarks.md")).unwrap();
+    let (mut not_run, mut pages) = (Vec::new(), String::new());
+    for (scenario, (verdicts, page)) in scenarios.iter().zip(runs) {
+        assert!(manual.contains(&format!("| `{scenario}` |")), "the manual lacks {scenario}");
+        let verdicts = verdicts.into_iter().filter(|it| it != "not-judged");
         not_run.extend(verdicts.map(|verdict| format!("{scenario} {verdict}")));
+        pages += &page;
     }
     assert_eq!(
         not_run,
         ["backlog", "latency", "latency", "append"].map(|it| format!("{it} not-run"))
     );
-    assert!(page.contains("Redis Streams was not run: no-redis is not installed."), "{page}");
-
-    let manual = std::fs::read_to_string(in_repository("docs/benchmarks.md")).unwrap();
-    for scenario in scenarios {
-        assert!(manual.contains(&format!("| `{scenario}` |")), "the manual lacks {scenario}");
-    }
+    assert!(pages.contains("Redis Streams was not run: no-redis is not installed."), "{pages}");
 }
 
-fn run_kcl(scenario: &str) {
-    let (jars, moto) = (kcl_jars(), in_repository("target/test-tools/bin/moto_server"));
-    let [jars, moto] = [&jars, &moto].map(|path| path.to_str().unwrap());
-    let args = [scenario, "--peer", "kcl", "--kcl-jars", jars, "--moto", moto];
+/// Runs one KCL, and fails unless the table has a row that starts with `label`.
+fn run_kcl(scenario: &str, peer: &str, label: &str) {
+    let [moto, python] =
+        ["moto_server", "python"].map(|name| in_repository("target/test-tools/bin").join(name));
+    let jars = kcl_jars();
+    let [jars, moto, python] = [&jars, &moto, &python].map(|path| path.to_str().unwrap());
+    let args =
+        [scenario, "--peer", peer, "--kcl-jars", jars, "--moto", moto, "--kcl-rs-python", python];
     let tables = String::from_utf8(Run::new(&args).succeeds().output.stdout).unwrap();
-    assert!(tables.contains("| KCL 3."), "{tables}");
+    assert!(tables.contains(&format!("| {label}")), "{tables}");
 }
 
 #[test]
+#[ignore = "takes half a minute; scripts/check-release runs it"]
 fn the_real_kcl_gets_every_record_of_a_backlog_of_aggregates() {
-    run_kcl("aggregates");
+    run_kcl("aggregates", "kcl", "KCL 3.");
 }
 
 #[test]
+#[ignore = "takes half a minute; scripts/check-release runs it"]
 fn the_real_kcl_gets_every_record_of_a_steady_load() {
-    run_kcl("latency");
+    run_kcl("latency", "kcl", "KCL 3.");
+}
+
+#[test]
+#[ignore = "takes half a minute; scripts/check-release runs it"]
+fn kcl_rs_gets_every_record_of_a_backlog_and_of_a_steady_load() {
+    run_kcl("backlog", "kcl-rs", "kcl-rs 0.");
+    run_kcl("latency", "kcl-rs", "kcl-rs 0.");
 }
 
 #[test]
@@ -118,7 +144,7 @@ fn a_peer_that_fails_loses_nothing_else() {
 #[test]
 fn one_peer_runs_under_a_wrapper_that_outlives_it() {
     let wrapper = r#""$@" && echo done >>wrapped"#;
-    let run = Run::new(&["small", "--peer", "fanlog", "--", "sh", "-c", wrapper, "sh"]).succeeds();
+    let run = Run::new(&["small", "--peer", "library", "--", "sh", "-c", wrapper, "sh"]).succeeds();
     assert_eq!(std::fs::read_to_string(run.dir.path().join("wrapped")).unwrap(), "done\n");
     assert!(!run.dir.path().join("target").exists());
 }

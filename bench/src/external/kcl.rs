@@ -1,8 +1,9 @@
-//! The Java KCL, in one JVM for a whole scenario, with moto as its DynamoDB.
+//! The Java KCL or kcl-rs, in one process for a whole scenario, with moto as its DynamoDB.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -16,7 +17,8 @@ use crate::figures::{Figures, RSS};
 use crate::load::Load;
 use crate::server::Server;
 
-const SOURCE: &str = include_str!("../../java/KclPeer.java");
+const JAVA_SOURCE: &str = include_str!("../../java/KclPeer.java");
+const PYTHON_SOURCE: &str = include_str!("../../python/kcl_rs_peer.py");
 const LOGGING: &str = include_str!("../../java/logging.xml");
 
 #[derive(Clone, Debug)]
@@ -43,34 +45,75 @@ struct Measured {
     latencies: Vec<u64>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Flavour {
+    Java,
+    /// kcl-rs, through its Python package.
+    Rust,
+}
+
+impl Flavour {
+    /// Its name and version, or why it cannot be run.
+    pub fn find(self, installed: &Installed) -> Result<String, String> {
+        let name = match self {
+            Self::Java => {
+                let jars = installed.kcl_jars.as_ref().ok_or("--kcl-jars was not given")?;
+                let java = probe("java".as_ref(), &["--version"])?;
+                probe("javac".as_ref(), &["--version"])?;
+                format!("KCL {} on Java {}", jars.version, java.split(' ').nth(1).unwrap_or("?"))
+            }
+            Self::Rust => {
+                let python = installed.kcl_rs_python.as_ref();
+                let python = python.ok_or("--kcl-rs-python was not given")?;
+                let script = "from importlib.metadata import version; print(version('kcl-rs'))";
+                format!("kcl-rs {}, from Python", probe(python, &["-c", script])?.trim())
+            }
+        };
+        probe(&installed.moto, &["--help"]).map(|_| name)
+    }
+
+    /// The peer's command, which takes DynamoDB's URL as one more argument.
+    fn command(
+        self,
+        installed: &Installed,
+        wrapper: &[String],
+        server: &Server,
+        dir: &Path,
+    ) -> Outcome<Command> {
+        if self == Self::Rust {
+            let python = installed.kcl_rs_python.as_ref().ok_or("no Python")?;
+            let mut python = child::command(wrapper, python);
+            python.args(["-c", PYTHON_SOURCE]).envs(server.environment());
+            return Ok(python);
+        }
+        let class_path = compile(installed.kcl_jars.as_ref().ok_or("no jars")?, dir)?;
+        let mut java = child::command(wrapper, "java");
+        java.arg("-Dlogback.configurationFile=logging.xml");
+        java.args(["-Daws.disableEc2Metadata=true", "-Daws.cborEnabled=false", "-cp"]);
+        java.arg(class_path).args(["KclPeer", &server.endpoint]).arg(server.ca_file());
+        Ok(java)
+    }
+}
+
 #[derive(Debug)]
 pub struct Kcl {
-    jvm: Child,
-    /// Whether the process that we started is a wrapper, and not the JVM.
+    peer: Child,
+    /// Whether the process that we started is a wrapper, and not the peer.
     is_wrapped: bool,
     _moto: Process,
     dir: TempDir,
 }
 
 impl Kcl {
-    /// Its name and version, or why it cannot be run.
-    pub fn find(installed: &Installed) -> Result<String, String> {
-        let jars = installed.kcl_jars.as_ref().ok_or("--kcl-jars was not given")?;
-        let java = probe("java".as_ref(), "--version")?;
-        probe("javac".as_ref(), "--version")?;
-        probe(&installed.moto, "--help")?;
-        Ok(format!("KCL {} on Java {}", jars.version, java.split(' ').nth(1).unwrap_or("?")))
-    }
-
     pub fn start(
+        flavour: Flavour,
         installed: &Installed,
         wrapper: &[String],
         server: &Server,
         dir: &Path,
     ) -> Outcome<Self> {
-        let (jars, dir) =
-            (installed.kcl_jars.as_ref().ok_or("no jars")?, tempfile::tempdir_in(dir)?);
-        let class_path = compile(jars, dir.path())?;
+        let dir = tempfile::tempdir_in(dir)?;
+        let mut command = flavour.command(installed, wrapper, server, dir.path())?;
 
         let mut moto = child::command(&[], &installed.moto);
         moto.args(["--host", "127.0.0.1", "--port", "0"]);
@@ -83,31 +126,27 @@ impl Kcl {
                 .ok()
         })?;
 
-        let mut java = child::command(wrapper, "java");
-        java.arg("-Dlogback.configurationFile=logging.xml");
-        java.args(["-Daws.disableEc2Metadata=true", "-Daws.cborEnabled=false", "-cp"]);
-        java.arg(class_path).args(["KclPeer", &server.endpoint]).arg(server.ca_file());
-        java.arg(format!("http://127.0.0.1:{port}"));
-        let jvm = Child::start("KCL", java.stderr(File::create(dir.path().join("kcl.log"))?))?;
-        Ok(Self { jvm, is_wrapped: !wrapper.is_empty(), _moto: moto, dir })
+        command.arg(format!("http://127.0.0.1:{port}"));
+        let peer = Child::start("KCL", command.stderr(File::create(dir.path().join("kcl.log"))?))?;
+        Ok(Self { peer, is_wrapped: !wrapper.is_empty(), _moto: moto, dir })
     }
 
     /// Starts a worker on `load`. If that is live, waits until the worker is ready.
     pub fn begin(&mut self, load: Load) -> Outcome {
-        self.jvm.send(&load).map_err(|error| self.explain(&*error))?;
+        self.peer.send(&load).map_err(|error| self.explain(&*error))?;
         if load.live > 0 {
-            self.jvm.receive::<String>().map_err(|error| self.explain(&*error))?;
+            self.peer.receive::<String>().map_err(|error| self.explain(&*error))?;
         }
         Ok(())
     }
 
     pub fn finish(&mut self, load: Load) -> Outcome<Figures> {
         let Measured { wall, cpu, latencies } =
-            self.jvm.receive().map_err(|error| self.explain(&*error))?;
+            self.peer.receive().map_err(|error| self.explain(&*error))?;
         let [wall, cpu] = [wall, cpu].map(Duration::from_nanos);
-        Ok(Figures::of_cost(load, Usage { wall, cpu })
+        Ok(Figures::of_cost(load, Usage { wall, cpu, syncs: 0 })
             .with_latencies(latencies.into_iter().map(Duration::from_nanos).collect())
-            .with(RSS, clock::peak_rss(self.jvm.id()).filter(|_| !self.is_wrapped)))
+            .with(RSS, clock::peak_rss(self.peer.id()).filter(|_| !self.is_wrapped)))
     }
 
     fn explain(&self, error: &dyn std::error::Error) -> String {
@@ -118,7 +157,7 @@ impl Kcl {
 /// Gives the class path.
 fn compile(jars: &Jars, dir: &Path) -> Outcome<OsString> {
     let class_path = std::env::join_paths([dir, &jars.dir.join("*")])?;
-    std::fs::write(dir.join("KclPeer.java"), SOURCE)?;
+    std::fs::write(dir.join("KclPeer.java"), JAVA_SOURCE)?;
     std::fs::write(dir.join("logging.xml"), LOGGING)?;
     let mut javac = child::command(&[], "javac");
     javac.args(["-proc:none", "-cp"]).arg(&class_path).arg(dir.join("KclPeer.java"));

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-pub use kcl::Kcl;
+pub use kcl::{Flavour, Kcl};
 pub use redis::Redis;
 
 use crate::Outcome;
@@ -20,6 +20,9 @@ pub struct Installed {
     /// The folder with KCL 3's jars and those that it needs. Without it, KCL is not run
     #[arg(long, value_name = "DIR", value_parser = kcl::jars)]
     kcl_jars: Option<kcl::Jars>,
+    /// A Python that has the package kcl-rs. Without it, kcl-rs is not run
+    #[arg(long, value_name = "PROGRAM")]
+    kcl_rs_python: Option<PathBuf>,
     /// moto's server, which stands in for KCL's DynamoDB
     #[arg(long, value_name = "PROGRAM", default_value = "moto_server")]
     moto: PathBuf,
@@ -28,12 +31,12 @@ pub struct Installed {
     redis: PathBuf,
 }
 
-/// What a program prints when given `flag`, or why it is not to be had.
-fn probe(program: &Path, flag: &str) -> Result<String, String> {
+/// What a program prints when given `args`, or why it is not to be had.
+fn probe(program: &Path, args: &[&str]) -> Result<String, String> {
     let name = program.file_name().unwrap_or_default().display();
-    match child::command(&[], program).arg(flag).stdin(Stdio::null()).output() {
+    match child::command(&[], program).args(args).stdin(Stdio::null()).output() {
         Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        Ok(output) => Err(format!("{name} {flag} ended with {}", output.status)),
+        Ok(output) => Err(format!("{name} {} ended with {}", args.join(" "), output.status)),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
             Err(format!("{name} is not installed"))
         }
@@ -50,15 +53,25 @@ fn start_server<T>(
     let (name, file) = (format!("{:?}", command.get_program()), File::create(log)?);
     command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
     let mut process = Process::start(command)?;
-    let found = child::wait_for(&name, || match process.0.try_wait()? {
-        Some(status) => Err(format!("{name} ended with {status}: {}", tail(log)).into()),
-        None => Ok(look(&String::from_utf8_lossy(&std::fs::read(log)?))),
-    })?;
+    let found = await_output(&mut process, &name, log, look)?;
     Ok((process, found))
 }
 
+/// Waits until `look` finds something in a process's log.
+pub fn await_output<T>(
+    process: &mut Process,
+    name: &str,
+    log: &Path,
+    look: impl Fn(&str) -> Option<T>,
+) -> Outcome<T> {
+    child::wait_for(name, || match process.0.try_wait()? {
+        Some(status) => Err(format!("{name} ended with {status}: {}", tail(log)).into()),
+        None => Ok(look(&String::from_utf8_lossy(&std::fs::read(log)?))),
+    })
+}
+
 /// A log's last lines, without those of stack traces.
-fn tail(log: &Path) -> String {
+pub fn tail(log: &Path) -> String {
     let text = std::fs::read(log).unwrap_or_default();
     let text = String::from_utf8_lossy(&text);
     let lines: Vec<_> = text.lines().filter(|line| !line.starts_with(['\t', ' '])).collect();

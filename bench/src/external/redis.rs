@@ -18,7 +18,7 @@ pub struct Redis {
 impl Redis {
     /// Its name and version, or why it cannot be run.
     pub fn find(installed: &Installed) -> Result<String, String> {
-        let about = probe(&installed.redis, "--version")?;
+        let about = probe(&installed.redis, &["--version"])?;
         let version = about.split(' ').find_map(|word| word.strip_prefix("v="));
         Ok(format!("Redis {}", version.ok_or("the Redis server gives no version")?))
     }

@@ -39,7 +39,6 @@ struct Commits {
 impl Commits {
     /// Calls `commit` with each commit's first record's number, and its records end to end.
     fn time(&self, mut commit: impl FnMut(u64, &[u8]) -> Outcome) -> Outcome<Figures> {
-        crate::memory::warm(self.data.len() as u64);
         let before = Usage::now();
         let commits = self.data.chunks(RECORDS_A_COMMIT * self.load.size);
         (0..).step_by(RECORDS_A_COMMIT).zip(commits).try_for_each(|(at, it)| commit(at, it))?;
@@ -50,6 +49,7 @@ impl Commits {
 pub fn measure(store: Store, load: Load, dir: &Path) -> Outcome<Figures> {
     let records: Vec<_> = (0..load.backlog).map(|it| load.record(it, Duration::ZERO)).collect();
     let commits = Commits { load, data: records.concat() };
+    crate::memory::warm(dir.parent().ok_or("no directory")?, commits.data.len() as u64)?;
     match store {
         Store::File => to_file(&commits, dir),
         Store::Log => to_log(&commits, dir),
@@ -75,7 +75,8 @@ fn check_file(path: &Path, load: Load) -> Outcome {
 /// Times one write and `fdatasync` for each live record, from the start of the write.
 pub fn time_syncs(load: Load, path: &Path) -> Outcome<Figures> {
     let (file, mut times) = (plain_file(path, load)?, Vec::new());
-    for (number, due) in load.schedule(clock::now()) {
+    for (numbers, due) in load.schedule(clock::now()) {
+        let number = numbers[0];
         let data = load.record(number, due);
         clock::sleep_until(due);
         let started = clock::now();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use aws_config::BehaviorVersion;
+use aws_config::{BehaviorVersion, SdkConfig};
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::operation::subscribe_to_shard::builders::SubscribeToShardFluentBuilder;
 use aws_sdk_kinesis::types::{ShardIteratorType, StartingPosition};
@@ -14,13 +14,16 @@ use crate::server::STREAM;
 use crate::tally::Tally;
 use crate::{Outcome, aggregate, clock};
 
+/// A client has one connection, and would queue any further shard in silence.
+const STREAMS_A_CONNECTION: usize = 5;
+
 pub async fn register_only() -> Outcome {
-    register().await.map(drop)
+    register(&aws_config::load_defaults(BehaviorVersion::latest()).await).await.map(drop)
 }
 
 /// Gives a client and the consumer's ARN.
-async fn register() -> Outcome<(Client, String)> {
-    let client = Client::new(&aws_config::load_defaults(BehaviorVersion::latest()).await);
+async fn register(config: &SdkConfig) -> Outcome<(Client, String)> {
+    let client = Client::new(config);
     let stream = client.describe_stream_summary().stream_name(STREAM).send().await?;
     let arn = stream.stream_description_summary.ok_or("no stream")?.stream_arn;
     let mut consumer = client.list_stream_consumers().stream_arn(&arn).send().await?.consumers;
@@ -33,11 +36,16 @@ async fn register() -> Outcome<(Client, String)> {
 }
 
 pub async fn read(tally: Tally) -> Outcome<Tally> {
-    let (client, consumer) = register().await?;
+    let config = aws_config::load_defaults(BehaviorVersion::latest()).await;
+    let (client, consumer) = register(&config).await?;
     let (load, tally, mut tasks) = (tally.load, Arc::new(Mutex::new(tally)), JoinSet::new());
-    for shard in client.list_shards().stream_name(STREAM).send().await?.shards() {
-        let request = client.subscribe_to_shard().consumer_arn(&consumer);
-        tasks.spawn(follow(request.shard_id(shard.shard_id()), tally.clone()));
+    let listing = client.list_shards().stream_name(STREAM).send().await?;
+    for (count, shards) in listing.shards().chunks(STREAMS_A_CONNECTION).enumerate() {
+        let client = if count == 0 { client.clone() } else { Client::new(&config) };
+        for shard in shards {
+            let request = client.subscribe_to_shard().consumer_arn(&consumer);
+            tasks.spawn(follow(request.shard_id(shard.shard_id()), tally.clone()));
+        }
     }
     super::ready(load)?;
     tasks.join_next().await.ok_or("no shards")???;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fanlog::{Consumer, ConsumerBuilder, Cursor, ShardState};
+use fanlog_storage::SlowDisk;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::{CONSUMER, log, ready};
@@ -20,6 +21,8 @@ use crate::tally::Tally;
 pub const LEAST_MEMORY: u64 = 64;
 /// The age at which a renewing reader replaces a subscription.
 pub const RENEW_AFTER: Duration = Duration::from_millis(500);
+/// What a slow disk adds to each sync.
+pub const SYNC_DELAY: Duration = Duration::from_millis(2);
 
 pub fn builder(dir: PathBuf) -> ConsumerBuilder {
     Consumer::builder(STREAM, dir).consumer_name(CONSUMER)
@@ -27,6 +30,10 @@ pub fn builder(dir: PathBuf) -> ConsumerBuilder {
 
 pub fn renewing(builder: ConsumerBuilder) -> ConsumerBuilder {
     builder.takeover_window(BRIEF_TAKEOVER).renew_after(RENEW_AFTER)
+}
+
+pub fn on_slow_disk(builder: ConsumerBuilder) -> ConsumerBuilder {
+    builder.file_system(Arc::new(SlowDisk::new(|| std::thread::sleep(SYNC_DELAY))))
 }
 
 /// Reads and acknowledges until only `left` records are to come.
@@ -46,11 +53,12 @@ pub async fn read(
     builder: ConsumerBuilder,
     tally: Tally,
     cursors: usize,
-    unsynced: bool,
+    synced: bool,
 ) -> Outcome<Tally> {
     let (consumer, mut tasks) = (builder.start().await?, JoinSet::new());
     for number in 0..cursors {
-        let cursor = consumer.cursor(format!("bench-{number}")).unsynced(unsynced);
+        let cursor = consumer.cursor(format!("bench-{number}"));
+        let cursor = if synced { cursor.unsynced(false) } else { cursor };
         let (mut cursor, tally) = (cursor.open().await?, tally.clone());
         tasks.spawn(async move { drain(&mut cursor, tally, 0).await });
     }

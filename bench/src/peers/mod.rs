@@ -10,12 +10,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use append::{RECORDS_A_COMMIT, Store};
-pub use library::{LEAST_MEMORY, RENEW_AFTER};
+pub use library::{LEAST_MEMORY, RENEW_AFTER, SYNC_DELAY};
+pub use processor::Processors;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
 use crate::clock::{self, Usage};
-use crate::figures::{FIRST, Figures, RSS, SYNCS, millis};
+use crate::figures::{FIRST, Figures, RSS, millis};
 use crate::load::Load;
 use crate::tally::Tally;
 use crate::{Outcome, child};
@@ -27,20 +28,32 @@ const CONSUMER: &str = "bench";
 pub enum Reader {
     /// A loop on the stock SDK that stores nothing.
     Bare,
-    /// The library, with so many cursors that see records once they are synced.
-    Synced(usize),
-    /// The library, with one cursor that sees records as soon as they are received.
-    Received,
-    /// The same, renewing its subscriptions often.
+    /// The library, with so many cursors.
+    Cursors(usize),
+    /// The library, with one cursor, on a disk that is slow to sync or on the disk as it is. A
+    /// `synced` cursor sees records only once they are synced.
+    Cursor {
+        synced: bool,
+        slow_disk: bool,
+    },
+    /// The library, with one cursor, renewing its subscriptions often.
     Renewing,
     /// The library in the least memory that it allows, beside a cursor that never acknowledges.
     Squeezed,
     /// A live cursor, and perhaps another that keeps reading the backlog from disk.
-    Live { beside_replay: bool },
+    Live {
+        beside_replay: bool,
+    },
     /// A cursor that reads the backlog, and is then measured while it waits for so long.
     Idle(Duration),
-    /// A processor whose handler takes `per_record` for each record.
-    Processor { lanes: usize, per_record: Duration, beside_stuck: bool },
+    Processors(Processors),
+}
+
+impl Reader {
+    /// So many processors with the default settings, whose handlers only check the records.
+    pub fn processors(count: usize) -> Self {
+        Self::Processors(Processors { count, ..Processors::default() })
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,8 +105,6 @@ fn run<T: Send + 'static>(work: impl Future<Output = Outcome<T>> + Send + 'stati
 
 /// Tells the parent that the live records may come, if there are any.
 fn ready(load: Load) -> Outcome {
-    // Those so far were the start-up's.
-    clock::take_syncs();
     if load.live > 0 { child::reply(Ok("ready")) } else { Ok(()) }
 }
 
@@ -104,24 +115,21 @@ async fn read(reading: Reading) -> Outcome<Figures> {
     let builder = library::builder(dir);
     let tally = match reader {
         Reader::Bare => bare::read(tally).await,
-        Reader::Synced(cursors) => library::read(builder, tally, cursors, false).await,
-        Reader::Received => library::read(builder, tally, 1, true).await,
-        Reader::Renewing => library::read(library::renewing(builder), tally, 1, true).await,
+        Reader::Cursors(count) => library::read(builder, tally, count, false).await,
+        Reader::Cursor { synced, slow_disk } => {
+            let builder = if slow_disk { library::on_slow_disk(builder) } else { builder };
+            library::read(builder, tally, 1, synced).await
+        }
+        Reader::Renewing => library::read(library::renewing(builder), tally, 1, false).await,
         Reader::Squeezed => library::read_squeezed(builder, tally).await,
         Reader::Live { beside_replay } => {
             return library::live(builder, tally, beside_replay).await;
         }
         Reader::Idle(period) => return library::idle(builder, tally, period).await,
-        Reader::Processor { lanes, per_record, beside_stuck } => {
-            processor::read(builder, tally, lanes, per_record, beside_stuck).await
-        }
+        Reader::Processors(processors) => processors.read(builder, tally).await,
     }?;
     tally.check_complete()?;
     let used = tally.timed_usage().unwrap_or_else(|| Usage::now() - before);
-    let syncs = Some(clock::take_syncs() as f64 * 1000.0 / load.live as f64).filter(|&it| it > 0.0);
     let first = tally.first_at.map(|at| millis(at - started));
-    Ok(Figures::of_cost(load, used)
-        .with_latencies(tally.latencies)
-        .with(FIRST, first)
-        .with(SYNCS, syncs))
+    Ok(Figures::of_cost(load, used).with_latencies(tally.latencies).with(FIRST, first))
 }

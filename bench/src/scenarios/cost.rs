@@ -2,43 +2,66 @@
 
 use std::time::Duration;
 
-use super::stage::{Stage, Who, bare, kcl};
+use super::stage::{Stage, Who, bare, binary, kcl, kcl_rs, library};
 use super::turns::{Peer, in_ms};
 use super::{Bench, SHARDS};
 use crate::Outcome;
+use crate::binary::Readers;
 use crate::figures::{BUSY, CPU, RATE, RSS, SERVER_BUSY};
 use crate::load::Load;
 use crate::peers::{LEAST_MEMORY, Reader};
 use crate::report::{Table, Target, grouped};
 
-const ONE_CURSOR: Reader = Reader::Synced(1);
-
 pub fn backlog(bench: &Bench) -> Outcome<Table> {
-    let load = Load::backlog(SHARDS, bench.sized(500_000, 1000), 1024);
+    let (load, records) =
+        (Load::backlog(SHARDS, bench.sized(500_000, 1000), 1024), "1 KiB records");
     let table = cpu_table(load, "1 KiB")
-        .target(cpu("1 KiB records", "the bare loop's").over("bare").at_most(0.8))
-        .target(cpu("1 KiB records", "KCL's").over("kcl").at_most(0.2));
-    let tuned =
-        Peer::new("tuned", "fanlog, the binary's allocator settings", Who::Tuned(ONE_CURSOR));
-    let mut stage = Stage::new(bench)?;
-    bench.take_turns(table, [bare(), fanlog(), tuned, kcl(bench)], |who| stage.turn(who, load))
+        .target(binary_cpu(records, "the bare loop's").over("bare").at_most(0.7))
+        .target(library_cpu(records, "the bare loop's").over("bare").at_most(0.8))
+        .target(library_cpu(records, "KCL's").over("kcl").at_most(0.2));
+    read_and_deliver(bench, table, load, records)
 }
 
 pub fn small(bench: &Bench) -> Outcome<Table> {
     let load = Load::backlog(SHARDS, bench.sized(1_000_000, 2000), 100);
+    let records = "100-byte records";
     let table = cpu_table(load, "100 bytes")
-        .target(cpu("100-byte records", "the bare loop's").over("bare").at_most(1.0));
+        .target(binary_cpu(records, "the bare loop's").over("bare").at_most(0.7))
+        .target(library_cpu(records, "the bare loop's").over("bare").at_most(1.0));
+    read_and_deliver(bench, table, load, records)
+}
+
+fn read_and_deliver(bench: &Bench, mut table: Table, load: Load, records: &str) -> Outcome<Table> {
+    let mut peers = vec![
+        bare(),
+        binary(bench, "binary", "The binary, into its log", Who::Binary(Readers::None)),
+        library(),
+        kcl(bench),
+        kcl_rs(bench),
+    ];
+    let deliveries = [
+        ("webhook", "a webhook", Readers::Webhooks(1)),
+        ("consume", "`consume`, with its process", Readers::Consume),
+    ];
+    for (name, to, readers) in deliveries {
+        let text = format!(
+            "The binary's CPU to hand a log of {records} to {to}, as a multiple of the bare loop's"
+        );
+        table = table.target(Target::new(text, name, CPU).over("bare").at_most(0.8));
+        let label = format!("The binary, from its log to {}", to.replace('`', ""));
+        peers.push(binary(bench, name, &label, Who::Delivering(readers)));
+    }
     let mut stage = Stage::new(bench)?;
-    bench.take_turns(table, [bare(), fanlog(), kcl(bench)], |who| stage.turn(who, load))
+    bench.take_turns(table, peers, |who| stage.turn(who, load))
 }
 
 pub fn aggregates(bench: &Bench) -> Outcome<Table> {
     let load = Load::backlog(SHARDS, bench.sized(2_000_000, 3000), 100);
     let load = Load { aggregated: Some(400), ..load };
     let table = cpu_table(load, "100 bytes, in KPL aggregates of 400 that every peer expands,")
-        .target(cpu("KPL aggregates", "the bare loop's").over("bare").at_most(1.0));
+        .target(library_cpu("KPL aggregates", "the bare loop's").over("bare").at_most(1.0));
     let mut stage = Stage::new(bench)?;
-    bench.take_turns(table, [bare(), fanlog(), kcl(bench)], |who| stage.turn(who, load))
+    bench.take_turns(table, [bare(), library(), kcl(bench)], |who| stage.turn(who, load))
 }
 
 fn cpu_table(load: Load, size: &str) -> Table {
@@ -47,12 +70,17 @@ fn cpu_table(load: Load, size: &str) -> Table {
     Table::new(about, &[CPU], &[RATE, RSS, SERVER_BUSY])
 }
 
-fn cpu(records: &str, whose: &str) -> Target {
-    Target::new(format!("CPU per GB, {records}, synced, as a multiple of {whose}"), "fanlog", CPU)
+fn binary_cpu(records: &str, whose: &str) -> Target {
+    Target::new(
+        format!("The binary's CPU per GB of {records}, as a multiple of {whose}"),
+        "binary",
+        CPU,
+    )
 }
 
-fn fanlog() -> Peer<Who> {
-    Peer::new("fanlog", "fanlog, synced, one cursor", Who::Rust(ONE_CURSOR))
+fn library_cpu(records: &str, whose: &str) -> Target {
+    let text = format!("The library's CPU per GB of {records}, as a multiple of {whose}");
+    Target::new(text, "library", CPU)
 }
 
 pub fn idle(bench: &Bench) -> Outcome<Table> {
@@ -66,9 +94,9 @@ pub fn idle(bench: &Bench) -> Outcome<Table> {
     );
     let text = format!("CPU when idle with {shards} shards, in % of a core");
     let table =
-        Table::new(about, &[BUSY], &[RSS]).target(Target::new(text, "fanlog", BUSY).below(1.0));
+        Table::new(about, &[BUSY], &[RSS]).target(Target::new(text, "library", BUSY).below(1.0));
     let mut stage = Stage::new(bench)?;
-    let peer = Peer::new("fanlog", "fanlog", Who::Rust(Reader::Idle(period)));
+    let peer = Peer::new("library", "The library", Who::Rust(Reader::Idle(period)));
     bench.take_turns(table, [peer], |who| stage.turn(who, load))
 }
 
@@ -97,5 +125,5 @@ pub fn memory(bench: &Bench) -> Outcome<Table> {
         ));
     }
     let mut stage = Stage::new(bench)?;
-    bench.take_turns(table, peers, |load| stage.turn(Who::Tuned(Reader::Squeezed), load))
+    bench.take_turns(table, peers, |load| stage.turn(Who::Rust(Reader::Squeezed), load))
 }

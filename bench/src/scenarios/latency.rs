@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use super::stage::{Stage, Who, bare, kcl};
+use super::stage::{Stage, Who, bare, kcl, kcl_rs, library};
 use super::turns::{Peer, in_ms};
 use super::{Bench, SHARDS};
 use crate::Outcome;
 use crate::figures::{
-    FIRST, FROM_DISK, P50, P99, P999, REPLAYED, SAMPLES, SERVER_LATE, SUBSCRIPTIONS,
+    FIRST, FROM_DISK, P50, P99, P999, REPLAYED, SAMPLES, SERVER_LATE, SUBSCRIPTIONS, SYNC_RATE,
 };
 use crate::load::Load;
-use crate::peers::{RENEW_AFTER, Reader, Task};
+use crate::peers::{Processors, RENEW_AFTER, Reader, SYNC_DELAY, Task};
 use crate::report::{Table, Target, grouped};
 use crate::server::{BRIEF_LIFE, Settings};
+
+const PERCENTILES: [(&str, &str); 2] = [("p50", P50), ("p99", P99)];
 
 fn steady(bench: &Bench) -> Load {
     Load::steady(SHARDS, 1000, bench.sized(4000, 100))
@@ -30,23 +32,24 @@ pub fn latency(bench: &Bench) -> Outcome<Table> {
         describe(load)
     );
     let mut table = Table::new(about, &[P50, P99], &[SAMPLES, SERVER_LATE]);
-    for (name, figure) in [("p50", P50), ("p99", P99)] {
-        let of = |what| {
-            let text = format!("Put to cursor, synced, {name}, as a multiple of {what}");
-            Target::new(text, "synced", figure)
+    for (name, figure) in PERCENTILES {
+        let of = |peer, how, what| {
+            let text = format!("Put to the library's cursor{how}, {name}, as a multiple of {what}");
+            Target::new(text, peer, figure)
         };
-        let budget = of("the bare loop's plus 1.5 syncs").over("bare").plus(1.5, "disk");
-        table = table.target(budget.at_most(1.0)).target(of("KCL's").over("kcl").below(1.0));
+        let budget = of("synced", " with `unsynced(false)`", "the bare loop's plus 1.5 syncs");
+        table = table
+            .target(of("library", "", "the bare loop's").over("bare").at_most(1.1))
+            .target(of("library", "", "KCL's").over("kcl").below(1.0))
+            .target(budget.over("bare").plus(1.5, "disk").at_most(1.0));
     }
-    let text = "Put to cursor, as soon as received, p50, as a multiple of the bare loop's";
-    let table = table.target(Target::new(text, "received", P50).over("bare").at_most(1.1));
-    let reader = |reader| Some(Who::Rust(reader));
     let peers = [
         bare().map(Some),
-        Peer::new("received", "fanlog, as soon as received", reader(Reader::Received)),
-        Peer::new("synced", "fanlog, synced", reader(Reader::Synced(1))),
+        library().map(Some),
+        synced(false).map(Some),
         Peer::new("disk", "The disk's own time", None),
         kcl(bench).map(Some),
+        kcl_rs(bench).map(Some),
     ];
     let mut stage = Stage::new(bench)?;
     bench.take_turns(table, peers, |who| match who {
@@ -55,13 +58,37 @@ pub fn latency(bench: &Bench) -> Outcome<Table> {
     })
 }
 
+fn synced(slow_disk: bool) -> Peer<Who> {
+    let reader = Reader::Cursor { synced: true, slow_disk };
+    Peer::new("synced", "The library, with unsynced(false)", Who::Rust(reader))
+}
+
+pub fn slow_disk(bench: &Bench) -> Outcome<Table> {
+    let (load, delay) = (steady(bench), in_ms(SYNC_DELAY));
+    let about = format!(
+        "From put to delivery, at {}, with {delay} added to each sync, as on a network disk.",
+        describe(load)
+    );
+    let mut table = Table::new(about, &[P50, P99], &[SYNC_RATE, SAMPLES, SERVER_LATE]);
+    for (name, figure) in PERCENTILES {
+        let text = format!(
+            "Put to the library's cursor with {delay} added to each sync, {name}, as a multiple of \
+             the bare loop's"
+        );
+        table = table.target(Target::new(text, "library", figure).over("bare").at_most(1.1));
+    }
+    let reader = Reader::Cursor { synced: false, slow_disk: true };
+    let peers = [bare(), library().map(|_| Who::Rust(reader)), synced(true)];
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, peers, |who| stage.turn(who, load))
+}
+
 pub fn renewal(bench: &Bench) -> Outcome<Table> {
     let load = Load::steady(SHARDS, bench.sized(4000, 100), bench.sized(4000, 800));
     let round_trip = Duration::from_millis(20);
     let [trip, life, age] = [round_trip, BRIEF_LIFE, RENEW_AFTER].map(in_ms);
     let about = format!(
         "From put to delivery, at {}, through a relay that adds a round trip of {trip}. \
-         The cursor sees records as soon as they are received, so that the disk hides nothing. \
          Where subscriptions are renewed, they end after {life}: fanlog replaces one at \
          {age}, and the bare loop when it has ended.",
         describe(load)
@@ -70,8 +97,8 @@ pub fn renewal(bench: &Bench) -> Outcome<Table> {
     let table = Table::new(about, &[P999], &[P50, SAMPLES, SUBSCRIPTIONS, SERVER_LATE])
         .target(Target::new(text, "renewing", P999).over("steady").at_most(2.0));
     let peers = [
-        Peer::new("steady", "fanlog, steady", (Reader::Received, false)),
-        Peer::new("renewing", "fanlog, renewing", (Reader::Renewing, true)),
+        Peer::new("steady", "The library, steady", (Reader::Cursors(1), false)),
+        Peer::new("renewing", "The library, renewing", (Reader::Renewing, true)),
         Peer::new("bare", "Bare SDK loop, renewing", (Reader::Bare, true)),
     ];
     bench.take_turns(table, peers, |(reader, brief_subscriptions)| {
@@ -87,7 +114,7 @@ pub fn renewal(bench: &Bench) -> Outcome<Table> {
 pub fn cold(bench: &Bench) -> Outcome<Table> {
     let load = Load { backlog: bench.sized(250_000, 400), ..steady(bench) };
     let about = format!(
-        "From put to a synced cursor, at {}. Another cursor reads the {} records before them as \
+        "From put to the library's cursor, at {}. Another cursor reads the {} records before them as \
          fast as it can, again and again; before each pass the sealed segments are dropped from \
          the page cache.",
         describe(load),
@@ -106,7 +133,7 @@ pub fn cold(bench: &Bench) -> Outcome<Table> {
 pub fn stuck(bench: &Bench) -> Outcome<Table> {
     let load = steady(bench);
     let about = format!(
-        "From put to a processor's handler, synced, at {}. The stuck processor fails every call.",
+        "From put to a processor's handler in the library, at {}. The stuck processor fails every call.",
         describe(load)
     );
     let table = Table::new(about, &[P50, P99], &[SAMPLES, SERVER_LATE]);
@@ -114,7 +141,7 @@ pub fn stuck(bench: &Bench) -> Outcome<Table> {
         [Peer::new("alone", "Alone", false), Peer::new("beside", "Beside a stuck processor", true)];
     let mut stage = Stage::new(bench)?;
     bench.take_turns(table, peers, |beside_stuck| {
-        let reader = Reader::Processor { lanes: 1, per_record: Duration::ZERO, beside_stuck };
+        let reader = Reader::Processors(Processors { beside_stuck, ..Processors::default() });
         stage.turn(Who::Rust(reader), load)
     })
 }
@@ -123,7 +150,7 @@ pub fn start(bench: &Bench) -> Outcome<Table> {
     let earlier = bench.sized(50_000, 100);
     let about = format!(
         "From starting a process to its first record from Kinesis, on {SHARDS} shards. The \
-         consumer is active and has had no subscription. fanlog's cursor is synced, and its \
+         consumer is active and has had no subscription. The library's \
          existing log holds {} acknowledged records of 1 KiB.",
         grouped(earlier)
     );
@@ -135,8 +162,8 @@ pub fn start(bench: &Bench) -> Outcome<Table> {
         .target(target("restart", "an existing log"));
     let peers = [
         Peer::new("bare", "Bare SDK loop", (Reader::Bare, 0)),
-        Peer::new("new", "fanlog, a new log", (Reader::Synced(1), 0)),
-        Peer::new("restart", "fanlog, an existing log", (Reader::Synced(1), earlier)),
+        Peer::new("new", "The library, a new log", (Reader::Cursors(1), 0)),
+        Peer::new("restart", "The library, an existing log", (Reader::Cursors(1), earlier)),
     ];
     let mut stage = Stage::new(bench)?;
     bench.take_turns(table, peers, |(reader, from)| {

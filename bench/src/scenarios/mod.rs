@@ -1,10 +1,11 @@
 //! The scenarios. Each names its load, its peers and its targets, and `turns` does the rest.
 //!
-//! A full run is sized to take about 20 minutes on two cores, and so that at least ten samples of
+//! A full run is sized to take about 40 minutes on two cores, and so that at least ten samples of
 //! each turn lie above any percentile that is reported.
 
 mod cost;
 mod latency;
+mod live;
 mod scale;
 mod stage;
 mod storage;
@@ -19,13 +20,18 @@ pub use turns::Bench;
 use crate::Outcome;
 use crate::report::Table;
 
-/// The stock SDK cannot subscribe to more than five shards of this server.
 const SHARDS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scenario {
-    /// CPU per GB on a backlog of 1 KiB records
+    /// CPU and disk writes at the tip of 100 shards, each with a record every 25 ms
+    Tip,
+    /// The same on 10 shards, each with a record every 10 ms
+    Narrow,
+    /// The same on 100 shards, each with 20 records every 100 ms
+    Busy,
+    /// CPU per GB to read a backlog of 1 KiB records, and to hand it to a webhook or `consume`
     Backlog,
     /// The same with records of 100 bytes
     Small,
@@ -33,6 +39,8 @@ pub enum Scenario {
     Aggregates,
     /// From put to cursor, at a steady rate
     Latency,
+    /// The same with 2 ms added to each sync, as on a network disk
+    SlowDisk,
     /// p99.9 across renewals, with a round trip of 20 ms
     Renewal,
     /// The CPU of 16 cursors at the tip
@@ -62,10 +70,14 @@ pub enum Scenario {
 impl Scenario {
     pub fn run(self, bench: &Bench) -> Outcome<Table> {
         match self {
+            Self::Tip => live::tip(bench),
+            Self::Narrow => live::narrow(bench),
+            Self::Busy => live::busy(bench),
             Self::Backlog => cost::backlog(bench),
             Self::Small => cost::small(bench),
             Self::Aggregates => cost::aggregates(bench),
             Self::Latency => latency::latency(bench),
+            Self::SlowDisk => latency::slow_disk(bench),
             Self::Renewal => latency::renewal(bench),
             Self::Cursors => scale::cursors(bench),
             Self::Cold => latency::cold(bench),
@@ -84,6 +96,6 @@ impl Scenario {
 
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
     }
 }

@@ -7,15 +7,15 @@ use super::stage::{Stage, Who};
 use super::turns::{Peer, in_ms};
 use super::{Bench, SHARDS};
 use crate::Outcome;
-use crate::figures::{BUSY, P50, RECORD_CPU, RECORD_RATE, RSS, SERVER_BUSY, SYNCS};
+use crate::figures::{BUSY, P50, RECORD_CPU, RECORD_RATE, RSS, SERVER_BUSY, SYNC_RATE};
 use crate::load::{KEYS, Load};
-use crate::peers::Reader;
+use crate::peers::{Processors, Reader};
 use crate::report::{Table, Target, grouped};
 
 pub fn cursors(bench: &Bench) -> Outcome<Table> {
     let load = Load::steady(SHARDS, 4000, bench.sized(3000, 25));
     let about = format!(
-        "Synced cursors at the tip, each in a task of its own, at {}. Each checks and \
+        "The library's cursors at the tip, each in a task of its own, at {}. Each checks and \
          acknowledges every record.",
         describe(load)
     );
@@ -24,24 +24,21 @@ pub fn cursors(bench: &Bench) -> Outcome<Table> {
         .target(Target::new(text, "16", RECORD_CPU).over("1").at_most(1.5));
     let peers = [Peer::new("1", "1 cursor", 1), Peer::new("16", "16 cursors", 16)];
     let mut stage = Stage::new(bench)?;
-    bench.take_turns(table, peers, |count| stage.turn(Who::Rust(Reader::Synced(count)), load))
+    bench.take_turns(table, peers, |count| stage.turn(Who::Rust(Reader::Cursors(count)), load))
 }
 
 pub fn shards(bench: &Bench) -> Outcome<Table> {
     let [few, more, most] = bench.sized([10, 100, 1000], [2, 5, 10]);
     let (each, millis) = bench.sized((10, 5000), (100, 100));
-    let about =
-        format!("One synced cursor at the tip, at {each} records of 1 KiB a second on each shard.");
-    let mut table = Table::new(about, &[RECORD_CPU, SYNCS], &[RSS, P50, SERVER_BUSY]);
-    for (what, figure) in [("CPU", RECORD_CPU), ("Syncs", SYNCS)] {
-        for (from, to) in [(few, more), (more, most)] {
-            let text = format!(
-                "{what} per record on {} shards, as a multiple of {from} shards'",
-                grouped(to)
-            );
-            let target = Target::new(text, &to.to_string(), figure).over(&from.to_string());
-            table = table.target(target.at_most(1.0));
-        }
+    let about = format!(
+        "The library with one cursor at the tip, at {each} records of 1 KiB a second on each shard."
+    );
+    let mut table = Table::new(about, &[RECORD_CPU], &[SYNC_RATE, RSS, P50, SERVER_BUSY]);
+    for (from, to) in [(few, more), (more, most)] {
+        let text =
+            format!("CPU per record on {} shards, as a multiple of {from} shards'", grouped(to));
+        let target = Target::new(text, &to.to_string(), RECORD_CPU).over(&from.to_string());
+        table = table.target(target.at_most(1.0));
     }
     let mut peers = Vec::new();
     for shards in [few, more, most] {
@@ -51,7 +48,7 @@ pub fn shards(bench: &Bench) -> Outcome<Table> {
         peers.push(Peer::new(&name, label, Load::steady(shards, each * shards, millis)));
     }
     let mut stage = Stage::new(bench)?;
-    bench.take_turns(table, peers, |load| stage.turn(Who::Rust(Reader::Synced(1)), load))
+    bench.take_turns(table, peers, |load| stage.turn(Who::Rust(Reader::Cursors(1)), load))
 }
 
 pub fn lanes(bench: &Bench) -> Outcome<Table> {
@@ -67,6 +64,7 @@ pub fn lanes(bench: &Bench) -> Outcome<Table> {
     let peers = [Peer::new("1", "1 lane", 1), Peer::new("8", "8 lanes", 8)];
     let mut stage = Stage::new(bench)?;
     bench.take_turns(Table::new(about, &[RECORD_RATE], &[]).target(target), peers, |lanes| {
-        stage.turn(Who::Rust(Reader::Processor { lanes, per_record, beside_stuck: false }), load)
+        let processors = Processors { lanes, per_record, ..Processors::default() };
+        stage.turn(Who::Rust(Reader::Processors(processors)), load)
     })
 }

@@ -1,42 +1,59 @@
 //! One turn at reading a stream.
 
+use std::collections::HashMap;
 use std::path::Path;
+use std::time::Duration;
 
 use super::Bench;
 use super::turns::Peer;
+use crate::binary::{Daemon, Deployment, Readers};
 use crate::child::{self, Child};
-use crate::external::Kcl;
-use crate::figures::{Figures, RECORD_RATE, SERVER_BUSY, SERVER_LATE, SUBSCRIPTIONS};
+use crate::clock::Usage;
+use crate::external::{Flavour, Kcl};
+use crate::figures::{
+    DEVICE_WRITES, Figures, RECORD_RATE, RSS, SERVER_BUSY, SERVER_LATE, SUBSCRIPTIONS,
+};
 use crate::load::Load;
 use crate::peers::{Reader, Reading, Task};
 use crate::server::{Server, Settings};
 use crate::{Outcome, clock, memory};
 
-/// The binary makes these settings by itself; the library leaves the allocator to its user.
-const ALLOCATOR: [(&str, &str); 2] =
-    [("MALLOC_MMAP_THRESHOLD_", "65536"), ("MALLOC_TRIM_THRESHOLD_", "8388608")];
-
 #[derive(Clone, Copy, Debug)]
 pub enum Who {
     Rust(Reader),
-    /// With the binary's allocator settings.
-    Tuned(Reader),
-    Kcl,
+    /// The binary, reading the stream.
+    Binary(Readers),
+    /// The binary, handing on a log that an earlier run has filled.
+    Delivering(Readers),
+    Kcl(Flavour),
 }
 
 pub fn bare() -> Peer<Who> {
     Peer::new("bare", "Bare SDK loop", Who::Rust(Reader::Bare))
 }
 
-pub fn kcl(bench: &Bench) -> Peer<Who> {
-    Peer::external("kcl", "KCL", Kcl::find(&bench.installed), Who::Kcl)
+pub fn library() -> Peer<Who> {
+    Peer::new("library", "The library, one cursor", Who::Rust(Reader::Cursors(1)))
 }
 
-/// A simulator, and the JVM once KCL has had a turn.
+pub fn binary(bench: &Bench, name: &str, label: &str, who: Who) -> Peer<Who> {
+    Peer::external(name, label, crate::binary::find(&bench.fanlog).map(|()| label.into()), who)
+}
+
+pub fn kcl(bench: &Bench) -> Peer<Who> {
+    Peer::external("kcl", "KCL", Flavour::Java.find(&bench.installed), Who::Kcl(Flavour::Java))
+}
+
+pub fn kcl_rs(bench: &Bench) -> Peer<Who> {
+    let found = Flavour::Rust.find(&bench.installed);
+    Peer::external("kcl-rs", "kcl-rs", found, Who::Kcl(Flavour::Rust))
+}
+
+/// A simulator, and the process of each KCL that has had a turn.
 #[derive(Debug)]
 pub struct Stage<'a> {
     bench: &'a Bench,
-    kcl: Option<Kcl>,
+    kcls: HashMap<Flavour, Kcl>,
     server: Server,
     /// The backlog that the stream holds, with nothing after it.
     holds: Option<Load>,
@@ -48,23 +65,32 @@ impl<'a> Stage<'a> {
     }
 
     pub fn with(bench: &'a Bench, settings: Settings) -> Outcome<Self> {
-        Ok(Self { bench, kcl: None, server: Server::start(&bench.dir, settings)?, holds: None })
+        let server = Server::start(&bench.dir, settings)?;
+        Ok(Self { bench, kcls: HashMap::new(), server, holds: None })
     }
 
     pub fn turn(&mut self, who: Who, load: Load) -> Outcome<Figures> {
-        let (reader, environment) = match who {
-            Who::Rust(reader) => (reader, &[][..]),
-            Who::Tuned(reader) => (reader, &ALLOCATOR[..]),
-            Who::Kcl => return self.kcl_turn(load),
-        };
-        self.prepare(load)?;
-        self.bench.with_scratch(|dir| {
-            let mut peer = self.start_reading(reader, environment, load, dir, 0)?;
-            if load.live > 0 {
-                peer.receive::<String>()?;
-            }
-            self.attend(load, || peer.receive())
-        })
+        let bench = self.bench;
+        match who {
+            Who::Rust(reader) => bench.with_scratch(|dir| {
+                self.prepare(load)?;
+                let mut peer = self.start_reading(reader, load, dir, 0)?;
+                if load.live > 0 {
+                    peer.receive::<String>()?;
+                }
+                self.attend(load, || Ok(()), |()| peer.receive())
+            }),
+            Who::Binary(readers) => bench.with_scratch(|dir| {
+                self.prepare(load)?;
+                self.binary_turn(readers, load, dir, &bench.wrapper)
+            }),
+            Who::Delivering(readers) => bench.with_scratch(|dir| {
+                self.prepare(load)?;
+                self.binary_turn(Readers::None, load, dir, &[])?;
+                self.binary_turn(readers, load, dir, &bench.wrapper)
+            }),
+            Who::Kcl(flavour) => self.kcl_turn(flavour, load),
+        }
     }
 
     /// A turn with a consumer that is registered and has had no subscription. If `from` is not 0,
@@ -75,52 +101,78 @@ impl<'a> Stage<'a> {
         self.server.create(earlier)?;
         self.bench.with_scratch(|dir| {
             if from > 0 {
-                self.start_reading(reader, &[], earlier, dir, 0)?.receive::<Figures>()?;
+                self.start_reading(reader, earlier, dir, 0)?.receive::<Figures>()?;
             }
             self.server.put(load, from..load.backlog)?;
             self.server.end_turn()?;
-            self.start_peer(&[], &[])?.ask::<Figures>(&Task::Register)?;
-            self.start_reading(reader, &[], load, dir, from)?.receive()
+            self.start_peer(&[])?.ask::<Figures>(&Task::Register)?;
+            self.start_reading(reader, load, dir, from)?.receive()
         })
     }
 
-    fn start_peer(&self, wrapper: &[String], environment: &[(&str, &str)]) -> Outcome<Child> {
+    fn start_peer(&self, wrapper: &[String]) -> Outcome<Child> {
         let mut command = child::own_command(wrapper, "peer")?;
-        command.envs(self.server.environment()).envs(environment.iter().copied());
-        Child::start("the peer", &mut command)
+        Child::start("the peer", command.envs(self.server.environment()))
     }
 
-    fn start_reading(
-        &self,
-        reader: Reader,
-        environment: &[(&str, &str)],
-        load: Load,
-        dir: &Path,
-        from: u64,
-    ) -> Outcome<Child> {
+    fn start_reading(&self, reader: Reader, load: Load, dir: &Path, from: u64) -> Outcome<Child> {
         let reading = Reading { reader, load, dir: dir.join("data"), from, started: clock::now() };
-        let mut peer = self.start_peer(&self.bench.wrapper, environment)?;
+        let mut peer = self.start_peer(&self.bench.wrapper)?;
         peer.send(&Task::Read(reading))?;
         Ok(peer)
     }
 
-    /// A JVM that fails is dropped, so that it cannot disturb the other peers.
-    fn kcl_turn(&mut self, load: Load) -> Outcome<Figures> {
-        let Bench { installed, wrapper, dir, .. } = self.bench;
-        let warm_ups = if self.kcl.is_some() { 0 } else { self.bench.sized(2, 1) };
-        let mut kcl = match self.kcl.take() {
-            Some(kcl) => kcl,
-            None => Kcl::start(installed, wrapper, &self.server, dir)?,
+    fn binary_turn(
+        &mut self,
+        readers: Readers,
+        load: Load,
+        dir: &Path,
+        wrapper: &[String],
+    ) -> Outcome<Figures> {
+        let (bench, started) = (self.bench, clock::now());
+        let start = |config: &str| Daemon::start(&bench.fanlog, wrapper, &self.server, dir, config);
+        let deployment = Deployment::start(readers, load, start)?;
+        let before = || match load.live {
+            0 => Ok(Usage { wall: started, ..Usage::default() }),
+            _ => deployment.usage(),
         };
-        // Code that runs once for each event needs many events to be compiled.
+        let figures = self.attend(load, before, |before| {
+            deployment.wait_for(load.total())?;
+            let mut used = deployment.usage()? - before;
+            if load.live > 0 {
+                // The wait for the last sync is no part of a steady rate.
+                used.wall = Duration::from_secs(load.measured()) / load.rate as u32;
+            }
+            Ok(Figures::of_cost(load, used).with(RSS, clock::peak_rss(deployment.daemon.pid)))
+        })?;
+        deployment.finish()?;
+        if readers == Readers::None {
+            let mut reader =
+                Child::start("the log's reader", &mut child::own_command(&[], "peer")?)?;
+            reader.ask::<Figures>(&Task::Replay(load, dir.join("data")))?;
+        }
+        Ok(figures)
+    }
+
+    /// A KCL that fails is dropped, so that it cannot disturb the other peers.
+    fn kcl_turn(&mut self, flavour: Flavour, load: Load) -> Outcome<Figures> {
+        let Bench { installed, wrapper, dir, .. } = self.bench;
+        let (mut kcl, warm_ups) = match self.kcls.remove(&flavour) {
+            Some(kcl) => (kcl, 0),
+            None => {
+                let warm_ups = if flavour == Flavour::Java { self.bench.sized(2, 1) } else { 0 };
+                (Kcl::start(flavour, installed, wrapper, &self.server, dir)?, warm_ups)
+            }
+        };
+        // The JVM compiles code that runs once for each event only after many events.
         let warm_up = Load { live: 4 * load.live, rate: 3 * load.rate, ..load };
         let mut figures = Figures::default();
         for load in std::iter::repeat_n(warm_up, warm_ups).chain([load]) {
             self.prepare(load)?;
             kcl.begin(load)?;
-            figures = self.attend(load, || kcl.finish(load))?;
+            figures = self.attend(load, || Ok(()), |()| kcl.finish(load))?;
         }
-        self.kcl = Some(kcl);
+        self.kcls.insert(flavour, kcl);
         Ok(figures)
     }
 
@@ -129,22 +181,35 @@ impl<'a> Stage<'a> {
             self.server.create(load)?;
         }
         self.holds = (load.live == 0).then_some(load);
-        memory::warm(load.total() * load.size as u64);
+        // A record takes some 80 bytes more in the log.
+        memory::warm(&self.bench.dir, load.total() * (load.size as u64 + 80))?;
         self.server.end_turn().map(drop)
     }
 
-    /// Sends the live records, waits for the peer's figures, and adds the simulator's.
-    fn attend(
+    /// Sends the live records, waits for the peer's figures, and adds the simulator's and the
+    /// disk's. `begin` is called when the warm-up is over, and `finish` is given its result.
+    fn attend<T>(
         &mut self,
         load: Load,
-        finish: impl FnOnce() -> Outcome<Figures>,
+        begin: impl FnOnce() -> Outcome<T>,
+        finish: impl FnOnce(T) -> Outcome<Figures>,
     ) -> Outcome<Figures> {
-        let sent = (load.live > 0).then(|| self.server.send(load)).transpose()?;
-        let figures = finish()?;
+        let is_live = load.live > 0;
+        is_live.then(|| self.server.start_sending(load)).transpose()?;
+        let (began, writes_before) = (clock::now(), clock::device_writes(&self.bench.dir));
+        let begun = begin();
+        // This comes before any failure, or the simulator's answer would be taken for the next.
+        let sent = is_live.then(|| self.server.finish_sending()).transpose()?;
+        let writes = clock::device_writes(&self.bench.dir).zip(writes_before).filter(|_| is_live);
+        let writes =
+            writes.map(|(now, before)| (now - before) / (clock::now() - began).as_secs_f64());
+
+        let figures = finish(begun?)?;
         let served = self.server.end_turn()?;
         let seconds = figures.get(RECORD_RATE).map(|rate| load.measured() as f64 / rate);
         let busy = seconds.map(|seconds| 100.0 * served.cpu.as_secs_f64() / seconds);
         Ok(figures
+            .with(DEVICE_WRITES, writes)
             .with(SUBSCRIPTIONS, served.subscriptions as f64)
             .with(SERVER_BUSY, sent.as_ref().map_or(busy, |sent| Some(sent.busy)))
             .with(SERVER_LATE, sent.and_then(|sent| sent.p99_delay)))

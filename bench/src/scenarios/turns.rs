@@ -18,6 +18,7 @@ pub struct Bench {
     pub dir: PathBuf,
     pub rounds: u32,
     pub smoke: bool,
+    pub fanlog: PathBuf,
     /// The one peer to run, and the command to run its process under.
     pub only: Option<String>,
     pub wrapper: Vec<String>,

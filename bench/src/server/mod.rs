@@ -90,9 +90,15 @@ impl Server {
         self.child.ask(&Order::Put(load, numbers))
     }
 
-    /// Waits until every shard has a subscription, then sends the live records.
-    pub fn send(&mut self, load: Load) -> Outcome<Sent> {
+    /// Waits until every shard has a subscription, then starts to send the live records. Returns
+    /// when the warm-up is over.
+    pub fn start_sending(&mut self, load: Load) -> Outcome {
         self.child.ask(&Order::Send(load))
+    }
+
+    /// Waits until the last live record is sent.
+    pub fn finish_sending(&mut self) -> Outcome<Sent> {
+        self.child.receive()
     }
 
     /// Deregisters every consumer, so that the next peer need not wait to subscribe.

@@ -73,14 +73,19 @@ fn send(stream: &SimStream, load: Load) -> Outcome<Sent> {
     let subscribed = || Ok((stream.subscriptions().len() as u64 >= load.shards).then_some(()));
     child::wait_for("a subscription to every shard", subscribed)?;
     let (start, mut delays) = (Usage::now(), Vec::new());
-    for (number, intended) in load.schedule(start.wall) {
-        let (shard, key) = (load.shard_of(number), key_of(number));
-        let data = load.record(number, intended);
-        clock::sleep_until(intended);
-        stream.put_to(&shard, Some(&key), data)?;
-        if number >= load.timed_from() {
-            delays.push(clock::now().saturating_sub(intended));
+    for (numbers, intended) in load.schedule(start.wall) {
+        let is_timed = numbers[0] >= load.timed_from();
+        if is_timed && delays.is_empty() {
+            child::reply(Ok(()))?;
         }
+        let shard = load.shard_of(numbers[0]);
+        let record = |number| (key_of(number), load.record(number, intended));
+        let records: Vec<_> = numbers.into_iter().map(record).collect();
+        clock::sleep_until(intended);
+        for (key, data) in records {
+            stream.put_to(&shard, Some(&key), data)?;
+        }
+        delays.extend(is_timed.then(|| clock::now().saturating_sub(intended)));
     }
     let busy = (Usage::now() - start).busy();
     Ok(Sent { busy, p99_delay: figures::percentile(&mut delays, 990) })

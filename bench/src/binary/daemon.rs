@@ -1,0 +1,91 @@
+//! One `fanlog run`.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use fanlog::Status;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::child::{self, Process};
+use crate::server::{STREAM, Server};
+use crate::{Outcome, external};
+
+#[derive(Debug)]
+pub struct Daemon {
+    /// The daemon, or the wrapper around it.
+    process: Process,
+    pub pid: u32,
+    program: PathBuf,
+    dir: PathBuf,
+}
+
+impl Daemon {
+    /// Starts it on `dir/data` with `config`, and waits until it is running.
+    pub fn start(
+        program: &Path,
+        wrapper: &[String],
+        server: &Server,
+        dir: &Path,
+        config: &str,
+    ) -> Outcome<Self> {
+        let (file, log) = (dir.join("fanlog.toml"), dir.join("fanlog.log"));
+        std::fs::write(&file, config)?;
+        // The shell says its process id, which the daemon then has, under any wrapper.
+        let mut command = child::command(wrapper, "sh");
+        command.args(["-c", r#"echo $$; exec "$0" "$@""#]).arg(program);
+        command.args(["run", "--stream", STREAM, "--data-dir"]).arg(dir.join("data"));
+        command.arg("--config").arg(file).envs(server.environment());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log)?);
+        let mut process = Process::start(&mut command)?;
+        let mut pid = String::new();
+        BufReader::new(process.0.stdout.as_mut().ok_or("no pipe")?).read_line(&mut pid)?;
+        let pid = pid.trim().parse()?;
+        let mut daemon = Self { process, pid, program: program.into(), dir: dir.into() };
+        external::await_output(&mut daemon.process, "fanlog run", &log, |log| log.find("running"))?;
+        Ok(daemon)
+    }
+
+    /// Another command on the daemon's directory.
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = child::command(&[], &self.program);
+        command.args([name, "--data-dir"]).arg(self.dir.join("data")).stdin(Stdio::null());
+        command
+    }
+
+    pub fn status(&self) -> Outcome<Status> {
+        let output = self.command("status").arg("--json").output()?;
+        match serde_json::from_slice::<Status>(&output.stdout) {
+            Ok(status) if status.mode.is_some() => Ok(status),
+            _ => Err(self.failure("has stopped")),
+        }
+    }
+
+    pub fn stop(mut self) -> Outcome {
+        self.signal(Signal::SIGTERM)?;
+        self.process.0.wait()?;
+        match std::fs::read_to_string(self.dir.join("fanlog.log"))?.contains("fanlog: ") {
+            true => Err(self.failure("has failed")),
+            false => Ok(()),
+        }
+    }
+
+    fn signal(&self, signal: Signal) -> Outcome {
+        Ok(kill(Pid::from_raw(self.pid.try_into()?), signal)?)
+    }
+
+    fn failure(&self, what: &str) -> Box<dyn std::error::Error + Send + Sync> {
+        format!("fanlog run {what}: {}", external::tail(&self.dir.join("fanlog.log"))).into()
+    }
+}
+
+impl Drop for Daemon {
+    /// Killing a wrapper would leave the daemon behind.
+    fn drop(&mut self) {
+        if matches!(self.process.0.try_wait(), Ok(None)) {
+            let _ = self.signal(Signal::SIGKILL);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The `fanlog` binary as a peer. The suite runs it as a user would, measures it from outside, and
+//! checks the records that it hands on or, if there is no reader, the log that it leaves.
+
+mod daemon;
+pub mod kcl_handler;
+mod webhook;
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::Stdio;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+pub use daemon::Daemon;
+use serde::Deserialize;
+use webhook::Webhook;
+
+use crate::child::{self, Process};
+use crate::clock::Usage;
+use crate::load::Load;
+use crate::tally::Tally;
+use crate::{Outcome, clock};
+
+/// Who reads the binary's log.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Readers {
+    None,
+    /// So many processors, each with a webhook on loopback.
+    Webhooks(usize),
+    /// A KCL handler that checkpoints after every call.
+    Checkpointing,
+    /// `fanlog consume`, into a pipe.
+    Consume,
+}
+
+/// `fanlog run` and its readers.
+#[derive(Debug)]
+pub struct Deployment {
+    pub daemon: Daemon,
+    load: Load,
+    readers: Readers,
+    webhooks: Vec<Webhook>,
+    consume: Option<(Process, JoinHandle<Outcome>)>,
+}
+
+impl Deployment {
+    /// `start` is given the configuration's tables of processors.
+    pub fn start(
+        readers: Readers,
+        load: Load,
+        start: impl FnOnce(&str) -> Outcome<Daemon>,
+    ) -> Outcome<Self> {
+        let (mut config, mut webhooks) = (String::new(), Vec::new());
+        match readers {
+            Readers::None | Readers::Consume => {}
+            Readers::Webhooks(count) => {
+                for number in 0..count {
+                    let webhook = Webhook::start(load)?;
+                    config += &format!("[processor.p{number}]\nwebhook = '{}'\n", webhook.url);
+                    webhooks.push(webhook);
+                }
+            }
+            Readers::Checkpointing => {
+                let (program, load) = (std::env::current_exe()?, serde_json::to_string(&load)?);
+                let words = serde_json::json!([program, "kcl-handler", load]);
+                config += &format!("[processor.kcl]\nkcl = {words}\n");
+            }
+        }
+        let daemon = start(&config)?;
+        let consume = (readers == Readers::Consume).then(|| consume(&daemon, load)).transpose()?;
+        Ok(Self { daemon, load, readers, webhooks, consume })
+    }
+
+    /// Whether the readers have had `records` each, and the log has synced them.
+    fn has_had(&self, records: u64) -> Outcome<bool> {
+        // These are asked first, because that costs the daemon nothing.
+        for webhook in &self.webhooks {
+            if webhook.received()? < records {
+                return Ok(false);
+            }
+        }
+        if self.consume.as_ref().is_some_and(|(_, reader)| !reader.is_finished()) {
+            return Ok(false);
+        }
+        let status = self.daemon.status()?;
+        if let Some(failing) = status.processors.iter().find(|it| it.failures > 0) {
+            return Err(
+                format!("processor {} has failed: {:?}", failing.name, failing.stalls).into()
+            );
+        }
+        let is_handled = self.readers != Readers::Checkpointing
+            || status.processors.first().is_some_and(|it| it.handled_records == records);
+        Ok(is_handled && status.log.appended_records - status.log.unsynced_records >= records)
+    }
+
+    pub fn wait_for(&self, records: u64) -> Outcome {
+        let look = || Ok(self.has_had(records)?.then_some(()));
+        child::wait_every(Duration::from_millis(50), "every record", look)
+    }
+
+    /// What `run` and any `consume` have used so far. A user's handlers do not count.
+    pub fn usage(&self) -> Outcome<Usage> {
+        let consume = self.consume.iter().map(|(process, _)| process.0.id());
+        let cpu = consume.chain([self.daemon.pid]).map(clock::cpu_of).sum::<Outcome<_>>()?;
+        Ok(Usage { wall: clock::now(), cpu, syncs: self.daemon.status()?.log.syncs })
+    }
+
+    /// Stops it, and fails unless the readers have had every record once and in order.
+    pub fn finish(self) -> Outcome {
+        if let Some((mut process, reader)) = self.consume {
+            reader.join().or(Err("the pipe's reader panicked"))??;
+            process.0.wait()?;
+        }
+        self.daemon.stop()?;
+        let all = |webhook: &Webhook| Ok(webhook.received()? == self.load.total());
+        match self.webhooks.iter().map(all).collect::<Outcome<Vec<_>>>()?.contains(&false) {
+            true => Err("a webhook lacks records".into()),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Why the binary cannot be run, if it cannot.
+pub fn find(program: &Path) -> Result<(), String> {
+    let remedy = "build it with `cargo build --release`, or name it with --fanlog";
+    program.is_file().then_some(()).ok_or_else(|| format!("there is no fanlog binary; {remedy}"))
+}
+
+/// Starts `fanlog consume`, and a thread that checks what it prints.
+fn consume(daemon: &Daemon, load: Load) -> Outcome<(Process, JoinHandle<Outcome>)> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        data_base64: &'a str,
+    }
+
+    let mut command = daemon.command("consume");
+    command.args(["--cursor", "bench", "--limit", &load.total().to_string()]);
+    let mut process = Process::start(command.stdout(Stdio::piped()))?;
+    let pipe = process.0.stdout.take().ok_or("no pipe")?;
+    let reader = std::thread::spawn(move || {
+        let mut tally = Tally::new(load);
+        for line in BufReader::with_capacity(64 << 10, pipe).lines() {
+            tally.note_base64([serde_json::from_str::<Line<'_>>(&line?)?.data_base64])?;
+        }
+        tally.check_complete()
+    });
+    Ok((process, reader))
+}
