@@ -6,11 +6,30 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
+/// The process that forks each test's DynamoDB, and its port. It ends when this one does.
+static MOTO: LazyLock<(Child, u16)> = LazyLock::new(|| {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let python = root.join("target/test-tools/bin/python");
+    assert!(python.exists(), "{python:?} is missing; run the tests with scripts/test");
+    let mut command = Command::new(python);
+    command.arg(root.join("tests/peers/dynamo.py")).env_clear();
+    command.env("AWS_EC2_METADATA_DISABLED", "true");
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let port = first_line(child.stdout.take().unwrap()).parse().unwrap();
+    (child, port)
+});
+
+fn first_line(from: impl Read) -> String {
+    BufReader::new(from).lines().next().unwrap().unwrap()
+}
+
 pub struct Dynamo {
-    child: Child,
+    /// Closing this ends it.
+    _lifeline: TcpStream,
     /// Two ways in to the same tables.
     pub main: Port,
     pub side: Port,
@@ -21,16 +40,10 @@ pub struct Port(u16);
 
 impl Dynamo {
     pub fn start() -> Self {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let python = root.join("target/test-tools/bin/python");
-        assert!(python.exists(), "{python:?} is missing; run the tests with scripts/test");
-        let mut command = Command::new(python);
-        command.arg(root.join("tests/peers/dynamo.py")).env_clear();
-        command.env("AWS_EC2_METADATA_DISABLED", "true");
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let lifeline = TcpStream::connect(("127.0.0.1", MOTO.1)).unwrap();
+        let line = first_line(&lifeline);
         let ports: Vec<_> = line.split(' ').map(|port| Port(port.parse().unwrap())).collect();
-        Self { child, main: ports[0], side: ports[1] }
+        Self { _lifeline: lifeline, main: ports[0], side: ports[1] }
     }
 
     /// Calls an operation, which must succeed.
@@ -68,13 +81,6 @@ impl Dynamo {
 
     pub fn items(&self, table: &str) -> Vec<Value> {
         self.call("Scan", &json!({"TableName": table}))["Items"].as_array().unwrap().clone()
-    }
-}
-
-impl Drop for Dynamo {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 

@@ -1,4 +1,7 @@
-"""Serves moto's DynamoDB on loopback until standard input closes, and prints its ports.
+"""Serves copies of moto's DynamoDB on loopback until standard input closes.
+
+Loading moto takes a second, so this process does it once and prints a port. Each connection to that
+port gets a fork with no tables, which sends its own two ports and lives until the connection closes.
 
 moto is not safe under concurrent requests, so one thread handles them all. Others only read and
 write the sockets, so that a client that is frozen in mid-request holds up nobody.
@@ -8,10 +11,14 @@ does from then on: `delay` (writes, until the fault changes), `throttle` (two ca
 (one item a page), `deny` or `none`.
 """
 
+import gc
 import io
 import itertools
 import json
 import logging
+import os
+import select
+import socketserver
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +28,6 @@ from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
 moto = create_backend_app("dynamodb")
-one_thread = ThreadPoolExecutor(1)
 
 
 def error(name):
@@ -29,7 +35,7 @@ def error(name):
     return Response(body, 400, content_type="application/x-amz-json-1.0")
 
 
-def way_in():
+def way_in(one_thread):
     fault, calls, mended = "none", itertools.count(), threading.Event()
 
     @Request.application
@@ -58,6 +64,25 @@ def way_in():
     return server.server_port
 
 
+class Copy(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.server.socket.close()
+        one_thread = ThreadPoolExecutor(1)
+        self.wfile.write(f"{way_in(one_thread)} {way_in(one_thread)}\n".encode())
+        self.rfile.read()
+        os._exit(0)
+
+
+class Copies(socketserver.ForkingTCPServer):
+    request_queue_size = max_children = 1024
+
+
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
-print(way_in(), way_in(), flush=True)
-sys.stdin.read()
+# The first call loads much more.
+moto.test_client().post("/", json={}, headers={"X-Amz-Target": "DynamoDB_20120810.ListTables"})
+gc.freeze()
+with Copies(("127.0.0.1", 0), Copy) as copies:
+    print(copies.server_address[1], flush=True)
+    while sys.stdin not in select.select([sys.stdin, copies], [], [])[0]:
+        copies.handle_request()
+        copies.collect_children()

@@ -50,6 +50,7 @@ fn exactly_once_stores_each_row_once_however_often_it_is_killed() {
         Process::start(example(world, "exactly_once").args(["orders", "data", "db"]))
     };
 
+    fastrand::seed(crate::seed::first());
     let (mut kills, mut inside_aggregates) = (0, 0);
     while kills < 12 || inside_aggregates < 3 {
         assert!(kills < 200, "no kill lands inside an aggregate");

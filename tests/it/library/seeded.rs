@@ -1,7 +1,7 @@
 //! Random traffic, reshards, faults and restarts, checked against a model of what each cursor is
 //! owed. A seed fixes the choices but not the timing, so a failure may take a few runs to repeat.
 //!
-//! `FANLOG_SEEDS` is how many seeds to run, and `FANLOG_FIRST_SEED` the first of them.
+//! `FANLOG_SEEDS` is how many seeds to run, and `FANLOG_SEED` the first of them.
 
 mod model;
 mod world;
@@ -14,10 +14,8 @@ const AT_ONCE: usize = 8;
 
 #[test]
 fn the_promises_hold_whatever_happens() {
-    let setting = |name| std::env::var(name).ok().map(|text| text.parse().expect(name));
-    let first = setting("FANLOG_FIRST_SEED").unwrap_or_else(|| fastrand::u64(..1 << 40));
-    let seeds = first..first + setting("FANLOG_SEEDS").unwrap_or(16);
-    println!("seeds {seeds:?}");
+    let first = crate::seed::first();
+    let seeds = first..first + std::env::var("FANLOG_SEEDS").map_or(16, |it| it.parse().unwrap());
 
     let next = AtomicU64::new(first);
     let failures = || {
@@ -32,8 +30,5 @@ fn the_promises_hold_whatever_happens() {
         let workers: Vec<_> = (0..AT_ONCE).map(|_| scope.spawn(failures)).collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
-    assert!(
-        failed.is_empty(),
-        "{failed:?} failed; run one with FANLOG_FIRST_SEED and FANLOG_SEEDS=1"
-    );
+    assert!(failed.is_empty(), "{failed:?} failed; run one with FANLOG_SEED and FANLOG_SEEDS=1");
 }
