@@ -7,6 +7,13 @@ pub(crate) fn time(time: impl Into<SystemTime>) -> impl std::fmt::Display {
     humantime::format_rfc3339_millis(time.into())
 }
 
+/// The point and the three digits that follow a time's whole seconds.
+#[cfg(feature = "server")]
+pub(crate) fn fraction(time: fanlog_storage::Timestamp) -> [u8; 4] {
+    let digit = |unit: u64| b'0' + (time.as_millis() / unit % 10) as u8;
+    [b'.', digit(100), digit(10), digit(1)]
+}
+
 /// A bounded copy of `text` that cannot move a terminal's cursor or start a line in a log.
 pub(crate) fn printable(text: &str) -> String {
     const LONGEST: usize = 1000;

@@ -70,11 +70,6 @@ impl Record<'_> {
         chunk
     }
 
-    #[cfg(feature = "cli")]
-    pub(crate) fn arrival(&self) -> Timestamp {
-        self.slot.arrival
-    }
-
     pub(crate) fn names(&self) -> (ShardId, SequenceNumber) {
         (self.chunk.shard.clone(), SequenceNumber::from_checked(self.sequence_number()))
     }

@@ -139,6 +139,17 @@ impl<'a> Record<'a> {
         self.slot.arrival.into()
     }
 
+    #[cfg(feature = "server")]
+    pub(crate) fn arrival(&self) -> storage::Timestamp {
+        self.slot.arrival
+    }
+
+    /// The sequence number, without the check that makes it text.
+    #[cfg(feature = "server")]
+    pub(crate) fn digits(&self) -> &'a [u8] {
+        self.slot.digits.within(self.buffer())
+    }
+
     /// The position just after it.
     pub fn position(&self) -> Position {
         self.chunk.export(self.chunk.content.position_after(self.slot))

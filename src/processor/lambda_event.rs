@@ -6,6 +6,7 @@
 use std::io::Write;
 
 use super::Call;
+use crate::text;
 
 /// More than a record takes beside its data, its key and the parts that all share.
 const RECORD_OVERHEAD: usize = 320;
@@ -36,25 +37,19 @@ impl EventWriter {
         out.write_all(br#"{"Records":["#)?;
         for record in call.records() {
             // Shard ids and sequence numbers have no character that JSON escapes.
-            let number = record.sequence_number();
-            let names = [
-                &self.record_start,
-                record.shard_id(),
-                ":",
-                number,
-                r#"","kinesis":{"kinesisSchemaVersion":"1.0","sequenceNumber":""#,
-                number,
-                r#"","subSequenceNumber":"#,
-            ];
-            names.iter().try_for_each(|text| out.write_all(text.as_bytes()))?;
+            out.write_all(self.record_start.as_bytes())?;
+            out.write_all(record.shard_id().as_bytes())?;
+            out.write_all(b":")?;
+            out.write_all(record.digits())?;
+            out.write_all(br#"","kinesis":{"kinesisSchemaVersion":"1.0","sequenceNumber":""#)?;
+            out.write_all(record.digits())?;
+            out.write_all(br#"","subSequenceNumber":"#)?;
             serde_json::to_writer(&mut out, &record.sub_sequence_number())?;
             out.write_all(br#","partitionKey":"#)?;
             serde_json::to_writer(&mut out, &record.partition_key())?;
             out.write_all(br#","approximateArrivalTimestamp":"#)?;
-            let millis = record.arrival().as_millis();
-            serde_json::to_writer(&mut out, &(millis / 1000))?;
-            let digit = |unit: u64| b'0' + (millis / unit % 10) as u8;
-            out.write_all(&[b'.', digit(100), digit(10), digit(1)])?;
+            serde_json::to_writer(&mut out, &(record.arrival().as_millis() / 1000))?;
+            out.write_all(&text::fraction(record.arrival()))?;
             out.write_all(br#","data":""#)?;
             base64_simd::STANDARD.encode_append(record.data(), &mut out);
             out.write_all(br#""}},"#)?;

@@ -102,8 +102,8 @@ impl Shard {
         } else {
             let since = Instant::now();
             for (slot, record) in lease.chunk.records().enumerate() {
-                let key = record.partition_key().filter(|_| self.rules.parallelism > 1);
-                let key = key.map(|key| self.hasher.hash_one(key));
+                let key = (self.rules.parallelism > 1).then(|| record.partition_key());
+                let key = key.flatten().map(|key| self.hasher.hash_one(key));
                 let (lane, item) = (state.lane_for(key), Item { chunk: lease.chunk.clone(), slot });
                 state.queues[lane].push_back(Queued { item, lease: lease.serial, key, since });
             }

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
+use fanlog_storage::Timestamp;
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
-use crate::Record;
-use crate::json::RecordJson;
+use crate::{Record, text};
 
 pub(crate) const CONTENT_TYPE: &str = "application/x-ndjson";
 /// Every record's line starts like this, and no other line does.
@@ -18,25 +18,62 @@ pub(super) fn usual_len(record: &Record<'_>) -> usize {
     record.data().len() / 3 * 4 + 256
 }
 
-/// Writes `record` with `bytes` as its data: as base64 if they are not UTF-8, or with `base64`.
-pub(super) fn write(out: &mut Vec<u8>, record: &Record<'_>, bytes: &[u8], base64: bool) {
-    let text = if base64 { None } else { str::from_utf8(bytes).ok() };
-    if let Some(text) = text {
-        return write_json(out, &RecordJson::with_text(record, text));
+/// Writes the lines of one page. Only what users wrote goes through the JSON serialiser, which
+/// would otherwise take more time over the field names than over a small record's data.
+#[derive(Debug, Default)]
+pub(super) struct RecordWriter {
+    /// The last record's arrival time to the second, which the next mostly shares, and its text.
+    second: Option<(u64, String)>,
+}
+
+impl RecordWriter {
+    /// Writes `record` with `bytes` as its data: as base64 if they are not UTF-8, or with `base64`.
+    pub fn write(&mut self, out: &mut Vec<u8>, record: &Record<'_>, bytes: &[u8], base64: bool) {
+        // Shard ids and sequence numbers have no character that JSON escapes.
+        out.extend_from_slice(br#"{"shard_id":""#);
+        out.extend_from_slice(record.shard_id().as_bytes());
+        out.extend_from_slice(br#"","sequence_number":""#);
+        out.extend_from_slice(record.digits());
+        out.extend_from_slice(br#"","sub_sequence_number":"#);
+        write_value(out, &record.sub_sequence_number());
+        out.extend_from_slice(br#","partition_key":"#);
+        write_value(out, &record.partition_key());
+        if let Some(hash_key) = record.explicit_hash_key() {
+            out.extend_from_slice(br#","explicit_hash_key":"#);
+            write_value(out, &hash_key);
+        }
+        out.extend_from_slice(br#","arrival_time":""#);
+        self.write_time(out, record.arrival());
+        if !base64 && let Ok(text) = str::from_utf8(bytes) {
+            out.extend_from_slice(br#"","data":"#);
+            write_value(out, &text);
+        } else {
+            out.extend_from_slice(br#"","data_base64":""#);
+            base64_simd::STANDARD.encode_append(bytes, out);
+            out.push(b'"');
+        }
+        out.extend_from_slice(b"}\n");
     }
-    // The data is the last field. Base64 needs no escaping, so it is encoded into its place.
-    const END: &[u8] = b"\"}\n";
-    write_json(out, &RecordJson::with_binary(record, &[]));
-    out.truncate(out.len() - END.len());
-    base64_simd::STANDARD.encode_append(bytes, out);
-    out.extend_from_slice(END);
+
+    fn write_time(&mut self, out: &mut Vec<u8>, time: Timestamp) {
+        let second = time.as_millis() / 1000;
+        self.second.take_if(|(last, _)| *last != second);
+        let (_, text) = self.second.get_or_insert_with(|| (second, text::time(time).to_string()));
+        out.extend_from_slice(&text.as_bytes()[..text.len() - ".000Z".len()]);
+        out.extend_from_slice(&text::fraction(time));
+        out.push(b'Z');
+    }
 }
 
 /// Adds `value` as a line that holds no control character.
 pub(crate) fn write_json(out: &mut Vec<u8>, value: &impl Serialize) {
-    // Writing to memory cannot fail, and these types have only strings as keys.
-    let _ = value.serialize(&mut Serializer::with_formatter(&mut *out, TerminalSafe));
+    write_value(out, value);
     out.push(b'\n');
+}
+
+fn write_value(out: &mut Vec<u8>, value: &impl Serialize) {
+    // Writing to memory cannot fail, and these types have only strings as keys.
+    let _ = value.serialize(&mut Serializer::with_formatter(out, TerminalSafe));
 }
 
 /// Also escapes DEL and the C1 controls, which JSON allows and terminals obey.
@@ -55,5 +92,43 @@ impl Formatter for TerminalSafe {
             true => write!(out, "\\u{:04x}", u32::from(character)),
             false => write!(out, "{character}"),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::cursor::{Chunk, Envelope};
+    use crate::json::RecordJson;
+
+    proptest! {
+        #[test]
+        fn a_line_is_the_json_that_a_dead_letter_has_of_its_record(
+            records in prop::collection::vec(
+                (
+                    any::<(u32, Option<String>, Option<String>)>(),
+                    1_700_000_000_000..1_700_000_003_000_u64,
+                    prop_oneof![any::<Vec<u8>>(), "(?s).*".prop_map(String::into_bytes)],
+                ),
+                1..8,
+            ),
+        ) {
+            let (arn, consumer_name, created) = Default::default();
+            let stream = Arc::new(fanlog_storage::Stream { arn, created, consumer_name, start: None });
+            let (mut writer, mut lines, mut expected) = (RecordWriter::default(), vec![], vec![]);
+            for ((sub_sequence, key, hash_key), arrival, data) in records {
+                let (key, hash_key, arrival) = (key.as_deref(), hash_key.as_deref(), arrival.into());
+                let envelope = Envelope { sequence: "049", sub_sequence, key, hash_key, arrival };
+                let chunk = Chunk::single(stream.clone(), "s-1".parse().unwrap(), envelope, data);
+                let record = chunk.record(0);
+                writer.write(&mut lines, &record, record.data(), false);
+                write_json(&mut expected, &RecordJson::copy_of(&record));
+            }
+            assert_eq!(String::from_utf8(lines), String::from_utf8(expected));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Turning as many records as one reply may hold into JSON lines, decoding them on request.
 
 use super::limits::BATCH_BYTES;
-use super::lines;
+use super::lines::{self, RecordWriter};
 use super::problem::{Refusal, Reply};
 use super::wire::{Aside, OnExhausted, Undecodable};
 use crate::decode::LARGEST_DECODED;
@@ -80,7 +80,7 @@ impl Form {
         records: impl Iterator<Item = (usize, Record<'a>)> + Clone,
         most: usize,
     ) -> Page {
-        let (mut page, mut bytes) = (Page::default(), 0);
+        let (mut page, mut writer, mut bytes) = (Page::default(), RecordWriter::default(), 0);
         let usual_len = |(_, record): (_, Record<'_>)| lines::usual_len(&record);
         page.lines.reserve(records.clone().take(most).map(usual_len).sum());
         for (index, record) in records {
@@ -91,7 +91,7 @@ impl Form {
             match (decoded.transpose(), self.on_exhausted) {
                 (Ok(decoded), _) => {
                     let data = decoded.as_deref().unwrap_or(record.data());
-                    lines::write(&mut page.lines, &record, data, self.base64);
+                    writer.write(&mut page.lines, &record, data, self.base64);
                     bytes += data.len();
                     page.extent.sent += 1;
                 }

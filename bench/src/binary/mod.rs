@@ -6,6 +6,7 @@ pub mod kcl_handler;
 mod webhook;
 
 use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::Stdio;
 use std::thread::JoinHandle;
@@ -21,12 +22,17 @@ use crate::load::Load;
 use crate::tally::Tally;
 use crate::{Outcome, clock};
 
+/// The least `max_memory`, in MiB.
+pub const LEAST_MEMORY: u64 = 64;
+
 /// Who reads the binary's log.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Readers {
     None,
     /// So many processors, each with a webhook on loopback.
     Webhooks(usize),
+    /// One webhook beside another that never answers, in the least memory that is allowed.
+    Squeezed,
     /// A KCL handler that checkpoints after every call.
     Checkpointing,
     /// `fanlog consume`, into a pipe.
@@ -40,25 +46,31 @@ pub struct Deployment {
     load: Load,
     readers: Readers,
     webhooks: Vec<Webhook>,
+    /// The port of a webhook that never answers.
+    _silent: Option<TcpListener>,
     consume: Option<(Process, JoinHandle<Outcome>)>,
 }
 
 impl Deployment {
-    /// `start` is given the configuration's tables of processors.
+    /// `start` is given the configuration file's text.
     pub fn start(
         readers: Readers,
         load: Load,
         start: impl FnOnce(&str) -> Outcome<Daemon>,
     ) -> Outcome<Self> {
-        let (mut config, mut webhooks) = (String::new(), Vec::new());
+        let (mut config, mut webhooks, mut silent) = (String::new(), Vec::new(), None);
         match readers {
             Readers::None | Readers::Consume => {}
             Readers::Webhooks(count) => {
-                for number in 0..count {
-                    let webhook = Webhook::start(load)?;
-                    config += &format!("[processor.p{number}]\nwebhook = '{}'\n", webhook.url);
-                    webhooks.push(webhook);
-                }
+                webhooks = (0..count).map(|_| Webhook::start(load)).collect::<Outcome<_>>()?;
+            }
+            Readers::Squeezed => {
+                let address = silent.insert(TcpListener::bind("127.0.0.1:0")?).local_addr()?;
+                config += &format!(
+                    "max_memory = '{LEAST_MEMORY}MiB'\nmax_disk = '256MiB'\n\
+                     [processor.stuck]\nwebhook = 'http://{address}/'\nshutdown_grace = '10ms'\n"
+                );
+                webhooks.push(Webhook::start(load)?);
             }
             Readers::Checkpointing => {
                 let (program, load) = (std::env::current_exe()?, serde_json::to_string(&load)?);
@@ -66,9 +78,12 @@ impl Deployment {
                 config += &format!("[processor.kcl]\nkcl = {words}\n");
             }
         }
+        for (number, Webhook { url, .. }) in webhooks.iter().enumerate() {
+            config += &format!("[processor.p{number}]\nwebhook = '{url}'\n");
+        }
         let daemon = start(&config)?;
         let consume = (readers == Readers::Consume).then(|| consume(&daemon, load)).transpose()?;
-        Ok(Self { daemon, load, readers, webhooks, consume })
+        Ok(Self { daemon, load, readers, webhooks, _silent: silent, consume })
     }
 
     /// Whether the readers have had `records` each, and the log has synced them.

@@ -17,8 +17,6 @@ use crate::load::Load;
 use crate::server::{BRIEF_TAKEOVER, STREAM};
 use crate::tally::Tally;
 
-/// The memory limit of a squeezed reader, in MiB.
-pub const LEAST_MEMORY: u64 = 64;
 /// The age at which a renewing reader replaces a subscription.
 pub const RENEW_AFTER: Duration = Duration::from_millis(500);
 /// What a slow disk adds to each sync.
@@ -69,23 +67,6 @@ pub async fn read(
     }
     consumer.shutdown().await?;
     Ok(tally)
-}
-
-pub async fn read_squeezed(builder: ConsumerBuilder, tally: Tally) -> Outcome<Tally> {
-    let consumer = builder.max_memory(LEAST_MEMORY << 20).max_disk(256 << 20).start().await?;
-    let mut hoarder = consumer.cursor("hoarder").open().await?;
-    let mut cursor = consumer.cursor("bench").open().await?;
-    let hoard = async {
-        let mut batches = Vec::new();
-        while let Some(batch) = hoarder.recv().await? {
-            batches.push(batch);
-        }
-        Err("the cursor ended".into())
-    };
-    tokio::select! {
-        tally = drain(&mut cursor, tally, 0) => tally,
-        error = hoard => error,
-    }
 }
 
 /// Reads the backlog, and then times the live records.

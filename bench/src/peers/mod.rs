@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use append::{RECORDS_A_COMMIT, Store};
-pub use library::{LEAST_MEMORY, RENEW_AFTER, SYNC_DELAY};
+pub use library::{RENEW_AFTER, SYNC_DELAY};
 pub use processor::Processors;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
@@ -38,8 +38,6 @@ pub enum Reader {
     },
     /// The library, with one cursor, renewing its subscriptions often.
     Renewing,
-    /// The library in the least memory that it allows, beside a cursor that never acknowledges.
-    Squeezed,
     /// A live cursor, and perhaps another that keeps reading the backlog from disk.
     Live {
         beside_replay: bool,
@@ -121,7 +119,6 @@ async fn read(reading: Reading) -> Outcome<Figures> {
             library::read(builder, tally, 1, synced).await
         }
         Reader::Renewing => library::read(library::renewing(builder), tally, 1, false).await,
-        Reader::Squeezed => library::read_squeezed(builder, tally).await,
         Reader::Live { beside_replay } => {
             return library::live(builder, tally, beside_replay).await;
         }

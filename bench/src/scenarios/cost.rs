@@ -6,10 +6,10 @@ use super::stage::{Stage, Who, bare, binary, kcl, kcl_rs, library};
 use super::turns::{Peer, in_ms};
 use super::{Bench, SHARDS};
 use crate::Outcome;
-use crate::binary::Readers;
+use crate::binary::{LEAST_MEMORY, Readers};
 use crate::figures::{BUSY, CPU, RATE, RSS, SERVER_BUSY};
 use crate::load::Load;
-use crate::peers::{LEAST_MEMORY, Reader};
+use crate::peers::Reader;
 use crate::report::{Table, Target, grouped};
 
 pub fn backlog(bench: &Bench) -> Outcome<Table> {
@@ -103,8 +103,8 @@ pub fn idle(bench: &Bench) -> Outcome<Table> {
 pub fn memory(bench: &Bench) -> Outcome<Table> {
     let bytes = bench.sized(512_000_000, 1_000_000_u64);
     let about = format!(
-        "A backlog of {} MB with `max_memory` at {LEAST_MEMORY} MiB and the binary's allocator \
-         settings, beside a cursor that never acknowledges. The allowance is that limit, plus \
+        "The binary hands a backlog of {} MB to a webhook, with `max_memory` at {LEAST_MEMORY} MiB, \
+         beside another webhook that never answers. The allowance is that limit, plus \
          32 MiB, plus 512 KiB a shard.",
         bytes / 1_000_000
     );
@@ -116,14 +116,12 @@ pub fn memory(bench: &Bench) -> Outcome<Table> {
     let (mut table, mut peers) = (Table::new(about, &[], &[RSS]), Vec::new());
     for (name, shards, size, size_name) in loads {
         let label = format!("{shards} shards, records of {size_name}");
-        let target = Target::new(format!("Peak RSS in MiB, {label}"), name, RSS);
+        let target = Target::new(format!("The binary's peak RSS in MiB, {label}"), name, RSS);
         table = table.target(target.at_most((LEAST_MEMORY + 32 + shards / 2) as f64));
-        peers.push(Peer::new(
-            name,
-            label,
-            Load::backlog(shards, bytes.div_ceil(size as u64), size),
-        ));
+        let load = Load::backlog(shards, bytes.div_ceil(size as u64), size);
+        let peer = binary(bench, name, &label, Who::Binary(Readers::Squeezed));
+        peers.push(peer.map(|who| (who, load)));
     }
     let mut stage = Stage::new(bench)?;
-    bench.take_turns(table, peers, |load| stage.turn(Who::Rust(Reader::Squeezed), load))
+    bench.take_turns(table, peers, |(who, load)| stage.turn(who, load))
 }

@@ -57,7 +57,7 @@ pub enum Scenario {
     Idle,
     /// From a process's start to its first record
     Start,
-    /// Peak memory at the least limit, beside a cursor that never acknowledges
+    /// Peak memory at the least limit, beside a webhook that never answers
     Memory,
     /// A processor's rate with one lane and with eight
     Lanes,

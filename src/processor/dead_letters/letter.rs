@@ -19,7 +19,7 @@ use crate::text::rfc3339;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DeadLetter {
     #[serde(flatten)]
-    record: RecordJson<'static>,
+    record: RecordJson,
     id: String,
     cursor: CursorName,
     error: String,
