@@ -1,8 +1,7 @@
 //! The `fanlog` command.
 
-/// glibc's heaps fragment under long buffers that one thread allocates and another frees, so
-/// resident memory creeps; the settings that stop that cost a page fault for each page used.
-/// `docs/benchmarks.md` compares the allocators.
+/// Records lie in long buffers that one thread allocates and another frees. Under that, jemalloc
+/// takes the least CPU and keeps resident memory flattest; `docs/benchmarks.md` has the figures.
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 

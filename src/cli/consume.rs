@@ -9,13 +9,14 @@ use futures_util::TryStreamExt;
 use futures_util::future::try_join;
 use http::{Method, StatusCode};
 use http_body_util::BodyExt;
+use serde::Serialize;
 
 use super::client::{Client, Lost, NotOut, note_fleet, sift};
 use super::output::{self, Stdout};
 use super::read::Decoding;
 use super::values::Choice;
 use super::{DataDir, Outcome};
-use crate::server::wire::{Ack, BATCH_HEADER, Fetch, Options};
+use crate::server::wire::{Ack, BATCH_HEADER, Fetch, Nothing, Options};
 use crate::{Aggregates, OnGap, Status, WhenFull, text};
 
 /// How long a batch may still take to be written after a signal.
@@ -24,6 +25,8 @@ const STOP_GRACE: Duration = Duration::from_secs(2);
 const HANDOVER: Duration = Duration::from_secs(1);
 /// A page that does not fit a pipe's buffer.
 const LONG_PAGE: usize = 64 << 10;
+/// A reader that takes longer over a page gains nothing from having the next fetched meanwhile.
+const QUICK_WRITE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Follows a running `fanlog run`; with none running, stops at the log's end.
@@ -127,15 +130,18 @@ async fn copy(
         on_exhausted: args.decoding.on_exhausted.map(|choice| choice.0),
         ..Fetch::default()
     };
-    let (mut left, mut prefetched) = (args.limit, None);
+    let (mut left, mut prefetched, mut is_quick) = (args.limit, None, false);
     while left != Some(0) {
-        let fetched = match prefetched.take() {
-            Some(fetched) => fetched?,
-            None => tokio::select! {
-                biased;
-                () = &mut stop => return Ok(()),
-                fetched = fetch(client, cursor, request(left, None)) => fetched?,
-            },
+        let next = async {
+            match prefetched.take() {
+                Some(fetched) => fetched,
+                None => fetch(client, cursor, request(left, None)).await,
+            }
+        };
+        let fetched = tokio::select! {
+            biased;
+            () = &mut stop => return Ok(()),
+            fetched = next => fetched?,
         };
         let Page { batch, lines } = match fetched {
             Fetched::Page(page) => page,
@@ -151,13 +157,14 @@ async fn copy(
         // because this shard's next batch comes only after the acknowledgement.
         let is_long = lines.iter().map(Bytes::len).sum::<usize>() >= LONG_PAGE;
         let prefetch = async {
-            if is_long && left != Some(0) {
+            if is_quick && is_long && left != Some(0) {
                 prefetched = Some(fetch(client, cursor, request(left, Some(0))).await);
             }
             Ok(())
         };
         // A batch that is only partly written is not acknowledged at all: its reader has gone,
         // and has probably not seen that part.
+        let began = Instant::now();
         let stopped = {
             let mut write = pin!(try_join(stdout.write_durably(lines), prefetch));
             tokio::select! {
@@ -170,13 +177,24 @@ async fn copy(
             }
         };
         let ack = Ack { count: None, durable: stopped || left == Some(0) };
-        match client.send(Method::POST, &format!("batches/{batch}/ack"), Some(&ack)).await {
-            Err(void) if void.is::<NotOut>() => output::warn(void),
-            acknowledged => drop(acknowledged?),
-        }
+        settle(client, &batch, "ack", &ack).await?;
         if stopped {
             break;
         }
+        // While a page waits for a slow reader, a seek can make it void or a shutdown come.
+        is_quick = began.elapsed() < QUICK_WRITE;
+        if !is_quick && let Some(Ok(Fetched::Page(Page { batch, .. }))) = prefetched.take() {
+            settle(client, &batch, "return", &Nothing {}).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A batch that has become void gets a warning, and its records come again.
+async fn settle(client: &mut Client, batch: &str, how: &str, body: &impl Serialize) -> Outcome {
+    match client.send(Method::POST, &format!("batches/{batch}/{how}"), Some(body)).await {
+        Err(void) if void.is::<NotOut>() => output::warn(void),
+        settled => drop(settled?),
     }
     Ok(())
 }

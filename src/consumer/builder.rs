@@ -173,8 +173,8 @@ impl ConsumerBuilder {
     /// The limit on records in memory, in bytes: those being received, queued for the disk, kept
     /// at the tip, and out in batches. The default is 256 MiB, and the least 64 MiB.
     ///
-    /// glibc can keep much more resident than is in use, unless the process is started with
-    /// `MALLOC_MMAP_THRESHOLD_=65536` and `MALLOC_TRIM_THRESHOLD_=8388608`.
+    /// glibc's allocator can keep much more resident than is in use. The `fanlog` binary uses
+    /// jemalloc, and so should a program that has little memory to spare.
     pub fn max_memory(mut self, bytes: u64) -> Self {
         self.max_memory = bytes;
         self

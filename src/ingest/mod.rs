@@ -70,10 +70,10 @@ impl Ingest {
         let ingest = Self {
             meters: Meters::new(&log.state(|state| state.stream.name().to_owned())),
             assignment: log.state(Assignment::new),
+            memory: memory.freed_by(log.clone()),
             log,
             api,
             settings,
-            memory,
             health: Health::default(),
             survey: Survey::default(),
             started: Mutex::new(Some(started)),

@@ -61,8 +61,10 @@ pub struct LogStatus {
     /// How many records it holds, synced or not. An aggregate counts as one.
     pub records: u64,
     /// How many of those are not on disk yet. After a crash they are fetched from Kinesis again.
+    #[serde(default)]
     pub unsynced_records: u64,
     /// How often it has synced new records or acknowledgements since it was opened.
+    #[serde(default)]
     pub syncs: u64,
     /// How many records of its shards it has ever had. The change in this is the rate of ingest.
     pub appended_records: u64,

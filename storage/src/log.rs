@@ -148,7 +148,7 @@ impl Log {
     }
 
     /// Appends records to a shard. `permit` is held until they are synced, which is how the caller
-    /// bounds the queue.
+    /// bounds the queue. If its semaphore has run out, they are synced at once.
     pub fn append(
         &self,
         shard: &ShardId,
@@ -164,9 +164,11 @@ impl Log {
             let is_expiring =
                 append.earliest + inner.head.retention < Timestamp::now() + REFETCH_MARGIN;
             let (index, count) = (append.index, append.records.len());
+            let is_short =
+                permit.as_ref().is_some_and(|it| it.semaphore().available_permits() == 0);
             let item = Item::Records(append, permit);
             let is_admitted = inner.admission.add(shard, index, count, item.cost());
-            if is_admitted && !is_expiring && !inner.watchers.any_waits_for_syncs() {
+            if is_admitted && !is_expiring && !is_short && !inner.watchers.any_waits_for_syncs() {
                 inner.queue.gather(item);
             } else {
                 inner.queue.push(item);
@@ -345,6 +347,15 @@ impl Log {
             }
             Ok(exists)
         })
+    }
+
+    /// Syncs the records that have gathered without waiting for the timer, to free their permits.
+    pub fn hurry(&self) {
+        // A log that has stopped has freed them all.
+        let _ = self.change(|inner, _| {
+            inner.queue.hurry();
+            Ok(())
+        });
     }
 
     /// Resolves once all that was accepted before this call is durable, heartbeats aside. While

@@ -51,10 +51,7 @@ mod tests {
         });
         let status = json!({
             "stream_arn": "s", "mode": "fan-out", "shards": [shard], "cursors": [],
-            "log": {
-                "records": 0, "unsynced_records": 0, "syncs": 0, "appended_records": 0, "bytes": 0,
-                "paused_by": [],
-            },
+            "log": { "records": 0, "appended_records": 0, "bytes": 0, "paused_by": [] },
             "processors": [], "gaps": [],
         });
         let status = serde_json::from_value(status).unwrap();

@@ -94,10 +94,7 @@ mod tests {
         let cursors = [("audit", 1000), ("billing", 1)];
         let status = json!({
             "stream_arn": "s", "mode": "fan-out", "shards": [], "processors": [], "gaps": [],
-            "log": {
-                "records": 0, "unsynced_records": 0, "syncs": 0, "appended_records": 0, "bytes": 0,
-                "paused_by": [],
-            },
+            "log": { "records": 0, "appended_records": 0, "bytes": 0, "paused_by": [] },
             "cursors": cursors.map(|(name, _)| json!({
                 "name": name, "in_use": true, "lag_records": 0, "missing_records": 0,
                 "when_full": "refetch",

@@ -290,6 +290,24 @@ impl Position {
         (self.seeking && self.mark.is_none()).then_some(self.time)
     }
 
+    /// As much of this as can be stored while the log is written only up to `tip`. Records that a
+    /// seek passes stay passed: those of this position's own, and those of the `stored` one's if the
+    /// cursor has since got to its target.
+    pub(crate) fn limited_to(&self, tip: &Edge, stored: Option<&Self>) -> Self {
+        let is_between = |stored: &&Self| match &stored.mark {
+            Some(Mark { sequence, .. }) => {
+                let here = self.mark.as_ref().map(|mark| &mark.sequence);
+                tip.highest.as_ref() < Some(sequence) && here >= Some(sequence)
+            }
+            None => tip.latest < stored.time && self.time >= stored.time,
+        };
+        let reached = stored.filter(|stored| stored.seeking).filter(is_between);
+        match self.seeking.then_some(self).or(reached) {
+            Some(seek) => Self { index: tip.index, ..seek.clone() },
+            None => Self::at(tip),
+        }
+    }
+
     /// How many entries the log must have for this to be a place in it. The aggregate at its index
     /// counts, if that is partly acknowledged.
     pub(crate) fn needs(&self) -> u64 {

@@ -110,7 +110,8 @@ impl Queue {
         self.hurry();
     }
 
-    fn hurry(&mut self) {
+    /// Makes any items due at once.
+    pub fn hurry(&mut self) {
         self.items_due = self.items_due.min(Some(Instant::now()));
     }
 
@@ -264,8 +265,14 @@ impl Queue {
                     positions.push((id.clone(), position.clone()));
                     return false;
                 }
-                let behind = tip.filter(|tip| written.index_of(name, id) < tip.index);
-                positions.extend(behind.map(|tip| (id.clone(), Position::at(tip))));
+                let stored = written.cursors.get(name).and_then(|cursor| cursor.positions.get(id));
+                let limited = tip.map(|tip| position.limited_to(tip, stored));
+                // Where only their times differ, heartbeats have made the stored one the later.
+                let is_new = |new: &Position| match stored {
+                    Some(stored) if stored.seeking || new.seeking => stored != new,
+                    _ => written.index_of(name, id) < new.index || new.seeking,
+                };
+                positions.extend(limited.filter(is_new).map(|limited| (id.clone(), limited)));
                 head.shards.contains_key(id)
             });
             if let Some(cursor) = head.cursors.get(name).filter(|_| !positions.is_empty()) {

@@ -1,6 +1,6 @@
 //! What each command does when all is well.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime};
 
@@ -87,6 +87,28 @@ fn consume_into_a_closed_pipe_ends_quietly_and_acknowledges_only_what_it_wrote()
     drop(head);
     assert_eq!(consume.finish().ok().stderr, "");
     world.check(&world.ok("consume --cursor a --limit 3000").data());
+}
+
+#[test]
+fn consume_prints_no_batch_that_it_fetched_before_a_seek_while_its_reader_was_stalled() {
+    let mut world = World::new(4);
+    world.put_padded(3000, 1000);
+    let _run = world.run("");
+    world.await_records(3000);
+    let (pipe, into) = std::io::pipe().unwrap();
+    let args = ["consume", "--cursor", "a", "--data-dir", "data"];
+    let _consume = Process::start_into(world.command(FANLOG).args(args), into);
+    let parse = |line: std::io::Result<String>| line.unwrap().parse::<serde_json::Value>().unwrap();
+    let mut records = BufReader::new(pipe).lines().map(parse);
+    let first = records.next().unwrap()["shard_id"].take();
+    let second = records.find(|it| it["shard_id"] != first).unwrap()["shard_id"].take();
+
+    // This is the stall, which is longer than a quick reader takes over a page.
+    std::thread::sleep(Duration::from_millis(200));
+    world.ok("cursor seek a --to latest --yes");
+    world.stream.put("key", "after").unwrap();
+    let before = records.take_while(|record| record["data"] != "after");
+    assert_eq!(before.filter(|record| record["shard_id"] != second).count(), 0);
 }
 
 #[test]

@@ -16,9 +16,10 @@ pub const FEWEST_SAMPLES: usize = 90;
 
 /// Each measure, and how far its floor may rise. In 30 minutes some 300,000 records, 200 shards, 250
 /// faults and 300 segments lie between the two thirds. One descriptor, thread, task or series for
-/// each of any of these is far over its tolerance, as are 45 bytes of memory for each record.
+/// each of any of these is far over its tolerance, as are 11 bytes of memory for each record.
+/// An allocator whose heaps fragment has risen by 8 to 12 MiB, and jemalloc by 1.
 const MEASURES: [(&str, u64); 8] = [
-    ("resident heap, KiB", 12 << 10),
+    ("resident heap, KiB", 3 << 10),
     ("file descriptors", 16),
     ("threads", 8),
     ("async tasks", 24),
