@@ -131,6 +131,14 @@ impl Home {
         until("records in the log", || self.status()["log"]["records"] == count);
     }
 
+    /// `run` can hear that a `consume` has left some time after that has exited.
+    fn await_free_cursors(&self) {
+        let are_free = |cursors: &Vec<Value>| cursors.iter().all(|it| it["in_use"] == false);
+        until("the cursors to be free", || {
+            self.status()["cursors"].as_array().is_some_and(are_free)
+        });
+    }
+
     /// Puts the Python and Node packages that `scripts/test` installs within a handler's reach.
     fn use_test_tools(&mut self) {
         self.env.insert("PATH", format!("{}:{}", tool("bin").display(), self.env["PATH"]));

@@ -134,8 +134,9 @@ fn a_cursor_has_one_holder_and_is_free_once_that_is_killed() {
     world.start("consume --cursor a").finish().failed(&["cursor a is in use"]);
     world.start("cursor delete a").finish().failed(&["cursor a is in use"]);
     holder.kill();
-    until("the cursor to be free", || world.status()["cursors"][0]["in_use"] == false);
+    world.await_free_cursors();
     world.ok("consume --cursor a --limit 0");
+    world.await_free_cursors();
     world.ok("cursor delete a");
     assert_eq!(world.ok("cursor list --json").stdout, "");
 }

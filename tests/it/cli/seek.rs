@@ -89,6 +89,7 @@ fn a_pulled_batch_from_before_a_seek_moves_nothing() {
     let (_run, api) = Api::start(&world);
     world.await_records(6);
     world.ok("consume --cursor a --limit 3");
+    world.await_free_cursors();
     let late = api.fetch(json!({}));
     api.post("cursors/a/seek", json!({ "to": "oldest" })).is(200);
     api.settle(&late, "ack", json!({ "durable": true })).refused(409, "not_out");
