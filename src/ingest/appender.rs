@@ -59,10 +59,9 @@ pub(super) struct Appender {
 }
 
 impl Appender {
-    pub fn new(ingest: Arc<Ingest>, shard: ShardId) -> Self {
+    pub fn new(ingest: Arc<Ingest>, shard: ShardId, span: tracing::Span) -> Self {
         ingest.health.set(&shard, ShardState::Connecting);
         let lag = ingest.meters.lag(shard.as_str());
-        let span = tracing::info_span!("shard", id = %shard);
         Self { ingest, shard, detour: None, doubted_end: false, lag, span }
     }
 
@@ -82,10 +81,12 @@ impl Appender {
     pub fn resume(&self) -> Result<(Start, Resumption)> {
         let Place { tip, progress, .. } = self.place()?;
         let quiet_since = progress.continuation.is_some() || progress.time > tip.latest;
+        // A stream that starts with the last record is compared with the log from that record on.
+        // Looking its number up would read the shard's whole part of a segment.
+        let expected = tip.index.saturating_sub(progress.continuation.is_none().into());
         let place = progress.continuation.or(tip.last.clone()).map(Start::At);
         let start = self.detour.clone().or(place).unwrap_or_else(|| self.origin());
         let starts_with = tip.last.filter(|_| !quiet_since);
-        let expected = tip.index;
         Ok((start, Resumption { unproven: true, has_begun: false, starts_with, expected }))
     }
 

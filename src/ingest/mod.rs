@@ -125,7 +125,10 @@ impl Ingest {
                 let view = surveys.borrow_and_update();
                 (view.attached, view.listing.is_some())
             };
-            let spawn = |shard: &ShardId| tasks.spawn(readers::read(self.clone(), shard.clone()));
+            let spawn = |shard: &ShardId| {
+                let span = tracing::info_span!("shard", id = %shard);
+                tasks.spawn(readers::read(self.clone(), shard.clone(), span))
+            };
             if attached {
                 self.assignment.start(&self.log, spawn);
             }

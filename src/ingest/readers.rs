@@ -16,8 +16,8 @@ const IDLE_POLL: Duration = Duration::from_millis(500);
 /// How often a paused shard looks whether the log has room.
 const PAUSE_POLL: Duration = Duration::from_millis(250);
 
-pub(super) async fn read(ingest: Arc<Ingest>, shard: ShardId) -> Result<()> {
-    let mut appender = Appender::new(ingest, shard);
+pub(super) async fn read(ingest: Arc<Ingest>, shard: ShardId, span: tracing::Span) -> Result<()> {
+    let mut appender = Appender::new(ingest, shard, span);
     match appender.ingest.settings.mode {
         Mode::FanOut => subscribe(&mut appender).await,
         Mode::Polling => poll(&mut appender).await,

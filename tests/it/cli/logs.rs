@@ -32,6 +32,8 @@ fn no_level_or_format_logs_a_payload_a_key_or_a_secret() {
         let consumed = world.ok("consume --cursor c --limit 1");
         let log = run.stop().stderr + &consumed.stderr;
         assert!(log.contains("DEBUG") && log.contains("kept a dead letter"), "{log}");
+        let subscribing = "ingest{stream=orders}:shard{id=shardId-000000000000}: subscribing";
+        assert!(format != "text" || log.contains(subscribing), "{log}");
         let encoded = base64_simd::STANDARD.encode_to_string("private-data");
         let leaks =
             |line: &&str| line.to_lowercase().contains("private") || line.contains(&encoded);
