@@ -77,13 +77,12 @@ pub fn targets(reports: &[Report]) -> String {
             rows.push(cells.map(String::from).into());
         }
         for target in &report.table.targets {
-            let noise = report.table.noise(&target.figure).filter(|_| target.is_ratio());
             rows.push(vec![
                 name.clone(),
                 target.text.clone(),
                 target.bound.to_string(),
                 or_dash(Spread::of(&target.measured)),
-                or_dash(noise.map(Spread::range)),
+                or_dash(report.table.noise(&target.figure).map(Spread::range)),
                 verdict(target),
             ]);
         }

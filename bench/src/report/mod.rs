@@ -95,9 +95,10 @@ impl Table {
         divide(row.samples(figure), baseline)
     }
 
-    /// The baseline against itself.
+    /// The baseline against itself, in a figure that others are compared with it by.
     fn noise(&self, figure: &str) -> Option<Spread> {
-        Spread::of(&self.ratios(self.row(AGAIN)?, figure))
+        let again = self.row(AGAIN).filter(|_| self.compared.iter().any(|it| it == figure))?;
+        Spread::of(&self.ratios(again, figure))
     }
 }
 

@@ -103,10 +103,6 @@ impl Target {
         Self { bound: Bound::AtLeast(limit), ..self }
     }
 
-    pub(super) fn is_ratio(&self) -> bool {
-        !self.over.is_empty()
-    }
-
     pub(super) fn judge(self, table: &Table, smoke: bool) -> Self {
         let samples =
             |peer| table.row(peer).map(|row| row.samples(&self.figure)).unwrap_or_default();
