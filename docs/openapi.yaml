@@ -708,11 +708,14 @@ components:
     LogStatus:
       type: object
       required:
-        [records, unsynced_records, syncs, appended_records, bytes, max_bytes, pinned_by, paused,
-         paused_by, lag_ms, expires_in_ms]
+        [records, unsynced_records, unsynced_ms, syncs, appended_records, bytes, max_bytes,
+         pinned_by, paused, paused_by, lag_ms, expires_in_ms]
       properties:
         records: { type: integer, description: Synced or not. }
         unsynced_records: { type: integer, description: Those that are not on disk yet. }
+        unsynced_ms:
+          type: integer
+          description: How long the oldest record or acknowledgement has waited for the disk.
         syncs: { type: integer, description: How often the log has synced since it was opened. }
         appended_records: { type: integer, description: Deleted records included. }
         bytes: { type: integer }
@@ -756,7 +759,8 @@ components:
     CursorStatus:
       type: object
       required:
-        [name, in_use, lag_records, missing_records, lag_ms, expires_in_ms, trouble, when_full]
+        [name, in_use, lag_records, missing_records, lag_ms, expires_in_ms, at_risk_shard_id,
+         trouble, when_full]
       properties:
         name: { type: string }
         in_use: { type: boolean }
@@ -768,6 +772,9 @@ components:
         expires_in_ms:
           type: [integer, "null"]
           description: How long Kinesis will still hold that record.
+        at_risk_shard_id:
+          type: [string, "null"]
+          description: That record's shard, once it has less than a quarter of the retention left.
         trouble: { $ref: "#/components/schemas/Trouble" }
         when_full: { $ref: "#/components/schemas/WhenFull" }
 

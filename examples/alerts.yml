@@ -51,15 +51,34 @@ groups:
         annotations:
           summary: "Cursor {{ $labels.cursor }} is falling further behind"
 
-      # Records that the log holds are safe, so a cursor counts only if it has to refetch.
       - alert: FanlogDataNearExpiry
-        expr: >
-          fanlog_ingest_expiry_seconds < 6 * 3600
-          or (fanlog_cursor_expiry_seconds < 6 * 3600 and fanlog_cursor_missing_records > 0)
+        expr: fanlog_ingest_expiry_seconds < 6 * 3600
         for: 5m
         labels: { severity: critical }
         annotations:
           summary: "Unread records of {{ $labels.stream }} leave Kinesis within 6 hours"
+
+      # The series exists only in the last quarter of the stream's retention, and after it. Its shard
+      # changes as the cursor moves, which would start a `for` again.
+      - alert: FanlogCursorAtRisk
+        expr: fanlog_cursor_at_risk_seconds
+        labels: { severity: critical }
+        annotations:
+          summary: >-
+            Records of {{ $labels.shard }} that cursor {{ $labels.cursor }} has not read leave Kinesis
+            in {{ $value | humanizeDuration }}
+
+      - alert: FanlogDiskHung
+        expr: fanlog_log_unsynced_seconds > 30
+        labels: { severity: critical }
+        annotations:
+          summary: "The disk under {{ $labels.stream }} has not answered for {{ $value | humanizeDuration }}"
+
+      - alert: FanlogProcessorRestarting
+        expr: increase(fanlog_processor_restarts_total[10m]) > 2
+        labels: { severity: critical }
+        annotations:
+          summary: "Processor {{ $labels.cursor }} keeps being started again; see `fanlog status`"
 
       - alert: FanlogGap
         expr: fanlog_unaccepted_gaps > 0

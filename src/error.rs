@@ -116,7 +116,7 @@ impl From<fanlog_storage::Error> for Error {
         let kind = match &error {
             Locked(_) => ErrorKind::InUse,
             NoLog(_) | UnknownShard(_) => ErrorKind::NotFound,
-            Occupied(_) => ErrorKind::InvalidInput,
+            Occupied(_) | TooManyCursors(_) => ErrorKind::InvalidInput,
             NewerFormat { .. } => ErrorKind::NewerFormat,
             Io { .. } => ErrorKind::Storage,
             Damaged(_) => ErrorKind::Damaged,

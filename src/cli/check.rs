@@ -9,6 +9,7 @@ use super::config::Settings;
 use super::policy::Needs;
 use super::target::{self, Found};
 use super::{Outcome, leases, monitoring, output, run};
+use crate::cli::client::Access;
 use crate::kinesis::probe::{Finding, Verdict};
 use crate::kinesis::{Api, ConsumerRef, StreamRef};
 use crate::{Error, ErrorKind, Mode, text};
@@ -57,7 +58,7 @@ fn consumer(settings: &Settings, own: String) -> Outcome<Option<ConsumerRef>> {
 }
 
 async fn print_policy(settings: Settings) -> Outcome {
-    let found = Found::in_dir(settings.data_dir.as_deref()).await?;
+    let found = Found::in_dir(settings.data_dir.as_deref(), Access::Look).await?;
     let api = target::api(found.stream(&settings)?, &settings).await?;
     let table = leases::table(&found, &settings, &api).await?;
     let own = match &table {
@@ -95,7 +96,7 @@ async fn print_policy(settings: Settings) -> Outcome {
 /// Fails where the settings leave nothing more to look at.
 async fn examine(args: run::Args, findings: &mut Vec<Finding>) -> Outcome {
     let (settings, processors) = args.resolve()?;
-    let found = Found::in_dir(settings.data_dir.as_deref()).await;
+    let found = Found::in_dir(settings.data_dir.as_deref(), Access::Look).await;
     let directory = match &found {
         Ok(found) => judge_directory(found, settings.data_dir.as_deref()),
         Err(error) => Verdict::Failed(error.to_string()),

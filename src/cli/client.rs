@@ -32,6 +32,23 @@ pub(super) struct Lost;
 #[error("{0}")]
 pub(super) struct NotOut(String);
 
+/// What a command does with a stopped directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Access {
+    /// It takes no lock and writes nothing, so `run` can start meanwhile.
+    Look,
+    Change,
+}
+
+impl Access {
+    pub async fn open(self, dir: &Path) -> crate::Result<Consumer> {
+        match self {
+            Self::Look => Consumer::inspect(dir).await,
+            Self::Change => Consumer::open_offline(dir).await,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Client {
     sender: SendRequest<Full<Bytes>>,
@@ -42,9 +59,10 @@ impl Client {
     /// Runs `work` with a client, and closes the log afterwards if it was opened for that.
     pub async fn with<T>(
         dir: &Path,
+        access: Access,
         work: impl AsyncFnOnce(&mut Self) -> Outcome<T>,
     ) -> Outcome<T> {
-        let mut client = Self::connect(dir).await?;
+        let mut client = Self::connect(dir, access).await?;
         let result = work(&mut client).await;
         drop(client.sender);
         if let Some(consumer) = client.offline {
@@ -53,7 +71,7 @@ impl Client {
         result
     }
 
-    async fn connect(dir: &Path) -> Outcome<Self> {
+    async fn connect(dir: &Path, access: Access) -> Outcome<Self> {
         let started = Instant::now();
         loop {
             match socket::connect(dir).await {
@@ -64,7 +82,7 @@ impl Client {
                 }
                 Err(_) => {}
             }
-            match Consumer::open_offline(dir).await {
+            match access.open(dir).await {
                 Ok(consumer) => {
                     let (ours, theirs) = tokio::io::duplex(1 << 20);
                     tokio::spawn(server::serve(consumer.clone(), theirs));
@@ -166,5 +184,5 @@ pub(super) fn sift(lines: &[u8], records: &mut Vec<u8>) -> Outcome {
 }
 
 pub(super) async fn status(dir: &Path) -> Outcome<Status> {
-    Client::with(dir, async |client| client.get("status").await).await
+    Client::with(dir, Access::Look, async |client| client.get("status").await).await
 }

@@ -11,7 +11,7 @@ use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use serde::Serialize;
 
-use super::client::{Client, Lost, NotOut, note_fleet, sift};
+use super::client::{Access, Client, Lost, NotOut, note_fleet, sift};
 use super::output::{self, Stdout};
 use super::read::Decoding;
 use super::values::Choice;
@@ -67,7 +67,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
-    Client::with(&args.dir.data_dir, async |client| {
+    Client::with(&args.dir.data_dir, Access::Change, async |client| {
         look_first(client, args.cursor.as_str()).await?;
         let options = Options {
             aggregates: args.aggregates.0,

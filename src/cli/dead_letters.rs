@@ -4,7 +4,7 @@
 use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 use http::Method;
 
-use super::client::Client;
+use super::client::{Access, Client};
 use super::output::{self, count};
 use super::{DataDir, Outcome, values};
 use crate::processor::DeadLetter;
@@ -107,7 +107,7 @@ pub(super) async fn run(command: Command) -> Outcome {
         Command::Isolate { processor: Processor { dir, cursor }, json } => {
             let path = format!("cursors/{cursor}/isolate");
             let isolate = async |client: &mut Client| client.post(&path, &Nothing {}).await;
-            let Isolated { stalls } = Client::with(&dir.data_dir, isolate).await?;
+            let Isolated { stalls } = Client::with(&dir.data_dir, Access::Look, isolate).await?;
             if json {
                 output::print_json(stalls).await
             } else if stalls.is_empty() {
@@ -124,7 +124,8 @@ pub(super) async fn run(command: Command) -> Outcome {
                 sub_sequence_number: sub_sequence,
             };
             let set_aside = async |client: &mut Client| client.post(&path, &record).await;
-            let letter: DeadLetter = Client::with(&processor.dir.data_dir, set_aside).await?;
+            let letter: DeadLetter =
+                Client::with(&processor.dir.data_dir, Access::Look, set_aside).await?;
             match json {
                 true => output::print_json([letter]).await,
                 false => output::print(format!("Set aside as {}", describe(&letter))).await,
@@ -149,7 +150,8 @@ fn advise(cursor: &CursorName, stall: &Stall) -> String {
 async fn manage(command: Kept) -> Outcome {
     let (Kept::List { letters, .. } | Kept::Redrive(letters) | Kept::Purge { letters, .. }) =
         &command;
-    Client::with(&letters.processor.dir.data_dir, async |client| {
+    let access = if matches!(command, Kept::Purge { .. }) { Access::Change } else { Access::Look };
+    Client::with(&letters.processor.dir.data_dir, access, async |client| {
         let base = format!("cursors/{}/dead-letters", letters.processor.cursor);
         let ids = match letters.ids.is_empty() {
             true => client.get::<DeadLetterIds>(&base).await?.ids,

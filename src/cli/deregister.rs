@@ -8,6 +8,7 @@ use serde_json::json;
 use super::config::Settings;
 use super::target::{self, Endpoints, Found};
 use super::{Outcome, leases, output};
+use crate::cli::client::Access;
 use crate::kinesis::{Cause, ConsumerRef};
 use crate::{Error, text};
 
@@ -62,7 +63,7 @@ pub(super) async fn run(args: Args) -> Outcome {
     let (yes, json) = (args.yes, args.json);
     let settings = args.settings()?;
     // This keeps the directory locked, so that no `run` starts meanwhile.
-    let found = Found::in_dir(settings.data_dir.as_deref()).await?;
+    let found = Found::in_dir(settings.data_dir.as_deref(), Access::Change).await?;
     if let Found::Running(_) = found {
         return Err(
             "`fanlog run` is up, and would register its consumer again; stop it first".into()

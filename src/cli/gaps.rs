@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use super::client::{self, Client};
+use super::client::{self, Access, Client};
 use super::{DataDir, Outcome, output};
 use crate::{Gap, Status};
 
@@ -53,7 +53,7 @@ pub(super) async fn run(command: Command) -> Outcome {
             }
         }
         Command::Accept { dir, mut ids, all, json } => {
-            Client::with(&dir.data_dir, async |client| {
+            Client::with(&dir.data_dir, Access::Change, async |client| {
                 if all {
                     let gaps = client.get::<Status>("status").await?.gaps.into_iter();
                     ids = gaps.filter(|gap| !gap.accepted).map(|gap| gap.id).collect();

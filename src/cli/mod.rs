@@ -13,6 +13,7 @@ mod cursor;
 mod dead_letters;
 mod demo;
 mod deregister;
+mod descriptors;
 mod gaps;
 #[cfg(test)]
 mod help_tests;
@@ -29,6 +30,7 @@ mod run;
 mod shards;
 mod sim;
 mod status;
+mod supervisor;
 mod target;
 mod top;
 mod values;
@@ -109,7 +111,7 @@ pub fn main() -> ExitCode {
     let command = parsed.unwrap_or_else(|error| error.format(&mut parser).exit()).command;
     // `run` starts its own, once it has read its settings.
     if !matches!(command, Command::Run(_)) {
-        logging::start("warn", logging::Format::Text);
+        logging::start_for_command();
     }
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command));
@@ -117,13 +119,15 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    match result {
+    let code = match result {
         Err(error) if !error.is::<output::ReaderLeft>() => {
             logging::last_words(error);
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
-    }
+    };
+    logging::finish();
+    code
 }
 
 async fn dispatch(command: Command) -> Outcome {

@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use serde::Deserialize;
+use tokio::sync::Semaphore;
 
 use super::values::{Choice, Size, Span, typed};
 use crate::kinesis::transport::load_roots;
@@ -19,6 +20,11 @@ use crate::processor::lambda_event::EventWriter;
 use crate::processor::webhook::Endpoint;
 use crate::processor::{OnExhausted, Rules};
 use crate::{Aggregates, Consumer, Decode, OnGap, WhenFull};
+
+/// Three pipes, and one that tells of its exit.
+const DESCRIPTORS_PER_CHILD: usize = 4;
+/// How many connections a processor's dead letters are forwarded on.
+const FORWARDS_AT_ONCE: usize = 4;
 
 /// One table as it was typed.
 #[derive(Debug, Default, Deserialize)]
@@ -86,7 +92,7 @@ pub(super) struct Checked {
     unsynced: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Handler {
     Kcl(Program),
     Webhook(Endpoint),
@@ -178,6 +184,7 @@ impl Table {
                 .max_dead_letter_bytes
                 .map_or(usual.max_dead_letter_bytes, |it| it.0),
             shutdown_grace: self.shutdown_grace.map_or(usual.shutdown_grace, |it| it.0),
+            ..usual
         }
     }
 }
@@ -242,22 +249,34 @@ fn find_program(words: &[String], dir: &Path) -> Result<Program, String> {
 }
 
 impl Checked {
-    /// Opens the cursor, and gives the future that runs the processor.
+    /// Opens the cursor, and gives the future that runs the processor on so many file descriptors.
     pub async fn open(
-        self,
+        &self,
         consumer: &Consumer,
         reaper: &Arc<Reaper>,
+        descriptors: usize,
     ) -> crate::Result<BoxFuture<'static, crate::Result<()>>> {
         let mut builder = consumer.processor(self.name.as_str()).cursor(|cursor| {
             let cursor = cursor.aggregates(self.aggregates).on_gap(self.on_gap);
             cursor.when_full(self.when_full).unsynced(self.unsynced)
         });
-        builder.rules = self.rules;
-        if let Some(endpoint) = self.forward {
-            builder = builder.forward_dead_letters(move |letter| endpoint.clone().forward(letter));
+        let slots = match self.handler {
+            Handler::Kcl(_) => descriptors / DESCRIPTORS_PER_CHILD,
+            Handler::Webhook(_) => descriptors,
+        };
+        builder.rules = Rules { max_slots: Some(slots.max(1)), ..self.rules };
+        if let Some(endpoint) = self.forward.clone() {
+            let forwarding = Arc::new((endpoint, Semaphore::new(FORWARDS_AT_ONCE)));
+            builder = builder.forward_dead_letters(move |letter| {
+                let forwarding = forwarding.clone();
+                async move {
+                    let _turn = forwarding.1.acquire().await;
+                    forwarding.0.forward(letter).await
+                }
+            });
         }
         let processor = builder.open().await?;
-        Ok(match self.handler {
+        Ok(match self.handler.clone() {
             Handler::Kcl(program) => processor
                 .run_adapter(Kcl { program: program.into(), reaper: reaper.clone() })
                 .boxed(),

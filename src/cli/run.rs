@@ -9,8 +9,9 @@ use tokio::task::JoinSet;
 use super::config::Settings;
 use super::monitoring::Monitor;
 use super::processors::Checked;
-use super::{Outcome, logging, properties};
-use crate::Error;
+use super::supervisor::Supervisor;
+use super::{Outcome, descriptors, logging, properties};
+use crate::ShardState;
 use crate::server::Server;
 
 #[derive(Debug, clap::Args)]
@@ -35,7 +36,7 @@ impl Args {
         let file = self.config.as_deref().map(Settings::load).transpose()?;
         let (file, mut processors) = file.unwrap_or_default();
         let mut settings = self.settings.or(file);
-        logging::start("info", settings.log_format.map(|it| it.0).unwrap_or_default());
+        logging::start_for_daemon(settings.log_format.map(|it| it.0).unwrap_or_default());
         if let Some(path) = self.kcl_properties {
             let (properties, processor) = properties::load(&path)?;
             if processors.iter().any(|other| other.name == processor.name) {
@@ -53,6 +54,7 @@ impl Args {
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let (settings, processors) = args.resolve()?;
+    let limit = descriptors::raise_limit();
     let listen = settings.listen()?;
     let monitor = settings.metrics_listen.map(Monitor::start).transpose()?;
     let builder = settings.builder()?;
@@ -75,16 +77,17 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let mut tasks = JoinSet::new();
     let running = async {
         launch.launch_or(|| server = None).await?;
+        let (status, reaper) = (consumer.status(), Arc::default());
+        let unended = status.shards.iter().filter(|it| it.state != ShardState::Ended).count();
+        let descriptors = descriptors::for_each_processor(limit, unended, processors.len());
+        let opening = processors.into_iter().map(|processor| {
+            let (consumer, reaper) = (consumer.clone(), Arc::clone(&reaper));
+            Supervisor { processor, consumer, reaper, descriptors }.open()
+        });
         // All cursors exist before any reads, so that none starts after records were deleted.
-        let reaper = Arc::default();
-        let opening = processors.into_iter().map(|processor| processor.open(&consumer, &reaper));
         tasks.extend(futures_util::future::try_join_all(opening).await?);
-        let status = consumer.status();
         tracing::info!(stream = %status.stream_arn, shards = status.shards.len(), "running");
-        tokio::select! {
-            result = consumer.stopped() => result,
-            Some(ended) = tasks.join_next() => ended.map_err(Error::task)?,
-        }
+        consumer.stopped().await
     };
     let result = tokio::select! {
         result = running => result,

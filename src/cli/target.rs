@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use super::client::Access;
 use super::config::Settings;
 use super::{Outcome, client};
 use crate::kinesis::schedule::Timing;
@@ -31,20 +32,20 @@ pub(super) struct Endpoints {
 #[derive(Debug)]
 pub(super) enum Found {
     Nothing,
-    /// No `run` can start while this is open.
+    /// Unless it is only looked at, no `run` can start while this is open.
     Stopped(Consumer),
     Running(Box<Status>),
 }
 
 impl Found {
-    pub async fn in_dir(dir: Option<&Path>) -> Outcome<Self> {
+    pub async fn in_dir(dir: Option<&Path>, access: Access) -> Outcome<Self> {
         let Some(dir) = dir else { return Ok(Self::Nothing) };
         let started = Instant::now();
         loop {
             if socket::connect(dir).await.is_ok() {
                 return Ok(Self::Running(Box::new(client::status(dir).await?)));
             }
-            match Consumer::open_offline(dir).await {
+            match access.open(dir).await {
                 Ok(consumer) => return Ok(Self::Stopped(consumer)),
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::Nothing),
                 Err(error) if error.kind() == ErrorKind::InUse && started.elapsed() < LOCK_WAIT => {

@@ -33,12 +33,14 @@ pub(super) async fn run(Args { dir, repair, json }: Args) -> Outcome {
     let bar = ProgressBar::no_length().with_style(style);
     let report = tokio::task::spawn_blocking(move || {
         let options = Options { lock_wait: Duration::from_secs(1), ..Options::default() };
-        let directory = Directory::lock(&dir.data_dir, options)?;
         let progress = |done, total| {
             bar.set_length(total);
             bar.set_position(done);
         };
-        let report = if repair { directory.repair(progress) } else { directory.verify(progress) };
+        let report = match repair {
+            true => Directory::lock(&dir.data_dir, options).and_then(|it| it.repair(progress)),
+            false => Directory::verify_unlocked(&dir.data_dir, options, progress),
+        };
         bar.finish_and_clear();
         report
     });

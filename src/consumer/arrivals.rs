@@ -4,10 +4,10 @@
 //! cursor has not touched has no position. So records are looked at, but only in the shards whose
 //! bound leaves room for an older one, and what comes from disk is remembered.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use fanlog_storage::{Log, Next, ShardId, State, Timestamp, Visibility};
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 /// A shard that could change the answer by no more than this is not looked at.
@@ -37,57 +37,70 @@ pub(super) struct Unread<'a> {
 pub(super) struct Arrivals(Mutex<HashMap<(ShardId, u64), Timestamp>>);
 
 impl Arrivals {
-    /// The earliest arrival among `unread`, unless that is out of reach or damaged.
-    pub fn earliest(
-        &self,
-        log: &Log,
-        state: &State,
-        mut unread: Vec<Unread<'_>>,
-        reach: Reach,
-    ) -> Option<Timestamp> {
+    pub fn search<'a>(&'a self, log: &'a Log, state: &'a State, reach: Reach) -> Search<'a> {
+        Search { known: self, log, state, reach, places: HashSet::default() }
+    }
+}
+
+/// One pass over all cursors.
+pub(super) struct Search<'a> {
+    known: &'a Arrivals,
+    log: &'a Log,
+    state: &'a State,
+    reach: Reach,
+    /// Where cursors are.
+    places: HashSet<(&'a ShardId, u64)>,
+}
+
+impl<'a> Search<'a> {
+    /// The earliest arrival among `unread` and its shard, unless that is out of reach or damaged.
+    pub fn earliest(&mut self, mut unread: Vec<Unread<'a>>) -> Option<(Timestamp, &'a ShardId)> {
+        self.places.extend(unread.iter().map(|it| (it.shard, it.position)));
         unread.sort_by_key(|it| it.bound);
-        let mut earliest = None::<Timestamp>;
+        let mut earliest = None;
         for record in unread {
-            if record.bound.zip(earliest).is_some_and(|(bound, it)| bound + TOLERANCE >= it) {
+            if record.bound.zip(earliest).is_some_and(|(bound, (it, _))| bound + TOLERANCE >= it) {
                 break;
             }
-            let arrival = self.of(log, state, &record, reach)?;
-            earliest = Some(earliest.map_or(arrival, |it| it.min(arrival)));
+            let arrival = (self.arrival(&record)?, record.shard);
+            earliest = Some(earliest.map_or(arrival, |it| arrival.min(it)));
         }
         earliest
     }
 
-    fn of(&self, log: &Log, state: &State, record: &Unread<'_>, reach: Reach) -> Option<Timestamp> {
+    fn arrival(&self, record: &Unread<'_>) -> Option<Timestamp> {
         let (shard, index) = (record.shard, record.index);
         let key = (shard.clone(), record.position);
-        if let Some(&known) = self.0.lock().get(&key) {
+        if let Some(&known) = self.known.0.lock().get(&key) {
             return Some(known);
         }
-        let next = match reach {
-            Reach::Memory => log.peek(shard, index, Visibility::Received, 0),
-            Reach::Disk => log.read(shard, index, Visibility::Received, 0),
+        let next = match self.reach {
+            Reach::Memory => self.log.peek(shard, index, Visibility::Received, 0),
+            Reach::Disk => self.log.read(shard, index, Visibility::Received, 0),
         };
-        match next.ok()? {
+        let arrival = match next.ok()? {
             Next::Records(batches) => {
                 let batch = batches.first()?;
                 let skipped = usize::try_from(index.checked_sub(batch.index)?).ok()?;
-                let arrival = batch.records.iter().nth(skipped)?.arrival();
-                self.0.lock().insert(key, arrival);
-                Some(arrival)
+                batch.records.iter().nth(skipped)?.arrival()
             }
-            Next::Missing(_) => record.bound.or_else(|| {
-                let start = state.stream.start.unwrap_or(state.stream.created);
-                Some(start.max(Timestamp::now() - state.retention))
-            }),
-            _ => None,
-        }
+            // A refetch moves the bound on, so this is not remembered.
+            Next::Missing(_) => {
+                let State { stream, retention, .. } = self.state;
+                let start = stream.start.unwrap_or(stream.created);
+                return record.bound.or(Some(start.max(Timestamp::now() - *retention)));
+            }
+            _ => return None,
+        };
+        self.known.0.lock().insert(key, arrival);
+        Some(arrival)
     }
 
     /// Forgets the places that no cursor is at.
-    pub fn prune(&self, state: &State) {
-        self.0.lock().retain(|(shard, position), _| {
-            state.shards.contains_key(shard)
-                && state.cursors.values().any(|cursor| cursor.index(shard) == *position)
-        });
+    pub fn finish(self) {
+        self.known
+            .0
+            .lock()
+            .retain(|(shard, position), _| self.places.contains(&(shard, *position)));
     }
 }

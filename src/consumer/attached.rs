@@ -21,13 +21,13 @@ pub(crate) struct Attachments(watch::Sender<BTreeMap<String, Arc<dyn Attached>>>
 
 /// Detaches when dropped.
 #[derive(Debug)]
-pub(crate) struct Attachment(Attachments, String);
+pub(crate) struct Attachment(Attachments, String, Arc<dyn Attached>);
 
 impl Attachments {
-    /// The caller holds the cursor of that name, so nothing else is attached under it.
+    /// This takes the place of anything that is attached under that name.
     pub fn attach(&self, name: &str, attached: Arc<dyn Attached>) -> Attachment {
-        self.0.send_modify(|all| drop(all.insert(name.into(), attached)));
-        Attachment(self.clone(), name.into())
+        self.0.send_modify(|all| drop(all.insert(name.into(), attached.clone())));
+        Attachment(self.clone(), name.into(), attached)
     }
 
     pub fn get<T: Attached>(&self, name: &str) -> Option<Arc<T>> {
@@ -55,6 +55,7 @@ impl Attachments {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        self.0.0.send_modify(|all| drop(all.remove(&self.1)));
+        let Self(all, name, ours) = self;
+        all.0.send_modify(|all| all.retain(|other, it| other != name || !Arc::ptr_eq(it, ours)));
     }
 }

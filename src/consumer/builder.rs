@@ -68,6 +68,7 @@ pub struct ConsumerBuilder {
     pub(super) lock_wait: Duration,
     pub(super) leases: Leases,
     pub(super) file_system: Arc<dyn FileSystem>,
+    allows_small_limits: bool,
 }
 
 impl ConsumerBuilder {
@@ -87,6 +88,7 @@ impl ConsumerBuilder {
             lock_wait: Duration::from_secs(5),
             leases: Leases::default(),
             file_system: Arc::new(Disk),
+            allows_small_limits: false,
         }
     }
 
@@ -181,7 +183,7 @@ impl ConsumerBuilder {
     }
 
     /// The limit on the log's size, in bytes. The default is 10 GiB, and the least 32 MiB. The
-    /// oldest records make way; if no cursor has read them, ingest pauses instead.
+    /// oldest records make way; unread ones only if a reader is waiting for more.
     pub fn max_disk(mut self, bytes: u64) -> Self {
         self.max_disk = bytes;
         self
@@ -204,6 +206,13 @@ impl ConsumerBuilder {
     #[doc(hidden)]
     pub fn file_system(mut self, file_system: Arc<dyn FileSystem>) -> Self {
         self.file_system = file_system;
+        self
+    }
+
+    /// Lifts the floors under `max_memory` and `max_disk`, for tests that fill them many times.
+    #[doc(hidden)]
+    pub fn allow_small_limits(mut self) -> Self {
+        self.allows_small_limits = true;
         self
     }
 
@@ -254,7 +263,7 @@ impl ConsumerBuilder {
             ("max-disk", self.max_disk, LEAST_DISK),
         ];
         for (name, value, least) in sizes {
-            if value < least {
+            if value < least && !self.allows_small_limits {
                 let least = least >> 20;
                 let message =
                     format_args!("{name} is {value} bytes; it must be at least {least} MiB");

@@ -6,8 +6,10 @@ mod builder;
 mod cursors;
 mod leases;
 mod report;
+mod risks;
 mod start;
 
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,7 +54,11 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// # #[cfg(not(feature = "sim"))] fn main() {}
 /// ```
 #[derive(Clone, Debug)]
-pub struct Consumer(Arc<Inner>);
+pub struct Consumer(Arc<Owner>);
+
+/// Stops the consumer when it is dropped, though a task may still be looking at it.
+#[derive(Debug)]
+struct Owner(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
@@ -95,22 +101,28 @@ impl Consumer {
     ///
     /// The directory holds no log, is in use, is damaged or is of a newer format.
     pub async fn open_offline(data_dir: impl Into<PathBuf>) -> Result<Self> {
+        let open = |path: &Path, options| Directory::lock(path, options)?.open();
+        Self::offline(data_dir.into(), open).await
+    }
+
+    /// Like [`Self::open_offline`], for looking only. The directory stays free for others.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn inspect(data_dir: &Path) -> Result<Self> {
+        Self::offline(data_dir.into(), Log::inspect).await
+    }
+
+    async fn offline(
+        data_dir: PathBuf,
+        open: fn(&Path, Options) -> fanlog_storage::Result<Log>,
+    ) -> Result<Self> {
         // The limit that the log was written under is not known here, so none is enforced.
-        let options = Options { max_disk: u64::MAX, ..Options::default() };
-        let data_dir: PathBuf = data_dir.into();
-        let path = data_dir.clone();
-        let log = Arc::new(blocking(move || Ok(Directory::lock(&path, options)?.open()?)).await?);
+        let (path, options) =
+            (data_dir.clone(), Options { max_disk: u64::MAX, ..Options::default() });
+        let log = Arc::new(blocking(move || Ok(open(&path, options)?)).await?);
         let registry = Registry::new(log.clone(), None, Shares::new(LEAST_MEMORY));
-        let stop = CancellationToken::new();
-        Ok(Self(Arc::new(Inner {
-            data_dir,
-            log,
-            registry,
-            online: None,
-            attachments: Default::default(),
-            arrivals: Default::default(),
-            stop,
-        })))
+        let (attachments, arrivals, stop) = Default::default();
+        let inner = Inner { data_dir, log, registry, online: None, attachments, arrivals, stop };
+        Ok(inner.into())
     }
 
     /// The directory that holds the log.
@@ -139,7 +151,7 @@ impl Consumer {
 
     /// Like [`status`](Self::status), but reads the disk where a cursor's lag in time needs it.
     pub async fn full_status(&self) -> Status {
-        let inner = self.0.clone();
+        let inner = self.0.0.clone();
         let status = blocking(move || Ok(report::status(&inner, arrivals::Reach::Disk))).await;
         status.unwrap_or_else(|_| self.status())
     }
@@ -207,7 +219,21 @@ impl Consumer {
     }
 }
 
-impl Drop for Inner {
+impl From<Inner> for Consumer {
+    fn from(inner: Inner) -> Self {
+        Self(Arc::new(Owner(Arc::new(inner))))
+    }
+}
+
+impl Deref for Owner {
+    type Target = Arc<Inner>;
+
+    fn deref(&self) -> &Arc<Inner> {
+        &self.0
+    }
+}
+
+impl Drop for Owner {
     fn drop(&mut self) {
         self.stop.cancel();
         // The writer has logged any failure.

@@ -1,15 +1,18 @@
-//! Putting a [`Status`] together, in time that grows with shards times cursors and no faster.
+//! Putting a [`Status`] together, in time that grows with shards times cursors and no faster. The
+//! log's lock is taken for a few shards, or one cursor, at a time.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use fanlog_storage::{Counts, Cursor, CursorName, Shard, ShardId, State, Timestamp, Usage};
+use fanlog_storage::{Counts, CursorName, Shard, ShardId, State, Timestamp, Usage};
 
-use super::arrivals::{Reach, Unread};
+use super::arrivals::{Reach, Search, Unread};
 use super::{Inner, Online};
 use crate::cursor::Phase;
-use crate::ingest::{self, Reading};
-use crate::{CursorStatus, FleetStatus, LogStatus, ShardState, ShardStatus, Status, Trouble};
+use crate::ingest::Reading;
+use crate::{
+    CursorStatus, FleetStatus, LogStatus, ShardState, ShardStatus, Status, Trouble, WhenFull,
+};
 
 /// One look at the log, which all parts of a status share.
 struct Look<'a> {
@@ -29,7 +32,7 @@ fn millis(duration: Duration) -> u64 {
 }
 
 pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
-    let (state, phase) = (&inner.log.state(State::clone), inner.registry.phase());
+    let (state, phase) = (&inner.log.outline(), inner.registry.phase());
     let online = inner.online.as_ref().filter(|_| matches!(phase, Phase::Running));
     let fleet = state.lease_table.clone().map(|table| {
         let told = inner.registry.keeper.get().and_then(|keeper| keeper.status());
@@ -46,9 +49,11 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
     let mut readings = online.map(|it| it.ingest.health.shards()).unwrap_or_default();
     let shards = state.shards.iter().map(|(id, shard)| look.shard(id, shard, readings.remove(id)));
     let shards: Vec<_> = shards.collect();
-    let cursors = state.cursors.iter().map(|(name, cursor)| look.cursor(name, cursor, reach));
+    let mut arrivals = inner.arrivals.search(&inner.log, state, reach);
+    let cursors =
+        state.cursors.iter().map(|(name, it)| look.cursor(name, it.when_full, &mut arrivals));
     let cursors: Vec<_> = cursors.collect();
-    inner.arrivals.prune(state);
+    arrivals.finish();
 
     let trouble = match phase {
         Phase::Failed(error) => Some(Trouble::new(error.to_string())),
@@ -69,7 +74,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
     }
 }
 
-impl Look<'_> {
+impl<'a> Look<'a> {
     fn is_elsewhere(&self, id: &ShardId) -> bool {
         self.held.as_ref().is_some_and(|held| !held.contains(id.as_str()))
     }
@@ -81,7 +86,7 @@ impl Look<'_> {
 
     /// The time since the log was last known to have all of a shard.
     fn unread_for(&self, shard: &Shard) -> Duration {
-        let time = self.now.since(ingest::whole_until(self.state, shard));
+        let time = self.now.since(self.state.whole_until(shard));
         // One that has had nothing is wanted from the trim horizon, however old the stream is.
         if shard.tip.index == 0 { time.min(self.state.retention) } else { time }
     }
@@ -131,33 +136,52 @@ impl Look<'_> {
         status
     }
 
-    fn cursor(&self, name: &CursorName, cursor: &Cursor, reach: Reach) -> CursorStatus {
-        let Inner { log, registry, arrivals, .. } = self.inner;
+    /// A cursor's index and time in each of the shards, in their order.
+    fn positions(&self, name: &CursorName) -> Vec<(u64, Timestamp)> {
+        self.inner.log.state(|state| {
+            let mut stored =
+                state.cursors.get(name).into_iter().flat_map(|it| &it.positions).peekable();
+            let position = |id| {
+                while stored.next_if(|(other, _)| *other < id).is_some() {}
+                let position = stored.next_if(|(other, _)| *other == id);
+                position.map(|(_, it)| (it.index, it.time)).unwrap_or_default()
+            };
+            self.state.shards.keys().map(position).collect()
+        })
+    }
+
+    fn cursor(
+        &self,
+        name: &CursorName,
+        when_full: WhenFull,
+        arrivals: &mut Search<'a>,
+    ) -> CursorStatus {
         let (mut lag_records, mut missing_records, mut unread) = (0, 0, Vec::new());
-        for (id, shard) in self.state.shards.iter().filter(|(id, _)| !self.is_elsewhere(id)) {
-            let position = cursor.index(id);
+        for ((id, shard), (position, time)) in self.state.shards.iter().zip(self.positions(name)) {
             let records = self.counts.records_in(id, position..shard.tip.index);
-            if records > 0 {
+            if records > 0 && !self.is_elsewhere(id) {
                 lag_records += records;
                 missing_records += self.counts.missing_in(id, position..shard.tip.index);
                 let gaps = self.counts.gaps_in(id).iter();
                 let index = gaps.fold(position, |index, &gap| index + u64::from(gap == index));
-                let bound = cursor.positions.get(id).map(|it| it.time);
-                let bound = bound.filter(|&time| time != Timestamp::default());
+                let bound = (time != Timestamp::default()).then_some(time);
                 unread.push(Unread { shard: id, position, index, bound });
             }
         }
-        let oldest = arrivals.earliest(log, self.state, unread, reach);
-        let age_ms = oldest.map(|arrival| millis(self.now.since(arrival)));
+        let oldest = arrivals.earliest(unread);
+        let age = oldest.map(|(arrival, _)| self.now.since(arrival));
+        let is_kept = when_full == WhenFull::Block && missing_records == 0;
+        let is_at_risk = !is_kept && age > Some(self.state.retention / 4 * 3);
         CursorStatus {
             name: name.to_string(),
-            in_use: registry.is_held(name),
+            in_use: self.inner.registry.is_held(name),
             lag_records,
             missing_records,
-            lag_ms: age_ms.or((lag_records == 0).then_some(0)),
-            expires_in_ms: age_ms.map(|age| self.expires_in_ms(age)),
-            when_full: cursor.when_full,
-            trouble: registry.trouble(name),
+            lag_ms: age.map(millis).or((lag_records == 0).then_some(0)),
+            expires_in_ms: age.map(|age| self.expires_in_ms(millis(age))),
+            at_risk_shard_id: oldest.filter(|_| is_at_risk).map(|(_, shard)| shard.to_string()),
+            when_full,
+            trouble: self.inner.registry.trouble(name),
         }
     }
 
@@ -174,6 +198,7 @@ impl Look<'_> {
             records,
             // The usage is the later look, so no record that it leaves out is unsynced.
             unsynced_records: self.usage.unsynced_records.min(records),
+            unsynced_ms: millis(self.usage.unsynced_for),
             syncs: self.usage.syncs,
             appended_records: appended.sum(),
             bytes: self.usage.bytes,

@@ -31,7 +31,7 @@ pub(crate) struct Launch {
 
 enum Found {
     Log(Log),
-    Empty(Directory),
+    Empty(Box<Directory>),
 }
 
 pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
@@ -41,6 +41,7 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         max_disk: settings.max_disk,
         max_age: settings.max_age,
         tip_size: shares.tip,
+        patience: settings.timing.takeover_window * 12,
         lock_wait: settings.lock_wait,
         fs: settings.file_system.clone(),
         ..Options::default()
@@ -111,7 +112,7 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let worker = None;
     let (data_dir, arrivals) = (settings.data_dir, Default::default());
     let inner = Inner { data_dir, log, registry, online, attachments, arrivals, stop };
-    Ok(Launch { consumer: Consumer(Arc::new(inner)), ingest, verdict, outcome, worker, left })
+    Ok(Launch { consumer: inner.into(), ingest, verdict, outcome, worker, left })
 }
 
 /// Locks the directory, and opens its log if it has one. Gives the stream to read.
@@ -119,7 +120,7 @@ fn find(dir: &Path, options: Options, named: Option<StreamRef>) -> Result<(Found
     let directory = match &named {
         Some(stream) => match Directory::lock_or_create(dir, options)? {
             directory if directory.has_log()? => directory,
-            directory => return Ok((Found::Empty(directory), stream.clone())),
+            directory => return Ok((Found::Empty(directory.into()), stream.clone())),
         },
         None => Directory::lock(dir, options).map_err(|error| match error {
             fanlog_storage::Error::NoLog(_) => Error::invalid(format_args!(
@@ -193,7 +194,7 @@ impl Launch {
     /// still locked.
     pub async fn launch_or(self, clean_up: impl FnOnce()) -> Result<Consumer> {
         let Self { consumer, ingest, verdict, outcome, worker, left } = self;
-        let Inner { log, registry, stop, .. } = &*consumer.0;
+        let Inner { log, registry, stop, .. } = &*consumer.0.0;
         let span = tracing::info_span!("ingest", stream = %ingest.api.stream);
         let running = ingest.clone().run(stop.clone().cancelled_owned());
         let mut running = tokio::spawn(running.instrument(span));
@@ -224,6 +225,9 @@ impl Launch {
             }
             outcome.send_replace(Some(result));
         });
+
+        let every = ingest.api.timing.takeover_window;
+        tokio::spawn(super::risks::keep_warning(consumer.0.0.clone(), every));
 
         let error = tokio::select! {
             Ok(Ok(())) = verdict => return Ok(consumer),

@@ -109,8 +109,13 @@ impl Reins {
         self.update(|engine| engine.commit(&self.shard, position));
     }
 
-    /// Tells retention that what lies below `index` is read, though not acknowledged.
-    pub fn note_read(&self, index: u64) {
-        self.update(|_| self.core.registry.log.note_read(&self.core.name, &self.shard, index));
+    /// Tells a full log that what lies below `index` is handled, though not acknowledged.
+    pub fn note_handled(&self, index: u64) {
+        self.update(|engine| engine.watch.note_handled(&self.shard, index));
+    }
+
+    /// Tells a full log that the handler has failed here.
+    pub fn note_failure(&self) {
+        self.update(|engine| engine.watch.note_failure(&self.shard));
     }
 }

@@ -85,6 +85,16 @@ impl Registry {
         self.shares.cursors / self.open.load(Relaxed).max(1)
     }
 
+    /// Whether the log has such a cursor.
+    pub fn has(&self, name: &CursorName) -> bool {
+        self.log.state(|state| state.cursors.contains_key(name))
+    }
+
+    #[cfg(feature = "server")]
+    pub fn when_full(&self, name: &CursorName) -> Option<crate::WhenFull> {
+        self.log.state(|state| Some(state.cursors.get(name)?.when_full))
+    }
+
     pub fn is_held(&self, name: &CursorName) -> bool {
         let core = self.cores.lock().get(name).and_then(Weak::upgrade);
         core.is_some_and(|core| core.engine.lock().is_open())

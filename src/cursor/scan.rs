@@ -112,7 +112,11 @@ impl Scan {
                 };
             }
             match self.registry.phase() {
-                Phase::Running if self.range.follow => self.notice_changes().await?,
+                Phase::Running if self.range.follow => {
+                    self.watch.note_waiting();
+                    self.notice_changes().await?;
+                    self.watch.note_served();
+                }
                 Phase::Failed(error) if self.range.follow => return Err(error),
                 Phase::ShutDown if self.range.follow => {
                     return Err(fanlog_storage::Error::Closed.into());

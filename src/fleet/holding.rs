@@ -4,7 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use fanlog_storage::{self as storage, CursorName, Shard, ShardId, Timestamp};
+use fanlog_storage::{
+    self as storage, Assignment, Assignments, CursorName, Shard, ShardId, Timestamp,
+};
 
 use super::rows::{Checkpoint, Row, ShardData};
 use super::view::Progress;
@@ -174,7 +176,7 @@ impl Worker<'_> {
         // Nothing waits from here on, so the lease cannot be found to have run out in between.
         let registry = &self.fleet.registry;
         let is_leased = registry.gate.as_ref().is_some_and(Gate::is_leased);
-        let mut wanted = BTreeSet::new();
+        let (mut wanted, mut assignments) = (BTreeSet::new(), self.waits_for_parents(progress));
         for shard in shards {
             let Some((held, row)) = self.held.get(&shard).zip(self.view.shards.get(&shard)) else {
                 continue;
@@ -186,10 +188,26 @@ impl Worker<'_> {
                 // A cursor at the end stays admitted, so that its handler hears of the end.
                 let has_ended = is_leased && is_current && !progress.is_unfinished(cursor, &shard);
                 registry.admit(cursor, &shard, is_due || has_ended);
-                wanted.extend(is_due.then(|| shard.clone()));
+                if is_due {
+                    wanted.insert(shard.clone());
+                    assignments.entry(cursor.clone()).or_default().due.insert(shard.clone());
+                }
             }
         }
+        self.fleet.log.assign(assignments);
         self.fleet.ingest.assign(wanted);
+    }
+
+    /// The shards that each cursor may not read yet, on any worker.
+    fn waits_for_parents(&self, progress: &Progress) -> Assignments {
+        let assignment = |cursor: &CursorName| {
+            let children = self.view.shards.iter().filter(|(_, row)| {
+                row.data.parents.iter().any(|parent| progress.is_unfinished(cursor, parent))
+            });
+            let after_parents = children.map(|(id, _)| id.clone()).collect();
+            (cursor.clone(), Assignment { after_parents, ..Assignment::default() })
+        };
+        self.cursors.0.iter().map(assignment).collect()
     }
 
     /// Puts each cursor where the table has it, unless it is there since the same epoch.
@@ -264,6 +282,10 @@ impl Worker<'_> {
         };
         // A cursor that nobody reads here would make all the others refetch.
         let any_is_held = unfinished().any(|(cursor, _)| registry.is_held(cursor));
+        let sought = unfinished().filter(|(cursor, place)| {
+            place.at == At::Time && registry.is_held(cursor) == any_is_held
+        });
+        self.fleet.ingest.start_from(id, sought.map(|(_, place)| place.time).max());
         let readers = marks().filter(|(is_held, ..)| *is_held == any_is_held);
         let leader = readers.max_by_key(|(_, mark, time)| (&mark.sequence, *time));
         if let Some((_, mark, time)) = leader

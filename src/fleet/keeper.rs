@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use fanlog_storage::{CursorName, ShardId, Timestamp};
+use fanlog_storage::{CursorName, MAX_CURSORS, ShardId, Timestamp};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
@@ -46,6 +46,9 @@ impl Table {
             let before = control.cursors.get(cursor);
             if before.is_some() == creates {
                 return Ok(false);
+            }
+            if creates && control.cursors.len() >= MAX_CURSORS {
+                return Err(fanlog_storage::Error::TooManyCursors(cursor.clone()).into());
             }
             let Some(epoch) = self.next_epoch(&control).await? else { continue };
             let at = |place: &Place| Checkpoint { epoch, place: place.clone() };

@@ -12,7 +12,7 @@ use super::rows::{Key, Row, WorkerData};
 use super::table::When;
 use super::worker::Worker;
 use super::{Fleet, note};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, LogStatus, Result};
 
 /// One life of a worker, from joining to leaving or eviction.
 pub(super) struct Member {
@@ -21,6 +21,15 @@ pub(super) struct Member {
     /// What the next renewal says. A change that is announced is sent at once.
     pub data: watch::Sender<WorkerData>,
     delivers_until: watch::Sender<Instant>,
+}
+
+/// How a member's life ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum End {
+    HandedOver,
+    /// Its lease has run out, or it was evicted.
+    Lapsed,
+    DiskHangs,
 }
 
 fn new_id() -> String {
@@ -41,33 +50,55 @@ impl Fleet {
             };
             tracing::info!(table = self.table.name, worker = member.id, "joined the fleet");
             let span = tracing::info_span!("fleet", worker = member.id);
-            let handed_over = async {
+            let end = async {
                 tokio::select! {
                     biased;
-                    () = self.watch_lease(&member) => false,
-                    () = self.renew(&member) => false,
-                    () = self.overstay() => false,
-                    () = Worker::new(&self, &member).work() => true,
+                    () = self.watch_lease(&member) => End::Lapsed,
+                    () = self.renew(&member) => End::Lapsed,
+                    () = self.overstay() => End::Lapsed,
+                    () = self.until_disk_hangs(true) => End::DiskHangs,
+                    () = Worker::new(&self, &member).work() => End::HandedOver,
                 }
             };
-            let handed_over = handed_over.instrument(span).await;
+            let end = end.instrument(span).await;
             self.stop_delivering();
             self.status.lock().worker = None;
-            if handed_over {
+            if end != End::Lapsed {
                 // If this fails, the others evict it.
-                let _ =
-                    self.table.delete(&Key::Worker(member.id), member.counter.into_inner()).await;
-                return Ok(());
+                let key = Key::Worker(member.id.clone());
+                let _ = self.table.delete(&key, member.counter.into_inner()).await;
             }
-            if self.stop.is_cancelled() {
-                let message = format_args!(
-                    "the last checkpoints could not be stored in lease table {}; what was \
-                     acknowledged since the ones before will come again",
-                    self.table.name
-                );
-                return Err(Error::new(ErrorKind::Unavailable, message));
+            match end {
+                End::HandedOver => return Ok(()),
+                _ if self.stop.is_cancelled() => {
+                    let message = format_args!(
+                        "the last checkpoints could not be stored in lease table {}; what was \
+                         acknowledged since the ones before will come again",
+                        self.table.name
+                    );
+                    return Err(Error::new(ErrorKind::Unavailable, message));
+                }
+                End::Lapsed => {
+                    tracing::warn!(
+                        worker = member.id,
+                        "the other workers have taken over; joining again"
+                    )
+                }
+                End::DiskHangs => {
+                    tracing::error!(
+                        worker = member.id,
+                        "the disk does not answer; leaving the fleet until it does"
+                    );
+                    self.stop.run_until_cancelled(self.until_disk_hangs(false)).await;
+                }
             }
-            tracing::warn!(worker = member.id, "the other workers have taken over; joining again");
+        }
+    }
+
+    /// This is beside the worker's round, which can itself be waiting for the disk.
+    async fn until_disk_hangs(&self, hangs: bool) {
+        while (self.log.usage().unsynced_for > LogStatus::MAX_SYNC_WAIT) != hangs {
+            sleep(self.pace.look_every()).await;
         }
     }
 

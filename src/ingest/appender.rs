@@ -69,7 +69,7 @@ impl Appender {
         let place = self.ingest.log.state(|state| {
             let shard = state.shards.get(&self.shard)?;
             let horizon = Timestamp::now() - state.retention;
-            let time = lineage::whole_until(state, shard);
+            let time = state.whole_until(shard);
             let progress = Progress { time, ..shard.progress.clone() };
             Some(Place { tip: shard.tip.clone(), progress, horizon })
         });

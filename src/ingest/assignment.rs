@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use fanlog_storage::{Log, ShardId, State};
+use fanlog_storage::{Log, ShardId, State, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, Id};
@@ -13,6 +13,8 @@ use super::lineage;
 pub(super) struct Assignment {
     shards: Mutex<Shards>,
     pub changed: Notify,
+    /// In a fleet, the time from which a shard that has yet to be started is wanted.
+    pub wanted_from: Mutex<HashMap<ShardId, Timestamp>>,
 }
 
 #[derive(Debug)]
@@ -26,7 +28,8 @@ struct Shards {
 impl Assignment {
     pub fn new(state: &State) -> Self {
         let assigned = state.lease_table.is_some().then(BTreeSet::new);
-        Self { shards: Shards { assigned, tasks: HashMap::new() }.into(), changed: Notify::new() }
+        let (tasks, changed, wanted_from) = Default::default();
+        Self { shards: Shards { assigned, tasks }.into(), changed, wanted_from }
     }
 
     /// Starts a task for each shard that may be read and has none.
@@ -65,6 +68,15 @@ impl super::Ingest {
     /// Reads these shards, and stops reading all others.
     pub fn assign(&self, shards: BTreeSet<ShardId>) {
         self.reassign(|assigned| *assigned = shards);
+    }
+
+    /// Has the shard's next task leave out what arrived before `time`, for cursors to refetch.
+    pub fn start_from(&self, shard: &ShardId, time: Option<Timestamp>) {
+        let mut wanted_from = self.assignment.wanted_from.lock();
+        match time {
+            Some(time) => wanted_from.insert(shard.clone(), time),
+            None => wanted_from.remove(shard),
+        };
     }
 
     pub fn unassign(&self, shards: &[ShardId]) {

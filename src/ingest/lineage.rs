@@ -16,14 +16,6 @@ pub(super) fn readable(state: &State) -> Vec<ShardId> {
     readable.map(|(id, _)| id.clone()).collect()
 }
 
-/// The time before which the log has all of a shard. One that has had nothing yet was opened
-/// after its parents were last seen open.
-pub(crate) fn whole_until(state: &State, shard: &Shard) -> Timestamp {
-    let parents = shard.parents.iter().filter_map(|id| state.shards.get(id));
-    let inherited = parents.filter(|_| shard.tip.index == 0).map(|it| it.progress.time);
-    inherited.fold(shard.progress.time, Timestamp::max)
-}
-
 /// A shard that has ended while the log knows no children for all of its keys.
 pub(super) fn childless(state: &State) -> Option<ShardId> {
     let mut children = BTreeMap::<_, Vec<_>>::new();

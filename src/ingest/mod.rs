@@ -14,6 +14,7 @@ mod lineage;
 mod meters;
 mod readers;
 mod repeats;
+mod skip;
 mod survey;
 
 use std::sync::Arc;
@@ -23,7 +24,6 @@ use std::time::Duration;
 use assignment::Assignment;
 use fanlog_storage::{Log, ShardId};
 pub(crate) use health::{Health, Reading};
-pub(crate) use lineage::whole_until;
 use meters::Meters;
 use parking_lot::Mutex;
 use survey::Survey;

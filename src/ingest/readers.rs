@@ -18,6 +18,7 @@ const PAUSE_POLL: Duration = Duration::from_millis(250);
 
 pub(super) async fn read(ingest: Arc<Ingest>, shard: ShardId, span: tracing::Span) -> Result<()> {
     let mut appender = Appender::new(ingest, shard, span);
+    appender.ingest.skip_ahead(&appender.shard).await?;
     match appender.ingest.settings.mode {
         Mode::FanOut => subscribe(&mut appender).await,
         Mode::Polling => poll(&mut appender).await,

@@ -1,9 +1,10 @@
 //! Reading a shard with GetRecords, within its limits.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_smithy_types::body::SdkBody;
-use fanlog_storage::ShardId;
+use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
 use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
@@ -95,6 +96,23 @@ impl Poller {
             }
         }
         result
+    }
+
+    /// The number and arrival time of the first record from `start` on, if there is one yet.
+    pub async fn first_from(
+        mut self,
+        start: &Start,
+    ) -> Result<Option<(SequenceNumber, Timestamp)>, Failure> {
+        self.aim_at(0);
+        self.seek(start).await?;
+        loop {
+            let page = self.next().await?;
+            match page.records.iter().next() {
+                Some(first) => return Ok(Some((first.sequence(), first.arrival()))),
+                None if page.goes_on() && page.behind > Some(Duration::ZERO) => {}
+                None => return Ok(None),
+            }
+        }
     }
 
     async fn fetch(&self) -> Result<Page, Failure> {

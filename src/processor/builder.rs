@@ -48,6 +48,8 @@ pub(crate) struct Rules {
     pub max_decoded_bytes: usize,
     pub max_dead_letter_bytes: u64,
     pub shutdown_grace: Duration,
+    /// How many calls, or handlers that checkpoint, there may be at once.
+    pub max_slots: Option<usize>,
 }
 
 impl Default for Rules {
@@ -69,6 +71,7 @@ impl Default for Rules {
             max_decoded_bytes: LARGEST_DECODED,
             max_dead_letter_bytes: 1 << 30,
             shutdown_grace: Duration::from_secs(10),
+            max_slots: None,
         }
     }
 }

@@ -96,12 +96,14 @@ pub struct Failure {
     pub(super) message: String,
     /// The records that are at fault. Those before them are done.
     blamed: Option<Range<usize>>,
+    /// The records never reached the handler, so this was no attempt.
+    pub(super) is_unsent: bool,
 }
 
 impl Failure {
     /// The whole call failed. The message's first 1,000 characters are kept.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { message: text::printable(&message.to_string()), blamed: None }
+        Self { message: text::printable(&message.to_string()), blamed: None, is_unsent: false }
     }
 
     /// The records before `index` are done, and that one failed. It is tried again alone, and
@@ -112,6 +114,10 @@ impl Failure {
 
     pub(super) fn among(blamed: Range<usize>, message: impl fmt::Display) -> Self {
         Self { blamed: Some(blamed), ..Self::new(message) }
+    }
+
+    pub(super) fn unsent(self) -> Self {
+        Self { is_unsent: true, ..self }
     }
 
     /// The records at fault in a call of `len`.

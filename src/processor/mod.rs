@@ -45,6 +45,7 @@ mod plan;
 mod rate;
 mod running;
 mod shard;
+mod slots;
 mod stuck;
 #[cfg(feature = "cli")]
 pub(crate) mod webhook;
@@ -84,6 +85,11 @@ pub(crate) trait Worker: Send + 'static {
     /// Whether it acknowledges by itself. A success then only releases the call's records, and
     /// after a failure all that is not acknowledged comes again.
     const CHECKPOINTS: bool = false;
+
+    /// Gets one that checkpoints ready for a call, unless it is. A failure here is no record's.
+    fn start(&mut self) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
 
     fn handle(&mut self, call: Call) -> impl Future<Output = Result<(), Failure>> + Send;
 
@@ -187,7 +193,7 @@ impl Consumer {
     /// The processor called `name`, which someone needs in order to do `deed`.
     fn running(&self, name: &CursorName, deed: &str) -> Result<Arc<Running>> {
         self.attachments().get(name.as_str()).ok_or_else(|| {
-            if !self.status().cursors.iter().any(|cursor| cursor.name == name.as_str()) {
+            if !self.registry().has(name) {
                 return self.registry().no_such_cursor(name);
             }
             let message = format_args!("processor {name} is not running; start it, then {deed}");

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::builder::{Forward, Rules};
 use super::dead_letters::Store;
 use super::rate::Rate;
+use super::slots::Slots;
 use super::stuck::Board;
 use super::{Call, DeadLetters, Failure};
 use crate::consumer::Attached;
@@ -38,6 +39,7 @@ pub(super) struct Running {
     pub store: Store,
     pub forward: Option<Forward>,
     pub rate: Rate,
+    pub slots: Option<Slots>,
     pub board: Board,
     /// Locked for the length of a redrive, so that a letter is not handled twice at once.
     pub redrive: OnceLock<tokio::sync::Mutex<Redrive>>,
@@ -62,6 +64,7 @@ impl Running {
         let count = |name: &'static str| Count(AtomicU64::new(0), metrics::counter!(name, &labels));
         Self {
             name: store.cursor.clone(),
+            slots: rules.max_slots.map(|count| Slots::new(store.cursor.clone(), count)),
             rules,
             store,
             forward,
@@ -113,7 +116,7 @@ impl Attached for Running {
             dead_letters: self.dead_lettered.0.load(Relaxed),
             skipped_records: self.skipped.0.load(Relaxed),
             stalls: self.stalls.lock().values().cloned().collect(),
-            trouble: self.damage.lock().clone(),
+            trouble: self.damage.lock().clone().or_else(|| self.slots.as_ref()?.trouble()),
         }
     }
 

@@ -201,7 +201,7 @@ impl Shard {
     }
 
     /// Finishes a lane's first `count` records. With `ack`, acknowledges what is then finished
-    /// without holes; without, only tells retention that it has been read.
+    /// without holes; without, only tells the log that it has been handled.
     pub fn finish(&self, lane: usize, count: usize, ack: bool) {
         let state = &mut *self.state.lock();
         let State { queues, keys, ledger, .. } = state;
@@ -226,7 +226,7 @@ impl Shard {
             match more {
                 0 => {}
                 _ if ack => lease.ack(*prefix),
-                _ => self.reins.note_read(lease.chunk.record(*prefix - 1).place().index),
+                _ => self.reins.note_handled(lease.chunk.record(*prefix - 1).place().index),
             }
             if *prefix < lease.len() {
                 break;

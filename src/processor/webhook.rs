@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::lambda_event::EventWriter;
 use super::{Call, DeadLetter, Failure};
-use crate::kinesis::transport::{Dialer, Protocols, Transport};
+use crate::kinesis::transport::{CannotConnect, Dialer, Protocols, Transport};
 
 const LONGEST_REPLY: usize = 1 << 20;
 
@@ -52,7 +52,10 @@ impl Endpoint {
     async fn post(&self, body: Vec<u8>) -> Result<bytes::Bytes, Failure> {
         let mut request = Request::post(&self.url).body(SdkBody::from(body))?;
         *request.headers_mut() = self.headers.clone();
-        let (head, body) = self.transport.request(request).await?.into_parts();
+        let (head, body) = match self.transport.request(request).await {
+            Err(error) if error.is::<CannotConnect>() => return Err(Failure::from(error).unsent()),
+            response => response?.into_parts(),
+        };
         let body = Limited::new(body, LONGEST_REPLY).collect().await;
         if !head.status.is_success() {
             return Err(Failure::new(format_args!("the webhook answered {}", head.status)));
@@ -65,7 +68,7 @@ impl Endpoint {
         Ok(body.map_err(unread)?.to_bytes())
     }
 
-    pub async fn forward(self, letter: DeadLetter) -> Result<(), Failure> {
+    pub async fn forward(&self, letter: DeadLetter) -> Result<(), Failure> {
         self.post(serde_json::to_vec(&letter)?).await.map(drop)
     }
 

@@ -49,10 +49,7 @@ impl Open {
             builder = builder.when_full(when_full);
         }
         let cursor = RwLock::new(builder.open().await?);
-        options.when_full = when_full.or_else(|| {
-            let mut cursors = consumer.status().cursors.into_iter();
-            cursors.find(|it| it.name == name.as_str()).map(|it| it.when_full)
-        });
+        options.when_full = consumer.registry().when_full(&name);
         Ok(Self {
             name,
             holder,

@@ -3,7 +3,7 @@
 mod fleet;
 
 use std::fmt;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use fanlog_storage::GapReason;
 pub use fleet::{FleetCursorStatus, FleetStatus, LeaseStatus, WorkerStatus};
@@ -63,6 +63,10 @@ pub struct LogStatus {
     /// How many of those are not on disk yet. After a crash they are fetched from Kinesis again.
     #[serde(default)]
     pub unsynced_records: u64,
+    /// How long the oldest record or acknowledgement has waited for the disk. A wait for room does
+    /// not count.
+    #[serde(default)]
+    pub unsynced_ms: u64,
     /// How often it has synced new records or acknowledgements since it was opened.
     #[serde(default)]
     pub syncs: u64,
@@ -82,6 +86,16 @@ pub struct LogStatus {
     pub lag_ms: Option<u64>,
     /// How long Kinesis will still hold the oldest record that it may lack.
     pub expires_in_ms: Option<u64>,
+}
+
+impl LogStatus {
+    pub(crate) const MAX_SYNC_WAIT: Duration = Duration::from_secs(30);
+
+    /// Whether something has waited over 30 s for the disk. The probes of `fanlog run` then fail,
+    /// and a fleet's worker gives up its shards.
+    pub fn is_disk_hung(&self) -> bool {
+        Duration::from_millis(self.unsynced_ms) > Self::MAX_SYNC_WAIT
+    }
 }
 
 /// One shard's way from Kinesis to the log.
@@ -211,10 +225,32 @@ pub struct CursorStatus {
     pub lag_ms: Option<u64>,
     /// How long Kinesis will still hold that record. One that the log holds is safe without it.
     pub expires_in_ms: Option<u64>,
+    /// The shard of that record, once it has less than a quarter of Kinesis's retention left. When
+    /// it has left Kinesis and a full log moves on, the cursor gets a gap.
+    #[serde(default)]
+    pub at_risk_shard_id: Option<String>,
     /// What happens when it holds back a full log.
     pub when_full: WhenFull,
     /// Why it cannot fetch those from Kinesis for now. Its holder's `recv` keeps trying.
     pub trouble: Option<Trouble>,
+}
+
+impl CursorStatus {
+    /// What it stands to lose and when, if it is at risk.
+    pub(crate) fn risk(&self) -> Option<String> {
+        let shard = self.at_risk_shard_id.as_ref()?;
+        let left = Duration::from_secs(self.expires_in_ms? / 60_000 * 60);
+        let when = match self.expires_in_ms? {
+            0 => "has left Kinesis".into(),
+            1..60_000 => "leaves Kinesis within a minute".into(),
+            _ => format!("leaves Kinesis in {}", humantime::format_duration(left)),
+        };
+        let log = match self.missing_records {
+            0 => "; the log drops it too when it needs the room",
+            _ => "",
+        };
+        Some(format!("its oldest unread record, in {shard}, {when}{log}"))
+    }
 }
 
 /// What a processor has done since it was started, and where it is stuck.
@@ -233,8 +269,27 @@ pub struct ProcessorStatus {
     pub skipped_records: u64,
     /// Each lane that is not moving.
     pub stalls: Vec<Stall>,
-    /// Damage that its cursor has met.
+    /// Damage that its cursor has met, an error after which it will be started again, or a lack of
+    /// file descriptors.
     pub trouble: Option<Trouble>,
+}
+
+impl ProcessorStatus {
+    /// That of one that has done nothing.
+    #[cfg(feature = "cli")]
+    pub(crate) fn new(name: &str) -> Self {
+        let (handled_records, failures, dead_letters, skipped_records, stalls, trouble) =
+            Default::default();
+        Self {
+            name: name.into(),
+            handled_records,
+            failures,
+            dead_letters,
+            skipped_records,
+            stalls,
+            trouble,
+        }
+    }
 }
 
 /// Why one lane of a processor is not moving.

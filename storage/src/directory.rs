@@ -51,6 +51,20 @@ impl Directory {
         }
     }
 
+    /// `path`, which must hold a log that no process has open. It is not kept locked, so nothing may
+    /// be written to it.
+    pub(crate) fn unowned(path: &Path, options: Options) -> Result<Self> {
+        let directory = Self::lock(path, options)?;
+        directory.unlock();
+        Ok(directory)
+    }
+
+    /// A process that has started on an unowned directory can make a sound log look damaged, so an
+    /// error stands only if there is none.
+    pub(crate) fn unless_started<T>(&self, result: Result<T>) -> Result<T> {
+        result.or_else(|error| Self::unowned(&self.path, self.options.clone()).and(Err(error)))
+    }
+
     fn unlocked(path: &Path, options: Options) -> Self {
         let (segments, catalog) = (path.join("segments"), path.join("catalog"));
         Self {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::{Edge, FORMAT_VERSION, SequenceNumber, ShardId};
+use crate::{CursorName, Edge, FORMAT_VERSION, MAX_CURSORS, SequenceNumber, ShardId};
 
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -49,6 +49,15 @@ pub enum Error {
     /// The log was closed.
     #[error("the log is closed")]
     Closed,
+    /// The log was opened only to be looked at.
+    #[error("the log was opened for reading only")]
+    ReadOnly,
+    /// A new cursor would be one too many.
+    #[error(
+        "cannot create cursor {0}: there are {MAX_CURSORS} cursors, which is the limit; delete one \
+         with `fanlog cursor delete`"
+    )]
+    TooManyCursors(CursorName),
     /// The log does not know the shard.
     #[error("the log has no shard {0}")]
     UnknownShard(ShardId),
@@ -92,6 +101,7 @@ impl Error {
 fn remedy(cause: &io::Error) -> &'static str {
     use io::ErrorKind::*;
     match cause.kind() {
+        _ if crate::fs::is_out_of_descriptors(cause) => "raise the limit on open files",
         PermissionDenied | ReadOnlyFilesystem => "choose a directory that this user can write to",
         StorageFull | QuotaExceeded => "free some space on that disk",
         NotADirectory | AlreadyExists | NotFound => "check the data directory's path",

@@ -18,10 +18,13 @@
 mod directory;
 mod error;
 pub mod fs;
+mod inspect;
 mod log;
 mod names;
 mod options;
+mod patient_fs;
 mod read;
+mod reader;
 mod records;
 mod recovery;
 mod repair;
@@ -36,10 +39,11 @@ mod write;
 
 pub use directory::Directory;
 pub use error::{Affected, Damage, Error, InvalidName, Result};
-pub use log::{Durable, Log, Usage};
+pub use log::{Durable, Log, MAX_CURSORS, Usage};
 pub use names::{CursorName, ShardId};
 pub use options::Options;
 pub use read::{Lookup, Next, Stored};
+pub use reader::{Assignment, Assignments};
 pub use records::{Iter, Record, Records, RecordsBuilder};
 pub use repair::Report;
 pub use segment::FORMAT_VERSION;
@@ -51,4 +55,4 @@ pub use state::{
 };
 pub use time::Timestamp;
 pub use watch::{Visibility, Watch};
-pub use write::Pause;
+pub use write::{Pause, Reason};

@@ -1,5 +1,6 @@
 //! The handle on an open log, and all the ways to change it.
 
+use std::ops::Bound;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -9,16 +10,20 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use crate::patient_fs::PatientFs;
 use crate::read::{Catalog, Tables};
-use crate::recovery::Recovered;
-use crate::shared::{Inner, Shared};
+use crate::recovery::{Last, Recovered};
+use crate::shared::{Active, Inner, Shared};
 use crate::state::{Append, Change, Skip};
 use crate::watch::Wakers;
-use crate::write::{Caller, Item, Pause, Queue, REFETCH_MARGIN, Writer};
+use crate::write::{Caller, Item, Pause, Queue, REFETCH_MARGIN, Reason, Writer};
 use crate::{
-    CursorName, Directory, Error, Gap, Position, Progress, Records, Result, SequenceNumber, Shard,
-    ShardId, State, Timestamp, Visibility, Watch, WhenFull,
+    Assignments, Cursor, CursorName, Directory, Error, Gap, Position, Progress, Records, Result,
+    SequenceNumber, Shard, ShardId, State, Timestamp, Visibility, Watch, WhenFull,
 };
+
+/// No more cursors are created than this. Each adds to every segment's snapshot, and to status.
+pub const MAX_CURSORS: usize = 1000;
 
 /// An open log. No method waits for the disk unless it says so: changes are queued for one writer
 /// thread, and [`Log::sync`] tells when they are durable. Dropping the log closes it.
@@ -39,6 +44,8 @@ pub struct Usage {
     pub paused: Option<Pause>,
     /// How many records it has taken and not yet synced.
     pub unsynced_records: u64,
+    /// How long the oldest record or commit has waited for the disk. A wait for room does not count.
+    pub unsynced_for: Duration,
     /// How many groups it has synced since it was opened.
     pub syncs: u64,
 }
@@ -46,31 +53,52 @@ pub struct Usage {
 impl Log {
     pub(crate) fn start(dir: Directory, recovered: Recovered) -> Result<Self> {
         let Recovered { state, open, active, sealed } = recovered;
-        let inner = Inner {
-            synced: state.shards.iter().map(|(id, shard)| (id.clone(), shard.tip.index)).collect(),
-            head: state.clone(),
-            active,
-            tip: Default::default(),
-            queue: Queue::new(&dir.options),
-            admission: Default::default(),
-            watchers: Default::default(),
-            usage: Usage::default(),
-            stopped: None,
-        };
-        let shared = Arc::new(Shared {
-            dir,
-            inner: Mutex::new(inner),
-            wake_writer: Condvar::new(),
-            tables: Tables::new(),
-            catalog: Catalog::default(),
-        });
-        let log = Self { shared: shared.clone(), threads: Mutex::default() };
+        let log = Self::new(dir, state.clone(), active);
+        let shared = log.shared.clone();
         let writer = Writer::new(shared.clone(), state, open, sealed);
         log.spawn("fanlog-writer", || writer.run())?;
         if shared.dir.options.catalog {
             log.spawn("fanlog-catalog", move || Catalog::keep(&shared))?;
         }
         Ok(log)
+    }
+
+    /// `sizes` has the length of each segment.
+    pub(crate) fn read_only(dir: Directory, last: Last, sizes: &[u64]) -> Self {
+        let log = Self::new(dir, last.state, last.active);
+        let (bytes, segments) = (sizes.iter().sum(), sizes.len() as u64);
+        let mut inner = log.shared.inner.lock();
+        (inner.is_read_only, inner.usage) = (true, Usage { bytes, segments, ..Usage::default() });
+        drop(inner);
+        log
+    }
+
+    fn new(mut dir: Directory, head: State, active: Active) -> Self {
+        let inner = Inner {
+            synced: head.shards.iter().map(|(id, shard)| (id.clone(), shard.tip.index)).collect(),
+            head,
+            active,
+            tip: Default::default(),
+            queue: Queue::new(&dir.options),
+            admission: Default::default(),
+            watchers: Default::default(),
+            assignments: Assignments::new(),
+            usage: Usage::default(),
+            writing_since: None,
+            is_read_only: false,
+            stopped: None,
+        };
+        let fs = Arc::new(PatientFs::new(dir.options.fs.clone()));
+        dir.options.fs = fs.clone();
+        let shared = Arc::new(Shared {
+            dir,
+            fs,
+            inner: Mutex::new(inner),
+            wake_writer: Condvar::new(),
+            tables: Tables::new(),
+            catalog: Catalog::default(),
+        });
+        Self { shared, threads: Mutex::default() }
     }
 
     fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -85,10 +113,50 @@ impl Log {
         look(&self.shared.inner.lock().head)
     }
 
+    /// The state without the cursors' positions. It is gathered in short steps, between which
+    /// appends go on, so its shards are not all of one instant.
+    pub fn outline(&self) -> State {
+        const STEP: usize = 32;
+        let mut outline = self.state(|state| State {
+            gaps: state.gaps.clone(),
+            lease_table: state.lease_table.clone(),
+            ..State::new(state.stream.clone(), state.retention)
+        });
+        let cursors: Vec<_> = self.state(|state| {
+            state.cursors.iter().map(|(name, it)| (name.clone(), it.when_full)).collect()
+        });
+        let cursor = |(name, when_full)| (name, Cursor { when_full, ..Cursor::default() });
+        outline.cursors = cursors.into_iter().map(cursor).collect();
+        loop {
+            let after = outline.shards.keys().next_back().map_or(Bound::Unbounded, Bound::Excluded);
+            let step: Vec<_> = self.state(|state| {
+                let shards = state.shards.range::<ShardId, _>((after, Bound::Unbounded)).take(STEP);
+                shards.map(|(id, shard)| (id.clone(), shard.clone())).collect()
+            });
+            if step.is_empty() {
+                return outline;
+            }
+            outline.shards.extend(step);
+        }
+    }
+
     /// How full the log is.
     pub fn usage(&self) -> Usage {
         let inner = self.shared.inner.lock();
-        Usage { unsynced_records: inner.admission.unsynced_records, ..inner.usage.clone() }
+        let queued_since = inner.queue.waiting_since().filter(|_| inner.usage.paused.is_none());
+        let since = inner.writing_since.into_iter().chain(queued_since).min();
+        let shortage = self.shared.fs.is_waiting().then(|| Pause::new(Reason::NoDescriptors));
+        Usage {
+            paused: shortage.or_else(|| inner.usage.paused.clone()),
+            unsynced_records: inner.admission.unsynced_records,
+            unsynced_for: since.map(|it| it.elapsed()).unwrap_or_default(),
+            ..inner.usage
+        }
+    }
+
+    /// Tells a worker's log what its cursors may read, which it goes by when it is full.
+    pub fn assign(&self, mut assignments: Assignments) {
+        std::mem::swap(&mut self.shared.inner.lock().assignments, &mut assignments);
     }
 
     /// Fails if the log is closed or has failed.
@@ -96,9 +164,14 @@ impl Log {
         self.shared.inner.lock().check_open()
     }
 
-    /// Starts to collect the shards that change.
+    /// Starts to collect the shards that change, for a reader without a cursor.
     pub fn watch(&self, visibility: Visibility) -> Watch {
-        Watch::new(self.shared.clone(), visibility)
+        Watch::new(self.shared.clone(), None, visibility)
+    }
+
+    /// The same for a cursor, which counts as open until the watch is closed.
+    pub fn watch_as(&self, cursor: &CursorName, visibility: Visibility) -> Watch {
+        Watch::new(self.shared.clone(), Some(cursor.clone()), visibility)
     }
 
     /// Runs `change` under the lock if the log is open, then wakes the writer and readers.
@@ -106,6 +179,9 @@ impl Log {
         let mut wakers = Wakers::default();
         let mut inner = self.shared.inner.lock();
         inner.check_open()?;
+        if inner.is_read_only {
+            return Err(Error::ReadOnly);
+        }
         let due = inner.queue.due();
         let result = change(&mut inner, &mut wakers);
         let sooner = inner.queue.due() != due;
@@ -118,7 +194,7 @@ impl Log {
         result
     }
 
-    /// Queues a change behind the records that are already queued.
+    /// Queues a change behind its shard's records.
     fn push(inner: &mut Inner, wakers: &mut Wakers, shard: &ShardId, change: Change) {
         inner.head.apply(&change);
         inner.queue.push(Item::Change(change));
@@ -195,7 +271,6 @@ impl Log {
     pub fn skip(&self, shard: &ShardId, last: SequenceNumber, time: Timestamp) -> Result<()> {
         self.change(|inner, wakers| {
             let index = unended(&mut inner.head, shard)?.tip.index;
-            inner.admission.add(shard, index, 0, 0);
             let skip = Skip { shard: shard.clone(), index, last, time };
             Self::push(inner, wakers, shard, Change::Skip(skip.into()));
             Ok(())
@@ -235,6 +310,7 @@ impl Log {
                 inner.tip.forget(id);
                 inner.synced.remove(id);
                 inner.admission.forget(id);
+                inner.watchers.readers().for_each(|reader| reader.forget(id));
                 Self::push(inner, wakers, id, Change::ForgetShard(id.clone()));
             }
             Ok(done)
@@ -262,7 +338,6 @@ impl Log {
             } else {
                 let index = unended(&mut inner.head, &gap.shard)?.tip.index;
                 gap.index = Some(index);
-                inner.admission.add(&gap.shard, index, 0, 0);
                 Self::push(inner, wakers, &gap.shard, Change::Gap(gap.clone().into()));
             }
             Ok(gap)
@@ -288,6 +363,9 @@ impl Log {
                     Change::Commit(name.clone(), policy, Vec::new())
                 }
                 (Some(_), _) => return Ok(()),
+                (None, _) if inner.head.cursors.len() >= MAX_CURSORS => {
+                    return Err(Error::TooManyCursors(name.clone()));
+                }
                 (None, _) => {
                     let shards = inner.head.shards.iter();
                     let trimmed = shards.filter(|(_, shard)| shard.trimmed.index > 0);
@@ -308,11 +386,13 @@ impl Log {
         })
     }
 
-    /// Moves a cursor in several shards at once, and forgets what it had read there.
+    /// Moves a cursor in several shards at once, and forgets what it had handled there.
     pub fn place(&self, name: &CursorName, positions: Vec<(ShardId, Position)>) -> Result<()> {
         self.change(|inner, _| {
+            for reader in inner.watchers.readers().filter(|it| it.cursor.as_ref() == Some(name)) {
+                positions.iter().for_each(|(shard, _)| reader.forget(shard));
+            }
             for (shard, position) in positions {
-                inner.head.cursors.get_mut(name).and_then(|cursor| cursor.read.remove(&shard));
                 Self::note_commit(inner, name, &shard, position);
             }
             Ok(())
@@ -325,15 +405,6 @@ impl Log {
         {
             cursor.positions.insert(shard.clone(), position.clone());
             inner.queue.note_commit(name, shard, position);
-        }
-    }
-
-    /// Notes that a cursor has handled a shard's entries below `index`, and will acknowledge them
-    /// later. When the log is full they count as read, and its [`WhenFull`] decides. This is not
-    /// stored.
-    pub fn note_read(&self, name: &CursorName, shard: &ShardId, index: u64) {
-        if let Some(cursor) = self.shared.inner.lock().head.cursors.get_mut(name) {
-            cursor.read.insert(shard.clone(), index);
         }
     }
 
@@ -402,6 +473,7 @@ impl Log {
             self.shared.inner.lock().stopped.get_or_insert(Error::Closed);
             self.shared.wake_writer.notify_one();
             self.shared.catalog.stop();
+            self.shared.fs.give_up();
             for thread in threads.drain(..) {
                 // Each thread catches its own panic and reports it.
                 let _ = thread.join();

@@ -20,6 +20,8 @@ pub struct Options {
     pub flush_interval: Duration,
     /// The most bytes of written records that stay in memory for readers at the tip.
     pub tip_size: usize,
+    /// How long a full log still counts a reader that does nothing as asking, and as advancing.
+    pub patience: Duration,
     /// How long to wait for another process to release the directory.
     pub lock_wait: Duration,
     /// Whether to keep the catalogue. Without it a look-up reads each segment's summary in turn.
@@ -38,6 +40,7 @@ impl Default for Options {
             sync_interval: Duration::from_millis(100),
             flush_interval: Duration::from_millis(10),
             tip_size: 16 << 20,
+            patience: Duration::from_secs(60),
             lock_wait: Duration::ZERO,
             catalog: true,
             fs: Arc::new(Disk),

@@ -15,15 +15,17 @@ pub(crate) struct Recovered {
     pub state: State,
     pub open: OpenSegment,
     pub active: Active,
-    /// The id and length of each sealed segment, oldest first.
-    pub sealed: VecDeque<(u64, u64)>,
+    pub sealed: Sealed,
 }
+
+/// The id and length of each sealed segment, oldest first.
+type Sealed = VecDeque<(u64, u64)>;
 
 /// What the last segment says.
 #[derive(Debug)]
 pub(crate) struct Last {
-    state: State,
-    active: Active,
+    pub state: State,
+    pub active: Active,
     snapshot_end: u64,
     /// Where its sound frames end.
     end: u64,
@@ -31,23 +33,30 @@ pub(crate) struct Last {
     torn: bool,
 }
 
+/// Opens and reads the last segment, and sees that none before it is missing. Also gives the id and
+/// length of each other segment, and its own length.
+pub(crate) fn find_last(dir: &Directory, access: Access) -> Result<(Segment, Last, Sealed, u64)> {
+    let mut sealed = VecDeque::from(dir.list_segments()?);
+    let (id, size) = sealed.pop_back().ok_or_else(|| Error::NoLog(dir.path().into()))?;
+    let segment = Segment::open(&*dir.options.fs, &dir.segments, id, access)?;
+    let last = read_last(&segment)?;
+
+    let first = last.state.first_segment;
+    let kept = sealed.iter().map(|(id, _)| *id).filter(|id| *id >= first);
+    if let Some((missing, next)) = (first..).zip(kept.chain([id])).find(|(a, b)| a != b) {
+        let path = dir.segments.join(segment::file_name(missing));
+        let affected = repair::held_by(dir, missing..next, &last.state);
+        return Err(Error::damaged(&path, 0, segment::MISSING).affecting(affected));
+    }
+    Ok((segment, last, sealed, size))
+}
+
 pub(crate) fn recover(dir: &Directory) -> Result<Recovered> {
     let fs = &*dir.options.fs;
     // This also makes durable the names that a killed process left.
     repair::finish(dir)?;
-    let mut sealed = VecDeque::from(dir.list_segments()?);
-    let (id, size) = sealed.pop_back().ok_or_else(|| Error::NoLog(dir.path().into()))?;
-    let segment = Segment::open(fs, &dir.segments, id, Access::Write)?;
-    let Last { state, active, snapshot_end, mut end, last_stamp, torn } = read_last(&segment)?;
-
-    let kept = sealed.iter().map(|(id, _)| *id).filter(|id| *id >= state.first_segment);
-    if let Some((missing, next)) =
-        (state.first_segment..).zip(kept.chain([id])).find(|(a, b)| a != b)
-    {
-        let path = dir.segments.join(segment::file_name(missing));
-        let affected = repair::held_by(dir, missing..next, &state);
-        return Err(Error::damaged(&path, 0, segment::MISSING).affecting(affected));
-    }
+    let (segment, last, mut sealed, size) = find_last(dir, Access::Write)?;
+    let Last { state, active, snapshot_end, mut end, last_stamp, torn } = last;
 
     if torn {
         tracing::info!(path = ?segment.path, offset = end, "cutting off a torn tail");
@@ -88,7 +97,16 @@ pub(crate) fn recover(dir: &Directory) -> Result<Recovered> {
 /// Reads the last segment, changing nothing.
 pub(crate) fn read_last(segment: &Segment) -> Result<Last> {
     let mut scan = Scan::new(segment)?;
-    let mut state = read_snapshot(segment, &mut scan)?;
+    let last = read_frames(segment, &mut scan)?;
+    if last.torn {
+        refuse_damage(segment, &mut scan, &last.state)?;
+    }
+    Ok(last)
+}
+
+/// Reads a segment up to its first frame that is not sound, which may yet be being written.
+pub(crate) fn read_frames(segment: &Segment, scan: &mut Scan<'_>) -> Result<Last> {
+    let mut state = read_snapshot(segment, scan)?;
     let snapshot_end = scan.offset();
     let mut active = Active::new(segment.id);
     let (mut end, mut last_stamp) = (snapshot_end, None);
@@ -102,9 +120,6 @@ pub(crate) fn read_last(segment: &Segment) -> Result<Last> {
         end = scan.offset();
     }
     let torn = !scan.is_blank_from(end)?;
-    if torn {
-        refuse_damage(segment, &mut scan, &state)?;
-    }
     Ok(Last { state, active, snapshot_end, end, last_stamp, torn })
 }
 

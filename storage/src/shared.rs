@@ -1,20 +1,28 @@
 //! What the writer, the readers and the handle share, behind one lock that is never held over I/O.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex};
 
+use crate::patient_fs::PatientFs;
 use crate::read::{Catalog, Tables};
 use crate::segment::Batch;
 use crate::state::Append;
 use crate::watch::{Wakers, Watchers};
 use crate::write::{Admission, Queue};
-use crate::{Directory, Edge, Error, Result, ShardId, State, Stored, Timestamp, Usage, Visibility};
+use crate::{
+    Assignments, Directory, Edge, Error, Result, ShardId, State, Stored, Timestamp, Usage,
+    Visibility,
+};
 
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub dir: Directory,
+    /// The directory's file system.
+    pub fs: Arc<PatientFs>,
     pub inner: Mutex<Inner>,
     pub wake_writer: Condvar,
     pub tables: Tables,
@@ -32,7 +40,11 @@ pub(crate) struct Inner {
     pub queue: Queue,
     pub admission: Admission,
     pub watchers: Watchers,
+    pub assignments: Assignments,
     pub usage: Usage,
+    /// While the writer is at work, since when the oldest of that work has waited.
+    pub writing_since: Option<Instant>,
+    pub is_read_only: bool,
     /// Why nothing more is accepted.
     pub stopped: Option<Error>,
 }

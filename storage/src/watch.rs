@@ -1,4 +1,4 @@
-//! Waking readers when a shard has something new for them.
+//! A reader's tie to the log: it is woken when a shard has something new, and says what it wants.
 
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
@@ -7,8 +7,9 @@ use std::task::Waker;
 
 use foldhash::HashSet;
 
-use crate::ShardId;
+use crate::reader::{Asked, Reader};
 use crate::shared::Shared;
+use crate::{CursorName, ShardId, Timestamp};
 
 /// When a reader sees a record. Each sees all that the one before it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,21 +29,28 @@ pub enum Visibility {
 pub struct Watch {
     shared: Arc<Shared>,
     id: u64,
+    asked: Asked,
 }
 
 impl Watch {
-    pub(crate) fn new(shared: Arc<Shared>, visibility: Visibility) -> Self {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        cursor: Option<CursorName>,
+        visibility: Visibility,
+    ) -> Self {
+        let reader = Reader::new(cursor);
+        let asked = reader.asked.clone();
         let id = {
             let inner = &mut *shared.inner.lock();
             let changed: Vec<_> = inner.head.shards.keys().cloned().collect();
             let listed = changed.iter().cloned().collect();
             let watchers = &mut inner.watchers;
             watchers.last_id += 1;
-            let watcher = Watcher { visibility, changed, listed, waker: None };
+            let watcher = Watcher { visibility, changed, listed, waker: None, reader };
             watchers.all.insert(watchers.last_id, watcher);
             watchers.last_id
         };
-        Self { shared, id }
+        Self { shared, id, asked }
     }
 
     /// Moves into `changed` the shards that have appeared, grown, ended or gone since the last
@@ -55,12 +63,44 @@ impl Watch {
             watcher.waker = Some(waker.clone());
         }
     }
+
+    /// The reader has asked for records, and has got none yet. A full log then makes room for it.
+    pub fn note_waiting(&self) {
+        self.asked.still();
+    }
+
+    /// The reader has got records, and is expected to ask again soon.
+    pub fn note_served(&self) {
+        self.asked.at(Timestamp::now());
+    }
+
+    /// The cursor has handled a shard's entries below `index`, and will acknowledge them later. To
+    /// a full log they count as read.
+    pub fn note_handled(&self, shard: &ShardId, index: u64) {
+        self.update(|reader| _ = reader.handled.insert(shard.clone(), index));
+    }
+
+    /// The cursor has tried to get past its place in a shard, and failed.
+    pub fn note_failure(&self, shard: &ShardId) {
+        self.update(|reader| reader.note_failure(shard));
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Reader)) {
+        if let Some(watcher) = self.shared.inner.lock().watchers.all.get_mut(&self.id) {
+            change(&mut watcher.reader);
+        }
+    }
+
+    /// The reader is gone, though this may live on.
+    pub fn close(&self) {
+        let watcher = self.shared.inner.lock().watchers.all.remove(&self.id);
+        drop(watcher);
+    }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let watcher = self.shared.inner.lock().watchers.all.remove(&self.id);
-        drop(watcher);
+        self.close();
     }
 }
 
@@ -70,6 +110,7 @@ struct Watcher {
     changed: Vec<ShardId>,
     listed: HashSet<ShardId>,
     waker: Option<Waker>,
+    reader: Reader,
 }
 
 #[derive(Debug, Default)]
@@ -94,6 +135,10 @@ impl Watchers {
                 wakers.0.extend(watcher.waker.take());
             }
         }
+    }
+
+    pub fn readers(&mut self) -> impl Iterator<Item = &mut Reader> {
+        self.all.values_mut().map(|watcher| &mut watcher.reader)
     }
 
     /// Whether any reader sees records only once they are synced.

@@ -20,10 +20,12 @@ tests:
       - { series: 'fanlog_cursor_lag_seconds{cursor="rewound"}', values: 0x9 9000-300x20 }
       - { series: 'fanlog_ingest_expiry_seconds{stream="s"}', values: 20000-60x30 }
       - { series: 'fanlog_ingest_expiry_seconds{stream="fresh"}', values: 86400x30 }
-      - { series: 'fanlog_cursor_expiry_seconds{stream="s",cursor="refetches"}', values: 900x30 }
-      - { series: 'fanlog_cursor_missing_records{stream="s",cursor="refetches"}', values: 7x30 }
-      - { series: 'fanlog_cursor_expiry_seconds{stream="s",cursor="on-disk"}', values: 900x30 }
-      - { series: 'fanlog_cursor_missing_records{stream="s",cursor="on-disk"}', values: 0x30 }
+      - { series: 'fanlog_cursor_at_risk_seconds{cursor="late",shard="7"}', values: 7200-60x30 }
+      - { series: 'fanlog_cursor_at_risk_seconds{cursor="back",shard="7"}', values: 900x20 stale }
+      - { series: 'fanlog_log_unsynced_seconds{stream="s"}', values: 0x28 60 120 }
+      - { series: 'fanlog_log_unsynced_seconds{stream="slow"}', values: 2x30 }
+      - { series: 'fanlog_processor_restarts_total{cursor="broken"}', values: 0+2x30 }
+      - { series: 'fanlog_processor_restarts_total{cursor="once"}', values: 0x25 1x4 }
       - { series: 'fanlog_unaccepted_gaps{stream="s"}', values: 1x30 }
       - { series: 'fanlog_unaccepted_gaps{stream="accepted"}', values: 1x20 0x9 }
       - { series: 'fanlog_cursor_dead_letters{cursor="billing"}', values: 3x30 }
@@ -64,8 +66,23 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, stream: s }
             exp_annotations: { summary: Unread records of s leave Kinesis within 6 hours }
-          - exp_labels: { severity: critical, stream: s, cursor: refetches }
-            exp_annotations: { summary: Unread records of s leave Kinesis within 6 hours }
+      - eval_time: 30m
+        alertname: FanlogCursorAtRisk
+        exp_alerts:
+          - exp_labels: { severity: critical, cursor: late, shard: 7 }
+            exp_annotations:
+              summary: Records of 7 that cursor late has not read leave Kinesis in 1h 30m 0s
+      - eval_time: 30m
+        alertname: FanlogDiskHung
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: s }
+            exp_annotations: { summary: The disk under s has not answered for 2m 0s }
+      - eval_time: 30m
+        alertname: FanlogProcessorRestarting
+        exp_alerts:
+          - exp_labels: { severity: critical, cursor: broken }
+            exp_annotations:
+              summary: Processor broken keeps being started again; see `fanlog status`
       - eval_time: 30m
         alertname: FanlogGap
         exp_alerts:

@@ -17,6 +17,7 @@ mod http_decode;
 mod http_limits;
 mod http_pull;
 mod input;
+mod isolation;
 mod kcl;
 mod kills;
 mod logs;

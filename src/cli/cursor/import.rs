@@ -7,7 +7,7 @@ use fanlog_storage::CursorName;
 use serde::Serialize;
 
 use super::seek::{Consent, first_rows};
-use crate::cli::client::{self, Client};
+use crate::cli::client::{self, Access, Client};
 use crate::cli::config::read_text_from;
 use crate::cli::output;
 use crate::cli::target::{Endpoints, held_stream};
@@ -132,7 +132,8 @@ pub(super) async fn run(args: Args) -> Outcome {
             (false, _) => {
                 let path = format!("cursors/{name}/positions");
                 let request = Positions { cursor: None, positions, dry_run };
-                Client::with(&dir, async |client| client.post(&path, &request).await)
+                let access = if dry_run { Access::Look } else { Access::Change };
+                Client::with(&dir, access, async |client| client.post(&path, &request).await)
                     .await
                     .map(Some)
             }

@@ -11,7 +11,7 @@ use http::Method;
 
 use seek::{Consent, Within};
 
-use super::client::Client;
+use super::client::{Access, Client};
 use super::output::{self, count, span, table};
 use super::{DataDir, Outcome};
 use crate::CursorStatus;
@@ -122,8 +122,10 @@ impl std::str::FromStr for Rate {
 pub(super) async fn run(command: Command) -> Outcome {
     match command {
         Command::List { dir, json } => {
-            let Cursors { cursors } =
-                Client::with(&dir.data_dir, async |client| client.get("cursors").await).await?;
+            let Cursors { cursors } = Client::with(&dir.data_dir, Access::Look, async |client| {
+                client.get("cursors").await
+            })
+            .await?;
             if json {
                 output::print_json(cursors).await
             } else {
@@ -132,9 +134,10 @@ pub(super) async fn run(command: Command) -> Outcome {
         }
         Command::Create { dir, name, at, within, json } => {
             let (path, request) = (format!("cursors/{name}"), Create { at: within.target(&at)? });
-            let plan =
-                Client::with(&dir.data_dir, async |client| client.post(&path, &request).await)
-                    .await?;
+            let plan = Client::with(&dir.data_dir, Access::Change, async |client| {
+                client.post(&path, &request).await
+            })
+            .await?;
             if json {
                 output::print_json([plan]).await
             } else {
@@ -147,7 +150,8 @@ pub(super) async fn run(command: Command) -> Outcome {
         Command::Export { dir, name, json } => {
             let path = format!("cursors/{name}/positions");
             let export: Positions =
-                Client::with(&dir.data_dir, async |client| client.get(&path).await).await?;
+                Client::with(&dir.data_dir, Access::Look, async |client| client.get(&path).await)
+                    .await?;
             match json {
                 true => output::print_json([export]).await,
                 false => output::print(serde_json::to_string_pretty(&export)? + "\n").await,
@@ -156,15 +160,17 @@ pub(super) async fn run(command: Command) -> Outcome {
         Command::Import(args) => import::run(*args).await,
         Command::Delete { dir, name } => {
             let path = format!("cursors/{name}");
-            Client::with(&dir.data_dir, async |client| client.call(Method::DELETE, &path).await)
-                .await
+            Client::with(&dir.data_dir, Access::Change, async |client| {
+                client.call(Method::DELETE, &path).await
+            })
+            .await
         }
         Command::Limit { dir, name, rate: Rate(rate) } => {
             let (path, limit) =
                 (format!("cursors/{name}/limit"), Limit { max_records_per_second: rate });
             let send =
                 async |client: &mut Client| client.send(Method::POST, &path, Some(&limit)).await;
-            Client::with(&dir.data_dir, send).await?;
+            Client::with(&dir.data_dir, Access::Look, send).await?;
             let rate =
                 rate.map(|it| format!("at most {} records a second", count(it.get().into())));
             let rate = rate.unwrap_or("records as fast as it takes them".into());

@@ -6,7 +6,7 @@ use std::path::Path;
 use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 use serde::Serialize;
 
-use crate::cli::client::Client;
+use crate::cli::client::{Access, Client};
 use crate::cli::output::{self, count, table};
 use crate::cli::values::{self, Time};
 use crate::cli::{Outcome, confirm};
@@ -114,7 +114,8 @@ pub(super) async fn run(dir: &Path, name: &CursorName, to: Target, consent: Cons
     let path = format!("cursors/{name}/seek");
     let seek = async |dry_run| {
         let request = Seek { to: to.clone(), dry_run };
-        Client::with(dir, async |client| client.post(&path, &request).await).await.map(Some)
+        let access = if dry_run { Access::Look } else { Access::Change };
+        Client::with(dir, access, async |client| client.post(&path, &request).await).await.map(Some)
     };
     consent.carry_out(String::new(), &(), seek).await
 }

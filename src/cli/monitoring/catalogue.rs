@@ -2,6 +2,8 @@
 
 use metrics::{describe_counter, describe_gauge, describe_histogram};
 
+use crate::cli::logging;
+
 const COUNTERS: &[(&str, &str)] = &[
     ("fanlog_ingest_records_total", "Records appended to the log; an aggregate is one."),
     ("fanlog_ingest_bytes_total", "Bytes of records appended to the log."),
@@ -21,6 +23,8 @@ const COUNTERS: &[(&str, &str)] = &[
     ("fanlog_processor_failures_total", "Calls of the handler that failed."),
     ("fanlog_processor_dead_letters_total", "Records given up and kept as dead letters."),
     ("fanlog_processor_skipped_records_total", "Records given up and skipped."),
+    ("fanlog_processor_restarts_total", "Errors after which the processor was started again."),
+    (logging::DROPPED, "Log lines dropped because stderr was not read fast enough."),
 ];
 
 const GAUGES: &[(&str, &str)] = &[
@@ -34,10 +38,12 @@ const GAUGES: &[(&str, &str)] = &[
     ("fanlog_log_size_bytes", "What the log's segments take on disk."),
     ("fanlog_log_limit_bytes", "The limit on the log's size."),
     ("fanlog_log_paused", "1 while the log has no room."),
+    ("fanlog_log_unsynced_seconds", "Time that the oldest record has waited for the disk."),
     ("fanlog_cursor_lag_records", "Records that the cursor has not acknowledged."),
     ("fanlog_cursor_lag_seconds", "Age of the cursor's oldest unacknowledged record, or 0."),
     ("fanlog_cursor_missing_records", "Unacknowledged records that the log no longer holds."),
     ("fanlog_cursor_expiry_seconds", "Time until the oldest unacknowledged record leaves Kinesis."),
+    ("fanlog_cursor_at_risk_seconds", "The same, with the shard, in retention's last quarter."),
     ("fanlog_cursor_in_use", "1 while the cursor has a holder."),
     ("fanlog_cursor_dead_letters", "Dead letters that wait to be redriven or purged."),
     ("fanlog_processor_stalled_lanes", "Lanes that are retrying, stopped or waiting."),
@@ -58,6 +64,7 @@ const HISTOGRAMS: &[(&str, &str)] = &[
 ];
 
 pub(super) fn describe() {
+    metrics::counter!(logging::DROPPED).increment(0);
     COUNTERS.iter().for_each(|&(name, help)| describe_counter!(name, help));
     GAUGES.iter().for_each(|&(name, help)| describe_gauge!(name, help));
     HISTOGRAMS.iter().for_each(|&(name, help)| describe_histogram!(name, help));

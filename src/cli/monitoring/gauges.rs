@@ -30,6 +30,7 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
     set("fanlog_runtime_tasks", None, Some(tasks as f64));
     set("fanlog_ingest_expiry_seconds", None, seconds(status.log.expires_in_ms));
     set("fanlog_log_limit_bytes", None, status.log.max_bytes.map(|limit| limit as f64));
+    set("fanlog_log_unsynced_seconds", None, seconds(Some(status.log.unsynced_ms)));
     let gaps = status.gaps.iter().filter(|gap| !gap.accepted);
     set("fanlog_unaccepted_gaps", None, Some(gaps.count() as f64));
     status.fleet.iter().for_each(|fleet| set_fleet(&stream, fleet));
@@ -39,6 +40,8 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
         set("fanlog_ingest_lag_seconds", label, seconds(shard.lag_ms));
         set("fanlog_ingest_silence_seconds", label, seconds(shard.silent_ms));
     }
+    let letters = consumer.count_dead_letters().await;
+    let letters = letters.inspect_err(|error| tracing::warn!("cannot count dead letters: {error}"));
     for cursor in &status.cursors {
         let label = Some(("cursor", cursor.name.as_str()));
         set("fanlog_cursor_lag_records", label, Some(cursor.lag_records as f64));
@@ -46,12 +49,14 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
         set("fanlog_cursor_missing_records", label, Some(cursor.missing_records as f64));
         set("fanlog_cursor_expiry_seconds", label, seconds(cursor.expires_in_ms));
         set("fanlog_cursor_in_use", label, flag(cursor.in_use));
-        let letters = async { consumer.dead_letters(&cursor.name)?.ids().await };
-        match letters.await {
-            Ok(ids) => set("fanlog_cursor_dead_letters", label, Some(ids.len() as f64)),
-            Err(error) => {
-                tracing::warn!(cursor = cursor.name, "cannot count dead letters: {error}")
-            }
+        let count = letters.as_ref().ok().map(|counts| counts.get(&cursor.name).copied());
+        set("fanlog_cursor_dead_letters", label, count.map(|it| it.unwrap_or(0) as f64));
+        if let Some((shard, left)) =
+            cursor.at_risk_shard_id.clone().zip(seconds(cursor.expires_in_ms))
+        {
+            let labels =
+                [("stream", stream.clone()), ("cursor", cursor.name.clone()), ("shard", shard)];
+            gauge!("fanlog_cursor_at_risk_seconds", &labels).set(left);
         }
     }
 }

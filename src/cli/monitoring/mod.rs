@@ -9,6 +9,7 @@ mod gauges;
 mod probes;
 mod recorder;
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -124,8 +125,8 @@ async fn scrape(State(watched): State<Arc<Watched>>) -> impl IntoResponse {
     let _alone = watched.scraping.lock().await;
     if let Some(consumer) = watched.consumer.get() {
         let status = consumer.full_status().await;
-        let exists = |name: &str| status.cursors.iter().any(|cursor| cursor.name == name);
-        watched.recorder.sweep(exists);
+        let names: HashSet<_> = status.cursors.iter().map(|cursor| cursor.name.as_str()).collect();
+        watched.recorder.sweep(|name| names.contains(name));
         gauges::set(consumer, &status).await;
     }
     let content_type = "text/plain; version=0.0.4; charset=utf-8";

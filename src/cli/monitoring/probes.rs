@@ -7,6 +7,7 @@ pub(super) fn liveness(status: &Status) -> Result<(), String> {
     if status.mode.is_none() && status.own_trouble().is_some() {
         return Err("ingest has failed".into());
     }
+    disk_answers(status)?;
     no_shard(status, "stalled", |shard| shard.state == ShardState::Stalled)
 }
 
@@ -16,6 +17,7 @@ pub(super) fn readiness(status: &Status) -> Result<(), String> {
     if status.mode.is_none() {
         return Err("ingest is not running".into());
     }
+    disk_answers(status)?;
     match &status.fleet {
         Some(fleet) if !fleet.has_lease => return Err("this worker has no lease".into()),
         Some(fleet) if fleet.trouble.is_some() => {
@@ -32,6 +34,13 @@ pub(super) fn readiness(status: &Status) -> Result<(), String> {
     }
 }
 
+fn disk_answers(status: &Status) -> Result<(), String> {
+    match status.log.is_disk_hung() {
+        true => Err(format!("the log has waited {} s for the disk", status.log.unsynced_ms / 1000)),
+        false => Ok(()),
+    }
+}
+
 fn no_shard(status: &Status, what: &str, is_so: fn(&ShardStatus) -> bool) -> Result<(), String> {
     let mut shards = status.shards.iter().filter(|shard| is_so(shard));
     let Some(ShardStatus { shard_id, state, .. }) = shards.next() else { return Ok(()) };
@@ -44,7 +53,7 @@ mod tests {
 
     use super::*;
 
-    fn verdicts(state: &str, delivering: bool) -> (bool, bool) {
+    fn status(state: &str, delivering: bool) -> Status {
         let shard = json!({
             "shard_id": "a", "parents": [], "starting_hash_key": "0", "ending_hash_key": "1",
             "state": state, "delivering": delivering, "records": 0,
@@ -54,8 +63,21 @@ mod tests {
             "log": { "records": 0, "appended_records": 0, "bytes": 0, "paused_by": [] },
             "processors": [], "gaps": [],
         });
-        let status = serde_json::from_value(status).unwrap();
+        serde_json::from_value(status).unwrap()
+    }
+
+    fn verdicts(state: &str, delivering: bool) -> (bool, bool) {
+        let status = status(state, delivering);
         (liveness(&status).is_ok(), readiness(&status).is_ok())
+    }
+
+    #[test]
+    fn both_fail_once_the_disk_has_not_answered_for_30_s() {
+        for (unsynced_ms, is_ok) in [(30_000, true), (30_001, false)] {
+            let mut status = status("subscribed", true);
+            status.log.unsynced_ms = unsynced_ms;
+            assert_eq!([liveness(&status).is_ok(), readiness(&status).is_ok()], [is_ok; 2]);
+        }
     }
 
     #[test]

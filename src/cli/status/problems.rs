@@ -58,7 +58,13 @@ fn of_stream(status: &Status) -> Vec<Problem> {
     let of_table = status.fleet.iter().filter_map(|fleet| fleet.trouble.as_ref());
     let of_table = of_table.map(|trouble| troubled("this worker", trouble));
     let trouble = status.own_trouble().map(|trouble| troubled("the stream", trouble));
-    of_table.chain(paused).chain(trouble).map(|text| vec![text]).collect()
+    let hung = status.log.is_disk_hung().then(|| {
+        format!(
+            "the disk does not answer: the log has waited {} for it",
+            millis(status.log.unsynced_ms)
+        )
+    });
+    hung.into_iter().chain(of_table).chain(paused).chain(trouble).map(|text| vec![text]).collect()
 }
 
 /// A shard that is between two workers is unserved for every cursor, and the summary has those.
@@ -127,11 +133,14 @@ fn of_processor(processor: &ProcessorStatus) -> Vec<Problem> {
 fn of_cursors(status: &Status) -> Vec<Problem> {
     let troubles =
         status.cursors.iter().filter_map(|it| Some(troubled(&it.name, it.trouble.as_ref()?)));
-    let missing = status.cursors.iter().filter(|it| it.missing_records > 0).map(|cursor| {
-        let left = cursor.expires_in_ms.map(millis);
-        let left = left.map(|left| format!("; its oldest leaves Kinesis in {left}"));
-        let (name, missing) = (&cursor.name, count(cursor.missing_records));
-        format!("{name}: {missing} unread records have left the log{}", left.unwrap_or_default())
+    let behind = status.cursors.iter().filter_map(|cursor| {
+        let left =
+            cursor.expires_in_ms.map(|it| format!("its oldest leaves Kinesis in {}", millis(it)));
+        let missing = (cursor.missing_records > 0)
+            .then(|| format!("{} unread records have left the log", count(cursor.missing_records)));
+        let left = cursor.risk().or(left.filter(|_| missing.is_some()));
+        let parts: Vec<_> = missing.into_iter().chain(left).collect();
+        (!parts.is_empty()).then(|| format!("{}: {}", cursor.name, parts.join("; ")))
     });
-    troubles.chain(missing).map(|text| vec![text]).collect()
+    troubles.chain(behind).map(|text| vec![text]).collect()
 }

@@ -32,6 +32,7 @@ impl Engine {
             (lane.load_is_stale, lane.owes_end) = (lane.is_loading, true);
             lane.last_serial
         });
+        self.watch.note_handled(id, 0);
         self.unhold(id);
         serial.unwrap_or(0)
     }

@@ -54,7 +54,7 @@ pub(super) struct Engine {
     options: Options,
     registry: Arc<Registry>,
     hold: Hold,
-    watch: Watch,
+    pub watch: Watch,
     changed: Vec<ShardId>,
     lanes: HashMap<ShardId, Lane>,
     /// The lanes that may have something to deliver, in turn.
@@ -81,7 +81,7 @@ impl Engine {
             strays: metrics::counter!("fanlog_cursor_out_of_range_records_total", &labels),
         };
         Self {
-            watch: registry.log.watch(options.visibility),
+            watch: registry.log.watch_as(&name, options.visibility),
             name,
             options,
             registry,
@@ -111,6 +111,7 @@ impl Engine {
         (self.hold, self.loads) = (Hold::Closed, Loads::default());
         self.lanes.values_mut().for_each(Lane::forget_ahead);
         self.ahead_size = 0;
+        self.watch.close();
     }
 
     pub fn void(&mut self) {
@@ -146,6 +147,7 @@ impl Engine {
                 break;
             }
             if let Some(delivery) = self.take_turn()? {
+                self.watch.note_served();
                 return Poll::Ready(Ok(Some(delivery)));
             }
         }
@@ -154,6 +156,9 @@ impl Engine {
             Phase::Offline if drained && !self.has_batches_out() => Poll::Ready(Ok(None)),
             Phase::Failed(error) if drained && !self.has_batches_out() => Poll::Ready(Err(error)),
             _ => {
+                if self.out_size < self.out_limit() {
+                    self.watch.note_waiting();
+                }
                 self.waker = Some(cx.waker().clone());
                 Poll::Pending
             }
@@ -197,6 +202,7 @@ impl Engine {
 
     /// Gives a lane that has failed another turn, unless its holder would only spin on the error.
     fn retry(&mut self, id: &ShardId) {
+        self.watch.note_failure(id);
         if !self.options.leasing {
             self.enqueue(id);
         }

@@ -47,6 +47,7 @@ impl Engine {
     pub fn restart(&mut self, id: &ShardId) {
         let Some(old) = self.lanes.remove(id) else { return };
         old.tenure.make_void();
+        self.watch.note_handled(id, 0);
         self.ahead_size -= old.ahead_size();
         if let Some(lane) = self.new_lane(id) {
             let Lane { is_loading, is_queued, .. } = old;

@@ -26,7 +26,7 @@ impl Engine {
             let Some(out) = lane.out.take() else { return };
             let acked = !matches!(settlement, Settlement::Return);
             let (back_to, kept) = match settlement {
-                Settlement::Release => return,
+                Settlement::Release => return engine.watch.note_handled(id, lane.delivered.index),
                 Settlement::Ack => (None, out.records),
                 Settlement::AckUpTo(position, count) => (Some(position), count),
                 Settlement::Return => (Some(out.from), 0),
@@ -41,6 +41,7 @@ impl Engine {
                 engine.commit(id, lane.delivered.clone());
             } else {
                 lane.last_serial -= 1;
+                engine.watch.note_failure(id);
             }
         });
         self.enqueue(id);

@@ -67,8 +67,7 @@ pub(crate) async fn seek(
         Some(keeper) => Some(keeper.places(name).await?),
         None => None,
     };
-    let in_log = || log.state(|state| state.cursors.contains_key(name));
-    let exists = kept.as_ref().map_or_else(in_log, Option::is_some);
+    let exists = kept.as_ref().map_or_else(|| registry.has(name), Option::is_some);
     match intent {
         Intent::Move if !exists => return Err(registry.no_such_cursor(name)),
         Intent::Create if exists => return Err(exists_already(name)),

@@ -140,21 +140,10 @@ async fn arrival_in_kinesis(
     sequence: &SequenceNumber,
 ) -> Result<Option<Timestamp>> {
     let Some(api) = registry.api.clone() else { return Ok(None) };
-    let mut poller = Poller::new(api, id.clone(), registry.shares.refetch.clone());
-    poller.aim_at(0);
-    match poller.seek(&Start::At(sequence.clone())).await {
-        Err(failure) if matches!(failure.cause, Cause::Invalid | Cause::NotFound) => {
-            return Ok(None);
-        }
-        sought => sought?,
-    }
-    loop {
-        let page = poller.next().await?;
-        match page.records.iter().next() {
-            Some(first) => return Ok(first.compare(sequence).is_eq().then(|| first.arrival())),
-            None if page.goes_on() && page.behind > Some(Duration::ZERO) => {}
-            None => return Ok(None),
-        }
+    let poller = Poller::new(api, id.clone(), registry.shares.refetch.clone());
+    match poller.first_from(&Start::At(sequence.clone())).await {
+        Err(failure) if matches!(failure.cause, Cause::Invalid | Cause::NotFound) => Ok(None),
+        first => Ok(first?.filter(|(number, _)| number == sequence).map(|(_, arrival)| arrival)),
     }
 }
 

@@ -107,10 +107,15 @@ impl Connection {
                 if let Err(error) = sender.ready().await {
                     return Err(Unsent(error.into(), Some(request.into())));
                 }
+                let uri = request.uri().clone();
                 let request = for_http1(request, proxy.as_deref());
                 let request = request.map_err(|error| Unsent(error, None))?;
-                // Its URL has lost the host, so it cannot go to another connection.
-                sender.send_request(request).await.map_err(|error| Unsent(error.into(), None))
+                sender.try_send_request(request).await.map_err(|error| {
+                    // Its URL has lost the host, which another connection needs.
+                    let mut unsent = Unsent::from(error);
+                    unsent.1.iter_mut().for_each(|request| *request.uri_mut() = uri.clone());
+                    unsent
+                })
             }
         }
     }

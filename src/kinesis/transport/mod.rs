@@ -29,6 +29,8 @@ use parking_lot::Mutex;
 #[cfg(feature = "cli")]
 pub(crate) use dial::load_roots;
 pub(crate) use dial::{BadSetting, Dialer};
+#[cfg(feature = "cli")]
+pub(crate) use pool::CannotConnect;
 use pool::{Origin, Seat};
 
 /// A response that is dropped after this much silence counts against its connection.

@@ -54,7 +54,7 @@ impl State {
 
 /// A connection that is open or being opened.
 struct Slot {
-    connection: OnceCell<Result<Connection, SharedError>>,
+    connection: OnceCell<Result<Connection, CannotConnect>>,
     seats: AtomicUsize,
     retired: AtomicBool,
     last_used: Mutex<Instant>,
@@ -76,10 +76,11 @@ impl Drop for Seat {
     }
 }
 
-/// A failure to connect, which every request that waited for that connection gets.
+/// A failure to connect, which every request that waited for that connection gets. None of them
+/// has left.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot connect to {0}")]
-struct SharedError(Uri, #[source] Arc<Cause>);
+pub(crate) struct CannotConnect(Uri, #[source] Arc<Cause>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("")]
@@ -141,7 +142,9 @@ impl Origin {
                     return Ok((response, seat));
                 }
                 // A connection that the server closed while it was idle is no failure.
-                Err(Unsent(error, unsent)) => request = *unsent.filter(|_| reused).ok_or(error)?,
+                Err(Unsent(_, Some(unsent))) if reused => request = *unsent,
+                Err(Unsent(error, Some(_))) => return Err(self.cannot_connect(error).into()),
+                Err(Unsent(error, None)) => return Err(error),
             }
         }
     }
@@ -170,11 +173,15 @@ impl Origin {
         (Seat { slot, is_suspect: false }, rank)
     }
 
-    async fn connect(&self, limit: Duration) -> Result<Connection, SharedError> {
+    fn cannot_connect(&self, cause: BoxError) -> CannotConnect {
+        CannotConnect(self.uri.clone(), Arc::new(Cause(cause)))
+    }
+
+    async fn connect(&self, limit: Duration) -> Result<Connection, CannotConnect> {
         let connection = timeout(limit, self.negotiate(limit))
             .await
             .unwrap_or_else(|_| Err(format!("no answer within {limit:?}").into()))
-            .map_err(|error| SharedError(self.uri.clone(), Arc::new(Cause(error))))?;
+            .map_err(|error| self.cannot_connect(error))?;
         let mut state = self.state.lock();
         state.expected_streams = connection.streams().max(1);
         state.spoke_http2 |= matches!(connection, Connection::Http2(..));

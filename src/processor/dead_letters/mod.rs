@@ -56,6 +56,15 @@ impl Consumer {
         let store = Store::new(self.data_dir(), name.parse()?);
         Ok(DeadLetters { consumer: self.clone(), stream: self.stream().into(), store })
     }
+
+    /// How many each cursor has, of those that have ever had any.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn count_dead_letters(
+        &self,
+    ) -> Result<std::collections::HashMap<String, usize>> {
+        let data_dir = self.data_dir().to_owned();
+        crate::error::blocking(move || Store::count_all(&data_dir)).await
+    }
 }
 
 impl DeadLetters {
@@ -65,8 +74,8 @@ impl DeadLetters {
     ///
     /// There is neither such a cursor nor a dead letter of one, or the disk cannot be read.
     pub async fn ids(&self) -> Result<Vec<String>> {
-        let (ids, name) = (self.store.ids().await?, self.store.cursor.as_str());
-        if ids.is_empty() && !self.consumer.status().cursors.iter().any(|it| it.name == name) {
+        let ids = self.store.ids().await?;
+        if ids.is_empty() && !self.consumer.registry().has(&self.store.cursor) {
             return Err(self.consumer.registry().no_such_cursor(&self.store.cursor));
         }
         Ok(ids)

@@ -14,6 +14,7 @@ use super::DeadLetter;
 use crate::error::blocking;
 use crate::{Error, ErrorKind, Result, text};
 
+const FOLDER: &str = "dead-letters";
 /// A file takes whole blocks.
 const BLOCK: u64 = 4096;
 /// A directory's time of change is coarse, so it is not trusted for longer than this.
@@ -39,6 +40,14 @@ fn failed(action: &str, path: &Path, error: io::Error) -> Error {
     Error::new(ErrorKind::Storage, format_args!("cannot {action} {path:?}: {error}"))
 }
 
+/// A directory that is missing has none.
+fn entries_of(dir: &Path) -> Result<Vec<fs::DirEntry>> {
+    match fs::read_dir(dir).and_then(Iterator::collect) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries.map_err(|error| failed("list", dir, error)),
+    }
+}
+
 pub(crate) fn is_id(text: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
     text.len() <= 230
@@ -48,7 +57,7 @@ pub(crate) fn is_id(text: &str) -> bool {
 
 impl Store {
     pub(super) fn new(data_dir: &Path, cursor: CursorName) -> Self {
-        let dir = data_dir.join("dead-letters").join(cursor.as_str()).into();
+        let dir = data_dir.join(FOLDER).join(cursor.as_str()).into();
         Self { cursor, dir, measure: Arc::default() }
     }
 
@@ -107,19 +116,28 @@ impl Store {
         Ok(ids)
     }
 
-    /// Each letter's id, and what it takes on disk.
-    fn list(&self) -> Result<Vec<(String, u64)>> {
-        let entries =
-            match fs::read_dir(&self.dir).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-                entries => entries.map_err(|error| failed("list", &self.dir, error))?,
-            };
+    /// Each letter's id, and its file.
+    fn list(&self) -> Result<Vec<(String, fs::DirEntry)>> {
         let describe = |entry: fs::DirEntry| {
             let id =
                 entry.file_name().to_str()?.strip_suffix(".json").filter(|id| is_id(id))?.into();
-            Some((id, entry.metadata().ok()?.len().next_multiple_of(BLOCK)))
+            Some((id, entry))
         };
-        Ok(entries.into_iter().filter_map(describe).collect())
+        Ok(entries_of(&self.dir)?.into_iter().filter_map(describe).collect())
+    }
+
+    /// What the letters take on disk.
+    fn size(&self) -> Result<u64> {
+        let files = self.list()?.into_iter().filter_map(|(_, entry)| entry.metadata().ok());
+        Ok(files.map(|file| file.len().next_multiple_of(BLOCK)).sum())
+    }
+
+    #[cfg(feature = "cli")]
+    pub(super) fn count_all(data_dir: &Path) -> Result<std::collections::HashMap<String, usize>> {
+        let cursors =
+            entries_of(&data_dir.join(FOLDER))?.into_iter().filter(|it| it.path().is_dir());
+        let cursors = cursors.filter_map(|it| it.file_name().to_str()?.parse::<CursorName>().ok());
+        cursors.map(|it| Ok((it.to_string(), Self::new(data_dir, it).list()?.len()))).collect()
     }
 
     /// Stores a letter durably, unless that takes the letters past `limit`. The first always fits.
@@ -140,7 +158,7 @@ impl Store {
                 .filter(|it| it.size + needed <= limit || it.refused.is_some_and(is_current));
             let size = match known {
                 Some(known) => known.size,
-                None => store.list()?.iter().map(|(_, size)| size).sum(),
+                None => store.size()?,
             };
             if size > 0 && size + needed > limit && !path.exists() {
                 *measure =

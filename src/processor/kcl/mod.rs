@@ -133,6 +133,13 @@ impl KclWorker {
 impl Worker for KclWorker {
     const CHECKPOINTS: bool = true;
 
+    async fn start(&mut self) -> Result<(), Failure> {
+        if self.conversation.is_none() {
+            self.conversation().await?;
+        }
+        Ok(())
+    }
+
     async fn handle(&mut self, call: Call) -> Result<(), Failure> {
         let behind = self.reins.as_ref().zip(call.records().next_back());
         let behind = behind.map(|(reins, last)| reins.behind(&last)).unwrap_or_default();

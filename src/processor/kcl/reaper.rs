@@ -36,8 +36,9 @@ impl State {
         if let Some(mut helper) = self.helper.take() {
             let _ = helper.try_wait();
         }
-        let mut command = Command::new(std::env::current_exe()?);
-        command.arg(COMMAND).process_group(0).env_clear();
+        // This is the running program even after its file was replaced or deleted.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("fanlog").arg(COMMAND).process_group(0).env_clear();
         let helper =
             command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let all: String = self.groups.iter().map(|group| line('+', group)).collect();

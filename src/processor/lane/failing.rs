@@ -20,6 +20,14 @@ impl<W: Worker> Lane<W> {
         failure: Failure,
     ) -> Result<()> {
         let rules = self.running.rules;
+        if failure.is_unsent {
+            self.start_over().await;
+            self.unsent = self.unsent.saturating_add(1);
+            let stall = self.stall(StallKind::Retrying, items, attempts, &failure);
+            tracing::warn!("{stall}");
+            self.pause(rules.backoff(self.unsent)).await;
+            return Ok(());
+        }
         let mut blamed = failure.blamed(items.len());
         if W::CHECKPOINTS {
             let acked = self.shard.reins.acked();
@@ -86,10 +94,7 @@ impl<W: Worker> Lane<W> {
     pub(super) async fn start_over(&mut self) {
         self.running.failures.add(1);
         self.worker.reset().await;
-        if W::CHECKPOINTS {
-            self.shard.rewind();
-            self.released = None;
-        }
+        self.start_again();
     }
 
     /// Deals with records that will not be tried again. Returns early if the processor stops, or
@@ -213,6 +218,7 @@ impl<W: Worker> Lane<W> {
             error: failure.to_string(),
             since: SystemTime::now(),
         };
+        self.shard.reins.note_failure();
         self.desk.post(&stall, items);
         self.set_stall(Some(stall.clone()));
         stall

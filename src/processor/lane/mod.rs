@@ -9,8 +9,9 @@ use super::attempt::{decoded, guarded};
 use super::call::Item;
 use super::plan::{self, Plan, RecordId};
 use super::shard::{Shard, Work};
+use super::slots::Slot;
 use super::stuck::Desk;
-use super::{Call, Running, Worker};
+use super::{Call, Failure, Running, Worker};
 use crate::Result;
 
 pub(super) struct Lane<W> {
@@ -25,7 +26,11 @@ pub(super) struct Lane<W> {
     /// Failures in a row that are no record's: of the worker between calls, or at the shard's end.
     mishaps: u32,
     last_mishap: Instant,
+    /// Calls in a row that never reached the handler.
+    unsent: u32,
     is_stalled: bool,
+    /// Held for a call or, by a worker that checkpoints, for as long as it is started.
+    slot: Option<Slot>,
 }
 
 impl<W: Worker> Lane<W> {
@@ -40,7 +45,9 @@ impl<W: Worker> Lane<W> {
             released: None,
             mishaps: 0,
             last_mishap: Instant::now(),
+            unsent: 0,
             is_stalled: false,
+            slot: None,
         }
     }
 
@@ -74,6 +81,10 @@ impl<W: Worker> Lane<W> {
                     _ => break,
                 },
                 failure = self.worker.died() => Err(failure),
+                () = claimed(&self.running, self.slot.as_ref()) => {
+                    self.make_way().await;
+                    continue;
+                }
                 order = self.desk.order() => {
                     self.obey(order).await;
                     continue;
@@ -83,6 +94,7 @@ impl<W: Worker> Lane<W> {
             match work {
                 Ok(Work::Records(items)) => self.attempt(items).await?,
                 Ok(Work::Nothing) => return Ok(()),
+                Ok(Work::End) if W::CHECKPOINTS && !self.take_slot().await => {}
                 Ok(Work::End) => match guarded(timeout, self.worker.end()).await {
                     Ok(()) => {
                         self.set_stall(None);
@@ -132,10 +144,17 @@ impl<W: Worker> Lane<W> {
                 return Ok(());
             }
         }
+        if !self.take_slot().await {
+            return Ok(());
+        }
+        if let Err(failure) = self.start_worker().await {
+            return self.fail(&items, part.attempts, failure.unsent()).await;
+        }
         if !self.shard.reins.may_deliver() {
             // Its tenure is about to become void, which ends the lane.
             return std::future::pending().await;
         }
+        let call_slot = self.slot.take_if(|_| !W::CHECKPOINTS);
         if !self.shard.begin(self.number, items.len()) {
             return Ok(());
         }
@@ -149,9 +168,11 @@ impl<W: Worker> Lane<W> {
                 return Ok(());
             }
         };
+        drop(call_slot);
         self.running.call_time.record(started.elapsed());
         match result {
             Ok(()) => {
+                self.unsent = 0;
                 self.succeed(&items);
                 // A replay up to the part that failed is no recovery yet.
                 if !W::CHECKPOINTS || self.plan.is_settled() {
@@ -160,6 +181,47 @@ impl<W: Worker> Lane<W> {
                 Ok(())
             }
             Err(failure) => self.fail(&items, part.attempts, failure).await,
+        }
+    }
+
+    /// Says whether it has a slot, or needs none. If not, the shard is stopping or an order came.
+    async fn take_slot(&mut self) -> bool {
+        let running = self.running.clone();
+        let Some(slots) = running.slots.as_ref().filter(|_| self.slot.is_none()) else {
+            return true;
+        };
+        tokio::select! {
+            biased;
+            slot = slots.take(W::CHECKPOINTS) => self.slot = slot,
+            // Calls end soon, and what other lanes have overtaken is still to be handled.
+            () = self.shard.stopping.cancelled(), if W::CHECKPOINTS => {}
+            order = self.desk.order() => drop(self.obey(order).await),
+        }
+        self.slot.is_some()
+    }
+
+    async fn start_worker(&mut self) -> Result<(), Failure> {
+        match W::CHECKPOINTS {
+            true => guarded(self.running.rules.timeout, self.worker.start()).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Stops the worker so that another shard's can run. The next starts at the last checkpoint.
+    async fn make_way(&mut self) {
+        if let Err(failure) = guarded(self.running.rules.timeout, self.worker.stop()).await {
+            tracing::info!("{failure}; what is not acknowledged will come again");
+        }
+        self.worker.reset().await;
+        self.start_again();
+    }
+
+    /// The worker is gone, with its slot and whatever it had not checkpointed.
+    fn start_again(&mut self) {
+        self.slot = None;
+        if W::CHECKPOINTS {
+            self.shard.rewind();
+            self.released = None;
         }
     }
 
@@ -188,5 +250,12 @@ impl<W: Worker> Lane<W> {
         if W::CHECKPOINTS && !self.plan.is_empty() {
             self.plan.forget_through(plan::last_behind(self.shard.reins.acked()));
         }
+    }
+}
+
+async fn claimed(running: &Running, slot: Option<&Slot>) {
+    match running.slots.as_ref().zip(slot) {
+        Some((slots, slot)) => slots.claimed(slot).await,
+        None => std::future::pending().await,
     }
 }

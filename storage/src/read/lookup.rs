@@ -84,7 +84,7 @@ impl Log {
             _ => match self.shared.locate(id, key) {
                 Ok(Some((_, span))) if !key.is_below(&span.from) => start(&shard, &span.from),
                 // Retention may have taken the segment away under the look-up.
-                _ if self.state(|state| state.first_segment) != first_segment => {
+                _ if self.has_trimmed_since(first_segment) => {
                     return self.search(id, key, judge);
                 }
                 // No sealed segment reaches it if its records are not written yet.

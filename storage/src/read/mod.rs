@@ -87,9 +87,17 @@ impl Log {
             let located = active.map_or_else(|| self.locate_sealed(shard, index, bytes), Ok);
             match located.and_then(|(id, batches)| self.load(id, shard, index, &batches)) {
                 // Retention may have taken the segment away under the read.
-                Err(_) if self.state(|state| state.first_segment) != first_segment => {}
+                Err(_) if self.has_trimmed_since(first_segment) => {}
                 result => return result.map(Next::Records),
             }
+        }
+    }
+
+    fn has_trimmed_since(&self, first_segment: u64) -> bool {
+        let has_trimmed = || self.state(|state| state.first_segment) != first_segment;
+        has_trimmed() || {
+            self.catch_up_with_trims();
+            has_trimmed()
         }
     }
 

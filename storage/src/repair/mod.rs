@@ -17,10 +17,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use replay::Replay;
-pub(crate) use staging::finish;
+pub(crate) use staging::{finish, unfinished};
 use survey::Survey;
 
 use crate::{Affected, Damage, Directory, Result, State};
+
+pub(crate) const INTERRUPTED: &str = "a repair was interrupted";
 
 /// What a look at every segment found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,9 +43,8 @@ pub struct Report {
 impl Directory {
     /// Checks every segment, and changes nothing. `progress` is given the bytes done and the total.
     pub fn verify(&self, mut progress: impl FnMut(u64, u64)) -> Result<Report> {
-        if let Some(path) = staging::unfinished(self)? {
-            let what = "a repair was interrupted";
-            let damage = vec![Damage { path, offset: 0, what, affected: Vec::new() }];
+        if let Some(path) = unfinished(self)? {
+            let damage = vec![Damage { path, offset: 0, what: INTERRUPTED, affected: Vec::new() }];
             return Ok(Report { damage, ..Report::default() });
         }
         Ok(Survey::take(self, &mut progress)?.report)

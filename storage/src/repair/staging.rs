@@ -70,7 +70,7 @@ pub(super) fn commit(dir: &Directory) -> Result<()> {
 }
 
 /// The marker, if a repair has committed its files and not renamed them all.
-pub(super) fn unfinished(dir: &Directory) -> Result<Option<PathBuf>> {
+pub(crate) fn unfinished(dir: &Directory) -> Result<Option<PathBuf>> {
     Ok(names(dir)?.iter().any(|name| name == MARKER).then(|| dir.segments.join(MARKER)))
 }
 

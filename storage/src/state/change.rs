@@ -45,6 +45,20 @@ pub(crate) struct Skip {
 }
 
 impl Change {
+    /// The shard among whose entries this has its place, if it has one.
+    pub fn shard(&self) -> Option<&ShardId> {
+        match self {
+            Self::AddShard(id, _)
+            | Self::Progress(id, _)
+            | Self::EndShard(id)
+            | Self::ForgetShard(id)
+            | Self::Lineage(id, ..) => Some(id),
+            Self::Gap(gap) => Some(&gap.shard),
+            Self::Skip(skip) => Some(&skip.shard),
+            _ => None,
+        }
+    }
+
     /// Whether this could be a frame of that segment.
     pub fn is_possible_in(&self, segment: u64) -> bool {
         match self {
@@ -183,7 +197,6 @@ impl State {
                 self.gaps.retain(|_, gap| gap.shard != *id);
                 for cursor in self.cursors.values_mut() {
                     cursor.positions.remove(id);
-                    cursor.read.remove(id);
                 }
             }
             Change::Retention(retention) => self.retention = *retention,

@@ -67,6 +67,14 @@ impl State {
         open.find(|gap| gap.after.as_ref() == after && sought <= Some(gap.to))
     }
 
+    /// The time before which the log has all of a shard. One that has had nothing yet was opened
+    /// after its parents were last seen open.
+    pub fn whole_until(&self, shard: &Shard) -> Timestamp {
+        let parents = shard.parents.iter().filter_map(|id| self.shards.get(id));
+        let inherited = parents.filter(|_| shard.tip.index == 0).map(|it| it.progress.time);
+        inherited.fold(shard.progress.time, Timestamp::max)
+    }
+
     /// The gap that is entry `index` of `shard`.
     pub fn gap_at(&self, shard: &ShardId, index: u64) -> Option<&Gap> {
         self.gaps.values().find(|gap| gap.index == Some(index) && gap.shard == *shard)
@@ -235,10 +243,6 @@ pub struct Cursor {
     pub when_full: WhenFull,
     /// What it has acknowledged. It is at index 0 of any shard that is not here.
     pub positions: BTreeMap<ShardId, Position>,
-    /// How far it has read in this process without acknowledging; see
-    /// [`Log::note_read`](crate::Log::note_read).
-    #[serde(skip)]
-    pub read: BTreeMap<ShardId, u64>,
 }
 
 impl Cursor {
@@ -248,17 +252,18 @@ impl Cursor {
     }
 }
 
-/// What happens when the log is full and a cursor, behind the others, still needs its oldest part.
+/// What happens when the log is full, a reader is waiting for more, and a cursor still needs the
+/// oldest records.
 // `fanlog` re-exports this, so its names and traits are promised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum WhenFull {
-    /// The log moves on, and the cursor later reads the range from Kinesis. A range that Kinesis
-    /// will not hold for another hour is kept, as with [`Self::Block`].
+    /// The log moves on, and the cursor later reads the range from Kinesis. If Kinesis has dropped
+    /// it by then, the cursor gets a gap.
     #[default]
     Refetch,
-    /// Ingest pauses until the cursor has read it.
+    /// Ingest pauses until the cursor has read it, which holds up every other cursor.
     Block,
     /// The cursor jumps over it, and the gap is recorded.
     Skip,

@@ -14,13 +14,14 @@ pub(crate) struct Admission {
     room: u64,
     unsynced_bytes: u64,
     pub unsynced_records: u64,
-    /// Each shard's first entry that is withheld. The log is written in order, so while there is
-    /// any, every later entry of every shard is withheld too.
+    /// Each shard's first entry that is withheld. Records are written in order, so while there is
+    /// any, all later records of every shard are withheld too.
     withheld: HashMap<ShardId, u64>,
 }
 
 impl Admission {
-    /// Notes a shard's new entry, of so many records and bytes. Says whether it is admitted.
+    /// Notes a shard's new records, and says whether they are admitted. A gap or a skip needs no
+    /// room, so it is withheld only behind its own shard's records.
     pub fn add(&mut self, shard: &ShardId, index: u64, records: usize, bytes: u64) -> bool {
         self.unsynced_bytes += bytes;
         self.unsynced_records += records as u64;
@@ -68,7 +69,8 @@ mod tests {
         assert!(admission.add(&one, 0, 1, 60));
         assert!(!admission.add(&one, 1, 1, 60));
         admission.note_synced(1, 60);
-        assert!(!admission.add(&other, 7, 0, 0));
+        assert!(!admission.add(&other, 7, 1, 1));
+        admission.note_synced(1, 1);
         assert_eq!([&one, &other].map(|id| admission.withheld_from(id)), [Some(1), Some(7)]);
 
         assert_eq!(admission.set_room(59), []);

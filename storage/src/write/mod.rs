@@ -10,9 +10,11 @@
 
 mod admission;
 mod flush_timer;
+mod pause;
 mod queue;
 mod retention;
 mod rotation;
+mod rules;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,10 +23,10 @@ use std::time::{Duration, Instant};
 
 pub(crate) use admission::Admission;
 pub(crate) use flush_timer::Caller;
+pub use pause::{Pause, Reason};
 pub(crate) use queue::{Item, Queue};
-pub use retention::Pause;
-pub(crate) use retention::REFETCH_MARGIN;
 pub(crate) use rotation::{begin_segment, create_spare, remove_spare};
+pub(crate) use rules::REFETCH_MARGIN;
 
 use crate::segment::{Group, Kind, Segment};
 use crate::shared::Shared;
@@ -123,7 +125,7 @@ impl Writer {
         let mut wakers = Wakers::default();
         let mut inner = self.shared.inner.lock();
         inner.queue.abandon(&error);
-        inner.stopped = Some(error);
+        (inner.stopped, inner.writing_since) = (Some(error), None);
         inner.watchers.wake_all(&mut wakers);
     }
 
@@ -137,6 +139,8 @@ impl Writer {
 
             let taken = {
                 let inner = &mut *self.shared.inner.lock();
+                let queued_since = inner.queue.waiting_since().filter(|_| self.paused.is_none());
+                inner.writing_since = inner.writing_since.into_iter().chain(queued_since).min();
                 let (room, room_if_admitted) = (self.room(), self.room_for_admitted());
                 let is_admitted = |append: &Append| {
                     inner.admission.withheld_from(&append.shard).is_none_or(|it| append.index < it)
@@ -170,12 +174,15 @@ impl Writer {
         let delay = if was_idle { RETRY_DELAY } else { Duration::ZERO };
         let retry = self.paused.as_ref().map(|_| Instant::now() + delay);
         let mut inner = self.shared.inner.lock();
+        inner.writing_since = None;
         loop {
             let (due, closing) = (inner.queue.due(), inner.stopped.is_some());
             let items_at = due.items_at.filter(|_| due.first == Some(0) || self.paused.is_none());
             let timers = [items_at, due.at, retry, self.stamp_due(), self.next_age_check];
             let timer = timers.into_iter().flatten().min();
-            if closing || due.urgent || timer.is_some_and(|at| at <= Instant::now()) {
+            let now = Instant::now();
+            if closing || due.urgent || timer.is_some_and(|at| at <= now) {
+                inner.writing_since = Some(now);
                 return (due.first, closing);
             }
             match timer {
@@ -247,12 +254,13 @@ impl Writer {
                         remove_spare(&self.shared.dir)?;
                         continue;
                     }
-                    self.set_paused(Some(Pause { disk_full: true, cursors: Vec::new() }));
+                    self.set_paused(Some(Pause::new(Reason::NoSpace)));
                     let mut inner = self.shared.inner.lock();
                     if inner.stopped.is_some() {
                         return Err(error);
                     }
                     self.shared.wake_writer.wait_for(&mut inner, RETRY_DELAY);
+                    inner.writing_since = Some(Instant::now());
                 }
                 result => {
                     self.set_paused(before);
@@ -322,6 +330,9 @@ impl Writer {
         self.meters.paused.set(u8::from(self.paused.is_some()));
         let mut wakers = Wakers::default();
         let mut inner = self.shared.inner.lock();
+        if inner.usage.paused.is_some() {
+            inner.queue.note_resumed();
+        }
         inner.usage = Usage { bytes, segments, paused: self.paused.clone(), ..inner.usage };
         inner.admit(self.room_to_admit(), &mut wakers);
     }

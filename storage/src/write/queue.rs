@@ -1,6 +1,6 @@
 //! What waits to be written, and how the next group is chosen from it.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -35,6 +35,14 @@ impl Item {
 }
 
 #[derive(Debug)]
+struct Queued {
+    item: Item,
+    /// How many items were pushed before it.
+    number: u64,
+    since: Instant,
+}
+
+#[derive(Debug)]
 struct Waiter {
     /// The one cursor whose commits it waits for.
     cursor: Option<CursorName>,
@@ -62,8 +70,11 @@ pub(crate) struct Queue {
     sync_interval: Duration,
     /// Items that take this many bytes are due at once.
     gather_len: u64,
-    /// Written in order.
-    items: VecDeque<Item>,
+    /// Written in order, except that changes overtake other shards' records that have no room.
+    items: VecDeque<Queued>,
+    has_new_changes: bool,
+    /// When the log last found room after a pause.
+    resumed: Instant,
     items_len: u64,
     items_due: Option<Instant>,
     pushed: u64,
@@ -91,6 +102,8 @@ impl Queue {
             // Half of what can be admitted, so that more can be while these are synced.
             gather_len: GROUP_LEN.min(options.segment_size() / 8),
             items: VecDeque::new(),
+            has_new_changes: false,
+            resumed: Instant::now(),
             items_len: 0,
             items_due: None,
             pushed: 0,
@@ -130,9 +143,11 @@ impl Queue {
             Item::Change(_) => {}
         }
         self.items_len += item.cost();
-        self.items.push_back(item);
+        self.has_new_changes |= matches!(item, Item::Change(_));
+        let since = Instant::now();
+        self.items.push_back(Queued { item, number: self.pushed, since });
         self.pushed += 1;
-        self.items_due.get_or_insert_with(|| Instant::now() + self.sync_interval);
+        self.items_due.get_or_insert(since + self.sync_interval);
         if self.items_len >= self.gather_len {
             self.hurry();
         }
@@ -147,7 +162,7 @@ impl Queue {
     pub fn push_urgent(&mut self, change: Change) {
         // An acceptance that overtakes its gap would find nothing to apply to.
         if let Change::AcceptGap(id) = change {
-            for item in &mut self.items {
+            for Queued { item, .. } in &mut self.items {
                 if let Item::Change(Change::Gap(gap)) = item {
                     gap.accepted |= gap.id == id;
                 }
@@ -182,12 +197,21 @@ impl Queue {
         receiver
     }
 
+    /// Since when the first item has waited, leaving out any pause for room.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        self.items.front().map(|first| first.since.max(self.resumed))
+    }
+
+    pub fn note_resumed(&mut self) {
+        self.resumed = Instant::now();
+    }
+
     pub fn due(&self) -> Due {
         let timers = [self.flushes.due(), self.commits_due, self.progress_due];
         Due {
-            first: self.items.front().map(Item::cost),
+            first: self.items.front().map(|first| first.item.cost()),
             items_at: self.items_due,
-            urgent: !self.urgent.is_empty(),
+            urgent: !self.urgent.is_empty() || self.has_new_changes,
             at: timers.into_iter().flatten().min(),
         }
     }
@@ -204,7 +228,7 @@ impl Queue {
     ) -> Taken {
         let now = Instant::now();
         // Behind records that have no room, heartbeats would pile up.
-        let is_stuck = self.items.front().is_some_and(|item| item.cost() > room(item));
+        let is_stuck = self.items.front().is_some_and(|it| it.item.cost() > room(&it.item));
         if (all || self.progress_due.is_some_and(|due| due <= now)) && !is_stuck {
             for (shard, progress) in std::mem::take(&mut self.progress) {
                 self.push(Item::Change(Change::Progress(shard, progress)));
@@ -216,12 +240,18 @@ impl Queue {
 
         let (mut items, mut used) = (Vec::new(), 0);
         while used < GROUP_LEN
-            && let Some(item) = self.items.pop_front_if(|item| used + item.cost() <= room(item))
+            && let Some(Queued { item, .. }) =
+                self.items.pop_front_if(|Queued { item, .. }| used + item.cost() <= room(item))
         {
             used += item.cost();
             items.push(item);
         }
         self.items_len -= used;
+        self.has_new_changes = false;
+        // With a whole group taken, the next follows at once.
+        if used < GROUP_LEN {
+            self.overtake(&mut items);
+        }
         // What is left is for the next group, which follows at once: a flush may wait for it.
         self.items_due = (!self.items.is_empty()).then_some(now);
         items.append(&mut self.take_urgent());
@@ -234,13 +264,33 @@ impl Queue {
         }
 
         self.flushes.serve(!items.is_empty(), now);
-        let taken = self.pushed - self.items.len() as u64;
+        let taken = self.items.front().map_or(self.pushed, |first| first.number);
         let served = |waiter: &mut Waiter| {
             waiter.pushed <= taken
                 || waiter.cursor.as_ref().is_some_and(|name| !self.commits.contains_key(name))
         };
         let waiters = self.waiters.extract_if(.., served).map(|waiter| waiter.done).collect();
         Taken { items, waiters }
+    }
+
+    /// Takes the changes that have none of their own shard's records before them.
+    fn overtake(&mut self, group: &mut Vec<Item>) {
+        if !self.items.iter().any(|queued| matches!(queued.item, Item::Change(_))) {
+            return;
+        }
+        let mut behind_records = HashSet::new();
+        for queued in std::mem::take(&mut self.items) {
+            match &queued.item {
+                Item::Records(append, _) => drop(behind_records.insert(append.shard.clone())),
+                Item::Change(change)
+                    if change.shard().is_some_and(|it| behind_records.contains(it)) => {}
+                Item::Change(_) => {
+                    group.push(queued.item);
+                    continue;
+                }
+            }
+            self.items.push_back(queued);
+        }
     }
 
     /// Takes the commits that cover only what is written or in `group`. A cursor that sees records

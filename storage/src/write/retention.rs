@@ -1,82 +1,23 @@
-//! Deleting the oldest segments, and knowing when that is not allowed.
+//! Deleting the oldest segments, when the [rules](super::rules) allow it.
 
-use std::collections::BTreeSet;
-use std::fmt;
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
-use super::{Item, Writer};
+use foldhash::HashMap;
+
+use super::rules::{Passed, Rules, Verdict};
+use super::{Item, Pause, Reason, Writer};
 use crate::error::Context;
 use crate::segment::{self, Summary};
+use crate::shared::Inner;
 use crate::state::Change;
-use crate::{Cursor, CursorName, Result, State, Timestamp, WhenFull};
-
-/// Kinesis stands in for the disk, for a record that is unsynced or that a cursor has not read, only
-/// if it will hold that record for this much longer.
-pub(crate) const REFETCH_MARGIN: Duration = Duration::from_secs(3600);
-
-/// Why the log takes no records for now.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pause {
-    /// The disk is full, rather than the log at its limit.
-    pub disk_full: bool,
-    /// The cursors that hold back the oldest segment.
-    pub cursors: Vec<CursorName>,
-}
-
-impl fmt::Display for Pause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cursors: Vec<_> = self.cursors.iter().map(CursorName::as_str).collect();
-        let full = if self.disk_full { "the disk is full" } else { "the log is at its size limit" };
-        match (&cursors[..], self.disk_full) {
-            ([], true) => write!(f, "{full}"),
-            ([], false) => write!(f, "{full}, and there is no cursor to read it"),
-            ([one], _) => write!(f, "{full}, and cursor {one} has not read its oldest records"),
-            (many, _) => {
-                write!(
-                    f,
-                    "{full}, and cursors {} have not read its oldest records",
-                    many.join(", ")
-                )
-            }
-        }
-    }
-}
+use crate::{Result, ShardId, Timestamp};
 
 /// What a segment is to be deleted for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Motive {
     Room,
     Age,
-}
-
-/// The cursors that keep a segment from being deleted, or `None` if it may go. Records that no
-/// cursor has read always stay, even when there is no cursor to name. `head` knows what was read
-/// and not yet acknowledged.
-fn holders(
-    state: &State,
-    head: &State,
-    summary: &Summary,
-    motive: Motive,
-) -> Option<Vec<CursorName>> {
-    let now = Timestamp::now();
-    let mut holders = BTreeSet::new();
-    for (shard, span) in summary.spans.iter().filter(|(id, _)| state.shards.contains_key(*id)) {
-        let behind = state.cursors.iter().filter(|(_, it)| it.index(shard) < span.to.index);
-        let has_read = |cursor: &Cursor| cursor.read.get(shard) >= Some(&span.to.index);
-        let unread =
-            behind.clone().count() == state.cursors.len() && !head.cursors.values().any(has_read);
-        let refetchable = span.earliest + state.retention >= now + REFETCH_MARGIN;
-        let holds = |policy| match policy {
-            _ if unread || motive == Motive::Age => true,
-            WhenFull::Block => true,
-            WhenFull::Refetch => !refetchable,
-            WhenFull::Skip => false,
-        };
-        holders.extend(behind.filter(|(_, it)| holds(it.when_full)).map(|(name, _)| name.clone()));
-    }
-    let held = !holders.is_empty() || (state.cursors.is_empty() && !summary.spans.is_empty());
-    held.then(|| holders.into_iter().collect())
 }
 
 impl Writer {
@@ -98,11 +39,11 @@ impl Writer {
                 }
             }
             let Some(&(id, _)) = self.sealed.front() else {
-                return Ok(Some(Pause { disk_full: true, cursors: Vec::new() }));
+                return Ok(Some(Pause::new(Reason::NoSpace)));
             };
             let summary = self.shared.summary(id)?;
-            if let Some(cursors) = self.delete_oldest(&summary, Motive::Room)? {
-                return Ok(Some(Pause { disk_full: within, cursors }));
+            if let Some(pause) = self.delete_oldest(&summary, Motive::Room)? {
+                return Ok(Some(Pause { disk_full: within, ..pause }));
             }
         }
     }
@@ -137,16 +78,47 @@ impl Writer {
         Ok(())
     }
 
-    /// Deletes the oldest segment, or gives the cursors that hold it.
-    fn delete_oldest(
-        &mut self,
-        summary: &Summary,
+    /// Where each shard stood when the newest sealed segment began, unless that is the oldest too.
+    fn recent_starts(&self) -> HashMap<ShardId, u64> {
+        let newest = self.sealed.back().filter(|_| self.sealed.len() > 1);
+        // Readers meet a segment that cannot be read, and report it, by themselves.
+        let summary = newest.and_then(|(id, _)| self.shared.summary(*id).ok());
+        let spans = summary.iter().flat_map(|summary| &summary.spans);
+        spans.map(|(shard, span)| (shard.clone(), span.from.index)).collect()
+    }
+
+    fn judge(
+        &self,
+        inner: &mut Inner,
+        oldest: &Summary,
+        mut recent: HashMap<ShardId, u64>,
         motive: Motive,
-    ) -> Result<Option<Vec<CursorName>>> {
+    ) -> Verdict {
+        for (shard, span) in &inner.active.spans {
+            recent.entry(shard.clone()).or_insert(span.from.index);
+        }
+        let rules = Rules {
+            now: Timestamp::now(),
+            patience: self.shared.dir.options.patience,
+            written: &self.state,
+            head: &inner.head,
+            oldest,
+            recent: &recent,
+            assignments: &inner.assignments,
+        };
+        match motive {
+            Motive::Room => rules.judge(inner.watchers.readers()),
+            Motive::Age if rules.is_acknowledged() => Verdict::Delete(Vec::new()),
+            Motive::Age => Verdict::Wait(Pause::new(Reason::NobodyWaits)),
+        }
+    }
+
+    /// Deletes the oldest segment, or says why not.
+    fn delete_oldest(&mut self, summary: &Summary, motive: Motive) -> Result<Option<Pause>> {
         let Some(&(id, size)) = self.sealed.front() else { return Ok(None) };
         let edges = summary.spans.iter().map(|(shard, span)| (shard.clone(), span.to.clone()));
-        let trim = Change::Trim(id, edges.collect());
-        loop {
+        let (trim, recent) = (Change::Trim(id, edges.collect()), self.recent_starts());
+        let passed = loop {
             let mut inner = self.shared.inner.lock();
             // A cursor is judged as a crash would leave it, so a new one is written first.
             let urgent = inner.queue.take_urgent();
@@ -155,13 +127,18 @@ impl Writer {
                 self.write(&urgent)?;
                 continue;
             }
-            // One that was just moved back holds the segment too.
-            let held = |state: &State| holders(state, &inner.head, summary, motive);
-            if let Some(cursors) = held(&self.state).or_else(|| held(&inner.head)) {
-                return Ok(Some(cursors));
+            match self.judge(&mut inner, summary, recent, motive) {
+                Verdict::Wait(pause) => return Ok(Some(pause)),
+                Verdict::Delete(passed) => {
+                    inner.head.apply(&trim);
+                    break passed;
+                }
             }
-            inner.head.apply(&trim);
-            break;
+        };
+        for Passed { cursor, shard, time_left } in passed {
+            let seconds_left = time_left.as_secs();
+            tracing::warn!(%cursor, %shard, seconds_left, "the log is full and moves on without a \
+                cursor's next records, which Kinesis holds for only so long");
         }
         // Once this is synced the file is garbage, which recovery deletes if a crash keeps it.
         self.write(&[Item::Change(trim)])?;

@@ -111,3 +111,15 @@ fn only_a_caught_up_cursor_moves_on_with_heartbeats() {
     drop(log);
     assert_eq!(state(&open(dir.path(), small())), before);
 }
+
+#[test]
+fn a_cursor_past_the_limit_is_refused_until_another_is_deleted() {
+    let dir = tempdir().unwrap();
+    let log = create(dir.path(), Options::default(), 1);
+    let create = |number: usize| log.create_cursor(&name(&number.to_string()), None);
+    (0..MAX_CURSORS).try_for_each(create).unwrap();
+    assert!(matches!(create(MAX_CURSORS), Err(Error::TooManyCursors(_))));
+    create(0).unwrap();
+    log.delete_cursor(&name("0")).unwrap();
+    create(MAX_CURSORS).unwrap();
+}

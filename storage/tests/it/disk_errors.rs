@@ -83,7 +83,10 @@ fn cursors_drain_a_full_disk_and_the_log_resumes() {
     let (sim, log) = started();
     sim.machine().capacity = Some(4 * SEGMENT as usize);
     fill(&log, 0, 0..200);
-    assert_eq!(until_paused(&log), Pause { disk_full: true, cursors: vec![name("a")] });
+    assert_eq!(
+        until_paused(&log),
+        Pause { reason: Reason::NobodyWaits, disk_full: true, cursors: vec![name("a")] }
+    );
     assert_eq!(drain(&log, "a", 0, 200), all(200));
     until(|| log.usage().paused.is_none().then_some(()));
 }

@@ -14,11 +14,14 @@ fn limited() -> Options {
     Options { max_disk: LIMIT, ..small() }
 }
 
-fn with_a_slow_cursor(path: &std::path::Path, policy: WhenFull) -> Log {
+/// The watch makes the quick cursor one that waits for more.
+fn with_a_slow_cursor(path: &std::path::Path, policy: WhenFull) -> (Log, Watch) {
     let log = create(path, limited(), 1);
     log.create_cursor(&name("quick"), None).unwrap();
     log.create_cursor(&name("slow"), Some(policy)).unwrap();
-    log
+    let quick = log.watch_as(&name("quick"), Visibility::Admitted);
+    quick.note_waiting();
+    (log, quick)
 }
 
 /// Lets the quick cursor read all that it can, and waits until only the slow one holds the log.
@@ -33,7 +36,7 @@ fn until_only_slow_holds(log: &Log) {
 fn the_log_moves_on_past_a_cursor_that_refetches_or_skips() {
     for policy in [WhenFull::Refetch, WhenFull::Skip] {
         let dir = tempdir().unwrap();
-        let log = with_a_slow_cursor(dir.path(), policy);
+        let (log, _quick) = with_a_slow_cursor(dir.path(), policy);
         fill(&log, 0, 0..200);
         assert!(!drain(&log, "quick", 0, 200).contains(&Entry::Missing));
         // Without the limit, nothing more is deleted between the looks below.
@@ -55,7 +58,7 @@ fn the_log_moves_on_past_a_cursor_that_refetches_or_skips() {
 #[test]
 fn a_cursor_that_blocks_pauses_the_log_until_it_reads() {
     let dir = tempdir().unwrap();
-    let log = with_a_slow_cursor(dir.path(), WhenFull::Block);
+    let (log, _quick) = with_a_slow_cursor(dir.path(), WhenFull::Block);
     fill(&log, 0, 0..200);
     until_only_slow_holds(&log);
     assert!(until_paused(&log).to_string().contains("cursor slow"));
@@ -67,29 +70,58 @@ fn a_cursor_that_blocks_pauses_the_log_until_it_reads() {
 }
 
 #[test]
-fn a_cursor_that_refetches_keeps_what_kinesis_is_about_to_drop() {
+fn a_cursor_keeps_what_kinesis_is_about_to_drop_only_while_it_is_open() {
     let dir = tempdir().unwrap();
-    let log = with_a_slow_cursor(dir.path(), WhenFull::Refetch);
+    let (log, _quick) = with_a_slow_cursor(dir.path(), WhenFull::Refetch);
+    let slow = log.watch_as(&name("slow"), Visibility::Admitted);
     let arrived = Timestamp::now() - (DAY - Duration::from_secs(1800));
     for n in 0..200u64 {
         let mut builder = RecordsBuilder::default();
         builder.push(&n.to_string(), Some("key"), arrived, &[n as u8 | 1; 1000]).unwrap();
         log.append(&shard(0), builder.finish(), None).unwrap();
     }
-    until_only_slow_holds(&log);
+    until(|| {
+        drain(&log, "quick", 0, 0);
+        log.usage().paused.filter(|pause| pause.reason == Reason::OldBacklog)
+    });
     assert_eq!(shard_state(&log, 0).trimmed.index, 0);
-    log.set_retention(7 * DAY).unwrap();
+    slow.close();
     drain(&log, "quick", 0, 200);
 }
 
 #[test]
-fn records_that_no_cursor_has_read_are_never_deleted() {
+fn entries_that_need_no_room_pass_other_shards_records_and_never_their_own() {
+    let dir = tempdir().unwrap();
+    let log = create(dir.path(), limited(), 2);
+    log.create_cursor(&name("a"), Some(WhenFull::Block)).unwrap();
+    fill(&log, 0, 0..200);
+    until_paused(&log);
+    log.end_shard(&shard(0)).unwrap();
+    log.add_shard(&shard(2), root()).unwrap();
+    log.skip(&shard(1), number(7), Timestamp::now()).unwrap();
+    assert!(matches!(log.peek(&shard(1), 0, Visibility::Admitted, 1), Ok(Next::Missing(_))));
+    log.commit(&name("a"), &shard(1), at(1)).unwrap();
+    log.end_shard(&shard(1)).unwrap();
+    log.sync_cursor(&name("a")).wait().unwrap();
+    assert!(matches!(log.peek(&shard(1), 0, Visibility::Synced, 1), Ok(Next::Missing(_))));
+    drop(log);
+
+    let state = state(&open(dir.path(), small()));
+    assert_eq!(Vec::from_iter(state.shards.values().map(|it| it.ended)), [false, true, false]);
+    assert_eq!(state.index_of(&name("a"), &shard(1)), 1);
+}
+
+#[test]
+fn unread_records_stay_while_no_reader_waits_for_more() {
     for cursors in [vec![], vec![name("a")]] {
         let dir = tempdir().unwrap();
         let log = create(dir.path(), limited(), 1);
         cursors.iter().for_each(|it| log.create_cursor(it, Some(WhenFull::Skip)).unwrap());
         fill(&log, 0, 0..200);
-        assert_eq!(until_paused(&log), Pause { disk_full: false, cursors });
+        assert_eq!(
+            until_paused(&log),
+            Pause { reason: Reason::NobodyWaits, disk_full: false, cursors }
+        );
         assert_eq!(shard_state(&log, 0).trimmed.index, 0);
     }
 }

@@ -5,6 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
+use super::isolation::shell_handler;
 use super::{Home, PATIENCE, Process, World, source, tool, until};
 
 pub const TOKEN: &str = "a-token-for-these-tests";
@@ -138,10 +139,8 @@ fn the_openapi_file_describes_every_route_and_real_requests_and_replies() {
     world.lose_a_record(run);
     world.stream.put("key", "after").unwrap();
 
-    let failing = "kcl = ['false']\nmax_attempts = 1";
-    let kept = "on_exhausted = 'dead-letter'";
-    world
-        .file("fanlog.toml", format!("[processor.p]\n{failing}\n{kept}\n[processor.q]\n{failing}"));
+    let [p, q] = ["p", "q"].map(|name| shell_handler(name, "exit 1") + "max_attempts = 1\n");
+    world.file("fanlog.toml", format!("{p}on_exhausted = 'dead-letter'\n{q}"));
     world.home.env.insert("FANLOG_CONFIG", "fanlog.toml".into());
     let (_run, api) = Api::start(&world);
     world.await_records(3);

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::fs::{File, read_to_string};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fanlog::sim::{Fault, Simulator};
 
 use super::http::{Api, SHARDS};
+use super::isolation::shell_handler;
 use super::{Home, Process, World, source, until};
 
 pub struct Monitor(Api);
@@ -74,10 +75,14 @@ fn the_alert_rules_are_valid_and_fire_only_when_they_should() {
 
 #[test]
 fn a_scrape_passes_promtool_is_documented_and_has_all_that_the_rules_use() {
-    let mut world = World::new(1);
-    world.put(3);
-    let processor =
-        "[processor.p]\nkcl = ['false']\nmax_attempts = 1\non_exhausted = 'dead-letter'";
+    let day = Duration::from_hours(24);
+    let mut world = World::with(Simulator::builder().stream_age(2 * day), 1);
+    // These leave the slow cursor at risk.
+    (0..2).for_each(|_| {
+        _ = world.stream.put_at(SHARDS[0], SystemTime::now() - day * 9 / 10, None, "a").unwrap()
+    });
+    world.put(1);
+    let processor = shell_handler("p", "exit 1") + "max_attempts = 1\non_exhausted = 'dead-letter'";
     world.file("fanlog.toml", format!("metrics_listen = '127.0.0.1:0'\n{processor}"));
     world.kinesis.inject(Fault::error("InternalFailure").operation("SubscribeToShard").times(1));
     let (_run, monitor) = Monitor::start(&world, "--config fanlog.toml");

@@ -40,6 +40,10 @@ impl Process {
         Self { child, output, readers: stdout.into_iter().chain(stderr).collect() }
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     pub fn has_exited(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
@@ -72,7 +76,7 @@ impl Process {
 
     pub fn send(&mut self, signal: Signal) {
         if !self.has_exited() {
-            kill_process(Pid::from_child(&self.child), signal).unwrap();
+            kill_process(self.pid(), signal).unwrap();
         }
     }
 

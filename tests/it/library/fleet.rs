@@ -1,5 +1,7 @@
 //! Consumers that share a lease table.
 
+mod isolation;
+
 use std::time::{Duration, SystemTime};
 
 use fanlog::sim::Fault;

@@ -32,11 +32,12 @@ async fn lead_until_paused(consumer: &Consumer, leader: &mut Cursor) -> (Vec<Str
 }
 
 #[tokio::test]
-async fn a_cursor_that_blocks_or_could_not_refetch_in_time_pauses_ingest() {
+async fn a_cursor_that_blocks_or_is_starting_on_an_old_backlog_pauses_ingest() {
     let almost_expired = HOUR * 47 / 2;
     for (when_full, age) in [(WhenFull::Block, HOUR), (WhenFull::Refetch, almost_expired)] {
         let rig = Rig::new(1).await;
-        let consumer = rig.builder().start().await.unwrap();
+        // This gives the slow cursor the usual minute to begin.
+        let consumer = rig.builder().takeover_window(Duration::from_secs(5)).start().await.unwrap();
         let mut slow = consumer.cursor("c").when_full(when_full).open().await.unwrap();
         let mut leader = open(&consumer, "leader").await;
         put_mebibytes(&rig, FIRST, 0..TOO_MANY, age);
@@ -137,4 +138,20 @@ async fn a_cursor_that_never_acknowledges_holds_up_no_backlog_and_later_gets_all
     held.ack();
     assert_eq!(by_key(take(&mut stuck, COUNT).await), by_key(numbers(0..COUNT)));
     assert!(consumer.status().gaps.is_empty());
+}
+
+#[tokio::test]
+async fn a_cursor_that_falls_behind_both_the_log_and_kinesis_gets_a_gap_of_its_own() {
+    let rig = Rig::on(quick().stream_age(HOUR * 48), 1).await;
+    let (consumer, mut leader) = start(rig.builder().max_memory(64 << 20)).await;
+    drop(open(&consumer, "forgotten").await);
+    put_mebibytes(&rig, FIRST, 0..TOO_MANY, HOUR * 47 / 2);
+    assert_eq!(take(&mut leader, TOO_MANY).await, numbers(0..TOO_MANY));
+    assert_eq!(consumer.status().cursors[1].at_risk_shard_id.as_deref(), Some(FIRST));
+
+    rig.stream.set_retention(HOUR);
+    let mut forgotten = open(&consumer, "forgotten").await;
+    let gap = next_gap(&mut forgotten).await;
+    assert_eq!((gap.reason, gap.cursor.as_deref()), (GapReason::Expired, Some("forgotten")));
+    rig.expect_no_more(&mut leader, FIRST).await;
 }

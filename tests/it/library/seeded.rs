@@ -4,6 +4,8 @@
 //! `FANLOG_SEEDS` is how many seeds to run, and `FANLOG_SEED` the first of them.
 
 mod model;
+mod pressure;
+mod users;
 mod world;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -13,7 +15,16 @@ use std::thread;
 const AT_ONCE: usize = 8;
 
 #[test]
-fn the_promises_hold_whatever_happens() {
+fn nothing_wrong_is_delivered_whatever_happens() {
+    run_seeds(world::run);
+}
+
+#[test]
+fn every_healthy_shard_of_every_healthy_cursor_gets_all_its_records() {
+    run_seeds(pressure::run);
+}
+
+fn run_seeds(run: fn(u64)) {
     let first = crate::seed::first();
     let seeds = first..first + std::env::var("FANLOG_SEEDS").map_or(16, |it| it.parse().unwrap());
 
@@ -21,8 +32,8 @@ fn the_promises_hold_whatever_happens() {
     let failures = || {
         let mine = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
         let fails = |&seed: &u64| {
-            let run = thread::Builder::new().name(format!("seed {seed}"));
-            run.spawn(move || world::run(seed)).unwrap().join().is_err()
+            let thread = thread::Builder::new().name(format!("seed {seed}"));
+            thread.spawn(move || run(seed)).unwrap().join().is_err()
         };
         mine.take_while(|seed| seeds.contains(seed)).filter(fails).collect::<Vec<_>>()
     };

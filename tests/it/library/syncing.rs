@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use fanlog::{Consumer, Cursor, Position, WhenFull};
+use fanlog::{Consumer, ConsumerBuilder, Cursor, Position, WhenFull};
 use fanlog_storage::SlowDisk;
 use futures_util::FutureExt;
 
@@ -13,10 +13,10 @@ use super::rig::*;
 
 /// While it is stopped, no sync ends. Dropping it lets them go on.
 #[derive(Default)]
-struct Brake(Arc<AtomicBool>);
+pub struct Brake(Arc<AtomicBool>);
 
 impl Brake {
-    async fn start(rig: &Rig) -> (Consumer, Cursor, Self) {
+    pub async fn start(builder: ConsumerBuilder) -> (Consumer, Cursor, Self) {
         let brake = Self::default();
         let is_stopped = brake.0.clone();
         let disk = SlowDisk::new(move || {
@@ -24,11 +24,11 @@ impl Brake {
                 std::thread::sleep(Duration::from_millis(1));
             }
         });
-        let (consumer, cursor) = start(rig.builder().file_system(Arc::new(disk))).await;
+        let (consumer, cursor) = start(builder.file_system(Arc::new(disk))).await;
         (consumer, cursor, brake)
     }
 
-    fn stop(&self) {
+    pub fn stop(&self) {
         self.0.store(true, SeqCst);
     }
 }
@@ -42,7 +42,7 @@ impl Drop for Brake {
 #[tokio::test]
 async fn by_default_a_record_waits_for_no_sync_but_a_flush_a_synced_cursor_and_status_do() {
     let rig = Rig::new(1).await;
-    let (consumer, mut cursor, brake) = Brake::start(&rig).await;
+    let (consumer, mut cursor, brake) = Brake::start(rig.builder()).await;
     let mut careful = consumer.cursor("careful").unsynced(false).open().await.unwrap();
     brake.stop();
     rig.put(FIRST, &["a", "b"]);
@@ -77,7 +77,7 @@ async fn positions_that_a_power_cut_leaves_ahead_of_the_log_cost_no_loss_and_no_
     copy_log(rig.dir.path(), survivor.path());
 
     // The power cut takes a record, the shard's end, its children and half of an aggregate.
-    let (consumer, mut cursor, brake) = Brake::start(&rig).await;
+    let (consumer, mut cursor, brake) = Brake::start(rig.builder()).await;
     let mut stored = Vec::<Position>::new();
     until_state(&consumer, FIRST, fanlog::ShardState::Subscribed).await;
     rig.put(FIRST, &["parent"]);

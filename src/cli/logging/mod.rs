@@ -1,0 +1,147 @@
+//! Logs on stderr, as text or as JSON lines.
+//!
+//! Only fanlog's own events are written, whatever `FANLOG_LOG` says. At their lower levels the AWS
+//! SDK and the HTTP crates print signed headers, URLs and bodies, and what matters of theirs is in
+//! our own messages.
+//!
+//! The daemon never waits for stderr: its lines go through a bounded queue, or are dropped.
+
+mod queue;
+
+use std::backtrace::Backtrace;
+use std::io::{self, Write, stderr};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use queue::Queue;
+use tracing::{Level, Metadata};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{EnvFilter, Layer, fmt};
+
+use super::output;
+
+const QUEUE_BYTES: usize = 4 << 20;
+/// How long the process stays for its last lines.
+const LAST_WAIT: Duration = Duration::from_secs(2);
+pub(super) const DROPPED: &str = "fanlog_stderr_dropped_lines_total";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+static STARTED: OnceLock<Format> = OnceLock::new();
+static QUEUE: OnceLock<Queue> = OnceLock::new();
+
+/// A command's few lines go straight to stderr, in order with what else it says there.
+pub(super) fn start_for_command() {
+    start("warn", Format::Text);
+}
+
+/// This does nothing if logging has been started.
+pub(super) fn start_for_daemon(format: Format) {
+    if STARTED.get().is_some() {
+        return;
+    }
+    let queue = QUEUE.get_or_init(|| Queue::new(QUEUE_BYTES));
+    std::thread::spawn(|| {
+        loop {
+            let dropped = queue.write_next(|lines| drop(stderr().write_all(lines.as_bytes())));
+            if dropped > 0 {
+                tracing::warn!(
+                    dropped,
+                    "lines were dropped, because stderr is not read fast enough"
+                );
+            }
+        }
+    });
+    start("info", format);
+    std::panic::set_hook(Box::new(
+        |panic| tracing::error!(backtrace = %Backtrace::capture(), "{panic}"),
+    ));
+}
+
+/// Gives queued lines a moment to be written.
+pub(super) fn finish() {
+    QUEUE.get().inspect(|queue| queue.drain(LAST_WAIT));
+}
+
+/// `FANLOG_LOG` overrides `level`.
+fn start(level: &str, format: Format) {
+    STARTED.get_or_init(|| format);
+    let given = std::env::var("FANLOG_LOG").ok().filter(|given| !given.trim().is_empty());
+    let layer =
+        fmt::layer().with_writer(Stderr(Level::INFO)).with_target(false).log_internal_errors(false);
+    let layer = match format {
+        Format::Text => layer.with_ansi(output::has_colour(&stderr())).boxed(),
+        Format::Json => layer.json().flatten_event(true).with_current_span(false).boxed(),
+    };
+    let is_ours = |event: &Metadata<'_>| {
+        matches!(event.target().split("::").next(), Some("fanlog" | "fanlog_storage"))
+    };
+    let filter = EnvFilter::new(given.as_deref().unwrap_or(level));
+    // It fails only if a subscriber is installed, which then gets the events.
+    let _ =
+        tracing_subscriber::registry().with(layer).with(filter).with(filter_fn(is_ours)).try_init();
+}
+
+/// Says why a command has failed, in the form that its logs have.
+pub(super) fn last_words(error: impl std::fmt::Display) {
+    match STARTED.get() {
+        Some(Format::Json) if tracing::enabled!(Level::ERROR) => {
+            tracing::error!("{error}")
+        }
+        _ => drop(Stderr(Level::ERROR).write(format!("fanlog: {error}\n").as_bytes())),
+    }
+}
+
+/// Takes whole events of one level.
+#[derive(Clone, Copy)]
+struct Stderr(Level);
+
+impl MakeWriter<'_> for Stderr {
+    type Writer = Self;
+
+    fn make_writer(&self) -> Self {
+        *self
+    }
+
+    fn make_writer_for(&self, event: &Metadata<'_>) -> Self {
+        Self(*event.level())
+    }
+}
+
+impl Write for Stderr {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let line = redact(&String::from_utf8_lossy(event));
+        match QUEUE.get() {
+            None => stderr().write_all(line.as_bytes())?,
+            Some(queue) => {
+                if !queue.push((tracing::Span::current().id(), self.0), line) {
+                    metrics::counter!(DROPPED).increment(1);
+                }
+            }
+        }
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// When AWS refuses a signature, its message quotes the request's headers, session token and all.
+fn redact(text: &str) -> String {
+    const HEADER: &str = "x-amz-security-token:";
+    let is_of_token = |it: char| it.is_ascii_alphanumeric() || "+/=_-.%".contains(it);
+    let mut parts = text.split(HEADER);
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts
+        .fold(start, |all, part| all + HEADER + "(redacted)" + part.trim_start_matches(is_of_token))
+}

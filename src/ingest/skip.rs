@@ -1,0 +1,63 @@
+//! Starting a shard at a time, for a fleet whose leading cursor was moved there.
+//!
+//! The log can leave out only what ends in a known record, so one is looked for first. Cursors that
+//! want earlier records refetch them.
+
+use std::time::Duration;
+
+use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
+
+use super::Ingest;
+use crate::Result;
+use crate::kinesis::{Backoff, Failure, Poller, Start};
+
+/// After this many failures the shard is read from where the log stops, which only takes longer.
+const TRIES: u32 = 3;
+
+impl Ingest {
+    /// Leaves out the shard's records before the time from which it is wanted, if there is one.
+    pub(super) async fn skip_ahead(&self, shard: &ShardId) -> Result<()> {
+        let Some(time) = self.assignment.wanted_from.lock().get(shard).copied() else {
+            return Ok(());
+        };
+        let (floor, highest) = self.log.state(|state| {
+            let tip = state.shards.get(shard).map(|it| it.tip.clone()).unwrap_or_default();
+            let origin = state.stream.created.max(state.stream.start.unwrap_or_default());
+            (tip.latest.max(origin).max(Timestamp::now() - state.retention), tip.highest)
+        });
+        let mut backoff = Backoff::new(self.api.timing.takeover_window);
+        for _ in 0..TRIES {
+            match self.record_near(shard, time, floor).await {
+                Ok(Some((last, arrival))) if Some(&last) > highest.as_ref() => {
+                    self.log.skip(shard, last, arrival)?;
+                    break;
+                }
+                Ok(_) => break,
+                Err(failure) => {
+                    tracing::warn!(%shard, "cannot find where to start: {failure}");
+                    tokio::time::sleep(backoff.after(failure.cause)).await;
+                }
+            }
+        }
+        self.assignment.wanted_from.lock().remove(shard);
+        Ok(())
+    }
+
+    /// The first record from `time` on or, if the shard has been quiet since, one from shortly
+    /// before. Nothing is looked for up to `floor`.
+    async fn record_near(
+        &self,
+        shard: &ShardId,
+        time: Timestamp,
+        floor: Timestamp,
+    ) -> Result<Option<(SequenceNumber, Timestamp)>, Failure> {
+        let earlier = [0, 10, 100, 1000, 10_000].map(|it| time - Duration::from_secs(it));
+        for from in earlier.into_iter().filter(|from| *from > floor) {
+            let poller = Poller::new(self.api.clone(), shard.clone(), self.memory.clone());
+            if let Some(found) = poller.first_from(&Start::Time(from)).await? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,107 @@
+//! The bound on a processor's connections or children, which each take file descriptors.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanlog_storage::CursorName;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep_until};
+
+use crate::Trouble;
+
+/// How long a child keeps its slot though another shard waits. Starting one can take seconds.
+const TURN: Duration = Duration::from_secs(10);
+
+/// Lanes get slots in the order in which they ask.
+#[derive(Debug)]
+pub(super) struct Slots {
+    processor: CursorName,
+    count: usize,
+    free: Arc<Semaphore>,
+    /// A permit for each lane that has had to wait, which one child takes and then makes way.
+    wanted: Semaphore,
+    shortage: Mutex<Shortage>,
+}
+
+#[derive(Debug, Default)]
+struct Shortage {
+    waiting: usize,
+    trouble: Option<Trouble>,
+    logged: Option<Instant>,
+}
+
+#[derive(Debug)]
+pub(super) struct Slot {
+    _permit: OwnedSemaphorePermit,
+    turn_ends: Instant,
+}
+
+impl Slots {
+    pub fn new(processor: CursorName, count: usize) -> Self {
+        let (free, wanted) = (Arc::new(Semaphore::new(count)), Semaphore::new(0));
+        Self { processor, count, free, wanted, shortage: Mutex::default() }
+    }
+
+    /// `is_kept` says that slots are kept between calls, so that a holder has to be asked for one.
+    pub async fn take(&self, is_kept: bool) -> Option<Slot> {
+        let permit = match self.free.clone().try_acquire_owned() {
+            Ok(permit) => permit,
+            Err(_) => {
+                let _waiting = Waiting::new(self);
+                self.wanted.add_permits(is_kept.into());
+                self.free.clone().acquire_owned().await.ok()?
+            }
+        };
+        Some(Slot { _permit: permit, turn_ends: Instant::now() + TURN })
+    }
+
+    /// Resolves once `slot` has had its turn, and another lane wants one. It is cancel-safe.
+    pub async fn claimed(&self, slot: &Slot) {
+        if Instant::now() < slot.turn_ends {
+            sleep_until(slot.turn_ends).await;
+        }
+        // A lane that asked may have got another slot since.
+        while let Ok(claim) = self.wanted.acquire().await {
+            claim.forget();
+            if self.shortage.lock().waiting > 0 {
+                return;
+            }
+        }
+    }
+
+    /// Set while any lane waits.
+    pub fn trouble(&self) -> Option<Trouble> {
+        self.shortage.lock().trouble.clone()
+    }
+}
+
+/// Counts among the lanes that wait while it lives.
+struct Waiting<'a>(&'a Slots);
+
+impl<'a> Waiting<'a> {
+    fn new(slots: &'a Slots) -> Self {
+        let Shortage { waiting, trouble, logged } = &mut *slots.shortage.lock();
+        *waiting += 1;
+        let trouble = trouble.get_or_insert_with(|| {
+            Trouble::new(format!(
+                "shards take turns, because there are file descriptors for only {} connections or \
+                 children; raise the hard limit on open files",
+                slots.count
+            ))
+        });
+        if logged.is_none_or(|at| at.elapsed() > Duration::from_secs(600)) {
+            *logged = Some(Instant::now());
+            tracing::warn!(processor = %slots.processor, "{}", trouble.reason);
+        }
+        Self(slots)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let Shortage { waiting, trouble, .. } = &mut *self.0.shortage.lock();
+        *waiting -= 1;
+        trouble.take_if(|_| *waiting == 0);
+    }
+}
