@@ -43,18 +43,25 @@ impl Ingest {
         Ok(())
     }
 
-    /// The first record from `time` on or, if the shard has been quiet since, one from shortly
-    /// before. Nothing is looked for up to `floor`.
+    /// A record from shortly before `time`, and after `floor`.
     async fn record_near(
         &self,
         shard: &ShardId,
         time: Timestamp,
         floor: Timestamp,
     ) -> Result<Option<(SequenceNumber, Timestamp)>, Failure> {
-        let earlier = [0, 10, 100, 1000, 10_000].map(|it| time - Duration::from_secs(it));
-        for from in earlier.into_iter().filter(|from| *from > floor) {
+        let first_from = async |from| {
             let poller = Poller::new(self.api.clone(), shard.clone(), self.memory.clone());
-            if let Some(found) = poller.first_from(&Start::Time(from)).await? {
+            let first = poller.first_from(&Start::Time(from)).await;
+            first.map(|first| first.filter(|(_, arrival)| *arrival < time))
+        };
+        // Most often the shard is younger than the time, and one look shows that.
+        let Some((_, oldest)) = (if floor < time { first_from(floor).await? } else { None }) else {
+            return Ok(None);
+        };
+        let earlier = (1..16).map(|step| time - Duration::from_secs(4_u64.pow(step)));
+        for from in earlier.take_while(|from| *from > oldest) {
+            if let Some(found) = first_from(from).await? {
                 return Ok(Some(found));
             }
         }

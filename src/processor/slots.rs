@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::Trouble;
 
-/// How long a child keeps its slot though another shard waits. Starting one can take seconds.
-const TURN: Duration = Duration::from_secs(10);
+/// How long a child keeps its slot at first, though another shard waits. Starting one can take
+/// seconds.
+pub(super) const FIRST_TURN: Duration = Duration::from_secs(10);
 
 /// Lanes get slots in the order in which they ask.
 #[derive(Debug)]
@@ -43,17 +44,17 @@ impl Slots {
         Self { processor, count, free, wanted, shortage: Mutex::default() }
     }
 
-    /// `is_kept` says that slots are kept between calls, so that a holder has to be asked for one.
-    pub async fn take(&self, is_kept: bool) -> Option<Slot> {
+    /// A `turn` says that slots are kept between calls, so that a holder has to be asked for one.
+    pub async fn take(&self, turn: Option<Duration>) -> Option<Slot> {
         let permit = match self.free.clone().try_acquire_owned() {
             Ok(permit) => permit,
             Err(_) => {
                 let _waiting = Waiting::new(self);
-                self.wanted.add_permits(is_kept.into());
+                self.wanted.add_permits(turn.is_some().into());
                 self.free.clone().acquire_owned().await.ok()?
             }
         };
-        Some(Slot { _permit: permit, turn_ends: Instant::now() + TURN })
+        Some(Slot { _permit: permit, turn_ends: Instant::now() + turn.unwrap_or_default() })
     }
 
     /// Resolves once `slot` has had its turn, and another lane wants one. It is cancel-safe.

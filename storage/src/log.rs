@@ -44,7 +44,8 @@ pub struct Usage {
     pub paused: Option<Pause>,
     /// How many records it has taken and not yet synced.
     pub unsynced_records: u64,
-    /// How long the oldest record or commit has waited for the disk. A wait for room does not count.
+    /// How long the oldest record or commit has waited for the disk. A wait for room, or for a
+    /// file descriptor, does not count.
     pub unsynced_for: Duration,
     /// How many groups it has synced since it was opened.
     pub syncs: u64,
@@ -145,6 +146,7 @@ impl Log {
         let inner = self.shared.inner.lock();
         let queued_since = inner.queue.waiting_since().filter(|_| inner.usage.paused.is_none());
         let since = inner.writing_since.into_iter().chain(queued_since).min();
+        let since = since.and(since.max(self.shared.fs.last_wait()));
         let shortage = self.shared.fs.is_waiting().then(|| Pause::new(Reason::NoDescriptors));
         Usage {
             paused: shortage.or_else(|| inner.usage.paused.clone()),

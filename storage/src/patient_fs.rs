@@ -4,7 +4,9 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::fs::{Access, File, FileSystem, Lock, is_out_of_descriptors};
 
@@ -15,16 +17,23 @@ const RETRY_DELAY: Duration = Duration::from_millis(20);
 pub(crate) struct PatientFs {
     inner: Arc<dyn FileSystem>,
     waiting: AtomicUsize,
+    last_wait: Mutex<Option<Instant>>,
     has_given_up: AtomicBool,
 }
 
 impl PatientFs {
     pub fn new(inner: Arc<dyn FileSystem>) -> Self {
-        Self { inner, waiting: AtomicUsize::new(0), has_given_up: AtomicBool::new(false) }
+        let (waiting, last_wait, has_given_up) = Default::default();
+        Self { inner, waiting, last_wait, has_given_up }
     }
 
     pub fn is_waiting(&self) -> bool {
         self.waiting.load(Relaxed) > 0
+    }
+
+    /// When a call last found no descriptor.
+    pub fn last_wait(&self) -> Option<Instant> {
+        *self.last_wait.lock()
     }
 
     /// From now on calls fail, so that the log can be closed.
@@ -39,6 +48,7 @@ impl PatientFs {
             result.as_ref().is_err_and(is_out_of_descriptors) && !self.has_given_up.load(Relaxed);
         if retries {
             wait.get_or_insert_with(|| Wait::new(&self.waiting));
+            *self.last_wait.lock() = Some(Instant::now());
             std::thread::sleep(RETRY_DELAY);
         }
         retries

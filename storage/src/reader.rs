@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::{CursorName, Mark, ShardId, Timestamp};
+use crate::{CursorName, SequenceNumber, ShardId, Timestamp};
 
 /// In a fleet, what the lease table says of each cursor.
 pub type Assignments = BTreeMap<CursorName, Assignment>;
@@ -51,11 +51,14 @@ pub(crate) struct Reader {
     paces: HashMap<ShardId, Pace>,
 }
 
+/// An index and the last record before it. A refetch moves only the record.
+pub(crate) type Place = (u64, Option<SequenceNumber>);
+
 /// How a reader moves through one shard. Its place is sampled only while the log is full.
 #[derive(Debug, Default)]
 struct Pace {
-    /// Its place, and when it was first seen there.
-    seen: Option<((u64, Option<Mark>), Timestamp)>,
+    /// Its furthest place, and when it was first seen there. A replay up to there is no progress.
+    seen: Option<(Place, Timestamp)>,
     has_failed: bool,
 }
 
@@ -73,13 +76,13 @@ impl Reader {
     pub fn is_advancing(
         &mut self,
         shard: &ShardId,
-        place: (u64, Option<Mark>),
+        place: Place,
         now: Timestamp,
         patience: Duration,
     ) -> bool {
         let pace = self.paces.entry(shard.clone()).or_default();
         match &pace.seen {
-            Some((seen, since)) if *seen == place => {
+            Some((seen, since)) if *seen >= place => {
                 now.since(*since) < if pace.has_failed { patience / 12 } else { patience }
             }
             seen => {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use super::Lane;
+use super::{Lane, claimed};
 use crate::processor::attempt::guarded;
 use crate::processor::call::Item;
 use crate::processor::stuck::Order;
@@ -119,7 +119,18 @@ impl<W: Worker> Lane<W> {
                 }
                 OnExhausted::DeadLetter => {
                     let letter = DeadLetter::new(&running.name, &record, failure, attempts);
-                    if stopping.run_until_cancelled(self.keep(item, letter)).await.is_none() {
+                    let slot = self.slot.take();
+                    let kept = tokio::select! {
+                        biased;
+                        kept = stopping.run_until_cancelled(self.keep(item, letter)) => Some(kept),
+                        () = claimed(&running, slot.as_ref()) => None,
+                    };
+                    self.slot = slot;
+                    let Some(kept) = kept else {
+                        self.make_way().await;
+                        return Ok(());
+                    };
+                    if kept.is_none() {
                         // This keeps the record from being tried again while the shard stops.
                         self.stall(StallKind::DeadLettering, items, attempts, failure);
                         return Ok(());
@@ -187,6 +198,7 @@ impl<W: Worker> Lane<W> {
             tokio::select! {
                 _ = &mut over => return,
                 order = self.desk.order() => if self.obey(order).await { return },
+                () = claimed(&self.running, self.slot.as_ref()) => return self.make_way().await,
             }
         }
     }

@@ -3,13 +3,13 @@
 mod failing;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::attempt::{decoded, guarded};
 use super::call::Item;
 use super::plan::{self, Plan, RecordId};
 use super::shard::{Shard, Work};
-use super::slots::Slot;
+use super::slots::{FIRST_TURN, Slot};
 use super::stuck::Desk;
 use super::{Call, Failure, Running, Worker};
 use crate::Result;
@@ -31,6 +31,7 @@ pub(super) struct Lane<W> {
     is_stalled: bool,
     /// Held for a call or, by a worker that checkpoints, for as long as it is started.
     slot: Option<Slot>,
+    turn: Duration,
 }
 
 impl<W: Worker> Lane<W> {
@@ -48,6 +49,7 @@ impl<W: Worker> Lane<W> {
             unsent: 0,
             is_stalled: false,
             slot: None,
+            turn: FIRST_TURN,
         }
     }
 
@@ -192,7 +194,7 @@ impl<W: Worker> Lane<W> {
         };
         tokio::select! {
             biased;
-            slot = slots.take(W::CHECKPOINTS) => self.slot = slot,
+            slot = slots.take(W::CHECKPOINTS.then_some(self.turn)) => self.slot = slot,
             // Calls end soon, and what other lanes have overtaken is still to be handled.
             () = self.shard.stopping.cancelled(), if W::CHECKPOINTS => {}
             order = self.desk.order() => drop(self.obey(order).await),
@@ -210,7 +212,9 @@ impl<W: Worker> Lane<W> {
     /// Stops the worker so that another shard's can run. The next starts at the last checkpoint.
     async fn make_way(&mut self) {
         if let Err(failure) = guarded(self.running.rules.timeout, self.worker.stop()).await {
-            tracing::info!("{failure}; what is not acknowledged will come again");
+            // A handler that checkpoints only on a timer gets nowhere in turns shorter than that.
+            self.turn = (self.turn * 2).min(Duration::from_secs(3600));
+            tracing::warn!(next_turn = ?self.turn, "{failure} as it made way for another shard's");
         }
         self.worker.reset().await;
         self.start_again();

@@ -76,14 +76,19 @@ impl Rules<'_> {
         let advancing: Vec<_> = advancing.collect();
         let open: BTreeMap<_, _> =
             readers.iter().filter_map(|it| Some((it.cursor.as_ref()?, &**it))).collect();
-        let cursors = self.head.cursors.keys().map(|name| Who(name, open.get(name).copied()));
+        let cursors = self.head.cursors.keys().map(|name| {
+            // One that blocks is waited for until it acknowledges, unless it needs more to do so.
+            let counts = |reader: &&Reader| {
+                self.policy(name) != WhenFull::Block || self.awaited_by(reader).next().is_some()
+            };
+            Who(name, open.get(name).copied().filter(counts))
+        });
         let behind: Vec<_> = cursors.filter(|who| self.unread(*who).next().is_some()).collect();
         if behind.is_empty() {
             return Verdict::Delete(Vec::new());
         }
 
-        let asking = readers.iter().filter(|it| it.asked.since(self.now - self.patience));
-        let awaited: HashSet<_> = asking.flat_map(|reader| self.awaited_by(reader)).collect();
+        let awaited: HashSet<_> = readers.iter().flat_map(|it| self.awaited_by(it)).collect();
         let blocking = self.blocking(&behind, &awaited);
         if !blocking.is_empty() {
             wait(Reason::Blocked, blocking)
@@ -136,7 +141,7 @@ impl Rules<'_> {
         true
     }
 
-    /// The shards in which a reader has little left to read, and more is to come.
+    /// The shards in which a reader that asks for more has little left to read, and more is to come.
     fn awaited_by<'a>(&'a self, reader: &'a Reader) -> impl Iterator<Item = &'a ShardId> {
         let shards = self.head.shards.iter().filter(move |(id, shard)| {
             let Some(name) = &reader.cursor else { return !shard.ended };
@@ -148,7 +153,8 @@ impl Rules<'_> {
                 && (!shard.ended || reached < shard.tip.index)
                 && self.may_read(who, id)
         });
-        shards.map(|(id, _)| id)
+        let is_asking = reader.asked.since(self.now - self.patience);
+        is_asking.then_some(shards).into_iter().flatten().map(|(id, _)| id)
     }
 
     /// In a fleet a child can be in the log before its parent. Its records then hold the log only
@@ -175,10 +181,8 @@ impl Rules<'_> {
         let at_risk = self.unread(who).filter(|(id, span)| {
             self.time_left(span.earliest) < REFETCH_MARGIN && self.may_read(who, id)
         });
-        // A refetch moves the mark, and not the index.
-        let place = |id| {
-            (Self::reached(self.head, who, id), positions.get(id).and_then(|it| it.mark.clone()))
-        };
+        let mark = |id| Some(positions.get(id)?.mark.as_ref()?.sequence.clone());
+        let place = |id| (Self::reached(self.head, who, id), mark(id));
         let places: Vec<_> = at_risk.map(|(id, _)| (id.clone(), place(id))).collect();
         let mut is_advancing = false;
         for (shard, place) in places {

@@ -148,11 +148,16 @@ fn a_follower_moves_the_log_past_a_cursor_but_not_past_what_is_kept_for_the_firs
 }
 
 #[test]
-fn what_is_handled_counts_as_read_whatever_its_age_and_policy() {
-    for when_full in [WhenFull::Refetch, WhenFull::Block] {
+fn what_is_handled_counts_as_read_whatever_its_age_and_for_block_once_the_cursor_needs_more() {
+    let cases = [
+        (WhenFull::Refetch, 10, None),
+        (WhenFull::Block, 10, Some(Reason::Blocked)),
+        (WhenFull::Block, TIP, None),
+    ];
+    for (when_full, handled, waits) in cases {
         let mut log = Full::aged(30 * HOUR, 20 * HOUR);
-        log.open("c", when_full, [0, 0]).handled.extend([(id("a"), 10), (id("b"), 10)]);
-        assert_eq!(log.verdict(), Verdict::Delete(Vec::new()));
+        log.open("c", when_full, [0, 0]).handled.extend([(id("a"), 10), (id("b"), handled)]);
+        assert_eq!(log.waits(), waits);
     }
 }
 
@@ -207,8 +212,12 @@ fn an_old_backlog_waits_for_a_cursor_for_as_long_as_it_advances() {
 fn an_old_backlog_waits_only_seconds_for_a_cursor_that_fails() {
     let mut log = old_backlog();
     log.readers[0].note_failure(&id("a"));
-    assert_eq!(log.waits(), Some(Reason::OldBacklog));
-    log.now = log.now + Duration::from_secs(5);
+    // It replays from its last checkpoint, again and again.
+    for handled in [5, 0, 5, 0, 3] {
+        log.readers[0].handled.insert(id("a"), handled);
+        assert_eq!(log.waits(), Some(Reason::OldBacklog));
+        log.now = log.now + Duration::from_secs(1);
+    }
     assert_eq!(log.waits(), None);
 }
 

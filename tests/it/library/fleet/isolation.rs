@@ -25,7 +25,6 @@ async fn a_worker_whose_disk_hangs_gives_up_its_shards_until_it_answers() {
 #[tokio::test]
 async fn a_cursor_at_a_time_has_the_log_start_there_and_one_behind_it_refetches() {
     let fleet = Fleet::new(2).await;
-    // The second shard has been quiet since shortly before the time.
     for shard in [FIRST, SECOND] {
         (0..20).for_each(|_| fleet.put_aged(shard, HOUR * 9, "early"));
         fleet.put_aged(shard, HOUR + Duration::from_secs(30), "early");
@@ -37,7 +36,7 @@ async fn a_cursor_at_a_time_has_the_log_start_there_and_one_behind_it_refetches(
     let mut cursor = open(&consumer, "c").await;
     expect(&mut cursor, &["a", "b"]).await;
     fleet.expect_no_more(&mut cursor, SECOND).await;
-    assert_eq!(consumer.status().log.records, 2);
+    assert_eq!(consumer.status().log.records, 3);
 
     let all = take(&mut open(&consumer, "from-the-start").await, 45).await;
     assert_eq!(all.iter().filter(|text| *text == "early").count(), 42);
