@@ -72,6 +72,20 @@ paths:
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
 
+  /v1/batches/{id}/release:
+    parameters: [{ $ref: "#/components/parameters/Batch" }]
+    post:
+      operationId: release
+      summary: Let a held cursor's next batch come, and acknowledge this one later, whole
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Nothing" }
+      responses:
+        "204": { description: Released. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
   /v1/batches/{id}/extend:
     parameters: [{ $ref: "#/components/parameters/Batch" }]
     post:
@@ -759,11 +773,12 @@ components:
     CursorStatus:
       type: object
       required:
-        [name, in_use, lag_records, missing_records, lag_ms, expires_in_ms, at_risk_shard_id,
-         trouble, when_full]
+        [name, in_use, unused, lag_records, missing_records, lag_ms, expires_in_ms,
+         at_risk_shard_id, trouble, when_full]
       properties:
         name: { type: string }
         in_use: { type: boolean }
+        unused: { type: boolean, description: Nothing has opened it since the start. }
         lag_records: { type: integer }
         missing_records: { type: integer }
         lag_ms:

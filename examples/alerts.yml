@@ -87,7 +87,7 @@ groups:
           summary: "Records of {{ $labels.stream }} are gone; see `fanlog gaps list`"
 
       - alert: FanlogDeadLetters
-        expr: fanlog_cursor_dead_letters > 0
+        expr: max by (stream, cursor) (fanlog_cursor_dead_letters) > 0
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.cursor }} has dead letters: {{ $value }}"

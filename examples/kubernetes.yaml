@@ -18,8 +18,7 @@ data:
     max_disk = "2GiB"
     log_format = "json"
 
-    # It retries without end. A dead letter would be lost with its pod, unless it also went to a
-    # dead_letter_url.
+    # It retries without end.
     [processor.billing]
     webhook = "http://billing:9000/events"
     shutdown_grace = "10s"

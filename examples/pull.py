@@ -1,9 +1,10 @@
 """A processor that pulls from fanlog's HTTP API, with only the standard library.
 
-    fanlog run --stream orders --data-dir ./orders --listen 127.0.0.1:7070
+    export FANLOG_TOKEN=$(openssl rand -hex 16)
+    fanlog run --stream orders --data-dir ./orders --listen 127.0.0.1:7070 &
     python3 pull.py http://127.0.0.1:7070 billing
 
-Run several copies to share the shards. Set FANLOG_TOKEN if the server has a token.
+Run several copies to share the shards.
 """
 
 import base64

@@ -5,11 +5,12 @@ use std::path::Path;
 use fanlog_storage::Stream;
 use serde_json::json;
 
-use super::config::Settings;
+use super::config::{Settings, Tables};
 use super::policy::Needs;
 use super::target::{self, Found};
 use super::{Outcome, leases, monitoring, output, run};
 use crate::cli::client::Access;
+use crate::kinesis::consumers::make_up_name;
 use crate::kinesis::probe::{Finding, Verdict};
 use crate::kinesis::{Api, ConsumerRef, StreamRef};
 use crate::{Error, ErrorKind, Mode, text};
@@ -95,7 +96,7 @@ async fn print_policy(settings: Settings) -> Outcome {
 
 /// Fails where the settings leave nothing more to look at.
 async fn examine(args: run::Args, findings: &mut Vec<Finding>) -> Outcome {
-    let (settings, processors) = args.resolve()?;
+    let (settings, tables) = args.resolve()?;
     let found = Found::in_dir(settings.data_dir.as_deref(), Access::Look).await;
     let directory = match &found {
         Ok(found) => judge_directory(found, settings.data_dir.as_deref()),
@@ -110,10 +111,7 @@ async fn examine(args: run::Args, findings: &mut Vec<Finding>) -> Outcome {
             let fixed = leases::fixed(table, &api).await;
             (leases::consumer_name(table, fixed.clone().ok().flatten(), &found), fixed)
         }
-        None => {
-            let unused = format!("fanlog-{:012x}", fastrand::u64(..1 << 48));
-            (found.consumer_name().unwrap_or(unused), Ok(None))
-        }
+        None => (found.consumer_name().unwrap_or_else(make_up_name), Ok(None)),
     };
     let consumer = consumer(&settings, own)?;
     let is_new = matches!(found, Found::Nothing) && !matches!(fixed, Ok(Some(_)));
@@ -122,8 +120,8 @@ async fn examine(args: run::Args, findings: &mut Vec<Finding>) -> Outcome {
         found => (matches!(found, Found::Running(_)), None),
     };
 
-    let verdict = match rehearse(settings, &api.stream, is_new, is_running).await {
-        Ok(Verdict::Ok(_)) => Verdict::Ok(format!("processors: {}", processors.len())),
+    let verdict = match rehearse(settings, &tables, &api.stream, is_new, is_running).await {
+        Ok(Verdict::Ok(_)) => Verdict::Ok(format!("processors: {}", tables.processors.len())),
         Ok(verdict) => verdict,
         Err(error) => Verdict::Failed(error.to_string()),
     };
@@ -153,12 +151,14 @@ fn judge_directory(found: &Found, dir: Option<&Path>) -> Verdict {
 /// log that is opened under these limits would be cut down to them.
 async fn rehearse(
     mut settings: Settings,
+    tables: &Tables,
     stream: &StreamRef,
     is_new: bool,
     is_running: bool,
 ) -> Outcome<Verdict> {
     // Both are bound at once, as they will be.
-    let bound = (settings.listen(), settings.metrics_listen.map(monitoring::bind).transpose());
+    let bound =
+        (settings.listen(tables), settings.metrics_listen.map(monitoring::bind).transpose());
     for error in [bound.0.err(), bound.1.err()].into_iter().flatten() {
         let in_use = error.downcast_ref::<Error>().is_some_and(|it| it.kind() == ErrorKind::InUse);
         if !(in_use && is_running) {

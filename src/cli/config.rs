@@ -5,17 +5,20 @@ use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use clap::builder::BoolishValueParser;
 use fanlog_storage::CursorName;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use toml::Spanned;
 
 use super::Outcome;
+use super::declared::{CursorTable, Declared, TokenTable};
 use super::logging::Format;
 use super::processors::{Checked, Table};
-use super::values::{Choice, Size, Span, Start, reword, typed};
+use super::secrets::Named;
+use super::values::{self, Choice, Size, Span, Start, UserPath, reword, typed};
 use crate::kinesis::ConsumerRef;
-use crate::server::Listen;
+use crate::server::{Access, Listen};
 use crate::{ConsumerBuilder, Mode, text};
 
 const LONGEST_FILE: u64 = 1 << 20;
@@ -27,7 +30,7 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
     pub stream: Option<String>,
     /// The directory that holds the log
-    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR")]
+    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR", value_parser = values::path())]
     #[serde(alias = "data-dir")]
     pub data_dir: Option<PathBuf>,
     /// The AWS region [default: the ARN's, or the usual AWS settings]
@@ -86,13 +89,18 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_LEASE_TIME", value_name = "DURATION")]
     #[serde(alias = "lease-time", deserialize_with = "typed")]
     lease_time: Option<Span>,
-    /// Also serve the HTTP API on TCP, such as 127.0.0.1:7070; beyond loopback it needs a token
+    /// Also serve the HTTP API on TCP, such as 127.0.0.1:7070, to clients with a token
     #[arg(long, env = "FANLOG_LISTEN", value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// A file with the bearer token for --listen; or put the token itself in FANLOG_TOKEN
-    #[arg(long, env = "FANLOG_TOKEN_FILE", value_name = "FILE")]
+    #[arg(long, env = "FANLOG_TOKEN_FILE", value_name = "FILE", value_parser = values::path())]
     #[serde(alias = "token-file")]
     token_file: Option<PathBuf>,
+    /// Let any user of this machine read and pull with no token, if --listen is loopback
+    #[arg(long, env = "FANLOG_ALLOW_ANONYMOUS", value_name = "BOOL", require_equals = true)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[serde(alias = "allow-anonymous")]
+    allow_anonymous: Option<bool>,
     /// Serve /metrics, /healthz and /readyz on this address, such as 0.0.0.0:9464, with no token
     #[arg(long, env = "FANLOG_METRICS_LISTEN", value_name = "ADDR")]
     #[serde(alias = "metrics-listen")]
@@ -104,6 +112,21 @@ pub(super) struct Settings {
     /// Only a file has these, and [`Settings::load`] takes them out.
     #[arg(skip)]
     processor: BTreeMap<Spanned<CursorName>, Table>,
+    #[arg(skip)]
+    cursor: BTreeMap<Spanned<CursorName>, CursorTable>,
+    #[arg(skip)]
+    token: BTreeMap<Spanned<String>, TokenTable>,
+}
+
+/// A file's tables, checked.
+#[derive(Debug, Default)]
+pub(super) struct Tables {
+    pub processors: Vec<Checked>,
+    pub cursors: Vec<Declared>,
+    /// Set if it has tokens.
+    access: Option<Access>,
+    /// The variables that its tokens name.
+    pub named: Named,
 }
 
 /// Where each processor's keys are in the file.
@@ -151,20 +174,22 @@ impl<'a> File<'a> {
 
     fn settings(&self) -> Outcome<Settings> {
         let mut settings: Settings = self.parse()?;
-        settings.data_dir = settings.data_dir.map(|dir| self.base().join(dir));
-        settings.token_file = settings.token_file.map(|file| self.base().join(file));
+        for path in [&mut settings.data_dir, &mut settings.token_file].into_iter().flatten() {
+            let found = UserPath(path.clone()).within(self.base());
+            *path = found.map_err(|why| format!("{:?}: {why}", self.path))?;
+        }
         Ok(settings)
     }
 }
 
 impl Settings {
-    /// Reads a file, and leaves its processors unchecked.
+    /// Reads a file, and leaves its tables unchecked.
     pub fn read(path: &Path) -> Outcome<Self> {
         File::read(path)?.settings()
     }
 
-    /// Reads a file, and checks its processors.
-    pub fn load(path: &Path) -> Outcome<(Self, Vec<Checked>)> {
+    /// Reads a file, and checks its tables.
+    pub fn load(path: &Path) -> Outcome<(Self, Tables)> {
         let file = File::read(path)?;
         let (mut settings, places, base) = (file.settings()?, file.parse::<Places>()?, file.base());
         let check = |(name, table): (Spanned<CursorName>, Table)| {
@@ -176,7 +201,23 @@ impl Settings {
             })
         };
         let processors = std::mem::take(&mut settings.processor).into_iter().map(check);
-        Ok((settings, processors.collect::<Result<_, _>>()?))
+        let mut tables =
+            Tables { processors: processors.collect::<Result<_, _>>()?, ..Tables::default() };
+        for (name, table) in std::mem::take(&mut settings.cursor) {
+            let cursor = match tables.processors.iter().any(|it| it.name == *name.get_ref()) {
+                true => Err("a processor has this name; put these keys in its table".into()),
+                false => table.check(name.get_ref().clone()),
+            };
+            let at = |why| file.at(name.span().start, &format!("cursor {}: {why}", name.get_ref()));
+            tables.cursors.push(cursor.map_err(at)?);
+        }
+        for (name, table) in std::mem::take(&mut settings.token) {
+            let access = tables.access.take().unwrap_or_default();
+            let access = table.add_to(access, name.get_ref(), base, &mut tables.named);
+            let at = |why| file.at(name.span().start, &format!("token {}: {why}", name.get_ref()));
+            tables.access = Some(access.map_err(at)?);
+        }
+        Ok((settings, tables))
     }
 
     /// Fills what is unset from `file`.
@@ -205,9 +246,10 @@ impl Settings {
             lease_time: self.lease_time.or(file.lease_time),
             listen: self.listen.or(file.listen),
             token_file: self.token_file.or(file.token_file),
+            allow_anonymous: self.allow_anonymous.or(file.allow_anonymous),
             metrics_listen: self.metrics_listen.or(file.metrics_listen),
             log_format: self.log_format.or(file.log_format),
-            processor: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
@@ -224,10 +266,16 @@ impl Settings {
     }
 
     /// Binds the TCP address, if there is one.
-    pub fn listen(&self) -> Outcome<Option<Listen>> {
+    pub fn listen(&self, tables: &Tables) -> Outcome<Option<Listen>> {
+        let allows_anonymous = self.allow_anonymous == Some(true);
         let Some(address) = self.listen else {
-            return match self.token_file {
-                Some(_) => Err("--token-file has no meaning without --listen".into()),
+            let given = [
+                ("--token-file", self.token_file.is_some()),
+                ("--allow-anonymous", allows_anonymous),
+                ("a token", tables.access.is_some()),
+            ];
+            return match given.iter().find(|(_, is_given)| *is_given) {
+                Some((what, _)) => Err(format!("{what} has no meaning without --listen").into()),
                 None => Ok(None),
             };
         };
@@ -239,7 +287,14 @@ impl Settings {
             (Some(file), None) => Some(read_text(file)?),
             (None, token) => token.map(|token| token.to_string_lossy().into()),
         };
-        Ok(Some(Listen::bind(address, token.map(|token| token.trim().into()))?))
+        // A processor's cursor is free for a moment when it starts.
+        let access = tables.access.clone().unwrap_or_default();
+        let mut access = access.reserve(tables.processors.iter().map(|it| it.name.clone()));
+        if let Some(token) = token {
+            access = access.admin_token("default", token.trim())?;
+        }
+        let access = if allows_anonymous { access.allow_anonymous() } else { access };
+        Ok(Some(Listen::bind_with(address, access)?))
     }
 
     pub fn builder(self) -> Outcome<ConsumerBuilder> {

@@ -1,12 +1,9 @@
 //! `fanlog deregister`: removes our registered consumer from Kinesis.
 
-use std::path::PathBuf;
-
 use aws_sdk_kinesis::types::ConsumerStatus;
 use serde_json::json;
 
-use super::config::Settings;
-use super::target::{self, Endpoints, Found};
+use super::target::{self, Found, Which};
 use super::{Outcome, leases, output};
 use crate::cli::client::Access;
 use crate::kinesis::{Cause, ConsumerRef};
@@ -22,23 +19,8 @@ Examples:
   fanlog deregister --stream orders --consumer-name fanlog-5c1e09a7b3d2
   fanlog deregister --stream orders --lease-table orders-leases")]
 pub(super) struct Args {
-    /// The configuration of `run`, for the settings below
-    #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The directory that holds the log
-    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-    /// The stream; needed only if the directory is gone
-    #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
-    stream: Option<String>,
-    /// The consumer, if `run` was given its name or the directory is gone
-    #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
-    consumer_name: Option<String>,
-    /// The fleet's lease table, if the directory is gone
-    #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
-    lease_table: Option<String>,
     #[command(flatten)]
-    aws: Endpoints,
+    which: Which,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -47,21 +29,9 @@ pub(super) struct Args {
     json: bool,
 }
 
-impl Args {
-    fn settings(self) -> Outcome<Settings> {
-        let mut given = Settings::default();
-        (given.data_dir, given.stream) = (self.data_dir, self.stream);
-        (given.region, given.endpoint_url) = (self.aws.region, self.aws.endpoint_url);
-        (given.lease_table, given.lease_endpoint_url) =
-            (self.lease_table, self.aws.lease_endpoint_url);
-        given.consumer_name = self.consumer_name;
-        Ok(given.or(self.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default()))
-    }
-}
-
 pub(super) async fn run(args: Args) -> Outcome {
     let (yes, json) = (args.yes, args.json);
-    let settings = args.settings()?;
+    let settings = args.which.settings()?;
     // This keeps the directory locked, so that no `run` starts meanwhile.
     let found = Found::in_dir(settings.data_dir.as_deref(), Access::Change).await?;
     if let Found::Running(_) = found {

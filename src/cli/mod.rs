@@ -9,8 +9,10 @@ mod completions;
 mod config;
 mod confirm;
 mod consume;
+mod consumers;
 mod cursor;
 mod dead_letters;
+mod declared;
 mod demo;
 mod deregister;
 mod descriptors;
@@ -27,6 +29,7 @@ mod properties;
 mod raw;
 mod read;
 mod run;
+mod secrets;
 mod shards;
 mod sim;
 mod status;
@@ -63,7 +66,7 @@ enum Command {
     Demo,
     /// Read a stream into the log, until SIGTERM
     Run(Box<run::Args>),
-    /// Print a cursor's records as JSON lines, and acknowledge them
+    /// Give a cursor's records to a command or to stdout, as JSON lines, and acknowledge them
     Consume(consume::Args),
     /// Print the log's records as JSON lines, moving no cursor
     Read(read::Args),
@@ -86,6 +89,8 @@ enum Command {
     Verify(verify::Args),
     /// Test a configuration and its permissions, or print the IAM policy that it needs
     Check(Box<check::Args>),
+    /// List the stream's registered consumers, and count the free slots
+    Consumers(consumers::Args),
     /// Remove our registered consumer from Kinesis, so that it costs no more
     Deregister(deregister::Args),
     /// Print a shell's completion script
@@ -99,7 +104,7 @@ enum Command {
 #[derive(Debug, clap::Args)]
 struct DataDir {
     /// The directory that holds the log
-    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR")]
+    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR", value_parser = values::path())]
     data_dir: PathBuf,
 }
 
@@ -145,6 +150,7 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Gaps(command) => gaps::run(command).await,
         Command::Verify(args) => verify::run(args).await,
         Command::Check(args) => check::run(*args).await,
+        Command::Consumers(args) => consumers::run(args).await,
         Command::Deregister(args) => deregister::run(args).await,
         Command::Completions(args) => completions::run(args).await,
         Command::Sim(args) => sim::run(*args, stop_signal()?).await,

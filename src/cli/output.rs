@@ -45,10 +45,15 @@ impl Stdout {
         let write = move || {
             pieces.iter().try_for_each(|piece| (&*file).write_all(piece)).and_then(|()| then(&file))
         };
-        match tokio::task::spawn_blocking(write).await? {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
-            result => result.map_err(|error| format!("cannot write to stdout: {error}").into()),
-        }
+        written(tokio::task::spawn_blocking(write).await?)
+    }
+}
+
+/// What the result of a write to stdout means for a command.
+pub(super) fn written(result: io::Result<()>) -> Outcome {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
+        result => result.map_err(|error| format!("cannot write to stdout: {error}").into()),
     }
 }
 

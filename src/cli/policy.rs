@@ -61,7 +61,7 @@ impl Needs {
             "kinesis:GetRecords",
         ];
         if let Some(ConsumerRef::Name(_)) = self.consumer {
-            actions.push("kinesis:RegisterStreamConsumer");
+            actions.extend(["kinesis:RegisterStreamConsumer", "kinesis:ListStreamConsumers"]);
         }
         allow("ReadStream", &actions, vec![self.stream_arn.clone()])
     }

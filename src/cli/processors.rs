@@ -12,14 +12,16 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-use super::values::{Choice, Size, Span, typed};
+use super::declared;
+use super::secrets::Named;
+use super::values::{Choice, Size, Span, UserPath, typed};
 use crate::kinesis::transport::load_roots;
 use crate::processor::kcl::reaper::Reaper;
 use crate::processor::kcl::{Kcl, Program};
 use crate::processor::lambda_event::EventWriter;
 use crate::processor::webhook::Endpoint;
 use crate::processor::{OnExhausted, Rules};
-use crate::{Aggregates, Consumer, Decode, OnGap, WhenFull};
+use crate::{Aggregates, Consumer, Decode, OnGap, SeekTo, WhenFull};
 
 /// Three pipes, and one that tells of its exit.
 const DESCRIPTORS_PER_CHILD: usize = 4;
@@ -31,9 +33,14 @@ const FORWARDS_AT_ONCE: usize = 4;
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Table {
     pub kcl: Option<Vec<String>>,
+    env: BTreeMap<String, String>,
     webhook: Option<String>,
     headers: BTreeMap<String, String>,
-    ca_file: Option<PathBuf>,
+    ca_file: Option<UserPath>,
+    #[serde(deserialize_with = "typed")]
+    from: Option<String>,
+    #[serde(deserialize_with = "typed")]
+    from_shard: Option<String>,
     pub max_batch_records: Option<usize>,
     #[serde(deserialize_with = "typed")]
     max_batch_bytes: Option<Size>,
@@ -83,7 +90,10 @@ fn mistake(key: &'static str, why: impl std::fmt::Display) -> Mistake {
 #[derive(Debug)]
 pub(super) struct Checked {
     pub name: CursorName,
+    /// The variables that its settings name.
+    pub named: Named,
     handler: Handler,
+    pub from: Option<SeekTo>,
     rules: Rules,
     forward: Option<Endpoint>,
     aggregates: Aggregates,
@@ -105,6 +115,7 @@ impl Table {
         rules.check(self.dead_letter_url.is_some()).map_err(|(key, why)| mistake(key, why))?;
         let has_url = self.webhook.is_some() || self.dead_letter_url.is_some();
         let needs = [
+            ("env", !self.env.is_empty(), self.kcl.is_some(), "kcl"),
             ("headers", !self.headers.is_empty(), self.webhook.is_some(), "webhook"),
             ("ca_file", self.ca_file.is_some(), has_url, "webhook or dead_letter_url"),
             (
@@ -124,11 +135,15 @@ impl Table {
             return Err(mistake(key, format_args!("has no meaning without {other}")));
         }
 
-        let ca_pem =
-            self.ca_file.as_ref().map(|file| read_certificates(&dir.join(file))).transpose()?;
-        let endpoint = |[url_key, headers_key]: [&'static str; 2], url: &str, headers| {
-            let headers = read_headers(headers).map_err(|why| mistake(headers_key, why))?;
-            let url = expand(url).map_err(|why| mistake(url_key, why))?;
+        let ca_pem = self.ca_file.as_ref().map(|file| read_certificates(file, dir)).transpose()?;
+        let from = declared::start(self.from.as_deref(), self.from_shard.as_deref());
+        let from = from.map_err(|why| mistake("from", format_args!("is not valid: {why}")))?;
+        let mut named = Named::default();
+        let env = read_env(&self.env, &mut named).map_err(|why| mistake("env", why))?;
+        let mut endpoint = |[url_key, headers_key]: [&'static str; 2], url: &str, headers| {
+            let headers =
+                read_headers(headers, &mut named).map_err(|why| mistake(headers_key, why))?;
+            let url = named.expand(url).map_err(|why| mistake(url_key, why))?;
             Endpoint::new(&url, headers, ca_pem.clone()).map_err(|why| mistake(url_key, why))
         };
         let handler = match (&self.kcl, &self.webhook) {
@@ -141,7 +156,7 @@ impl Table {
                 ));
             }
             (Some(words), None) => {
-                Handler::Kcl(find_program(words, dir).map_err(|why| mistake("kcl", why))?)
+                Handler::Kcl(find_program(words, env, dir).map_err(|why| mistake("kcl", why))?)
             }
             (None, Some(url)) => {
                 Handler::Webhook(endpoint(["webhook", "headers"], url, &self.headers)?)
@@ -152,7 +167,9 @@ impl Table {
         });
         Ok(Checked {
             name,
+            named,
             handler,
+            from,
             rules,
             forward: forward.transpose()?,
             aggregates: self.aggregates.map(|it| it.0).unwrap_or_default(),
@@ -189,35 +206,36 @@ impl Table {
     }
 }
 
-fn read_certificates(path: &Path) -> Result<Vec<u8>, Mistake> {
-    let pem = super::config::read_text(path)
-        .map_err(|error| mistake("ca_file", format_args!("is of no use: {error}")))?;
+fn read_certificates(file: &UserPath, dir: &Path) -> Result<Vec<u8>, Mistake> {
+    let pem =
+        (file.within(dir).map_err(Into::into).and_then(|path| super::config::read_text(&path)))
+            .map_err(|error| mistake("ca_file", format_args!("is of no use: {error}")))?;
     load_roots(Some(pem.clone().into()), None)
         .map_err(|_| mistake("ca_file", "holds no certificates in PEM form"))?;
     Ok(pem.into())
 }
 
-/// Puts each `${NAME}` variable's value in its place. An error never holds a value.
-fn expand(mut template: &str) -> Result<String, String> {
-    let mut expanded = String::new();
-    while let Some((before, rest)) = template.split_once("${") {
-        let (name, after) = rest.split_once('}').ok_or("has a ${ without its }")?;
-        let value = std::env::var(name).ok().filter(|value| !value.is_empty());
-        let value =
-            value.ok_or_else(|| format!("needs the variable {name:?}, which is not set"))?;
-        expanded.extend([before, value.trim()]);
-        template = after;
-    }
-    Ok(expanded + template)
+fn read_env(
+    typed: &BTreeMap<String, String>,
+    named: &mut Named,
+) -> Result<BTreeMap<String, String>, String> {
+    let read = |(name, template): (&String, &String)| {
+        let value = named.expand(template)?;
+        match name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+            true => Err(format!("cannot set {name:?} to that")),
+            false => Ok((name.clone(), value)),
+        }
+    };
+    typed.iter().map(read).collect()
 }
 
-fn read_headers(typed: &BTreeMap<String, String>) -> Result<HeaderMap, String> {
+fn read_headers(typed: &BTreeMap<String, String>, named: &mut Named) -> Result<HeaderMap, String> {
     let mut headers = HeaderMap::new();
     for (name, template) in typed {
         let ours = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
         let parsed = HeaderName::try_from(name).ok().filter(|name| !ours.contains(name));
         let parsed = parsed.ok_or_else(|| format!("cannot have one called {name:?}"))?;
-        let value = HeaderValue::try_from(expand(template)?);
+        let value = HeaderValue::try_from(named.expand(template)?);
         let mut value =
             value.map_err(|_| format!("has a control character in the value of {name}"))?;
         value.set_sensitive(true);
@@ -228,19 +246,26 @@ fn read_headers(typed: &BTreeMap<String, String>) -> Result<HeaderMap, String> {
 
 /// Looks for a program as a shell in `dir` would, and then in `dir` itself, which is where KCL's
 /// properties files expect theirs.
-fn find_program(words: &[String], dir: &Path) -> Result<Program, String> {
+fn find_program(
+    words: &[String],
+    env: BTreeMap<String, String>,
+    dir: &Path,
+) -> Result<Program, String> {
     let (name, args) = words.split_first().ok_or("is empty; give a program and its arguments")?;
     let dir = std::path::absolute(dir.join("."))
         .map_err(|error| format!("has no directory to run in: {error}"))?;
-    let search_path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
+    let typed = UserPath(name.into());
+    let file = if name.starts_with("~/") { typed.within(&dir)? } else { typed.0 };
+    let search_path = env.get("PATH").map(Into::into).or(std::env::var_os("PATH"));
+    let search_path = search_path.filter(|_| !name.contains('/')).unwrap_or_default();
     let places = std::env::split_paths(&search_path).chain([PathBuf::new()]);
     let mut files =
-        places.map(|place| dir.join(place).join(name)).filter(|path| path.is_file()).peekable();
+        places.map(|place| dir.join(place).join(&file)).filter(|path| path.is_file()).peekable();
     let first = files.peek().cloned();
     let is_executable =
         |path: &PathBuf| path.metadata().is_ok_and(|it| it.permissions().mode() & 0o111 != 0);
     match (files.find(is_executable), first) {
-        (Some(path), _) => Ok(Program { path, args: args.into(), dir }),
+        (Some(path), _) => Ok(Program { path, args: args.into(), dir, hidden: Vec::new(), env }),
         (None, Some(path)) => Err(format!("names {path:?}, which is not executable; use chmod +x")),
         (None, None) => {
             Err(format!("names the program {name:?}, which is not in PATH or in {dir:?}"))
@@ -249,6 +274,13 @@ fn find_program(words: &[String], dir: &Path) -> Result<Program, String> {
 }
 
 impl Checked {
+    /// Keeps from its children the variables among `all` that its own settings do not name.
+    pub fn hide(&mut self, all: &Named) {
+        if let Handler::Kcl(program) = &mut self.handler {
+            program.hidden = all.hidden_from(&self.named);
+        }
+    }
+
     /// Opens the cursor, and gives the future that runs the processor on so many file descriptors.
     pub async fn open(
         &self,

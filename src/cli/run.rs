@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use super::config::Settings;
+use super::config::{Settings, Tables};
 use super::monitoring::Monitor;
-use super::processors::Checked;
 use super::supervisor::Supervisor;
 use super::{Outcome, descriptors, logging, properties};
 use crate::ShardState;
@@ -22,40 +21,45 @@ use crate::server::Server;
   fanlog run --kcl-properties app.properties --data-dir ./app")]
 pub(super) struct Args {
     /// A TOML file with the processors, and any of these flags; a flag or a variable wins
-    #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE")]
+    #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE", value_parser = super::values::path())]
     config: Option<PathBuf>,
     /// The properties file of KCL's MultiLang daemon, whose handler is run as a processor
-    #[arg(long, env = "FANLOG_KCL_PROPERTIES", value_name = "FILE")]
+    #[arg(long, env = "FANLOG_KCL_PROPERTIES", value_name = "FILE", value_parser = super::values::path())]
     kcl_properties: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
 }
 
 impl Args {
-    pub fn resolve(self) -> Outcome<(Settings, Vec<Checked>)> {
+    pub fn resolve(self) -> Outcome<(Settings, Tables)> {
         let file = self.config.as_deref().map(Settings::load).transpose()?;
-        let (file, mut processors) = file.unwrap_or_default();
+        let (file, mut tables) = file.unwrap_or_default();
         let mut settings = self.settings.or(file);
         logging::start_for_daemon(settings.log_format.map(|it| it.0).unwrap_or_default());
         if let Some(path) = self.kcl_properties {
             let (properties, processor) = properties::load(&path)?;
-            if processors.iter().any(|other| other.name == processor.name) {
+            let names = tables.processors.iter().map(|it| &it.name);
+            if names.chain(tables.cursors.iter().map(|it| &it.name)).any(|it| *it == processor.name)
+            {
                 let name = processor.name;
                 return Err(
                     format!("{path:?} and the configuration both define processor {name}").into()
                 );
             }
-            processors.push(processor);
+            tables.processors.push(processor);
             settings = settings.or(properties);
         }
-        Ok((settings, processors))
+        tables.processors.iter().for_each(|processor| tables.named.add(&processor.named));
+        tables.processors.iter_mut().for_each(|processor| processor.hide(&tables.named));
+        Ok((settings, tables))
     }
 }
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
-    let (settings, processors) = args.resolve()?;
+    let (settings, tables) = args.resolve()?;
     let limit = descriptors::raise_limit();
-    let listen = settings.listen()?;
+    let listen = settings.listen(&tables)?;
+    let Tables { processors, cursors, .. } = tables;
     let monitor = settings.metrics_listen.map(Monitor::start).transpose()?;
     let builder = settings.builder()?;
     let mut stop = pin!(stop);
@@ -65,6 +69,9 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     };
 
     let consumer = launch.consumer.clone();
+    let starts = processors.iter().filter_map(|it| Some((it.name.clone(), it.from.clone()?)));
+    let starts = starts.chain(cursors.iter().map(|it| (it.name.clone(), it.from.clone())));
+    consumer.registry().starts.lock().extend(starts);
     monitor.iter().for_each(|monitor| monitor.watch(&consumer));
     let mut server = match Server::start(&consumer) {
         Ok(server) => Some(server),
@@ -77,6 +84,9 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let mut tasks = JoinSet::new();
     let running = async {
         launch.launch_or(|| server = None).await?;
+        for cursor in cursors {
+            cursor.create(&consumer).await?;
+        }
         let (status, reaper) = (consumer.status(), Arc::default());
         let unended = status.shards.iter().filter(|it| it.state != ShardState::Ended).count();
         let descriptors = descriptors::for_each_processor(limit, unended, processors.len());

@@ -1,6 +1,6 @@
 //! The stream and the consumer that a command is about, from its settings and its directory.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::client::Access;
@@ -26,6 +26,40 @@ pub(super) struct Endpoints {
     /// DynamoDB's URL [default: the usual AWS settings]
     #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
     pub lease_endpoint_url: Option<String>,
+}
+
+/// The settings of `run` that say which stream and which consumer are meant.
+#[derive(Debug, clap::Args)]
+pub(super) struct Which {
+    /// The configuration of `run`, for the settings below
+    #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE", value_parser = super::values::path())]
+    config: Option<PathBuf>,
+    /// The directory that holds the log
+    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR", value_parser = super::values::path())]
+    data_dir: Option<PathBuf>,
+    /// The stream; needed only if the directory is gone
+    #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
+    stream: Option<String>,
+    /// The consumer, if `run` was given its name or the directory is gone
+    #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
+    consumer_name: Option<String>,
+    /// The fleet's lease table, if the directory is gone
+    #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
+    lease_table: Option<String>,
+    #[command(flatten)]
+    aws: Endpoints,
+}
+
+impl Which {
+    pub fn settings(self) -> Outcome<Settings> {
+        let mut given = Settings::default();
+        (given.data_dir, given.stream) = (self.data_dir, self.stream);
+        (given.region, given.endpoint_url) = (self.aws.region, self.aws.endpoint_url);
+        (given.lease_table, given.lease_endpoint_url) =
+            (self.lease_table, self.aws.lease_endpoint_url);
+        given.consumer_name = self.consumer_name;
+        Ok(given.or(self.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default()))
+    }
 }
 
 /// What a data directory holds.

@@ -1,12 +1,14 @@
 //! Sizes, durations, times and choices as people type them, in flags, variables and files alike.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use fanlog_storage::ShardId;
+use fanlog_storage::{SequenceNumber, ShardId};
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IntoDeserializer};
 
+use crate::server::wire::Target;
 use crate::{StartFrom, text};
 
 /// A number of bytes, such as `2GiB` or `500 MB`.
@@ -110,6 +112,60 @@ impl FromStr for Start {
             }
         }))
     }
+}
+
+/// Where to put a cursor. Only a shard, given by the setting `shard_key`, tells a sequence number
+/// from seconds since 1970.
+pub(super) fn target(to: &str, shard: Option<&ShardId>, shard_key: &str) -> Result<Target, String> {
+    let number = to.trim().parse::<SequenceNumber>();
+    if let Some(shard) = shard {
+        let number = number.or(Err(format!("{shard_key} goes only with a sequence number")))?;
+        return Ok(Target::Record {
+            shard_id: shard.to_string(),
+            sequence_number: number.to_string(),
+        });
+    }
+    match (keyword(to).as_str(), to.parse::<Time>()) {
+        ("oldest", _) => Ok(Target::Oldest),
+        ("latest", _) => Ok(Target::Latest),
+        (_, Ok(time)) => Ok(Target::Time(time.0)),
+        (_, Err(why)) if number.is_ok() => {
+            Err(format!("{why}; a sequence number needs {shard_key}"))
+        }
+        (word, Err(why)) => {
+            let hint = text::suggestion(word, ["oldest", "latest"]);
+            Err(format!("{to:?} is not oldest or latest, and {why}{hint}"))
+        }
+    }
+}
+
+/// A path that no shell has seen, so that a leading `~` is still there.
+#[derive(Clone, Debug, serde::Deserialize)]
+#[serde(transparent)]
+pub(super) struct UserPath(pub PathBuf);
+
+impl UserPath {
+    /// A relative path is taken from `base`.
+    pub fn within(&self, base: &Path) -> Result<PathBuf, String> {
+        let (Self(typed), literal) = (self, base.join(&self.0));
+        let Ok(rest) = typed.strip_prefix("~") else { return Ok(literal) };
+        let home = std::env::home_dir().filter(|home| home.is_absolute());
+        let path = home
+            .ok_or(format!("{typed:?} needs a home directory, and HOME is not set"))?
+            .join(rest);
+        match literal.exists() {
+            true => Err(format!(
+                "{typed:?} means {path:?}, but there is also {literal:?}; move that one there"
+            )),
+            false => Ok(path),
+        }
+    }
+}
+
+/// The parser of a flag that takes a path, which can also come as a variable or after `=`.
+pub(super) fn path() -> impl clap::builder::TypedValueParser<Value = PathBuf> {
+    use clap::builder::{PathBufValueParser, TypedValueParser};
+    PathBufValueParser::new().try_map(|path| UserPath(path).within(Path::new("")))
 }
 
 /// One of an enum's variants, in either case and with `-` or `_`.

@@ -93,6 +93,7 @@ impl Consumer {
         if !existed {
             return Err(self.0.registry.no_such_cursor(&name));
         }
+        tracing::info!(cursor = %name, "deleted a cursor");
         Ok(self.0.log.sync_cursor(&name).await?)
     }
 }

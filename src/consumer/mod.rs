@@ -79,6 +79,8 @@ struct Online {
     outcome: Outcome,
     /// How its part in a fleet ended.
     left: Outcome,
+    #[cfg(feature = "fleet")]
+    letters: Option<Arc<crate::fleet::Letters>>,
 }
 
 type Outcome = watch::Receiver<Option<Result<()>>>;
@@ -140,6 +142,7 @@ impl Consumer {
             let message = format_args!("there is no gap {id}; `fanlog gaps list` shows them");
             return Err(Error::new(ErrorKind::NotFound, message));
         }
+        tracing::info!(id, "accepted a gap");
         // No cursor has this name, so the wait is for the acceptance alone.
         Ok(self.0.log.sync_cursor(&"0".parse()?).await?)
     }

@@ -175,6 +175,7 @@ impl<'a> Look<'a> {
         CursorStatus {
             name: name.to_string(),
             in_use: self.inner.registry.is_held(name),
+            unused: self.online.is_some() && !self.inner.registry.was_used(name),
             lag_records,
             missing_records,
             lag_ms: age.map(millis).or((lag_records == 0).then_some(0)),

@@ -14,6 +14,7 @@ use super::{Attachments, Consumer, ConsumerBuilder, Inner, Online, StartFrom, en
 use crate::cursor::{Phase, Registry};
 use crate::error::blocking;
 use crate::ingest::{self, Ingest};
+use crate::kinesis::consumers::make_up_name;
 use crate::kinesis::{Api, Backoff, Cause, ConsumerRef, Description, StreamRef};
 use crate::memory::Shares;
 use crate::{Error, ErrorKind, Result, text};
@@ -51,7 +52,6 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
 
     let api = Arc::new(Api::new(stream, settings.aws.clone(), settings.timing).await?);
     let is_new = matches!(found, Found::Empty(_));
-    #[cfg_attr(not(feature = "fleet"), allow(unused_variables))]
     let table = settings.table_for(match &found {
         Found::Log(log) => log.state(|state| state.lease_table.clone()),
         Found::Empty(_) => None,
@@ -90,6 +90,7 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let own_name = || ConsumerRef::Name(log.state(|state| state.stream.consumer_name.clone()));
     let ingest_settings = ingest::Settings {
         mode: settings.mode,
+        makes_up_consumer: settings.consumer.is_none() && table.is_none(),
         consumer: settings.consumer.unwrap_or_else(own_name),
         list_shards_every: settings.list_shards_every,
         is_new,
@@ -98,7 +99,14 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         Ingest::new(log.clone(), api.clone(), ingest_settings, shares.ingest.clone());
     let ((outcome, outcomes), (left, lefts)) = (watch::channel(None), watch::channel(None));
     let max_disk = settings.max_disk;
-    let online = Some(Online { ingest: ingest.clone(), max_disk, outcome: outcomes, left: lefts });
+    let online = Some(Online {
+        ingest: ingest.clone(),
+        max_disk,
+        outcome: outcomes,
+        left: lefts,
+        #[cfg(feature = "fleet")]
+        letters: joining.as_ref().map(|joining| joining.letters().into()),
+    });
     let registry = Registry::new(log.clone(), Some(api), shares);
     let (attachments, stop) = (Attachments::default(), CancellationToken::new());
     #[cfg(feature = "fleet")]
@@ -158,7 +166,7 @@ async fn describe_patiently(api: &Api) -> Result<Description> {
 }
 
 fn new_stream(description: &Description, start_from: StartFrom) -> Result<Stream> {
-    let Description { arn, created, retention, now } = description.clone();
+    let Description { arn, created, retention, now, .. } = description.clone();
     let start = match start_from {
         StartFrom::TrimHorizon => None,
         StartFrom::Latest => Some(now),
@@ -181,8 +189,7 @@ fn new_stream(description: &Description, start_from: StartFrom) -> Result<Stream
             Some(time.min(now))
         }
     };
-    let consumer_name = format!("fanlog-{:012x}", fastrand::u64(..1 << 48));
-    Ok(Stream { arn, created, consumer_name, start })
+    Ok(Stream { arn, created, consumer_name: make_up_name(), start })
 }
 
 impl Launch {
@@ -226,6 +233,10 @@ impl Launch {
             outcome.send_replace(Some(result));
         });
 
+        #[cfg(feature = "fleet")]
+        tokio::spawn(
+            consumer.0.stop.clone().run_until_cancelled_owned(consumer.move_dead_letters()),
+        );
         let every = ingest.api.timing.takeover_window;
         tokio::spawn(super::risks::keep_warning(consumer.0.0.clone(), every));
 

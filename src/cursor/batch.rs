@@ -109,8 +109,23 @@ impl Batch {
     /// is next opened, and the shard's children do not start.
     pub fn release(mut self) -> Receipt {
         self.settlement = Settlement::Release;
+        self.receipt(self.end())
+    }
+
+    /// Releases the first `count` records, of at least one, for a holder that acknowledges in the
+    /// order of delivery. The rest come again, and the shard's children do not wait.
+    #[cfg(feature = "server")]
+    pub(crate) fn pass_on(mut self, count: usize) -> Receipt {
+        let content = &self.chunk.content;
+        let last = content.slots.get(..count).and_then(<[_]>::last).filter(|_| count < self.len());
+        let end = last.map(|last| content.position_after(last));
+        self.settlement = Settlement::PassOn(end.clone().map(|end| (end, count)));
+        self.receipt(end.unwrap_or_else(|| self.end()))
+    }
+
+    fn receipt(&self, end: storage::Position) -> Receipt {
         let (core, shard) = (self.core.clone(), self.chunk.shard.clone());
-        Receipt { core, shard, tenure: self.tenure.clone(), serial: self.serial, end: self.end() }
+        Receipt { core, shard, tenure: self.tenure.clone(), serial: self.serial, end }
     }
 }
 
@@ -146,6 +161,11 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    /// As [`Batch::is_void`].
+    pub fn is_void(&self) -> bool {
+        self.tenure.is_void()
+    }
+
     /// Acknowledges the batch, and all before it on the same shard.
     pub fn ack(self) {
         let Self { core, shard, tenure, serial, end } = self;

@@ -7,7 +7,7 @@ use fanlog_storage::{CursorName, Visibility, WhenFull};
 use parking_lot::Mutex;
 
 use super::engine::Engine;
-use super::{Core, Cursor, Position, Registry, position};
+use super::{Core, Cursor, Position, Registry, SeekTo, position};
 use crate::error::blocking;
 use crate::{Error, Result};
 
@@ -21,6 +21,7 @@ pub enum Aggregates {
     Expand,
     /// Delivers the inner records whose hash key is in the shard's range. After a reshard KPL
     /// sends the others again, so this avoids duplicates; with any other aggregator it loses them.
+    /// Nothing is left out unless the stream is known to place records by key.
     ExpandInRange,
     /// Delivers each aggregate as one record, as it came.
     Raw,
@@ -58,6 +59,7 @@ pub struct CursorBuilder {
     name: String,
     options: Options,
     when_full: Option<WhenFull>,
+    start: Option<SeekTo>,
     positions: Option<Vec<Position>>,
 }
 
@@ -75,7 +77,7 @@ impl CursorBuilder {
             max_bytes: 4 << 20,
             leasing: false,
         };
-        Self { registry, owner, name, options, when_full: None, positions: None }
+        Self { registry, owner, name, options, when_full: None, start: None, positions: None }
     }
 
     pub(crate) fn leasing(mut self) -> Self {
@@ -124,6 +126,12 @@ impl CursorBuilder {
         self
     }
 
+    /// Where the cursor starts if it is new. One that exists stays where it is.
+    pub fn start_from(mut self, start: SeekTo) -> Self {
+        self.start = Some(start);
+        self
+    }
+
     /// Starts after these positions, in place of the cursor's own.
     ///
     /// Store [`Batch::position`](super::Batch::position) by shard in the transaction that applies
@@ -135,7 +143,8 @@ impl CursorBuilder {
         self
     }
 
-    /// Opens the cursor. A new one starts at the log's oldest record, and is durable on return.
+    /// Opens the cursor. A new one starts by default at the log's oldest record, and is durable on
+    /// return.
     /// In a fleet it starts at the oldest record that Kinesis holds from the fleet's start on.
     ///
     /// # Errors
@@ -144,12 +153,16 @@ impl CursorBuilder {
     /// the cursor has another holder; a position is from another stream, or from before the time
     /// at which this log starts; or the log has failed.
     pub async fn open(self) -> Result<Cursor> {
-        let Self { registry, owner, name, options, when_full, positions } = self;
+        let Self { registry, owner, name, options, when_full, start, positions } = self;
         let name: CursorName = name.parse()?;
         if options.max_records == 0 {
             return Err(Error::invalid("max_batch_records is 0; a batch has at least 1 record"));
         }
         let keeper = registry.keeper()?;
+        if let Some(start) = start.or_else(|| registry.starts.lock().get(&name).cloned()) {
+            registry.declare(&name, start, when_full).await?;
+        }
+        let is_new_here = positions.is_none() && !registry.has(&name);
         let (log, cursor) = (registry.log.clone(), name.clone());
         let imported = match positions {
             Some(_) if keeper.is_some() => {
@@ -174,8 +187,13 @@ impl CursorBuilder {
         })?;
         let cursor = Cursor { core, _owner: owner };
         cursor.flush().await?;
-        if let Some(keeper) = keeper {
-            keeper.enrol(&name).await?;
+        let is_new = match keeper {
+            Some(keeper) => keeper.enrol(&name).await?,
+            None => is_new_here,
+        };
+        // A first record that is damaged is for `recv` to report.
+        if is_new && let Ok(oldest) = registry.describe_oldest().await {
+            tracing::info!(cursor = %name, "a new cursor starts at {oldest}");
         }
         tracing::debug!(cursor = %name, "opened a cursor");
         Ok(cursor)

@@ -97,6 +97,8 @@ impl Content {
 pub(super) struct Rules {
     pub aggregates: Aggregates,
     pub hash_range: HashRange,
+    /// Keys say nothing of where a record belongs unless it arrived by this time.
+    pub by_key_until: Option<Timestamp>,
     pub max_records: usize,
     pub max_bytes: usize,
     /// Refetched records have no index of their own, so the lane's stays where it is.
@@ -130,6 +132,15 @@ pub(super) fn cut(ahead: &mut VecDeque<Records>, from: &Position, rules: Rules) 
     }
     content.size += content.slots.capacity() * size_of::<Slot>();
     Cut { content, end, strays }
+}
+
+fn is_stray(inner: &Inner<'_>, range: &HashRange) -> bool {
+    inner.hash().is_some_and(|hash| !range.contains(hash))
+}
+
+/// Whether any of an aggregate's records has a key outside `range`.
+pub(super) fn has_strays(record: &storage::Record<'_>, range: &HashRange) -> bool {
+    record.is_aggregate() && aggregate::expand(record.data()).any(|inner| is_stray(&inner, range))
 }
 
 struct Cutter {
@@ -214,10 +225,12 @@ impl Cutter {
         if self.rules.aggregates == Aggregates::Raw {
             return (!self.push(whole)).then_some(first);
         }
+        let filters = self.rules.aggregates == Aggregates::ExpandInRange
+            && Some(record.arrival()) <= self.rules.by_key_until;
         let mut inners =
             (0..).zip(aggregate::expand(record.data())).skip(first as usize).peekable();
         while let Some((sub_sequence, inner)) = inners.next() {
-            if self.is_stray(&inner) {
+            if filters && is_stray(&inner, &self.rules.hash_range) {
                 self.strays += 1;
                 continue;
             }
@@ -236,11 +249,6 @@ impl Cutter {
             }
         }
         None
-    }
-
-    fn is_stray(&self, inner: &Inner<'_>) -> bool {
-        self.rules.aggregates == Aggregates::ExpandInRange
-            && inner.hash().is_some_and(|hash| !self.rules.hash_range.contains(hash))
     }
 
     /// Says whether the record fits. The first always does.

@@ -15,8 +15,10 @@ type Answer<'a, T> = BoxFuture<'a, Result<T>>;
 pub(crate) trait Keeper: Debug + Send + Sync {
     fn status(&self) -> Option<FleetStatus>;
 
-    /// Creates the cursor at the oldest record, unless it exists.
-    fn enrol<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, ()>;
+    fn has<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool>;
+
+    /// Creates the cursor at the oldest record, unless it exists. Says whether it did.
+    fn enrol<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool>;
 
     /// Its last checkpoints, if it exists.
     fn places<'a>(&'a self, cursor: &'a CursorName)

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use fanlog_storage::{HashRange, Position, Records, Shard, ShardId, Stored};
+use fanlog_storage::{HashRange, Position, Records, Shard, ShardId, Stored, Timestamp};
 
 use super::Tenure;
 use super::refetch::Refetch;
@@ -36,6 +36,8 @@ pub(super) struct Lane {
     /// last one acknowledged.
     pub last_serial: u64,
     pub acked_serial: u64,
+    /// Whether its last batch was passed on, which finishes it as an acknowledgement would.
+    pub is_passed_on: bool,
     /// Whether it has given a lease, and its last was not the empty one that ends the shard.
     pub owes_end: bool,
     /// The records from `delivered` on that have been read already.
@@ -46,6 +48,8 @@ pub(super) struct Lane {
     pub trouble: Option<Trouble>,
     /// A gap to pass before anything more is delivered.
     pub gap: Option<u64>,
+    /// The latest arrival for which the stream's placement has been asked for.
+    pub asked_until: Option<Timestamp>,
     /// A lease has gone out, and the next has not been asked for.
     pub is_held: bool,
     pub is_loading: bool,
@@ -64,11 +68,13 @@ impl Lane {
             out: None,
             last_serial: 0,
             acked_serial: 0,
+            is_passed_on: false,
             owes_end: false,
             ahead: VecDeque::new(),
             refetch: None,
             trouble: None,
             gap,
+            asked_until: None,
             is_held: false,
             is_loading: false,
             load_is_stale: false,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use fanlog_storage::{self as storage, CursorName, Log, Shard, ShardId, State, Stream, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -111,6 +111,14 @@ pub(super) fn import(state: &State, positions: &[Position]) -> Result<BTreeMap<S
     for position in positions {
         check_stream(position, &state.stream)?;
         let shard = &position.shard_id;
+        // Only a time that is sought passes records. Any other may be another machine's "now".
+        let allowance = Duration::from_secs(if position.place.at == At::Time { 1 } else { 300 });
+        if position.place.time > Timestamp::now() + allowance {
+            let time = text::time(position.place.time);
+            return Err(Error::invalid(format_args!(
+                "the position for {shard} is at {time}, which is in the future; check it, and the clock"
+            )));
+        }
         if places.insert(shard.clone(), position.place.clone()).is_some() {
             return Err(Error::invalid(format_args!("{shard} has two positions; give the last")));
         }

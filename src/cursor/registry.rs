@@ -1,15 +1,15 @@
 //! What all cursors of one consumer share, and which of them are open.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use fanlog_storage::{CursorName, Log, ShardId};
+use fanlog_storage::{CursorName, Log, ShardId, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::place::Located;
-use super::{Core, Gate, Keeper, OwnGaps};
+use super::{Core, Gate, Keeper, OwnGaps, SeekTo};
 use crate::kinesis::Api;
 use crate::memory::Shares;
 use crate::{Error, ErrorKind, Result, Trouble};
@@ -36,6 +36,10 @@ pub(crate) struct Registry {
     /// A closed cursor stays here for as long as any of its batches is out.
     cores: Mutex<HashMap<CursorName, Weak<Core>>>,
     open: AtomicUsize,
+    /// The cursors that have been opened since the start.
+    used: Mutex<HashSet<CursorName>>,
+    /// Where these cursors start if they are new, whoever opens them first.
+    pub starts: Mutex<HashMap<CursorName, SeekTo>>,
     pub(super) batch_settled: Notify,
 }
 
@@ -43,8 +47,20 @@ impl Registry {
     pub fn new(log: Arc<Log>, api: Option<Arc<Api>>, shares: Shares) -> Arc<Self> {
         let phase = Mutex::new(if api.is_some() { Phase::Running } else { Phase::Offline });
         let gate = log.state(|state| state.lease_table.is_some()).then(Gate::default);
-        let (keeper, cores, open, batch_settled) = Default::default();
-        Arc::new(Self { log, api, shares, gate, keeper, phase, cores, open, batch_settled })
+        let (keeper, cores, open, used, starts, batch_settled) = Default::default();
+        Arc::new(Self {
+            log,
+            api,
+            shares,
+            gate,
+            keeper,
+            phase,
+            cores,
+            open,
+            used,
+            starts,
+            batch_settled,
+        })
     }
 
     /// What keeps the positions, if the log does not. Fails if that is out of reach.
@@ -85,6 +101,11 @@ impl Registry {
         self.shares.cursors / self.open.load(Relaxed).max(1)
     }
 
+    /// The last time at which the stream was known to place records by key.
+    pub(super) fn by_key_until(&self) -> Option<Timestamp> {
+        self.api.as_ref()?.by_key_until()
+    }
+
     /// Whether the log has such a cursor.
     pub fn has(&self, name: &CursorName) -> bool {
         self.log.state(|state| state.cursors.contains_key(name))
@@ -98,6 +119,10 @@ impl Registry {
     pub fn is_held(&self, name: &CursorName) -> bool {
         let core = self.cores.lock().get(name).and_then(Weak::upgrade);
         core.is_some_and(|core| core.engine.lock().is_open())
+    }
+
+    pub fn was_used(&self, name: &CursorName) -> bool {
+        self.used.lock().contains(name)
     }
 
     /// The longest-standing failure of the cursor's refetches.
@@ -136,6 +161,7 @@ impl Registry {
             let core = Arc::new(open()?);
             cores.insert(name.clone(), Arc::downgrade(&core));
             self.open.fetch_add(1, Relaxed);
+            self.used.lock().insert(name.clone());
             Ok(core)
         })
     }
@@ -158,7 +184,10 @@ impl Registry {
 
     /// Says whether there was such a cursor.
     pub fn delete(&self, name: &CursorName) -> Result<bool> {
-        self.while_free(name, |_| Ok(self.log.delete_cursor(name)?))
+        self.while_free(name, |_| {
+            self.used.lock().remove(name);
+            Ok(self.log.delete_cursor(name)?)
+        })
     }
 
     /// Waits until no cursor has a batch out.

@@ -138,6 +138,7 @@ impl Scan {
                 let rules = Rules {
                     aggregates: self.range.aggregates,
                     hash_range: lane.hash_range,
+                    by_key_until: self.registry.by_key_until(),
                     max_records: 10_000,
                     max_bytes: READ_LEN,
                     refetched: false,

@@ -83,8 +83,13 @@ impl Dynamo {
         }
     }
 
-    /// Every item of a table, read consistently and page by page.
-    pub async fn scan(&self, table: &str) -> Result<Vec<Item>, Failure> {
+    /// The items of a table, read consistently and page by page. `go_on` is given the key at which
+    /// a page ends, and gives the one after which the next starts.
+    pub async fn scan(
+        &self,
+        table: &str,
+        go_on: impl Fn(Item) -> Item,
+    ) -> Result<Vec<Item>, Failure> {
         let (mut items, mut start) = (Vec::new(), None);
         loop {
             let page = self.call("dynamodb:Scan", |client| {
@@ -93,7 +98,7 @@ impl Dynamo {
             });
             let page = page.await?;
             items.extend(page.items.unwrap_or_default());
-            start = page.last_evaluated_key.filter(|key| !key.is_empty());
+            start = page.last_evaluated_key.filter(|key| !key.is_empty()).map(&go_on);
             if start.is_none() {
                 return Ok(items);
             }

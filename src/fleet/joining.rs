@@ -10,7 +10,7 @@ use super::client::{Dynamo, patiently};
 use super::keeper::Link;
 use super::rows::{FORMAT, Key, Row, ShardData, StreamData};
 use super::table::{Table, When};
-use super::{Fleet, Pace};
+use super::{Fleet, Letters, Pace};
 use crate::cursor::seek::Move;
 use crate::cursor::{At, Place, Registry, place};
 use crate::ingest::Ingest;
@@ -23,7 +23,7 @@ const LONGEST_CONSUMER_NAME: usize = 128;
 /// A lease table that is there and ready.
 #[derive(Debug)]
 pub(crate) struct Joining {
-    table: Table,
+    table: Arc<Table>,
     pace: Pace,
 }
 
@@ -79,7 +79,11 @@ impl Joining {
         let limit = (lease * 2 / 5).clamp(Duration::from_secs(2), Duration::from_secs(10));
         let table = Table::connect(name, aws, region, limit).await?;
         patiently(|| table.ensure()).await?;
-        Ok(Self { table, pace: Pace(lease) })
+        Ok(Self { table: table.into(), pace: Pace(lease) })
+    }
+
+    pub fn letters(&self) -> Letters {
+        Letters::new(self.table.clone())
     }
 
     /// The fleet's start and consumer. The first worker fixes them to what `first` gives.

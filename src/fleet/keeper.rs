@@ -71,8 +71,8 @@ impl Table {
         Err(self.contended())
     }
 
-    pub(super) async fn enrol(&self, cursor: &CursorName) -> Result<()> {
-        self.seek(cursor, &Move::default(), true).await.map(drop)
+    pub(super) async fn enrol(&self, cursor: &CursorName) -> Result<bool> {
+        self.seek(cursor, &Move::default(), true).await
     }
 }
 
@@ -140,12 +140,20 @@ impl Keeper for Link {
         Some(self.0.upgrade()?.status())
     }
 
-    fn enrol<'a>(&'a self, cursor: &'a CursorName) -> BoxFuture<'a, Result<()>> {
+    fn has<'a>(&'a self, cursor: &'a CursorName) -> BoxFuture<'a, Result<bool>> {
         async {
             let fleet = self.fleet()?;
-            patiently(|| fleet.table.enrol(cursor)).await?;
+            Ok(patiently(|| fleet.table.control()).await?.cursors.contains_key(cursor))
+        }
+        .boxed()
+    }
+
+    fn enrol<'a>(&'a self, cursor: &'a CursorName) -> BoxFuture<'a, Result<bool>> {
+        async {
+            let fleet = self.fleet()?;
+            let is_new = patiently(|| fleet.table.enrol(cursor)).await?;
             fleet.poke.notify_one();
-            Ok(())
+            Ok(is_new)
         }
         .boxed()
     }

@@ -18,6 +18,7 @@ mod joining;
 #[cfg(feature = "cli")]
 pub(crate) mod kcl;
 mod keeper;
+mod letters;
 mod membership;
 mod report;
 mod rows;
@@ -32,6 +33,7 @@ use std::time::Duration;
 
 use fanlog_storage::Log;
 pub(crate) use joining::Joining;
+pub(crate) use letters::Letters;
 use parking_lot::Mutex;
 pub(crate) use table::Table;
 use tokio::sync::{Notify, watch};
@@ -102,7 +104,7 @@ fn note<T>(trouble: &mut Option<Trouble>, result: &crate::Result<T>) {
 
 /// This process's part in a fleet.
 pub(crate) struct Fleet {
-    table: Table,
+    table: Arc<Table>,
     pace: Pace,
     log: Arc<Log>,
     registry: Arc<Registry>,

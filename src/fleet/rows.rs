@@ -17,6 +17,14 @@ pub(super) const NAME: &str = "name";
 /// The partition of all rows but the shards', so that one query reads them.
 pub(super) const FLEET: &str = "fleet";
 
+/// The partition of the [dead letters](super::letters). No shard's id has a slash.
+pub(super) const LETTERS: &str = "dead-letters/";
+
+pub(super) fn key_item(partition: impl Into<String>, name: impl Into<String>) -> Item {
+    let parts = [(PARTITION, partition.into()), (NAME, name.into())];
+    parts.into_iter().map(|(name, value)| (name.into(), AttributeValue::S(value))).collect()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Key {
     Stream,
@@ -27,14 +35,12 @@ pub(super) enum Key {
 
 impl Key {
     pub fn item(&self) -> Item {
-        let (partition, name) = match self {
-            Self::Stream => (FLEET.into(), "stream".into()),
-            Self::Worker(worker) => (FLEET.into(), format!("worker/{worker}")),
-            Self::Cursor(cursor) => (FLEET.into(), format!("cursor/{cursor}")),
-            Self::Shard(shard) => (shard.to_string(), "lease".into()),
-        };
-        let parts = [(PARTITION, partition), (NAME, name)];
-        parts.into_iter().map(|(name, value)| (name.into(), AttributeValue::S(value))).collect()
+        match self {
+            Self::Stream => key_item(FLEET, "stream"),
+            Self::Worker(worker) => key_item(FLEET, format!("worker/{worker}")),
+            Self::Cursor(cursor) => key_item(FLEET, format!("cursor/{cursor}")),
+            Self::Shard(shard) => key_item(shard.as_str(), "lease"),
+        }
     }
 
     /// `None` for a row of a sort that this release does not know.
@@ -50,7 +56,7 @@ impl Key {
     }
 }
 
-fn text<'a>(item: &'a Item, name: &str) -> Option<&'a str> {
+pub(super) fn text<'a>(item: &'a Item, name: &str) -> Option<&'a str> {
     item.get(name)?.as_s().ok().map(String::as_str)
 }
 

@@ -1,4 +1,5 @@
-//! Reading and writing the lease table. Every write has a condition, and every read is consistent.
+//! Reading and writing the lease table. Every read is consistent, and every write but a dead
+//! letter's has a condition.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -140,29 +141,41 @@ impl Table {
         })
     }
 
-    pub(super) async fn control(&self) -> Result<Control> {
-        let (mut control, mut start) = (Control::default(), None);
+    /// The items of a partition whose names start with `prefix`, in order.
+    pub(super) async fn query(&self, partition: &str, prefix: &str) -> Result<Vec<Item>> {
+        let (mut items, mut start) = (Vec::new(), None);
         loop {
             let page = self.dynamo.call("dynamodb:Query", |client| {
-                let request = client.query().table_name(&self.name).consistent_read(true);
-                (request.key_condition_expression("#p = :p"))
+                let request = (client.query().table_name(&self.name).consistent_read(true))
                     .expression_attribute_names("#p", PARTITION)
-                    .expression_attribute_values(":p", AttributeValue::S(FLEET.into()))
-                    .set_exclusive_start_key(start.clone())
-                    .send()
+                    .expression_attribute_values(":p", AttributeValue::S(partition.into()))
+                    .set_exclusive_start_key(start.clone());
+                match prefix {
+                    "" => request.key_condition_expression("#p = :p"),
+                    _ => (request.key_condition_expression("#p = :p AND begins_with(#n, :n)"))
+                        .expression_attribute_names("#n", NAME)
+                        .expression_attribute_values(":n", AttributeValue::S(prefix.into())),
+                }
+                .send()
             });
             let page = page.await.map_err(|failure| self.error(failure))?;
-            for (key, item) in page.items().iter().filter_map(|it| Some((Key::of(it)?, it))) {
-                match key.clone() {
-                    Key::Stream => control.stream = Some(self.read(&key, item)?),
-                    Key::Worker(id) => drop(control.workers.insert(id, self.read(&key, item)?)),
-                    Key::Cursor(name) => drop(control.cursors.insert(name, self.read(&key, item)?)),
-                    Key::Shard(_) => {}
-                }
-            }
+            items.extend(page.items.unwrap_or_default());
             start = page.last_evaluated_key.filter(|key| !key.is_empty());
             if start.is_none() {
-                break;
+                return Ok(items);
+            }
+        }
+    }
+
+    pub(super) async fn control(&self) -> Result<Control> {
+        let mut control = Control::default();
+        for item in &self.query(FLEET, "").await? {
+            let Some(key) = Key::of(item) else { continue };
+            match key.clone() {
+                Key::Stream => control.stream = Some(self.read(&key, item)?),
+                Key::Worker(id) => drop(control.workers.insert(id, self.read(&key, item)?)),
+                Key::Cursor(name) => drop(control.cursors.insert(name, self.read(&key, item)?)),
+                Key::Shard(_) => {}
             }
         }
         if control.stream.as_ref().is_some_and(|row| row.data.format > FORMAT) {
@@ -173,7 +186,13 @@ impl Table {
     }
 
     pub(super) async fn shards(&self) -> Result<BTreeMap<ShardId, Row<ShardData>>> {
-        let items = self.dynamo.scan(&self.name).await.map_err(|failure| self.error(failure))?;
+        // A partition's items come together, so a scan reads no more than a page of dead letters.
+        let past_letters = |key| match text(&key, PARTITION) {
+            Some(LETTERS) => key_item(LETTERS, "~"),
+            _ => key,
+        };
+        let items = self.dynamo.scan(&self.name, past_letters).await;
+        let items = items.map_err(|failure| self.error(failure))?;
         let rows = items.iter().filter_map(|item| match Key::of(item)? {
             ref key @ Key::Shard(ref id) => Some(self.read(key, item).map(|it| (id.clone(), it))),
             _ => None,
@@ -224,6 +243,21 @@ impl Table {
             async { is_met(request.send().await) }
         });
         deleted.await.map_err(|failure| self.error(failure))
+    }
+
+    /// Writes a row that nobody competes for.
+    pub(super) async fn put_item(&self, item: Item) -> Result<()> {
+        let written = self.dynamo.call("dynamodb:PutItem", |client| {
+            client.put_item().table_name(&self.name).set_item(Some(item.clone())).send()
+        });
+        written.await.map(drop).map_err(|failure| self.error(failure))
+    }
+
+    pub(super) async fn delete_item(&self, key: Item) -> Result<()> {
+        let deleted = self.dynamo.call("dynamodb:DeleteItem", |client| {
+            client.delete_item().table_name(&self.name).set_key(Some(key.clone())).send()
+        });
+        deleted.await.map(drop).map_err(|failure| self.error(failure))
     }
 
     /// Each worker's count of renewals, and the length of its lease.

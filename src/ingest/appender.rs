@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fanlog_storage::{Edge, Gap, GapReason, Progress, SequenceNumber, ShardId, Timestamp};
 
-use super::{Ingest, lineage, repeats};
+use super::{Ingest, horizon, lineage, repeats};
 use crate::error::blocking;
 use crate::kinesis::{Cause, Failure, Page, Start};
 use crate::{Result, ShardState};
@@ -103,10 +103,13 @@ impl Appender {
             *detour = Start::At(last.sequence());
         }
         // These waits are rare, and boxed so that each event's future is small.
+        let (are_all_new, is_past_horizon) = self.glance(&page);
         let starts_with_repeat =
-            !self.are_all_new(&page) && Box::pin(self.drop_repeats(stream, &mut page)).await?;
+            !are_all_new && Box::pin(self.drop_repeats(stream, &mut page)).await?;
         if stream.unproven {
             self.look_for_gap(stream, &self.place()?, &page, starts_with_repeat, had_records)?;
+        } else if is_past_horizon && !starts_with_repeat {
+            Box::pin(self.look_for_skip(&page)).await?;
         }
 
         let (Ingest { log, meters, .. }, shard) = (&*self.ingest, &self.shard);
@@ -134,9 +137,15 @@ impl Appender {
         Box::pin(self.look_for_end(page, had_records)).await
     }
 
-    fn are_all_new(&self, page: &Page) -> bool {
-        let highest = self.ingest.log.state(|it| it.shards.get(&self.shard)?.tip.highest.clone());
-        repeats::are_all_new(&page.records, highest.as_ref())
+    /// Whether the page's records are all new, and whether the log's place has left Kinesis.
+    fn glance(&self, page: &Page) -> (bool, bool) {
+        let now = Timestamp::now();
+        let seen = self.ingest.log.state(|state| {
+            let shard = state.shards.get(&self.shard)?;
+            Some((shard.tip.highest.clone(), state.whole_until(shard) + state.retention < now))
+        });
+        let (highest, is_past_horizon) = seen.unwrap_or_default();
+        (repeats::are_all_new(&page.records, highest.as_ref()), is_past_horizon)
     }
 
     /// Leaves only the new records in the page. Says whether the first was a repeat.
@@ -181,6 +190,20 @@ impl Appender {
         }
         let first = page.records.iter().next().map(|record| record.arrival());
         self.record_gap(place, first.unwrap_or(place.horizon))
+    }
+
+    /// Records a gap unless a later page of a stream is known to go on from the one before it.
+    async fn look_for_skip(&self, page: &Page) -> Result<()> {
+        let (place, first) = (self.place()?, page.records.iter().next().map(|it| it.arrival()));
+        let behind = if page.goes_on() { page.behind } else { Some(Duration::ZERO) };
+        let Some(next) = first.or(behind.map(|it| Timestamp::now() - it)) else { return Ok(()) };
+        if !horizon::may_have_skipped(place.progress.time, next, place.horizon) {
+            return Ok(());
+        }
+        match &place.tip.last {
+            Some(last) if self.ingest.still_holds(&self.shard, last).await => Ok(()),
+            _ => self.record_gap(&place, first.unwrap_or(next.min(place.horizon))),
+        }
     }
 
     fn record_gap(&self, place: &Place, to: Timestamp) -> Result<()> {

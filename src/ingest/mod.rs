@@ -10,6 +10,7 @@
 mod appender;
 mod assignment;
 mod health;
+mod horizon;
 mod lineage;
 mod meters;
 mod readers;
@@ -38,6 +39,8 @@ use crate::{Error, Mode, Result};
 pub(crate) struct Settings {
     pub mode: Mode,
     pub consumer: ConsumerRef,
+    /// The consumer's name is the directory's own, so every new directory pays for another.
+    pub makes_up_consumer: bool,
     pub list_shards_every: Duration,
     /// A new log fails to start if Kinesis cannot be reached. An old one serves its cursors.
     pub is_new: bool,

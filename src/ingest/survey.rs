@@ -118,6 +118,12 @@ impl Ingest {
         if self.is_starting() {
             // Without shards to read, a consumer would only cost money.
             listing.as_ref().map_err(Clone::clone)?;
+            let is_unused =
+                self.log.state(|state| state.shards.values().all(|it| it.tip.index == 0));
+            if self.settings.makes_up_consumer && self.settings.mode == Mode::FanOut && is_unused {
+                let (name, count) = (&stream.consumer_name, description.consumers);
+                self.api.check_room_for(&stream.arn, name, count).await?;
+            }
         }
 
         let consumer_arn = match self.settings.mode {

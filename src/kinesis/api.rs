@@ -8,7 +8,7 @@ use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextMut;
 use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
-use aws_sdk_kinesis::types::{ShardIteratorType, StartingPosition};
+use aws_sdk_kinesis::types::{RecordDistributionStrategy, ShardIteratorType, StartingPosition};
 use aws_smithy_types::DateTime;
 use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::date_time::Format;
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 
 use super::client::Clients;
 use super::pace::Paces;
+use super::placement::Placement;
 use super::schedule::Timing;
 use super::{AwsSettings, Cause, Failure};
 use crate::{Error, ErrorKind, Result, text};
@@ -80,6 +81,8 @@ pub(crate) struct Description {
     pub arn: String,
     pub created: Timestamp,
     pub retention: Duration,
+    /// How many are registered.
+    pub consumers: usize,
     /// The time of the call, by Kinesis's clock if ours is off.
     pub now: Timestamp,
 }
@@ -148,6 +151,7 @@ pub(crate) struct Api {
     pub stream: StreamRef,
     pub timing: Timing,
     pub(super) paces: Paces,
+    pub(super) placement: Placement,
     /// The ARN of the consumer that we last registered.
     pub(super) registered: Mutex<Option<String>>,
 }
@@ -157,8 +161,8 @@ impl Api {
         let arn = stream.arn();
         let region = arn.as_ref().and_then(|it| it.split(':').nth(3));
         let clients = Clients::new(settings, region, timing.call_timeout());
-        let (paces, registered) = Default::default();
-        Ok(Self { clients: clients.await?, stream, timing, paces, registered })
+        let (paces, placement, registered) = Default::default();
+        Ok(Self { clients: clients.await?, stream, timing, paces, placement, registered })
     }
 
     pub(super) async fn call<T, E, F>(
@@ -208,11 +212,18 @@ impl Api {
         let is_off =
             |date: &Timestamp| *date > Timestamp::now() || *date + Duration::from_secs(1) < called;
         let hours = u64::try_from(summary.retention_period_hours).ok().filter(|&hours| hours > 0);
+        let now = tap.take().date.filter(is_off).unwrap_or(called);
+        let strategy = summary.record_distribution_strategy;
+        self.placement.note(
+            strategy.is_none_or(|it| it == RecordDistributionStrategy::UserPartitionKey),
+            now,
+        );
         Ok(Description {
             arn: summary.stream_arn,
             created: timestamp(summary.stream_creation_timestamp),
             retention: Duration::from_secs(hours.unwrap_or(24) * 3600),
-            now: tap.take().date.filter(is_off).unwrap_or(called),
+            consumers: summary.consumer_count.and_then(|it| it.try_into().ok()).unwrap_or(0),
+            now,
         })
     }
 

@@ -8,10 +8,12 @@ pub(crate) mod aggregate;
 mod api;
 mod backoff;
 pub(crate) mod client;
+pub(crate) mod consumers;
 mod decode;
 mod events;
 mod failure;
 mod pace;
+mod placement;
 mod poll;
 #[cfg(feature = "cli")]
 pub(crate) mod probe;

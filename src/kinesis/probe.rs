@@ -8,6 +8,7 @@
 use aws_sdk_kinesis::error::ProvideErrorMetadata;
 use aws_sdk_kinesis::types::{EncryptionType, ShardIteratorType, StartingPosition};
 
+use super::consumers::{self, is_made_up};
 use super::{Api, Cause, ConsumerRef, Failure};
 
 const NO_SUCH_SHARD: &str = "shardId-999999999999";
@@ -134,11 +135,36 @@ impl Api {
                 _ => Verdict::Untried("that could remove the consumer".into()),
             };
             findings.extend([
+                (
+                    "kinesis:ListStreamConsumers",
+                    self.probe_room(stream_arn, name, taken.is_some()).await,
+                ),
                 ("kinesis:RegisterStreamConsumer", self.probe_register(stream_arn, taken).await),
                 ("kinesis:DeregisterStreamConsumer", deregistering),
             ]);
         }
         findings
+    }
+
+    /// Counts the free slots, and judges whether `name` would get one.
+    async fn probe_room(&self, stream_arn: &str, name: &str, is_registered: bool) -> Verdict {
+        let registered = match self.list_consumers(stream_arn).await {
+            Ok(registered) => registered,
+            Err(failure)
+                if failure.cause == Cause::Denied && (is_registered || !is_made_up(name)) =>
+            {
+                return Verdict::Untried("it is denied, and only a new directory needs it".into());
+            }
+            Err(failure) => return Verdict::of(&failure),
+        };
+        let slots = consumers::slots(registered.len());
+        match consumers::check_room(name, &registered) {
+            Err(error) => Verdict::Failed(error.to_string()),
+            Ok(()) if consumers::free_slots(registered.len()) == 0 && !is_registered => {
+                Verdict::Failed(format!("{slots}; `fanlog consumers` lists them"))
+            }
+            Ok(()) => Verdict::Ok(slots),
+        }
     }
 
     async fn probe_subscribe(&self, arn: &str, is_registered: bool) -> Verdict {

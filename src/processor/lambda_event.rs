@@ -41,6 +41,10 @@ impl EventWriter {
             out.write_all(record.shard_id().as_bytes())?;
             out.write_all(b":")?;
             out.write_all(record.digits())?;
+            // The records of an aggregate share its number, and handlers drop ids that they have seen.
+            if let sub @ 1.. = record.sub_sequence_number() {
+                write!(out, "-{sub}")?;
+            }
             out.write_all(br#"","kinesis":{"kinesisSchemaVersion":"1.0","sequenceNumber":""#)?;
             out.write_all(record.digits())?;
             out.write_all(br#"","subSequenceNumber":"#)?;

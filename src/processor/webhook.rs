@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use aws_smithy_types::body::SdkBody;
 use http::{HeaderMap, HeaderValue, Request, Uri, header};
-use http_body_util::{BodyExt, Limited};
-use serde_json::Value;
+use http_body_util::BodyExt;
+use serde_json::{Map, Value};
 
 use super::lambda_event::EventWriter;
 use super::{Call, DeadLetter, Failure};
@@ -48,24 +48,33 @@ impl Endpoint {
         Ok(Self { url, headers, transport })
     }
 
-    /// Gives the body of a 2xx reply. Redirects are not followed.
-    async fn post(&self, body: Vec<u8>) -> Result<bytes::Bytes, Failure> {
+    /// Gives the body of a 2xx reply, or as much of it as came within the limit. Redirects are not
+    /// followed.
+    async fn post(&self, body: Vec<u8>) -> Result<Vec<u8>, Failure> {
         let mut request = Request::post(&self.url).body(SdkBody::from(body))?;
         *request.headers_mut() = self.headers.clone();
-        let (head, body) = match self.transport.request(request).await {
+        let (head, mut body) = match self.transport.request(request).await {
             Err(error) if error.is::<CannotConnect>() => return Err(Failure::from(error).unsent()),
             response => response?.into_parts(),
         };
-        let body = Limited::new(body, LONGEST_REPLY).collect().await;
+        let (mut reply, mut read) = (Vec::new(), Ok(()));
+        while read.is_ok()
+            && reply.len() < LONGEST_REPLY
+            && let Some(frame) = body.frame().await
+        {
+            read = frame.map(|frame| reply.extend(frame.into_data().unwrap_or_default()));
+        }
         if !head.status.is_success() {
             return Err(Failure::new(format_args!("the webhook answered {}", head.status)));
         }
         if head.headers.contains_key("x-amz-function-error") {
             return Err(Failure::new("the function reported an error"));
         }
-        let unread =
-            |error| Failure::new(format_args!("cannot read the reply, of at most 1 MiB: {error}"));
-        Ok(body.map_err(unread)?.to_bytes())
+        if head.headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
+            return Err(Failure::new("the webhook's reply is compressed, so it cannot be judged"));
+        }
+        read.map_err(|error| Failure::new(format_args!("the reply broke off: {error}")))?;
+        Ok(reply)
     }
 
     pub async fn forward(&self, letter: DeadLetter) -> Result<(), Failure> {
@@ -81,14 +90,16 @@ impl Endpoint {
 /// Reads the reply to a call whose records have these sequence numbers.
 fn judge<'a>(reply: &[u8], numbers: impl IntoIterator<Item = &'a str>) -> Result<(), Failure> {
     let malformed = |why| Failure::new(format_args!("the webhook's reply is malformed: {why}"));
-    if reply.trim_ascii().is_empty() {
-        return Ok(());
+    let reply = reply.strip_prefix("\u{feff}".as_bytes()).unwrap_or(reply).trim_ascii();
+    if !reply.starts_with(b"{") {
+        // A report can be encoded twice, or follow a warning that the handler's runtime printed.
+        return match memchr::memmem::find(reply, b"itemIdentifier") {
+            Some(_) => Err(malformed("it names an itemIdentifier, and is not a JSON object")),
+            None => Ok(()),
+        };
     }
-    let mut reply = match serde_json::from_slice(reply) {
-        Ok(Value::Null) => return Ok(()),
-        Ok(Value::Object(reply)) => reply,
-        _ => return Err(malformed("it is not empty, null or a JSON object")),
-    };
+    let mut reply: Map<String, Value> = serde_json::from_slice(reply)
+        .map_err(|_| malformed("it starts as a JSON object, and is not one of at most 1 MiB"))?;
     let failures = reply.remove("batchItemFailures");
     // Taking either of these for a success would lose records.
     if reply
@@ -130,11 +141,16 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_or_null_list_or_reply_is_a_success() {
+    fn a_reply_that_reports_no_failure_is_a_success() {
         for reply in [
             "",
             " \n",
             "null",
+            "OK",
+            "[]",
+            "true",
+            r#""handled 3""#,
+            "<html></html>",
             "{}",
             r#"{"batchItemFailures":null}"#,
             r#"{"batchItemFailures":[]}"#,
@@ -158,9 +174,9 @@ mod tests {
         let lists = items
             .map(|item| format!(r#"{{"batchItemFailures":[{{"itemIdentifier":"30"}},{item}]}}"#));
         let others = [
-            "OK",
-            "[]",
-            "true",
+            r#"[{"itemIdentifier":"30"}]"#,
+            r#""{\"batchItemFailures\":[{\"itemIdentifier\":\"30\"}]}""#,
+            "\u{feff}{'batchItemFailures': []}",
             "{",
             r#"{"batchItemFailures":{}}"#,
             r#"{"batch_item_failures":[]}"#,

@@ -1,4 +1,4 @@
-//! The routes of a batch that is out. Any connection that knows its id may use them.
+//! The routes of a batch that is out. Any client that may pull from its cursor may use them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,6 +32,16 @@ pub(super) async fn give_back(
 ) -> Reply<StatusCode> {
     let Nothing {} = parse(&body)?;
     session.holders.give_back(&id)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn release(
+    State(session): State<Arc<Session>>,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Reply<StatusCode> {
+    let Nothing {} = parse(&body)?;
+    session.holders.release(&id)?;
     Ok(StatusCode::NO_CONTENT)
 }
 

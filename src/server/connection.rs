@@ -19,7 +19,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
+use tracing::Instrument;
 
+use super::access::Caller;
 use super::guard::Guard;
 use super::holders::{Holders, Session};
 use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
@@ -37,8 +39,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 pub(super) trait Accept {
     type Io: Io;
 
-    /// This is cancel-safe.
-    fn accept(&self) -> impl Future<Output = io::Result<Self::Io>> + Send;
+    /// Gives a connection, and where it comes from. This is cancel-safe.
+    fn accept(&self) -> impl Future<Output = io::Result<(Self::Io, String)>> + Send;
 }
 
 /// Marks a reply that may take any time, and is its connection's last.
@@ -73,10 +75,10 @@ impl Door {
                 },
                 Some(_) = refusals.join_next() => {}
                 accepted = listener.accept() => match accepted {
-                    Ok(client) if connections.len() < most => {
-                        connections.spawn(self.clone().serve(client));
+                    Ok((client, peer)) if connections.len() < most => {
+                        connections.spawn(self.clone().serve(client, peer));
                     }
-                    Ok(client) if refusals.len() < MOST_REFUSALS => {
+                    Ok((client, _)) if refusals.len() < MOST_REFUSALS => {
                         refusals.spawn(timeout(CLOSE_TIME, refuse(client, most)));
                     }
                     Ok(_) => {}
@@ -92,18 +94,19 @@ impl Door {
     }
 
     /// Serves one connection until it closes.
-    pub async fn serve(self, mut client: impl Io) {
-        if self.converse(&mut client).await.is_some() {
+    pub async fn serve(self, mut client: impl Io, peer: String) {
+        if self.converse(&mut client, &peer).await.is_some() {
             self.closing.run_until_cancelled(timeout(CLOSE_TIME, hang_up(client))).await;
         }
     }
 
     /// Gives `None` if the connection broke or timed out. What it held is free on return.
-    async fn converse(&self, client: &mut impl Io) -> Option<()> {
+    async fn converse(&self, client: &mut impl Io, peer: &str) -> Option<()> {
         let session = Arc::new(self.holders.session());
         let router = routes::router(session.clone());
         let due = Due::new(Some(Instant::now() + READ_TIME));
-        let service = hyper::service::service_fn(|request| self.answer(&router, &due, request));
+        let service =
+            hyper::service::service_fn(|request| self.answer(&router, &due, peer, request));
         let mut builder = hyper::server::conn::http1::Builder::new();
         // Hyper's own refusal has no body, so it is only the backstop for ours.
         builder.max_header_size(4 * HEAD_BYTES);
@@ -124,11 +127,17 @@ impl Door {
         &self,
         router: &Router,
         due: &Due,
+        peer: &str,
         request: Request<Incoming>,
     ) -> Result<Response, Infallible> {
         due.send_replace(None);
         let (mut response, is_refused) = match self.receive(request).await {
-            Ok(request) => (problem::in_json(router.clone().call(request).await?), false),
+            Ok((mut request, caller)) => {
+                // Whatever the request changes is logged in this span, which says by whom.
+                let span = tracing::info_span!("request", by = %caller.name, from = %peer);
+                request.extensions_mut().insert(caller);
+                (problem::in_json(router.clone().call(request).instrument(span).await?), false)
+            }
             Err(refusal) => (refusal.into_response(), true),
         };
         let is_streaming = response.extensions().get::<Streaming>().is_some();
@@ -141,7 +150,7 @@ impl Door {
     }
 
     /// Checks a request, and only then reads its body.
-    async fn receive(&self, request: Request<Incoming>) -> Reply<Request<Body>> {
+    async fn receive(&self, request: Request<Incoming>) -> Reply<(Request<Body>, Caller)> {
         let (head, body) = request.into_parts();
         let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
         if headers.sum::<usize>() + head.uri.path().len() > HEAD_BYTES {
@@ -149,7 +158,8 @@ impl Door {
             let message = format_args!("the path and headers are over {HEAD_BYTES} bytes");
             return Err(Refusal::new(status, "too_large", message));
         }
-        self.guard.check(&head)?;
+        let caller = self.guard.identify(&head)?;
+        caller.check(&head.method, head.uri.path(), |batch| self.holders.cursor_of(batch))?;
 
         let is_import = head.uri.path().ends_with("/positions");
         let most = if is_import { LONGEST_POSITIONS } else { BODY_BYTES };
@@ -161,7 +171,7 @@ impl Door {
             return Err(too_large());
         }
         match timeout(READ_TIME, Limited::new(body, most).collect()).await {
-            Ok(Ok(body)) => Ok(Request::from_parts(head, body.to_bytes().into())),
+            Ok(Ok(body)) => Ok((Request::from_parts(head, body.to_bytes().into()), caller)),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
             Ok(Err(error)) => Err(Refusal::invalid(format_args!("cannot read the body: {error}"))),
             Err(_) => {

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use fanlog_storage::CursorName;
 
+use super::access::Caller;
 use super::batches::lease;
 use super::connection::Leased;
 use super::guard::is_media_type;
@@ -17,20 +19,44 @@ use super::limits::{DEFAULT_LEASE, DEFAULT_WAIT, LONGEST_WAIT};
 use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{JSON, Refusal, Reply, parse};
-use super::wire::{BATCH_HEADER, Cursors, Fetch, Limit, Nothing};
+use super::wire::{BATCH_HEADER, Cursors, Fetch, Limit, Nothing, Options};
 use crate::cursor::Phase;
 use crate::{Error, ErrorKind};
 
-pub(super) async fn list(State(session): State<Arc<Session>>) -> Json<Cursors> {
-    Json(Cursors { cursors: session.consumer.full_status().await.cursors })
+pub(super) async fn list(
+    State(session): State<Arc<Session>>,
+    Extension(caller): Extension<Caller>,
+) -> Json<Cursors> {
+    let mut cursors = session.consumer.full_status().await.cursors;
+    cursors.retain(|cursor| caller.may_see(&cursor.name));
+    Json(Cursors { cursors })
+}
+
+/// What a full log does is stored, and can hold up everyone or lose records, so it is no part of pulling.
+fn check_policy(
+    session: &Session,
+    caller: &Caller,
+    name: &CursorName,
+    asked: Option<Options>,
+) -> Reply<()> {
+    let stored = || session.consumer.registry().when_full(name).unwrap_or_default();
+    match asked.and_then(|options| options.when_full) {
+        Some(asked) if !caller.is_admin() && asked != stored() => {
+            Err(caller.refusal("change when_full"))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) async fn hold(
     State(session): State<Arc<Session>>,
     Path(name): Path<String>,
+    Extension(caller): Extension<Caller>,
     body: Bytes,
 ) -> Reply<StatusCode> {
-    session.hold(name.parse()?, parse(&body)?).await?;
+    let (name, options) = (name.parse()?, parse(&body)?);
+    check_policy(&session, &caller, &name, Some(options))?;
+    session.hold(name, options).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -39,6 +65,7 @@ pub(super) async fn hold(
 pub(super) async fn fetch(
     State(session): State<Arc<Session>>,
     Path(name): Path<String>,
+    Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Reply {
@@ -54,7 +81,9 @@ pub(super) async fn fetch(
         return Err(Refusal::invalid("max_records must be at least 1"));
     }
 
-    let cursor = session.cursor(name.parse()?, request.options).await?;
+    let name = name.parse()?;
+    check_policy(&session, &caller, &name, request.options)?;
+    let cursor = session.cursor(name, request.options).await?;
     let Ok(batch) = tokio::time::timeout(wait, cursor.recv()).await else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };

@@ -1,4 +1,4 @@
-//! Who may make a request.
+//! Who has made a request.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -8,6 +8,7 @@ use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{Method, StatusCode, header};
 
+use super::access::{Access, Caller};
 use super::limits::{LONGEST_TOKEN, SHORTEST_TOKEN};
 use super::problem::{Refusal, Reply};
 use crate::{Error, Result};
@@ -16,43 +17,39 @@ use crate::{Error, Result};
 pub(super) enum Guard {
     /// The socket has checked the client already.
     Owner,
-    /// Any program on this machine, but no web page in its browser.
-    Loopback,
-    Token(Token),
+    Tcp(Arc<Access>),
 }
 
 impl Guard {
-    pub fn check(&self, request: &Parts) -> Reply<()> {
-        let text = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
+    /// Finds out who has made a request. No web page in a browser on this machine may.
+    pub fn identify(&self, request: &Parts) -> Reply<Caller> {
+        let Self::Tcp(access) = self else { return Ok(Caller::owner()) };
+        let text = |name| request.headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let forbidden = |why| Err(Refusal::new(StatusCode::FORBIDDEN, "forbidden", why));
-        match self {
-            Self::Owner => return Ok(()),
-            // Node's fetch sends Sec-Fetch-Mode, but neither of these.
-            _ if ["origin", "sec-fetch-site"]
-                .iter()
-                .any(|&it| request.headers.contains_key(it)) =>
-            {
-                return forbidden("requests from web pages are refused");
-            }
+        // Node's fetch sends Sec-Fetch-Mode, but neither of these.
+        if ["origin", "sec-fetch-site"].iter().any(|&it| request.headers.contains_key(it)) {
+            return forbidden("requests from web pages are refused");
+        }
+        let caller = match text(header::AUTHORIZATION) {
+            Some(given) => access.tokens.iter().find(|it| it.0.is_in(given)).map(|it| it.1.clone()),
+            None if !access.allows_anonymous => None,
             // A page whose name now resolves to loopback still sends that name.
-            Self::Loopback if !text(header::HOST).is_some_and(is_loopback) => {
+            None if !text(header::HOST).is_some_and(is_loopback) => {
                 return forbidden("without a token, Host must be localhost or a loopback address");
             }
-            Self::Token(token)
-                if !text(header::AUTHORIZATION).is_some_and(|it| token.is_in(it)) =>
-            {
-                let message = "send the server's token as `Authorization: Bearer TOKEN`";
-                return Err(Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", message));
-            }
-            _ => {}
-        }
+            None => Some(access.anonymous()),
+        };
+        let Some(caller) = caller else {
+            let message = "send one of the server's tokens as `Authorization: Bearer TOKEN`";
+            return Err(Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", message));
+        };
         // A page cannot send this type to another origin without asking first.
         let is_json = |kind| is_media_type(kind, "application/json");
         if request.method == Method::POST && !text(header::CONTENT_TYPE).is_some_and(is_json) {
             let message = "a POST needs `Content-Type: application/json`, even with no body";
             return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "not_json", message));
         }
-        Ok(())
+        Ok(caller)
     }
 }
 
@@ -69,7 +66,7 @@ fn is_loopback(host: &str) -> bool {
     })
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Token(Arc<[u8]>);
 
 impl Token {

@@ -15,13 +15,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::limits::{DEFAULT_LEASE, LINGER};
+use super::limits::{DEFAULT_LEASE, LINGER, RELEASED_BATCHES};
 use super::open::{Holder, Open};
 use super::page::Extent;
 use super::problem::{Refusal, Reply};
 use super::wire::{NOT_OUT, Options};
 use crate::cursor::Phase;
-use crate::{Batch, Consumer, Error, ErrorKind, text};
+use crate::{Batch, Consumer, Error, ErrorKind, Receipt, text};
 
 /// How often leases are looked at, while any cursor is open.
 const TICK: Duration = Duration::from_millis(50);
@@ -41,6 +41,7 @@ pub(super) struct Holders {
 #[derive(Debug, Default)]
 struct Table {
     batches: HashMap<String, Out>,
+    released: HashMap<String, (Receipt, Arc<Open>)>,
     /// Each cursor, and when it was last seen in use.
     cursors: HashMap<CursorName, (Arc<Open>, Instant)>,
     is_closed: bool,
@@ -62,6 +63,23 @@ impl Out {
     }
 }
 
+pub(super) fn not_out(id: &str) -> Refusal {
+    let message = format!(
+        "batch {} is not out: it is settled, or its lease or connection has ended; what was not \
+         acknowledged comes again",
+        text::printable(id)
+    );
+    Refusal::new(StatusCode::CONFLICT, NOT_OUT, message)
+}
+
+fn void(id: &str) -> Refusal {
+    let message = format_args!(
+        "batch {id} is void: its cursor was moved, or this worker no longer holds its shard; it is \
+         not acknowledged, and may come again"
+    );
+    Refusal::new(StatusCode::CONFLICT, NOT_OUT, message)
+}
+
 fn is_idle(open: &Arc<Open>) -> bool {
     Arc::strong_count(open) == 1
 }
@@ -69,14 +87,10 @@ fn is_idle(open: &Arc<Open>) -> bool {
 impl Table {
     /// A batch that is out, and whose lease has not ended.
     fn batch(&mut self, id: &str) -> Reply<&mut Out> {
-        self.batches.get_mut(id).filter(|out| !out.is_late(Instant::now())).ok_or_else(|| {
-            let message = format!(
-                "batch {} is not out: it is settled, or its lease or connection has ended; \
-                 what was not acknowledged comes again",
-                text::printable(id)
-            );
-            Refusal::new(StatusCode::CONFLICT, NOT_OUT, message)
-        })
+        self.batches
+            .get_mut(id)
+            .filter(|out| !out.is_late(Instant::now()))
+            .ok_or_else(|| not_out(id))
     }
 
     /// As [`batch`](Self::batch), but one that is void is taken back and refused.
@@ -85,11 +99,7 @@ impl Table {
             return self.batch(id);
         }
         self.batches.remove(id);
-        let message = format_args!(
-            "batch {id} is void: its cursor was moved, or this worker no longer holds its shard; \
-             it is not acknowledged, and may come again"
-        );
-        Err(Refusal::new(StatusCode::CONFLICT, NOT_OUT, message))
+        Err(void(id))
     }
 
     fn expire(&mut self, now: Instant) {
@@ -174,12 +184,46 @@ impl Holders {
     /// Acknowledges the first `count` records that were sent, or all, and gives their cursor.
     pub fn ack(&self, id: &str, count: Option<usize>) -> Reply<Arc<Open>> {
         let mut table = self.table.lock();
+        if count.is_some() && table.released.contains_key(id) {
+            return Err(Refusal::invalid("a batch that was released is acknowledged whole"));
+        }
+        if let Some((receipt, cursor)) = table.released.remove(id) {
+            let is_void = receipt.is_void();
+            receipt.ack();
+            return if is_void { Err(void(id)) } else { Ok(cursor) };
+        }
         let out = table.valid_batch(id)?;
         let (count, cursor) = (out.extent.covered_by(count)?, out.cursor.clone());
         if let Some(out) = table.batches.remove(id) {
             out.batch.ack_first(count);
         }
         Ok(cursor)
+    }
+
+    /// Frees a held cursor's batch, and keeps the right to acknowledge it.
+    pub fn release(&self, id: &str) -> Reply<()> {
+        let mut table = self.table.lock();
+        let cursor = table.valid_batch(id)?.cursor.clone();
+        if cursor.holder == Holder::Anyone {
+            return Err(Refusal::invalid("only a held cursor's batch can be released"));
+        }
+        // Each has a clone of its cursor.
+        if Arc::strong_count(&cursor) > RELEASED_BATCHES {
+            let message =
+                format_args!("a cursor has at most {RELEASED_BATCHES} unacknowledged batches");
+            return Err(Refusal::invalid(message));
+        }
+        if let Some((id, out)) = table.batches.remove_entry(id) {
+            table.released.insert(id, (out.batch.pass_on(out.extent.end), cursor));
+        }
+        Ok(())
+    }
+
+    /// The cursor of a batch that is out or released.
+    pub fn cursor_of(&self, id: &str) -> Option<CursorName> {
+        let table = self.table.lock();
+        let released = || table.released.get(id).map(|(_, cursor)| cursor);
+        Some(table.batches.get(id).map(|out| &out.cursor).or_else(released)?.name.clone())
     }
 
     pub fn give_back(&self, id: &str) -> Reply<()> {
@@ -268,6 +312,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         let mut table = self.holders.table.lock();
         table.batches.retain(|_, out| out.cursor.holder != self.holder);
+        table.released.retain(|_, (_, open)| open.holder != self.holder);
         table.cursors.retain(|_, (open, _)| open.holder != self.holder);
     }
 }

@@ -23,6 +23,7 @@ pub(super) const LONGEST_LEASE: Duration = Duration::from_secs(3600);
 
 /// JSON makes a batch up to six times as long, outside the memory limit.
 pub(super) const BATCH_BYTES: usize = 1 << 20;
+pub(super) const RELEASED_BATCHES: usize = 10_000;
 /// How long a pulled cursor stays open unused. Opening it starts again at the first shard.
 pub(super) const LINGER: Duration = Duration::from_secs(10);
 /// How long a shard sits out after a record of its did not decode.

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+use super::Access;
 use super::connection::Accept;
-use super::guard::{Guard, Token};
+use super::guard::Guard;
 use crate::{Error, ErrorKind, Result};
 
 /// A bound TCP address, for [`Server::listen`](super::Server::listen). There is no TLS.
@@ -18,23 +19,39 @@ pub struct Listen {
 }
 
 impl Listen {
-    /// Binds `addr` at once. With a token, every request must carry it as a bearer token. It must
-    /// be called within a Tokio runtime.
+    /// Binds `addr` at once, for clients that send `token` and may then use every route. It must be
+    /// called within a Tokio runtime.
     ///
     /// # Errors
     ///
-    /// The address is not loopback and there is no token; the token is not 16 to 1,024 visible
-    /// ASCII characters; or the address cannot be bound.
+    /// There is no token, it is not 16 to 1,024 visible ASCII characters, or the address cannot be
+    /// bound.
     pub fn bind(addr: SocketAddr, token: Option<String>) -> Result<Self> {
-        let guard = match token {
-            Some(token) => Guard::Token(Token::new(&token)?),
-            None if addr.ip().to_canonical().is_loopback() => Guard::Loopback,
-            None => {
-                let remedy = "set a token, or listen on 127.0.0.1";
-                let message = format_args!("{addr} is not loopback, so it needs a token; {remedy}");
-                return Err(Error::invalid(message));
-            }
-        };
+        let access = token.map(|token| Access::default().admin_token("default", &token));
+        Self::bind_with(addr, access.transpose()?.unwrap_or_default())
+    }
+
+    /// Like [`bind`](Self::bind), for these clients.
+    ///
+    /// # Errors
+    ///
+    /// No client could get in, anonymous ones are allowed beyond loopback, or the address cannot be
+    /// bound.
+    pub fn bind_with(addr: SocketAddr, access: Access) -> Result<Self> {
+        let is_loopback = addr.ip().to_canonical().is_loopback();
+        if access.allows_anonymous && !is_loopback {
+            let why = "is not loopback, so every client needs a token; do not allow anonymous ones";
+            return Err(Error::invalid(format_args!("{addr} {why}")));
+        }
+        if access.tokens.is_empty() && !access.allows_anonymous {
+            let or =
+                if is_loopback { ", or --allow-anonymous for reading and pulling" } else { "" };
+            let remedy = format_args!("give --token-file or FANLOG_TOKEN{or}");
+            return Err(Error::invalid(format_args!(
+                "listening on {addr} needs a token; {remedy}"
+            )));
+        }
+        let guard = Guard::Tcp(access.into());
         let bound = (|| {
             let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -60,10 +77,10 @@ impl Listen {
 impl Accept for Listen {
     type Io = TcpStream;
 
-    async fn accept(&self) -> io::Result<TcpStream> {
-        let (client, _) = self.listener.accept().await?;
+    async fn accept(&self) -> io::Result<(TcpStream, String)> {
+        let (client, address) = self.listener.accept().await?;
         // It fails only on a connection that is broken already.
         let _ = client.set_nodelay(true);
-        Ok(client)
+        Ok((client, address.to_string()))
     }
 }

@@ -1,11 +1,13 @@
 //! The HTTP API, through which the `fanlog` commands and processors in any language reach a running
 //! [`Consumer`]. `docs/http-api.md` is its reference.
 //!
-//! 1. Only the owner and root can use the Unix socket. TCP needs a token unless it is loopback.
+//! 1. Only the owner and root can use the Unix socket. TCP needs a token, unless anonymous clients
+//!    are allowed to read and pull.
 //! 2. A batch that is sent is kept until it is acknowledged, given back, or its lease or its
 //!    holder's connection ends. Only an acknowledgement moves the cursor.
 //! 3. No lock is held while waiting for records, so a long poll holds up no acknowledgement.
 
+mod access;
 mod batches;
 mod connection;
 mod cursors;
@@ -26,6 +28,7 @@ pub(crate) mod wire;
 
 use std::sync::Arc;
 
+pub use access::Access;
 use connection::Door;
 use guard::Guard;
 use holders::Holders;
@@ -51,7 +54,8 @@ use crate::{Consumer, Result};
 /// use fanlog::server::{Listen, Server};
 ///
 /// let mut server = Server::start(&consumer)?;
-/// let listen = Listen::bind(([127, 0, 0, 1], 0).into(), None)?;
+/// # let token = String::from("0f3c9a7e5b1d4c68");
+/// let listen = Listen::bind(([127, 0, 0, 1], 0).into(), Some(token))?;
 /// println!("serving on {}", listen.local_addr());
 /// server.listen(listen);
 /// // ...
@@ -127,7 +131,7 @@ pub(crate) async fn serve(consumer: Consumer, connection: impl connection::Io) {
     let (holders, closing) = (Holders::new(consumer), CancellationToken::new());
     let door = Door { holders, guard: Guard::Owner, closing };
     tokio::select! {
-        () = door.clone().serve(connection) => {}
+        () = door.clone().serve(connection, "this command".into()) => {}
         () = door.holders.keep_time() => {}
     }
 }

@@ -42,6 +42,7 @@ pub(super) fn router(session: Arc<Session>) -> Router {
         .route("/v1/cursors/{name}/dead-letters/{id}/redrive", post(dead_letters::redrive))
         .route("/v1/batches/{id}/ack", post(batches::ack))
         .route("/v1/batches/{id}/return", post(batches::give_back))
+        .route("/v1/batches/{id}/release", post(batches::release))
         .route("/v1/batches/{id}/extend", post(batches::extend))
         .route("/v1/gaps/{id}/accept", post(accept_gap))
         .layer(map_response(move |response: Response| ready((fleet.clone(), response))))

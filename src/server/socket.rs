@@ -68,12 +68,16 @@ pub(super) fn bind(dir: &Path) -> Result<(Listener, SocketFile)> {
 impl Accept for Listener {
     type Io = UnixStream;
 
-    async fn accept(&self) -> io::Result<UnixStream> {
+    async fn accept(&self) -> io::Result<(UnixStream, String)> {
         loop {
             let (client, _) = self.listener.accept().await?;
             // Anyone could connect in the moment before the socket's mode was set.
             match client.peer_cred() {
-                Ok(peer) if [0, self.owner].contains(&peer.uid()) => return Ok(client),
+                Ok(peer) if [0, self.owner].contains(&peer.uid()) => {
+                    let process =
+                        peer.pid().map(|id| format!(", process {id}")).unwrap_or_default();
+                    return Ok((client, format!("user {}{process}", peer.uid())));
+                }
                 _ => tracing::warn!("refused a connection from another user"),
             }
         }

@@ -157,6 +157,12 @@ impl SimStream {
         self.stream.settings.write().hide_children = on;
     }
 
+    /// While on, the stream's summary says that it does not place records by key. Put them with
+    /// [`put_to`](Self::put_to) to match.
+    pub fn report_auto_distribution(&self, on: bool) {
+        self.stream.settings.write().reports_auto = on;
+    }
+
     /// While on, `ListShards` and `DescribeStream` show the shards as they were at this call.
     pub fn freeze_listing(&self, on: bool) {
         self.stream.freeze_listing(on);

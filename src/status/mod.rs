@@ -214,6 +214,9 @@ pub struct CursorStatus {
     pub name: String,
     /// Whether it has a holder.
     pub in_use: bool,
+    /// Whether ingest is running, and the cursor has had no holder since that started.
+    #[serde(default)]
+    pub unused: bool,
     /// How many records the log has had that it has not acknowledged. An aggregate counts as one.
     pub lag_records: u64,
     /// How many of those the log no longer holds.

@@ -2,14 +2,18 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod access;
 mod bad_input;
 mod check;
 mod commands;
+mod consumers;
+mod declared;
 mod deploy;
 mod deregister;
 mod examples;
 mod fleet;
 mod fleet_commands;
+mod fleet_letters;
 mod format;
 mod from_kcl;
 mod http;
@@ -24,6 +28,7 @@ mod logs;
 mod ministack;
 mod monitoring;
 mod network;
+mod pipes;
 mod process;
 mod read;
 mod runbook;
@@ -90,7 +95,13 @@ impl Home {
 
     /// Starts `fanlog` with these words, and the data directory.
     fn start(&self, words: &str) -> Process {
-        Process::start(self.command(FANLOG).args(words.split(' ')).arg("--data-dir").arg(&self.dir))
+        let mut command = self.command(FANLOG);
+        command.args(words.split(' ')).arg("--data-dir").arg(&self.dir);
+        // Into a pipe, `consume` acknowledges late.
+        match words.starts_with("consume") {
+            true => Process::start_into_file(&mut command),
+            false => Process::start(&mut command),
+        }
     }
 
     /// Runs `fanlog` on a terminal, and gives what `tests/peers/terminal.py` says of it.

@@ -44,18 +44,22 @@ def validator(schema):
     )
 
 
-def send(method, path, body=None, headers=None):
+def connect():
+    return HTTPConnection(sys.argv[1].removeprefix("http://"), timeout=80)
+
+
+def send(method, path, body=None, headers=None, connection=None):
     usual = {
         "Authorization": f"Bearer {os.environ['FANLOG_TOKEN']}",
         "Content-Type": "application/json",
     }
-    connection = HTTPConnection(sys.argv[1].removeprefix("http://"), timeout=80)
+    connection = connection or connect()
     connection.request(method, path, body, usual | (headers or {}))
     reply = connection.getresponse()
     return reply, reply.read()
 
 
-def call(status, method, route, value=None, body=None, headers=None):
+def call(status, method, route, value=None, body=None, headers=None, connection=None):
     """Makes a request. The file and the server must agree on it, and on the reply."""
     operation = SPEC["paths"][route][method]
     if body is not None:
@@ -67,6 +71,7 @@ def call(status, method, route, value=None, body=None, headers=None):
         re.sub(r"{\w+}", str(value), route.replace("{name}/dead", "p/dead")),
         body,
         headers,
+        connection,
     )
     assert reply.status == status, (route, reply.status, text)
     if status < 300:
@@ -125,7 +130,11 @@ call(204, "post", GAP, 1)
 call(404, "post", GAP, 2)
 call(204, "delete", CURSOR, "a")
 call(404, "delete", CURSOR, "a")
-call(204, "post", f"{CURSOR}/hold", "c", OPTIONS)
+holder = connect()
+call(204, "post", f"{CURSOR}/hold", "c", OPTIONS, connection=holder)
+batch = call(200, "post", FETCH, "c", {}, connection=holder)["batch_id"]
+call(204, "post", f"{BATCH}/release", batch)
+call(204, "post", f"{BATCH}/ack", batch)
 
 SEEK, POSITIONS = f"{CURSOR}/seek", f"{CURSOR}/positions"
 assert call(201, "post", CURSOR, "e", {"at": "latest"})["skipped"]

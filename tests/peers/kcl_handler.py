@@ -1,5 +1,5 @@
 """A handler on the real amazon_kclpy package. It notes what it is given in $OUT, checkpoints
-after each batch, and dies once at the record that $CRASH_AT names."""
+after each batch, and dies once at the record that $CRASH_AT names, or raises if $RAISE is set."""
 
 import os
 from pathlib import Path
@@ -24,6 +24,8 @@ class Handler(processor.RecordProcessorBase):
             data = record.binary_data.decode()
             if data == os.environ["CRASH_AT"] and "crash" not in OUT.read_text():
                 note("crash")
+                if "RAISE" in os.environ:
+                    raise KeyError("amount")
                 os._exit(3)
             note(data)
         last = batch.records[-1]

@@ -1,5 +1,6 @@
 //! `fanlog cursor`: lists, creates, moves, copies, limits and deletes cursors.
 
+mod delete;
 mod import;
 mod seek;
 
@@ -29,7 +30,7 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Make a cursor, which holds records in the log from then on
+    /// Make a cursor, so that it gets every record from there on
     #[command(after_help = "Examples:
   fanlog cursor create audit --data-dir ./orders
   fanlog cursor create alerts --at latest --data-dir ./orders")]
@@ -81,14 +82,19 @@ Examples:
     },
     /// Move a cursor to exported positions, or to where a KCL application stopped
     Import(Box<import::Args>),
-    /// Delete a cursor, so that it no longer holds records in the log
-    #[command(after_help = "Example:
-  fanlog cursor delete audit --data-dir ./orders")]
+    /// Delete a cursor, and with it the record of what it has read
+    #[command(after_help = "Shows what is unread, and on a terminal asks.
+
+Examples:
+  fanlog cursor delete audit --data-dir ./orders
+  fanlog cursor delete audit --dry-run --data-dir ./orders")]
     Delete {
         #[command(flatten)]
         dir: DataDir,
         /// The cursor
         name: CursorName,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Limit the records a second that a running processor gets, until it is started again
     #[command(after_help = "Examples:
@@ -158,13 +164,7 @@ pub(super) async fn run(command: Command) -> Outcome {
             }
         }
         Command::Import(args) => import::run(*args).await,
-        Command::Delete { dir, name } => {
-            let path = format!("cursors/{name}");
-            Client::with(&dir.data_dir, Access::Change, async |client| {
-                client.call(Method::DELETE, &path).await
-            })
-            .await
-        }
+        Command::Delete { dir, name, consent } => delete::run(&dir.data_dir, &name, consent).await,
         Command::Limit { dir, name, rate: Rate(rate) } => {
             let (path, limit) =
                 (format!("cursors/{name}/limit"), Limit { max_records_per_second: rate });

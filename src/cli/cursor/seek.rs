@@ -3,15 +3,15 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use fanlog_storage::{CursorName, SequenceNumber, ShardId};
+use fanlog_storage::{CursorName, ShardId};
 use serde::Serialize;
 
 use crate::cli::client::{Access, Client};
 use crate::cli::output::{self, count, table};
-use crate::cli::values::{self, Time};
+use crate::cli::values;
 use crate::cli::{Outcome, confirm};
 use crate::server::wire::{Seek, Target};
-use crate::{SeekPlan, ShardSeek, text};
+use crate::{SeekPlan, ShardSeek};
 
 /// The text shows no more shards than this.
 const SHOWN: usize = 20;
@@ -24,28 +24,8 @@ pub(in crate::cli) struct Within {
 }
 
 impl Within {
-    /// Only a shard tells a sequence number from seconds since 1970.
     pub fn target(&self, to: &str) -> Outcome<Target> {
-        let number = to.trim().parse::<SequenceNumber>();
-        if let Some(shard) = &self.shard {
-            let number = number.or(Err("--shard goes only with a sequence number"))?;
-            return Ok(Target::Record {
-                shard_id: shard.to_string(),
-                sequence_number: number.to_string(),
-            });
-        }
-        Ok(match (values::keyword(to).as_str(), to.parse::<Time>()) {
-            ("oldest", _) => Target::Oldest,
-            ("latest", _) => Target::Latest,
-            (_, Ok(time)) => Target::Time(time.0),
-            (_, Err(why)) if number.is_ok() => {
-                return Err(format!("{why}; a sequence number needs --shard").into());
-            }
-            (word, Err(why)) => {
-                let hint = text::suggestion(word, ["oldest", "latest"]);
-                return Err(format!("{to:?} is not oldest or latest, and {why}{hint}").into());
-            }
-        })
+        Ok(values::target(to, self.shard.as_ref(), "--shard")?)
     }
 }
 
@@ -53,13 +33,13 @@ impl Within {
 pub(in crate::cli) struct Consent {
     /// Go ahead without asking
     #[arg(long, short)]
-    yes: bool,
+    pub yes: bool,
     /// Only show what would happen
     #[arg(long, conflicts_with = "yes")]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Print the outcome as one JSON object
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 /// What `--json` prints.

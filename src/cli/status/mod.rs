@@ -138,7 +138,13 @@ fn cursors(status: &Status, width: usize) -> Section {
             (true, _) => (Tone::Alarm, "failing"),
             (false, in_use) => (
                 if is_late(cursor.lag_ms) { Tone::Warning } else { Tone::Plain },
-                if in_use { "in use" } else { "idle" },
+                if in_use {
+                    "in use"
+                } else if cursor.unused {
+                    "unused"
+                } else {
+                    "idle"
+                },
             ),
         };
         let cells = [

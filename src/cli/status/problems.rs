@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 use super::layout::{Section, Size, clip, wrap};
 use super::millis;
 use crate::cli::output::{Line, Tone, count, span};
-use crate::{FleetStatus, ProcessorStatus, ShardState, ShardStatus, Stall, Status, Trouble};
+use crate::{
+    CursorStatus, FleetStatus, ProcessorStatus, ShardState, ShardStatus, Stall, Status, Trouble,
+};
 
 /// On one screen, no paragraph takes more rows than this.
 const MOST_ROWS: usize = 3;
@@ -142,5 +144,10 @@ fn of_cursors(status: &Status) -> Vec<Problem> {
         let parts: Vec<_> = missing.into_iter().chain(left).collect();
         (!parts.is_empty()).then(|| format!("{}: {}", cursor.name, parts.join("; ")))
     });
-    troubles.chain(behind).map(|text| vec![text]).collect()
+    // In a fleet, the shards in which nothing reads a cursor are counted instead.
+    let unused = status.cursors.iter().filter(|it| it.unused && status.fleet.is_none());
+    let unused = unused.map(|CursorStatus { name, .. }| {
+        format!("{name}: no processor or client has used it since the start; if none will, `fanlog cursor delete {name}`")
+    });
+    troubles.chain(behind).chain(unused).map(|text| vec![text]).collect()
 }

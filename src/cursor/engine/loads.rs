@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::Engine;
+use crate::cursor::cut;
 use crate::cursor::lane::Lane;
 use crate::cursor::refetch::{Found, Job, Refetched};
 use crate::{Error, ErrorKind, Result, Trouble};
@@ -20,7 +21,7 @@ const LARGEST_PAGE: usize = 16 << 20;
 pub(super) struct Loads {
     disk: Queue<Next>,
     kinesis: Queue<Refetched>,
-    /// The waits after refetches that failed.
+    /// The waits after refetches that failed, and for the stream's placement.
     rests: Queue<()>,
 }
 
@@ -118,6 +119,25 @@ impl Engine {
         let span = tracing::info_span!("refetch", cursor = %self.name, shard = %id);
         self.loads.kinesis.running.spawn(async { (id, job.run(route).await) }.instrument(span));
         Ok(())
+    }
+
+    /// Before records are left out for their keys, asks whether the stream still placed records by
+    /// key when they arrived. Says whether the lane waits for the answer.
+    pub(super) fn asks_placement(&mut self, id: &ShardId, lane: &mut Lane) -> bool {
+        let Some(api) = self.registry.api.clone() else { return false };
+        let records = lane.ahead.iter().flat_map(|records| records.iter());
+        let unknown = records.filter(|it| {
+            Some(it.arrival()) > lane.asked_until && api.is_placement_unknown(it.arrival())
+        });
+        let strays = unknown.filter(|record| cut::has_strays(record, &lane.hash_range));
+        let Some(arrival) = strays.map(|record| record.arrival()).max() else { return false };
+        (lane.asked_until, lane.is_loading) = (Some(arrival), true);
+        let id = id.clone();
+        self.loads.rests.running.spawn(async move {
+            api.learn_placement(arrival).await;
+            (id, Ok(()))
+        });
+        true
     }
 
     /// Hands what has been loaded to its lanes.

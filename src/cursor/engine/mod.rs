@@ -19,7 +19,7 @@ use super::builder::Options;
 use super::cut::{self, Content, Rules};
 use super::lane::{Lane, Out, Stage};
 use super::place::Located;
-use super::{Phase, Registry, Tenure};
+use super::{Aggregates, Phase, Registry, Tenure};
 use crate::Result;
 
 /// A batch, before it is tied to its cursor.
@@ -253,6 +253,11 @@ impl Engine {
         while lane.is_free() {
             self.pass_own_gap(lane)?;
             if !lane.ahead.is_empty() {
+                if self.options.aggregates == Aggregates::ExpandInRange
+                    && self.asks_placement(id, lane)
+                {
+                    break;
+                }
                 match self.cut(id, lane) {
                     Some(delivery) => return Ok(Some(delivery)),
                     None => continue,
@@ -272,7 +277,7 @@ impl Engine {
                 Ok(Next::End) | Err(fanlog_storage::Error::UnknownShard(_)) if lane.owes_end => {
                     return Ok(Some(self.lease(id, lane, Content::default())));
                 }
-                Ok(Next::End) if !lane.is_settled() => break,
+                Ok(Next::End) if !lane.is_settled() && !lane.is_passed_on => break,
                 // A shard is forgotten only once every cursor has acknowledged all of it.
                 Ok(Next::End) | Err(fanlog_storage::Error::UnknownShard(_)) => {
                     self.finish(id, lane)
@@ -300,6 +305,9 @@ impl Engine {
         let rules = Rules {
             aggregates: self.options.aggregates,
             hash_range: lane.hash_range,
+            by_key_until: (self.options.aggregates == Aggregates::ExpandInRange)
+                .then(|| self.registry.by_key_until())
+                .flatten(),
             max_records: self.options.max_records,
             max_bytes: self.options.max_bytes.min(self.out_limit() / 4),
             refetched: lane.refetch.is_some(),

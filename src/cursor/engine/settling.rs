@@ -10,6 +10,10 @@ pub(in crate::cursor) enum Settlement {
     /// Up to this position, which is so many records in; the rest comes again.
     AckUpTo(Position, usize),
     Release,
+    /// As `Release`, of all or of what `AckUpTo` would take. Acknowledgements are promised to come
+    /// in the order of delivery, so the shard's children need not wait for them.
+    #[cfg_attr(not(feature = "server"), allow(dead_code))]
+    PassOn(Option<(Position, usize)>),
     Return,
 }
 
@@ -25,10 +29,12 @@ impl Engine {
         self.with_lane(id, |engine, lane| {
             let Some(out) = lane.out.take() else { return };
             let acked = !matches!(settlement, Settlement::Return);
+            lane.is_passed_on = matches!(settlement, Settlement::PassOn(_));
             let (back_to, kept) = match settlement {
                 Settlement::Release => return engine.watch.note_handled(id, lane.delivered.index),
-                Settlement::Ack => (None, out.records),
-                Settlement::AckUpTo(position, count) => (Some(position), count),
+                Settlement::Ack | Settlement::PassOn(None) => (None, out.records),
+                Settlement::AckUpTo(position, count)
+                | Settlement::PassOn(Some((position, count))) => (Some(position), count),
                 Settlement::Return => (Some(out.from), 0),
             };
             if let Some(position) = back_to {
@@ -36,7 +42,9 @@ impl Engine {
                 lane.delivered = position;
                 lane.forget_ahead();
             }
-            if acked {
+            if lane.is_passed_on {
+                engine.watch.note_handled(id, lane.delivered.index);
+            } else if acked {
                 lane.acked_serial = lane.last_serial;
                 engine.commit(id, lane.delivered.clone());
             } else {

@@ -76,6 +76,15 @@ pub(crate) async fn seek(
 
     let target = target::resolve(registry, &to).await?;
     let (cursor, moved) = (name.clone(), target.clone());
+    let destination = match &to {
+        _ if intent == Intent::Plan => String::new(),
+        SeekTo::Oldest => registry.describe_oldest().await.unwrap_or("the oldest record".into()),
+        SeekTo::Record { shard_id, sequence_number } => {
+            format!("record {sequence_number} of {shard_id}")
+        }
+        SeekTo::Positions(_) => "imported positions".into(),
+        _ => target.others.iter().map(|place| text::time(place.time).to_string()).collect(),
+    };
     let (located, mut plan) = blocking(move || {
         let located = locate(&log, &cursor, &to, &moved, kept.is_some())?;
         let plan = SeekPlan::new(&log, &cursor, &located, kept.map(Option::unwrap_or_default))?;
@@ -97,7 +106,12 @@ pub(crate) async fn seek(
         }
     }
     let SeekPlan { replayed, skipped, .. } = plan;
-    tracing::info!(cursor = %name, replayed, skipped, "moved a cursor");
+    match exists {
+        true => {
+            tracing::info!(cursor = %name, replayed, skipped, "moved a cursor to {destination}")
+        }
+        false => tracing::info!(cursor = %name, "a new cursor starts at {destination}"),
+    }
     Ok(plan)
 }
 
@@ -106,6 +120,48 @@ pub(crate) fn exists_already(name: &CursorName) -> Error {
 }
 
 impl Registry {
+    /// Creates a cursor at `from` unless it exists, here or in the fleet, and does not open it.
+    pub async fn declare(
+        self: &Arc<Self>,
+        name: &CursorName,
+        from: SeekTo,
+        when_full: Option<WhenFull>,
+    ) -> Result<()> {
+        let exists = async || match self.keeper()? {
+            Some(keeper) => keeper.has(name).await,
+            None => Ok(self.has(name)),
+        };
+        if !exists().await?
+            && let Err(error) = seek(self, name, from, Intent::Create).await
+            // Another worker may have been first.
+            && !exists().await?
+        {
+            return Err(Error::new(
+                error.kind(),
+                format_args!("cannot create cursor {name}: {error}"),
+            ));
+        }
+        Ok(self.log.create_cursor(name, when_full)?)
+    }
+
+    /// Where a cursor starts by default, in words and with its time.
+    pub(super) async fn describe_oldest(&self) -> Result<String> {
+        let (log, in_fleet) = (self.log.clone(), self.gate.is_some());
+        blocking(move || {
+            let state = log.outline();
+            let origin = state.stream.start.unwrap_or_default().max(state.stream.created);
+            let in_log = if in_fleet { None } else { target::whole_since(&log, &state)? };
+            Ok(match in_log {
+                Some(time) => format!("the log's oldest record, from {}", text::time(time)),
+                None => {
+                    let time = text::time(origin.max(storage::Timestamp::now() - state.retention));
+                    format!("the first record that Kinesis has from {time} on")
+                }
+            })
+        })
+        .await
+    }
+
     pub fn no_such_cursor(&self, name: &CursorName) -> Error {
         let names: Vec<_> = self.log.state(|state| state.cursors.keys().cloned().collect());
         let hint = text::suggestion(name.as_str(), names.iter().map(CursorName::as_str));

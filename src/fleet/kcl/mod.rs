@@ -76,7 +76,9 @@ pub(crate) async fn read(request: Request<'_>) -> Result<Migration> {
     let region = stream.arn.split(':').nth(3);
     let aws = AwsSettings { endpoint_url: dynamo_url, ..aws };
     let dynamo = Dynamo::new(aws, region, api.timing.call_timeout()).await?;
-    let scan = async || match record::patiently(&api, async || dynamo.scan(table).await).await {
+    let scan = async || match record::patiently(&api, async || dynamo.scan(table, |key| key).await)
+        .await
+    {
         Err(failure) if failure.cause == Cause::NotFound => {
             let (table, region) = (text::printable(table), region.unwrap_or_default());
             let remedy = "KCL names it after the application, unless told otherwise";

@@ -1,20 +1,22 @@
 //! Records that a processor has given up on, kept apart from the log and its retention.
 
+mod files;
 mod letter;
 mod store;
 
 use std::sync::Arc;
 
 use fanlog_storage::Stream;
+#[cfg(feature = "cli")]
+pub(crate) use files::is_id;
 pub use letter::DeadLetter;
 pub(super) use store::Store;
-#[cfg(feature = "cli")]
-pub(crate) use store::is_id;
 
 use super::{Call, Failure};
 use crate::{Consumer, Error, ErrorKind, Result, Stall};
 
 /// One cursor's dead letters. They can be listed, redriven and purged while its processor runs.
+/// They are files in the data directory or, in a fleet, rows in the lease table.
 ///
 /// ```
 /// # #[cfg(feature = "sim")]
@@ -53,17 +55,8 @@ impl Consumer {
     ///
     /// The name is not valid.
     pub fn dead_letters(&self, name: &str) -> Result<DeadLetters> {
-        let store = Store::new(self.data_dir(), name.parse()?);
+        let store = Store::new(self, name.parse()?);
         Ok(DeadLetters { consumer: self.clone(), stream: self.stream().into(), store })
-    }
-
-    /// How many each cursor has, of those that have ever had any.
-    #[cfg(feature = "cli")]
-    pub(crate) async fn count_dead_letters(
-        &self,
-    ) -> Result<std::collections::HashMap<String, usize>> {
-        let data_dir = self.data_dir().to_owned();
-        crate::error::blocking(move || Store::count_all(&data_dir)).await
     }
 }
 
@@ -75,8 +68,12 @@ impl DeadLetters {
     /// There is neither such a cursor nor a dead letter of one, or the disk cannot be read.
     pub async fn ids(&self) -> Result<Vec<String>> {
         let ids = self.store.ids().await?;
-        if ids.is_empty() && !self.consumer.registry().has(&self.store.cursor) {
-            return Err(self.consumer.registry().no_such_cursor(&self.store.cursor));
+        if ids.is_empty() {
+            // A stopped worker cannot see those in the lease table.
+            self.consumer.registry().keeper()?;
+            if !self.consumer.registry().has(&self.store.cursor) {
+                return Err(self.consumer.registry().no_such_cursor(&self.store.cursor));
+            }
         }
         Ok(ids)
     }
@@ -96,7 +93,9 @@ impl DeadLetters {
     ///
     /// There is no such letter, or its file cannot be deleted.
     pub async fn purge(&self, id: &str) -> Result<()> {
-        self.store.remove(id).await
+        self.store.remove(id).await?;
+        tracing::info!(cursor = %self.store.cursor, id, "purged a dead letter");
+        Ok(())
     }
 
     /// Finds the records that the running processor is stuck on. Each call that fails is split, as

@@ -1,195 +1,174 @@
-//! Dead letters on disk: `dead-letters/CURSOR/ID.json`, a file each.
+//! Where one cursor's dead letters are kept: in files or, for a fleet, in the lease table.
+//!
+//! A worker's directory can also have files, from before it joined or from release 0.1. They are
+//! moved to the table when it starts, and until then are served from where they are.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+#[cfg(feature = "fleet")]
+use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 
 use fanlog_storage::CursorName;
-use tokio::sync::Mutex;
 
 use super::DeadLetter;
-use crate::error::blocking;
-use crate::{Error, ErrorKind, Result, text};
-
-const FOLDER: &str = "dead-letters";
-/// A file takes whole blocks.
-const BLOCK: u64 = 4096;
-/// A directory's time of change is coarse, so it is not trusted for longer than this.
-const MEASURE_AGAIN: Duration = Duration::from_secs(30);
+use super::files::Files;
+#[cfg(feature = "fleet")]
+use crate::fleet::Letters;
+use crate::{Consumer, Error, ErrorKind, Result, text};
 
 #[derive(Clone, Debug)]
 pub(in crate::processor) struct Store {
     pub cursor: CursorName,
-    dir: Arc<Path>,
-    measure: Arc<Mutex<Option<Measure>>>,
+    files: Files,
+    #[cfg(feature = "fleet")]
+    table: Option<Arc<Letters>>,
 }
 
-/// What the letters take at most. Others may delete some, so they are measured again before one is
-/// refused, unless the directory has not changed since the last refusal.
-#[derive(Clone, Copy, Debug)]
-struct Measure {
-    size: u64,
-    /// When the last refusal was, and the directory's time of change then.
-    refused: Option<(Instant, Option<SystemTime>)>,
-}
-
-fn failed(action: &str, path: &Path, error: io::Error) -> Error {
-    Error::new(ErrorKind::Storage, format_args!("cannot {action} {path:?}: {error}"))
-}
-
-/// A directory that is missing has none.
-fn entries_of(dir: &Path) -> Result<Vec<fs::DirEntry>> {
-    match fs::read_dir(dir).and_then(Iterator::collect) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries.map_err(|error| failed("list", dir, error)),
-    }
-}
-
-pub(crate) fn is_id(text: &str) -> bool {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
-    text.len() <= 230
-        && text.starts_with(|it: char| it.is_ascii_digit())
-        && text.bytes().all(is_plain)
+pub(super) fn full(limit: u64) -> Error {
+    let message = format_args!(
+        "its dead letters have reached their limit of {limit} bytes; make room with \
+         `fanlog dead-letters redrive` or `purge`"
+    );
+    Error::new(ErrorKind::Storage, message)
 }
 
 impl Store {
-    pub(super) fn new(data_dir: &Path, cursor: CursorName) -> Self {
-        let dir = data_dir.join(FOLDER).join(cursor.as_str()).into();
-        Self { cursor, dir, measure: Arc::default() }
-    }
-
-    /// Runs `work` on a letter's file.
-    async fn with_file<T: Send + 'static>(
-        &self,
-        id: &str,
-        action: &'static str,
-        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let missing =
-            format!("cursor {} has no dead letter {:?}", self.cursor, text::printable(id));
-        let missing = Error::new(ErrorKind::NotFound, missing);
-        if !is_id(id) {
-            return Err(missing);
+    pub(super) fn new(consumer: &Consumer, cursor: CursorName) -> Self {
+        Self {
+            files: Files::new(consumer.data_dir(), &cursor),
+            #[cfg(feature = "fleet")]
+            table: consumer.letters(),
+            cursor,
         }
-        let path = self.path(id);
-        blocking(move || {
-            work(&path).map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => missing,
-                _ => failed(action, &path, error),
-            })
-        })
-        .await
     }
 
-    fn path(&self, id: &str) -> PathBuf {
-        self.dir.join(format!("{id}.json"))
+    fn missing(&self, id: &str) -> Error {
+        let (cursor, id) = (&self.cursor, text::printable(id));
+        Error::new(ErrorKind::NotFound, format_args!("cursor {cursor} has no dead letter {id:?}"))
     }
 
-    pub(super) async fn get(&self, id: &str) -> Result<DeadLetter> {
-        let named = id.to_owned();
-        self.with_file(id, "read", move |path| {
-            let unreadable = |why: String| io::Error::other(text::printable(&why));
-            let letter = serde_json::from_slice::<DeadLetter>(&fs::read(path)?);
-            let letter = letter.map_err(|error| unreadable(error.to_string()))?;
-            if letter.id() == named {
-                Ok(letter)
-            } else {
-                Err(unreadable("it holds another id".into()))
-            }
-        })
-        .await
-    }
-
-    /// If a crash brings the file back, the letter is only handled again.
-    pub async fn remove(&self, id: &str) -> Result<()> {
-        self.with_file(id, "delete", |path| fs::remove_file(path)).await
-    }
-
+    /// In order of their records' arrival.
     pub(super) async fn ids(&self) -> Result<Vec<String>> {
-        let store = self.clone();
-        let mut ids: Vec<_> =
-            blocking(move || store.list()).await?.into_iter().map(|it| it.0).collect();
+        // Files come first, so that one which is being moved is found in one place or the other.
+        let mut ids = self.files.ids().await?;
+        #[cfg(feature = "fleet")]
+        if let Some(table) = &self.table {
+            ids.extend(table.ids(&self.cursor).await?);
+        }
         ids.sort_unstable();
+        ids.dedup();
         Ok(ids)
     }
 
-    /// Each letter's id, and its file.
-    fn list(&self) -> Result<Vec<(String, fs::DirEntry)>> {
-        let describe = |entry: fs::DirEntry| {
-            let id =
-                entry.file_name().to_str()?.strip_suffix(".json").filter(|id| is_id(id))?.into();
-            Some((id, entry))
-        };
-        Ok(entries_of(&self.dir)?.into_iter().filter_map(describe).collect())
+    pub(super) async fn get(&self, id: &str) -> Result<DeadLetter> {
+        if let Some(letter) = self.files.get(id).await? {
+            return Ok(letter);
+        }
+        #[cfg(feature = "fleet")]
+        if let Some(table) = &self.table
+            && let Some(json) = table.get(&self.cursor, id).await?
+        {
+            return serde_json::from_value(json).map_err(|error| {
+                let why = text::printable(&error.to_string());
+                Error::new(ErrorKind::Damaged, format_args!("cannot read dead letter {id}: {why}"))
+            });
+        }
+        Err(self.missing(id))
     }
 
-    /// What the letters take on disk.
-    fn size(&self) -> Result<u64> {
-        let files = self.list()?.into_iter().filter_map(|(_, entry)| entry.metadata().ok());
-        Ok(files.map(|file| file.len().next_multiple_of(BLOCK)).sum())
-    }
-
-    #[cfg(feature = "cli")]
-    pub(super) fn count_all(data_dir: &Path) -> Result<std::collections::HashMap<String, usize>> {
-        let cursors =
-            entries_of(&data_dir.join(FOLDER))?.into_iter().filter(|it| it.path().is_dir());
-        let cursors = cursors.filter_map(|it| it.file_name().to_str()?.parse::<CursorName>().ok());
-        cursors.map(|it| Ok((it.to_string(), Self::new(data_dir, it).list()?.len()))).collect()
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        let existed = self.files.remove(id).await?;
+        #[cfg(feature = "fleet")]
+        if let Some(table) = &self.table
+            && table.remove(&self.cursor, id).await?
+        {
+            return Ok(());
+        }
+        if existed { Ok(()) } else { Err(self.missing(id)) }
     }
 
     /// Stores a letter durably, unless that takes the letters past `limit`. The first always fits.
     pub async fn add(&self, letter: &DeadLetter, limit: u64) -> Result<()> {
-        // Lanes wait here, and not each on a thread.
-        let mut measure = self.measure.clone().lock_owned().await;
-        let (store, letter) = (self.clone(), letter.clone());
-        blocking(move || {
-            let json = serde_json::to_vec(&letter);
-            let mut json = json.map_err(|error| Error::new(ErrorKind::Internal, error))?;
-            json.push(b'\n');
-            let (path, needed) =
-                (store.path(letter.id()), (json.len() as u64).next_multiple_of(BLOCK));
-            let changed = store.dir.metadata().and_then(|dir| dir.modified()).ok();
-            let is_current =
-                |(at, then): (Instant, _)| then == changed && at.elapsed() < MEASURE_AGAIN;
-            let known = measure
-                .filter(|it| it.size + needed <= limit || it.refused.is_some_and(is_current));
-            let size = match known {
-                Some(known) => known.size,
-                None => store.size()?,
+        #[cfg(feature = "fleet")]
+        if let Some(table) = &self.table {
+            let has_room = async |age| {
+                let used = table.tallies(age).await?.get(self.cursor.as_str()).map(|it| it.bytes);
+                Result::<_>::Ok(used.is_none_or(|used| used + letter.data().len() as u64 <= limit))
             };
-            if size > 0 && size + needed > limit && !path.exists() {
-                *measure =
-                    known.or(Some(Measure { size, refused: Some((Instant::now(), changed)) }));
-                let message = format_args!(
-                    "its dead letters have reached their limit of {limit} bytes; make room with \
-                     `fanlog dead-letters redrive` or `purge`"
-                );
-                return Err(Error::new(ErrorKind::Storage, message));
+            // Other workers add letters too, and anyone may have deleted some.
+            let fits = has_room(Duration::from_secs(30)).await?
+                || has_room(Duration::ZERO).await?
+                || table.has(&self.cursor, letter.id()).await?;
+            if !fits {
+                return Err(full(limit));
             }
-            store
-                .write(&path, &json, known.is_none_or(|it| it.refused.is_some()))
-                .map_err(|error| failed("write", &path, error))?;
-            *measure = Some(Measure { size: size + needed, refused: None });
-            Ok(())
-        })
-        .await
+            put(table, &self.cursor, letter).await?;
+            return self.files.remove(letter.id()).await.map(drop);
+        }
+        self.files.add(letter, limit).await
+    }
+}
+
+#[cfg(feature = "fleet")]
+async fn put(table: &Letters, cursor: &CursorName, letter: &DeadLetter) -> Result<()> {
+    let json = serde_json::to_value(letter).and_then(serde_json::from_value);
+    let json = json.map_err(|error| Error::new(ErrorKind::Internal, error))?;
+    table.put(cursor, letter.id(), json).await
+}
+
+#[cfg(feature = "fleet")]
+async fn ids_in_files(data_dir: &Path) -> Result<HashMap<CursorName, Vec<String>>> {
+    let data_dir = data_dir.to_owned();
+    crate::error::blocking(move || Files::all_ids(&data_dir)).await
+}
+
+impl Consumer {
+    /// How many dead letters each cursor has, of those that have ever had any.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn count_dead_letters(&self) -> Result<HashMap<String, usize>> {
+        let in_files = ids_in_files(self.data_dir()).await?.into_iter();
+        let mut counts: HashMap<_, _> =
+            in_files.map(|(it, ids)| (it.to_string(), ids.len())).collect();
+        if let Some(table) = self.letters() {
+            // A scrape must not wait for a table that hangs. The count goes on for the next one.
+            let counting = tokio::spawn(async move { table.tallies(Duration::ZERO).await });
+            let counted = tokio::time::timeout(Duration::from_secs(1), counting).await;
+            let late = || Error::new(ErrorKind::Unavailable, "the lease table is slow to answer");
+            for (cursor, tally) in counted.ok().and_then(Result::ok).ok_or_else(late)?? {
+                *counts.entry(cursor).or_default() += tally.count;
+            }
+        }
+        Ok(counts)
     }
 
-    /// A letter is whole before it has its name, and its name is durable before this returns.
-    fn write(&self, path: &Path, json: &[u8], is_first: bool) -> io::Result<()> {
-        // An earlier process may have made the directories, and died before it synced them.
-        let levels = if is_first || !self.dir.is_dir() { 3 } else { 1 };
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
-        let draft = path.with_extension(format!("{:08x}.tmp", fastrand::u32(..)));
-        let written = File::create(&draft).and_then(|mut file| {
-            file.write_all(json)?;
-            file.sync_data()?;
-            fs::rename(&draft, path)
-        });
-        written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
-        self.dir.ancestors().take(levels).try_for_each(|dir| File::open(dir)?.sync_all())
+    /// Gives the work of moving a worker's files to the lease table, which goes on until all are.
+    #[cfg(feature = "fleet")]
+    pub(crate) fn move_dead_letters(&self) -> impl Future<Output = ()> + use<> {
+        let (table, data_dir) = (self.letters(), self.data_dir().to_owned());
+        async move {
+            let Some(table) = table else { return };
+            while let Err(error) = move_all(&data_dir, &table).await {
+                tracing::error!("dead letters are still on this worker's disk alone: {error}");
+                tokio::time::sleep(Duration::from_secs(30)).await;
+            }
+        }
     }
+}
+
+/// A file that cannot be read keeps no other back.
+#[cfg(feature = "fleet")]
+async fn move_all(data_dir: &Path, table: &Letters) -> Result<()> {
+    for (cursor, ids) in ids_in_files(data_dir).await? {
+        let files = Files::new(data_dir, &cursor);
+        for id in ids {
+            match files.get(&id).await {
+                Ok(None) => {}
+                Ok(Some(letter)) => {
+                    put(table, &cursor, &letter).await?;
+                    files.remove(&id).await?;
+                    tracing::info!(%cursor, id, "moved a dead letter to the lease table");
+                }
+                Err(error) => tracing::error!("a dead letter stays on this worker's disk: {error}"),
+            }
+        }
+    }
+    Ok(())
 }

@@ -3,21 +3,18 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdin, Command};
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::Kcl;
 use super::messages::{FromChild, ToChild};
 use super::reaper::Group;
+use super::{Kcl, output};
 use crate::processor::Failure;
-use crate::text::printable;
 
-/// Longer lines are read in pieces, and so are never taken for messages.
-const LONGEST_LINE: u64 = 64 << 10;
 /// How long a child has to exit once its input or output is closed.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
@@ -27,26 +24,15 @@ pub(super) struct Child {
     process: tokio::process::Child,
     input: Option<ChildStdin>,
     messages: mpsc::Receiver<Result<FromChild, String>>,
-    /// Output is always being read, so that a child that prints never blocks.
-    readers: JoinSet<()>,
-}
-
-async fn next_line(pipe: &mut BufReader<impl AsyncRead + Unpin>) -> Option<Vec<u8>> {
-    let mut line = Vec::new();
-    let len = pipe.take(LONGEST_LINE).read_until(b'\n', &mut line).await.ok()?;
-    (len > 0).then_some(line)
-}
-
-fn log_line(pipe: &str, line: &[u8]) {
-    if !line.trim_ascii().is_empty() {
-        tracing::info!("{pipe}: {}", printable(&String::from_utf8_lossy(line.trim_ascii_end())));
-    }
+    reader: AbortOnDropHandle<()>,
 }
 
 impl Child {
     pub fn start(Kcl { program, reaper }: &Kcl) -> Result<Self, Failure> {
         let mut command = Command::new(&program.path);
-        command.args(&program.args).current_dir(&program.dir).env_remove("FANLOG_TOKEN");
+        command.args(&program.args).current_dir(&program.dir);
+        program.hidden.iter().for_each(|name| _ = command.env_remove(name));
+        command.envs(&program.env);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // In a group of its own, Ctrl-C does not reach it before it is asked to shut down.
         let started = command.process_group(0).kill_on_drop(true).spawn();
@@ -57,24 +43,9 @@ impl Child {
         let (sender, messages) = mpsc::channel(16);
         let (stdout, stderr) =
             process.stdout.take().zip(process.stderr.take()).ok_or("the child has no pipes")?;
-        let (mut stdout, mut stderr) = (BufReader::new(stdout), BufReader::new(stderr));
-        let read_stdout = async move {
-            while let Some(line) = next_line(&mut stdout).await {
-                match FromChild::find(&line) {
-                    Some(message) => drop(sender.send(message).await),
-                    None => log_line("stdout", &line),
-                }
-            }
-        };
-        let read_stderr = async move {
-            while let Some(line) = next_line(&mut stderr).await {
-                log_line("stderr", &line);
-            }
-        };
-        let mut readers = JoinSet::new();
-        readers.spawn(read_stdout.in_current_span());
-        readers.spawn(read_stderr.in_current_span());
-        Ok(Self { group, input: process.stdin.take(), process, messages, readers })
+        let reading = output::read(stdout, stderr, sender).in_current_span();
+        let reader = AbortOnDropHandle::new(tokio::spawn(reading));
+        Ok(Self { group, input: process.stdin.take(), process, messages, reader })
     }
 
     pub async fn send(&mut self, message: &ToChild<'_>) -> Result<(), Failure> {
@@ -133,7 +104,7 @@ impl Child {
         self.messages.close();
         let gone = async {
             let _ = self.process.kill().await;
-            while self.readers.join_next().await.is_some() {}
+            let _ = (&mut self.reader).await;
         };
         let _ = timeout(EXIT_GRACE, gone).await;
     }

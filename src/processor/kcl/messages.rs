@@ -74,6 +74,9 @@ impl<'a> ToChild<'a> {
 pub(super) enum FromChild {
     Status {
         response_for: String,
+        /// The exception that the child's library has swallowed, if it reported one.
+        #[serde(skip)]
+        raised: Option<String>,
     },
     Checkpoint {
         // Ignoring the older name would turn a checkpoint at one record into one at the last.
@@ -125,7 +128,7 @@ mod tests {
         ] {
             assert_eq!(find(logged), None, "{logged}");
         }
-        let status = FromChild::Status { response_for: "initialize".into() };
+        let status = FromChild::Status { response_for: "initialize".into(), raised: None };
         assert_eq!(
             find(r#"50%...{"action":"status","responseFor":"initialize"}"#),
             Some(Ok(status))

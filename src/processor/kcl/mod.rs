@@ -8,8 +8,10 @@
 mod checkpoints;
 mod child;
 mod messages;
+mod output;
 pub(crate) mod reaper;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -23,11 +25,20 @@ use super::{Adapter, Call, Failure, Worker};
 use crate::cursor::Reins;
 
 /// What to run for each shard.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Program {
     pub path: PathBuf,
     pub args: Vec<String>,
     pub dir: PathBuf,
+    /// The variables of ours that it does not get, and those that it gets besides.
+    pub hidden: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl std::fmt::Debug for Program {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Program").field(&self.path).finish()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -59,29 +70,35 @@ struct Conversation {
 impl Conversation {
     /// Sends an action, and serves the child's checkpoints until its status.
     async fn ask(&mut self, action: ToChild<'_>, call: Option<&Call>) -> Result<(), Failure> {
-        let name = action.name();
+        let (name, is_end) = (action.name(), matches!(action, ToChild::ShardEnded));
         self.child.send(&action).await?;
         drop(action);
         loop {
             let message = self.child.receive().await?;
             match self.serve(message, call).await? {
-                Some(answered) if answered == name => return Ok(()),
-                Some(answered) => {
+                Some((answered, _)) if answered != name => {
                     return Err(format!("the child answered {answered:?} to {name}").into());
                 }
+                // A shard whose end is checkpointed has nothing left to try again.
+                Some((_, Some(exception))) if !(is_end && self.checkpoints.cover_all()) => {
+                    return Err(
+                        format!("the handler raised an exception in {name}: {exception}").into()
+                    );
+                }
+                Some(_) => return Ok(()),
                 None => {}
             }
         }
     }
 
-    /// Answers a checkpoint, or gives the action that a status names.
+    /// Answers a checkpoint, or gives the action that a status names and any exception in it.
     async fn serve(
         &mut self,
         message: FromChild,
         call: Option<&Call>,
-    ) -> Result<Option<String>, Failure> {
+    ) -> Result<Option<(String, Option<String>)>, Failure> {
         match message {
-            FromChild::Status { response_for } => Ok(Some(response_for)),
+            FromChild::Status { response_for, raised } => Ok(Some((response_for, raised))),
             FromChild::Checkpoint { sequence_number, sub_sequence_number } => {
                 let number = sequence_number.as_deref();
                 let error = self.checkpoints.store(number, sub_sequence_number, call).await.err();

@@ -168,6 +168,9 @@ fn description(stream: &Stream) -> Value {
     let mut description = identity(stream);
     description["RetentionPeriodHours"] = retention_hours(stream).into();
     description["EnhancedMonitoring"] = json!([{ "ShardLevelMetrics": [] }]);
+    if stream.settings.read().reports_auto {
+        description["RecordDistributionStrategy"] = "AUTO".into();
+    }
     description["EncryptionType"] = "NONE".into();
     description
 }

@@ -39,6 +39,7 @@ pub(in crate::sim) struct Settings {
     pub max_record_kib: usize,
     pub on_demand: bool,
     pub hide_children: bool,
+    pub reports_auto: bool,
 }
 
 impl Stream {
@@ -66,6 +67,7 @@ impl Stream {
                 max_record_kib: options.max_record_kib,
                 on_demand: false,
                 hide_children: false,
+                reports_auto: false,
             }),
             frozen_listing: Mutex::default(),
             trimming: Mutex::default(),

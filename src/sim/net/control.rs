@@ -30,6 +30,7 @@ enum Action {
     ExpireShard { stream: String, shard: String },
     HideChildren { stream: String, on: bool },
     FreezeListing { stream: String, on: bool },
+    AutoDistribution { stream: String, on: bool },
 }
 
 #[derive(Deserialize)]
@@ -96,6 +97,7 @@ pub(super) fn handle(
         Action::ExpireShard { stream, shard } => find(&stream)?.expire_shard(&shard)?,
         Action::HideChildren { stream, on } => find(&stream)?.hide_children(on),
         Action::FreezeListing { stream, on } => find(&stream)?.freeze_listing(on),
+        Action::AutoDistribution { stream, on } => find(&stream)?.report_auto_distribution(on),
     }
     Ok(b"{}".to_vec())
 }

@@ -1,6 +1,6 @@
 //! What each command does when all is well.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime};
 
@@ -69,24 +69,6 @@ fn a_record_is_one_json_line_that_a_terminal_cannot_obey() {
     );
     assert_eq!((records[1].get("data"), &records[2]["data"]), (None, &json!("")));
     assert_eq!(world.ok("consume --cursor b --limit 3 --base64").records()[2]["data_base64"], "");
-}
-
-#[test]
-fn consume_into_a_closed_pipe_ends_quietly_and_acknowledges_only_what_it_wrote() {
-    let mut world = World::new(1);
-    world.put_padded(3000, 1000);
-    let _run = world.run("");
-    world.await_records(3000);
-
-    let (mut head, pipe) = std::io::pipe().unwrap();
-    let mut command = world.command(FANLOG);
-    let consume =
-        Process::start_into(command.args(["consume", "--cursor", "a", "--data-dir", "data"]), pipe);
-    drop(command);
-    head.read_exact(&mut [0; 100]).unwrap();
-    drop(head);
-    assert_eq!(consume.finish().ok().stderr, "");
-    world.check(&world.ok("consume --cursor a --limit 3000").data());
 }
 
 #[test]

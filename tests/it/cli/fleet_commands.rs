@@ -11,9 +11,9 @@ use super::monitoring::Monitor;
 use super::{FANLOG, Home, Process, World, until};
 use crate::dynamo::{Dynamo, Port};
 
-const FLEET: &str = "--lease-table leases --max-disk 32MiB";
+pub const FLEET: &str = "--lease-table leases --max-disk 32MiB";
 
-fn fleet(shards: usize) -> (World, Dynamo) {
+pub fn fleet(shards: usize) -> (World, Dynamo) {
     let kinesis = Simulator::builder().heartbeat(Duration::from_millis(200));
     let (mut world, dynamo) = (World::with(kinesis, shards), Dynamo::start());
     world.home.env.insert("AWS_ENDPOINT_URL_DYNAMODB", dynamo.main.url());
@@ -21,7 +21,7 @@ fn fleet(shards: usize) -> (World, Dynamo) {
 }
 
 /// Another machine, which reaches DynamoDB through `port`.
-fn machine(world: &World, port: Port) -> Home {
+pub fn machine(world: &World, port: Port) -> Home {
     let mut home = Home::new(world.kinesis.endpoint_url());
     home.env.insert("AWS_ENDPOINT_URL_DYNAMODB", port.url());
     home
@@ -29,7 +29,7 @@ fn machine(world: &World, port: Port) -> Home {
 
 /// Waits until a worker sees this many workers, and holds `held` of the shards, which all have one.
 #[track_caller]
-fn await_share(home: &Home, workers: usize, held: usize) {
+pub fn await_share(home: &Home, workers: usize, held: usize) {
     until("its share", || {
         std::thread::sleep(Duration::from_millis(100));
         let fleet = home.status()["fleet"].take();

@@ -10,14 +10,21 @@ use super::{Home, PATIENCE, Process, World, source, tool, until};
 
 pub const TOKEN: &str = "a-token-for-these-tests";
 pub const SHARDS: [&str; 2] = ["shardId-000000000000", "shardId-000000000001"];
-pub const USUAL: &str = "Host: localhost\r\nContent-Type: application/json\r\n";
+pub const ANONYMOUS: &str = "Host: localhost\r\nContent-Type: application/json\r\n";
+pub const USUAL: &str = "Host: localhost\r\nContent-Type: application/json\r\n\
+    Authorization: Bearer a-token-for-these-tests\r\n";
 
 /// The address of a running `fanlog`. Each request opens a connection of its own.
 pub struct Api(pub String);
 
 impl Api {
     pub fn start(home: &Home) -> (Process, Self) {
-        let run = home.run("--listen 127.0.0.1:0");
+        home.file("token", format!("{TOKEN}\n"));
+        Self::start_with(home, "--token-file token")
+    }
+
+    pub fn start_with(home: &Home, flags: &str) -> (Process, Self) {
+        let run = home.run(&format!("--listen 127.0.0.1:0 {flags}"));
         let log = run.stderr();
         let address = log.split_once("address=").unwrap().1.split_whitespace().next().unwrap();
         (run, Self(address.into()))
@@ -142,7 +149,7 @@ fn the_openapi_file_describes_every_route_and_real_requests_and_replies() {
     let [p, q] = ["p", "q"].map(|name| shell_handler(name, "exit 1") + "max_attempts = 1\n");
     world.file("fanlog.toml", format!("{p}on_exhausted = 'dead-letter'\n{q}"));
     world.home.env.insert("FANLOG_CONFIG", "fanlog.toml".into());
-    let (_run, api) = Api::start(&world);
+    let (_run, api) = Api::start_with(&world, "");
     world.await_records(3);
     until("dead letters", || world.status()["processors"][0]["dead_letters"] == 2);
     until("a stop", || world.status()["processors"][1]["stalls"][0]["kind"] == "stopped");
@@ -154,7 +161,7 @@ fn the_python_example_gets_every_record_in_order_across_a_split() {
     let mut world = World::new(2);
     world.home.env.insert("FANLOG_TOKEN", TOKEN.into());
     world.put(300);
-    let (_run, api) = Api::start(&world);
+    let (_run, api) = Api::start_with(&world, "");
     let example = python(&world, "examples/pull.py", &api, &["a"]);
     example.await_lines(300);
     world.stream.split(SHARDS[0]).unwrap();

@@ -1,76 +1,14 @@
-//! Whom the API refuses, and its limits.
+//! The API's limits.
 
 use std::io::BufRead;
 
 use serde_json::json;
 
-use super::http::{Api, Connection, TOKEN, USUAL};
+use super::http::{Api, Connection, USUAL};
 use super::{World, until};
 
 const STATUS: &str = "GET /v1/status";
 const TCP_CONNECTIONS: usize = 256;
-
-#[test]
-fn a_bad_address_or_token_is_refused_before_the_disk_is_touched() {
-    let world = World::new(1);
-    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let taken = taken.local_addr().unwrap();
-    world.file("empty", "\n");
-    world.file("short", "hunter2");
-    for (flags, cause) in [
-        // No machine has this address, so even a broken check binds nothing.
-        ("--listen 192.0.2.1:7070", "needs a token"),
-        ("--listen 127.0.0.1:0 --token-file empty", "16 to"),
-        ("--listen 127.0.0.1:0 --token-file short", "16 to"),
-        ("--listen 127.0.0.1:0 --token-file missing", "cannot read"),
-        ("--token-file short", "without --listen"),
-        (&format!("--listen {taken}"), "cannot listen"),
-    ] {
-        let failed = world.start(&format!("run --stream orders {flags}")).finish().failed(&[cause]);
-        assert!(!world.dir.exists() && !failed.stderr.contains("hunter2"), "{flags}");
-    }
-}
-
-#[test]
-fn a_token_is_needed_on_loopback_too_but_not_on_the_socket_and_is_never_logged() {
-    let mut world = World::new(1);
-    world.file("token", format!("{TOKEN}\n"));
-    world.home.env.extend([("FANLOG_TOKEN_FILE", "token".into()), ("FANLOG_LOG", "trace".into())]);
-    let (run, api) = Api::start(&world);
-    let with = |value: &str| api.ask(STATUS, &format!("Host: x\r\nAuthorization: {value}\r\n"), "");
-    let missing = api.ask(STATUS, USUAL, "");
-    assert!(missing.head.contains("www-authenticate: Bearer"));
-    missing.refused(401, "unauthorized");
-    for wrong in ["", &TOKEN[..16], &TOKEN.repeat(2), &TOKEN.to_uppercase()] {
-        with(&format!("Bearer {wrong}")).refused(401, "unauthorized");
-    }
-    with(&format!("Basic {TOKEN}")).refused(401, "unauthorized");
-    with(&format!("bearer {TOKEN}")).is(200);
-    world.status();
-    assert!(!run.stop().stderr.contains(TOKEN));
-}
-
-#[test]
-fn requests_that_a_web_page_could_send_are_refused() {
-    let world = World::new(1);
-    let (_run, api) = Api::start(&world);
-    for header in ["Origin: null", "Sec-Fetch-Site: same-origin"] {
-        api.ask(STATUS, &format!("{USUAL}{header}\r\n"), "").refused(403, "forbidden");
-    }
-    for host in ["example.test", "localhost.example.test", "127.0.0.1.example.test:80", ""] {
-        api.ask(STATUS, &format!("Host: {host}\r\n"), "").refused(403, "forbidden");
-    }
-    for kind in ["", "Content-Type: text/plain; application/json\r\n"] {
-        let headers = format!("Host: localhost\r\n{kind}");
-        api.ask("POST /v1/cursors/a/hold", &headers, "").refused(415, "not_json");
-    }
-    assert_eq!(world.status()["cursors"], json!([]));
-    for host in ["LOCALHOST:1", "127.0.0.1:7070", "[::1]:7070"] {
-        let kind = "Content-Type: application/json; charset=utf-8";
-        let headers = format!("Host: {host}\r\nSec-Fetch-Mode: cors\r\n{kind}\r\n");
-        api.ask("POST /v1/cursors/a/fetch", &headers, r#"{"wait_ms":0}"#).is(204);
-    }
-}
 
 #[test]
 fn every_bad_request_gets_an_error_of_one_form_and_makes_no_cursor() {

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
+use super::isolation::shell_handler;
 use super::{Process, World, source, until};
 
 const SHARD: &str = "shardId-000000000000";
@@ -72,6 +73,53 @@ fn amazon_kclpy_runs_unchanged() {
         "python3",
         handler.to_str().unwrap(),
     ]);
+}
+
+#[test]
+fn an_exception_that_amazon_kclpy_swallows_fails_the_call() {
+    let mut world = World::new(1);
+    world.put(300);
+    let handler = source("tests/peers/kcl_handler.py");
+    let env = format!("env = {{ OUT = 'out', RAISE = '', CRASH_AT = {:?} }}", world.sent[110]);
+    let command = ["python3", handler.to_str().unwrap()];
+    configure(&mut world, &command, &format!("max_batch_records = 100\n{env}"));
+    world.file("out", "");
+    let run = world.run("--config fanlog.toml");
+    until("the last record", || world.lines("out").contains(&world.sent[299]));
+    assert_eq!(world.status()["processors"][0]["failures"], 1);
+    assert!(run.stop().stderr.contains("'amount'"));
+    let (mut got, mut seen) = (world.lines("out"), HashSet::new());
+    got.retain(|line| line.starts_with("key-") && seen.insert(line.clone()));
+    world.check(&got);
+}
+
+#[test]
+fn a_child_has_its_own_variables_and_no_secret_of_anothers() {
+    let mut world = World::new(1);
+    world.put(1);
+    let names = ["HOOK_TOKEN", "DB_PASSWORD", "BOTH", "UNNAMED"];
+    world.home.env.extend(names.map(|name| (name, format!("{name}'s value"))));
+    let [a, b] =
+        ["a", "b"].map(|it| shell_handler(it, &format!("env >{it}.new; mv {it}.new {it}")));
+    let hook = format!("[processor.hook]\nwebhook = {:?}", world.kinesis.endpoint_url());
+    world.file(
+        "fanlog.toml",
+        format!(
+            "{a}env = {{ PASSWORD = '${{DB_PASSWORD}}', X = '${{BOTH}}' }}\n{b}\
+             {hook}\nheaders = {{ A = '${{HOOK_TOKEN}}', B = '${{BOTH}}' }}"
+        ),
+    );
+    let _run = world.run("--config fanlog.toml");
+    let seen = |child: &str| {
+        until("the child's environment", || !world.lines(child).is_empty());
+        let env = world.lines(child).join("\n");
+        (names.map(|name| env.contains(&format!("{name}'s value"))), env)
+    };
+    assert_eq!(
+        [seen("a").0, seen("b").0],
+        [[false, true, true, true], [false, false, false, true]]
+    );
+    assert!(seen("a").1.lines().any(|line| line == "PASSWORD=DB_PASSWORD's value"));
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
 use super::until;
 
@@ -15,6 +16,8 @@ pub struct Process {
     child: Child,
     output: [Arc<Mutex<Vec<u8>>>; 2],
     readers: Vec<JoinHandle<()>>,
+    /// Its stdout, if that is a file.
+    file: Option<NamedTempFile>,
 }
 
 fn collect(mut pipe: impl Read + Send + 'static, into: Arc<Mutex<Vec<u8>>>) -> JoinHandle<()> {
@@ -31,13 +34,20 @@ impl Process {
         Self::start_into(command, Stdio::piped())
     }
 
+    pub fn start_into_file(command: &mut Command) -> Self {
+        let file = NamedTempFile::new().unwrap();
+        let mut process = Self::start_into(command, file.reopen().unwrap());
+        process.file = Some(file);
+        process
+    }
+
     pub fn start_into(command: &mut Command, stdout: impl Into<Stdio>) -> Self {
         let command = command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped());
         let (mut child, output) =
             (command.spawn().unwrap(), [Arc::<Mutex<_>>::default(), Arc::default()]);
         let stdout = child.stdout.take().map(|pipe| collect(pipe, output[0].clone()));
         let stderr = child.stderr.take().map(|pipe| collect(pipe, output[1].clone()));
-        Self { child, output, readers: stdout.into_iter().chain(stderr).collect() }
+        Self { child, output, readers: stdout.into_iter().chain(stderr).collect(), file: None }
     }
 
     pub fn pid(&self) -> Pid {
@@ -49,7 +59,8 @@ impl Process {
     }
 
     pub fn stdout(&self) -> String {
-        String::from_utf8_lossy(&self.output[0].lock()).into()
+        let written = self.file.as_ref().map(|file| std::fs::read(file).unwrap());
+        String::from_utf8_lossy(&written.unwrap_or_else(|| self.output[0].lock().clone())).into()
     }
 
     pub fn stderr(&self) -> String {
@@ -58,9 +69,7 @@ impl Process {
 
     #[track_caller]
     pub fn await_lines(&self, count: usize) {
-        until("lines on stdout", || {
-            memchr::memchr_iter(b'\n', &self.output[0].lock()).count() >= count
-        });
+        until("lines on stdout", || self.stdout().matches('\n').count() >= count);
     }
 
     #[track_caller]

@@ -27,7 +27,7 @@ fn status_fits_one_screen_with_a_thousand_failing_shards_and_a_stuck_processor()
         assert_fits(&screen, 23);
         screen.contains("999 retrying") && screen.contains(record.sequence_number())
     });
-    for fact in ["pinned by", "expire in", "more, for", "InternalFailure", "(attempts: 1)"] {
+    for fact in ["pinned by", "expire in", "more, for", "InternalFailure", "the child ended"] {
         assert!(screen.contains(fact), "{fact} is not in {screen}");
     }
     let all = world.ok("status --all").stdout;

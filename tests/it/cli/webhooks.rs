@@ -1,5 +1,6 @@
 //! Handlers behind a URL, and dead letters from the command line.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -109,18 +110,20 @@ fn the_webhook_gets_lambdas_event_and_headers_from_the_environment() {
 }
 
 #[test]
-fn only_a_well_formed_success_moves_the_cursor() {
+fn a_2xx_moves_the_cursor_unless_it_reports_a_failure_or_may_have() {
     let world = World::new(1);
     let stored = ["a", "b", "c"].map(|text| world.stream.put("key", text).unwrap());
     let partial =
         json!({ "batchItemFailures": [{ "itemIdentifier": stored[1].sequence_number() }] });
-    let too_long = format!("{}{{}}", " ".repeat(1 << 20));
+    let too_long = format!("{{{}}}", " ".repeat(2 << 20));
     let replies = [
         (500, "{}".into()),
         (302, "{}".into()),
-        (200, "OK".into()),
+        (200, r#"{"batchItemFailures": ["#.into()),
         (200, too_long),
         (200, partial.to_string()),
+        (200, "OK".into()),
+        (200, r#""done""#.into()),
     ];
     let replies = Mutex::new(replies.into_iter());
     let (url, requests) =
@@ -131,6 +134,23 @@ fn only_a_well_formed_success_moves_the_cursor() {
     let calls: Vec<_> = requests.lock().iter().map(|(_, event)| texts(event).concat()).collect();
     assert_eq!(calls, ["abc", "abc", "abc", "abc", "abc", "b", "c"]);
     assert!(!run.stop().stderr.contains("secret"));
+}
+
+#[test]
+fn each_record_of_an_aggregate_has_its_own_event_id_at_every_attempt() {
+    let mut world = World::new(1);
+    world.put_aggregate("shardId-000000000000", 50);
+    let statuses = Mutex::new([500].into_iter());
+    let (url, requests) =
+        serve(&world, move |_| (statuses.lock().next().unwrap_or(200), "".into()));
+    configure(&world, &url, "");
+    let _run = world.run("--config fanlog.toml");
+    await_caught_up(&world, 1);
+    let ids = |attempt: usize| -> BTreeSet<_> {
+        let event = &requests.lock()[attempt].1;
+        event["Records"].as_array().unwrap().iter().map(|it| it["eventID"].to_string()).collect()
+    };
+    assert_eq!((ids(0).len(), ids(0)), (50, ids(1)));
 }
 
 #[test]

@@ -75,3 +75,15 @@ async fn inner_keys_of_other_shards_are_dropped_only_on_request() {
     expect(&mut in_range, &["1"]).await;
     rig.expect_no_more(&mut in_range, FIRST).await;
 }
+
+#[tokio::test]
+async fn nothing_is_out_of_range_once_the_stream_does_not_place_records_by_key() {
+    let rig = Rig::new(2).await;
+    let (consumer, _) = rig.start().await;
+    let in_range = consumer.cursor("in-range").aggregates(Aggregates::ExpandInRange);
+    let mut in_range = in_range.open().await.unwrap();
+    rig.stream.report_auto_distribution(true);
+    tokio::time::sleep(WINDOW / 10).await;
+    rig.stream.put_to(FIRST, Some("a"), aggregate([("b", 0), ("a", 1), ("b", 2)])).unwrap();
+    assert_eq!(texts(&next(&mut in_range).await), numbers(0..3));
+}

@@ -1,5 +1,7 @@
 //! Records that leave Kinesis before the log has them.
 
+use std::time::{Duration, SystemTime};
+
 use fanlog::sim::TrimmedStart;
 use fanlog::{ConsumerBuilder, ErrorKind, GapReason, Mode, OnGap};
 use futures_util::future::join_all;
@@ -121,5 +123,40 @@ async fn a_gap_in_one_shard_holds_up_no_other() {
         });
         assert_eq!(texts(&batch.await), ["other"]);
     })
+    .await;
+}
+
+#[tokio::test]
+async fn retention_that_overtakes_a_running_reader_makes_a_gap_but_not_in_a_quiet_shard() {
+    join_all([Mode::FanOut, Mode::Polling].map(async |mode| {
+        let rig = Rig::on(quick().throttle(true).stream_age(HOUR * 100), 2).await;
+        // Seconds of reading, which all leaves Kinesis in a moment.
+        let old = SystemTime::now() - HOUR * 24 + Duration::from_secs(4);
+        for number in 0..400 {
+            rig.stream.put_at(FIRST, old, Some("key"), padded(number, 100_000)).unwrap();
+        }
+        rig.stream.put_at(SECOND, old, Some("key"), "quiet").unwrap();
+        rig.put(FIRST, &["after"]);
+        let (consumer, mut cursor) = start(rig.builder().max_disk(1 << 30).mode(mode)).await;
+        until(|| old.elapsed().unwrap() > HOUR * 24 + WINDOW).await;
+        rig.stream.age(Duration::ZERO);
+        rig.put(SECOND, &["no longer"]);
+
+        let mut got = Vec::new();
+        let mut gap = None;
+        while gap.is_none() || !got.contains(&"no longer".to_owned()) {
+            match soon(cursor.recv()).await {
+                Ok(batch) => {
+                    let batch = batch.unwrap();
+                    got.extend(texts(&batch));
+                    assert!(!got.contains(&"after".to_owned()), "{mode:?} passed the gap");
+                    batch.ack();
+                }
+                Err(error) => gap = error.gap().cloned(),
+            }
+        }
+        assert_eq!(consumer.status().gaps, [gap.unwrap()]);
+        assert_eq!(consumer.status().gaps[0].shard_id, FIRST);
+    }))
     .await;
 }

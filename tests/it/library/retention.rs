@@ -149,6 +149,8 @@ async fn a_cursor_that_falls_behind_both_the_log_and_kinesis_gets_a_gap_of_its_o
     assert_eq!(take(&mut leader, TOO_MANY).await, numbers(0..TOO_MANY));
     assert_eq!(consumer.status().cursors[1].at_risk_shard_id.as_deref(), Some(FIRST));
 
+    status_when(&consumer, |it| shard(it, FIRST).lag_ms.is_some_and(|lag| lag < 60_000)).await;
+    tokio::time::sleep(WINDOW * 3).await;
     rig.stream.set_retention(HOUR);
     let mut forgotten = open(&consumer, "forgotten").await;
     let gap = next_gap(&mut forgotten).await;

@@ -1,0 +1,257 @@
+//! Fetching a held cursor's batches, handing them over, and acknowledging them when that is safe.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::future::{Shared, try_join};
+use futures_util::{FutureExt, TryStreamExt};
+use http::{Method, StatusCode};
+use http_body_util::BodyExt;
+use serde::Serialize;
+
+use super::pipe::Pipe;
+use super::trail::Trail;
+use super::{Args, exec};
+use crate::cli::Outcome;
+use crate::cli::client::{Client, Lost, NotOut, sift};
+use crate::cli::output::{self, ReaderLeft, Stdout};
+use crate::server::wire::{Ack, BATCH_HEADER, Fetch, Nothing};
+
+/// After a signal, how long a batch may still take to be written, and a command to end.
+const WRITE_GRACE: Duration = Duration::from_secs(3);
+const COMMAND_GRACE: Duration = Duration::from_secs(10);
+/// A page that does not fit a pipe's buffer.
+const LONG_PAGE: usize = 64 << 10;
+/// A reader that takes longer over a page gains nothing from having the next fetched meanwhile.
+const QUICK_WRITE: Duration = Duration::from_millis(100);
+/// How long a fetch waits while batches are to be acknowledged, which takes the same connection.
+const SHORT_WAIT_MS: u64 = 250;
+
+enum Sink {
+    /// A file or a terminal, which has a batch once it is written.
+    Direct(Stdout),
+    Pipe(Pipe),
+    Command(String),
+}
+
+impl Sink {
+    async fn take(&self, lines: Vec<Bytes>) -> Outcome {
+        match self {
+            Self::Direct(stdout) => stdout.write_durably(lines).await,
+            Self::Pipe(pipe) => pipe.write(lines).await,
+            Self::Command(command) => exec::run(command, lines).await,
+        }
+    }
+}
+
+/// A batch as lines, in the pieces in which they came.
+struct Page {
+    batch: String,
+    lines: Vec<Bytes>,
+}
+
+enum Fetched {
+    Page(Page),
+    Nothing,
+    EndOfLog,
+}
+
+/// The connection that holds the cursor.
+struct Source<'a> {
+    client: &'a mut Client,
+    /// The cursor's path in the API.
+    cursor: &'a str,
+    args: &'a Args,
+}
+
+struct Feed<'a, Stop: Future> {
+    source: Source<'a>,
+    sink: &'a Sink,
+    trail: Trail,
+    stop: Shared<Stop>,
+}
+
+/// Goes on until the limit, the log's end, an error or `stop`.
+pub(super) async fn run(
+    client: &mut Client,
+    cursor: &str,
+    args: &Args,
+    stop: impl Future<Output = ()>,
+) -> Outcome {
+    let sink = &match (&args.exec, Pipe::of_stdout()?) {
+        (Some(command), _) => Sink::Command(command.clone()),
+        (None, Some(pipe)) => Sink::Pipe(pipe),
+        (None, None) => Sink::Direct(Stdout::new()?),
+    };
+    let (source, stop) = (Source { client, cursor, args }, stop.shared());
+    let mut feed = Feed { source, sink, trail: Trail::default(), stop };
+    let Sink::Pipe(pipe) = sink else { return feed.copy().await };
+    let copied = tokio::select! {
+        biased;
+        copied = feed.copy() => copied,
+        closed = pipe.until_closed() => closed,
+    };
+    match copied {
+        Err(error) if error.is::<ReaderLeft>() || error.is::<Lost>() => Err(error),
+        copied => {
+            let is_complete = copied.is_ok() && !feed.is_stopped();
+            copied.and(feed.finish(pipe, is_complete).await)
+        }
+    }
+}
+
+impl<Stop: Future<Output = ()>> Feed<'_, Stop> {
+    fn is_stopped(&self) -> bool {
+        self.stop.clone().now_or_never().is_some()
+    }
+
+    async fn copy(&mut self) -> Outcome {
+        let (mut left, mut prefetched, mut is_quick) = (self.source.args.limit, None, false);
+        while left != Some(0) && !self.is_stopped() {
+            if let Sink::Pipe(pipe) = self.sink {
+                self.source.ack_released(pipe.due(&mut self.trail)?).await?;
+            }
+            let fetched = match prefetched.take() {
+                Some(fetched) => fetched,
+                // Dropping a fetch closes the connection, and with it all that is to be acknowledged.
+                None if !self.trail.is_empty() => {
+                    self.source.fetch(left, Some(SHORT_WAIT_MS)).await
+                }
+                None => tokio::select! {
+                    () = self.stop.clone() => return Ok(()),
+                    fetched = self.source.fetch(left, None) => fetched,
+                },
+            };
+            let Page { batch, lines } = match fetched? {
+                Fetched::Page(page) => page,
+                Fetched::Nothing => continue,
+                Fetched::EndOfLog => break,
+            };
+            let records = lines.iter().map(|it| memchr::memchr_iter(b'\n', it).count()).sum();
+            let bytes = lines.iter().map(Bytes::len).sum();
+            left = left.map(|left| left.saturating_sub(records));
+
+            // Another shard's batch is fetched while a long one is written. That fetch does not
+            // wait, because this shard's next batch comes only once this one is settled.
+            let prefetch = async {
+                if is_quick && bytes >= LONG_PAGE && left != Some(0) {
+                    prefetched = Some(self.source.fetch(left, Some(0)).await);
+                }
+                Ok(())
+            };
+            let (began, handing) = (Instant::now(), try_join(self.sink.take(lines), prefetch));
+            let is_command = matches!(self.sink, Sink::Command(_));
+            let grace = if is_command { COMMAND_GRACE } else { WRITE_GRACE };
+            let is_done = within(self.stop.clone(), grace, handing).await?;
+            // A command often gets the same signal, and can then exit with 0 in mid-batch.
+            if !is_done || (is_command && self.is_stopped()) {
+                // The pipe has bytes that the trail knows nothing of.
+                self.trail.take_all();
+                break;
+            }
+            if let Sink::Pipe(_) = self.sink {
+                if self.source.settle(&batch, "release", &Nothing {}).await? {
+                    self.trail.push(batch, bytes, records);
+                }
+            } else {
+                self.source.settle(&batch, "ack", &Ack::default()).await?;
+            }
+            // While a page waits for a slow reader, a seek can make it void or a shutdown come.
+            is_quick = began.elapsed() < QUICK_WRITE;
+            if !is_quick && let Some(Ok(Fetched::Page(Page { batch, .. }))) = prefetched.take() {
+                self.source.settle(&batch, "return", &Nothing {}).await?;
+            }
+        }
+        self.source.flush().await
+    }
+
+    /// After the limit or the log's end nothing will follow the last batches, so they are
+    /// acknowledged once the reader has taken them and is still there.
+    async fn finish(&mut self, pipe: &Pipe, is_complete: bool) -> Outcome {
+        if self.trail.is_empty() {
+            return Ok(());
+        }
+        if !is_complete || !within(self.stop.clone(), Duration::ZERO, pipe.finish()).await? {
+            output::warn(
+                "the reader may not have finished its last records, which will come again",
+            );
+            return Ok(());
+        }
+        self.source.ack_released(self.trail.take_all()).await?;
+        self.source.flush().await
+    }
+}
+
+/// Says whether `work` got done. After `stop` it has only `grace`, and may fail for that reason.
+async fn within<T>(
+    stop: impl Future<Output = ()>,
+    grace: Duration,
+    work: impl Future<Output = Outcome<T>>,
+) -> Outcome<bool> {
+    let mut work = pin!(work);
+    tokio::select! {
+        biased;
+        () = stop => Ok(matches!(tokio::time::timeout(grace, work).await, Ok(Ok(_)))),
+        done = &mut work => done.map(|_| true),
+    }
+}
+
+impl Source<'_> {
+    async fn fetch(
+        &mut self,
+        max_records: Option<usize>,
+        wait_ms: Option<u64>,
+    ) -> Outcome<Fetched> {
+        let Args { base64, decoding, .. } = self.args;
+        let request = Fetch {
+            max_records,
+            wait_ms,
+            base64: *base64,
+            decode: decoding.decode.map(|choice| choice.0),
+            on_exhausted: decoding.on_exhausted.map(|choice| choice.0),
+            ..Fetch::default()
+        };
+        let path = format!("{}/fetch", self.cursor);
+        let response = self.client.send(Method::POST, &path, Some(&request)).await?;
+        match response.status() {
+            StatusCode::NO_CONTENT => return Ok(Fetched::Nothing),
+            StatusCode::GONE => return Ok(Fetched::EndOfLog),
+            _ => {}
+        }
+        let batch = response.headers().get(BATCH_HEADER).ok_or(Lost)?.to_str()?.to_owned();
+        let pieces = response.into_body().into_data_stream().try_collect();
+        let mut lines: Vec<Bytes> = pieces.await.or(Err(Lost))?;
+        // Only records that are skipped put other lines among them.
+        if request.on_exhausted.is_some() {
+            let mut records = Vec::new();
+            sift(&lines.concat(), &mut records)?;
+            lines = vec![records.into()];
+        }
+        Ok(Fetched::Page(Page { batch, lines }))
+    }
+
+    /// Says whether the batch was still out. One that has become void gets a warning.
+    async fn settle(&mut self, batch: &str, how: &str, body: &impl Serialize) -> Outcome<bool> {
+        match self.client.send(Method::POST, &format!("batches/{batch}/{how}"), Some(body)).await {
+            Err(void) if void.is::<NotOut>() => output::warn(void),
+            settled => return settled.map(|_| true),
+        }
+        Ok(false)
+    }
+
+    /// A seek or a handover can have made hundreds void, and their records simply come again.
+    async fn ack_released(&mut self, batches: Vec<String>) -> Outcome {
+        for batch in batches {
+            match self.client.call(Method::POST, &format!("batches/{batch}/ack")).await {
+                Err(void) if void.is::<NotOut>() => {}
+                acked => acked?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Outcome {
+        self.client.call(Method::POST, &format!("{}/flush", self.cursor)).await
+    }
+}

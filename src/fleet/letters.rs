@@ -1,0 +1,186 @@
+//! A fleet's dead letters, kept in the lease table so that they outlive every worker's disk.
+//!
+//! 1. A letter is a head row, with what a redrive changes, and part rows with all the rest. The
+//!    parts are the same whenever the same record fails.
+//! 2. The head is written last and deleted last, so no part is ever left without one.
+//! 3. All are in one partition, which the workers' scans jump over.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use aws_sdk_dynamodb::primitives::Blob;
+use aws_sdk_dynamodb::types::AttributeValue;
+use fanlog_storage::CursorName;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::sync::Mutex;
+
+use super::Table;
+use super::client::Item;
+use super::rows::{LETTERS, key_item, text};
+use crate::{Error, ErrorKind, Result};
+
+/// An item takes 400 KB.
+const PART_LEN: usize = 350 << 10;
+/// The fields of a letter's JSON that a redrive changes.
+const CHANGING: [&str; 3] = ["error", "attempts", "failed_at"];
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Head {
+    /// The length of its parts together.
+    bytes: usize,
+    #[serde(flatten)]
+    changing: Map<String, Value>,
+}
+
+/// How many letters a cursor has, and their bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub count: usize,
+    pub bytes: u64,
+}
+
+#[derive(Debug)]
+struct Census {
+    taken: Instant,
+    cursors: HashMap<String, Tally>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Letters {
+    table: Arc<Table>,
+    census: Mutex<Option<Census>>,
+}
+
+fn head_name(cursor: &CursorName, id: &str) -> String {
+    format!("letter/{cursor}/{id}")
+}
+
+fn part_prefix(cursor: &CursorName, id: &str) -> String {
+    format!("part/{cursor}/{id}/")
+}
+
+impl Letters {
+    pub(super) fn new(table: Arc<Table>) -> Self {
+        Self { table, census: Mutex::default() }
+    }
+
+    fn unreadable(&self, id: &str, why: impl std::fmt::Display) -> Error {
+        let (table, why) = (&self.table.name, crate::text::printable(&why.to_string()));
+        Error::new(
+            ErrorKind::Damaged,
+            format_args!("dead letter {id} in lease table {table}: {why}"),
+        )
+    }
+
+    pub async fn ids(&self, cursor: &CursorName) -> Result<Vec<String>> {
+        let prefix = head_name(cursor, "");
+        let heads = self.table.query(LETTERS, &prefix).await?;
+        Ok(heads.iter().filter_map(|it| Some(name_of(it).strip_prefix(&prefix)?.into())).collect())
+    }
+
+    async fn head(&self, cursor: &CursorName, id: &str) -> Result<Option<Item>> {
+        // Any text can come here as an id, and a name has at most 1,024 bytes.
+        let name = head_name(cursor, id);
+        if id.is_empty() || name.len() > 1000 {
+            return Ok(None);
+        }
+        Ok(self.table.query(LETTERS, &name).await?.into_iter().find(|it| name_of(it) == name))
+    }
+
+    pub async fn has(&self, cursor: &CursorName, id: &str) -> Result<bool> {
+        Ok(self.head(cursor, id).await?.is_some())
+    }
+
+    /// The letter's JSON, if there is such a letter.
+    pub async fn get(&self, cursor: &CursorName, id: &str) -> Result<Option<Value>> {
+        let Some(head) = self.head(cursor, id).await? else { return Ok(None) };
+        let head = read_head(&head).map_err(|error| self.unreadable(id, error))?;
+        let parts = self.table.query(LETTERS, &part_prefix(cursor, id)).await?;
+        let parts = parts.iter().filter_map(|part| part.get("data")?.as_b().ok());
+        let json = parts.map(Blob::as_ref).collect::<Vec<_>>().concat();
+        let json = json.get(..head.bytes);
+        let json = json.ok_or_else(|| self.unreadable(id, "it is partly deleted; purge it"))?;
+        let mut letter: Map<_, _> =
+            serde_json::from_slice(json).map_err(|error| self.unreadable(id, error))?;
+        letter.extend(head.changing);
+        Ok(Some(letter.into()))
+    }
+
+    /// Stores a letter's JSON, or stores it again.
+    pub async fn put(
+        &self,
+        cursor: &CursorName,
+        id: &str,
+        mut letter: Map<String, Value>,
+    ) -> Result<()> {
+        let changing = CHANGING.iter().filter_map(|key| letter.remove_entry(*key)).collect();
+        let json = Value::from(letter).to_string();
+        let row = |name: String, data| {
+            let mut item = key_item(LETTERS, name);
+            item.insert("data".into(), data);
+            item
+        };
+        for (number, part) in json.as_bytes().chunks(PART_LEN).enumerate() {
+            let name = format!("{}{number:04}", part_prefix(cursor, id));
+            self.table.put_item(row(name, AttributeValue::B(Blob::new(part)))).await?;
+        }
+        let head = serde_json::json!(Head { bytes: json.len(), changing });
+        self.table
+            .put_item(row(head_name(cursor, id), AttributeValue::S(head.to_string())))
+            .await?;
+        if let Some(census) = &mut *self.census.lock().await {
+            let tally = census.cursors.entry(cursor.to_string()).or_default();
+            (tally.count, tally.bytes) = (tally.count + 1, tally.bytes + json.len() as u64);
+        }
+        Ok(())
+    }
+
+    /// Says whether there was such a letter.
+    pub async fn remove(&self, cursor: &CursorName, id: &str) -> Result<bool> {
+        let Some(head) = self.head(cursor, id).await? else { return Ok(false) };
+        let bytes = read_head(&head).map_or(0, |head| head.bytes);
+        let parts = bytes.div_ceil(PART_LEN);
+        let names = (0..parts).map(|number| format!("{}{number:04}", part_prefix(cursor, id)));
+        for name in names.chain([head_name(cursor, id)]) {
+            self.table.delete_item(key_item(LETTERS, name)).await?;
+        }
+        if let Some(census) = &mut *self.census.lock().await
+            && let Some(tally) = census.cursors.get_mut(cursor.as_str())
+        {
+            tally.count = tally.count.saturating_sub(1);
+            tally.bytes = tally.bytes.saturating_sub(bytes as u64);
+        }
+        Ok(true)
+    }
+
+    /// Each cursor's letters, counted at most `age` ago. Counting reads every head, so the count of
+    /// many may be older: by 10 ms a letter, up to five minutes.
+    pub async fn tallies(&self, age: Duration) -> Result<HashMap<String, Tally>> {
+        let mut census = self.census.lock().await;
+        let is_fresh = |census: &&Census| {
+            let count: usize = census.cursors.values().map(|it| it.count).sum();
+            census.taken.elapsed() < age + Duration::from_millis(10 * count.min(30_000) as u64)
+        };
+        if let Some(census) = census.as_ref().filter(is_fresh) {
+            return Ok(census.cursors.clone());
+        }
+        let mut cursors = HashMap::<String, Tally>::new();
+        for head in self.table.query(LETTERS, "letter/").await? {
+            let tally = cursors.entry(name_of(&head).split('/').nth(1).unwrap_or_default().into());
+            let (tally, bytes) = (tally.or_default(), read_head(&head).map_or(0, |it| it.bytes));
+            (tally.count, tally.bytes) = (tally.count + 1, tally.bytes + bytes as u64);
+        }
+        *census = Some(Census { taken: Instant::now(), cursors: cursors.clone() });
+        Ok(cursors)
+    }
+}
+
+fn name_of(item: &Item) -> &str {
+    text(item, super::rows::NAME).unwrap_or_default()
+}
+
+fn read_head(item: &Item) -> serde_json::Result<Head> {
+    serde_json::from_str(text(item, "data").unwrap_or_default())
+}

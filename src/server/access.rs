@@ -1,0 +1,155 @@
+//! Who may use the API over TCP, and for what.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use axum::http::{Method, StatusCode};
+use fanlog_storage::CursorName;
+
+use super::guard::Token;
+use super::holders::not_out;
+use super::problem::{Refusal, Reply};
+use crate::{Error, Result, text};
+
+/// The clients that a [`Listen`](super::Listen) lets in. By default there are none.
+///
+/// ```
+/// # fn main() -> Result<(), fanlog::Error> {
+/// let access = fanlog::server::Access::default()
+///     .admin_token("on-call", "0f3c9a7e5b1d4c68")?
+///     .cursor_token("billing-team", "9d2e71b4c05a3f86", ["billing"])?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Access {
+    pub(super) tokens: Vec<(Token, Caller)>,
+    pub(super) allows_anonymous: bool,
+    /// The cursors that are somebody's, and so no anonymous client's.
+    reserved: Arc<BTreeSet<CursorName>>,
+}
+
+impl Access {
+    /// Lets whoever has `token` use every route. The log calls them `name`.
+    ///
+    /// # Errors
+    ///
+    /// The token is not 16 to 1,024 visible ASCII characters, or was given already.
+    pub fn admin_token(self, name: &str, token: &str) -> Result<Self> {
+        self.with(name, token, Rights::All)
+    }
+
+    /// Lets whoever has `token` pull from these cursors and look at them, and do nothing else.
+    ///
+    /// # Errors
+    ///
+    /// As for [`admin_token`](Self::admin_token), or a cursor's name is not valid.
+    pub fn cursor_token(
+        self,
+        name: &str,
+        token: &str,
+        cursors: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Self> {
+        let cursors = cursors.into_iter().map(|name| name.as_ref().parse());
+        let cursors: BTreeSet<CursorName> = cursors.collect::<Result<_, _>>()?;
+        self.reserve(cursors.clone()).with(name, token, Rights::Cursors(cursors.into()))
+    }
+
+    /// Lets a client with no token read the log and its status, and pull from any cursor that no
+    /// token names. This is only for a loopback address, where it means every user of the machine.
+    pub fn allow_anonymous(self) -> Self {
+        Self { allows_anonymous: true, ..self }
+    }
+
+    pub(crate) fn reserve(mut self, cursors: impl IntoIterator<Item = CursorName>) -> Self {
+        Arc::make_mut(&mut self.reserved).extend(cursors);
+        self
+    }
+
+    fn with(mut self, name: &str, token: &str, rights: Rights) -> Result<Self> {
+        let (token, name) = (Token::new(token)?, format!("token {}", text::printable(name)));
+        if let Some((_, other)) = self.tokens.iter().find(|(other, _)| *other == token) {
+            return Err(Error::invalid(format_args!("{name} is the same as {}", other.name)));
+        }
+        self.tokens.push((token, Caller { name: name.into(), rights }));
+        Ok(self)
+    }
+
+    pub(super) fn anonymous(&self) -> Caller {
+        Caller {
+            name: "a client with no token".into(),
+            rights: Rights::Anonymous(self.reserved.clone()),
+        }
+    }
+}
+
+/// Who has made a request.
+#[derive(Clone, Debug)]
+pub(super) struct Caller {
+    pub name: Arc<str>,
+    rights: Rights,
+}
+
+#[derive(Clone, Debug)]
+enum Rights {
+    All,
+    Cursors(Arc<BTreeSet<CursorName>>),
+    /// With the cursors that are reserved.
+    Anonymous(Arc<BTreeSet<CursorName>>),
+}
+
+impl Caller {
+    pub fn owner() -> Self {
+        Self { name: "the socket".into(), rights: Rights::All }
+    }
+
+    pub fn is_admin(&self) -> bool {
+        matches!(self.rights, Rights::All)
+    }
+
+    pub fn may_pull(&self, cursor: &CursorName) -> bool {
+        match &self.rights {
+            Rights::All => true,
+            Rights::Cursors(cursors) => cursors.contains(cursor),
+            Rights::Anonymous(reserved) => !reserved.contains(cursor),
+        }
+    }
+
+    pub fn may_see(&self, cursor: &str) -> bool {
+        !matches!(self.rights, Rights::Cursors(_))
+            || cursor.parse().is_ok_and(|it| self.may_pull(&it))
+    }
+
+    /// A route that is not named here is the admins' alone. `cursor_of` gives a batch's cursor.
+    pub fn check(
+        &self,
+        method: &Method,
+        path: &str,
+        cursor_of: impl FnOnce(&str) -> Option<CursorName>,
+    ) -> Reply<()> {
+        if self.is_admin() {
+            return Ok(());
+        }
+        // A name or an id that is escaped in the path is not valid here, and so matches nothing.
+        let may_pull = |name: &str| name.parse().is_ok_and(|name| self.may_pull(&name));
+        let segments: Vec<_> = path.strip_prefix("/v1/").unwrap_or_default().split('/').collect();
+        let is_allowed = match (method.as_str(), &segments[..]) {
+            ("GET", ["status"]) | ("POST", ["read"]) => matches!(self.rights, Rights::Anonymous(_)),
+            ("GET", ["cursors"]) => true,
+            ("GET", ["cursors", name, "positions" | "dead-letters", ..]) => self.may_see(name),
+            ("POST", ["cursors", name, "fetch" | "hold" | "flush"]) => may_pull(name),
+            // An id that is not out now can be another's by the time that the body has come.
+            ("POST", ["batches", id, _]) => {
+                self.may_pull(&cursor_of(id).ok_or_else(|| not_out(id))?)
+            }
+            _ => false,
+        };
+        if is_allowed { Ok(()) } else { Err(self.refusal("do this")) }
+    }
+
+    pub fn refusal(&self, deed: &str) -> Refusal {
+        let message =
+            format_args!("{} may not {deed}; use the socket, or an admin's token", self.name);
+        Refusal::new(StatusCode::FORBIDDEN, "forbidden", message)
+    }
+}
