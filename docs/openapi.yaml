@@ -658,6 +658,10 @@ components:
         [stream_arn, mode, consumer_arn, trouble, log, shards, cursors, processors, gaps, fleet]
       properties:
         stream_arn: { type: string }
+        start:
+          type: [string, "null"]
+          format: date-time
+          description: The time from which the log was set to read, or null for the trim horizon.
         mode: { type: [string, "null"], enum: [fan-out, polling, null] }
         consumer_arn: { type: [string, "null"] }
         trouble: { $ref: "#/components/schemas/Trouble" }

@@ -30,6 +30,8 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     gap: Option<Gap>,
+    /// The service is there, and has asked to be tried later.
+    is_busy: bool,
 }
 
 /// The sort of an [`Error`].
@@ -66,7 +68,16 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Arc::new(Inner { kind, message: message.to_string(), gap: None }))
+        Self(Arc::new(Inner { kind, message: message.to_string(), gap: None, is_busy: false }))
+    }
+
+    pub(crate) fn busy(message: impl fmt::Display) -> Self {
+        let (kind, message) = (ErrorKind::Unavailable, message.to_string());
+        Self(Arc::new(Inner { kind, message, gap: None, is_busy: true }))
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.0.is_busy
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
@@ -81,7 +92,7 @@ impl Error {
 
     pub(crate) fn at_gap(gap: Gap) -> Self {
         let message = format!("{gap}; to read on, accept it with `fanlog gaps accept {}`", gap.id);
-        Self(Arc::new(Inner { kind: ErrorKind::Gap, message, gap: Some(gap) }))
+        Self(Arc::new(Inner { kind: ErrorKind::Gap, message, gap: Some(gap), is_busy: false }))
     }
 
     /// The sort of error.

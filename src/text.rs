@@ -54,7 +54,7 @@ pub(crate) fn suggestion<S: AsRef<str>>(typed: &str, known: impl IntoIterator<It
 pub(crate) mod rfc3339 {
     use std::time::SystemTime;
 
-    use serde::{Deserialize, Deserializer, Serializer, de};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
     pub fn serialize<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&super::time(*time))
@@ -65,6 +65,26 @@ pub(crate) mod rfc3339 {
             String::deserialize(deserializer)?.parse().map_err(de::Error::custom)?;
         Ok(fanlog_storage::Timestamp::from(u64::try_from(time.as_millisecond()).unwrap_or(0))
             .into())
+    }
+
+    pub mod optional {
+        use super::*;
+
+        #[derive(Serialize, Deserialize)]
+        struct Time(#[serde(with = "super")] SystemTime);
+
+        pub fn serialize<S: Serializer>(
+            time: &Option<SystemTime>,
+            to: S,
+        ) -> Result<S::Ok, S::Error> {
+            time.map(Time).serialize(to)
+        }
+
+        pub fn deserialize<'de, D: Deserializer<'de>>(
+            from: D,
+        ) -> Result<Option<SystemTime>, D::Error> {
+            Ok(Option::deserialize(from)?.map(|Time(time)| time))
+        }
     }
 }
 

@@ -15,6 +15,9 @@ use crate::kinesis::probe::{Finding, Verdict};
 use crate::kinesis::{Api, ConsumerRef, StreamRef};
 use crate::{Error, ErrorKind, Mode, text};
 
+/// A start would wait for minutes if Kinesis throttled it.
+const REHEARSAL: std::time::Duration = std::time::Duration::from_secs(5);
+
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(after_help = "Takes the settings of `run`, and is safe beside one that is running. \
@@ -37,7 +40,8 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Outcome {
     if args.policy {
-        return print_policy(args.run.resolve()?.0).await;
+        let (settings, tables) = args.run.resolve()?;
+        return print_policy(settings, tables.application.map(|it| it.table)).await;
     }
     let mut findings = Vec::new();
     if let Err(error) = examine(args.run, &mut findings).await {
@@ -58,7 +62,7 @@ fn consumer(settings: &Settings, own: String) -> Outcome<Option<ConsumerRef>> {
     Ok((!polls).then(|| given.unwrap_or(ConsumerRef::Name(own))))
 }
 
-async fn print_policy(settings: Settings) -> Outcome {
+async fn print_policy(settings: Settings, kcl_table: Option<String>) -> Outcome {
     let found = Found::in_dir(settings.data_dir.as_deref(), Access::Look).await?;
     let api = target::api(found.stream(&settings)?, &settings).await?;
     let table = leases::table(&found, &settings, &api).await?;
@@ -90,13 +94,18 @@ async fn print_policy(settings: Settings) -> Outcome {
             (arn, None)
         }
     };
-    let policy = Needs { stream_arn, consumer, key, lease_table }.policy();
+    let lease_region = settings.lease_region;
+    let policy = Needs { stream_arn, consumer, key, lease_table, kcl_table, lease_region }.policy();
     output::print(serde_json::to_string_pretty(&policy)? + "\n").await
 }
 
 /// Fails where the settings leave nothing more to look at.
 async fn examine(args: run::Args, findings: &mut Vec<Finding>) -> Outcome {
-    let (settings, tables) = args.resolve()?;
+    let (mut settings, mut tables) = args.resolve()?;
+    let taken_over = run::take_over(&mut settings, &mut tables).await.transpose();
+    let verdict =
+        |it: Outcome<_>| it.map_or_else(|why| Verdict::Failed(why.to_string()), Verdict::Ok);
+    findings.extend(taken_over.map(|it| ("KCL's checkpoints", verdict(it))));
     let found = Found::in_dir(settings.data_dir.as_deref(), Access::Look).await;
     let directory = match &found {
         Ok(found) => judge_directory(found, settings.data_dir.as_deref()),
@@ -172,8 +181,8 @@ async fn rehearse(
     (settings.data_dir, settings.stream) = (Some(scratch.path().into()), Some(stream.to_string()));
     settings.lease_table = None;
     settings.from = settings.from.filter(|_| is_new);
-    match settings.builder()?.prepare().await {
-        Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error.into()),
+    match tokio::time::timeout(REHEARSAL, settings.builder()?.prepare()).await {
+        Ok(Err(error)) if error.kind() == ErrorKind::InvalidInput => Err(error.into()),
         // The settings are judged before the disk or Kinesis is asked, and probes speak for those.
         _ => Ok(Verdict::ok()),
     }

@@ -11,17 +11,19 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use toml::Spanned;
 
-use super::Outcome;
 use super::declared::{CursorTable, Declared, TokenTable};
+use super::kcl::Application;
 use super::logging::Format;
 use super::processors::{Checked, Table};
 use super::secrets::Named;
 use super::values::{self, Choice, Size, Span, Start, UserPath, reword, typed};
+use super::{Outcome, reach};
 use crate::kinesis::ConsumerRef;
+use crate::kinesis::identity::Identity;
 use crate::server::{Access, Listen};
 use crate::{ConsumerBuilder, Mode, text};
 
-const LONGEST_FILE: u64 = 1 << 20;
+pub(super) const LONGEST_FILE: u64 = 1 << 20;
 
 #[derive(Debug, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -40,6 +42,17 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
     #[serde(alias = "endpoint-url")]
     pub endpoint_url: Option<String>,
+    /// The AWS profile [default: the standard chain of credentials]
+    #[arg(long, env = "FANLOG_PROFILE", value_name = "NAME")]
+    pub profile: Option<String>,
+    /// A role to assume
+    #[arg(long, env = "FANLOG_ROLE_ARN", value_name = "ARN")]
+    #[serde(alias = "role-arn")]
+    pub role_arn: Option<String>,
+    /// The external id that the role asks for
+    #[arg(long, env = "FANLOG_EXTERNAL_ID", value_name = "ID")]
+    #[serde(alias = "external-id")]
+    pub external_id: Option<String>,
     /// Where a new directory starts: trim-horizon (the default), latest, or a time
     #[arg(long, env = "FANLOG_FROM", value_name = "WHERE")]
     #[serde(deserialize_with = "typed")]
@@ -48,6 +61,10 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_MODE")]
     #[serde(deserialize_with = "typed")]
     pub mode: Option<Choice<Mode>>,
+    /// When polling, how often a shard is read at its tip [default: 1s]
+    #[arg(long, env = "FANLOG_POLL_INTERVAL", value_name = "DURATION")]
+    #[serde(alias = "poll-interval", deserialize_with = "typed")]
+    pub poll_interval: Option<Span>,
     /// The Kinesis consumer to use, registered if missing [default: from the lease table,
     /// or else a name kept in the directory]
     #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
@@ -56,7 +73,7 @@ pub(super) struct Settings {
     /// A Kinesis consumer that someone else has registered
     #[arg(long, env = "FANLOG_CONSUMER_ARN", value_name = "ARN")]
     #[serde(alias = "consumer-arn")]
-    consumer_arn: Option<String>,
+    pub consumer_arn: Option<String>,
     /// The age at which a subscription is replaced [default: 4m30s]
     #[arg(long, env = "FANLOG_RENEW_AFTER", value_name = "DURATION")]
     #[serde(alias = "renew-after", deserialize_with = "typed")]
@@ -85,6 +102,22 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
     #[serde(alias = "lease-endpoint-url")]
     pub lease_endpoint_url: Option<String>,
+    /// DynamoDB's region [default: the stream's]
+    #[arg(long, env = "FANLOG_LEASE_REGION", value_name = "REGION")]
+    #[serde(alias = "lease-region")]
+    pub lease_region: Option<String>,
+    /// The profile for DynamoDB [default: the credentials for Kinesis]
+    #[arg(long, env = "FANLOG_LEASE_PROFILE", value_name = "NAME")]
+    #[serde(alias = "lease-profile")]
+    pub lease_profile: Option<String>,
+    /// The role for DynamoDB, or none [default: the credentials for Kinesis]
+    #[arg(long, env = "FANLOG_LEASE_ROLE_ARN", value_name = "ARN")]
+    #[serde(alias = "lease-role-arn")]
+    pub lease_role_arn: Option<String>,
+    /// The external id that DynamoDB's role asks for
+    #[arg(long, env = "FANLOG_LEASE_EXTERNAL_ID", value_name = "ID")]
+    #[serde(alias = "lease-external-id")]
+    pub lease_external_id: Option<String>,
     /// How long after its last renewal a worker's shards go to others [default: 10s]
     #[arg(long, env = "FANLOG_LEASE_TIME", value_name = "DURATION")]
     #[serde(alias = "lease-time", deserialize_with = "typed")]
@@ -109,6 +142,13 @@ pub(super) struct Settings {
     #[arg(long, env = "FANLOG_LOG_FORMAT", value_name = "FORMAT")]
     #[serde(alias = "log-format", deserialize_with = "typed")]
     pub log_format: Option<Choice<Format>>,
+    /// Only KCL's properties have these.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub identity: Option<Identity>,
+    #[arg(skip)]
+    #[serde(skip)]
+    pub lease_identity: Option<Identity>,
     /// Only a file has these, and [`Settings::load`] takes them out.
     #[arg(skip)]
     processor: BTreeMap<Spanned<CursorName>, Table>,
@@ -127,6 +167,8 @@ pub(super) struct Tables {
     access: Option<Access>,
     /// The variables that its tokens name.
     pub named: Named,
+    /// Set if KCL's properties gave one of the processors.
+    pub application: Option<Application>,
 }
 
 /// Where each processor's keys are in the file.
@@ -249,6 +291,16 @@ impl Settings {
             allow_anonymous: self.allow_anonymous.or(file.allow_anonymous),
             metrics_listen: self.metrics_listen.or(file.metrics_listen),
             log_format: self.log_format.or(file.log_format),
+            profile: self.profile.or(file.profile),
+            role_arn: self.role_arn.or(file.role_arn),
+            external_id: self.external_id.or(file.external_id),
+            lease_region: self.lease_region.or(file.lease_region),
+            lease_profile: self.lease_profile.or(file.lease_profile),
+            lease_role_arn: self.lease_role_arn.or(file.lease_role_arn),
+            lease_external_id: self.lease_external_id.or(file.lease_external_id),
+            poll_interval: self.poll_interval.or(file.poll_interval),
+            identity: self.identity.or(file.identity),
+            lease_identity: self.lease_identity.or(file.lease_identity),
             ..Self::default()
         }
     }
@@ -303,10 +355,11 @@ impl Settings {
             value.into_iter().fold(builder, set)
         }
         self.consumer()?;
+        let (kinesis, dynamo) = (reach::kinesis(&self)?, reach::dynamo(&self)?);
         let data_dir = self.data_dir.ok_or("say where to keep the log with --data-dir")?;
         let mut builder = Builder::new(self.stream, data_dir);
-        builder = set(builder, self.region, Builder::region);
-        builder = set(builder, self.endpoint_url, Builder::endpoint_url);
+        (builder.aws, builder.leases.aws) = (kinesis, dynamo);
+        builder = set(builder, self.poll_interval.map(|it| it.0), Builder::poll_interval);
         builder = set(builder, self.from.map(|it| it.0), Builder::start_from);
         builder = set(builder, self.mode.map(|it| it.0), Builder::mode);
         builder = set(builder, self.consumer_name, Builder::consumer_name);
@@ -316,7 +369,6 @@ impl Settings {
         builder = set(builder, self.max_memory.map(|it| it.0), Builder::max_memory);
         builder = set(builder, self.max_disk.map(|it| it.0), Builder::max_disk);
         builder = set(builder, self.lease_table, Builder::lease_table);
-        builder = set(builder, self.lease_endpoint_url, Builder::lease_endpoint_url);
         builder = set(builder, self.lease_time.map(|it| it.0), Builder::lease_time);
         Ok(set(builder, self.max_age.map(|it| it.0), Builder::max_age))
     }
@@ -333,6 +385,17 @@ pub(super) fn read_text_from(
     path: &Path,
     longest: u64,
 ) -> Outcome<String> {
+    match String::from_utf8(read_bytes(source, path, longest)?) {
+        Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').into()),
+        _ => Err(format!("{path:?} is not UTF-8 text; save it as UTF-8").into()),
+    }
+}
+
+pub(super) fn read_bytes(
+    source: std::io::Result<impl Read>,
+    path: &Path,
+    longest: u64,
+) -> Outcome<Vec<u8>> {
     let mut bytes = Vec::new();
     source
         .and_then(|source| source.take(longest + 1).read_to_end(&mut bytes))
@@ -344,8 +407,5 @@ pub(super) fn read_text_from(
         )
         .into());
     }
-    match String::from_utf8(bytes) {
-        Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').into()),
-        _ => Err(format!("{path:?} is not UTF-8 text; save it as UTF-8").into()),
-    }
+    Ok(bytes)
 }

@@ -6,13 +6,11 @@ use fanlog_storage::Stream;
 
 use super::config::Settings;
 use super::target::Found;
-use super::{Outcome, output};
+use super::{Outcome, output, reach};
 use crate::fleet::Table;
+use crate::kinesis::Api;
 use crate::kinesis::probe::{Finding, Verdict};
-use crate::kinesis::{Api, AwsSettings};
 use crate::{Error, ErrorKind, Result};
-
-const CALL_TIME: Duration = Duration::from_secs(10);
 
 /// The table that the directory is tied to, or else the one that the settings name, if any.
 pub(super) async fn table(found: &Found, settings: &Settings, api: &Api) -> Outcome<Option<Table>> {
@@ -25,9 +23,7 @@ pub(super) async fn table(found: &Found, settings: &Settings, api: &Api) -> Outc
         (tied, named) => tied.or(named),
     };
     let Some(name) = name else { return Ok(None) };
-    let endpoint_url = settings.lease_endpoint_url.clone();
-    let aws = AwsSettings { endpoint_url, ..AwsSettings::default() };
-    Ok(Some(Table::connect(&name, aws, api.region(), CALL_TIME).await?))
+    Ok(Some(Table::connect(&name, reach::dynamo(settings)?, api.region()).await?))
 }
 
 /// What the fleet's first worker fixed, if there was one.

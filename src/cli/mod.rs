@@ -19,14 +19,15 @@ mod descriptors;
 mod gaps;
 #[cfg(test)]
 mod help_tests;
+mod kcl;
 mod leases;
 mod logging;
 mod monitoring;
 mod output;
 mod policy;
 mod processors;
-mod properties;
 mod raw;
+mod reach;
 mod read;
 mod run;
 mod secrets;

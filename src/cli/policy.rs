@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::kinesis::ConsumerRef;
 
 /// What a configuration uses of AWS.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Needs {
     /// Its account is `*` if that is not known.
     pub stream_arn: String,
@@ -15,6 +15,10 @@ pub(super) struct Needs {
     /// The stream's own KMS key: an id, an alias, or the ARN of either.
     pub key: Option<String>,
     pub lease_table: Option<String>,
+    /// The table that a KCL application's checkpoints are taken from.
+    pub kcl_table: Option<String>,
+    /// The tables' region, if it is not the stream's.
+    pub lease_region: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -41,8 +45,10 @@ fn allow(sid: &'static str, actions: &[&'static str], resource: Vec<String>) -> 
 
 impl Needs {
     pub fn policy(&self) -> Policy {
+        let on_kcl = |name| allow("ReadKclLeases", &["dynamodb:Scan"], vec![self.table_arn(name)]);
+        let on_kcl = self.kcl_table.as_deref().map(on_kcl);
         let statements =
-            [Some(self.on_stream()), self.on_consumer(), self.on_key(), self.on_table()];
+            [Some(self.on_stream()), self.on_consumer(), self.on_key(), self.on_table(), on_kcl];
         Policy { version: "2012-10-17", statement: statements.into_iter().flatten().collect() }
     }
 
@@ -50,6 +56,12 @@ impl Needs {
     fn beside_stream(&self, service: &str, resource: &str) -> String {
         let (place, _) = self.stream_arn.rsplit_once(':').unwrap_or_default();
         format!("{}:{resource}", place.replacen(":kinesis:", &format!(":{service}:"), 1))
+    }
+
+    fn table_arn(&self, name: &str) -> String {
+        let arn = self.beside_stream("dynamodb", &format!("table/{name}"));
+        let ours = self.stream_arn.split(':').nth(3).unwrap_or_default();
+        arn.replacen(ours, self.lease_region.as_deref().unwrap_or(ours), 1)
     }
 
     fn on_stream(&self) -> Statement {
@@ -82,8 +94,7 @@ impl Needs {
     }
 
     fn on_table(&self) -> Option<Statement> {
-        let table =
-            self.beside_stream("dynamodb", &format!("table/{}", self.lease_table.as_ref()?));
+        let table = self.table_arn(self.lease_table.as_ref()?);
         let actions = [
             "dynamodb:DescribeTable",
             "dynamodb:CreateTable",
@@ -124,8 +135,7 @@ mod tests {
             ("arn:aws-cn:kms:cn-north-1:2:alias/mine", "arn:aws-cn:kms:cn-north-1:2:key/*", true),
         ] {
             let stream_arn = "arn:aws-cn:kinesis:cn-north-1:1:stream/s".into();
-            let needs =
-                Needs { stream_arn, consumer: None, key: Some(key.into()), lease_table: None };
+            let needs = Needs { stream_arn, key: Some(key.into()), ..Needs::default() };
             let policy = json!(needs.policy());
             let statement = &policy["Statement"][1];
             assert_eq!(statement["Resource"], json!([resource]));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fanlog_storage::CursorName;
 use futures_util::FutureExt;
@@ -77,6 +78,11 @@ pub(super) struct Table {
     #[serde(deserialize_with = "typed")]
     when_full: Option<Choice<WhenFull>>,
     unsynced: Option<bool>,
+    #[serde(deserialize_with = "typed")]
+    pub empty_calls: Option<Span>,
+    /// Its child runs where fanlog was started, and by default has no timeout.
+    #[serde(skip)]
+    pub as_under_kcl: bool,
 }
 
 /// The key that is wrong, and a sentence about it that starts with the key's name.
@@ -116,6 +122,7 @@ impl Table {
         let has_url = self.webhook.is_some() || self.dead_letter_url.is_some();
         let needs = [
             ("env", !self.env.is_empty(), self.kcl.is_some(), "kcl"),
+            ("empty_calls", self.empty_calls.is_some(), self.kcl.is_some(), "kcl"),
             ("headers", !self.headers.is_empty(), self.webhook.is_some(), "webhook"),
             ("ca_file", self.ca_file.is_some(), has_url, "webhook or dead_letter_url"),
             (
@@ -155,9 +162,7 @@ impl Table {
                     "must be 1 with kcl, where one child has a shard",
                 ));
             }
-            (Some(words), None) => {
-                Handler::Kcl(find_program(words, env, dir).map_err(|why| mistake("kcl", why))?)
-            }
+            (Some(words), None) => Handler::Kcl(self.program(words, env, dir)?),
             (None, Some(url)) => {
                 Handler::Webhook(endpoint(["webhook", "headers"], url, &self.headers)?)
             }
@@ -179,8 +184,47 @@ impl Table {
         })
     }
 
+    fn program(
+        &self,
+        words: &[String],
+        env: BTreeMap<String, String>,
+        beside: &Path,
+    ) -> Result<Program, Mistake> {
+        let wrong = |why: String| mistake("kcl", why);
+        let empty = || wrong("is empty; give a program and its arguments".into());
+        let (name, args) = words.split_first().ok_or_else(empty)?;
+        let absolute = |dir: &Path| {
+            let dir = std::path::absolute(dir.join("."));
+            dir.map_err(|error| wrong(format!("has no directory to run in: {error}")))
+        };
+        let dir = absolute(if self.as_under_kcl { Path::new("") } else { beside })?;
+        let path = find_program(name, &env, &dir, &absolute(beside)?).map_err(wrong)?;
+        let empty_calls = self.empty_calls.map(|it| it.0);
+        if empty_calls.is_some_and(|it| {
+            !(Duration::from_millis(100)..=Duration::from_secs(86_400)).contains(&it)
+        }) {
+            return Err(mistake("empty_calls", "must be from 100ms to 1 day"));
+        }
+        let Rules { timeout, shutdown_grace: exit_grace, .. } = self.rules();
+        let timeout = (self.timeout.is_some() || !self.as_under_kcl).then_some(timeout);
+        Ok(Program {
+            path,
+            args: args.into(),
+            dir,
+            hidden: Vec::new(),
+            env,
+            timeout,
+            exit_grace,
+            empty_calls,
+        })
+    }
+
     fn rules(&self) -> Rules {
-        let usual = Rules::default();
+        let mut usual = Rules::default();
+        if self.as_under_kcl {
+            // This still bounds a redrive, and a child that makes way for another.
+            usual.timeout = Duration::from_secs(900);
+        }
         let bytes = |size: Size| usize::try_from(size.0).unwrap_or(usize::MAX);
         Rules {
             max_batch_records: self.max_batch_records.unwrap_or(usual.max_batch_records),
@@ -244,28 +288,26 @@ fn read_headers(typed: &BTreeMap<String, String>, named: &mut Named) -> Result<H
     Ok(headers)
 }
 
-/// Looks for a program as a shell in `dir` would, and then in `dir` itself, which is where KCL's
-/// properties files expect theirs.
+/// Looks for a program as a shell in `dir` would, then in `dir` itself, and then `beside` the file
+/// that names it.
 fn find_program(
-    words: &[String],
-    env: BTreeMap<String, String>,
+    name: &str,
+    env: &BTreeMap<String, String>,
     dir: &Path,
-) -> Result<Program, String> {
-    let (name, args) = words.split_first().ok_or("is empty; give a program and its arguments")?;
-    let dir = std::path::absolute(dir.join("."))
-        .map_err(|error| format!("has no directory to run in: {error}"))?;
+    beside: &Path,
+) -> Result<PathBuf, String> {
     let typed = UserPath(name.into());
-    let file = if name.starts_with("~/") { typed.within(&dir)? } else { typed.0 };
+    let file = if name.starts_with("~/") { typed.within(dir)? } else { typed.0 };
     let search_path = env.get("PATH").map(Into::into).or(std::env::var_os("PATH"));
     let search_path = search_path.filter(|_| !name.contains('/')).unwrap_or_default();
-    let places = std::env::split_paths(&search_path).chain([PathBuf::new()]);
+    let places = std::env::split_paths(&search_path).chain([dir.into(), beside.into()]);
     let mut files =
         places.map(|place| dir.join(place).join(&file)).filter(|path| path.is_file()).peekable();
     let first = files.peek().cloned();
     let is_executable =
         |path: &PathBuf| path.metadata().is_ok_and(|it| it.permissions().mode() & 0o111 != 0);
     match (files.find(is_executable), first) {
-        (Some(path), _) => Ok(Program { path, args: args.into(), dir, hidden: Vec::new(), env }),
+        (Some(path), _) => Ok(path),
         (None, Some(path)) => Err(format!("names {path:?}, which is not executable; use chmod +x")),
         (None, None) => {
             Err(format!("names the program {name:?}, which is not in PATH or in {dir:?}"))
@@ -309,9 +351,9 @@ impl Checked {
         }
         let processor = builder.open().await?;
         Ok(match self.handler.clone() {
-            Handler::Kcl(program) => processor
-                .run_adapter(Kcl { program: program.into(), reaper: reaper.clone() })
-                .boxed(),
+            Handler::Kcl(program) => {
+                processor.run_adapter(Kcl::new(program, reaper.clone())).boxed()
+            }
             Handler::Webhook(endpoint) => {
                 let webhook = Arc::new((endpoint, EventWriter::new(&consumer.stream().arn)));
                 let invoke = move |call| {

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::config::{Settings, Tables};
+use super::kcl::takeover::Takeover;
 use super::monitoring::Monitor;
 use super::supervisor::Supervisor;
-use super::{Outcome, descriptors, logging, properties};
-use crate::ShardState;
+use super::values::Start;
+use super::{Outcome, descriptors, kcl, logging};
 use crate::server::Server;
+use crate::{SeekTo, ShardState};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -37,7 +39,7 @@ impl Args {
         let mut settings = self.settings.or(file);
         logging::start_for_daemon(settings.log_format.map(|it| it.0).unwrap_or_default());
         if let Some(path) = self.kcl_properties {
-            let (properties, processor) = properties::load(&path)?;
+            let (mut properties, processor, application) = kcl::load(&path)?;
             let names = tables.processors.iter().map(|it| &it.name);
             if names.chain(tables.cursors.iter().map(|it| &it.name)).any(|it| *it == processor.name)
             {
@@ -47,6 +49,10 @@ impl Args {
                 );
             }
             tables.processors.push(processor);
+            tables.application = Some(application);
+            if settings.consumer()?.is_some() {
+                (properties.consumer_name, properties.consumer_arn) = (None, None);
+            }
             settings = settings.or(properties);
         }
         tables.processors.iter().for_each(|processor| tables.named.add(&processor.named));
@@ -55,20 +61,45 @@ impl Args {
     }
 }
 
+/// Sets where the log and the cursor of a KCL application start, if there is one.
+pub(super) async fn take_over(
+    settings: &mut Settings,
+    tables: &mut Tables,
+) -> Outcome<Option<String>> {
+    let Some(application) = &tables.application else { return Ok(None) };
+    let takeover = kcl::takeover::plan(application, settings).await?;
+    let words = takeover.to_string();
+    let (log, cursor) = match takeover {
+        Takeover::Done => (None, None),
+        Takeover::Afresh(start) => (Some(start), None),
+        Takeover::Beside(at) => (None, Some(at)),
+        Takeover::From(positions, start) => (Some(start), Some(SeekTo::Positions(positions))),
+    };
+    settings.from = log.map(Start).or(settings.from);
+    if let Some(it) = tables.processors.iter_mut().find(|it| it.name == application.cursor) {
+        it.from = cursor;
+    }
+    Ok(Some(words))
+}
+
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
-    let (settings, tables) = args.resolve()?;
+    let (mut settings, mut tables) = args.resolve()?;
     let limit = descriptors::raise_limit();
     let listen = settings.listen(&tables)?;
-    let Tables { processors, cursors, .. } = tables;
     let monitor = settings.metrics_listen.map(Monitor::start).transpose()?;
-    let builder = settings.builder()?;
     let mut stop = pin!(stop);
+    let preparing = async {
+        if let Some(how) = take_over(&mut settings, &mut tables).await? {
+            tracing::info!("{how}");
+        }
+        Outcome::Ok(settings.builder()?.prepare().await?)
+    };
     let launch = tokio::select! {
-        launch = builder.prepare() => launch?,
+        launch = preparing => launch?,
         () = &mut stop => return Ok(()),
     };
 
-    let consumer = launch.consumer.clone();
+    let (consumer, Tables { processors, cursors, .. }) = (launch.consumer.clone(), tables);
     let starts = processors.iter().filter_map(|it| Some((it.name.clone(), it.from.clone()?)));
     let starts = starts.chain(cursors.iter().map(|it| (it.name.clone(), it.from.clone())));
     consumer.registry().starts.lock().extend(starts);

@@ -3,30 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use fanlog_storage::CursorName;
+
 use super::client::Access;
 use super::config::Settings;
+use super::reach::{self, Reach};
 use super::{Outcome, client};
 use crate::kinesis::schedule::Timing;
-use crate::kinesis::{Api, AwsSettings, StreamRef};
+use crate::kinesis::{Api, StreamRef};
 use crate::server::socket;
 use crate::{Consumer, ErrorKind, Status};
 
 /// Another command can have the directory for a moment, and so can a `run` that has no socket yet.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
-
-/// How a command that takes few of `run`'s settings reaches AWS.
-#[derive(Debug, clap::Args)]
-pub(super) struct Endpoints {
-    /// The AWS region [default: the ARN's, or the usual AWS settings]
-    #[arg(long, env = "FANLOG_REGION")]
-    pub region: Option<String>,
-    /// Kinesis's URL [default: the usual AWS settings]
-    #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
-    pub endpoint_url: Option<String>,
-    /// DynamoDB's URL [default: the usual AWS settings]
-    #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
-    pub lease_endpoint_url: Option<String>,
-}
 
 /// The settings of `run` that say which stream and which consumer are meant.
 #[derive(Debug, clap::Args)]
@@ -47,17 +36,14 @@ pub(super) struct Which {
     #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
     lease_table: Option<String>,
     #[command(flatten)]
-    aws: Endpoints,
+    reach: Reach,
 }
 
 impl Which {
     pub fn settings(self) -> Outcome<Settings> {
-        let mut given = Settings::default();
+        let mut given = Settings::from(self.reach);
         (given.data_dir, given.stream) = (self.data_dir, self.stream);
-        (given.region, given.endpoint_url) = (self.aws.region, self.aws.endpoint_url);
-        (given.lease_table, given.lease_endpoint_url) =
-            (self.lease_table, self.aws.lease_endpoint_url);
-        given.consumer_name = self.consumer_name;
+        (given.lease_table, given.consumer_name) = (self.lease_table, self.consumer_name);
         Ok(given.or(self.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default()))
     }
 }
@@ -102,6 +88,14 @@ impl Found {
         }
     }
 
+    pub fn has_cursor(&self, name: &CursorName) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Stopped(consumer) => consumer.registry().has(name),
+            Self::Running(status) => status.cursors.iter().any(|it| it.name == name.as_str()),
+        }
+    }
+
     /// The lease table that the directory is tied to.
     pub fn lease_table(&self) -> Option<String> {
         match self {
@@ -141,7 +135,5 @@ pub(super) fn held_stream(held: String, named: Option<StreamRef>) -> Outcome<Str
 
 /// A client for `stream`, which has made no call yet.
 pub(super) async fn api(stream: StreamRef, settings: &Settings) -> Outcome<Api> {
-    let (region, endpoint_url) = (settings.region.clone(), settings.endpoint_url.clone());
-    let aws = AwsSettings { region, endpoint_url, ..AwsSettings::default() };
-    Ok(Api::new(stream, aws, Timing::default()).await?)
+    Ok(Api::new(stream, reach::kinesis(settings)?, Timing::default()).await?)
 }

@@ -56,17 +56,18 @@ pub struct ConsumerBuilder {
     /// `None` takes the stream of the log that is there.
     pub(super) stream: Option<String>,
     pub(super) data_dir: PathBuf,
-    pub(super) aws: AwsSettings,
+    pub(crate) aws: AwsSettings,
     pub(super) start_from: StartFrom,
     pub(super) mode: Mode,
     pub(super) consumer: Option<ConsumerRef>,
     pub(super) timing: Timing,
     pub(super) list_shards_every: Duration,
+    pub(super) poll_interval: Option<Duration>,
     pub(super) max_memory: u64,
     pub(super) max_disk: u64,
     pub(super) max_age: Option<Duration>,
     pub(super) lock_wait: Duration,
-    pub(super) leases: Leases,
+    pub(crate) leases: Leases,
     pub(super) file_system: Arc<dyn FileSystem>,
     allows_small_limits: bool,
 }
@@ -82,6 +83,7 @@ impl ConsumerBuilder {
             consumer: None,
             timing: Timing::default(),
             list_shards_every: Duration::from_secs(60),
+            poll_interval: None,
             max_memory: 256 << 20,
             max_disk: 10 << 30,
             max_age: None,
@@ -127,6 +129,13 @@ impl ConsumerBuilder {
     /// How to read. The default is enhanced fan-out.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.mode = mode;
+        self
+    }
+
+    /// In polling mode, how often a shard is read at its tip; once a second by default. A shard that
+    /// is behind is read up to five times a second, which is all that its pollers have together.
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.poll_interval = Some(interval);
         self
     }
 
@@ -219,7 +228,8 @@ impl ConsumerBuilder {
     /// Opens or creates the log, and returns once Kinesis has answered for the first shard.
     ///
     /// If the log exists and Kinesis cannot be reached, this succeeds: cursors read what is there
-    /// while ingest keeps trying.
+    /// while ingest keeps trying. A new log waits up to 10 minutes for a service that throttles, or
+    /// a stream that is being created.
     ///
     /// # Errors
     ///
@@ -248,6 +258,7 @@ impl ConsumerBuilder {
             ),
             ("silence-timeout", silence_timeout, tick, SUBSCRIPTION_LIFE),
             ("list-shards-every", self.list_shards_every, tick, day),
+            ("poll-interval", self.poll_interval.unwrap_or(tick), tick, silence_timeout),
             ("lease-time", self.leases.time, Duration::from_secs(1), Duration::from_secs(600)),
             ("max-age", self.max_age.unwrap_or(day), tick, day * 36_525),
         ];

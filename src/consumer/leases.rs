@@ -3,18 +3,20 @@
 use std::time::Duration;
 
 use super::ConsumerBuilder;
+use crate::kinesis::AwsSettings;
 
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "fleet"), allow(dead_code))]
-pub(super) struct Leases {
+pub(crate) struct Leases {
     pub table: Option<String>,
-    pub endpoint_url: Option<String>,
+    /// These stand in for Kinesis's, except that the given configuration and certificates hold.
+    pub aws: AwsSettings,
     pub time: Duration,
 }
 
 impl Default for Leases {
     fn default() -> Self {
-        Self { table: None, endpoint_url: None, time: Duration::from_secs(10) }
+        Self { table: None, aws: AwsSettings::default(), time: Duration::from_secs(10) }
     }
 }
 
@@ -40,7 +42,7 @@ impl ConsumerBuilder {
 
     /// DynamoDB's URL, in place of the configured or the region's one.
     pub fn lease_endpoint_url(mut self, url: impl Into<String>) -> Self {
-        self.leases.endpoint_url = Some(url.into());
+        self.leases.aws.endpoint_url = Some(url.into());
         self
     }
 
@@ -57,8 +59,8 @@ impl ConsumerBuilder {
         table: &str,
         region: &str,
     ) -> crate::Result<crate::fleet::Joining> {
-        let endpoint_url = self.leases.endpoint_url.clone();
-        let aws = crate::kinesis::AwsSettings { endpoint_url, ..self.aws.clone() };
+        let AwsSettings { config, ca_pem, .. } = self.aws.clone();
+        let aws = AwsSettings { config, ca_pem, ..self.leases.aws.clone() };
         crate::fleet::Joining::new(table, aws, region, self.leases.time).await
     }
 }

@@ -62,6 +62,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
     let trouble = trouble.or_else(|| fleet.as_ref()?.trouble.clone());
     Status {
         stream_arn: state.stream.arn.clone(),
+        start: state.stream.start.map(Into::into),
         mode: online.map(|online| online.ingest.settings.mode),
         consumer_arn: online.and_then(|it| it.ingest.consumer_arn()).map(|arn| arn.to_string()),
         trouble,

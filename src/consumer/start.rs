@@ -15,7 +15,7 @@ use crate::cursor::{Phase, Registry};
 use crate::error::blocking;
 use crate::ingest::{self, Ingest};
 use crate::kinesis::consumers::make_up_name;
-use crate::kinesis::{Api, Backoff, Cause, ConsumerRef, Description, StreamRef};
+use crate::kinesis::{Api, ConsumerRef, Description, StreamRef};
 use crate::memory::Shares;
 use crate::{Error, ErrorKind, Result, text};
 
@@ -59,7 +59,7 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     // The stream is looked for first, so that a mistyped name creates no table.
     let found = match found {
         Found::Log(log) => Ok(log),
-        Found::Empty(directory) => Err((directory, describe_patiently(&api).await?)),
+        Found::Empty(directory) => Err((directory, api.describe_patiently().await?)),
     };
     #[cfg(feature = "fleet")]
     let joining = match &table {
@@ -93,6 +93,7 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         makes_up_consumer: settings.consumer.is_none() && table.is_none(),
         consumer: settings.consumer.unwrap_or_else(own_name),
         list_shards_every: settings.list_shards_every,
+        poll_interval: settings.poll_interval.unwrap_or(settings.timing.takeover_window / 5),
         is_new,
     };
     let (ingest, verdict) =
@@ -146,22 +147,6 @@ fn find(dir: &Path, options: Options, named: Option<StreamRef>) -> Result<(Found
             Err(Error::new(ErrorKind::WrongStream, message))
         }
         named => Ok((Found::Log(log), named.unwrap_or(StreamRef::Arn(held.arn)))),
-    }
-}
-
-async fn describe_patiently(api: &Api) -> Result<Description> {
-    let mut backoff = Backoff::new(api.timing.takeover_window);
-    let give_up = tokio::time::Instant::now() + api.timing.takeover_window * 3 / 5;
-    loop {
-        match api.describe().await {
-            Err(error)
-                if error.kind() == ErrorKind::Unavailable
-                    && tokio::time::Instant::now() < give_up =>
-            {
-                tokio::time::sleep(backoff.after(Cause::Transient) / 2).await;
-            }
-            result => return result,
-        }
     }
 }
 
@@ -250,7 +235,10 @@ impl Launch {
         consumer.stop_tasks().await;
         let _ = consumer.left().await;
         clean_up();
-        ingest.api.undo_registration().await;
+        // Other processes may go by the same name, unless it is this directory's own.
+        if ingest.settings.makes_up_consumer {
+            ingest.api.undo_registration().await;
+        }
         Err(undo(&consumer, &ingest, error).await)
     }
 

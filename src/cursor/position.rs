@@ -51,6 +51,18 @@ impl Position {
         Self { stream_arn, stream_created, shard_id: shard.clone(), place }
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn parts(&self) -> (&ShardId, &Place) {
+        (&self.shard_id, &self.place)
+    }
+
+    /// The stream's identity, and nothing else of it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn stream(&self) -> Stream {
+        let (arn, created) = (self.stream_arn.clone(), self.stream_created.into());
+        Stream { arn, created, consumer_name: String::new(), start: None }
+    }
+
     /// The shard.
     pub fn shard_id(&self) -> &str {
         self.shard_id.as_str()

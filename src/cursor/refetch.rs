@@ -161,7 +161,7 @@ impl Job {
             };
             let sought = poller.seek(&start).await;
             // Nothing else ties the iterator to our stream, and the retention may have changed.
-            let checked = self.api.describe().await.and_then(|description| {
+            let checked = self.api.describe_lately().await.and_then(|description| {
                 description.check(&stream)?;
                 Ok(self.log.set_retention(description.retention)?)
             });

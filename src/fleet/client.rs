@@ -17,6 +17,7 @@ use crate::{ErrorKind, Result};
 
 pub(crate) type Item = HashMap<String, AttributeValue>;
 
+const CALL_TIME: Duration = Duration::from_secs(10);
 /// A throttled call is made again after about each of these. It was not applied, so that is safe.
 const THROTTLED_WAITS: [u64; 5] = [50, 100, 200, 400, 800];
 
@@ -56,10 +57,15 @@ pub(crate) struct Dynamo {
 }
 
 impl Dynamo {
-    /// The endpoint in `settings` is DynamoDB's, and `region` wins over theirs. Each call gets
-    /// `limit`.
-    pub async fn new(settings: AwsSettings, region: Option<&str>, limit: Duration) -> Result<Self> {
-        Ok(Self { clients: Clients::new(settings, region, limit).await? })
+    /// `settings` are for DynamoDB, which unless they say otherwise is in the stream's `region`.
+    pub async fn new(settings: AwsSettings, region: &str) -> Result<Self> {
+        let region = settings.region.is_none().then_some(region);
+        Ok(Self { clients: Clients::new(settings, region, CALL_TIME).await? })
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn region(&self) -> &str {
+        self.clients.region()
     }
 
     /// `operation` is named as in a policy.
@@ -78,6 +84,7 @@ impl Dynamo {
                 (Err(Failure { cause: Cause::Throttled, .. }), Some(wait)) => {
                     tokio::time::sleep(Duration::from_millis(fastrand::u64(wait / 2..=wait))).await;
                 }
+                (Err(failure), Some(_)) if failure.is_for_the_clock() => {}
                 (result, _) => return result,
             }
         }

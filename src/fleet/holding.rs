@@ -11,9 +11,9 @@ use fanlog_storage::{
 use super::rows::{Checkpoint, Row, ShardData};
 use super::view::Progress;
 use super::worker::{Worker, Write};
-use crate::Result;
 use crate::cursor::{At, Gate, Place};
 use crate::error::blocking;
+use crate::{Mode, Result};
 
 /// On a quiet shard only a checkpoint's time changes, and that is stored this rarely.
 const QUIET_REFRESH: Duration = Duration::from_secs(60);
@@ -68,6 +68,10 @@ impl Worker<'_> {
     pub fn current(&self, id: &ShardId) -> Option<ShardData> {
         let (mut data, held) = (self.view.shards.get(id)?.data.clone(), self.held.get(id)?);
         data.checkpoints.retain(|cursor, _| self.view.cursors.contains_key(cursor));
+        // A seek of a cursor that nobody reads here leaves the cursor's row like any other.
+        for cursor in self.view.sought_in(id).filter(|it| !held.placed.contains_key(*it)) {
+            data.checkpoints.insert(cursor.clone(), self.view.checkpoint(cursor, id)?);
+        }
         self.fleet.log.state(|state| {
             let shard = state.shards.get(id);
             let ended = shard.filter(|it| it.ended).map(|it| it.progress.time.max(it.tip.latest));
@@ -297,10 +301,14 @@ impl Worker<'_> {
 
         // The log may have been away for long, while the cursors know that it has missed nothing.
         let at_tip = marks().filter(|(_, mark, _)| Some(&mark.sequence) == shard.tip.last.as_ref());
-        let known = at_tip.map(|(.., time)| time).chain(unfinished().map(|it| it.1.time).min());
+        let oldest = Timestamp::now() - self.view.retention + START_MARGIN;
+        // A poller skips to the shard's time, and a cursor at the start wants older records too.
+        let polls = self.fleet.ingest.settings.mode == Mode::Polling;
+        let wanted = unfinished().map(|it| it.1.time).min();
+        let wanted = wanted.map(|time| if polls { time.min(oldest) } else { time });
+        let known = at_tip.map(|(.., time)| time).chain(wanted);
         // With nothing in the log, each cursor that has missed something has a gap of its own.
-        let horizon = Timestamp::now() - self.view.retention;
-        let fresh = (shard.tip.index == 0).then_some(horizon + START_MARGIN);
+        let fresh = (shard.tip.index == 0).then_some(oldest);
         let time = known.chain(fresh).fold(shard.progress.time, Timestamp::max);
         log.advance(id, storage::Progress { time, ..shard.progress })?;
         Ok(false)

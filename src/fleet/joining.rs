@@ -28,19 +28,14 @@ pub(crate) struct Joining {
 }
 
 impl Table {
-    /// `aws` has DynamoDB's endpoint, if any, and `region` is the stream's.
-    pub async fn connect(
-        name: &str,
-        aws: AwsSettings,
-        region: &str,
-        limit: Duration,
-    ) -> Result<Self> {
+    /// `aws` is for DynamoDB, and `region` is the stream's.
+    pub async fn connect(name: &str, aws: AwsSettings, region: &str) -> Result<Self> {
         let is_valid = |it: char| it.is_ascii_alphanumeric() || "_.-".contains(it);
         if !(3..=255).contains(&name.len()) || !name.chars().all(is_valid) {
             let (name, rule) = (text::printable(name), "3 to 255 letters, digits, _, . or -");
             return Err(Error::invalid(format_args!("\"{name}\" is no table's name; use {rule}")));
         }
-        Ok(Self::new(name.into(), Dynamo::new(aws, Some(region), limit).await?))
+        Ok(Self::new(name.into(), Dynamo::new(aws, region).await?))
     }
 
     /// What the first worker fixed, if there was one. Fails if that is not for this stream.
@@ -75,9 +70,7 @@ impl Table {
 
 impl Joining {
     pub async fn new(name: &str, aws: AwsSettings, region: &str, lease: Duration) -> Result<Self> {
-        // A call that hangs leaves time for more before the lease runs out.
-        let limit = (lease * 2 / 5).clamp(Duration::from_secs(2), Duration::from_secs(10));
-        let table = Table::connect(name, aws, region, limit).await?;
+        let table = Table::connect(name, aws, region).await?;
         patiently(|| table.ensure()).await?;
         Ok(Self { table: table.into(), pace: Pace(lease) })
     }

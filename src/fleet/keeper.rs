@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use fanlog_storage::{CursorName, MAX_CURSORS, ShardId, Timestamp};
 use futures_util::FutureExt;
@@ -71,6 +72,27 @@ impl Table {
         Err(self.contended())
     }
 
+    /// A cursor's checkpoints, if it exists.
+    pub async fn places(
+        &self,
+        cursor: &CursorName,
+        retention: Duration,
+    ) -> Result<Option<BTreeMap<ShardId, Place>>> {
+        let cursors = self.control().await?.cursors;
+        let Some(sought) = cursors.get(cursor).map(|row| row.data.shards.clone()) else {
+            return Ok(None);
+        };
+        let view = View { cursors, shards: self.shards().await?, retention, ..View::default() };
+        let progress = view.progress();
+        let place = |id: &ShardId| {
+            let place = view.checkpoint(cursor, id)?.place;
+            // An empty shard is not finished until its ancestors are.
+            let counts = place.at != At::End || !progress.is_unfinished(cursor, id);
+            counts.then(|| (id.clone(), place))
+        };
+        Ok(Some(view.shards.keys().chain(sought.keys()).filter_map(place).collect()))
+    }
+
     pub(super) async fn enrol(&self, cursor: &CursorName) -> Result<bool> {
         self.seek(cursor, &Move::default(), true).await
     }
@@ -86,23 +108,6 @@ impl Fleet {
             let ended = looks.wait_for(|(_, ended)| *ended > begun);
             let _ = tokio::time::timeout(self.pace.lease(), ended).await;
         }
-    }
-
-    async fn places(&self, cursor: &CursorName) -> Result<Option<BTreeMap<ShardId, Place>>> {
-        let cursors = self.table.control().await?.cursors;
-        let Some(sought) = cursors.get(cursor).map(|row| row.data.shards.clone()) else {
-            return Ok(None);
-        };
-        let (shards, retention) = (self.table.shards().await?, self.log.state(|it| it.retention));
-        let view = View { cursors, shards, retention, ..View::default() };
-        let progress = view.progress();
-        let place = |id: &ShardId| {
-            let place = view.checkpoint(cursor, id)?.place;
-            // An empty shard is not finished until its ancestors are.
-            let counts = place.at != At::End || !progress.is_unfinished(cursor, id);
-            counts.then(|| (id.clone(), place))
-        };
-        Ok(Some(view.shards.keys().chain(sought.keys()).filter_map(place).collect()))
     }
 
     async fn delete(&self, cursor: &CursorName) -> Result<bool> {
@@ -164,7 +169,8 @@ impl Keeper for Link {
     ) -> BoxFuture<'a, Result<Option<BTreeMap<ShardId, Place>>>> {
         async {
             let fleet = self.fleet()?;
-            patiently(|| fleet.places(cursor)).await
+            let retention = fleet.log.state(|state| state.retention);
+            patiently(|| fleet.table.places(cursor, retention)).await
         }
         .boxed()
     }

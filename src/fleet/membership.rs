@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
-use tokio::time::{sleep, sleep_until, timeout_at};
+use tokio::time::{sleep, sleep_until, timeout, timeout_at};
 use tracing::Instrument;
 
 use super::rows::{Key, Row, WorkerData};
@@ -135,7 +135,11 @@ impl Fleet {
             }
             let counter = member.counter.fetch_add(1, Relaxed) + 1;
             let row = Row::new(counter, changes.borrow_and_update().clone());
-            let renewed = self.table.put(&key, &row, When::Ours(None)).await;
+            // A call that hangs leaves time for more before the lease runs out.
+            let limit = (self.pace.lease() * 2 / 5).max(Duration::from_secs(2));
+            let late = format!("lease table {}: no answer within {limit:?}", self.table.name);
+            let renewed = timeout(limit, self.table.put(&key, &row, When::Ours(None))).await;
+            let renewed = renewed.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, late)));
             note(&mut self.troubles.lock().renewing, &renewed);
             match renewed {
                 Ok(true) => {

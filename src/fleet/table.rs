@@ -49,7 +49,9 @@ pub(crate) struct Table {
 
 /// Turns a failed condition into `false`.
 #[expect(clippy::result_large_err, reason = "the error is the SDK's")]
-fn is_met<T, E: ProvideErrorMetadata>(result: Result<T, SdkError<E>>) -> Result<bool, SdkError<E>> {
+pub(super) fn is_met<T, E: ProvideErrorMetadata>(
+    result: Result<T, SdkError<E>>,
+) -> Result<bool, SdkError<E>> {
     match result {
         Err(error) if error.code() == Some("ConditionalCheckFailedException") => Ok(false),
         result => result.map(|_| true),
@@ -258,6 +260,15 @@ impl Table {
             client.delete_item().table_name(&self.name).set_key(Some(key.clone())).send()
         });
         deleted.await.map(drop).map_err(|failure| self.error(failure))
+    }
+
+    #[cfg(feature = "cli")]
+    pub async fn has_cursor(&self, cursor: &CursorName) -> Result<bool> {
+        let look = || async {
+            Ok(self.is_ready().await? == Some(true)
+                && self.control().await?.cursors.contains_key(cursor))
+        };
+        super::client::patiently(look).await
     }
 
     /// Each worker's count of renewals, and the length of its lease.

@@ -69,6 +69,7 @@ impl Worker<'_> {
                 self.fleet.ingest.list_shards_soon();
             }
             let deleted = self.delete_rows(classes).await;
+            self.settle_finished(classes).await;
             let pruned = self.prune_seeks().await;
             self.noting(deleted.and(pruned));
         }
@@ -137,6 +138,30 @@ impl Worker<'_> {
         Ok(())
     }
 
+    /// Copies seeks to the rows of finished shards, which have no owner to do that. Every worker
+    /// reads a cursor's row each second, so it must not keep them.
+    async fn settle_finished(&mut self, classes: &BTreeMap<ShardId, Class>) {
+        let view = &self.view;
+        let finished = view
+            .shards
+            .iter()
+            .filter(|(id, _)| !classes.contains_key(*id) && view.owner(id).is_none());
+        let writes = finished.filter_map(|(id, row)| {
+            let mut data = row.data.clone();
+            for cursor in view.sought_in(id) {
+                data.checkpoints.insert(cursor.clone(), view.checkpoint(cursor, id)?);
+            }
+            let over = Some(row.counter);
+            (data != row.data).then(|| Write {
+                shard: id.clone(),
+                row: Row::new(row.counter + 1, data),
+                over,
+            })
+        });
+        let writes = writes.collect();
+        self.write(writes).await;
+    }
+
     /// Takes out of cursors' rows the places that shards' rows have caught up with.
     async fn prune_seeks(&self) -> Result<()> {
         for (cursor, row) in self.view.cursors.iter().filter(|(_, it)| !it.data.shards.is_empty()) {
@@ -147,8 +172,9 @@ impl Worker<'_> {
                 }
                 // It has yet to get a row, unless it is finished and later shards have theirs.
                 None => {
+                    let is_gone = self.fleet.ingest.precedes_listing(id);
                     sought.place.at != At::End
-                        || !self.view.is_at_risk(sought.place.time)
+                        || !(is_gone || self.view.is_at_risk(sought.place.time))
                         || self.view.shards.range(id.clone()..).next().is_none()
                 }
             });

@@ -65,6 +65,12 @@ impl View {
         })
     }
 
+    /// The cursors whose own rows have a place in the shard, from a seek or an import.
+    pub fn sought_in(&self, shard: &ShardId) -> impl Iterator<Item = &CursorName> {
+        let sought = self.cursors.iter().filter(move |(_, it)| it.data.shards.contains_key(shard));
+        sought.map(|(cursor, _)| cursor)
+    }
+
     /// What a place that was given for all shards comes to in one, which may be much younger.
     fn start_in(&self, from: &Place, shard: Option<&ShardData>) -> Place {
         let parents = shard.into_iter().flat_map(|it| &it.parents);

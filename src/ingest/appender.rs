@@ -9,11 +9,14 @@ use fanlog_storage::{Edge, Gap, GapReason, Progress, SequenceNumber, ShardId, Ti
 use super::{Ingest, horizon, lineage, repeats};
 use crate::error::blocking;
 use crate::kinesis::{Cause, Failure, Page, Start};
-use crate::{Result, ShardState};
+use crate::{Mode, Result, ShardState};
 
 /// When Kinesis still gives a shard's end, its children are whole, and stay so for at least as
 /// long as it takes to subscribe to them.
 const CHILDREN_ARE_WHOLE_FOR: Duration = Duration::from_secs(60);
+
+/// How far our clock may have been ahead when it timed an empty page.
+const QUIET_MARGIN: Duration = Duration::from_secs(3600);
 
 /// What one stream of pages has yet to show.
 #[derive(Debug, Default)]
@@ -85,9 +88,20 @@ impl Appender {
         // Looking its number up would read the shard's whole part of a segment.
         let expected = tip.index.saturating_sub(progress.continuation.is_none().into());
         let place = progress.continuation.or(tip.last.clone()).map(Start::At);
-        let start = self.detour.clone().or(place).unwrap_or_else(|| self.origin());
+        let later = self.past_the_quiet(&tip, progress.time);
+        let start = self.detour.clone().or(later).or(place).unwrap_or_else(|| self.origin());
         let starts_with = tip.last.filter(|_| !quiet_since);
         Ok((start, Resumption { unproven: true, has_begun: false, starts_with, expected }))
+    }
+
+    /// Polling has no continuations, and crossing a quiet day takes hundreds of calls. So a shard
+    /// that was seen to be quiet until `time` goes on from shortly before that.
+    fn past_the_quiet(&self, tip: &Edge, time: Timestamp) -> Option<Start> {
+        // Until a shard has had a record, its time can be that at which it was first listed.
+        let start = self.ingest.log.state(|it| Some(it.stream.start?.max(it.stream.created)));
+        let last = tip.last.as_ref().map(|_| tip.latest).or(start)?;
+        let time = time - QUIET_MARGIN - self.ingest.api.clock_lead();
+        (self.ingest.settings.mode == Mode::Polling && time > last).then_some(Start::Time(time))
     }
 
     fn origin(&self) -> Start {
@@ -242,7 +256,7 @@ impl Appender {
 
     async fn look_for_end(&mut self, page: Page, had_records: bool) -> Result<Outcome> {
         let caught_up = page.behind == Some(Duration::ZERO);
-        let drained = caught_up && !had_records;
+        let (drained, has_lag) = (caught_up && !had_records, page.behind.is_some());
         // The page's memory is given back before anything here waits.
         let (goes_on, Page { children, continuation, reservation, .. }) = (page.goes_on(), page);
         drop(reservation);
@@ -262,7 +276,9 @@ impl Appender {
                     self.ingest.resurvey().await;
                 }
                 let closed = self.listed_end().is_some();
-                if !(std::mem::replace(&mut self.doubted_end, caught_up) && caught_up && closed) {
+                // The last poll of a closed shard can give the time since it was closed as its lag.
+                let is_last = caught_up || (has_lag && self.ingest.settings.mode == Mode::Polling);
+                if !(std::mem::replace(&mut self.doubted_end, is_last) && is_last && closed) {
                     let doubt = "an event has neither a continuation nor child shards";
                     return Ok(Outcome::Doubt(Failure::transient("Reading", doubt)));
                 }

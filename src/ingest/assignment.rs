@@ -100,6 +100,13 @@ impl super::Ingest {
         self.survey.request();
     }
 
+    /// Whether the last listing lacks the shard, and has later ones.
+    pub fn precedes_listing(&self, shard: &ShardId) -> bool {
+        let view = self.survey.view();
+        let next = view.listing.as_ref().and_then(|it| it.range(shard.clone()..).next());
+        next.is_some_and(|(id, _)| id != shard)
+    }
+
     /// Whether the last listing lacks the shard, and shows that its keys have moved on.
     pub fn has_left_kinesis(&self, shard: &ShardId, keys: &fanlog_storage::HashRange) -> bool {
         self.survey.view().listing.as_ref().is_some_and(|listing| {

@@ -42,6 +42,8 @@ pub(crate) struct Settings {
     /// The consumer's name is the directory's own, so every new directory pays for another.
     pub makes_up_consumer: bool,
     pub list_shards_every: Duration,
+    /// How often a shard is polled at its tip.
+    pub poll_interval: Duration,
     /// A new log fails to start if Kinesis cannot be reached. An old one serves its cursors.
     pub is_new: bool,
 }

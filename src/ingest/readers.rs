@@ -4,15 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanlog_storage::ShardId;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Ingest;
 use super::appender::{Appender, Outcome, Resumption};
 use crate::kinesis::{Backoff, Cause, Failure, Page, Poller, Step, Subscription};
 use crate::{Mode, Result, ShardState};
 
-/// How often a shard is polled at its tip. This leaves calls to the stream's other pollers.
-const IDLE_POLL: Duration = Duration::from_millis(500);
 /// How often a paused shard looks whether the log has room.
 const PAUSE_POLL: Duration = Duration::from_millis(250);
 
@@ -97,13 +95,15 @@ async fn poll(appender: &mut Appender) -> Result<()> {
             Ok(page) => {
                 ingest.announce(Ok(()));
                 just_expired = false;
-                let idle = page.records.is_empty() && page.behind == Some(Duration::ZERO);
+                // Waiting at the tip leaves the shard's other calls to its other pollers.
+                let interval = ingest.settings.poll_interval;
+                let is_behind = poller.was_full() || page.behind > Some(interval);
                 match appender.accept(stream.get_or_insert_default(), page).await? {
                     Outcome::Ended => return Ok(()),
                     Outcome::Doubt(failure) => failure,
                     Outcome::More => {
                         backoff.reset();
-                        sleep(if idle { IDLE_POLL } else { Duration::ZERO }).await;
+                        sleep_until(if is_behind { began } else { began + interval }).await;
                         continue;
                     }
                 }

@@ -67,6 +67,7 @@ impl Ingest {
     pub(super) async fn keep_surveying(&self) -> Result<()> {
         let window = self.api.timing.takeover_window;
         let (mut backoff, mut tries) = (Backoff::new(window), 0);
+        let patient_until = Instant::now() + self.api.timing.start_patience();
         loop {
             let began = Instant::now();
             let error = match self.survey().await {
@@ -82,7 +83,7 @@ impl Ingest {
                 }
                 Err(error) => error,
             };
-            tries += 1;
+            tries += u32::from(!error.is_busy() || Instant::now() > patient_until);
             let number = self.survey.begun.load(Ordering::SeqCst);
             self.survey.view.send_modify(|view| view.failed = number);
             let cause = match error.kind() {
@@ -99,8 +100,10 @@ impl Ingest {
                 self.announce(Ok(()));
             }
             self.meters.failures(cause).increment(1);
-            if self.health.fail_stream(error.to_string()) && !self.is_starting() {
-                tracing::warn!("{error}; retrying");
+            match (self.health.fail_stream(error.to_string()), self.is_starting()) {
+                (true, false) => tracing::warn!("{error}; retrying"),
+                (true, true) if error.is_busy() => tracing::warn!("waiting to start: {error}"),
+                _ => {}
             }
             sleep(backoff.after(cause).saturating_sub(began.elapsed())).await;
         }

@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextMut;
 use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
-use aws_sdk_kinesis::types::{RecordDistributionStrategy, ShardIteratorType, StartingPosition};
+use aws_sdk_kinesis::types::{
+    RecordDistributionStrategy, ShardIteratorType, StartingPosition, StreamStatus,
+};
 use aws_smithy_types::DateTime;
 use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::date_time::Format;
@@ -19,8 +21,8 @@ use super::client::Clients;
 use super::pace::Paces;
 use super::placement::Placement;
 use super::schedule::Timing;
-use super::{AwsSettings, Cause, Failure};
-use crate::{Error, ErrorKind, Result, text};
+use super::{AwsSettings, Backoff, Cause, Failure};
+use crate::{Error, ErrorKind, Result, Trouble, text};
 
 /// A stream as the user named it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -154,6 +156,8 @@ pub(crate) struct Api {
     pub(super) placement: Placement,
     /// The ARN of the consumer that we last registered.
     pub(super) registered: Mutex<Option<String>>,
+    described: tokio::sync::Mutex<Option<(Instant, Result<Description>)>>,
+    clock_lead: Mutex<Duration>,
 }
 
 impl Api {
@@ -161,8 +165,9 @@ impl Api {
         let arn = stream.arn();
         let region = arn.as_ref().and_then(|it| it.split(':').nth(3));
         let clients = Clients::new(settings, region, timing.call_timeout());
-        let (paces, placement, registered) = Default::default();
-        Ok(Self { clients: clients.await?, stream, timing, paces, placement, registered })
+        let (paces, placement, registered, described, clock_lead) = Default::default();
+        let clients = clients.await?;
+        Ok(Self { clients, stream, timing, paces, placement, registered, described, clock_lead })
     }
 
     pub(super) async fn call<T, E, F>(
@@ -186,11 +191,15 @@ impl Api {
     pub async fn describe(&self) -> Result<Description> {
         const OPERATION: &str = "DescribeStreamSummary";
         let (tap, called) = (Tap::new(None), Timestamp::now());
-        let output = self.call(OPERATION, |client| {
+        let send = |client: Client| {
             let request = client.describe_stream_summary().set_stream_name(self.stream.name());
             request.set_stream_arn(self.stream.arn()).customize().interceptor(tap.clone()).send()
-        });
-        let output = output.await.map_err(|failure| match failure.cause {
+        };
+        let output = match self.call(OPERATION, send).await {
+            Err(failure) if failure.is_for_the_clock() => self.call(OPERATION, send).await,
+            output => output,
+        };
+        let output = output.map_err(|failure| match failure.cause {
             Cause::NotFound => Error::new(
                 ErrorKind::NotFound,
                 format_args!(
@@ -207,12 +216,16 @@ impl Api {
                 matches!(StreamRef::parse(&summary.stream_arn), Ok(StreamRef::Arn(_)))
             })
             .ok_or_else(|| Failure::transient(OPERATION, "the reply describes no stream"))?;
+        if summary.stream_status == StreamStatus::Creating {
+            return Err(Error::busy(format_args!("stream {} is still being created", self.stream)));
+        }
 
         // The Date header is cut to a second, and was written between `called` and now.
         let is_off =
             |date: &Timestamp| *date > Timestamp::now() || *date + Duration::from_secs(1) < called;
         let hours = u64::try_from(summary.retention_period_hours).ok().filter(|&hours| hours > 0);
         let now = tap.take().date.filter(is_off).unwrap_or(called);
+        *self.clock_lead.lock() = called.since(now);
         let strategy = summary.record_distribution_strategy;
         self.placement.note(
             strategy.is_none_or(|it| it == RecordDistributionStrategy::UserPartitionKey),
@@ -225,6 +238,50 @@ impl Api {
             consumers: summary.consumer_count.and_then(|it| it.try_into().ok()).unwrap_or(0),
             now,
         })
+    }
+
+    /// For a first start. It waits for a service that is busy, and briefly for one that is absent.
+    pub async fn describe_patiently(&self) -> Result<Description> {
+        let (window, began) = (self.timing.takeover_window, Instant::now());
+        let (mut backoff, mut trouble) = (Backoff::new(window), None);
+        loop {
+            let error = match self.describe().await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => error,
+                result => return result,
+            };
+            let patience = if error.is_busy() || trouble.is_some() {
+                self.timing.start_patience()
+            } else {
+                window * 3 / 5
+            };
+            if began.elapsed() >= patience {
+                return Err(error);
+            }
+            if error.is_busy() && Trouble::note(&mut trouble, error.to_string()) {
+                tracing::warn!("waiting to start: {error}");
+            }
+            tokio::time::sleep(backoff.after(Cause::Transient) / 2).await;
+        }
+    }
+
+    /// A description of the last second, so that any number of shards and cursors make one call. The
+    /// whole account has 20 a second.
+    pub async fn describe_lately(&self) -> Result<Description> {
+        let mut last = self.described.lock().await;
+        match &*last {
+            Some((at, described)) if at.elapsed() < self.timing.takeover_window / 5 => {
+                described.clone()
+            }
+            _ => {
+                let described = self.describe().await;
+                last.insert((Instant::now(), described)).1.clone()
+            }
+        }
+    }
+
+    /// How far our clock was ahead of Kinesis's at the last description.
+    pub fn clock_lead(&self) -> Duration {
+        *self.clock_lead.lock()
     }
 
     /// The stream's ARN as far as it is known without a call: the account may be `*`.

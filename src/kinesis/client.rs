@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig};
 use aws_runtime::static_stability::StaticStabilityCache;
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::StalledStreamProtectionConfig;
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 use parking_lot::Mutex;
 
+use super::deadline::Deadlines;
+use super::identity::Identity;
 use super::transport::{Dialer, Protocols, Transport};
 use super::{Cause, Failure};
 use crate::{Error, ErrorKind, Result};
@@ -28,6 +30,8 @@ pub(crate) struct AwsSettings {
     /// These win over `config` and the chain.
     pub region: Option<String>,
     pub endpoint_url: Option<String>,
+    /// This counts only without `config`.
+    pub identity: Identity,
 }
 
 /// One service's client.
@@ -58,7 +62,9 @@ pub(crate) struct Clients<C = Client> {
     given: Option<SdkConfig>,
     region: Option<Region>,
     endpoint_url: Option<String>,
+    identity: Identity,
     limit: Duration,
+    deadlines: Deadlines,
     dialer: Arc<Dialer>,
     transport: Transport,
     /// The client, when it was built, and whether its credentials have been refused since.
@@ -67,7 +73,7 @@ pub(crate) struct Clients<C = Client> {
 }
 
 impl<C: Service> Clients<C> {
-    /// `region` is the stream's, if its ARN was given. Each call gets `limit`.
+    /// `region` is the stream's, if its ARN was given. A call gets `limit` at first.
     pub async fn new(settings: AwsSettings, region: Option<&str>, limit: Duration) -> Result<Self> {
         if settings.config.as_ref().is_some_and(|config| config.credentials_provider().is_none()) {
             let message = "the given AWS configuration has no credentials provider; set one";
@@ -78,7 +84,9 @@ impl<C: Service> Clients<C> {
             given: settings.config,
             region: region.map(String::from).or(settings.region).map(Region::new),
             endpoint_url: settings.endpoint_url,
+            identity: settings.identity,
             limit,
+            deadlines: Deadlines::new(limit),
             transport: Transport::new(dialer.clone(), C::PROTOCOLS),
             dialer,
             current: Mutex::new(None),
@@ -126,10 +134,13 @@ impl<C: Service> Clients<C> {
             None => {
                 let transport = Transport::new(self.dialer.clone(), Protocols::Http1);
                 let loader = aws_config::defaults(BehaviorVersion::latest()).http_client(transport);
-                match self.region.clone() {
-                    Some(region) => loader.region(region).load().await,
-                    None => loader.load().await,
-                }
+                let loader =
+                    self.identity.profile().into_iter().fold(loader, ConfigLoader::profile_name);
+                let standard = self.region.clone().into_iter().fold(loader, ConfigLoader::region);
+                let standard = standard.load().await;
+                let mut chosen = standard.to_builder();
+                chosen.set_credentials_provider(self.identity.provider(&standard).await);
+                chosen.build()
             }
         };
         // This cache goes on with a role's last credentials while their source is down. It has to
@@ -148,7 +159,7 @@ impl<C: Service> Clients<C> {
         C::build(&config.build(), self.endpoint_url.as_deref())
     }
 
-    /// Makes one call, within the limit.
+    /// Makes one call, within its deadline.
     pub async fn call<T, E, F>(
         &self,
         operation: &'static str,
@@ -160,8 +171,11 @@ impl<C: Service> Clients<C> {
     {
         // The SDK's futures are large, and a shard's task would keep their room for good.
         let sent = Box::pin(async { send(self.get().await).await });
-        let limit = self.limit;
-        let failure = match tokio::time::timeout(limit, sent).await {
+        let began = Instant::now();
+        let limit = self.deadlines.of(operation, began);
+        let answer = tokio::time::timeout(limit, sent).await;
+        self.deadlines.note(operation, limit, began.elapsed(), Instant::now());
+        let failure = match answer {
             Ok(Ok(output)) => return Ok(output),
             Ok(Err(error)) => Failure::from_sdk(operation, &error),
             Err(_) => Failure::transient(operation, format_args!("no answer within {limit:?}")),

@@ -168,6 +168,23 @@ impl Failure {
         let message = "another process is subscribing to this shard as the same consumer";
         Self::new(self.operation, Cause::Rival, message)
     }
+
+    /// The SDK has learnt the service's time from such a refusal, so the next try can work.
+    pub fn is_for_the_clock(&self) -> bool {
+        CLOCKS_DIFFER[..2].iter().any(|words| self.message.contains(words))
+    }
+
+    /// A full stream and a rate limit have the same exception.
+    fn may_lack_a_slot(&self) -> bool {
+        (self.operation, self.cause) == ("RegisterStreamConsumer", Cause::Throttled)
+            && !["Rate exceeded", "CREATING"].iter().any(|words| self.message.contains(words))
+    }
+
+    fn lacks_fan_out(&self) -> bool {
+        let unknown = ["UnknownOperation", "InvalidAction", "NotImplemented", "HTTP status 501"];
+        (self.operation.contains("Consumer") || self.operation == "SubscribeToShard")
+            && unknown.iter().any(|code| self.message.starts_with(code))
+    }
 }
 
 impl fmt::Display for Failure {
@@ -185,9 +202,12 @@ impl fmt::Display for Failure {
             ),
             Cause::Kms => f.write_str("; check the stream's KMS key, and allow kms:Decrypt on it"),
             Cause::Rival => f.write_str("; give each deployment a consumer name of its own"),
-            Cause::Throttled if *operation == "RegisterStreamConsumer" => f.write_str(
+            _ if self.may_lack_a_slot() => f.write_str(
                 "; if the stream has no free consumer slot, deregister one or use polling mode",
             ),
+            _ if self.lacks_fan_out() => {
+                f.write_str("; this endpoint has no enhanced fan-out, so use --mode polling")
+            }
             _ => Ok(()),
         }
     }
@@ -203,6 +223,9 @@ impl From<Failure> for Error {
             Cause::Transient => {
                 let remedy = "check the network, the region and the endpoint";
                 return Self::new(ErrorKind::Unavailable, format_args!("{failure}; {remedy}"));
+            }
+            Cause::Throttled | Cause::InUse if !failure.may_lack_a_slot() => {
+                return Self::busy(failure);
             }
             _ => ErrorKind::Unavailable,
         };

@@ -20,6 +20,10 @@ const AIMED_BYTES: usize = 2 << 20;
 /// 10 MiB of records and 10,000 keys are well under this as JSON.
 const LONGEST_REPLY: usize = 32 << 20;
 const USUAL_LONGEST_REPLY: usize = 16 << 20;
+/// Retention is at least a day.
+const ALMOST_A_DAY: Duration = Duration::from_secs(23 * 3600);
+const PAGES_TO_MOVE: usize = 10;
+const LEAST_MOVE: Duration = Duration::from_secs(1);
 
 /// One reader's way through a shard.
 #[derive(Debug)]
@@ -34,12 +38,26 @@ pub(crate) struct Poller {
     average: Option<usize>,
     /// How many records to ask for while their length is unknown.
     first_limit: usize,
+    was_full: bool,
+    /// Whether the iterator was made from a number, and has yet to show that it moves.
+    may_be_dead: bool,
 }
 
 impl Poller {
     pub fn new(api: Arc<Api>, shard: ShardId, memory: Pool) -> Self {
         let (pace, iterator, average) = (api.paces.of(&shard), None, None);
-        Self { api, shard, pace, memory, iterator, aim: AIMED_BYTES, average, first_limit: 1000 }
+        Self {
+            api,
+            shard,
+            pace,
+            memory,
+            iterator,
+            aim: AIMED_BYTES,
+            average,
+            first_limit: 1000,
+            was_full: false,
+            may_be_dead: false,
+        }
     }
 
     /// Keeps replies to about `bytes`, for a reader that has little room. Until it knows how long
@@ -64,7 +82,7 @@ impl Poller {
 
     pub async fn seek(&mut self, start: &Start) -> Result<(), Failure> {
         const OPERATION: &str = "GetShardIterator";
-        self.iterator = None;
+        (self.iterator, self.may_be_dead) = (None, matches!(start, Start::At(_)));
         // This call's own limit is five a second too, and a poll always follows it.
         drop(self.pace.free().await);
         let (stream, (kind, number, time)) = (&self.api.stream, start.parts());
@@ -81,10 +99,34 @@ impl Poller {
 
     /// The next page. After a failure that does not lose the place, the same page is asked for.
     pub async fn next(&mut self) -> Result<Page, Failure> {
+        // An iterator at a number that expired long ago can give only empty pages, each a whole
+        // retention behind. A living one comes closer to the tip.
+        let mut first = None;
+        for _ in 0..PAGES_TO_MOVE {
+            let page = self.turn_page().await?;
+            let is_blank = self.may_be_dead && page.records.is_empty() && page.goes_on();
+            let behind = page.behind.filter(|&behind| is_blank && behind >= ALMOST_A_DAY);
+            if behind.is_none_or(|behind| behind + LEAST_MOVE < *first.get_or_insert(behind)) {
+                self.may_be_dead = false;
+                return Ok(page);
+            }
+        }
+        self.iterator = None;
+        let why = "a position gives only empty pages, as one that has expired can";
+        Err(Failure::new(OPERATION, Cause::Invalid, why))
+    }
+
+    /// Whether the last page had as many records as were asked for.
+    pub fn was_full(&self) -> bool {
+        self.was_full
+    }
+
+    async fn turn_page(&mut self) -> Result<Page, Failure> {
         let result = self.fetch().await;
         match &result {
             Ok(page) => {
                 self.iterator.clone_from(&page.next_iterator);
+                self.was_full = page.records.len() >= self.limit() as usize;
                 let bytes = page.records.bytes().len();
                 self.average = bytes.checked_div(page.records.len()).or(self.average);
             }

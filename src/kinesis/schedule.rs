@@ -35,6 +35,11 @@ impl Timing {
         self.silence_timeout * 2 / 3
     }
 
+    /// How long a first start waits for a service that throttles, or a stream that is being created.
+    pub fn start_patience(&self) -> Duration {
+        self.takeover_window * 120
+    }
+
     /// A stream that has waited this long for memory is dropped; Kinesis's patience is unknown.
     pub fn longest_pause(&self) -> Duration {
         self.silence_timeout * 2

@@ -23,10 +23,7 @@ pub(super) async fn guarded(
             let text = text.or(panic.downcast_ref().copied()).unwrap_or("no message");
             Err(Failure::new(format_args!("the handler panicked: {text}")))
         }
-        Err(_) => Err(Failure::new(format_args!(
-            "no answer within {}",
-            humantime::format_duration(limit)
-        ))),
+        Err(_) => Err(Failure::late(limit)),
     }
 }
 
@@ -51,8 +48,8 @@ pub(super) async fn decoded(items: Vec<Item>, rules: Rules) -> Result<Result<Vec
 }
 
 /// Gives a dead letter one more attempt, on a worker of its own.
-pub(super) async fn redrive(
-    mut worker: impl Worker,
+pub(super) async fn redrive<W: Worker>(
+    mut worker: W,
     call: Call,
     rules: Rules,
 ) -> Result<(), Failure> {
@@ -61,7 +58,8 @@ pub(super) async fn redrive(
         worker.handle(call).await?;
         worker.stop().await
     };
-    let result = guarded(rules.timeout, attempt).await;
+    let result =
+        guarded(rules.timeout + rules.shutdown_grace * u32::from(W::CHECKPOINTS), attempt).await;
     worker.reset().await;
     result
 }

@@ -101,6 +101,10 @@ pub struct Failure {
 }
 
 impl Failure {
+    pub(super) fn late(limit: std::time::Duration) -> Self {
+        Self::new(format_args!("no answer within {}", humantime::format_duration(limit)))
+    }
+
     /// The whole call failed. The message's first 1,000 characters are kept.
     pub fn new(message: impl fmt::Display) -> Self {
         Self { message: text::printable(&message.to_string()), blamed: None, is_unsent: false }

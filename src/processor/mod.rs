@@ -41,6 +41,7 @@ pub(crate) mod kcl;
 #[cfg(feature = "cli")]
 pub(crate) mod lambda_event;
 mod lane;
+mod long_calls;
 mod plan;
 mod rate;
 mod running;
@@ -52,6 +53,7 @@ pub(crate) mod webhook;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 #[cfg(feature = "cli")]
 pub(crate) use builder::Rules;
@@ -83,7 +85,7 @@ pub(crate) trait Adapter: Send + Sync + 'static {
 /// The handler, as one lane sees it.
 pub(crate) trait Worker: Send + 'static {
     /// Whether it acknowledges by itself. A success then only releases the call's records, and
-    /// after a failure all that is not acknowledged comes again.
+    /// after a failure all that is not acknowledged comes again. It keeps its own deadlines too.
     const CHECKPOINTS: bool = false;
 
     /// Gets one that checkpoints ready for a call, unless it is. A failure here is no record's.
@@ -106,6 +108,11 @@ pub(crate) trait Worker: Send + 'static {
     /// Resolves if it fails between calls. It must be cancel-safe.
     fn died(&mut self) -> impl Future<Output = Failure> + Send {
         std::future::pending()
+    }
+
+    /// After how long without records it is to get a call with none.
+    fn wants_empty_calls(&self) -> Option<Duration> {
+        None
     }
 
     /// It has failed, or a call was cut short.

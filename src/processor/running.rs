@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fanlog_storage::{CursorName, ShardId};
 use futures_util::future::BoxFuture;
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::builder::{Forward, Rules};
 use super::dead_letters::Store;
+use super::long_calls::LongCalls;
 use super::rate::Rate;
 use super::slots::Slots;
 use super::stuck::Board;
@@ -41,6 +42,7 @@ pub(super) struct Running {
     pub rate: Rate,
     pub slots: Option<Slots>,
     pub board: Board,
+    pub calls: LongCalls,
     /// Locked for the length of a redrive, so that a letter is not handled twice at once.
     pub redrive: OnceLock<tokio::sync::Mutex<Redrive>>,
     pub stopping: CancellationToken,
@@ -70,6 +72,7 @@ impl Running {
             forward,
             rate: Rate::new(rules.max_records_per_second),
             board: Board::default(),
+            calls: LongCalls::default(),
             redrive: OnceLock::new(),
             stopping: CancellationToken::new(),
             handled: count("fanlog_processor_handled_records_total"),
@@ -116,7 +119,9 @@ impl Attached for Running {
             dead_letters: self.dead_lettered.0.load(Relaxed),
             skipped_records: self.skipped.0.load(Relaxed),
             stalls: self.stalls.lock().values().cloned().collect(),
-            trouble: self.damage.lock().clone().or_else(|| self.slots.as_ref()?.trouble()),
+            trouble: (self.damage.lock().clone())
+                .or_else(|| self.calls.trouble(SystemTime::now()))
+                .or_else(|| self.slots.as_ref()?.trouble()),
         }
     }
 

@@ -23,6 +23,8 @@ pub(super) enum Work {
     Records(Vec<Item>),
     /// The shard has ended, and all its records are finished.
     End,
+    /// There have been no records for a while.
+    Idle,
     /// Another lane sees to the end.
     Nothing,
 }

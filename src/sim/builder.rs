@@ -122,6 +122,12 @@ impl SimulatorBuilder {
         self
     }
 
+    /// Whether the GetRecords reply that ends a shard gives a lag above 0. Off by default.
+    pub fn lag_at_end(mut self, on: bool) -> Self {
+        self.options.lag_at_end = on;
+        self
+    }
+
     /// The most records in one event; 1,000 by default. An event also stops at 1 MiB of data,
     /// unless its only record is larger.
     pub fn event_records(mut self, count: usize) -> Self {

@@ -41,6 +41,14 @@ impl Fault {
         Self::new(Effect::Error(SimError::new(name.into(), "injected fault")))
     }
 
+    /// Gives an error this message, in place of `injected fault`.
+    pub fn message(mut self, message: impl Into<String>) -> Self {
+        if let Effect::Error(error) = &mut self.effect {
+            *error = SimError::new(error.name().to_owned(), message.into());
+        }
+        self
+    }
+
     /// Waits before serving calls.
     pub fn delay(duration: Duration) -> Self {
         Self::new(Effect::Delay(clock::bounded(duration)))

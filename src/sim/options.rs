@@ -41,6 +41,8 @@ pub enum TrimmedStart {
     TrimHorizon,
     /// The call fails with `InvalidArgumentException`.
     InvalidArgument,
+    /// An iterator gives only empty pages, each a whole retention behind. Subscribing fails.
+    EmptyPages,
 }
 
 /// Each field is documented on the builder method of the same name.
@@ -63,6 +65,7 @@ pub(super) struct Options {
     pub continuation: Continuation,
     pub trimmed_start: TrimmedStart,
     pub end_with_records: bool,
+    pub lag_at_end: bool,
     pub event_records: usize,
     pub throttle: bool,
     pub consumer_activation: Duration,
@@ -98,6 +101,7 @@ impl Default for Options {
             continuation: Continuation::AtLastRecord,
             trimmed_start: TrimmedStart::TrimHorizon,
             end_with_records: true,
+            lag_at_end: false,
             event_records: 1000,
             throttle: false,
             consumer_activation: Duration::from_millis(100),

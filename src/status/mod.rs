@@ -34,6 +34,9 @@ use crate::{Mode, WhenFull};
 pub struct Status {
     /// The stream that the log holds.
     pub stream_arn: String,
+    /// The time from which the log was set to read it, or `None` for the trim horizon.
+    #[serde(default, with = "crate::text::rfc3339::optional")]
+    pub start: Option<SystemTime>,
     /// How it is being read, or `None` if ingest is not running.
     pub mode: Option<Mode>,
     /// The registered consumer in use.

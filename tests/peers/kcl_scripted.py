@@ -22,6 +22,9 @@ def note(name, line):
 def hear():
     line = sys.stdin.readline()
     if not line:
+        if MODE == "slow":
+            time.sleep(3)
+            note("exited", "")
         sys.exit()
     message = json.loads(line)
     if MODE != "lazy":
@@ -34,7 +37,12 @@ def say(**message):
 
 
 def checkpoint(number=None, sub=None):
-    say(action="checkpoint", sequenceNumber=number, subSequenceNumber=sub)
+    if MODE == "dotnet":
+        say(action="checkpoint", sequenceNumber=number, error=None)
+    elif MODE == "kcl1":
+        say(action="checkpoint", checkpoint=number)
+    else:
+        say(action="checkpoint", sequenceNumber=number, subSequenceNumber=sub)
     hear()
 
 
@@ -52,6 +60,9 @@ def process(records):
             sys.exit(1)
         if MODE == "hang" and text == "third" and first_time():
             time.sleep(600)
+        if MODE == "slow":
+            time.sleep(1)
+            checkpoint(record["sequenceNumber"])
         note("handled", text)
         if MODE == "hang" and text == "second" and previous:
             # A record of an earlier batch, which is no longer at hand.
@@ -59,6 +70,8 @@ def process(records):
     if MODE == "sample":
         checkpoint(records[-1]["sequenceNumber"], records[-1]["subSequenceNumber"])
         checkpoint("1", 0)
+    if MODE == "number":
+        checkpoint(records[-1]["sequenceNumber"])
     if MODE == "noisy":
         print("x" * 300_000, '{"action":"login"}', "\x1b[2Jhello", sep="\n")
         print("a warning", file=sys.stderr, flush=True)
@@ -79,6 +92,12 @@ while True:
         previous = message["records"]
         if MODE == "confused" and first_time():
             action = "initialize"
+    elif MODE == "kcl1" and action not in ("initialize", "shutdown"):
+        sys.exit(f"unknown action {action}")
+    elif action == "shutdown" and message["reason"] == "TERMINATE":
+        checkpoint()
+    elif action == "shardEnded" and MODE == "word":
+        checkpoint("SHARD_END")
     elif action == "shardEnded" and MODE == "forgetful" and first_time():
         pass
     elif action in ("shardEnded", "shutdownRequested"):

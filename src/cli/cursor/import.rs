@@ -8,13 +8,14 @@ use serde::Serialize;
 
 use super::seek::{Consent, first_rows};
 use crate::cli::client::{self, Access, Client};
-use crate::cli::config::read_text_from;
+use crate::cli::config::{Settings, read_text_from};
 use crate::cli::output;
-use crate::cli::target::{Endpoints, held_stream};
+use crate::cli::reach::{self, Reach};
+use crate::cli::target::{self, held_stream};
 use crate::cli::values::{Span, Start, Time};
 use crate::cli::{DataDir, Outcome};
 use crate::fleet::kcl::{self, Migration};
-use crate::kinesis::{AwsSettings, StreamRef};
+use crate::kinesis::StreamRef;
 use crate::server::wire::{LONGEST_POSITIONS, Positions};
 use crate::{ConsumerBuilder, Error, ErrorKind, Mode, Position, SeekTo, StartFrom, Status, text};
 
@@ -70,16 +71,15 @@ struct Source {
     #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
     lease_table: Option<String>,
     #[command(flatten)]
-    aws: Endpoints,
+    reach: Reach,
 }
 
 impl Source {
-    fn builder(&self, stream: &StreamRef, dir: &Path) -> ConsumerBuilder {
-        let builder = ConsumerBuilder::new(Some(stream.to_string()), dir.into());
-        let builder = self.aws.region.iter().fold(builder, ConsumerBuilder::region);
-        let builder = self.aws.endpoint_url.iter().fold(builder, ConsumerBuilder::endpoint_url);
-        let builder = self.lease_table.iter().fold(builder, ConsumerBuilder::lease_table);
-        self.aws.lease_endpoint_url.iter().fold(builder, ConsumerBuilder::lease_endpoint_url)
+    fn settings(&self, stream: &StreamRef, dir: &Path) -> Settings {
+        let mut settings = Settings::from(self.reach.clone());
+        (settings.stream, settings.data_dir) = (Some(stream.to_string()), Some(dir.into()));
+        settings.lease_table.clone_from(&self.lease_table);
+        settings
     }
 }
 
@@ -96,7 +96,7 @@ pub(super) async fn run(args: Args) -> Outcome {
     let exported = file.as_deref().map(read_export).transpose()?;
     let (stream, new_directory) = find_stream(&dir, &source).await?;
     let migration = match &kcl.from_kcl {
-        Some(table) => Some(migrate(table, &stream, &kcl, &source).await?),
+        Some(table) => Some(migrate(table, &stream, &kcl, &source.settings(&stream, &dir)).await?),
         None => None,
     };
     let positions =
@@ -124,11 +124,13 @@ pub(super) async fn run(args: Args) -> Outcome {
         let positions = positions.clone();
         match (new_directory, dry_run) {
             (true, true) => Ok(None),
-            (true, false) => {
-                create(source.builder(&stream, &dir).start_from(start), &name, positions)
-                    .await
-                    .map(|()| None)
-            }
+            (true, false) => create(
+                source.settings(&stream, &dir).builder()?.start_from(start),
+                &name,
+                positions,
+            )
+            .await
+            .map(|()| None),
             (false, _) => {
                 let path = format!("cursors/{name}/positions");
                 let request = Positions { cursor: None, positions, dry_run };
@@ -180,21 +182,24 @@ async fn find_stream(dir: &Path, source: &Source) -> Outcome<(StreamRef, bool)> 
 }
 
 async fn migrate(
-    table: &str,
+    name: &str,
     stream: &StreamRef,
     kcl: &Kcl,
-    source: &Source,
+    settings: &Settings,
 ) -> Outcome<Migration> {
-    let (region, endpoint_url) = (source.aws.region.clone(), source.aws.endpoint_url.clone());
-    let migration = kcl::read(kcl::Request {
-        table,
-        stream: stream.clone(),
-        aws: AwsSettings { region, endpoint_url, ..AwsSettings::default() },
-        dynamo_url: source.aws.lease_endpoint_url.clone(),
-        at_timestamp: kcl.at_timestamp.map(|time| time.0.into()),
-        watch: kcl.watch.map_or(kcl::WATCH, |span| span.0),
-    });
-    let migration = migration.await?;
+    let api = target::api(stream.clone(), settings).await?;
+    let description = api.describe_patiently().await?;
+    let table = kcl::Table::connect(name, reach::dynamo(settings)?, &api).await?;
+    let found = table.read(&description, kcl.watch.map_or(kcl::WATCH, |span| span.0)).await?;
+    let found = found.ok_or_else(|| {
+        let (name, region) = (text::printable(name), table.region());
+        let remedy = "KCL names it after the application, unless told otherwise";
+        format!("table {name} does not exist in {region}, or holds no leases of KCL's; {remedy}")
+    })?;
+    let at_timestamp = kcl.at_timestamp.map(|time| time.0.into());
+    let mut migration = kcl::migrate(api, description, &found.leases, at_timestamp).await?;
+    let remedy = "Stop it first, or what it handles from now on is delivered here too";
+    migration.warnings.extend(found.live.map(|workers| format!("{workers}. {remedy}")));
     migration.warnings.iter().for_each(output::warn);
     if migration.has_expired && !kcl.accept_expired {
         return Err(

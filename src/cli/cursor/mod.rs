@@ -1,6 +1,7 @@
 //! `fanlog cursor`: lists, creates, moves, copies, limits and deletes cursors.
 
 mod delete;
+mod export;
 mod import;
 mod seek;
 
@@ -16,7 +17,7 @@ use super::client::{Access, Client};
 use super::output::{self, count, span, table};
 use super::{DataDir, Outcome};
 use crate::CursorStatus;
-use crate::server::wire::{Create, Cursors, Limit, Positions};
+use crate::server::wire::{Create, Cursors, Limit};
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -68,18 +69,8 @@ Examples:
         #[command(flatten)]
         consent: Consent,
     },
-    /// Print a cursor's positions as JSON, which is valid in any directory of the same stream
-    #[command(after_help = "Example:
-  fanlog cursor export billing --data-dir ./orders > billing.json")]
-    Export {
-        #[command(flatten)]
-        dir: DataDir,
-        /// The cursor
-        name: CursorName,
-        /// Print it on one line
-        #[arg(long)]
-        json: bool,
-    },
+    /// Print a cursor's positions as JSON, or write them to KCL's lease table
+    Export(Box<export::Args>),
     /// Move a cursor to exported positions, or to where a KCL application stopped
     Import(Box<import::Args>),
     /// Delete a cursor, and with it the record of what it has read
@@ -153,16 +144,7 @@ pub(super) async fn run(command: Command) -> Outcome {
         Command::Seek { dir, name, to, within, consent } => {
             seek::run(&dir.data_dir, &name, within.target(&to)?, consent).await
         }
-        Command::Export { dir, name, json } => {
-            let path = format!("cursors/{name}/positions");
-            let export: Positions =
-                Client::with(&dir.data_dir, Access::Look, async |client| client.get(&path).await)
-                    .await?;
-            match json {
-                true => output::print_json([export]).await,
-                false => output::print(serde_json::to_string_pretty(&export)? + "\n").await,
-            }
-        }
+        Command::Export(args) => export::run(*args).await,
         Command::Import(args) => import::run(*args).await,
         Command::Delete { dir, name, consent } => delete::run(&dir.data_dir, &name, consent).await,
         Command::Limit { dir, name, rate: Rate(rate) } => {

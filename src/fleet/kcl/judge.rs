@@ -5,20 +5,19 @@ use std::sync::Arc;
 
 use fanlog_storage::{ShardId, Timestamp};
 
-use super::record;
-use super::table::{Checkpoint, Lease, Leases};
+use super::leases::{Checkpoint, Lease, Leases};
+use super::{MEMORY, record};
 use crate::cursor::place::{At, Place};
 use crate::kinesis::{Api, Description, Listed};
 use crate::memory::Pool;
 use crate::{Error, Result};
 
-const MEMORY: usize = 128 << 20;
-
 /// What becomes of one shard.
 pub(super) enum Verdict {
     At(Place),
     /// From its start, once its parents are done. It gets no position, which could finish them.
-    AfterParents,
+    /// This is when its first record came, which can be before any checkpoint.
+    AfterParents(Timestamp),
     /// Records after its checkpoint may be gone. The rest start here, unless the shard is gone too.
     Expired(Option<Place>),
 }
@@ -82,7 +81,7 @@ impl<'a> Judge<'a> {
     pub async fn verdict(&self, shard: &ShardId) -> Result<Verdict> {
         let Description { created, now, .. } = self.description;
         if self.ancestors([shard]).into_iter().any(|ancestor| self.is_unfinished(ancestor)) {
-            return Ok(Verdict::AfterParents);
+            return Ok(Verdict::AfterParents(self.start_of(shard).await?.time));
         }
         let expired = async || Ok(Verdict::Expired(Some(self.start_of(shard).await?)));
         Ok(Verdict::At(match self.leases.get(shard).map(|lease| &lease.checkpoint) {

@@ -1,126 +1,138 @@
-//! Reading the leases of one stream from KCL's table.
+//! The calls on KCL's lease table.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-use aws_sdk_dynamodb::types::AttributeValue;
-use fanlog_storage::{SequenceNumber, ShardId, Stream};
+use aws_sdk_dynamodb::types::{
+    AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType,
+    ScalarAttributeType, TableStatus,
+};
 
-use crate::fleet::client::Item;
-use crate::text::printable;
-use crate::{Error, Result};
+use super::leases::{self, KEY, Leases};
+use crate::fleet::client::{Dynamo, Item, patiently};
+use crate::fleet::table::is_met;
+use crate::kinesis::{Api, AwsSettings, Cause, Description, Failure};
+use crate::{Error, ErrorKind, Result, text};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Checkpoint {
-    TrimHorizon,
-    Latest,
-    /// The time is in the application's configuration, and not in the table.
-    AtTimestamp,
-    ShardEnd,
-    /// The sub-sequence number is 0 for a plain record too.
-    After(SequenceNumber, u32),
+#[derive(Debug)]
+pub(crate) struct Table {
+    name: String,
+    dynamo: Dynamo,
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Lease {
-    pub checkpoint: Checkpoint,
-    /// A checkpoint that was prepared and not committed.
-    pub pending: Option<Checkpoint>,
-    pub owner: Option<String>,
-    pub counter: Option<String>,
+/// One stream's part of a table.
+#[derive(Debug)]
+pub(crate) struct Found {
+    pub leases: Leases,
+    /// Who is renewing them, in words, if anyone is.
+    pub live: Option<String>,
 }
 
-pub(super) type Leases = BTreeMap<ShardId, Lease>;
+impl Table {
+    pub async fn connect(name: &str, aws: AwsSettings, api: &Api) -> Result<Self> {
+        Ok(Self { name: name.into(), dynamo: Dynamo::new(aws, api.region()).await? })
+    }
 
-impl std::fmt::Display for Checkpoint {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::TrimHorizon => f.write_str("TRIM_HORIZON"),
-            Self::Latest => f.write_str("LATEST"),
-            Self::AtTimestamp => f.write_str("AT_TIMESTAMP"),
-            Self::ShardEnd => f.write_str("SHARD_END"),
-            Self::After(number, 0) => write!(f, "{number}"),
-            Self::After(number, sub) => write!(f, "{number}, sub-sequence {sub}"),
+    pub fn region(&self) -> &str {
+        self.dynamo.region()
+    }
+
+    async fn scan(&self, stream: &Description) -> Result<Option<Leases>> {
+        let scan = || async { Ok(self.dynamo.scan(&self.name, |key| key).await?) };
+        match patiently(scan).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            rows => leases::pick(&self.name, &rows?, stream),
         }
     }
-}
 
-/// A string or a number.
-fn text<'a>(row: &'a Item, name: &str) -> Option<&'a str> {
-    match row.get(name)? {
-        AttributeValue::S(text) | AttributeValue::N(text) => Some(text),
-        _ => None,
-    }
-}
-
-fn checkpoint(row: &Item, name: &str) -> Result<Option<Checkpoint>, String> {
-    let Some(value) = text(row, name).filter(|value| !value.is_empty()) else { return Ok(None) };
-    Ok(Some(match value {
-        "TRIM_HORIZON" => Checkpoint::TrimHorizon,
-        "LATEST" => Checkpoint::Latest,
-        "AT_TIMESTAMP" => Checkpoint::AtTimestamp,
-        "SHARD_END" => Checkpoint::ShardEnd,
-        number => {
-            let sub = text(row, &format!("{name}SubSequenceNumber")).unwrap_or("0");
-            Checkpoint::After(
-                number.parse().map_err(|_| format!("its {name} is {number:?}"))?,
-                sub.parse().map_err(|_| format!("its {name}SubSequenceNumber is {sub:?}"))?,
-            )
+    /// `None` if there is no such table, or no lease in it. If any lease has an owner, it is read
+    /// again after `watch`.
+    pub async fn read(&self, stream: &Description, watch: Duration) -> Result<Option<Found>> {
+        let Some(before) = self.scan(stream).await? else { return Ok(None) };
+        if before.values().all(|lease| lease.owner.is_none()) {
+            return Ok(Some(Found { leases: before, live: None }));
         }
-    }))
-}
+        tokio::time::sleep(watch).await;
+        Ok(self
+            .scan(stream)
+            .await?
+            .map(|leases| Found { live: renewers(&before, &leases), leases }))
+    }
 
-fn lease(row: &Item) -> Result<Lease, String> {
-    Ok(Lease {
-        checkpoint: checkpoint(row, "checkpoint")?.ok_or("it has no checkpoint")?,
-        pending: checkpoint(row, "pendingCheckpoint")?,
-        owner: text(row, "leaseOwner").map(printable),
-        counter: text(row, "leaseCounter").map(Into::into),
-    })
-}
-
-/// Picks out the leases of `stream`. One that cannot be read is an error, and never passed over.
-pub(super) fn leases(table: &str, rows: &[Item], stream: &Stream) -> Result<Leases> {
-    let refuse = |why: String| Error::invalid(printable(&format!("table {table} {why}")));
-    let account = stream.arn.split(':').nth(4).unwrap_or_default();
-    // By the creation time in a multi-stream key.
-    let mut found = BTreeMap::<Option<&str>, Leases>::new();
-    let mut others = BTreeSet::new();
-    for row in rows.iter().filter(|row| text(row, "entityType").is_none_or(|it| it == "LEASE")) {
-        let Some(key) = text(row, "leaseKey") else { continue };
-        let (created, shard) = match key.split(':').collect::<Vec<_>>()[..] {
-            [shard] if shard.starts_with("shardId-") || row.contains_key("checkpoint") => {
-                (None, shard)
-            }
-            [owner, name, created, shard] if owner == account && name == stream.name() => {
-                (Some(created), shard)
-            }
-            [owner, name, _, _] => {
-                others.insert(format!("{owner}:{name}"));
-                continue;
-            }
-            _ => continue,
+    /// Says whether it is ready, or gives `None` if it is missing. Fails if it is not KCL's.
+    pub async fn is_ready(&self) -> Result<Option<bool>> {
+        let send = |it: aws_sdk_dynamodb::Client| it.describe_table().table_name(&self.name).send();
+        let table = match self.dynamo.call("dynamodb:DescribeTable", send).await {
+            Err(Failure { cause: Cause::NotFound, .. }) => return Ok(None),
+            output => output?.table,
         };
-        let unread = |why| refuse(format!("has a lease {key} that cannot be read: {why}"));
-        let shard = shard.parse().map_err(|_| unread("it names no shard".into()))?;
-        found.entry(created).or_default().insert(shard, lease(row).map_err(unread)?);
+        let Some(table) = table else { return Ok(Some(false)) };
+        if !table.key_schema().iter().map(KeySchemaElement::attribute_name).eq([KEY]) {
+            let name = text::printable(&self.name);
+            return Err(Error::invalid(format_args!("table {name} is not a lease table of KCL's")));
+        }
+        Ok(Some(table.table_status != Some(TableStatus::Creating)))
     }
 
-    // Applications put any number for the creation time, so it decides only between several.
-    let created = (stream.created.as_millis() / 1000).to_string();
-    if let Some(leases) = found.remove(&Some(&*created)) {
-        return Ok(leases);
+    /// Creates it if it is missing, as KCL would, and waits until it is ready.
+    pub(super) async fn ensure(&self) -> Result<()> {
+        if self.is_ready().await?.is_none() {
+            let key = KeySchemaElement::builder().attribute_name(KEY).key_type(KeyType::Hash);
+            let text = AttributeDefinition::builder().attribute_type(ScalarAttributeType::S);
+            let (key, text) = (key.build().ok(), text.attribute_name(KEY).build().ok());
+            let created = self.dynamo.call("dynamodb:CreateTable", |client| {
+                (client.create_table().table_name(&self.name))
+                    .set_key_schema(Some(Vec::from_iter(key.clone())))
+                    .set_attribute_definitions(Some(Vec::from_iter(text.clone())))
+                    .billing_mode(BillingMode::PayPerRequest)
+                    .send()
+            });
+            created.await?;
+        }
+        for _ in 0..120 {
+            if self.is_ready().await? == Some(true) {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Err(Error::new(ErrorKind::Unavailable, "the table is not ready after 2 minutes"))
     }
-    match (found.pop_first(), found.is_empty()) {
-        (Some((_, leases)), true) => Ok(leases),
-        (Some(_), false) => Err(refuse(format!(
-            "has several sets of leases for {}, and none has its creation time, {created}, in its keys",
-            stream.name()
-        ))),
-        (None, _) if others.is_empty() => Err(refuse("holds no leases of KCL's".into())),
-        (None, _) => Err(refuse(format!(
-            "holds no leases for {account}:{}, only for {}",
-            stream.name(),
-            Vec::from_iter(others).join(", ")
-        ))),
+
+    /// Writes a lease, unless a worker has touched it since it had `counter`.
+    pub(super) async fn put(&self, row: Item, counter: Option<u64>) -> Result<()> {
+        let written = self.dynamo.call("dynamodb:PutItem", |client| {
+            let request = client.put_item().table_name(&self.name).set_item(Some(row.clone()));
+            let request = match counter {
+                None => request.condition_expression("attribute_not_exists(leaseCounter)"),
+                Some(counter) => (request.condition_expression("leaseCounter = :c"))
+                    .expression_attribute_values(":c", AttributeValue::N(counter.to_string())),
+            };
+            async { is_met(request.send().await) }
+        });
+        let touched = || Error::new(ErrorKind::InUse, "a worker of KCL's has changed a lease");
+        written.await?.then_some(()).ok_or_else(touched)
     }
+
+    pub(super) async fn delete(&self, key: &str) -> Result<()> {
+        let deleted = self.dynamo.call("dynamodb:DeleteItem", |client| {
+            client
+                .delete_item()
+                .table_name(&self.name)
+                .key(KEY, AttributeValue::S(key.into()))
+                .send()
+        });
+        Ok(deleted.await.map(drop)?)
+    }
+}
+
+fn renewers(before: &Leases, after: &Leases) -> Option<String> {
+    let renewed = after
+        .iter()
+        .filter(|(shard, lease)| before.get(*shard).is_none_or(|it| it.counter != lease.counter));
+    let owners: BTreeSet<_> =
+        renewed.map(|it| it.1.owner.as_deref().unwrap_or("a worker")).collect();
+    let first = owners.first()?;
+    let others =
+        if owners.len() > 1 { format!(" and {} more", owners.len() - 1) } else { String::new() };
+    Some(format!("KCL is still running: leases are being renewed by {first}{others}"))
 }

@@ -16,6 +16,8 @@ pub(super) struct Checkpoints {
     last: Option<RecordId>,
     /// The last record that this child was given, and the place after it.
     delivered: Option<(RecordId, Position)>,
+    /// Whether the child has been told of the shard's end.
+    pub has_ended: bool,
 }
 
 impl Checkpoints {
@@ -26,6 +28,7 @@ impl Checkpoints {
             last: mark
                 .and_then(|mark| Some((mark.sequence, mark.done.unwrap_or(1).checked_sub(1)?))),
             delivered: None,
+            has_ended: false,
         }
     }
 
@@ -37,8 +40,9 @@ impl Checkpoints {
     }
 
     pub fn deliver(&mut self, call: &Call) {
-        self.delivered =
-            call.items.last().and_then(|item| Some((id_of(item)?, item.record().place())));
+        if let Some(item) = call.items.last() {
+            self.delivered = id_of(item).map(|id| (id, item.record().place()));
+        }
     }
 
     pub fn cover_all(&self) -> bool {
@@ -53,14 +57,18 @@ impl Checkpoints {
         call: Option<&Call>,
     ) -> Result<(), &'static str> {
         let newest = self.delivered.as_ref().map(|(id, _)| id);
-        let id = match number {
+        let id = match number.filter(|&it| !(self.has_ended && it == "SHARD_END")) {
             None => newest.or(self.last.as_ref()).cloned(),
             Some(number) => {
                 let sub = u32::try_from(sub.unwrap_or(0)).or(Err(OUT_OF_RANGE))?;
                 Some((number.parse().or(Err(OUT_OF_RANGE))?, sub))
             }
         };
-        let Some(id) = id.filter(|id| Some(id) != self.last.as_ref()) else { return Ok(()) };
+        // A library that cannot name an inner record stands for the first, which can be behind.
+        let is_stored = |id: &RecordId| {
+            self.last.as_ref().is_some_and(|last| id == last || (id.0 == last.0 && id.1 == 0))
+        };
+        let Some(id) = id.filter(|id| !is_stored(id)) else { return Ok(()) };
         let is_newest = Some(&id) == newest;
         if !is_newest && (Some(&id) < self.last.as_ref() || Some(&id) > newest) {
             tracing::warn!(sequence = %id.0, sub_sequence = id.1, "refused a checkpoint that is out of range");

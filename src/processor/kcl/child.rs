@@ -15,7 +15,7 @@ use super::reaper::Group;
 use super::{Kcl, output};
 use crate::processor::Failure;
 
-/// How long a child has to exit once its input or output is closed.
+/// How long a child has to exit once its output is closed, or it is killed.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 /// Dropping it kills the process, and all that the process has started.
@@ -25,10 +25,14 @@ pub(super) struct Child {
     input: Option<ChildStdin>,
     messages: mpsc::Receiver<Result<FromChild, String>>,
     reader: AbortOnDropHandle<()>,
+    /// How long it may take over each message.
+    limit: Duration,
+    /// How many messages it has sent.
+    pub said: u64,
 }
 
 impl Child {
-    pub fn start(Kcl { program, reaper }: &Kcl) -> Result<Self, Failure> {
+    pub fn start(Kcl { program, reaper, .. }: &Kcl) -> Result<Self, Failure> {
         let mut command = Command::new(&program.path);
         command.args(&program.args).current_dir(&program.dir);
         program.hidden.iter().for_each(|name| _ = command.env_remove(name));
@@ -45,13 +49,15 @@ impl Child {
             process.stdout.take().zip(process.stderr.take()).ok_or("the child has no pipes")?;
         let reading = output::read(stdout, stderr, sender).in_current_span();
         let reader = AbortOnDropHandle::new(tokio::spawn(reading));
-        Ok(Self { group, input: process.stdin.take(), process, messages, reader })
+        let (input, limit) = (process.stdin.take(), program.timeout.unwrap_or(Duration::MAX));
+        Ok(Self { group, input, process, messages, reader, limit, said: 0 })
     }
 
     pub async fn send(&mut self, message: &ToChild<'_>) -> Result<(), Failure> {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
-        match self.input.as_mut().ok_or("the child's input is closed")?.write_all(&line).await {
+        let writing = self.input.as_mut().ok_or("the child's input is closed")?.write_all(&line);
+        match timeout(self.limit, writing).await.map_err(|_| Failure::late(self.limit))? {
             Ok(()) => Ok(()),
             Err(_) => Err(self.hung_up().await),
         }
@@ -60,13 +66,16 @@ impl Child {
     pub async fn receive(&mut self) -> Result<FromChild, Failure> {
         let message = tokio::select! {
             biased;
-            message = self.messages.recv() => message,
+            message = timeout(self.limit, self.messages.recv()) => {
+                message.map_err(|_| Failure::late(self.limit))?
+            }
             // Its last words may still be in the pipe, which its own children can keep open.
             _ = self.process.wait() => {
                 self.group.kill();
                 timeout(EXIT_GRACE, self.messages.recv()).await.unwrap_or_default()
             }
         };
+        self.said += u64::from(message.is_some());
         match message {
             Some(message) => Ok(message?),
             None => Err(self.hung_up().await),
@@ -91,10 +100,10 @@ impl Child {
         })
     }
 
-    /// Closes its input, and gives it a moment to exit by itself.
-    pub async fn dismiss(mut self) {
+    /// Closes its input, and gives it `grace` to exit by itself.
+    pub async fn dismiss(mut self, grace: Duration) {
         self.input = None;
-        let _ = timeout(EXIT_GRACE, self.process.wait()).await;
+        let _ = timeout(grace, self.process.wait()).await;
         self.kill().await;
     }
 

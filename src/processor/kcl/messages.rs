@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fanlog_storage::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::processor::Call;
 
@@ -27,6 +28,10 @@ pub(super) enum ToChild<'a> {
     ShardEnded,
     ShutdownRequested,
     LeaseLost,
+    /// KCL 1's word for both a shard's end and a lost lease.
+    Shutdown {
+        reason: &'static str,
+    },
 }
 
 #[derive(Serialize)]
@@ -65,6 +70,7 @@ impl<'a> ToChild<'a> {
             Self::ShardEnded => "shardEnded",
             Self::ShutdownRequested => "shutdownRequested",
             Self::LeaseLost => "leaseLost",
+            Self::Shutdown { .. } => "shutdown",
         }
     }
 }
@@ -79,9 +85,10 @@ pub(super) enum FromChild {
         raised: Option<String>,
     },
     Checkpoint {
-        // Ignoring the older name would turn a checkpoint at one record into one at the last.
-        #[serde(alias = "checkpoint")]
         sequence_number: Option<String>,
+        /// KCL 1's name for that. Ignoring it would turn a checkpoint at one record into one at the
+        /// last.
+        checkpoint: Option<String>,
         sub_sequence_number: Option<i64>,
     },
 }
@@ -101,9 +108,13 @@ impl FromChild {
     fn parse(json: &[u8]) -> Option<Result<Self, String>> {
         const KEYS: [&str; 5] =
             ["action", "responseFor", "sequenceNumber", "subSequenceNumber", "checkpoint"];
-        let value: serde_json::Value = serde_json::from_slice(json).ok()?;
+        let value: Value = serde_json::from_slice(json).ok()?;
+        // The .NET library writes a checkpoint with the class that it reads the reply into.
+        let is_ours = |(key, value): (&String, &Value)| {
+            KEYS.contains(&key.as_str()) || (key == "error" && value.is_null())
+        };
         let is_message = matches!(value.get("action")?.as_str()?, "status" | "checkpoint")
-            && value.as_object()?.keys().all(|key| KEYS.contains(&key.as_str()));
+            && value.as_object()?.iter().all(is_ours);
         let malformed = |error| format!("the child's message is malformed: {error}");
         is_message.then(|| Self::deserialize(value).map_err(malformed))
     }
@@ -124,6 +135,7 @@ mod tests {
         for logged in [
             r#"got {"action":"checkpoint"}"#,
             r#"{"action":"checkpoint","game":1}"#,
+            r#"{"action":"checkpoint","error":"disk full"}"#,
             r#"got {"action":"status"}"#,
         ] {
             assert_eq!(find(logged), None, "{logged}");

@@ -13,7 +13,8 @@ pub(crate) mod reaper;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use checkpoints::Checkpoints;
 use child::Child;
@@ -33,6 +34,11 @@ pub(crate) struct Program {
     /// The variables of ours that it does not get, and those that it gets besides.
     pub hidden: Vec<String>,
     pub env: BTreeMap<String, String>,
+    /// How long it may take over each message, and to exit once its input is closed.
+    pub timeout: Option<Duration>,
+    pub exit_grace: Duration,
+    /// How long after a call one with no records follows, if at all.
+    pub empty_calls: Option<Duration>,
 }
 
 impl std::fmt::Debug for Program {
@@ -43,15 +49,31 @@ impl std::fmt::Debug for Program {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Kcl {
-    pub program: Arc<Program>,
-    pub reaper: Arc<Reaper>,
+    program: Arc<Program>,
+    reaper: Arc<Reaper>,
+    /// Set once a child has understood a shard's end.
+    dialect: Arc<OnceLock<Dialect>>,
+}
+
+/// A child does not say which version of the protocol it speaks, and dies at a word of the other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Dialect {
+    Kcl1,
+    Kcl2,
+}
+
+impl Kcl {
+    pub fn new(program: Program, reaper: Arc<Reaper>) -> Self {
+        Self { program: program.into(), reaper, dialect: Arc::default() }
+    }
 }
 
 impl Adapter for Kcl {
     type Worker = KclWorker;
 
     fn worker(&self, shard: &ShardId, reins: Option<Reins>) -> KclWorker {
-        KclWorker { kcl: self.clone(), shard: shard.clone(), reins, conversation: None }
+        let (kcl, shard) = (self.clone(), shard.clone());
+        KclWorker { kcl, shard, reins, conversation: None, doubts: 0 }
     }
 }
 
@@ -60,6 +82,8 @@ pub(crate) struct KclWorker {
     shard: ShardId,
     reins: Option<Reins>,
     conversation: Option<Conversation>,
+    /// Each two of these turn the guess at the dialect. Dying at a word counts twice.
+    doubts: u32,
 }
 
 struct Conversation {
@@ -70,7 +94,7 @@ struct Conversation {
 impl Conversation {
     /// Sends an action, and serves the child's checkpoints until its status.
     async fn ask(&mut self, action: ToChild<'_>, call: Option<&Call>) -> Result<(), Failure> {
-        let (name, is_end) = (action.name(), matches!(action, ToChild::ShardEnded));
+        let (name, is_end) = (action.name(), self.checkpoints.has_ended);
         self.child.send(&action).await?;
         drop(action);
         loop {
@@ -99,7 +123,8 @@ impl Conversation {
     ) -> Result<Option<(String, Option<String>)>, Failure> {
         match message {
             FromChild::Status { response_for, raised } => Ok(Some((response_for, raised))),
-            FromChild::Checkpoint { sequence_number, sub_sequence_number } => {
+            FromChild::Checkpoint { sequence_number, checkpoint, sub_sequence_number } => {
+                let sequence_number = sequence_number.or(checkpoint);
                 let number = sequence_number.as_deref();
                 let error = self.checkpoints.store(number, sub_sequence_number, call).await.err();
                 let reply = ToChild::Checkpoint { sequence_number, sub_sequence_number, error };
@@ -140,9 +165,14 @@ impl KclWorker {
         Ok(conversation)
     }
 
+    fn dialect(&self) -> Dialect {
+        let guess = if self.doubts % 4 < 2 { Dialect::Kcl2 } else { Dialect::Kcl1 };
+        self.kcl.dialect.get().copied().unwrap_or(guess)
+    }
+
     async fn dismiss(&mut self) {
         if let Some(conversation) = self.conversation.take() {
-            conversation.child.dismiss().await;
+            conversation.child.dismiss(self.kcl.program.exit_grace).await;
         }
     }
 }
@@ -166,9 +196,25 @@ impl Worker for KclWorker {
     }
 
     async fn end(&mut self) -> Result<(), Failure> {
+        let dialect = self.dialect();
+        let action = match dialect {
+            Dialect::Kcl1 => ToChild::Shutdown { reason: "TERMINATE" },
+            Dialect::Kcl2 => ToChild::ShardEnded,
+        };
         let conversation = self.conversation().await?;
-        conversation.ask(ToChild::ShardEnded, None).await?;
-        if !conversation.checkpoints.cover_all() {
+        conversation.checkpoints.has_ended = true;
+        let before = conversation.child.said;
+        let asked = conversation.ask(action, None).await;
+        let (said, is_covered) =
+            (conversation.child.said - before, conversation.checkpoints.cover_all());
+        // More than a status means a checkpoint, which shows that it knew the word.
+        match said {
+            0 => self.doubts = self.doubts.wrapping_add(2),
+            1 => self.doubts = self.doubts.wrapping_add(1),
+            _ => _ = self.kcl.dialect.set(dialect),
+        }
+        asked?;
+        if !is_covered {
             return Err(Failure::new("the child did not checkpoint at the shard's end"));
         }
         self.dismiss().await;
@@ -176,11 +222,15 @@ impl Worker for KclWorker {
     }
 
     async fn stop(&mut self) -> Result<(), Failure> {
+        let farewell = match self.dialect() {
+            Dialect::Kcl1 => ToChild::Shutdown { reason: "ZOMBIE" },
+            Dialect::Kcl2 => ToChild::LeaseLost,
+        };
         let Some(conversation) = &mut self.conversation else { return Ok(()) };
         conversation.ask(ToChild::ShutdownRequested, None).await?;
         let covered = conversation.checkpoints.cover_all();
         // Some handlers exit at the shutdown, and all that matters is said by then.
-        let _ = conversation.ask(ToChild::LeaseLost, None).await;
+        let _ = conversation.ask(farewell, None).await;
         self.dismiss().await;
         if covered {
             Ok(())
@@ -194,6 +244,10 @@ impl Worker for KclWorker {
             Some(conversation) => conversation.child.exited().await,
             None => std::future::pending().await,
         }
+    }
+
+    fn wants_empty_calls(&self) -> Option<Duration> {
+        self.kcl.program.empty_calls.filter(|_| self.conversation.is_some())
     }
 
     async fn reset(&mut self) {

@@ -5,6 +5,8 @@ mod failing;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
+
 use super::attempt::{decoded, guarded};
 use super::call::Item;
 use super::plan::{self, Plan, RecordId};
@@ -74,8 +76,9 @@ impl<W: Worker> Lane<W> {
     }
 
     async fn work(&mut self) -> Result<()> {
-        let (stopping, timeout) = (self.shard.stopping.clone(), self.running.rules.timeout);
+        let stopping = self.shard.stopping.clone();
         loop {
+            let idle = self.worker.wants_empty_calls();
             let work = tokio::select! {
                 biased;
                 () = stopping.cancelled() => match self.shard.overtaken(self.number, &self.plan) {
@@ -92,26 +95,36 @@ impl<W: Worker> Lane<W> {
                     continue;
                 }
                 work = self.shard.next(self.number, &self.plan) => Ok(work),
+                Some(()) = OptionFuture::from(idle.map(tokio::time::sleep)) => Ok(Work::Idle),
             };
             match work {
                 Ok(Work::Records(items)) => self.attempt(items).await?,
+                Ok(Work::Idle) if !self.shard.reins.may_deliver() => {}
+                Ok(Work::Idle) => {
+                    let call = self.worker.handle(Call { items: Vec::new(), attempt: 1 });
+                    if let Err(failure) = timed::<W>(&self.running, &self.shard, call).await {
+                        self.mishap(failure).await;
+                    }
+                }
                 Ok(Work::Nothing) => return Ok(()),
                 Ok(Work::End) if W::CHECKPOINTS && !self.take_slot().await => {}
-                Ok(Work::End) => match guarded(timeout, self.worker.end()).await {
-                    Ok(()) => {
-                        self.set_stall(None);
-                        self.shard.finish_shard();
-                        return Ok(());
+                Ok(Work::End) => {
+                    match timed::<W>(&self.running, &self.shard, self.worker.end()).await {
+                        Ok(()) => {
+                            self.set_stall(None);
+                            self.shard.finish_shard();
+                            return Ok(());
+                        }
+                        Err(failure) => self.mishap(failure).await,
                     }
-                    Err(failure) => self.mishap(failure).await,
-                },
+                }
                 Err(failure) => self.mishap(failure).await,
             }
             self.desk.review(&self.plan);
             // A handler that never waits must not keep the thread to itself.
             tokio::task::coop::consume_budget().await;
         }
-        if let Err(failure) = guarded(timeout, self.worker.stop()).await {
+        if let Err(failure) = timed::<W>(&self.running, &self.shard, self.worker.stop()).await {
             tracing::info!("{failure}; what is not acknowledged will come again");
         }
         Ok(())
@@ -163,7 +176,7 @@ impl<W: Worker> Lane<W> {
         let started = Instant::now();
         let result = tokio::select! {
             biased;
-            result = guarded(rules.timeout, self.worker.handle(call)) => result,
+            result = timed::<W>(&self.running, &self.shard, self.worker.handle(call)) => result,
             order = self.desk.order() => {
                 self.start_over().await;
                 self.obey(order).await;
@@ -204,14 +217,15 @@ impl<W: Worker> Lane<W> {
 
     async fn start_worker(&mut self) -> Result<(), Failure> {
         match W::CHECKPOINTS {
-            true => guarded(self.running.rules.timeout, self.worker.start()).await,
+            true => timed::<W>(&self.running, &self.shard, self.worker.start()).await,
             false => Ok(()),
         }
     }
 
     /// Stops the worker so that another shard's can run. The next starts at the last checkpoint.
     async fn make_way(&mut self) {
-        if let Err(failure) = guarded(self.running.rules.timeout, self.worker.stop()).await {
+        let limit = self.running.rules.timeout + self.running.rules.shutdown_grace;
+        if let Err(failure) = guarded(limit, self.worker.stop()).await {
             // A handler that checkpoints only on a timer gets nowhere in turns shorter than that.
             self.turn = (self.turn * 2).min(Duration::from_secs(3600));
             tracing::warn!(next_turn = ?self.turn, "{failure} as it made way for another shard's");
@@ -255,6 +269,17 @@ impl<W: Worker> Lane<W> {
             self.plan.forget_through(plan::last_behind(self.shard.reins.acked()));
         }
     }
+}
+
+/// Makes a call within the timeout. A worker that keeps its own deadlines may have none, so its
+/// call shows in status when it is long.
+async fn timed<W: Worker>(
+    running: &Running,
+    shard: &Shard,
+    call: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    let _noted = W::CHECKPOINTS.then(|| running.calls.begin(&shard.reins.shard));
+    guarded(if W::CHECKPOINTS { Duration::MAX } else { running.rules.timeout }, call).await
 }
 
 async fn claimed(running: &Running, slot: Option<&Slot>) {

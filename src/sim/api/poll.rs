@@ -9,6 +9,7 @@ use super::input::{Input, required};
 use super::token;
 use crate::sim::error::{Result, SimError};
 use crate::sim::model::{Position, shard_id, transfer_time};
+use crate::sim::options::TrimmedStart;
 use crate::sim::service::{Service, no_stream};
 
 const MAX_RECORDS: usize = 10_000;
@@ -19,7 +20,8 @@ struct ShardIterator {
     stream: String,
     incarnation: u32,
     shard: u32,
-    position: Position,
+    /// `None` if it leads nowhere.
+    position: Option<Position>,
     /// Replies that have withheld the next records so far.
     withheld: u32,
 }
@@ -31,7 +33,11 @@ pub(super) fn shard_of(iterator: &str) -> Option<String> {
 pub(super) fn get_iterator(service: &Service, input: &Input) -> Result<Value> {
     let stream = input.stream(service)?;
     let shard = stream.shard(required(input.shard_id.as_deref(), "ShardId")?)?;
-    let position = shard.seek(&input.position().check()?)?;
+    let stays_empty = service.options.trimmed_start == TrimmedStart::EmptyPages;
+    let position = match shard.seek(&input.position().check()?) {
+        Err(error) if stays_empty && error.message().contains("trimmed") => None,
+        position => Some(position?),
+    };
     if !shard.quota.lock().iterators.admit(Instant::now(), service.options.polls_per_second) {
         return Err(rate_exceeded(shard.outline.index, &stream.name));
     }
@@ -66,8 +72,13 @@ pub(super) fn get_records(service: &Service, input: &Input) -> Result<Vec<u8>> {
     {
         return Err(rate_exceeded(iterator.shard, &stream.name));
     }
+    let Some(position) = &mut iterator.position else {
+        let (next, behind) = (token::seal(service, &iterator), stream.settings.read().retention);
+        let reply = json!({"Records": [], "NextShardIterator": next, "MillisBehindLatest": behind});
+        return Ok(reply.to_string().into());
+    };
     let withhold = iterator.withheld < options.empty_replies;
-    let batch = shard.read(&mut iterator.position, if withhold { 0 } else { limit }, MAX_REPLY);
+    let mut batch = shard.read(position, if withhold { 0 } else { limit }, MAX_REPLY);
     quota.busy_until = options.throttle.then(|| now + transfer_time(batch.size));
     drop(quota);
     if !batch.records.is_empty() {
@@ -76,6 +87,9 @@ pub(super) fn get_records(service: &Service, input: &Input) -> Result<Vec<u8>> {
         iterator.withheld += 1;
     }
 
+    if options.lag_at_end && batch.end.is_some() {
+        batch.millis_behind = 60_000;
+    }
     let next = json!(batch.end.is_none().then(|| token::seal(service, &iterator)));
     let mut reply = format!(r#"{{"NextShardIterator":{next},"#).into_bytes();
     reply.reserve(batch.json_len() + 64);

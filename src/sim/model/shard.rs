@@ -157,7 +157,7 @@ impl Shard {
             Start::At(number) | Start::After(number) => {
                 let serial = self.serial(number)?;
                 if log.highest_trimmed >= Some(serial)
-                    && self.common.options.trimmed_start == TrimmedStart::InvalidArgument
+                    && self.common.options.trimmed_start != TrimmedStart::TrimHorizon
                 {
                     return Err(SimError::invalid(format!(
                         "StartingSequenceNumber {number} has been trimmed from shard {}.",

@@ -1,41 +1,53 @@
 //! `fanlog cursor import --from-kcl`, with moto as DynamoDB.
 
-use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime};
 
 use fanlog::sim::{Simulator, TrimmedStart};
 use serde_json::{Value, json};
 
 use super::http::SHARDS;
-use super::{Finished, Process, World, source, tool, until};
+use super::{Finished, Process, World, source, until};
 use crate::dynamo::Dynamo;
 
 const IMPORT: &str = "cursor import a --from-kcl billing --stream orders --watch 0s";
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// DynamoDB, with KCL's table `billing`.
-struct Table(Dynamo);
+pub struct Table(pub Dynamo);
 
 impl Table {
-    fn absent(world: &mut World) -> Self {
+    pub fn absent(world: &mut World) -> Self {
         let dynamo = Dynamo::start();
         world.home.env.insert("AWS_ENDPOINT_URL_DYNAMODB", dynamo.main.url());
         Self(dynamo)
     }
 
-    fn new(world: &mut World, rows: impl IntoIterator<Item = Value>) -> Self {
+    pub fn new(world: &mut World, rows: impl IntoIterator<Item = Value>) -> Self {
         let table = Self::absent(world);
         table.0.create_table("billing", "leaseKey");
         rows.into_iter().for_each(|row| table.put(row));
         table
     }
 
-    fn put(&self, row: Value) {
+    pub fn put(&self, row: Value) {
         self.0.call("PutItem", &json!({ "TableName": "billing", "Item": row }));
+    }
+
+    /// Renews a lease as a worker of KCL's does, until `process` exits.
+    pub fn renew_during(&self, mut row: Value, mut process: Process) -> Finished {
+        row["leaseOwner"] = json!({ "S": "worker-1" });
+        let mut counter = 1;
+        until("the command", || {
+            counter += 1;
+            row["leaseCounter"]["N"] = json!(counter.to_string());
+            self.put(row.clone());
+            process.has_exited()
+        });
+        process.finish()
     }
 }
 
-fn lease(key: &str, checkpoint: &str, sub: u32) -> Value {
+pub fn lease(key: &str, checkpoint: &str, sub: u32) -> Value {
     json!({
         "leaseKey": { "S": key },
         "checkpoint": { "S": checkpoint },
@@ -45,7 +57,7 @@ fn lease(key: &str, checkpoint: &str, sub: u32) -> Value {
 }
 
 /// Puts these records in `shard`, and gives the first one's number.
-fn put(world: &World, shard: &str, texts: &[&'static str]) -> String {
+pub fn put(world: &World, shard: &str, texts: &[&'static str]) -> String {
     let stored = texts.iter().map(|text| world.stream.put_to(shard, Some("key"), *text).unwrap());
     Vec::from_iter(stored)[0].sequence_number().into()
 }
@@ -55,7 +67,7 @@ fn import(world: &World, flags: &str) -> Finished {
 }
 
 /// All that the cursor gets, which is `count` records.
-fn rest(world: &World, count: usize) -> Vec<String> {
+pub fn rest(world: &World, count: usize) -> Vec<String> {
     let run = world.run("");
     let mut got = world.ok(&format!("consume --cursor a --limit {count}")).data();
     run.stop();
@@ -254,64 +266,51 @@ fn leases_that_are_still_being_renewed_get_a_warning() {
     let mut row = lease(SHARDS[0], "TRIM_HORIZON", 0);
     row["leaseOwner"] = json!({ "S": "worker-1" });
     let table = Table::new(&mut world, [row.clone()]);
-    let mut import = world.start("cursor import a --from-kcl billing --stream orders --dry-run");
-    let mut counter = 1;
-    until("the import", || {
-        counter += 1;
-        row["leaseCounter"]["N"] = json!(counter.to_string());
-        table.put(row.clone());
-        import.has_exited()
-    });
-    assert!(import.finish().ok().stderr.contains("being renewed by worker-1"));
+    let import = world.start("cursor import a --from-kcl billing --stream orders --dry-run");
+    assert!(table.renew_during(row, import).ok().stderr.contains("being renewed by worker-1"));
 }
 
 #[test]
-#[ignore = "needs Java; docs/from-kcl.md has the command"]
-fn the_java_kcl_reads_half_and_an_imported_cursor_reads_the_rest() {
+fn a_checkpoint_that_gives_only_empty_pages_has_expired() {
+    let sim = Simulator::builder().stream_age(HOUR * 100).trimmed_start(TrimmedStart::EmptyPages);
+    let mut world = World::with(sim, 1);
+    let number = put(&world, SHARDS[0], &["expires"]);
+    world.stream.age(HOUR * 72);
+    put(&world, SHARDS[0], &["stays"]);
+    let _table = Table::new(&mut world, [lease(SHARDS[0], &number, 0)]);
+    import(&world, "--yes").failed(&["--accept-expired"]);
+}
+
+#[test]
+fn a_fleet_keeps_no_imported_position_in_the_rows_that_every_worker_keeps_reading() {
     let mut world = World::new(1);
-    world.put(40);
-    let [left, right] = world.stream.split(SHARDS[0]).unwrap();
-    world.put(20);
-    // KCL drops the inner records whose keys are not the shard's, so this one has all keys.
-    let child = world.stream.merge(&left, &right).unwrap();
-    world.put_aggregate(&child, 50);
-    let (last, half) = (world.sent[84].clone(), 85);
-    world.put_aggregate(&child, 60);
-    let table = Table::absent(&mut world);
+    world.stream.split(SHARDS[0]).unwrap();
+    let [left, _] = world.stream.split(SHARDS[1]).unwrap();
+    world.stream.expire_shard(SHARDS[0]).unwrap();
+    let number = put(&world, &left, &["done", "a"]);
+    let [gone, ended] = SHARDS.map(|shard| lease(shard, "SHARD_END", 0));
+    let table = Table::new(&mut world, [gone, ended, lease(&left, &number, 0)]);
+    import(&world, "--yes --lease-table leases").ok();
+    let _run = world.run("");
+    until("the cursor's row to be small", || {
+        let rows = table.0.items("leases");
+        let row = rows.iter().find(|row| row["name"]["S"] == "cursor/a").unwrap();
+        !row["data"]["S"].as_str().unwrap().contains("shardId-")
+    });
+    assert_eq!(world.ok("consume --cursor a --limit 1").data(), ["a"]);
+    assert_eq!(
+        world.ok("cursor export a --json").records()[0]["positions"][0]["type"],
+        "SHARD_END"
+    );
+}
 
-    let handler =
-        format!("{} {}", tool("bin/python").display(), source("tests/peers/kcl_half.py").display());
-    let handler = world.file("processor.py", format!("#!/bin/sh\nexec {handler}\n"));
-    std::fs::set_permissions(&handler, std::fs::Permissions::from_mode(0o755)).unwrap();
-    let properties = std::fs::read_to_string(source("tests/data/kcl-daemon.properties")).unwrap();
-    assert!(properties.contains("disableWorkerMetrics = true"));
-    let properties = properties
-        .replace("processor.py", handler.to_str().unwrap())
-        .replace("http://127.0.0.1:4580", world.kinesis.endpoint_url())
-        .replace("http://127.0.0.1:5000", &table.0.main.url());
-    let mut jars = world.command(tool("bin/python"));
-    jars.args(["-c", "import amazon_kclpy; print(amazon_kclpy.__path__[0] + '/jars/*')"]);
-    let jars = Process::start(&mut jars).finish().ok().stdout;
-    let mut java = world.command("java");
-    java.args(["-Daws.cborEnabled=false", "-Daws.disableEc2Metadata=true", "-cp", jars.trim()]);
-    java.args(["software.amazon.kinesis.multilang.MultiLangDaemon", "--properties-file"]);
-    java.arg(world.file("kcl.properties", properties)).env("OUT", "out").env("LAST", &last);
-    let mut kcl = Process::start(&mut java);
-    // It takes its time over a new table, and again over the children's leases.
-    for count in [40, 60, half] {
-        until("KCL's records", || kcl.has_exited() || world.lines("out").len() >= count);
-    }
-    assert!(!kcl.has_exited(), "{}", kcl.stdout());
-    let words = "cursor import a --from-kcl billing --stream orders";
-    assert!(world.ok(&format!("{words} --dry-run")).stderr.contains("KCL is still running"));
-    kcl.signal(rustix::process::Signal::TERM);
-
-    let imported = world.ok(&format!("{words} --yes"));
-    assert!(imported.stdout.contains("at sub-sequence 25 of the aggregate"), "{}", imported.stdout);
-    assert_eq!(imported.stderr, "");
-    world.put(30);
-    let mut got = world.lines("out");
-    assert_eq!(got.len(), half);
-    got.extend(rest(&world, world.sent.len() - half));
-    world.check(&got);
+#[test]
+fn the_log_starts_before_the_children_of_a_shard_that_has_no_checkpoint() {
+    let mut world = World::with(Simulator::builder().stream_age(HOUR * 30), 1);
+    let [left, _] = world.stream.split(SHARDS[0]).unwrap();
+    world.stream.put_at(&left, SystemTime::now() - HOUR, None, "a").unwrap();
+    put(&world, &left, &["b"]);
+    let _table = Table::new(&mut world, [lease(SHARDS[0], "TRIM_HORIZON", 0)]);
+    import(&world, "--yes").ok();
+    assert_eq!(rest(&world, 1), ["a", "b"]);
 }

@@ -29,8 +29,8 @@ fn a_mistyped_variable_cursor_shard_or_property_gets_the_nearest() {
 
     let properties = "applicationName = a\nexecutableName = sh\ninitialPositionInStrem = LATEST";
     world.file("kcl.properties", properties);
-    let said = world.ok("check --kcl-properties kcl.properties").stderr;
-    assert!(said.contains("line 3") && said.contains("mean initialPositionInStream?"), "{said}");
+    let said = world.start("check --kcl-properties kcl.properties").finish();
+    said.failed(&["line 3", "mean initialPositionInStream?"]);
     world.file("kcl.properties", properties.replace("appl", "apl"));
     world.start("run --kcl-properties kcl.properties").finish().failed(&["is aplicationName a"]);
 
@@ -49,16 +49,17 @@ fn files_are_read_with_a_byte_order_mark_and_crlf() {
     let properties = "streamName = orders\napplicationName = a\nexecutableName = sh\n\
                       initialPositionInStream = trim-horizon\nretrievalMode = polling\n";
     world.file("kcl.properties", windows(properties));
-    let report = world.ok("check --config fanlog.toml --kcl-properties kcl.properties").stdout;
+    let report =
+        world.ok("check --from latest --config fanlog.toml --kcl-properties kcl.properties").stdout;
     assert!(report.contains("processors: 3") && !report.contains("SubscribeToShard"), "{report}");
-    world.ok("check --kcl-properties kcl.properties");
+    world.ok("check --from latest --kcl-properties kcl.properties");
 }
 
 #[test]
 fn logs_have_colour_only_on_a_terminal_and_not_with_no_color() {
     let mut world = World::new(1);
-    world.file("kcl.properties", "applicationName = a\nexecutableName = sh\nstreamNme = x");
-    let words = "check --stream orders --kcl-properties kcl.properties";
+    world.file("kcl.properties", "applicationName = a\nexecutableName = sh\ncolour = x");
+    let words = "check --stream orders --from latest --kcl-properties kcl.properties";
     let has_colour = |text: String| text.contains("WARN").then(|| text.contains('\u{1b}'));
     assert_eq!(has_colour(world.ok(words).stderr), Some(false));
     world.home.env.insert("TERM", "xterm".into());

@@ -265,7 +265,9 @@ fn the_daemons_properties_file_is_enough() {
     let mut world = World::new(1);
     world.put(5);
     world.home.use_test_tools();
+    let dynamo = crate::dynamo::Dynamo::start();
     let properties = std::fs::read_to_string(source("tests/data/kcl-daemon.properties")).unwrap();
+    let properties = properties.replace("http://127.0.0.1:5000", &dynamo.main.url());
     world.file(
         "app.properties",
         properties.replace("http://127.0.0.1:4580", world.kinesis.endpoint_url()),
@@ -282,8 +284,58 @@ fn the_daemons_properties_file_is_enough() {
     assert_eq!(world.status()["processors"][0]["name"], "billing");
     let log = run.stop().stderr;
     let unused = log.lines().find(|line| line.contains("no meaning here")).unwrap();
-    assert!(unused.contains("failoverTimeMillis") && !unused.contains("streamName"), "{unused}");
+    assert!(unused.contains("metricsLevel") && !unused.contains("streamName"), "{unused}");
     assert!(other.kinesis.calls().is_empty());
+}
+
+#[test]
+fn each_librarys_way_to_checkpoint_and_to_end_a_shard_passes_two_reshards() {
+    for mode in ["dotnet", "word", "kcl1"] {
+        let (world, run) = scripted(mode, "", &["a"]);
+        let mut shard = SHARD.to_owned();
+        for (count, text) in [(1, "b"), (2, "c")] {
+            until("a record", || {
+                world.lines("handled").iter().collect::<HashSet<_>>().len() == count
+            });
+            [shard, _] = world.stream.split(&shard).unwrap();
+            world.stream.put_to(&shard, Some("key"), text).unwrap();
+        }
+        until("the last record", || world.lines("handled").contains(&"c".into()));
+        // A child of KCL 1's dies at the first shard's end, and at no later one.
+        let failures = u64::from(mode == "kcl1");
+        assert_eq!(world.status()["processors"][0]["failures"], failures, "{mode}");
+        run.stop();
+        assert_eq!(world.lines("handled").len() as u64, 3 + failures, "{mode}");
+        assert!(!world.lines("heard").concat().contains("Exception"), "{mode}");
+    }
+}
+
+#[test]
+fn a_checkpoint_with_no_sub_sequence_is_taken_after_a_restart_inside_an_aggregate() {
+    let mut world = World::new(1);
+    world.put_aggregate(SHARD, 30);
+    let script = source("tests/peers/kcl_scripted.py");
+    configure(&mut world, &["python3", script.to_str().unwrap(), "number"], "");
+    let run = world.run("");
+    world.ok("consume --cursor p --limit 10");
+    run.stop();
+    let run = world.run("--config fanlog.toml");
+    assert_eq!(await_handled(&world, 20), world.sent[10..]);
+    run.stop();
+    let heard = world.lines("heard").concat();
+    assert!(
+        heard.contains(r#""subSequenceNumber":null,"error":null"#) && !heard.contains("Exception")
+    );
+}
+
+#[test]
+fn the_timeout_is_for_each_message_and_a_child_has_the_grace_to_exit() {
+    let texts = ["a", "b", "c", "d", "e", "f"];
+    let (world, run) = scripted("slow", "timeout = '4s'\nbatch_window = '1s'", &texts);
+    assert_eq!(await_handled(&world, 6), texts);
+    assert_eq!(world.status()["processors"][0]["failures"], 0);
+    run.stop();
+    assert_eq!(world.lines("exited").len(), 1);
 }
 
 #[test]

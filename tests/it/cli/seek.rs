@@ -137,7 +137,7 @@ fn an_export_that_was_saved_again_is_read_rightly_or_refused_with_the_cause() {
     import(export.replace("stream/orders", "stream/other").as_bytes()).failed(&["stream/other"]);
     let mut future: Value = serde_json::from_str(&export).unwrap();
     let position = future["positions"][0].as_object_mut().unwrap();
-    position.retain(|key, _| ["stream_arn", "stream_created", "shard_id"].contains(&key.as_str()));
+    position.insert("sequence_number".into(), Value::Null);
     position.insert("type".into(), "AT_TIMESTAMP".into());
     position.insert("time".into(), "9999-01-01T00:00:00Z".into());
     import(future.to_string().as_bytes()).failed(&["future"]);

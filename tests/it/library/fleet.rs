@@ -396,3 +396,14 @@ async fn a_table_that_is_not_this_fleet_s_is_refused() {
     fleet.sim.create_stream("s", 1).unwrap();
     refusal(fleet.worker(&new_dir()), &["a table of its own"]).await;
 }
+
+#[tokio::test]
+async fn a_polling_fleet_reads_from_its_start_however_long_ago_that_is() {
+    let (fleet, dir) = (Fleet::new(1).await, new_dir());
+    fleet.put_aged(FIRST, HOUR * 4, "old");
+    fleet.put(FIRST, &["new"]);
+    let worker = fleet.worker(&dir).mode(fanlog::Mode::Polling);
+    let (_consumer, mut cursor) =
+        start(worker.start_from(StartFrom::Time(SystemTime::now() - HOUR * 5))).await;
+    expect(&mut cursor, &["old", "new"]).await;
+}

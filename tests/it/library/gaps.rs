@@ -10,7 +10,8 @@ use super::rig::*;
 
 /// Runs `test` in each mode, and with each answer to a start that has expired.
 async fn each_way(shards: usize, test: impl AsyncFn(Rig, ConsumerBuilder)) {
-    let answers = [TrimmedStart::TrimHorizon, TrimmedStart::InvalidArgument];
+    let answers =
+        [TrimmedStart::TrimHorizon, TrimmedStart::InvalidArgument, TrimmedStart::EmptyPages];
     let ways = [Mode::FanOut, Mode::Polling].map(|mode| answers.map(|answer| (mode, answer)));
     join_all(ways.concat().into_iter().map(async |(mode, answer)| {
         let rig = Rig::on(quick().trimmed_start(answer), shards).await;

@@ -33,9 +33,9 @@ async fn polling_waits_for_two_mebibytes_a_second() {
 
 #[tokio::test]
 async fn an_iterator_that_expires_is_replaced() {
-    // Shorter than the wait between polls of an idle shard.
     let rig = Rig::on(quick().iterator_life(Duration::from_millis(450)), 1).await;
-    let (_consumer, mut cursor) = start(rig.builder().mode(Mode::Polling)).await;
+    let builder = rig.builder().mode(Mode::Polling).poll_interval(Duration::from_millis(600));
+    let (_consumer, mut cursor) = start(builder).await;
     rig.expect_no_more(&mut cursor, FIRST).await;
     until(|| {
         rig.calls("GetRecords").iter().any(|it| it.error() == Some("ExpiredIteratorException"))
@@ -86,4 +86,55 @@ async fn a_directory_can_change_modes_between_runs() {
         // The next run goes on from a heartbeat.
         until(|| cursor.positions()[0].time() > arrival).await;
     }
+}
+
+#[tokio::test]
+async fn a_busy_shard_is_polled_at_the_interval_at_its_tip_and_faster_while_it_is_behind() {
+    let rig = Rig::on(quick().stream_age(HOUR * 2).empty_replies(4), 1).await;
+    rig.put_aged(FIRST, HOUR, "old");
+    let interval = Duration::from_secs(15);
+    let builder = rig.builder().mode(Mode::Polling);
+    let (consumer, mut cursor) = start(builder.clone().poll_interval(interval)).await;
+    expect(&mut cursor, &["old"]).await;
+    let calls = rig.calls("GetRecords");
+    assert!(calls[4].at() - calls[0].at() < interval);
+    consumer.shutdown().await.unwrap();
+
+    let (rig, interval) = (Rig::new(1).await, Duration::from_millis(700));
+    let _running = start(rig.builder().mode(Mode::Polling).poll_interval(interval)).await;
+    until(|| {
+        rig.put(FIRST, &["new"]);
+        rig.calls("GetRecords").len() >= 7
+    })
+    .await;
+    assert_spaced(&rig.calls("GetRecords"), interval);
+}
+
+#[tokio::test]
+async fn a_shard_that_has_been_quiet_resumes_by_time_and_loses_nothing() {
+    let rig = Rig::on(quick().stream_age(HOUR * 48), 1).await;
+    rig.put_aged(FIRST, HOUR * 23, "old");
+    let builder = rig.builder().mode(Mode::Polling);
+    let (consumer, mut cursor) = start(builder.clone()).await;
+    expect(&mut cursor, &["old"]).await;
+    until(|| rig.calls("GetRecords").len() > 3).await;
+    consumer.shutdown().await.unwrap();
+    rig.put(FIRST, &["meanwhile"]);
+
+    let (consumer, mut cursor) = start(builder).await;
+    expect(&mut cursor, &["meanwhile"]).await;
+    let sought = rig.calls("GetShardIterator").pop().unwrap();
+    assert_eq!(sought.starting_position_type(), Some("AT_TIMESTAMP"));
+    assert!(consumer.status().gaps.is_empty());
+}
+
+#[tokio::test]
+async fn a_closed_shard_ends_though_its_last_reply_names_no_children_and_has_a_lag() {
+    let rig = Rig::on(quick().lag_at_end(true), 1).await;
+    rig.stream.hide_children(true);
+    rig.put(FIRST, &["parent"]);
+    let [child, _] = rig.stream.split(FIRST).unwrap();
+    rig.put(&child, &["child"]);
+    let (_consumer, mut cursor) = start(rig.builder().mode(Mode::Polling)).await;
+    expect(&mut cursor, &["parent", "child"]).await;
 }

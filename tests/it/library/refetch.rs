@@ -187,3 +187,15 @@ async fn a_refetch_needs_kinesis_and_the_same_stream() {
     (0..100).for_each(|_| drop(successor.put("key", "foreign")));
     assert_eq!(soon(cursor.recv()).await.unwrap_err().kind(), ErrorKind::WrongStream);
 }
+
+#[tokio::test]
+async fn shards_that_refetch_together_share_a_description_of_the_stream() {
+    let rig = Rig::new(40).await;
+    rig.stream.shards().iter().for_each(|shard| rig.put(shard, &["read", "again"]));
+    fall_behind(&rig, 80).await;
+    let (_consumer, mut cursor) = start(rig.builder().takeover_window(WINDOW * 50)).await;
+    let (before, began) = (rig.calls("DescribeStreamSummary").len(), std::time::Instant::now());
+    assert_eq!(take(&mut cursor, 40).await, ["again"; 40]);
+    let calls = rig.calls("DescribeStreamSummary").len() - before;
+    assert!(calls as u64 <= began.elapsed().as_secs() + 2, "{calls} calls");
+}

@@ -36,11 +36,11 @@ async fn a_cursor_that_blocks_or_is_starting_on_an_old_backlog_pauses_ingest() {
     let almost_expired = HOUR * 47 / 2;
     for (when_full, age) in [(WhenFull::Block, HOUR), (WhenFull::Refetch, almost_expired)] {
         let rig = Rig::new(1).await;
+        put_mebibytes(&rig, FIRST, 0..TOO_MANY, age);
         // This gives the slow cursor the usual minute to begin.
         let consumer = rig.builder().takeover_window(Duration::from_secs(5)).start().await.unwrap();
         let mut slow = consumer.cursor("c").when_full(when_full).open().await.unwrap();
         let mut leader = open(&consumer, "leader").await;
-        put_mebibytes(&rig, FIRST, 0..TOO_MANY, age);
 
         let (mut led, status) = lead_until_paused(&consumer, &mut leader).await;
         assert_eq!(status.shards[0].state, ShardState::Paused);

@@ -49,7 +49,6 @@ async fn a_denied_operation_is_named_and_leaves_nothing() {
         ("DescribeStreamConsumer", rig.builder()),
         ("RegisterStreamConsumer", rig.builder()),
         (SUBSCRIBE, rig.builder()),
-        (SUBSCRIBE, rig.builder().consumer_name("ours")),
         ("GetShardIterator", rig.builder().mode(Mode::Polling)),
         ("GetRecords", rig.builder().mode(Mode::Polling)),
     ] {
@@ -84,10 +83,8 @@ async fn a_refusal_on_one_shard_is_retried_once_another_has_answered() {
 }
 
 #[tokio::test]
-async fn a_failed_start_keeps_a_consumer_that_it_did_not_register() {
-    let mut rig = Rig::new(1).await;
-    drop(start(rig.builder().consumer_name("shared")).await);
-    rig.lose_directory();
+async fn a_failed_start_keeps_a_consumer_that_another_process_could_be_using() {
+    let rig = Rig::new(1).await;
     rig.sim.inject(Fault::error("AccessDeniedException").operation(SUBSCRIBE));
     rig.builder().consumer_name("shared").start().await.unwrap_err();
     assert_eq!(rig.stream.consumers(), ["shared"]);
@@ -168,4 +165,33 @@ async fn an_existing_log_serves_its_cursors_while_kinesis_is_away() {
     rig.sim.set_outage(false);
     rig.expect_no_more(&mut cursor, FIRST).await;
     status_when(&consumer, |status| status.trouble.is_none()).await;
+}
+
+#[tokio::test]
+async fn a_first_start_outlasts_throttling_and_a_stream_that_is_not_ready() {
+    let rig = Rig::new(1).await;
+    for (error, operation) in [
+        ("LimitExceededException", "DescribeStreamSummary"),
+        ("ResourceInUseException", "ListShards"),
+        ("LimitExceededException", "DescribeStreamConsumer"),
+    ] {
+        rig.sim.inject(Fault::error(error).operation(operation).times(8));
+    }
+    rig.expect_no_more(&mut rig.start().await.1, FIRST).await;
+}
+
+#[tokio::test]
+async fn a_service_that_is_slower_than_the_first_deadline_is_reached_by_a_longer_one() {
+    let rig = Rig::new(1).await;
+    rig.sim.inject(Fault::delay(WINDOW * 15).operation("ListShards"));
+    let (_consumer, mut cursor) = start(rig.builder().silence_timeout(WINDOW * 15)).await;
+    rig.expect_no_more(&mut cursor, FIRST).await;
+}
+
+#[tokio::test]
+async fn an_endpoint_without_fan_out_gets_the_advice_to_poll() {
+    let rig = Rig::new(1).await;
+    rig.sim.inject(Fault::error("UnknownOperationException").operation("DescribeStreamConsumer"));
+    let error = fails_without_a_trace(&rig, rig.builder(), ErrorKind::InvalidInput).await;
+    assert!(error.contains("--mode polling"), "{error}");
 }

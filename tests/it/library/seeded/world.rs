@@ -124,13 +124,20 @@ impl World {
             .silence_timeout(Duration::from_secs(1))
             .list_shards_every(WINDOW * self.rng.choice([8, 10_000]).unwrap());
         let builder = if self.trims { builder.max_age(WINDOW) } else { builder };
+        let began = Instant::now();
         let consumer = soon(async {
             loop {
                 use ErrorKind::{AccessDenied, Credentials, InvalidInput, Unavailable};
                 match builder.clone().start().await.map_err(|error| (error.kind(), error)) {
                     Ok(consumer) => break consumer,
+                    // Lost directories leave their consumers, which their owner then removes.
+                    Err((_, error)) if error.to_string().contains("fanlog deregister") => {
+                        let stream = &self.rig.stream;
+                        stream.consumers().iter().for_each(|name| _ = stream.deregister(name));
+                    }
                     // A fault that is still armed can fail a start.
-                    Err((AccessDenied | Credentials | InvalidInput | Unavailable, _)) => {}
+                    Err((AccessDenied | Credentials | InvalidInput | Unavailable, _))
+                        if began.elapsed() < Duration::from_secs(100) => {}
                     Err((_, error)) => panic!("{error}"),
                 }
             }

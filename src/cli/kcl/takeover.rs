@@ -1,0 +1,136 @@
+//! Where a KCL application starts under fanlog: where KCL itself would, or nowhere.
+
+use fanlog_storage::Timestamp;
+
+use super::Application;
+use crate::cli::client::Access;
+use crate::cli::config::Settings;
+use crate::cli::target::{self, Found};
+use crate::cli::{Outcome, leases, reach};
+use crate::fleet::kcl::{self, Migration};
+use crate::kinesis::{Api, ConsumerRef};
+use crate::{Error, Mode, Position, SeekTo, StartFrom, text};
+
+const AFRESH: &str = "to start afresh, give --from";
+
+#[derive(Debug)]
+pub(in crate::cli) enum Takeover {
+    /// Its cursor is there already.
+    Done,
+    /// In a log that starts there.
+    Afresh(StartFrom),
+    /// In a log or a fleet that has its own start.
+    Beside(SeekTo),
+    /// From KCL's checkpoints, in a log that starts early enough for them.
+    From(Vec<Position>, StartFrom),
+}
+
+pub(in crate::cli) async fn plan(
+    application: &Application,
+    settings: &Settings,
+) -> Outcome<Takeover> {
+    let found = Found::in_dir(settings.data_dir.as_deref(), Access::Look).await?;
+    let api = target::api(found.stream(settings)?, settings).await?;
+    let ours = leases::table(&found, settings, &api).await?;
+    let is_in_table = match &ours {
+        // A directory that has joined a fleet need not wait for DynamoDB to start.
+        _ if found.has_cursor(&application.cursor) => true,
+        Some(table) => table.has_cursor(&application.cursor).await?,
+        None => false,
+    };
+    if is_in_table {
+        return Ok(Takeover::Done);
+    }
+    let is_on_empty_disk = matches!(found, Found::Nothing) && ours.is_none();
+    let has_log = !matches!(found, Found::Nothing);
+    drop(found);
+
+    let description = api.describe_patiently().await?;
+    let has_fleet = match &ours {
+        Some(table) => leases::fixed(table, &api).await?.is_some(),
+        None => false,
+    };
+    let afresh = |start| match start {
+        StartFrom::Latest if has_log || has_fleet => Takeover::Beside(SeekTo::Latest),
+        StartFrom::Time(time) if has_log || has_fleet => Takeover::Beside(SeekTo::Time(time)),
+        start => Takeover::Afresh(start),
+    };
+    let table = kcl::Table::connect(&application.table, reach::dynamo(settings)?, &api).await?;
+    let name = text::printable(&application.table);
+    let consumer =
+        settings.consumer()?.filter(|_| settings.mode.is_none_or(|it| it.0 == Mode::FanOut));
+    if let Some(from) = settings.from {
+        let is_kcls =
+            application.consumer == (settings.consumer_name.clone(), settings.consumer_arn.clone());
+        if consumer.is_some()
+            && is_kcls
+            && let Ok(Some(found)) = table.read(&description, application.watch).await
+            && let Some(workers) = found.live
+        {
+            let remedy = "to run beside it, give another --consumer-name";
+            return Err(format!("{workers}, and would lose its subscriptions; {remedy}").into());
+        }
+        return Ok(afresh(from.0));
+    }
+
+    let found = table.read(&description, application.watch).await.map_err(|error| {
+        format!("cannot tell where KCL stopped, from its table {name}: {error}; {AFRESH}")
+    })?;
+    let Some(found) = found else {
+        let is_redeploy = is_on_empty_disk && application.initial == StartFrom::Latest;
+        if is_redeploy && is_registered(&api, &description.arn, consumer).await? {
+            return Err(format!(
+                "the application's consumer is registered, so it has run before, and starting at \
+                 LATEST on an empty disk would pass what came since; keep its checkpoints with \
+                 --lease-table, or {AFRESH}"
+            )
+            .into());
+        }
+        return Ok(afresh(application.initial));
+    };
+    if let Some(workers) = &found.live {
+        let trial = "to run beside it, give --from and --consumer-name";
+        return Err(format!("{workers}; stop it first, or {trial}").into());
+    }
+    let at_timestamp = match application.initial {
+        StartFrom::Time(time) => Some(Timestamp::from(time)),
+        _ => None,
+    };
+    let Migration { warnings, positions, has_expired, earliest, .. } =
+        kcl::migrate(api, description, &found.leases, at_timestamp).await?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if has_expired {
+        return Err(format!(
+            "Kinesis does not go back to every checkpoint in KCL's table {name}; go on with what \
+             is left by `fanlog cursor import {} --from-kcl {name} --accept-expired`, or {AFRESH}",
+            application.cursor
+        )
+        .into());
+    }
+    Ok(Takeover::From(positions, earliest.map(StartFrom::Time).unwrap_or_default()))
+}
+
+async fn is_registered(
+    api: &Api,
+    stream_arn: &str,
+    consumer: Option<ConsumerRef>,
+) -> Outcome<bool> {
+    let Some(consumer) = consumer else { return Ok(false) };
+    let found = kcl::patiently(api, async || api.find_consumer(stream_arn, &consumer).await).await;
+    Ok(found.map_err(Error::from)?.is_some())
+}
+
+impl std::fmt::Display for Takeover {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Done => "the application goes on from its cursor",
+            Self::Afresh(_) | Self::Beside(_) => {
+                "the application starts afresh, with no checkpoint of KCL's"
+            }
+            Self::From(..) => {
+                "the application goes on from KCL's checkpoints; its own are kept by fanlog, and \
+                 KCL's table is not written"
+            }
+        })
+    }
+}
