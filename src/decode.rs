@@ -3,7 +3,7 @@
 use std::io::Read;
 
 /// The most that one record may expand to, unless another limit is given.
-pub(crate) const LARGEST_DECODED: usize = 16 << 20;
+pub(crate) const MAX_DECODED: usize = 16 << 20;
 
 /// How records' data is encoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

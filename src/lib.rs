@@ -54,6 +54,7 @@
 //! `Stream` trait of `futures-core` 0.3. A metrics recorder has to use the same version of
 //! `metrics` as fanlog does.
 
+mod aws;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -64,11 +65,13 @@ mod error;
 #[cfg(feature = "fleet")]
 mod fleet;
 mod ingest;
-mod json;
 mod kinesis;
 mod memory;
 mod mode;
+mod net;
+mod position;
 pub mod processor;
+mod record;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "sim")]
@@ -77,14 +80,13 @@ mod status;
 mod text;
 
 pub use consumer::{Consumer, ConsumerBuilder, StartFrom};
-pub use cursor::{
-    Aggregates, Batch, Cursor, CursorBuilder, OnGap, Position, Receipt, Record, SeekPlan, SeekTo,
-    ShardSeek,
-};
+pub use cursor::{Batch, Cursor, CursorBuilder, OnGap, Receipt, SeekPlan, SeekTo, ShardSeek};
 pub use decode::Decode;
 pub use error::{Error, ErrorKind, Result};
 pub use fanlog_storage::{GapReason, WhenFull};
 pub use mode::Mode;
+pub use position::Position;
+pub use record::{Aggregates, Record};
 pub use status::{
     CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus, LogStatus, ProcessorStatus,
     ShardState, ShardStatus, Stall, StallKind, Status, Trouble, WorkerStatus,

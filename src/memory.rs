@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::coop::unconstrained;
 
 /// The least that fits one 10 MiB record in each share.
-pub(crate) const LEAST_MEMORY: u64 = 64 << 20;
+pub(crate) const MIN_MEMORY: u64 = 64 << 20;
 
 /// The shares of the limit. None can take from another, so a stuck cursor never stalls ingest.
 #[derive(Clone, Debug)]

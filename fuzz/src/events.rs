@@ -8,7 +8,7 @@
 
 use std::hint::black_box;
 
-use kinesis::{Message, Page, aggregate};
+use kinesis::{Message, Event, aggregate};
 use md5::{Digest, Md5};
 
 #[path = "../../src/kinesis"]
@@ -16,7 +16,7 @@ mod kinesis {
     pub mod aggregate;
     mod decode;
 
-    pub(crate) use decode::Page;
+    pub(crate) use decode::Event;
     use fanlog_storage::{HashRange, SequenceNumber, ShardId};
 
     #[derive(Debug)]
@@ -55,7 +55,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some((&headers_len, body)) = bytes.split_first() {
         Message::decode(headers_len, body);
     }
-    if let Ok(page) = Page::decode(bytes) {
+    if let Ok(page) = Event::decode(bytes) {
         assert!(page.records.bytes().len() <= bytes.len());
         assert_eq!(page.records.iter().count(), page.records.len());
     }

@@ -18,12 +18,12 @@ use super::processors::{Checked, Table};
 use super::secrets::Named;
 use super::values::{self, Choice, Size, Span, Start, UserPath, reword, typed};
 use super::{Outcome, reach};
+use crate::aws::identity::Identity;
 use crate::kinesis::ConsumerRef;
-use crate::kinesis::identity::Identity;
 use crate::server::{Access, Listen};
 use crate::{ConsumerBuilder, Mode, text};
 
-pub(super) const LONGEST_FILE: u64 = 1 << 20;
+pub(super) const MAX_FILE: u64 = 1 << 20;
 
 #[derive(Debug, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -174,7 +174,7 @@ pub(super) struct Tables {
 /// Where each processor's keys are in the file.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Places {
+struct KeyLines {
     processor: BTreeMap<CursorName, BTreeMap<Spanned<String>, IgnoredAny>>,
 }
 
@@ -233,7 +233,8 @@ impl Settings {
     /// Reads a file, and checks its tables.
     pub fn load(path: &Path) -> Outcome<(Self, Tables)> {
         let file = File::read(path)?;
-        let (mut settings, places, base) = (file.settings()?, file.parse::<Places>()?, file.base());
+        let (mut settings, places, base) =
+            (file.settings()?, file.parse::<KeyLines>()?, file.base());
         let check = |(name, table): (Spanned<CursorName>, Table)| {
             table.check(name.get_ref().clone(), base).map_err(|(key, why)| {
                 let keys = places.processor.get(name.get_ref());
@@ -376,7 +377,7 @@ impl Settings {
 
 /// A small text file, without any byte-order mark.
 pub(super) fn read_text(path: &Path) -> Outcome<String> {
-    read_text_from(std::fs::File::open(path), path, LONGEST_FILE)
+    read_text_from(std::fs::File::open(path), path, MAX_FILE)
 }
 
 /// As [`read_text`], of at most `longest` bytes from `source`, which errors call `path`.

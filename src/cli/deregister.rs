@@ -3,10 +3,11 @@
 use aws_sdk_kinesis::types::ConsumerStatus;
 use serde_json::json;
 
+use super::client::Access;
 use super::target::{self, Found, Which};
 use super::{Outcome, leases, output};
-use crate::cli::client::Access;
-use crate::kinesis::{Cause, ConsumerRef};
+use crate::aws::Cause;
+use crate::kinesis::ConsumerRef;
 use crate::{Error, text};
 
 #[derive(Debug, clap::Args)]

@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use super::declared;
 use super::secrets::Named;
 use super::values::{Choice, Size, Span, UserPath, typed};
-use crate::kinesis::transport::load_roots;
+use crate::net::load_roots;
 use crate::processor::kcl::reaper::Reaper;
 use crate::processor::kcl::{Kcl, Program};
 use crate::processor::lambda_event::EventWriter;

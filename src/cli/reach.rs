@@ -2,8 +2,8 @@
 
 use super::Outcome;
 use super::config::Settings;
-use crate::kinesis::AwsSettings;
-use crate::kinesis::identity::{Identity, Role, Source};
+use crate::aws::AwsSettings;
+use crate::aws::identity::{Identity, Role, Source};
 
 /// These of `run`'s settings, for a command that takes few others.
 #[derive(Clone, Debug, clap::Args)]

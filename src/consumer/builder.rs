@@ -9,12 +9,13 @@ use fanlog_storage::fs::{Disk, FileSystem};
 
 use super::leases::Leases;
 use super::{Consumer, start};
+use crate::aws::AwsSettings;
+use crate::kinesis::ConsumerRef;
 use crate::kinesis::schedule::Timing;
-use crate::kinesis::{AwsSettings, ConsumerRef};
-use crate::memory::LEAST_MEMORY;
+use crate::memory::MIN_MEMORY;
 use crate::{Error, Mode, Result};
 
-const LEAST_DISK: u64 = 32 << 20;
+const MIN_DISK: u64 = 32 << 20;
 const SUBSCRIPTION_LIFE: Duration = Duration::from_secs(300);
 
 /// Where a new log starts in the stream. An existing log goes on from where it stopped.
@@ -269,10 +270,8 @@ impl ConsumerBuilder {
                 return Err(Error::invalid(message));
             }
         }
-        let sizes = [
-            ("max-memory", self.max_memory, LEAST_MEMORY),
-            ("max-disk", self.max_disk, LEAST_DISK),
-        ];
+        let sizes =
+            [("max-memory", self.max_memory, MIN_MEMORY), ("max-disk", self.max_disk, MIN_DISK)];
         for (name, value, least) in sizes {
             if value < least && !self.allows_small_limits {
                 let least = least >> 20;

@@ -2,7 +2,7 @@
 
 use super::Consumer;
 use crate::cursor::seek::{Intent, seek};
-use crate::cursor::{place, position};
+use crate::position::{self, place};
 use crate::{CursorBuilder, Position, Result, SeekPlan, SeekTo};
 
 impl Consumer {

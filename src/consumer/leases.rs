@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ConsumerBuilder;
-use crate::kinesis::AwsSettings;
+use crate::aws::AwsSettings;
 
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "fleet"), allow(dead_code))]

@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cursor::{Phase, Registry};
 use crate::error::blocking;
 use crate::ingest::Ingest;
-use crate::memory::{LEAST_MEMORY, Shares};
+use crate::memory::{MIN_MEMORY, Shares};
 use crate::{Error, ErrorKind, Result, Status};
 
 /// How long a shutdown waits for batches that are out.
@@ -121,7 +121,7 @@ impl Consumer {
         let (path, options) =
             (data_dir.clone(), Options { max_disk: u64::MAX, ..Options::default() });
         let log = Arc::new(blocking(move || Ok(open(&path, options)?)).await?);
-        let registry = Registry::new(log.clone(), None, Shares::new(LEAST_MEMORY));
+        let registry = Registry::new(log.clone(), None, Shares::new(MIN_MEMORY));
         let (attachments, arrivals, stop) = Default::default();
         let inner = Inner { data_dir, log, registry, online: None, attachments, arrivals, stop };
         Ok(inner.into())

@@ -59,7 +59,7 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     // The stream is looked for first, so that a mistyped name creates no table.
     let found = match found {
         Found::Log(log) => Ok(log),
-        Found::Empty(directory) => Err((directory, api.describe_patiently().await?)),
+        Found::Empty(directory) => Err((directory, api.describe_with_retry().await?)),
     };
     #[cfg(feature = "fleet")]
     let joining = match &table {

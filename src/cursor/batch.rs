@@ -6,8 +6,9 @@ use std::sync::Arc;
 use fanlog_storage::{self as storage, ShardId};
 
 use super::engine::{Delivery, Settlement};
-use super::record::{Chunk, Record};
-use super::{Core, Position, Tenure};
+use super::{Core, Tenure};
+use crate::position::Position;
+use crate::record::{Chunk, Record};
 
 /// Consecutive records of one shard, never none.
 ///
@@ -77,7 +78,7 @@ impl Batch {
         self.chunk.export(self.end())
     }
 
-    fn end(&self) -> storage::Position {
+    fn end(&self) -> storage::LogPosition {
         let last = self.chunk.content.slots.last();
         last.map(|slot| self.chunk.content.position_after(slot)).unwrap_or_default()
     }
@@ -123,7 +124,7 @@ impl Batch {
         self.receipt(end.unwrap_or_else(|| self.end()))
     }
 
-    fn receipt(&self, end: storage::Position) -> Receipt {
+    fn receipt(&self, end: storage::LogPosition) -> Receipt {
         let (core, shard) = (self.core.clone(), self.chunk.shard.clone());
         Receipt { core, shard, tenure: self.tenure.clone(), serial: self.serial, end }
     }
@@ -157,7 +158,7 @@ pub struct Receipt {
     shard: ShardId,
     tenure: Arc<Tenure>,
     serial: u64,
-    end: storage::Position,
+    end: storage::LogPosition,
 }
 
 impl Receipt {

@@ -7,25 +7,11 @@ use fanlog_storage::{CursorName, Visibility, WhenFull};
 use parking_lot::Mutex;
 
 use super::engine::Engine;
-use super::{Core, Cursor, Position, Registry, SeekTo, position};
+use super::{Core, Cursor, Registry, SeekTo};
 use crate::error::blocking;
+use crate::position::{self, Position};
+use crate::record::Aggregates;
 use crate::{Error, Result};
-
-/// What a cursor does with records that the Kinesis Producer Library has aggregated.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Aggregates {
-    /// Delivers every inner record.
-    #[default]
-    Expand,
-    /// Delivers the inner records whose hash key is in the shard's range. After a reshard KPL
-    /// sends the others again, so this avoids duplicates; with any other aggregator it loses them.
-    /// Nothing is left out unless the stream is known to place records by key.
-    ExpandInRange,
-    /// Delivers each aggregate as one record, as it came.
-    Raw,
-}
 
 /// What a cursor does when it reaches a [`Gap`](crate::Gap).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-use fanlog_storage::{Lookup, Mark, Next, Position, SequenceNumber, Timestamp, Visibility};
+use fanlog_storage::{LogPosition, Lookup, Mark, Next, SequenceNumber, Timestamp, Visibility};
 
-use super::{Record, Reins};
+use super::Reins;
 use crate::Result;
 use crate::error::blocking;
+use crate::record::Record;
 
 impl Reins {
     /// About how far `record` is from the shard's tip in Kinesis.
     pub fn behind(&self, record: &Record<'_>) -> Duration {
         /// Heartbeats keep a shard that is caught up fresher than this.
         const FRESH: Duration = Duration::from_secs(10);
-        let (now, index) = (Timestamp::now(), record.place().index);
+        let (now, index) = (Timestamp::now(), record.log_position().index);
         self.core.registry.log.state(|state| match state.shards.get(&self.shard) {
             Some(shard) if index >= shard.tip.index && now.since(shard.progress.time) < FRESH => {
                 Duration::ZERO
@@ -40,7 +41,7 @@ impl Reins {
             };
             let (index, time) = (index.max(acked.index), time.unwrap_or(acked.time));
             let mark = Some(Mark { sequence, done: Some(inner.saturating_add(1)) });
-            Ok(Position { index, mark, time, seeking: false })
+            Ok(LogPosition { index, mark, time, seeking: false })
         });
         self.ack_at(position.await?);
         Ok(())

@@ -6,8 +6,8 @@ use std::fmt::Debug;
 use fanlog_storage::{CursorName, ShardId};
 use futures_util::future::BoxFuture;
 
-use super::Place;
 use super::seek::Move;
+use crate::position::Place;
 use crate::{FleetStatus, Result};
 
 type Answer<'a, T> = BoxFuture<'a, Result<T>>;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use fanlog_storage::{HashRange, Position, Records, Shard, ShardId, Stored, Timestamp};
+use fanlog_storage::{HashRange, LogPosition, Records, Shard, ShardId, Stored, Timestamp};
 
 use super::Tenure;
 use super::refetch::Refetch;
@@ -21,7 +21,7 @@ pub(super) enum Stage {
 #[derive(Debug)]
 pub(super) struct Out {
     /// The delivered position before it.
-    pub from: Position,
+    pub from: LogPosition,
     pub records: usize,
 }
 
@@ -30,7 +30,7 @@ pub(super) struct Lane {
     pub stage: Stage,
     pub tenure: Arc<Tenure>,
     pub hash_range: HashRange,
-    pub delivered: Position,
+    pub delivered: LogPosition,
     pub out: Option<Out>,
     /// Batches are numbered from 1. These are the last one delivered and not given back, and the
     /// last one acknowledged.
@@ -59,7 +59,7 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(shard: &Shard, position: Position, gap: Option<u64>) -> Self {
+    pub fn new(shard: &Shard, position: LogPosition, gap: Option<u64>) -> Self {
         Self {
             stage: Stage::Waiting(shard.parents.clone()),
             tenure: Arc::default(),

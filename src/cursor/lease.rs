@@ -7,9 +7,9 @@ use std::sync::Arc;
 use fanlog_storage::{self as storage, ShardId};
 
 use super::engine::{Delivery, Engine};
-use super::record::Chunk;
 use super::{Core, Cursor, Tenure};
 use crate::Result;
+use crate::record::Chunk;
 
 impl Cursor {
     /// Like `recv`, but the shard then waits for [`Reins::more`] and not for an acknowledgement.
@@ -46,7 +46,7 @@ impl Lease {
     pub fn ack(&self, count: usize) {
         let reins = &self.reins;
         let last = count.checked_sub(1).and_then(|last| self.chunk.records().nth(last));
-        let end = last.map(|record| record.place()).unwrap_or_default();
+        let end = last.map(|record| record.log_position()).unwrap_or_default();
         match count < self.len() {
             true => reins.ack_at(end),
             false => reins.update(|engine| engine.ack_released(&reins.shard, self.serial, end)),
@@ -97,7 +97,7 @@ impl Reins {
         serial
     }
 
-    pub fn acked(&self) -> storage::Position {
+    pub fn acked(&self) -> storage::LogPosition {
         let Core { name, registry, .. } = &*self.core;
         let position =
             |state: &storage::State| state.cursors.get(name)?.positions.get(&self.shard).cloned();
@@ -105,7 +105,7 @@ impl Reins {
     }
 
     /// The caller sees to it that this is not behind the acknowledged position.
-    pub fn ack_at(&self, position: storage::Position) {
+    pub fn ack_at(&self, position: storage::LogPosition) {
         self.update(|engine| engine.commit(&self.shard, position));
     }
 

@@ -13,17 +13,12 @@ mod batch;
 mod builder;
 #[cfg(feature = "cli")]
 mod checkpointing;
-mod cut;
 mod engine;
 mod gate;
 mod keeper;
 mod lane;
 mod lease;
 mod own_gaps;
-mod owned;
-pub(crate) mod place;
-pub(crate) mod position;
-mod record;
 mod refetch;
 mod registry;
 #[cfg(feature = "server")]
@@ -39,24 +34,20 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 pub use batch::{Batch, Receipt};
-pub use builder::{Aggregates, CursorBuilder, OnGap};
+pub use builder::{CursorBuilder, OnGap};
 use engine::{Delivery, Engine};
 use fanlog_storage::{CursorName, Stream};
 pub(crate) use gate::Gate;
 pub(crate) use keeper::Keeper;
 pub(crate) use lease::{Lease, Reins};
 use own_gaps::OwnGaps;
-pub(crate) use owned::Envelope;
 use parking_lot::Mutex;
-pub(crate) use place::{At, Place};
-pub use position::Position;
-pub(crate) use record::Chunk;
-pub use record::Record;
 pub(crate) use registry::{Phase, Registry};
 pub use seek::{SeekPlan, SeekTo, ShardSeek};
 pub(crate) use tenure::Tenure;
 
 use crate::Result;
+use crate::position::{self, At, Position, place};
 
 /// What a cursor and its batches share.
 struct Core {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use fanlog_storage::{CursorName, Gap, GapReason, Log, Position, ShardId, Timestamp};
+use fanlog_storage::{CursorName, Gap, GapReason, Log, LogPosition, ShardId, Timestamp};
 
-use super::place::Located;
 use crate::Result;
+use crate::position::place::Located;
 
 pub(super) struct OwnGaps<'a> {
     pub log: &'a Log,
@@ -31,7 +31,7 @@ impl OwnGaps<'_> {
     pub fn note_expired(
         &self,
         id: &ShardId,
-        from: &Position,
+        from: &LogPosition,
         times: (Timestamp, Timestamp),
         exact: bool,
     ) -> Result<u64> {
@@ -48,7 +48,7 @@ impl OwnGaps<'_> {
     pub fn record(
         &self,
         id: &ShardId,
-        position: &Position,
+        position: &LogPosition,
         (from, to): (Timestamp, Timestamp),
         reason: GapReason,
     ) -> Result<u64> {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanlog_storage::{
-    Hole, HoleEnd, Log, Position, Record, Records, SequenceNumber, ShardId, Timestamp,
+    Hole, HoleEnd, Log, LogPosition, Record, Records, SequenceNumber, ShardId, Timestamp,
 };
 
-use crate::kinesis::{Api, Backoff, Cause, Failure, Page, Poller, Start};
+use crate::aws::{Backoff, CallError, Cause};
+use crate::kinesis::{Api, Event, Poller, Start};
 use crate::memory::Pool;
 use crate::{Error, ErrorKind, Result};
 
@@ -60,7 +61,7 @@ pub(super) struct Job {
     pub memory: Pool,
     pub shard: ShardId,
     pub hole: Hole,
-    pub from: Position,
+    pub from: LogPosition,
     /// About how many bytes to ask for. What does not fit the cursor's memory is fetched twice.
     pub size: usize,
 }
@@ -100,11 +101,11 @@ impl Job {
     async fn find(&self, route: &mut Route) -> Result<Found> {
         // An iterator that Kinesis's retention has overtaken skips ahead without a word.
         if self.may_have_expired() {
-            route.poller.forget_place();
+            route.poller.forget_iterator();
         }
         let mut has_sought = false;
         loop {
-            if !route.poller.has_place() {
+            if !route.poller.has_iterator() {
                 (route.anchor, has_sought) = (self.anchor(), true);
             }
             let page = match self.next_page(route).await {
@@ -118,11 +119,11 @@ impl Job {
             // The hole's records were all in Kinesis once, so an empty page at the tip is past
             // them. Only an iterator whose start we have just seen can tell what is gone.
             let at_tip =
-                |page: &Page| page.records.is_empty() && page.behind == Some(Duration::ZERO);
+                |page: &Event| page.records.is_empty() && page.behind == Some(Duration::ZERO);
             let exhausted = page.as_ref().is_none_or(|page| at_tip(page) || !page.goes_on());
             let records = page.map(|page| page.records).unwrap_or_default();
             if exhausted && records.is_empty() && !has_sought {
-                route.poller.forget_place();
+                route.poller.forget_iterator();
             } else if let Some(found) = self.take(records, exhausted, &mut route.anchor) {
                 (route.anchor, route.from_origin) = (None, false);
                 return Ok(found);
@@ -150,9 +151,9 @@ impl Job {
     }
 
     /// Gives `None` if the shard has left Kinesis.
-    async fn next_page(&self, route: &mut Route) -> Result<Option<Page>> {
+    async fn next_page(&self, route: &mut Route) -> Result<Option<Event>> {
         let Route { poller, anchor, from_origin, .. } = route;
-        if !poller.has_place() {
+        if !poller.has_iterator() {
             let stream = self.log.state(|state| state.stream.clone());
             let start = match (anchor, self.from.sought_time()) {
                 (Some(anchor), _) if !*from_origin => Start::At(anchor.number.clone()),
@@ -165,10 +166,10 @@ impl Job {
                 description.check(&stream)?;
                 Ok(self.log.set_retention(description.retention)?)
             });
-            checked.inspect_err(|_| poller.forget_place())?;
+            checked.inspect_err(|_| poller.forget_iterator())?;
             match sought {
                 // Records are not given up on the word of one reply.
-                Err(failure @ Failure { cause: Cause::NotFound, .. }) => {
+                Err(failure @ CallError { cause: Cause::NotFound, .. }) => {
                     let listing = self.api.list_shards().await?;
                     return match listing.iter().any(|listed| listed.id == self.shard) {
                         true => Err(Error::new(ErrorKind::Unavailable, failure)),

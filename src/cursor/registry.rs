@@ -8,10 +8,10 @@ use fanlog_storage::{CursorName, Log, ShardId, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::place::Located;
 use super::{Core, Gate, Keeper, OwnGaps, SeekTo};
 use crate::kinesis::Api;
 use crate::memory::Shares;
+use crate::position::place::Located;
 use crate::{Error, ErrorKind, Result, Trouble};
 
 /// Whether more records can come.

@@ -7,14 +7,14 @@ use std::task::Poll;
 use std::time::Duration;
 
 use fanlog_storage::{
-    Log, Lookup, Next, Position, SequenceNumber, ShardId, Stream, Timestamp, Visibility, Watch,
+    Log, LogPosition, Lookup, Next, SequenceNumber, ShardId, Stream, Timestamp, Visibility, Watch,
 };
 
-use super::cut::{self, Rules};
 use super::lane::{Lane, Stage};
-use super::record::Chunk;
-use super::{Aggregates, Phase, Registry};
+use super::{Phase, Registry};
 use crate::error::blocking;
+use crate::record::cut::{self, Rules};
+use crate::record::{Aggregates, Chunk};
 use crate::{Error, ErrorKind, Gap, Result};
 
 const READ_LEN: usize = 1 << 20;
@@ -85,7 +85,7 @@ impl Scan {
                 let (log, range, of) = (self.registry.log.clone(), self.range.clone(), id.clone());
                 let oldest = shard.trimmed.index;
                 let index = blocking(move || start_of(&log, &of, &range)).await?.unwrap_or(oldest);
-                let lane = Lane::new(&shard, Position { index, ..Position::default() }, None);
+                let lane = Lane::new(&shard, LogPosition { index, ..LogPosition::default() }, None);
                 let end = if self.range.follow { u64::MAX } else { shard.tip.index };
                 self.lanes.insert(id.clone(), (lane, end));
             }
@@ -175,7 +175,7 @@ impl Scan {
                     break;
                 }
             };
-            lane.delivered = Position { index: past, ..Position::default() };
+            lane.delivered = LogPosition { index: past, ..LogPosition::default() };
             return Ok(Some(Seen::Notice(notice)));
         }
         let children = self.lanes.iter().filter(|(_, (lane, _))| lane.waits_for(id));

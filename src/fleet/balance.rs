@@ -27,12 +27,12 @@ pub(super) fn assign(workers: usize, shards: &[Shard]) -> Vec<usize> {
     let (mut assigned, mut others) = (vec![0; shards.len()], vec![0; workers]);
     for class in [Class::Open, Class::Closed] {
         let of_class = || shards.iter().enumerate().filter(|(_, shard)| shard.class == class);
-        let (mut pinned, mut held) = (vec![0; workers], vec![0; workers]);
+        let (mut pinned, mut owned) = (vec![0; workers], vec![0; workers]);
         for (_, shard) in of_class() {
             shard.pinned_to.into_iter().for_each(|worker| pinned[worker] += 1);
-            shard.pinned_to.or(shard.owner).into_iter().for_each(|worker| held[worker] += 1);
+            shard.pinned_to.or(shard.owner).into_iter().for_each(|worker| owned[worker] += 1);
         }
-        let shares = shares(of_class().count(), &pinned, &held, &others);
+        let shares = shares(of_class().count(), &pinned, &owned, &others);
 
         let mut room: Vec<_> =
             shares.iter().zip(&pinned).map(|(all, pinned)| all - pinned).collect();
@@ -59,10 +59,10 @@ pub(super) fn assign(workers: usize, shards: &[Shard]) -> Vec<usize> {
 
 /// How many of `count` shards each worker should have. Of those with the fewest, the next goes to
 /// one that holds it already, or else to the one with the fewest `others`.
-fn shares(count: usize, pinned: &[usize], held: &[usize], others: &[usize]) -> Vec<usize> {
+fn shares(count: usize, pinned: &[usize], owned: &[usize], others: &[usize]) -> Vec<usize> {
     let mut shares = pinned.to_vec();
     let rank =
-        |worker: usize, share| Reverse((share, held[worker] <= share, others[worker], worker));
+        |worker: usize, share| Reverse((share, owned[worker] <= share, others[worker], worker));
     let mut next: BinaryHeap<_> = shares.iter().enumerate().map(|(it, &n)| rank(it, n)).collect();
     for _ in pinned.iter().sum()..count {
         if let Some(Reverse((.., worker))) = next.pop() {

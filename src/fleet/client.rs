@@ -10,9 +10,9 @@ use aws_sdk_dynamodb::config::Builder;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::AttributeValue;
 
-use crate::kinesis::client::{Clients, Service};
-use crate::kinesis::transport::Protocols;
-use crate::kinesis::{AwsSettings, Cause, Failure};
+use crate::aws::client::{Clients, Service};
+use crate::aws::{AwsSettings, CallError, Cause};
+use crate::net::Protocols;
 use crate::{ErrorKind, Result};
 
 pub(crate) type Item = HashMap<String, AttributeValue>;
@@ -22,7 +22,9 @@ const CALL_TIME: Duration = Duration::from_secs(10);
 const THROTTLED_WAITS: [u64; 5] = [50, 100, 200, 400, 800];
 
 /// Gives work that can safely be repeated three tries while DynamoDB is out of reach.
-pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -> Result<T> {
+pub(super) async fn with_retry<T, F: Future<Output = Result<T>>>(
+    work: impl Fn() -> F,
+) -> Result<T> {
     for wait in [200, 1000] {
         match work().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => {
@@ -73,7 +75,7 @@ impl Dynamo {
         &self,
         operation: &'static str,
         send: impl Fn(Client) -> F,
-    ) -> Result<T, Failure>
+    ) -> Result<T, CallError>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
         E: std::error::Error + ProvideErrorMetadata + 'static,
@@ -81,7 +83,7 @@ impl Dynamo {
         let mut waits = THROTTLED_WAITS.into_iter();
         loop {
             match (self.clients.call(operation, &send).await, waits.next()) {
-                (Err(Failure { cause: Cause::Throttled, .. }), Some(wait)) => {
+                (Err(CallError { cause: Cause::Throttled, .. }), Some(wait)) => {
                     tokio::time::sleep(Duration::from_millis(fastrand::u64(wait / 2..=wait))).await;
                 }
                 (Err(failure), Some(_)) if failure.is_for_the_clock() => {}
@@ -96,7 +98,7 @@ impl Dynamo {
         &self,
         table: &str,
         go_on: impl Fn(Item) -> Item,
-    ) -> Result<Vec<Item>, Failure> {
+    ) -> Result<Vec<Item>, CallError> {
         let (mut items, mut start) = (Vec::new(), None);
         loop {
             let page = self.call("dynamodb:Scan", |client| {

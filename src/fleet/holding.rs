@@ -9,10 +9,11 @@ use fanlog_storage::{
 };
 
 use super::rows::{Checkpoint, Row, ShardData};
-use super::view::Progress;
+use super::view::Unfinished;
 use super::worker::{Worker, Write};
-use crate::cursor::{At, Gate, Place};
+use crate::cursor::Gate;
 use crate::error::blocking;
+use crate::position::{At, Place};
 use crate::{Mode, Result};
 
 /// On a quiet shard only a checkpoint's time changes, and that is stored this rarely.
@@ -21,7 +22,7 @@ const QUIET_REFRESH: Duration = Duration::from_secs(60);
 const START_MARGIN: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
-pub(super) struct Held {
+pub(super) struct Owned {
     /// The highest that any write has had, whether or not it arrived.
     counter: u64,
     /// The cursors whose positions in the log are the true ones, and the epoch of each.
@@ -39,7 +40,7 @@ enum Stage {
     Released,
 }
 
-impl Held {
+impl Owned {
     pub fn is_draining(&self) -> bool {
         self.stage != Stage::Serving
     }
@@ -50,26 +51,26 @@ impl Worker<'_> {
     pub fn match_holdings(&mut self) {
         let is_ours = |row: &Row<ShardData>| row.owner.as_ref() == Some(&self.member.id);
         let is_lost = |id: &ShardId, _: &mut _| !self.view.shards.get(id).is_some_and(is_ours);
-        for (shard, _) in self.held.extract_if(.., is_lost) {
+        for (shard, _) in self.owned.extract_if(.., is_lost) {
             self.fleet.registry.shut(&shard);
             tracing::info!(%shard, "no longer holds a shard");
         }
         for (shard, row) in self.view.shards.iter().filter(|(_, row)| is_ours(row)) {
-            self.held.entry(shard.clone()).or_insert_with(|| {
+            self.owned.entry(shard.clone()).or_insert_with(|| {
                 tracing::info!(%shard, "took a shard");
                 let (counter, placed, checkpointed) =
                     (row.counter, BTreeMap::new(), Instant::now());
-                Held { counter, placed, stage: Stage::Serving, checkpointed }
+                Owned { counter, placed, stage: Stage::Serving, checkpointed }
             });
         }
     }
 
     /// The shard's row, with what its cursors have acknowledged by now.
     pub fn current(&self, id: &ShardId) -> Option<ShardData> {
-        let (mut data, held) = (self.view.shards.get(id)?.data.clone(), self.held.get(id)?);
+        let (mut data, owned) = (self.view.shards.get(id)?.data.clone(), self.owned.get(id)?);
         data.checkpoints.retain(|cursor, _| self.view.cursors.contains_key(cursor));
         // A seek of a cursor that nobody reads here leaves the cursor's row like any other.
-        for cursor in self.view.sought_in(id).filter(|it| !held.placed.contains_key(*it)) {
+        for cursor in self.view.sought_in(id).filter(|it| !owned.placed.contains_key(*it)) {
             data.checkpoints.insert(cursor.clone(), self.view.checkpoint(cursor, id)?);
         }
         self.fleet.log.state(|state| {
@@ -78,7 +79,7 @@ impl Worker<'_> {
             data.ended = data.ended.or(ended);
             // Whoever has the shard next must find a gap that is not accepted again.
             let placed =
-                held.placed.iter().filter(|(cursor, _)| state.own_gap(cursor, id).is_none());
+                owned.placed.iter().filter(|(cursor, _)| state.own_gap(cursor, id).is_none());
             for (cursor, &epoch) in placed {
                 // The log forgets a shard only when each of its cursors has finished it.
                 let end = || Place { at: At::End, time: data.ended.unwrap_or_else(Timestamp::now) };
@@ -91,9 +92,10 @@ impl Worker<'_> {
     }
 
     fn next_write(&mut self, shard: ShardId, data: ShardData, keeps: bool) -> Option<Write> {
-        let held = self.held.get_mut(&shard)?;
-        (held.counter, held.checkpointed) = (held.counter + 1, Instant::now());
-        let row = Row { counter: held.counter, owner: keeps.then(|| self.member.id.clone()), data };
+        let owned = self.owned.get_mut(&shard)?;
+        (owned.counter, owned.checkpointed) = (owned.counter + 1, Instant::now());
+        let row =
+            Row { counter: owned.counter, owner: keeps.then(|| self.member.id.clone()), data };
         Some(Write { shard, row, over: None })
     }
 
@@ -101,7 +103,7 @@ impl Worker<'_> {
     /// children wait for it.
     pub async fn checkpoint(&mut self) {
         let mut due = Vec::new();
-        for (id, held) in self.held.iter().filter(|(_, held)| held.stage != Stage::Released) {
+        for (id, owned) in self.owned.iter().filter(|(_, owned)| owned.stage != Stage::Released) {
             let Some((data, row)) = self.current(id).zip(self.view.shards.get(id)) else {
                 continue;
             };
@@ -115,7 +117,7 @@ impl Worker<'_> {
             let moved: Vec<_> = data.checkpoints.iter().filter(has_moved).collect();
             let ends =
                 data.ended != row.data.ended || moved.iter().any(|it| it.1.place.at == At::End);
-            let is_time = held.checkpointed.elapsed() >= self.fleet.pace.checkpoint_after();
+            let is_time = owned.checkpointed.elapsed() >= self.fleet.intervals.checkpoint_after();
             if ends || (is_time && !moved.is_empty()) {
                 self.has_news |= ends;
                 due.push((id.clone(), data));
@@ -130,14 +132,14 @@ impl Worker<'_> {
     pub async fn give_up(&mut self, goes: impl Fn(&ShardId) -> bool) {
         let (registry, grace) = (&self.fleet.registry, (self.fleet.grace)());
         let mut released = Vec::new();
-        for (shard, held) in &mut self.held {
-            held.stage = match held.stage {
+        for (shard, owned) in &mut self.owned {
+            owned.stage = match owned.stage {
                 Stage::Released => Stage::Released,
                 _ if !goes(shard) => Stage::Serving,
                 Stage::Serving => Stage::Draining(Instant::now()),
                 draining => draining,
             };
-            if let Stage::Draining(since) = held.stage {
+            if let Stage::Draining(since) = owned.stage {
                 if !registry.drain(shard) {
                     if since.elapsed() < grace {
                         continue;
@@ -145,9 +147,9 @@ impl Worker<'_> {
                     tracing::warn!(%shard, "batches are still out after {grace:?}, and will come again");
                 }
                 registry.shut(shard);
-                held.stage = Stage::Released;
+                owned.stage = Stage::Released;
             }
-            released.extend((held.stage == Stage::Released).then(|| shard.clone()));
+            released.extend((owned.stage == Stage::Released).then(|| shard.clone()));
         }
         if released.is_empty() {
             return;
@@ -169,28 +171,31 @@ impl Worker<'_> {
     }
 
     /// Places and admits cursors, and has ingest read the shards in which any is due.
-    pub async fn serve(&mut self, progress: &Progress) {
-        let serving = self.held.iter().filter(|(_, held)| !held.is_draining());
+    pub async fn serve(&mut self, unfinished: &Unfinished) {
+        let serving = self.owned.iter().filter(|(_, owned)| !owned.is_draining());
         let shards: Vec<_> = serving.map(|(id, _)| id.clone()).collect();
         for shard in &shards {
-            let placed = self.place_cursors(shard, progress).await;
+            let placed = self.place_cursors(shard, unfinished).await;
             self.noting(placed);
         }
 
         // Nothing waits from here on, so the lease cannot be found to have run out in between.
         let registry = &self.fleet.registry;
         let is_leased = registry.gate.as_ref().is_some_and(Gate::is_leased);
-        let (mut wanted, mut assignments) = (BTreeSet::new(), self.waits_for_parents(progress));
+        let (mut wanted, mut assignments) = (BTreeSet::new(), self.waits_for_parents(unfinished));
         for shard in shards {
-            let Some((held, row)) = self.held.get(&shard).zip(self.view.shards.get(&shard)) else {
+            let Some((owned, row)) = self.owned.get(&shard).zip(self.view.shards.get(&shard))
+            else {
                 continue;
             };
-            for (cursor, &epoch) in &held.placed {
+            for (cursor, &epoch) in &owned.placed {
                 let is_current =
                     self.view.checkpoint(cursor, &shard).is_some_and(|it| it.epoch == epoch);
-                let is_due = is_leased && is_current && progress.is_due(cursor, &shard, &row.data);
+                let is_due =
+                    is_leased && is_current && unfinished.is_due(cursor, &shard, &row.data);
                 // A cursor at the end stays admitted, so that its handler hears of the end.
-                let has_ended = is_leased && is_current && !progress.is_unfinished(cursor, &shard);
+                let has_ended =
+                    is_leased && is_current && !unfinished.is_unfinished(cursor, &shard);
                 registry.admit(cursor, &shard, is_due || has_ended);
                 if is_due {
                     wanted.insert(shard.clone());
@@ -203,10 +208,10 @@ impl Worker<'_> {
     }
 
     /// The shards that each cursor may not read yet, on any worker.
-    fn waits_for_parents(&self, progress: &Progress) -> Assignments {
+    fn waits_for_parents(&self, unfinished: &Unfinished) -> Assignments {
         let assignment = |cursor: &CursorName| {
             let children = self.view.shards.iter().filter(|(_, row)| {
-                row.data.parents.iter().any(|parent| progress.is_unfinished(cursor, parent))
+                row.data.parents.iter().any(|parent| unfinished.is_unfinished(cursor, parent))
             });
             let after_parents = children.map(|(id, _)| id.clone()).collect();
             (cursor.clone(), Assignment { after_parents, ..Assignment::default() })
@@ -215,21 +220,21 @@ impl Worker<'_> {
     }
 
     /// Puts each cursor where the table has it, unless it is there since the same epoch.
-    async fn place_cursors(&mut self, id: &ShardId, progress: &Progress) -> Result<()> {
-        let Some((held, row)) = self.held.get(id).zip(self.view.shards.get(id)) else {
+    async fn place_cursors(&mut self, id: &ShardId, unfinished: &Unfinished) -> Result<()> {
+        let Some((owned, row)) = self.owned.get(id).zip(self.view.shards.get(id)) else {
             return Ok(());
         };
         let (cursors, changed) = &self.cursors;
-        let is_first = held.placed.is_empty();
+        let is_first = owned.placed.is_empty();
         // The first cursors say where the log starts, so those that open together are waited for.
-        let may_begin = changed.elapsed() >= self.fleet.pace.look_every()
-            && cursors.iter().any(|cursor| progress.is_due(cursor, id, &row.data))
+        let may_begin = changed.elapsed() >= self.fleet.intervals.look_every()
+            && cursors.iter().any(|cursor| unfinished.is_due(cursor, id, &row.data))
             && !self.fleet.ingest.is_reading(id);
         let checkpoints = cursors.iter().filter_map(|cursor| {
             let checkpoint = self.view.checkpoint(cursor, id)?;
             // A checkpoint can be of a seek that the next look will show.
             let is_known = checkpoint.epoch <= self.view.cursors.get(cursor)?.data.epoch;
-            let is_new = held.placed.get(cursor) != Some(&checkpoint.epoch);
+            let is_new = owned.placed.get(cursor) != Some(&checkpoint.epoch);
             (is_known && is_new).then(|| (cursor.clone(), checkpoint))
         });
         let checkpoints: Vec<_> = checkpoints.collect();
@@ -241,7 +246,7 @@ impl Worker<'_> {
         if !is_first && log.state(|state| !state.shards.contains_key(id)) {
             // The log has forgotten it, with the ends that the table has by now. All start again.
             self.fleet.registry.shut(id);
-            self.held.get_mut(id).into_iter().for_each(|held| held.placed.clear());
+            self.owned.get_mut(id).into_iter().for_each(|owned| owned.placed.clear());
             return Ok(());
         }
         // The listing may be older than the shard, or the shard may have left it.
@@ -265,7 +270,7 @@ impl Worker<'_> {
             located.lost_until.take_if(|_| skipped || was_here);
             self.fleet.registry.admit(&cursor, id, false);
             self.fleet.registry.place(&cursor, [(id.clone(), located)].into())?;
-            self.held.get_mut(id).and_then(|held| held.placed.insert(cursor, checkpoint.epoch));
+            self.owned.get_mut(id).and_then(|owned| owned.placed.insert(cursor, checkpoint.epoch));
         }
         Ok(())
     }

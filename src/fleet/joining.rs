@@ -6,25 +6,26 @@ use std::time::Duration;
 use fanlog_storage::{Log, State, Stream, Timestamp};
 use tokio_util::sync::CancellationToken;
 
-use super::client::{Dynamo, patiently};
+use super::client::{Dynamo, with_retry};
 use super::keeper::Link;
 use super::rows::{FORMAT, Key, Row, ShardData, StreamData};
 use super::table::{Table, When};
-use super::{Fleet, Letters, Pace};
+use super::{Fleet, Intervals, Letters};
+use crate::aws::AwsSettings;
+use crate::cursor::Registry;
 use crate::cursor::seek::Move;
-use crate::cursor::{At, Place, Registry, place};
 use crate::ingest::Ingest;
-use crate::kinesis::AwsSettings;
+use crate::position::{At, Place, place};
 use crate::{Error, ErrorKind, FleetStatus, Result, text};
 
 /// The longest that Kinesis takes for a consumer's name.
-const LONGEST_CONSUMER_NAME: usize = 128;
+const MAX_CONSUMER_NAME: usize = 128;
 
 /// A lease table that is there and ready.
 #[derive(Debug)]
 pub(crate) struct Joining {
     table: Arc<Table>,
-    pace: Pace,
+    intervals: Intervals,
 }
 
 impl Table {
@@ -60,9 +61,9 @@ impl Table {
     /// The name under which a fleet that starts on this table registers with Kinesis.
     pub fn consumer_name(&self) -> String {
         let mut name = format!("fanlog-{}", self.name);
-        if name.len() > LONGEST_CONSUMER_NAME {
+        if name.len() > MAX_CONSUMER_NAME {
             let checksum = format!("-{:08x}", crc32fast::hash(name.as_bytes()));
-            name.replace_range(LONGEST_CONSUMER_NAME - checksum.len().., &checksum);
+            name.replace_range(MAX_CONSUMER_NAME - checksum.len().., &checksum);
         }
         name
     }
@@ -71,8 +72,8 @@ impl Table {
 impl Joining {
     pub async fn new(name: &str, aws: AwsSettings, region: &str, lease: Duration) -> Result<Self> {
         let table = Table::connect(name, aws, region).await?;
-        patiently(|| table.ensure()).await?;
-        Ok(Self { table: table.into(), pace: Pace(lease) })
+        with_retry(|| table.ensure()).await?;
+        Ok(Self { table: table.into(), intervals: Intervals(lease) })
     }
 
     pub fn letters(&self) -> Letters {
@@ -86,13 +87,13 @@ impl Joining {
         first: impl FnOnce() -> Result<Stream>,
     ) -> Result<Stream> {
         let fixed = || self.table.stream(arn, created);
-        if let Some(stream) = patiently(fixed).await? {
+        if let Some(stream) = with_retry(fixed).await? {
             return Ok(stream);
         }
         let row = Row::new(1, StreamData { format: FORMAT, stream: first()? });
-        patiently(|| self.table.put(&Key::Stream, &row, When::Absent)).await?;
+        with_retry(|| self.table.put(&Key::Stream, &row, When::Absent)).await?;
         let emptied = || Error::new(ErrorKind::Unavailable, "the lease table is being emptied");
-        patiently(fixed).await?.ok_or_else(emptied)
+        with_retry(fixed).await?.ok_or_else(emptied)
     }
 
     /// What a new directory is to be made with.
@@ -121,11 +122,11 @@ impl Joining {
         for cursor in state.cursors.keys() {
             let others = Some(Place { at: At::Start, time: Timestamp::now() });
             let to = Move { shards: place::all_of(&state, cursor), others };
-            patiently(|| self.table.seek(cursor, &to, true)).await?;
+            with_retry(|| self.table.seek(cursor, &to, true)).await?;
         }
         for (id, shard) in &state.shards {
             let (key, row) = (Key::Shard(id.clone()), Row::new(1, ShardData::from(shard)));
-            patiently(|| self.table.put(&key, &row, When::Absent)).await?;
+            with_retry(|| self.table.put(&key, &row, When::Absent)).await?;
         }
         log.join(name)?;
         // No cursor has this name, so the wait is not for records that have no room.
@@ -138,12 +139,12 @@ impl Joining {
         grace: impl Fn() -> Duration + Send + Sync + 'static,
         stop: CancellationToken,
     ) -> Arc<Fleet> {
-        let Self { table, pace } = self;
+        let Self { table, intervals } = self;
         let status = FleetStatus::new(table.name.clone()).into();
         let (grace, (poke, looks, troubles)) = (Box::new(grace), Default::default());
         let fleet = Arc::new(Fleet {
             table,
-            pace,
+            intervals,
             log,
             registry,
             ingest,

@@ -9,12 +9,13 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::Fleet;
-use super::client::patiently;
+use super::client::with_retry;
 use super::rows::{Checkpoint, CursorData, Key, Row, WorkerData};
 use super::table::{Control, Table, When};
 use super::view::View;
+use crate::cursor::Keeper;
 use crate::cursor::seek::{Move, exists_already};
-use crate::cursor::{At, Keeper, Place};
+use crate::position::{At, Place};
 use crate::{Error, ErrorKind, FleetStatus, Result, text};
 
 /// How often a write is tried while other workers keep changing the same row.
@@ -83,11 +84,11 @@ impl Table {
             return Ok(None);
         };
         let view = View { cursors, shards: self.shards().await?, retention, ..View::default() };
-        let progress = view.progress();
+        let unfinished = view.unfinished();
         let place = |id: &ShardId| {
             let place = view.checkpoint(cursor, id)?.place;
             // An empty shard is not finished until its ancestors are.
-            let counts = place.at != At::End || !progress.is_unfinished(cursor, id);
+            let counts = place.at != At::End || !unfinished.is_unfinished(cursor, id);
             counts.then(|| (id.clone(), place))
         };
         Ok(Some(view.shards.keys().chain(sought.keys()).filter_map(place).collect()))
@@ -106,7 +107,7 @@ impl Fleet {
         self.poke.notify_one();
         if begun > 0 && !self.stop.is_cancelled() {
             let ended = looks.wait_for(|(_, ended)| *ended > begun);
-            let _ = tokio::time::timeout(self.pace.lease(), ended).await;
+            let _ = tokio::time::timeout(self.intervals.lease(), ended).await;
         }
     }
 
@@ -148,7 +149,7 @@ impl Keeper for Link {
     fn has<'a>(&'a self, cursor: &'a CursorName) -> BoxFuture<'a, Result<bool>> {
         async {
             let fleet = self.fleet()?;
-            Ok(patiently(|| fleet.table.control()).await?.cursors.contains_key(cursor))
+            Ok(with_retry(|| fleet.table.control()).await?.cursors.contains_key(cursor))
         }
         .boxed()
     }
@@ -156,7 +157,7 @@ impl Keeper for Link {
     fn enrol<'a>(&'a self, cursor: &'a CursorName) -> BoxFuture<'a, Result<bool>> {
         async {
             let fleet = self.fleet()?;
-            let is_new = patiently(|| fleet.table.enrol(cursor)).await?;
+            let is_new = with_retry(|| fleet.table.enrol(cursor)).await?;
             fleet.poke.notify_one();
             Ok(is_new)
         }
@@ -170,7 +171,7 @@ impl Keeper for Link {
         async {
             let fleet = self.fleet()?;
             let retention = fleet.log.state(|state| state.retention);
-            patiently(|| fleet.table.places(cursor, retention)).await
+            with_retry(|| fleet.table.places(cursor, retention)).await
         }
         .boxed()
     }

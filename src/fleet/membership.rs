@@ -98,16 +98,16 @@ impl Fleet {
     /// This is beside the worker's round, which can itself be waiting for the disk.
     async fn until_disk_hangs(&self, hangs: bool) {
         while (self.log.usage().unsynced_for > LogStatus::MAX_SYNC_WAIT) != hangs {
-            sleep(self.pace.look_every()).await;
+            sleep(self.intervals.look_every()).await;
         }
     }
 
     /// Each try has a new name, so that one which arrives late brings nobody back.
     async fn join(&self) -> Member {
         loop {
-            let lease_ms = self.pace.lease().as_millis() as u64;
+            let lease_ms = self.intervals.lease().as_millis() as u64;
             let row = Row::new(1, WorkerData { lease_ms, ..WorkerData::default() });
-            let (id, until) = (new_id(), Instant::now() + self.pace.deliver_for());
+            let (id, until) = (new_id(), Instant::now() + self.intervals.deliver_for());
             let joined = self.table.put(&Key::Worker(id.clone()), &row, When::Absent).await;
             note(&mut self.troubles.lock().renewing, &joined);
             if let Ok(true) = joined {
@@ -116,39 +116,39 @@ impl Fleet {
                     (watch::Sender::new(row.data), watch::Sender::new(until));
                 return Member { id, counter: row.counter.into(), data, delivers_until };
             }
-            sleep(self.pace.renew_every()).await;
+            sleep(self.intervals.renew_every()).await;
         }
     }
 
     /// Returns once the worker has been evicted.
     async fn renew(&self, member: &Member) {
         let (key, mut changes) = (Key::Worker(member.id.clone()), member.data.subscribe());
-        let mut due = Instant::now() + self.pace.renew_every();
+        let mut due = Instant::now() + self.intervals.renew_every();
         loop {
             let _ = timeout_at(due.into(), changes.changed()).await;
             let sent = Instant::now();
-            due = sent + self.pace.renew_every();
+            due = sent + self.intervals.renew_every();
             // One that cannot see the table would miss seeks, and hand nothing over.
             let blind = self.troubles.lock().reading.as_ref().map(|it| it.since.elapsed());
-            if blind.and_then(Result::ok) > Some(self.pace.lease()) {
+            if blind.and_then(Result::ok) > Some(self.intervals.lease()) {
                 continue;
             }
             let counter = member.counter.fetch_add(1, Relaxed) + 1;
             let row = Row::new(counter, changes.borrow_and_update().clone());
             // A call that hangs leaves time for more before the lease runs out.
-            let limit = (self.pace.lease() * 2 / 5).max(Duration::from_secs(2));
+            let limit = (self.intervals.lease() * 2 / 5).max(Duration::from_secs(2));
             let late = format!("lease table {}: no answer within {limit:?}", self.table.name);
             let renewed = timeout(limit, self.table.put(&key, &row, When::Ours(None))).await;
             let renewed = renewed.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, late)));
             note(&mut self.troubles.lock().renewing, &renewed);
             match renewed {
                 Ok(true) => {
-                    let until = sent + self.pace.deliver_for();
+                    let until = sent + self.intervals.deliver_for();
                     self.registry.lease_until(Some(until));
                     member.delivers_until.send_replace(until);
                 }
                 Ok(false) => return,
-                Err(_) => due = sent + self.pace.renew_every() / 4,
+                Err(_) => due = sent + self.intervals.renew_every() / 4,
             }
         }
     }
@@ -174,7 +174,7 @@ impl Fleet {
     /// Returns when leaving has taken so long that the table must be refusing the handover.
     async fn overstay(&self) {
         self.stop.cancelled().await;
-        sleep((self.grace)().saturating_add(self.pace.lease())).await;
+        sleep((self.grace)().saturating_add(self.intervals.lease())).await;
     }
 
     fn stop_delivering(&self) {

@@ -45,9 +45,9 @@ use crate::{FleetStatus, Trouble};
 
 /// How often things happen, which all follows from the length of a lease.
 #[derive(Clone, Copy, Debug)]
-struct Pace(Duration);
+struct Intervals(Duration);
 
-impl Pace {
+impl Intervals {
     fn lease(self) -> Duration {
         self.0
     }
@@ -105,7 +105,7 @@ fn note<T>(trouble: &mut Option<Trouble>, result: &crate::Result<T>) {
 /// This process's part in a fleet.
 pub(crate) struct Fleet {
     table: Arc<Table>,
-    pace: Pace,
+    intervals: Intervals,
     log: Arc<Log>,
     registry: Arc<Registry>,
     ingest: Arc<Ingest>,

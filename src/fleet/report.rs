@@ -8,9 +8,10 @@ use fanlog_storage::{CursorName, ShardId, Timestamp};
 use super::Fleet;
 use super::balance::Class;
 use super::rows::WorkerData;
-use super::view::Progress;
+use super::view::Unfinished;
 use super::worker::Worker;
-use crate::cursor::{Gate, Place};
+use crate::cursor::Gate;
+use crate::position::Place;
 use crate::{FleetCursorStatus, FleetStatus, LeaseStatus, Trouble, WorkerStatus};
 
 /// Heartbeats keep the time of a cursor that is caught up fresher than this.
@@ -33,7 +34,7 @@ impl Fleet {
 impl Worker<'_> {
     /// How long the next record that the cursor wants of a shard has waited, at the most.
     fn lag_ms(&self, cursor: &CursorName, id: &ShardId) -> Option<u64> {
-        let is_placed = self.held.get(id).is_some_and(|held| held.placed.contains_key(cursor));
+        let is_placed = self.owned.get(id).is_some_and(|owned| owned.placed.contains_key(cursor));
         let local = self.fleet.log.state(|state| {
             let is_at_tip = state.index_of(cursor, id) >= state.shards.get(id)?.tip.index;
             Some((Place::of(state, cursor, id)?, is_at_tip)).filter(|_| is_placed)
@@ -49,22 +50,23 @@ impl Worker<'_> {
         &self,
         cursor: &CursorName,
         shards: impl Iterator<Item = &'s ShardId>,
-        progress: &Progress,
+        unfinished: &Unfinished,
     ) -> Option<u64> {
         let is_due =
-            |id| self.view.shards.get(id).is_some_and(|it| progress.is_due(cursor, id, &it.data));
+            |id| self.view.shards.get(id).is_some_and(|it| unfinished.is_due(cursor, id, &it.data));
         shards.filter(|id| is_due(*id)).filter_map(|id| self.lag_ms(cursor, id)).max()
     }
 
-    pub fn report(&mut self, classes: &BTreeMap<ShardId, Class>, progress: &Progress) {
+    pub fn report(&mut self, classes: &BTreeMap<ShardId, Class>, unfinished: &Unfinished) {
         let (cursors, registry) = (&self.cursors.0, &self.fleet.registry);
         let pins = self.fleet.log.state(|state| {
             let is_pinned =
                 |id: &&ShardId| cursors.iter().any(|it| self.relies_on_log(state, it, id));
             classes.keys().filter(is_pinned).cloned().collect()
         });
-        let lag =
-            |it: &CursorName| Some((it.clone(), self.worst_lag(it, self.held.keys(), progress)?));
+        let lag = |it: &CursorName| {
+            Some((it.clone(), self.worst_lag(it, self.owned.keys(), unfinished)?))
+        };
         let old = self.member.data.borrow().clone();
         let new = WorkerData {
             lease_ms: old.lease_ms,
@@ -83,10 +85,10 @@ impl Worker<'_> {
         if let Some(row) = self.view.workers.get_mut(&self.member.id) {
             row.data = new;
         }
-        *self.fleet.status.lock() = self.status(classes, progress);
+        *self.fleet.status.lock() = self.status(classes, unfinished);
     }
 
-    fn status(&self, classes: &BTreeMap<ShardId, Class>, progress: &Progress) -> FleetStatus {
+    fn status(&self, classes: &BTreeMap<ShardId, Class>, unfinished: &Unfinished) -> FleetStatus {
         let view = &self.view;
         let leases = classes.iter().map(|(id, class)| LeaseStatus {
             shard_id: id.to_string(),
@@ -110,12 +112,12 @@ impl Worker<'_> {
         let workers = workers.collect();
         let cursors = view.cursors.keys().map(|cursor| {
             let owner = |id| view.workers.get(view.owner(id)?).map(|row| &row.data);
-            let wanted = classes.keys().filter(|id| progress.is_unfinished(cursor, id));
+            let wanted = classes.keys().filter(|id| unfinished.is_unfinished(cursor, id));
             let unserved =
                 wanted.clone().filter(|id| owner(*id).is_none_or(|it| !it.serves.contains(cursor)));
             let told = view.workers.values().filter_map(|row| row.data.lag_ms.get(cursor).copied());
             let unowned =
-                self.worst_lag(cursor, wanted.filter(|id| owner(*id).is_none()), progress);
+                self.worst_lag(cursor, wanted.filter(|id| owner(*id).is_none()), unfinished);
             FleetCursorStatus {
                 name: cursor.to_string(),
                 lag_ms: told.chain(unowned).max().unwrap_or(0),

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::client::Item;
-use crate::cursor::Place;
+use crate::position::Place;
 
 pub(super) const FORMAT: u32 = 1;
 pub(super) const PARTITION: &str = "partition";

@@ -15,11 +15,11 @@ use serde::de::DeserializeOwned;
 
 use super::client::{Dynamo, Item};
 use super::rows::*;
-use crate::kinesis::{Cause, Failure};
+use crate::aws::{CallError, Cause};
 use crate::{Error, ErrorKind, Result, text};
 
 /// DynamoDB's limit on an item, less room for the keys.
-const LONGEST_DATA: usize = 399 << 10;
+const MAX_DATA: usize = 399 << 10;
 const CREATION_TIME: Duration = Duration::from_secs(120);
 
 /// When a write may happen.
@@ -63,7 +63,7 @@ impl Table {
         Self { name, dynamo }
     }
 
-    fn error(&self, failure: Failure) -> Error {
+    fn error(&self, failure: CallError) -> Error {
         let error = Error::from(failure);
         Error::new(error.kind(), format_args!("lease table {}: {error}", self.name))
     }
@@ -72,7 +72,7 @@ impl Table {
     pub async fn is_ready(&self) -> Result<Option<bool>> {
         let send = |it: aws_sdk_dynamodb::Client| it.describe_table().table_name(&self.name).send();
         let table = match self.dynamo.call("dynamodb:DescribeTable", send).await {
-            Err(Failure { cause: Cause::NotFound, .. }) => return Ok(None),
+            Err(CallError { cause: Cause::NotFound, .. }) => return Ok(None),
             output => output.map_err(|failure| self.error(failure))?.table,
         };
         let Some(table) = table else { return Ok(Some(false)) };
@@ -127,7 +127,7 @@ impl Table {
         match created.await {
             Ok(_) => tracing::info!(table = self.name, "created the lease table"),
             // Another worker was first, or a description has yet to show our own.
-            Err(Failure { cause: Cause::InUse, .. }) => {
+            Err(CallError { cause: Cause::InUse, .. }) => {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
             Err(failure) => return Err(self.error(failure)),
@@ -208,7 +208,7 @@ impl Table {
         T: Serialize + DeserializeOwned,
     {
         let item = row.item(key).map_err(|error| Error::new(ErrorKind::Internal, error))?;
-        if item.values().any(|it| it.as_s().is_ok_and(|text| text.len() > LONGEST_DATA)) {
+        if item.values().any(|it| it.as_s().is_ok_and(|text| text.len() > MAX_DATA)) {
             let why = "is longer than DynamoDB's limit of 400 KB, which is about 2,000 positions";
             return Err(Error::invalid(format_args!("the lease table's row {key:?} {why}")));
         }
@@ -268,7 +268,7 @@ impl Table {
             Ok(self.is_ready().await? == Some(true)
                 && self.control().await?.cursors.contains_key(cursor))
         };
-        super::client::patiently(look).await
+        super::client::with_retry(look).await
     }
 
     /// Each worker's count of renewals, and the length of its lease.

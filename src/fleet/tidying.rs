@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use fanlog_storage::{CursorName, Position, ShardId, State};
+use fanlog_storage::{CursorName, LogPosition, ShardId, State};
 
 use super::balance::Class;
 use super::rows::{Key, Row};
 use super::table::When;
 use super::worker::{Worker, Write};
 use crate::Result;
-use crate::cursor::At;
+use crate::position::At;
 
 impl Worker<'_> {
     /// A cursor that the table lacks was deleted on another worker, unless it is in use here.
@@ -25,8 +25,8 @@ impl Worker<'_> {
                 self.noting(enrolled);
             }
         }
-        for (shard, held) in &mut self.held {
-            let gone = held.placed.extract_if(.., |cursor, _| !known.contains(cursor));
+        for (shard, owned) in &mut self.owned {
+            let gone = owned.placed.extract_if(.., |cursor, _| !known.contains(cursor));
             gone.for_each(|(cursor, _)| registry.admit(&cursor, shard, false));
         }
         if known != self.cursors.0 {
@@ -64,7 +64,7 @@ impl Worker<'_> {
         let freed = self.free_log(classes);
         self.noting(freed);
         if self.view.workers.keys().next() == Some(&self.member.id) {
-            if self.listed.elapsed() >= self.fleet.pace.list_every() {
+            if self.listed.elapsed() >= self.fleet.intervals.list_every() {
                 self.listed = Instant::now();
                 self.fleet.ingest.list_shards_soon();
             }
@@ -102,12 +102,12 @@ impl Worker<'_> {
                     bygone.push((id.clone(), shard.hash_range));
                 }
                 let is_placed =
-                    |it| self.held.get(id).is_some_and(|held| held.placed.contains_key(it));
+                    |it| self.owned.get(id).is_some_and(|owned| owned.placed.contains_key(it));
                 let behind =
                     self.cursors.0.iter().filter(|it| state.index_of(it, id) < shard.tip.index);
                 let idle =
                     behind.filter(|it| !is_placed(*it) && !self.relies_on_log(state, it, id));
-                passed.extend(idle.map(|cursor| (cursor, id.clone(), Position::at(&shard.tip))));
+                passed.extend(idle.map(|cursor| (cursor, id.clone(), LogPosition::at(&shard.tip))));
             }
         });
         for (cursor, shard, tip) in passed {

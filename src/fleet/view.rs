@@ -7,7 +7,7 @@ use fanlog_storage::{CursorName, HashRange, Shard, ShardId, Timestamp};
 
 use super::balance::Class;
 use super::rows::{Checkpoint, CursorData, Row, ShardData, WorkerData};
-use crate::cursor::{At, Place};
+use crate::position::{At, Place};
 
 /// Another worker needs this long, at the least, to fetch a record before Kinesis drops it.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(600);
@@ -24,9 +24,9 @@ pub(super) struct View {
 
 /// Each cursor's unfinished shards: those whose end, or an ancestor's, it has not reached.
 #[derive(Debug)]
-pub(super) struct Progress(BTreeMap<CursorName, HashSet<ShardId>>);
+pub(super) struct Unfinished(BTreeMap<CursorName, HashSet<ShardId>>);
 
-impl Progress {
+impl Unfinished {
     pub fn is_unfinished(&self, cursor: &CursorName, shard: &ShardId) -> bool {
         self.0.get(cursor).is_some_and(|shards| shards.contains(shard))
     }
@@ -83,7 +83,7 @@ impl View {
         }
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn unfinished(&self) -> Unfinished {
         let unfinished_of = |cursor: &CursorName| {
             let has_ended =
                 |id| self.checkpoint(cursor, id).is_some_and(|it| it.place.at == At::End);
@@ -97,16 +97,16 @@ impl View {
             }
             (cursor.clone(), unfinished)
         };
-        Progress(self.cursors.keys().map(unfinished_of).collect())
+        Unfinished(self.cursors.keys().map(unfinished_of).collect())
     }
 
     /// The shards that need a worker.
-    pub fn classes(&self, progress: &Progress) -> BTreeMap<ShardId, Class> {
+    pub fn classes(&self, unfinished: &Unfinished) -> BTreeMap<ShardId, Class> {
         let parents: HashSet<_> = self.shards.values().flat_map(|row| &row.data.parents).collect();
         let class = |(id, row): (&ShardId, &Row<ShardData>)| {
             let is_closed = row.data.ended.is_some() || parents.contains(id);
             let class = if is_closed { Class::Closed } else { Class::Open };
-            (!is_closed || progress.is_wanted(id)).then(|| (id.clone(), class))
+            (!is_closed || unfinished.is_wanted(id)).then(|| (id.clone(), class))
         };
         self.shards.iter().filter_map(class).collect()
     }

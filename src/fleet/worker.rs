@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::timeout_at;
 
 use super::balance::{self, Class};
-use super::holding::Held;
+use super::holding::Owned;
 use super::membership::Member;
 use super::rows::{Key, Row, ShardData};
 use super::table::{Control, When};
@@ -23,7 +23,7 @@ pub(super) struct Worker<'a> {
     pub fleet: &'a Fleet,
     pub member: &'a Member,
     pub view: View,
-    pub held: BTreeMap<ShardId, Held>,
+    pub owned: BTreeMap<ShardId, Owned>,
     /// The cursors that are in both the log and the table, and when that last changed.
     pub cursors: (Vec<CursorName>, Instant),
     /// Whether a shard's row was changed in a way that the others act on.
@@ -55,7 +55,7 @@ impl<'a> Worker<'a> {
             fleet,
             member,
             view: View::default(),
-            held: BTreeMap::new(),
+            owned: BTreeMap::new(),
             cursors: (Vec::new(), now),
             has_news: false,
             failure: Ok(()),
@@ -72,7 +72,7 @@ impl<'a> Worker<'a> {
 
     /// Returns once it is leaving, and has given up every shard.
     pub async fn work(mut self) {
-        let Fleet { pace, looks, troubles, poke, stop, .. } = self.fleet;
+        let Fleet { intervals, looks, troubles, poke, stop, .. } = self.fleet;
         loop {
             let (began, was_leaving) = (Instant::now(), self.is_leaving());
             looks.send_modify(|(begun, _)| *begun += 1);
@@ -83,11 +83,11 @@ impl<'a> Worker<'a> {
                 note(&mut troubles.lock().writing, &std::mem::replace(&mut self.failure, Ok(())));
             }
             looks.send_modify(|(begun, ended)| *ended = *begun);
-            if was_leaving && self.held.is_empty() {
+            if was_leaving && self.owned.is_empty() {
                 return;
             }
-            let is_draining = looked.is_ok() && self.held.values().any(Held::is_draining);
-            let due = began + pace.look_every() / if is_draining { 4 } else { 1 };
+            let is_draining = looked.is_ok() && self.owned.values().any(Owned::is_draining);
+            let due = began + intervals.look_every() / if is_draining { 4 } else { 1 };
             tokio::select! {
                 _ = timeout_at(due.into(), poke.notified()) => {}
                 () = stop.cancelled(), if !was_leaving => {}
@@ -114,7 +114,7 @@ impl<'a> Worker<'a> {
             cursors.values().map(|row| row.counter).collect(),
         );
         let is_fresh = |(known, at): &(Versions, Instant)| {
-            *known == versions && at.elapsed() < self.fleet.pace.scan_every()
+            *known == versions && at.elapsed() < self.fleet.intervals.scan_every()
         };
         if !self.scanned.as_ref().is_some_and(is_fresh) {
             let shards = self.scan().await?;
@@ -147,18 +147,18 @@ impl<'a> Worker<'a> {
         self.checkpoint().await;
         self.add_rows().await;
 
-        let classes = self.view.classes(&self.view.progress());
+        let classes = self.view.classes(&self.view.unfinished());
         let ours = self.share(&classes);
         self.give_up(|shard| !ours.contains_key(shard)).await;
         // Workers that start together see each other first.
-        if self.joined.elapsed() >= self.fleet.pace.look_every() {
+        if self.joined.elapsed() >= self.fleet.intervals.look_every() {
             self.take(ours.into_keys()).await;
         }
 
-        let progress = self.view.progress();
-        self.serve(&progress).await;
+        let unfinished = self.view.unfinished();
+        self.serve(&unfinished).await;
         self.tidy(&classes).await;
-        self.report(&classes, &progress);
+        self.report(&classes, &unfinished);
     }
 
     /// Keeps the first failure, and gives the value of a success.

@@ -7,8 +7,9 @@ use std::time::Duration;
 use fanlog_storage::{Edge, Gap, GapReason, Progress, SequenceNumber, ShardId, Timestamp};
 
 use super::{Ingest, horizon, lineage, repeats};
+use crate::aws::{CallError, Cause};
 use crate::error::blocking;
-use crate::kinesis::{Cause, Failure, Page, Start};
+use crate::kinesis::{Event, Start};
 use crate::{Mode, Result, ShardState};
 
 /// When Kinesis still gives a shard's end, its children are whole, and stay so for at least as
@@ -36,11 +37,11 @@ pub(super) enum Outcome {
     More,
     Ended,
     /// Resume from the log's place again.
-    Doubt(Failure),
+    Doubt(CallError),
 }
 
 /// The log's view of the shard.
-struct Place {
+struct LogEnd {
     tip: Edge,
     progress: Progress,
     /// Kinesis has dropped what arrived before this.
@@ -68,13 +69,13 @@ impl Appender {
         Self { ingest, shard, detour: None, doubted_end: false, lag, span }
     }
 
-    fn place(&self) -> Result<Place> {
+    fn log_end(&self) -> Result<LogEnd> {
         let place = self.ingest.log.state(|state| {
             let shard = state.shards.get(&self.shard)?;
             let horizon = Timestamp::now() - state.retention;
             let time = state.whole_until(shard);
             let progress = Progress { time, ..shard.progress.clone() };
-            Some(Place { tip: shard.tip.clone(), progress, horizon })
+            Some(LogEnd { tip: shard.tip.clone(), progress, horizon })
         });
         Ok(place.ok_or_else(|| fanlog_storage::Error::UnknownShard(self.shard.clone()))?)
     }
@@ -82,7 +83,7 @@ impl Appender {
     /// Where the next stream starts: AT the last record, or AT the continuation of a later empty
     /// event. AT loses nothing whether a continuation is its event's last number or lies past it.
     pub fn resume(&self) -> Result<(Start, Resumption)> {
-        let Place { tip, progress, .. } = self.place()?;
+        let LogEnd { tip, progress, .. } = self.log_end()?;
         let quiet_since = progress.continuation.is_some() || progress.time > tip.latest;
         // A stream that starts with the last record is compared with the log from that record on.
         // Looking its number up would read the shard's whole part of a segment.
@@ -109,7 +110,7 @@ impl Appender {
     }
 
     /// Appends what is new in `page`.
-    pub async fn accept(&mut self, stream: &mut Resumption, mut page: Page) -> Result<Outcome> {
+    pub async fn accept(&mut self, stream: &mut Resumption, mut page: Event) -> Result<Outcome> {
         let had_records = !page.records.is_empty();
         if let Some(detour) = &mut self.detour
             && let Some(last) = page.records.iter().last()
@@ -121,7 +122,7 @@ impl Appender {
         let starts_with_repeat =
             !are_all_new && Box::pin(self.drop_repeats(stream, &mut page)).await?;
         if stream.unproven {
-            self.look_for_gap(stream, &self.place()?, &page, starts_with_repeat, had_records)?;
+            self.look_for_gap(stream, &self.log_end()?, &page, starts_with_repeat, had_records)?;
         } else if is_past_horizon && !starts_with_repeat {
             Box::pin(self.look_for_skip(&page)).await?;
         }
@@ -152,7 +153,7 @@ impl Appender {
     }
 
     /// Whether the page's records are all new, and whether the log's place has left Kinesis.
-    fn glance(&self, page: &Page) -> (bool, bool) {
+    fn glance(&self, page: &Event) -> (bool, bool) {
         let now = Timestamp::now();
         let seen = self.ingest.log.state(|state| {
             let shard = state.shards.get(&self.shard)?;
@@ -163,8 +164,8 @@ impl Appender {
     }
 
     /// Leaves only the new records in the page. Says whether the first was a repeat.
-    async fn drop_repeats(&self, stream: &mut Resumption, page: &mut Page) -> Result<bool> {
-        let (log, shard, tip) = (self.ingest.log.clone(), self.shard.clone(), self.place()?.tip);
+    async fn drop_repeats(&self, stream: &mut Resumption, page: &mut Event) -> Result<bool> {
+        let (log, shard, tip) = (self.ingest.log.clone(), self.shard.clone(), self.log_end()?.tip);
         let (records, expected) = (std::mem::take(&mut page.records), stream.expected);
         let count = records.len();
         let sifted =
@@ -182,8 +183,8 @@ impl Appender {
     fn look_for_gap(
         &self,
         stream: &mut Resumption,
-        place: &Place,
-        page: &Page,
+        place: &LogEnd,
+        page: &Event,
         starts_with_repeat: bool,
         had_records: bool,
     ) -> Result<()> {
@@ -207,8 +208,8 @@ impl Appender {
     }
 
     /// Records a gap unless a later page of a stream is known to go on from the one before it.
-    async fn look_for_skip(&self, page: &Page) -> Result<()> {
-        let (place, first) = (self.place()?, page.records.iter().next().map(|it| it.arrival()));
+    async fn look_for_skip(&self, page: &Event) -> Result<()> {
+        let (place, first) = (self.log_end()?, page.records.iter().next().map(|it| it.arrival()));
         let behind = if page.goes_on() { page.behind } else { Some(Duration::ZERO) };
         let Some(next) = first.or(behind.map(|it| Timestamp::now() - it)) else { return Ok(()) };
         if !horizon::may_have_skipped(place.progress.time, next, place.horizon) {
@@ -220,7 +221,7 @@ impl Appender {
         }
     }
 
-    fn record_gap(&self, place: &Place, to: Timestamp) -> Result<()> {
+    fn record_gap(&self, place: &LogEnd, to: Timestamp) -> Result<()> {
         let from = place.progress.time;
         let gap = self.ingest.log.add_gap(Gap {
             id: 0,
@@ -238,8 +239,8 @@ impl Appender {
         Ok(())
     }
 
-    fn note_heartbeat(&mut self, page: &Page) -> Result<()> {
-        let Place { tip, mut progress, .. } = self.place()?;
+    fn note_heartbeat(&mut self, page: &Event) -> Result<()> {
+        let LogEnd { tip, mut progress, .. } = self.log_end()?;
         if let Some(continuation) = &page.continuation {
             // A stream that is still replaying must not move the place back.
             if Some(continuation) < tip.highest.as_ref() {
@@ -254,11 +255,11 @@ impl Appender {
         Ok(self.ingest.log.advance(&self.shard, progress)?)
     }
 
-    async fn look_for_end(&mut self, page: Page, had_records: bool) -> Result<Outcome> {
+    async fn look_for_end(&mut self, page: Event, had_records: bool) -> Result<Outcome> {
         let caught_up = page.behind == Some(Duration::ZERO);
         let (drained, has_lag) = (caught_up && !had_records, page.behind.is_some());
         // The page's memory is given back before anything here waits.
-        let (goes_on, Page { children, continuation, reservation, .. }) = (page.goes_on(), page);
+        let (goes_on, Event { children, continuation, reservation, .. }) = (page.goes_on(), page);
         drop(reservation);
         let ended = match (goes_on, children.is_empty()) {
             (false, false) => true,
@@ -273,14 +274,14 @@ impl Appender {
             // One malformed event must not end a shard. It has to say so twice, and be closed.
             (false, true) => {
                 if self.listed_end().is_none() {
-                    self.ingest.resurvey().await;
+                    self.ingest.rediscover().await;
                 }
                 let closed = self.listed_end().is_some();
                 // The last poll of a closed shard can give the time since it was closed as its lag.
                 let is_last = caught_up || (has_lag && self.ingest.settings.mode == Mode::Polling);
                 if !(std::mem::replace(&mut self.doubted_end, is_last) && is_last && closed) {
                     let doubt = "an event has neither a continuation nor child shards";
-                    return Ok(Outcome::Doubt(Failure::transient("Reading", doubt)));
+                    return Ok(Outcome::Doubt(CallError::transient("Reading", doubt)));
                 }
                 true
             }
@@ -288,19 +289,19 @@ impl Appender {
         if !ended {
             return Ok(Outcome::More);
         }
-        let Place { progress, horizon, .. } = self.place()?;
-        self.ingest.adopt_children(&children)?;
+        let LogEnd { progress, horizon, .. } = self.log_end()?;
+        self.ingest.add_children(&children)?;
         self.end(progress.time.max(horizon + CHILDREN_ARE_WHOLE_FOR), progress)
     }
 
     /// Any listing will do for this, because a closed shard stays closed.
     fn listed_end(&self) -> Option<SequenceNumber> {
-        self.ingest.survey.view().listing.as_ref()?.get(&self.shard)?.ending.clone()
+        self.ingest.discovery.view().listing.as_ref()?.get(&self.shard)?.ending.clone()
     }
 
     fn is_past_listed_end(&self, continuation: Option<SequenceNumber>) -> Result<bool> {
         let ending = self.listed_end();
-        Ok(ending.is_some() && (continuation > ending || self.place()?.tip.highest >= ending))
+        Ok(ending.is_some() && (continuation > ending || self.log_end()?.tip.highest >= ending))
     }
 
     /// `time` is the time from which the shard's children are known to be whole.
@@ -314,7 +315,7 @@ impl Appender {
 
     /// Reports a failure that will be retried, and looks into one that a retry alone cannot mend.
     /// A shard that is `live` has only failed to renew.
-    pub async fn fail(&mut self, failure: Failure, live: bool) -> Result<Outcome> {
+    pub async fn fail(&mut self, failure: CallError, live: bool) -> Result<Outcome> {
         let ingest = &self.ingest;
         let refused = matches!(failure.cause, Cause::Denied | Cause::Credentials);
         if refused && ingest.announce(Err(failure.clone().into())) {
@@ -332,15 +333,15 @@ impl Appender {
             _ => tracing::debug!(parent: &self.span, "{failure}; retrying"),
         }
 
-        // The survey ends ingest if the stream is gone, and registers a missing consumer again.
+        // Discovery ends ingest if the stream is gone, and registers a missing consumer again.
         if matches!(failure.cause, Cause::NotFound | Cause::Invalid)
-            && let Some(listing) = ingest.resurvey().await
+            && let Some(listing) = ingest.rediscover().await
         {
             if failure.cause == Cause::Invalid {
                 self.detour = Some(self.origin());
             }
             if ingest.log.state(|state| lineage::has_expired(state, &listing, &self.shard)) {
-                let place = self.place()?;
+                let place = self.log_end()?;
                 let aged_out = place.progress.time < place.horizon;
                 self.record_gap(&place, if aged_out { place.horizon } else { Timestamp::now() })?;
                 return self.end(place.progress.time, place.progress);

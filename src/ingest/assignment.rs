@@ -97,19 +97,19 @@ impl super::Ingest {
     }
 
     pub fn list_shards_soon(&self) {
-        self.survey.request();
+        self.discovery.request();
     }
 
     /// Whether the last listing lacks the shard, and has later ones.
     pub fn precedes_listing(&self, shard: &ShardId) -> bool {
-        let view = self.survey.view();
+        let view = self.discovery.view();
         let next = view.listing.as_ref().and_then(|it| it.range(shard.clone()..).next());
         next.is_some_and(|(id, _)| id != shard)
     }
 
     /// Whether the last listing lacks the shard, and shows that its keys have moved on.
     pub fn has_left_kinesis(&self, shard: &ShardId, keys: &fanlog_storage::HashRange) -> bool {
-        self.survey.view().listing.as_ref().is_some_and(|listing| {
+        self.discovery.view().listing.as_ref().is_some_and(|listing| {
             let mut sharing = listing.values().filter(|it| it.hash_range.overlaps(keys));
             sharing.next().is_some_and(|oldest| oldest.id > *shard)
         })

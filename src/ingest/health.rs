@@ -29,7 +29,7 @@ impl Reading {
     }
 
     pub fn state(&self, timing: &Timing, now: Instant) -> ShardState {
-        // This is more than the longest backoff, a call, a silence and a survey or a pause on end,
+        // This is more than the longest backoff, a call, a silence and a listing or a pause on end,
         // so an outage stays a series of failures.
         let patience = timing.takeover_window * 6 + timing.silence_timeout * 6;
         let is_stalled = now.duration_since(self.active) > patience.max(Duration::from_secs(60));

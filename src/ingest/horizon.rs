@@ -6,7 +6,8 @@ use std::time::Duration;
 use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
 
 use super::Ingest;
-use crate::kinesis::{Backoff, Cause, Poller, Start};
+use crate::aws::{Backoff, Cause};
+use crate::kinesis::{Poller, Start};
 use crate::memory::Pool;
 
 /// Records that follow each other this closely, well past the horizon, have had none between them.

@@ -67,7 +67,7 @@ pub(super) fn missing<'a>(state: &State, listing: &'a Listing) -> Vec<&'a Listed
         let is_free = |shard: &&Listed| !shard.parents.iter().any(|it| waiting.contains_key(it));
         let mut free: Vec<_> = waiting.values().copied().filter(is_free).collect();
         if free.is_empty() {
-            // Only a broken server lists a cycle; `adopt` cuts it here.
+            // Only a broken server lists a cycle; `new_shard` cuts it here.
             free.push(first);
         }
         for shard in &free {
@@ -79,7 +79,7 @@ pub(super) fn missing<'a>(state: &State, listing: &'a Listing) -> Vec<&'a Listed
 }
 
 /// What the log keeps of a shard that it learns of at `now`.
-pub(super) fn adopt(state: &State, listing: &Listing, shard: &Listed, now: Timestamp) -> Shard {
+pub(super) fn new_shard(state: &State, listing: &Listing, shard: &Listed, now: Timestamp) -> Shard {
     let is_known = |id: &ShardId| state.shards.contains_key(id);
     let mut parents: Vec<_> = shard.parents.iter().filter(|id| is_known(id)).cloned().collect();
     // Whole generations can come and expire while we are down. What the log has of the same keys

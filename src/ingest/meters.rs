@@ -2,7 +2,7 @@
 
 use metrics::{Counter, Gauge, counter, gauge};
 
-use crate::kinesis::Cause;
+use crate::aws::Cause;
 
 #[derive(Debug)]
 pub(super) struct Meters {

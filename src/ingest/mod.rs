@@ -9,6 +9,7 @@
 
 mod appender;
 mod assignment;
+mod discovery;
 mod health;
 mod horizon;
 mod lineage;
@@ -16,18 +17,17 @@ mod meters;
 mod readers;
 mod repeats;
 mod skip;
-mod survey;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use assignment::Assignment;
+use discovery::Discovery;
 use fanlog_storage::{Log, ShardId};
 pub(crate) use health::{Health, Reading};
 use meters::Meters;
 use parking_lot::Mutex;
-use survey::Survey;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
@@ -56,7 +56,7 @@ pub(crate) struct Ingest {
     memory: Pool,
     meters: Meters,
     pub health: Health,
-    survey: Survey,
+    discovery: Discovery,
     assignment: Assignment,
     /// Takes the verdict on the start, once.
     started: Mutex<Option<oneshot::Sender<Result<()>>>>,
@@ -80,7 +80,7 @@ impl Ingest {
             api,
             settings,
             health: Health::default(),
-            survey: Survey::default(),
+            discovery: Discovery::default(),
             started: Mutex::new(Some(started)),
             start_failed: AtomicBool::new(false),
         };
@@ -93,7 +93,7 @@ impl Ingest {
         let mut tasks = JoinSet::new();
         let result = tokio::select! {
             () = stop => Ok(()),
-            result = self.keep_surveying() => result,
+            result = self.keep_discovering() => result,
             result = self.dispatch(&mut tasks) => result,
             result = self.watch_log() => result,
         };
@@ -104,7 +104,7 @@ impl Ingest {
 
     /// The consumer that subscriptions are made as, once it is known.
     pub fn consumer_arn(&self) -> Option<Arc<str>> {
-        self.survey.view().consumer_arn.clone()
+        self.discovery.view().consumer_arn.clone()
     }
 
     /// Gives the verdict on the start, unless there is one. Says whether the start has failed: only
@@ -124,10 +124,10 @@ impl Ingest {
 
     /// Starts each shard as soon as it may be read, and sees each task end.
     async fn dispatch(self: &Arc<Self>, tasks: &mut JoinSet<Result<()>>) -> Result<()> {
-        let mut surveys = self.survey.subscribe();
+        let mut discoveries = self.discovery.subscribe();
         loop {
             let (attached, listed) = {
-                let view = surveys.borrow_and_update();
+                let view = discoveries.borrow_and_update();
                 (view.attached, view.listing.is_some())
             };
             let spawn = |shard: &ShardId| {
@@ -141,7 +141,7 @@ impl Ingest {
                 self.announce(Ok(()));
             }
             tokio::select! {
-                _ = surveys.changed() => {}
+                _ = discoveries.changed() => {}
                 () = self.assignment.changed.notified() => {}
                 Some(ended) = tasks.join_next_with_id() => {
                     self.assignment.note_ended(match ended {
@@ -150,7 +150,7 @@ impl Ingest {
                         Err(error) => return Err(Error::task(error)),
                     });
                     if self.log.state(lineage::childless).is_some() {
-                        self.survey.request();
+                        self.discovery.request();
                     }
                 }
             }

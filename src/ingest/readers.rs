@@ -8,7 +8,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Ingest;
 use super::appender::{Appender, Outcome, Resumption};
-use crate::kinesis::{Backoff, Cause, Failure, Page, Poller, Step, Subscription};
+use crate::aws::{Backoff, CallError, Cause};
+use crate::kinesis::{Event, Poller, Step, Subscription};
 use crate::{Mode, Result, ShardState};
 
 /// How often a paused shard looks whether the log has room.
@@ -45,7 +46,7 @@ async fn subscribe(appender: &mut Appender) -> Result<()> {
                 ingest.meters.subscriptions.increment(1);
                 ingest.announce(Ok(()));
             }
-            Step::Page { page, first } => {
+            Step::Event { page, first } => {
                 if first {
                     current = std::mem::take(&mut next);
                 }
@@ -88,7 +89,7 @@ async fn poll(appender: &mut Appender) -> Result<()> {
         let began = Instant::now();
         // An iterator that retention overtakes skips ahead without a word; a new one is checked.
         if began - waited_from > ingest.api.timing.longest_pause() {
-            poller.forget_place();
+            poller.forget_iterator();
         }
         let failure = match next_page(appender, &mut poller, &mut stream).await? {
             Err(failure) => failure,
@@ -125,18 +126,18 @@ async fn next_page(
     appender: &Appender,
     poller: &mut Poller,
     stream: &mut Option<Resumption>,
-) -> Result<Result<Page, Failure>> {
-    if !poller.has_place() {
+) -> Result<Result<Event, CallError>> {
+    if !poller.has_iterator() {
         let (start, resumption) = appender.resume()?;
         let seeks_again = stream.replace(resumption).is_some();
         if let Err(failure) = poller.seek(&start).await {
             return Ok(Err(failure));
         }
         // Without a consumer, nothing ties an iterator to the stream that the log was made for.
-        if seeks_again && appender.ingest.resurvey().await.is_none() {
-            poller.forget_place();
+        if seeks_again && appender.ingest.rediscover().await.is_none() {
+            poller.forget_iterator();
             let doubt = "the stream's identity could not be confirmed";
-            return Ok(Err(Failure::transient("GetShardIterator", doubt)));
+            return Ok(Err(CallError::transient("GetShardIterator", doubt)));
         }
     }
     Ok(poller.next().await)

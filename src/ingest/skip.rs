@@ -9,7 +9,8 @@ use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
 
 use super::Ingest;
 use crate::Result;
-use crate::kinesis::{Backoff, Failure, Poller, Start};
+use crate::aws::{Backoff, CallError};
+use crate::kinesis::{Poller, Start};
 
 /// After this many failures the shard is read from where the log stops, which only takes longer.
 const TRIES: u32 = 3;
@@ -49,7 +50,7 @@ impl Ingest {
         shard: &ShardId,
         time: Timestamp,
         floor: Timestamp,
-    ) -> Result<Option<(SequenceNumber, Timestamp)>, Failure> {
+    ) -> Result<Option<(SequenceNumber, Timestamp)>, CallError> {
         let first_from = async |from| {
             let poller = Poller::new(self.api.clone(), shard.clone(), self.memory.clone());
             let first = poller.first_from(&Start::Time(from)).await;

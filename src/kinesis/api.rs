@@ -17,11 +17,11 @@ use aws_smithy_types::date_time::Format;
 use fanlog_storage::{HashRange, SequenceNumber, ShardId, Stream, Timestamp};
 use parking_lot::Mutex;
 
-use super::client::Clients;
 use super::pace::Paces;
 use super::placement::Placement;
 use super::schedule::Timing;
-use super::{AwsSettings, Backoff, Cause, Failure};
+use crate::aws::client::Clients;
+use crate::aws::{AwsSettings, Backoff, CallError, Cause};
 use crate::{Error, ErrorKind, Result, Trouble, text};
 
 /// A stream as the user named it.
@@ -174,7 +174,7 @@ impl Api {
         &self,
         operation: &'static str,
         send: impl FnOnce(Client) -> F,
-    ) -> Result<T, Failure>
+    ) -> Result<T, CallError>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
         E: std::error::Error + ProvideErrorMetadata + 'static,
@@ -215,7 +215,7 @@ impl Api {
             .filter(|summary| {
                 matches!(StreamRef::parse(&summary.stream_arn), Ok(StreamRef::Arn(_)))
             })
-            .ok_or_else(|| Failure::transient(OPERATION, "the reply describes no stream"))?;
+            .ok_or_else(|| CallError::transient(OPERATION, "the reply describes no stream"))?;
         if summary.stream_status == StreamStatus::Creating {
             return Err(Error::busy(format_args!("stream {} is still being created", self.stream)));
         }
@@ -241,7 +241,7 @@ impl Api {
     }
 
     /// For a first start. It waits for a service that is busy, and briefly for one that is absent.
-    pub async fn describe_patiently(&self) -> Result<Description> {
+    pub async fn describe_with_retry(&self) -> Result<Description> {
         let (window, began) = (self.timing.takeover_window, Instant::now());
         let (mut backoff, mut trouble) = (Backoff::new(window), None);
         loop {
@@ -298,11 +298,11 @@ impl Api {
     }
 
     /// Every shard that Kinesis retains.
-    pub async fn list_shards(&self) -> Result<Vec<Listed>, Failure> {
+    pub async fn list_shards(&self) -> Result<Vec<Listed>, CallError> {
         const OPERATION: &str = "ListShards";
-        const MOST_PAGES: usize = 100_000;
+        const MAX_PAGES: usize = 100_000;
         let (mut shards, mut token) = (Vec::new(), None);
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let page = self.call(OPERATION, |client| match token {
                 // A token must come alone.
                 Some(token) => client.list_shards().next_token(token).send(),
@@ -313,7 +313,7 @@ impl Api {
             });
             let page = page.await?;
             for shard in page.shards() {
-                let malformed = || Failure::transient(OPERATION, "a shard's entry is malformed");
+                let malformed = || CallError::transient(OPERATION, "a shard's entry is malformed");
                 shards.push(listed(shard).ok_or_else(malformed)?);
             }
             token = page.next_token.filter(|token| !token.is_empty());
@@ -321,7 +321,7 @@ impl Api {
                 return Ok(shards);
             }
         }
-        Err(Failure::transient(OPERATION, "the listing has no end"))
+        Err(CallError::transient(OPERATION, "the listing has no end"))
     }
 
     /// Subscribes, and gives the response's body undecoded.
@@ -330,12 +330,13 @@ impl Api {
         consumer_arn: &str,
         shard: &ShardId,
         start: &Start,
-    ) -> Result<SdkBody, Failure> {
+    ) -> Result<SdkBody, CallError> {
         const OPERATION: &str = "SubscribeToShard";
         let (kind, number, time) = start.parts();
         let position = StartingPosition::builder().r#type(kind).set_sequence_number(number);
         let position = position.set_timestamp(time).build();
-        let position = position.map_err(|error| Failure::new(OPERATION, Cause::Invalid, error))?;
+        let position =
+            position.map_err(|error| CallError::new(OPERATION, Cause::Invalid, error))?;
         let tap = Tap::new(Some(""));
         self.call(OPERATION, |client| {
             let request = client.subscribe_to_shard().consumer_arn(consumer_arn);

@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use super::{Api, Cause, ConsumerRef, Failure};
+use super::{Api, ConsumerRef};
+use crate::aws::{CallError, Cause};
 use crate::{Error, Result};
 
 /// Each costs money, and a stream takes only 20.
@@ -56,7 +57,7 @@ pub(crate) fn check_room(name: &str, registered: &[Registered]) -> Result<()> {
 
 impl Api {
     /// Oldest first.
-    pub async fn list_consumers(&self, stream_arn: &str) -> Result<Vec<Registered>, Failure> {
+    pub async fn list_consumers(&self, stream_arn: &str) -> Result<Vec<Registered>, CallError> {
         // A stream has at most 50, and a page takes 100.
         let output = self.call("ListStreamConsumers", |client| {
             client.list_stream_consumers().stream_arn(stream_arn).send()

@@ -7,8 +7,9 @@ use aws_smithy_types::body::SdkBody;
 use bytes::{Buf, Bytes};
 use http_body::Body;
 
+use super::Event;
 use super::decode::{Message, PRELUDE_LEN, frame_len};
-use super::{Failure, Page};
+use crate::aws::CallError;
 use crate::memory::{Pool, Reservation};
 
 pub(super) const OPERATION: &str = "SubscribeToShard";
@@ -48,8 +49,11 @@ impl Events {
     }
 
     /// The next page, or `None` if the response has ended between frames.
-    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Box<Page>>, Failure>> {
-        let malformed = |what| Failure::transient(OPERATION, what);
+    pub fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Box<Event>>, CallError>> {
+        let malformed = |what| CallError::transient(OPERATION, what);
         loop {
             match &mut self.stage {
                 Stage::Prelude => {
@@ -57,7 +61,7 @@ impl Events {
                         return Poll::Ready(Ok(None));
                     };
                     let len = frame_len(prelude).map_err(malformed)?;
-                    let needed = Page::memory_for(len);
+                    let needed = Event::memory_for(len);
                     self.stage = match self.memory.try_reserve(needed) {
                         Some(reservation) => Stage::Filling(len, reservation),
                         None => Stage::Reserving(len, Box::pin(self.memory.reserve(needed))),
@@ -77,12 +81,12 @@ impl Events {
                         self.chunk = Bytes::new();
                     }
                     match (message, std::mem::replace(&mut self.stage, Stage::Prelude)) {
-                        (Message::Page(mut page), Stage::Filling(_, reservation)) => {
+                        (Message::Event(mut page), Stage::Filling(_, reservation)) => {
                             page.hold(reservation);
                             return Poll::Ready(Ok(Some(page)));
                         }
                         (Message::Exception { code, message }, _) => {
-                            return Poll::Ready(Err(Failure::exception(
+                            return Poll::Ready(Err(CallError::exception(
                                 OPERATION, &code, &message,
                             )));
                         }
@@ -101,7 +105,7 @@ impl Events {
         &mut self,
         len: usize,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Option<&[u8]>, Failure>> {
+    ) -> Poll<Result<Option<&[u8]>, CallError>> {
         loop {
             if self.partial.is_empty() && self.chunk.len() >= len {
                 return Poll::Ready(Ok(Some(&self.chunk[..len])));
@@ -120,11 +124,12 @@ impl Events {
             match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
                 Some(Ok(frame)) => self.chunk = frame.into_data().unwrap_or_default(),
                 Some(Err(error)) => {
-                    return Poll::Ready(Err(Failure::from_chain(OPERATION, &*error)));
+                    return Poll::Ready(Err(CallError::from_chain(OPERATION, &*error)));
                 }
                 None if self.partial.is_empty() => return Poll::Ready(Ok(None)),
                 None => {
-                    let failure = Failure::transient(OPERATION, "the stream ended inside a frame");
+                    let failure =
+                        CallError::transient(OPERATION, "the stream ended inside a frame");
                     return Poll::Ready(Err(failure));
                 }
             }

@@ -11,19 +11,20 @@ use tokio::time::{Instant, timeout};
 
 use super::api::Tap;
 use super::pace::Pace;
-use super::{Api, Cause, Failure, Page, Start};
+use super::{Api, Event, Start};
+use crate::aws::{CallError, Cause};
 use crate::memory::Pool;
 
 const OPERATION: &str = "GetRecords";
 /// The number of records asked for aims at replies of this size.
 const AIMED_BYTES: usize = 2 << 20;
 /// 10 MiB of records and 10,000 keys are well under this as JSON.
-const LONGEST_REPLY: usize = 32 << 20;
+const MAX_REPLY: usize = 32 << 20;
 const USUAL_LONGEST_REPLY: usize = 16 << 20;
 /// Retention is at least a day.
 const ALMOST_A_DAY: Duration = Duration::from_secs(23 * 3600);
 const PAGES_TO_MOVE: usize = 10;
-const LEAST_MOVE: Duration = Duration::from_secs(1);
+const MIN_MOVE: Duration = Duration::from_secs(1);
 
 /// One reader's way through a shard.
 #[derive(Debug)]
@@ -72,15 +73,15 @@ impl Poller {
     }
 
     /// Whether [`Self::next`] can go on without a [`Self::seek`].
-    pub fn has_place(&self) -> bool {
+    pub fn has_iterator(&self) -> bool {
         self.iterator.is_some()
     }
 
-    pub fn forget_place(&mut self) {
+    pub fn forget_iterator(&mut self) {
         self.iterator = None;
     }
 
-    pub async fn seek(&mut self, start: &Start) -> Result<(), Failure> {
+    pub async fn seek(&mut self, start: &Start) -> Result<(), CallError> {
         const OPERATION: &str = "GetShardIterator";
         (self.iterator, self.may_be_dead) = (None, matches!(start, Start::At(_)));
         // This call's own limit is five a second too, and a poll always follows it.
@@ -92,13 +93,13 @@ impl Poller {
             let request = request.shard_iterator_type(kind).set_timestamp(time);
             request.set_starting_sequence_number(number).send()
         });
-        let missing = || Failure::transient(OPERATION, "the reply has no iterator");
+        let missing = || CallError::transient(OPERATION, "the reply has no iterator");
         self.iterator = Some(output.await?.shard_iterator.ok_or_else(missing)?);
         Ok(())
     }
 
     /// The next page. After a failure that does not lose the place, the same page is asked for.
-    pub async fn next(&mut self) -> Result<Page, Failure> {
+    pub async fn next(&mut self) -> Result<Event, CallError> {
         // An iterator at a number that expired long ago can give only empty pages, each a whole
         // retention behind. A living one comes closer to the tip.
         let mut first = None;
@@ -106,14 +107,14 @@ impl Poller {
             let page = self.turn_page().await?;
             let is_blank = self.may_be_dead && page.records.is_empty() && page.goes_on();
             let behind = page.behind.filter(|&behind| is_blank && behind >= ALMOST_A_DAY);
-            if behind.is_none_or(|behind| behind + LEAST_MOVE < *first.get_or_insert(behind)) {
+            if behind.is_none_or(|behind| behind + MIN_MOVE < *first.get_or_insert(behind)) {
                 self.may_be_dead = false;
                 return Ok(page);
             }
         }
         self.iterator = None;
         let why = "a position gives only empty pages, as one that has expired can";
-        Err(Failure::new(OPERATION, Cause::Invalid, why))
+        Err(CallError::new(OPERATION, Cause::Invalid, why))
     }
 
     /// Whether the last page had as many records as were asked for.
@@ -121,7 +122,7 @@ impl Poller {
         self.was_full
     }
 
-    async fn turn_page(&mut self) -> Result<Page, Failure> {
+    async fn turn_page(&mut self) -> Result<Event, CallError> {
         let result = self.fetch().await;
         match &result {
             Ok(page) => {
@@ -144,7 +145,7 @@ impl Poller {
     pub async fn first_from(
         mut self,
         start: &Start,
-    ) -> Result<Option<(SequenceNumber, Timestamp)>, Failure> {
+    ) -> Result<Option<(SequenceNumber, Timestamp)>, CallError> {
         self.aim_at(0);
         self.seek(start).await?;
         loop {
@@ -157,7 +158,7 @@ impl Poller {
         }
     }
 
-    async fn fetch(&self) -> Result<Page, Failure> {
+    async fn fetch(&self) -> Result<Event, CallError> {
         let tap = Tap::new(Some(r#"{"Records":[]}"#));
         self.pace.turn().await;
         let output = self.api.call(OPERATION, |client| {
@@ -169,25 +170,26 @@ impl Poller {
         self.pace.count_call(answered);
         output?;
         let mut body = tap.take().body.unwrap_or_else(SdkBody::empty);
-        let too_long = || Failure::transient(OPERATION, "the reply is longer than 32 MiB");
+        let too_long = || CallError::transient(OPERATION, "the reply is longer than 32 MiB");
         let len = Body::size_hint(&body).exact().map(|len| len.try_into().unwrap_or(usize::MAX));
-        if len > Some(LONGEST_REPLY) {
+        if len > Some(MAX_REPLY) {
             return Err(too_long());
         }
 
-        let needed = Page::memory_for(len.unwrap_or(USUAL_LONGEST_REPLY));
+        let needed = Event::memory_for(len.unwrap_or(USUAL_LONGEST_REPLY));
         let reservation = self.memory.reserve(needed).await;
         let mut json = Vec::with_capacity(len.unwrap_or(0));
         let silence = self.api.timing.silence_timeout;
-        let silent = |_| Failure::transient(OPERATION, format_args!("silent for {silence:?}"));
+        let silent = |_| CallError::transient(OPERATION, format_args!("silent for {silence:?}"));
         while let Some(frame) = timeout(silence, body.frame()).await.map_err(silent)? {
-            let frame = frame.map_err(|error| Failure::from_chain(OPERATION, &*error))?;
+            let frame = frame.map_err(|error| CallError::from_chain(OPERATION, &*error))?;
             json.extend_from_slice(&frame.into_data().unwrap_or_default());
-            if json.len() > LONGEST_REPLY {
+            if json.len() > MAX_REPLY {
                 return Err(too_long());
             }
         }
-        let mut page = Page::decode(&json).map_err(|what| Failure::transient(OPERATION, what))?;
+        let mut page =
+            Event::decode(&json).map_err(|what| CallError::transient(OPERATION, what))?;
         self.pace.count_bytes(page.records.bytes().len(), answered);
         page.hold(reservation);
         Ok(page)

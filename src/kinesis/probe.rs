@@ -9,7 +9,8 @@ use aws_sdk_kinesis::error::ProvideErrorMetadata;
 use aws_sdk_kinesis::types::{EncryptionType, ShardIteratorType, StartingPosition};
 
 use super::consumers::{self, is_made_up};
-use super::{Api, Cause, ConsumerRef, Failure};
+use super::{Api, ConsumerRef};
+use crate::aws::{CallError, Cause};
 
 const NO_SUCH_SHARD: &str = "shardId-999999999999";
 const FIRST_SHARD: &str = "shardId-000000000000";
@@ -31,7 +32,7 @@ impl Verdict {
         Self::Ok(String::new())
     }
 
-    fn of(failure: &Failure) -> Self {
+    fn of(failure: &CallError) -> Self {
         match failure.cause {
             Cause::Denied => Self::Missing(failure.message().into()),
             Cause::Throttled => Self::Untried(format!("it was throttled: {}", failure.message())),
@@ -40,7 +41,7 @@ impl Verdict {
     }
 
     /// For a call that was made so that it must fail.
-    fn of_feint(failure: &Failure, why: &str) -> Self {
+    fn of_feint(failure: &CallError, why: &str) -> Self {
         match failure.cause {
             Cause::Invalid | Cause::NotFound | Cause::InUse | Cause::ExpiredIterator => {
                 Self::Untried(why.into())
@@ -52,7 +53,7 @@ impl Verdict {
 
 impl Api {
     /// The key that the stream is encrypted with, as it was given, unless it is Kinesis's own.
-    pub async fn customer_key(&self) -> Result<Option<String>, Failure> {
+    pub async fn customer_key(&self) -> Result<Option<String>, CallError> {
         let output = self.call("DescribeStreamSummary", |client| {
             let request = client.describe_stream_summary().set_stream_name(self.stream.name());
             request.set_stream_arn(self.stream.arn()).send()

@@ -6,7 +6,8 @@ use aws_sdk_kinesis::types::{ConsumerDescription, ConsumerStatus};
 use tokio::time::Instant;
 
 use super::api::is_name;
-use super::{Api, Cause, Failure, StreamRef};
+use super::{Api, StreamRef};
+use crate::aws::{CallError, Cause};
 use crate::{Error, ErrorKind, Result, text};
 
 const DESCRIBE: &str = "DescribeStreamConsumer";
@@ -79,7 +80,7 @@ impl Api {
             tokio::time::sleep(delay).await;
             delay = delay.mul_f32(1.5).min(Duration::from_secs(1));
         }
-        Err(Failure::new(DESCRIBE, Cause::InUse, "the consumer is still not active").into())
+        Err(CallError::new(DESCRIBE, Cause::InUse, "the consumer is still not active").into())
     }
 
     /// Gives `None` if there is no such consumer, or no such stream.
@@ -87,7 +88,7 @@ impl Api {
         &self,
         stream_arn: &str,
         consumer: &ConsumerRef,
-    ) -> Result<Option<ConsumerDescription>, Failure> {
+    ) -> Result<Option<ConsumerDescription>, CallError> {
         let described = self.call(DESCRIBE, |client| {
             let request = client.describe_stream_consumer();
             match consumer {
@@ -96,14 +97,14 @@ impl Api {
             }
             .send()
         });
-        let empty = || Failure::transient(DESCRIBE, "the reply describes no consumer");
+        let empty = || CallError::transient(DESCRIBE, "the reply describes no consumer");
         match described.await {
             Err(failure) if failure.cause == Cause::NotFound => Ok(None),
             output => output?.consumer_description.ok_or_else(empty).map(Some),
         }
     }
 
-    async fn register(&self, stream_arn: &str, name: &str) -> Result<(), Failure> {
+    async fn register(&self, stream_arn: &str, name: &str) -> Result<(), CallError> {
         let registered = self.call("RegisterStreamConsumer", |client| {
             client.register_stream_consumer().stream_arn(stream_arn).consumer_name(name).send()
         });
@@ -127,7 +128,7 @@ impl Api {
         }
     }
 
-    pub async fn deregister(&self, arn: &str) -> Result<(), Failure> {
+    pub async fn deregister(&self, arn: &str) -> Result<(), CallError> {
         let deregistered = self.call("DeregisterStreamConsumer", |client| {
             client.deregister_stream_consumer().consumer_arn(arn).send()
         });

@@ -9,7 +9,7 @@
 use std::time::{Duration, Instant};
 
 use super::events::OPERATION;
-use super::{Backoff, Cause, Failure};
+use crate::aws::{Backoff, CallError, Cause};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
@@ -59,7 +59,7 @@ pub(crate) enum Action {
     /// Call SubscribeToShard, as [`Which::Next`].
     Subscribe,
     /// Drop this stream, which has gone silent.
-    Abandon(Which, Failure),
+    Abandon(Which, CallError),
     /// Drop both streams, and go on only when there is room for records.
     Pause,
     /// Nothing is due before this time, if at all.
@@ -132,7 +132,7 @@ impl Schedule {
         for (which, leg) in [(Which::Current, self.current), (Which::Next, self.next)] {
             match leg {
                 Some(Leg::Listening { heard }) if is_due(heard + silence) => {
-                    let silent = Failure::transient(OPERATION, format!("silent for {silence:?}"));
+                    let silent = CallError::transient(OPERATION, format!("silent for {silence:?}"));
                     self.ended(which, Some(silent.clone()), now);
                     return Action::Abandon(which, silent);
                 }
@@ -203,9 +203,9 @@ impl Schedule {
     pub fn ended(
         &mut self,
         which: Which,
-        failure: Option<Failure>,
+        failure: Option<CallError>,
         now: Instant,
-    ) -> Option<Failure> {
+    ) -> Option<CallError> {
         let leg = self.leg(which).take();
         let failure = match (which, failure) {
             // A stream that ends cleanly, or that we replaced, only has to be opened again.
@@ -220,7 +220,9 @@ impl Schedule {
                 failure.into_rival()
             }
             (Which::Current, Some(failure)) => failure,
-            (Which::Next, None) => Failure::transient(OPERATION, "the stream ended with no event"),
+            (Which::Next, None) => {
+                CallError::transient(OPERATION, "the stream ended with no event")
+            }
             (Which::Next, Some(failure)) => {
                 self.may_have_replaced |= failure.cause == Cause::Transient;
                 // Once can be the process before this one. Twice, a window apart, cannot.

@@ -3,8 +3,8 @@ use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn failure(code: &str) -> Option<Failure> {
-    Some(Failure::exception(OPERATION, code, ""))
+fn failure(code: &str) -> Option<CallError> {
+    Some(CallError::exception(OPERATION, code, ""))
 }
 
 /// A schedule whose first stream has just delivered.
@@ -54,7 +54,7 @@ fn the_stream_that_we_replaced_is_no_rival() {
     // Nor is it when our call seemed to fail, and had reached Kinesis all the same.
     let (mut schedule, mut now) = live();
     next_action(&mut schedule, &mut now, true);
-    schedule.ended(Next, Some(Failure::transient(OPERATION, "no answer")), now);
+    schedule.ended(Next, Some(CallError::transient(OPERATION, "no answer")), now);
     assert_eq!(schedule.ended(Current, failure("ResourceInUseException"), now), None);
 }
 

@@ -12,10 +12,11 @@ use tokio::time::Sleep;
 
 use super::events::Events;
 use super::schedule::{Action, Schedule, Which};
-use super::{Api, Failure, Page, Start};
+use super::{Api, Event, Start};
+use crate::aws::CallError;
 use crate::memory::Pool;
 
-type Call = Pin<Box<dyn Future<Output = Result<SdkBody, Failure>> + Send>>;
+type Call = Pin<Box<dyn Future<Output = Result<SdkBody, CallError>> + Send>>;
 
 /// What the owner of a [`Subscription`] has to deal with next.
 #[derive(Debug)]
@@ -26,9 +27,9 @@ pub(crate) enum Step {
     Accepted,
     /// `first` says that the page comes from the stream last opened, and that no earlier stream
     /// will deliver again.
-    Page { page: Box<Page>, first: bool },
+    Event { page: Box<Event>, first: bool },
     /// This will be retried.
-    Failed(Failure),
+    Failed(CallError),
     /// The streams were dropped for want of memory.
     Paused,
 }
@@ -69,7 +70,7 @@ impl Subscription {
     }
 
     /// Drops the current stream, so that another is opened.
-    pub fn abandon(&mut self, failure: Failure) {
+    pub fn abandon(&mut self, failure: CallError) {
         self.current = None;
         self.schedule.ended(Which::Current, Some(failure), Instant::now());
     }
@@ -160,7 +161,7 @@ impl Subscription {
                 if which == Which::Next {
                     self.current = self.next.take();
                 }
-                Some(Step::Page { page, first: which == Which::Next })
+                Some(Step::Event { page, first: which == Which::Next })
             }
             Poll::Ready(end) => {
                 *self.stream(which) = None;

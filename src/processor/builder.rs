@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::{DeadLetter, Failure, Processor, Running};
-use crate::decode::LARGEST_DECODED;
+use crate::decode::MAX_DECODED;
 use crate::{Consumer, CursorBuilder, Decode, Error, Result};
 
 /// A shard that is stuck keeps one lease beyond its share of memory, so leases are small.
@@ -68,7 +68,7 @@ impl Default for Rules {
             parallelism: 1,
             max_records_per_second: None,
             decode: None,
-            max_decoded_bytes: LARGEST_DECODED,
+            max_decoded_bytes: MAX_DECODED,
             max_dead_letter_bytes: 1 << 30,
             shutdown_grace: Duration::from_secs(10),
             max_slots: None,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::cursor::Chunk;
+use crate::record::Chunk;
 use crate::{Record, text};
 
 /// One record, which keeps its chunk alive.

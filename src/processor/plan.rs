@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use fanlog_storage::{Position, SequenceNumber};
+use fanlog_storage::{LogPosition, SequenceNumber};
 
 use super::call::Item;
 
@@ -17,14 +17,14 @@ pub(super) fn id_of(item: &Item) -> Option<RecordId> {
 }
 
 /// The last record that is behind `position`.
-pub(super) fn last_behind(position: Position) -> Option<RecordId> {
+pub(super) fn last_behind(position: LogPosition) -> Option<RecordId> {
     let mark = position.mark?;
     Some((mark.sequence, mark.done.map_or(Some(u32::MAX), |done| done.checked_sub(1))?))
 }
 
 /// Whether `position` lies just after the record `id`. Order would not tell, because numbers can
 /// come out of order.
-pub(super) fn ends_at(position: &Position, id: &RecordId) -> bool {
+pub(super) fn ends_at(position: &LogPosition, id: &RecordId) -> bool {
     let mark = position.mark.as_ref();
     let is_last = |done: u32| done.checked_sub(1) == Some(id.1);
     mark.is_some_and(|mark| mark.sequence == id.0 && mark.done.is_none_or(is_last))

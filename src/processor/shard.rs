@@ -228,7 +228,7 @@ impl Shard {
             match more {
                 0 => {}
                 _ if ack => lease.ack(*prefix),
-                _ => self.reins.note_handled(lease.chunk.record(*prefix - 1).place().index),
+                _ => self.reins.note_handled(lease.chunk.record(*prefix - 1).log_position().index),
             }
             if *prefix < lease.len() {
                 break;

@@ -9,9 +9,9 @@ use serde_json::{Map, Value};
 
 use super::lambda_event::EventWriter;
 use super::{Call, DeadLetter, Failure};
-use crate::kinesis::transport::{CannotConnect, Dialer, Protocols, Transport};
+use crate::net::{CannotConnect, Dialer, Protocols, Transport};
 
-const LONGEST_REPLY: usize = 1 << 20;
+const MAX_REPLY: usize = 1 << 20;
 
 /// Where to post. Its errors name the host alone, because a path or a query can be a secret.
 #[derive(Clone, Debug)]
@@ -59,7 +59,7 @@ impl Endpoint {
         };
         let (mut reply, mut read) = (Vec::new(), Ok(()));
         while read.is_ok()
-            && reply.len() < LONGEST_REPLY
+            && reply.len() < MAX_REPLY
             && let Some(frame) = body.frame().await
         {
             read = frame.map(|frame| reply.extend(frame.into_data().unwrap_or_default()));

@@ -8,7 +8,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 
 use super::holders::Session;
-use super::limits::LONGEST_LEASE;
+use super::limits::MAX_ACK_TIME;
 use super::problem::{Refusal, Reply, parse};
 use super::wire::{Ack, Extend, Nothing};
 
@@ -51,15 +51,15 @@ pub(super) async fn extend(
     body: Bytes,
 ) -> Reply<StatusCode> {
     let Extend { lease_ms } = parse(&body)?;
-    session.holders.extend(&id, lease(lease_ms)?)?;
+    session.holders.extend(&id, ack_time(lease_ms)?)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) fn lease(lease_ms: Option<u64>) -> Reply<Option<Duration>> {
-    let lease = lease_ms.map(Duration::from_millis);
-    if lease.is_some_and(|lease| lease.is_zero() || lease > LONGEST_LEASE) {
-        let longest = LONGEST_LEASE.as_millis();
+pub(super) fn ack_time(lease_ms: Option<u64>) -> Reply<Option<Duration>> {
+    let ack_time = lease_ms.map(Duration::from_millis);
+    if ack_time.is_some_and(|ack_time| ack_time.is_zero() || ack_time > MAX_ACK_TIME) {
+        let longest = MAX_ACK_TIME.as_millis();
         return Err(Refusal::invalid(format_args!("lease_ms must be from 1 to {longest}")));
     }
-    Ok(lease)
+    Ok(ack_time)
 }

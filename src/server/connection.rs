@@ -27,10 +27,10 @@ use super::holders::{Holders, Session};
 use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
 use super::problem::{self, Refusal, Reply};
 use super::routes;
-use super::wire::LONGEST_POSITIONS;
+use super::wire::MAX_POSITIONS;
 
 /// How many connections past the limit are being told so. More are closed without a word.
-const MOST_REFUSALS: usize = 32;
+const MAX_REFUSALS: usize = 32;
 
 pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
@@ -49,20 +49,20 @@ pub(super) struct Streaming;
 
 /// Marks a batch's reply, which its client may take this long to read and handle.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Leased(pub Duration);
+pub(super) struct AckTime(pub Duration);
 
 /// When the next request's headers are due; `None` while a request is being served.
 type Due = watch::Sender<Option<Instant>>;
 
 /// One way in to the API.
 #[derive(Clone, Debug)]
-pub(super) struct Door {
+pub(super) struct Listener {
     pub holders: Arc<Holders>,
     pub guard: Guard,
     pub closing: CancellationToken,
 }
 
-impl Door {
+impl Listener {
     /// Serves up to `most` connections at a time, until the server closes and they have ended.
     pub async fn admit(&self, listener: impl Accept, most: usize) {
         let (mut connections, mut refusals) = (JoinSet::new(), JoinSet::new());
@@ -78,7 +78,7 @@ impl Door {
                     Ok((client, peer)) if connections.len() < most => {
                         connections.spawn(self.clone().serve(client, peer));
                     }
-                    Ok((client, _)) if refusals.len() < MOST_REFUSALS => {
+                    Ok((client, _)) if refusals.len() < MAX_REFUSALS => {
                         refusals.spawn(timeout(CLOSE_TIME, refuse(client, most)));
                     }
                     Ok(_) => {}
@@ -144,8 +144,8 @@ impl Door {
         if is_streaming || is_refused {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        let leased = response.extensions().get::<Leased>().map_or(Duration::ZERO, |it| it.0);
-        due.send_replace((!is_streaming).then(|| Instant::now() + leased + IDLE_TIME));
+        let ack_time = response.extensions().get::<AckTime>().map_or(Duration::ZERO, |it| it.0);
+        due.send_replace((!is_streaming).then(|| Instant::now() + ack_time + IDLE_TIME));
         Ok(response)
     }
 
@@ -162,7 +162,7 @@ impl Door {
         caller.check(&head.method, head.uri.path(), |batch| self.holders.cursor_of(batch))?;
 
         let is_import = head.uri.path().ends_with("/positions");
-        let most = if is_import { LONGEST_POSITIONS } else { BODY_BYTES };
+        let most = if is_import { MAX_POSITIONS } else { BODY_BYTES };
         let too_large = || {
             let message = format_args!("the body is over {most} bytes");
             Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)

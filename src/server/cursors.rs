@@ -11,11 +11,11 @@ use axum::{Extension, Json};
 use fanlog_storage::CursorName;
 
 use super::access::Caller;
-use super::batches::lease;
-use super::connection::Leased;
+use super::batches::ack_time;
+use super::connection::AckTime;
 use super::guard::is_media_type;
 use super::holders::Session;
-use super::limits::{DEFAULT_LEASE, DEFAULT_WAIT, LONGEST_WAIT};
+use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT};
 use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{JSON, Refusal, Reply, parse};
@@ -71,10 +71,10 @@ pub(super) async fn fetch(
 ) -> Reply {
     let request: Fetch = parse(&body)?;
     let form = Form::new(request.base64, request.decode, request.on_exhausted)?;
-    let (lease, most) = (lease(request.lease_ms)?, request.max_records.unwrap_or(usize::MAX));
+    let (ack_time, most) = (ack_time(request.lease_ms)?, request.max_records.unwrap_or(usize::MAX));
     let wait = request.wait_ms.map_or(DEFAULT_WAIT, Duration::from_millis);
-    if wait > LONGEST_WAIT {
-        let longest = LONGEST_WAIT.as_millis();
+    if wait > MAX_WAIT {
+        let longest = MAX_WAIT.as_millis();
         return Err(Refusal::invalid(format_args!("wait_ms must be from 0 to {longest}")));
     }
     if most == 0 {
@@ -101,7 +101,7 @@ pub(super) async fn fetch(
     }
 
     let shard = batch.shard_id().to_owned();
-    let id = session.holders.lend(cursor, batch, extent, lease)?;
+    let id = session.holders.lend(cursor, batch, extent, ack_time)?;
     let mut response = if wants_lines(&headers) {
         let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
         (kind, [(BATCH_HEADER, id)], page::as_lines(lines, skipped)).into_response()
@@ -109,7 +109,7 @@ pub(super) async fn fetch(
         let body = page::as_json(&id, &shard, &lines, &skipped);
         ([(header::CONTENT_TYPE, JSON)], [(BATCH_HEADER, id)], body).into_response()
     };
-    response.extensions_mut().insert(Leased(lease.unwrap_or(DEFAULT_LEASE)));
+    response.extensions_mut().insert(AckTime(ack_time.unwrap_or(DEFAULT_ACK_TIME)));
     Ok(response)
 }
 

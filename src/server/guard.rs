@@ -9,7 +9,7 @@ use axum::http::uri::Authority;
 use axum::http::{Method, StatusCode, header};
 
 use super::access::{Access, Caller};
-use super::limits::{LONGEST_TOKEN, SHORTEST_TOKEN};
+use super::limits::{MAX_TOKEN, MIN_TOKEN};
 use super::problem::{Refusal, Reply};
 use crate::{Error, Result};
 
@@ -71,10 +71,10 @@ pub(super) struct Token(Arc<[u8]>);
 
 impl Token {
     pub fn new(token: &str) -> Result<Self> {
-        let fits = (SHORTEST_TOKEN..=LONGEST_TOKEN).contains(&token.len());
+        let fits = (MIN_TOKEN..=MAX_TOKEN).contains(&token.len());
         if !fits || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::invalid(format_args!(
-                "the token must be {SHORTEST_TOKEN} to {LONGEST_TOKEN} ASCII characters with no \
+                "the token must be {MIN_TOKEN} to {MAX_TOKEN} ASCII characters with no \
                  spaces; `openssl rand -hex 32` makes one"
             )));
         }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::limits::{DEFAULT_LEASE, LINGER, RELEASED_BATCHES};
+use super::limits::{DEFAULT_ACK_TIME, LINGER, RELEASED_BATCHES};
 use super::open::{Holder, Open};
 use super::page::Extent;
 use super::problem::{Refusal, Reply};
@@ -23,7 +23,7 @@ use super::wire::{NOT_OUT, Options};
 use crate::cursor::Phase;
 use crate::{Batch, Consumer, Error, ErrorKind, Receipt, text};
 
-/// How often leases are looked at, while any cursor is open.
+/// How often ack deadlines are looked at, while any cursor is open.
 const TICK: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
@@ -53,13 +53,13 @@ struct Out {
     batch: Batch,
     extent: Extent,
     /// Its length and its end. A held cursor's batch needs none.
-    lease: Option<(Duration, Instant)>,
+    ack_time: Option<(Duration, Instant)>,
     cursor: Arc<Open>,
 }
 
 impl Out {
     fn is_late(&self, now: Instant) -> bool {
-        self.lease.is_some_and(|(_, end)| end <= now)
+        self.ack_time.is_some_and(|(_, end)| end <= now)
     }
 }
 
@@ -85,7 +85,7 @@ fn is_idle(open: &Arc<Open>) -> bool {
 }
 
 impl Table {
-    /// A batch that is out, and whose lease has not ended.
+    /// A batch that is out, and whose ack deadline has not ended.
     fn batch(&mut self, id: &str) -> Reply<&mut Out> {
         self.batches
             .get_mut(id)
@@ -168,16 +168,16 @@ impl Holders {
         cursor: Arc<Open>,
         batch: Batch,
         extent: Extent,
-        lease: Option<Duration>,
+        ack_time: Option<Duration>,
     ) -> Reply<String> {
-        let lease = lease.or((cursor.holder == Holder::Anyone).then_some(DEFAULT_LEASE));
-        let lease = lease.map(|length| (length, Instant::now() + length));
+        let ack_time = ack_time.or((cursor.holder == Holder::Anyone).then_some(DEFAULT_ACK_TIME));
+        let ack_time = ack_time.map(|length| (length, Instant::now() + length));
         let id = format!("{}-{}", self.epoch, self.serial.fetch_add(1, Relaxed));
         let mut table = self.table.lock();
         if table.is_closed {
             return Err(Refusal::shutting_down());
         }
-        table.batches.insert(id.clone(), Out { batch, extent, lease, cursor });
+        table.batches.insert(id.clone(), Out { batch, extent, ack_time, cursor });
         Ok(id)
     }
 
@@ -233,16 +233,16 @@ impl Holders {
         Ok(())
     }
 
-    /// Starts a batch's lease again, with a new length if one is given.
+    /// Starts a batch's ack deadline again, with a new length if one is given.
     pub fn extend(&self, id: &str, length: Option<Duration>) -> Reply<()> {
         let mut table = self.table.lock();
         let out = table.valid_batch(id)?;
-        let length = length.or(out.lease.map(|(length, _)| length));
-        out.lease = length.map(|length| (length, Instant::now() + length));
+        let length = length.or(out.ack_time.map(|(length, _)| length));
+        out.ack_time = length.map(|length| (length, Instant::now() + length));
         Ok(())
     }
 
-    /// Ends leases, rests and lingering as their times come. It never returns.
+    /// Ends ack deadlines, rests and lingering as their times come. It never returns.
     pub async fn keep_time(&self) {
         loop {
             if self.table.lock().cursors.is_empty() {

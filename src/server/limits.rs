@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// An import has [its own](super::wire::LONGEST_POSITIONS).
+/// An import has [its own](super::wire::MAX_POSITIONS).
 pub(super) const BODY_BYTES: usize = 64 << 10;
 pub(super) const HEAD_BYTES: usize = 16 << 10;
 /// For a connection's first request line and headers, and again for each body.
@@ -13,13 +13,13 @@ pub(super) const IDLE_TIME: Duration = Duration::from_secs(30);
 /// These are counted apart, so that the network cannot lock the owner's commands out.
 pub(super) const TCP_CONNECTIONS: usize = 256;
 pub(super) const SOCKET_CONNECTIONS: usize = 128;
-pub(super) const SHORTEST_TOKEN: usize = 16;
-pub(super) const LONGEST_TOKEN: usize = 1024;
+pub(super) const MIN_TOKEN: usize = 16;
+pub(super) const MAX_TOKEN: usize = 1024;
 
 pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(20);
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
-pub(super) const DEFAULT_LEASE: Duration = Duration::from_secs(60);
-pub(super) const LONGEST_LEASE: Duration = Duration::from_secs(3600);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(60);
+pub(super) const DEFAULT_ACK_TIME: Duration = Duration::from_secs(60);
+pub(super) const MAX_ACK_TIME: Duration = Duration::from_secs(3600);
 
 /// JSON makes a batch up to six times as long, outside the memory limit.
 pub(super) const BATCH_BYTES: usize = 1 << 20;

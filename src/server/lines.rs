@@ -102,8 +102,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::cursor::{Chunk, Envelope};
-    use crate::json::RecordJson;
+    use crate::record::json::RecordJson;
+    use crate::record::{Chunk, Envelope};
 
     proptest! {
         #[test]

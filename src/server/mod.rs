@@ -3,7 +3,7 @@
 //!
 //! 1. Only the owner and root can use the Unix socket. TCP needs a token, unless anonymous clients
 //!    are allowed to read and pull.
-//! 2. A batch that is sent is kept until it is acknowledged, given back, or its lease or its
+//! 2. A batch that is sent is kept until it is acknowledged, given back, or its ack deadline or its
 //!    holder's connection ends. Only an acknowledgement moves the cursor.
 //! 3. No lock is held while waiting for records, so a long poll holds up no acknowledgement.
 
@@ -29,7 +29,7 @@ pub(crate) mod wire;
 use std::sync::Arc;
 
 pub use access::Access;
-use connection::Door;
+use connection::Listener;
 use guard::Guard;
 use holders::Holders;
 pub use listen::Listen;
@@ -83,11 +83,12 @@ impl Server {
         let (listener, file) = socket::bind(consumer.data_dir())?;
         let (holders, closing) = (Holders::new(consumer.clone()), CancellationToken::new());
         let mut tasks = JoinSet::new();
-        let door = Door { holders: holders.clone(), guard: Guard::Owner, closing: closing.clone() };
+        let api =
+            Listener { holders: holders.clone(), guard: Guard::Owner, closing: closing.clone() };
         tasks.spawn(async move {
             tokio::select! {
-                () = door.admit(listener, limits::SOCKET_CONNECTIONS) => {}
-                () = door.holders.keep_time() => {}
+                () = api.admit(listener, limits::SOCKET_CONNECTIONS) => {}
+                () = api.holders.keep_time() => {}
             }
         });
         Ok(Self { file: Some(file), tasks, closing, holders })
@@ -97,8 +98,8 @@ impl Server {
     pub fn listen(&mut self, listen: Listen) {
         tracing::info!(address = %listen.local_addr(), "listening");
         let (holders, closing) = (self.holders.clone(), self.closing.clone());
-        let door = Door { holders, guard: listen.guard.clone(), closing };
-        self.tasks.spawn(async move { door.admit(listen, limits::TCP_CONNECTIONS).await });
+        let api = Listener { holders, guard: listen.guard.clone(), closing };
+        self.tasks.spawn(async move { api.admit(listen, limits::TCP_CONNECTIONS).await });
     }
 
     /// Ends every cursor's deliveries, gives clients up to 5 s to settle the batches that they have
@@ -129,9 +130,9 @@ impl Server {
 #[cfg(feature = "cli")]
 pub(crate) async fn serve(consumer: Consumer, connection: impl connection::Io) {
     let (holders, closing) = (Holders::new(consumer), CancellationToken::new());
-    let door = Door { holders, guard: Guard::Owner, closing };
+    let api = Listener { holders, guard: Guard::Owner, closing };
     tokio::select! {
-        () = door.clone().serve(connection, "this command".into()) => {}
-        () = door.holders.keep_time() => {}
+        () = api.clone().serve(connection, "this command".into()) => {}
+        () = api.holders.keep_time() => {}
     }
 }

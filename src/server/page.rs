@@ -4,7 +4,7 @@ use super::limits::BATCH_BYTES;
 use super::lines::{self, RecordWriter};
 use super::problem::{Refusal, Reply};
 use super::wire::{Aside, OnExhausted, Undecodable};
-use crate::decode::LARGEST_DECODED;
+use crate::decode::MAX_DECODED;
 use crate::error::blocking;
 use crate::{Decode, Record, Result};
 
@@ -87,7 +87,7 @@ impl Form {
             if page.extent.sent >= most || bytes > BATCH_BYTES {
                 break;
             }
-            let decoded = self.decode.map(|decode| decode.apply(record.data(), LARGEST_DECODED));
+            let decoded = self.decode.map(|decode| decode.apply(record.data(), MAX_DECODED));
             match (decoded.transpose(), self.on_exhausted) {
                 (Ok(decoded), _) => {
                     let data = decoded.as_deref().unwrap_or(record.data());

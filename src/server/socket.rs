@@ -13,12 +13,12 @@ use crate::{Error, ErrorKind, Result};
 
 const NAME: &str = "fanlog.sock";
 /// A socket's address holds little more than this.
-const LONGEST_PATH: usize = 100;
+const MAX_PATH: usize = 100;
 
 /// A path to the socket that fits an address, for as long as the file is open.
 fn address(dir: &Path) -> io::Result<(PathBuf, Option<File>)> {
     let path = dir.join(NAME);
-    if path.as_os_str().len() <= LONGEST_PATH {
+    if path.as_os_str().len() <= MAX_PATH {
         return Ok((path, None));
     }
     let dir = File::open(dir)?;

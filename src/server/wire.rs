@@ -17,7 +17,7 @@ pub(crate) const FLEET_HEADER: &str = "fanlog-lease-table";
 pub(crate) const NOT_OUT: &str = "not_out";
 
 /// The most bytes of [`Positions`], which for 10,000 shards take about half of this.
-pub(crate) const LONGEST_POSITIONS: usize = 8 << 20;
+pub(crate) const MAX_POSITIONS: usize = 8 << 20;
 
 /// What a cursor is opened with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@
 //! 1. The segments are the only truth. Each starts with a snapshot of the [`State`], and every
 //!    later change is a checksummed frame, so recovery reads one segment.
 //! 2. A shard's entries, records and gaps, are numbered from 0 in order of arrival. That number,
-//!    the index, is the exact place that a [`Position`] names.
+//!    the index, is the exact place that a [`LogPosition`] names.
 //! 3. A commit is written after the records that it covers, so it is never durable before them.
 //! 4. A segment is deleted only after a later snapshot and the frame that frees it are synced.
 //! 5. After a failed sync nothing more is written, and every waiter fails.
@@ -50,7 +50,7 @@ pub use segment::FORMAT_VERSION;
 pub use sequence::SequenceNumber;
 pub use slow_disk::SlowDisk;
 pub use state::{
-    Counts, Cursor, Edge, Gap, GapReason, HashRange, Hole, HoleEnd, Mark, Position, Progress,
+    Counts, Cursor, Edge, Gap, GapReason, HashRange, Hole, HoleEnd, LogPosition, Mark, Progress,
     Shard, State, Stream, WhenFull,
 };
 pub use time::Timestamp;

@@ -18,7 +18,7 @@ use crate::state::{Append, Change, Skip};
 use crate::watch::Wakers;
 use crate::write::{Caller, Item, Pause, Queue, REFETCH_MARGIN, Reason, Writer};
 use crate::{
-    Assignments, Cursor, CursorName, Directory, Error, Gap, Position, Progress, Records, Result,
+    Assignments, Cursor, CursorName, Directory, Error, Gap, LogPosition, Progress, Records, Result,
     SequenceNumber, Shard, ShardId, State, Timestamp, Visibility, Watch, WhenFull,
 };
 
@@ -371,7 +371,7 @@ impl Log {
                 (None, _) => {
                     let shards = inner.head.shards.iter();
                     let trimmed = shards.filter(|(_, shard)| shard.trimmed.index > 0);
-                    let starts = trimmed.map(|(id, it)| (id.clone(), Position::at(&it.trimmed)));
+                    let starts = trimmed.map(|(id, it)| (id.clone(), LogPosition::at(&it.trimmed)));
                     Change::Commit(name.clone(), when_full.unwrap_or_default(), starts.collect())
                 }
             };
@@ -381,7 +381,7 @@ impl Log {
     }
 
     /// Moves a cursor, if it exists. This rides along with a later sync, within the sync interval.
-    pub fn commit(&self, name: &CursorName, shard: &ShardId, position: Position) -> Result<()> {
+    pub fn commit(&self, name: &CursorName, shard: &ShardId, position: LogPosition) -> Result<()> {
         self.change(|inner, _| {
             Self::note_commit(inner, name, shard, position);
             Ok(())
@@ -389,7 +389,7 @@ impl Log {
     }
 
     /// Moves a cursor in several shards at once, and forgets what it had handled there.
-    pub fn place(&self, name: &CursorName, positions: Vec<(ShardId, Position)>) -> Result<()> {
+    pub fn place(&self, name: &CursorName, positions: Vec<(ShardId, LogPosition)>) -> Result<()> {
         self.change(|inner, _| {
             for reader in inner.watchers.readers().filter(|it| it.cursor.as_ref() == Some(name)) {
                 positions.iter().for_each(|(shard, _)| reader.forget(shard));
@@ -401,7 +401,7 @@ impl Log {
         })
     }
 
-    fn note_commit(inner: &mut Inner, name: &CursorName, shard: &ShardId, position: Position) {
+    fn note_commit(inner: &mut Inner, name: &CursorName, shard: &ShardId, position: LogPosition) {
         if inner.head.shards.contains_key(shard)
             && let Some(cursor) = inner.head.cursors.get_mut(name)
         {

@@ -11,12 +11,11 @@ use crate::cli::config::Settings;
 use crate::cli::reach::{self, Reach};
 use crate::cli::values::{self, Span};
 use crate::cli::{DataDir, Outcome, confirm, output, target};
-use crate::cursor::position;
 use crate::fleet::Table;
 use crate::fleet::kcl::{self, Handback};
 use crate::kinesis::StreamRef;
 use crate::server::wire::Positions;
-use crate::{Position, text};
+use crate::{Position, position, text};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -68,7 +67,7 @@ async fn to_kcl(args: &Args, name: &str) -> Outcome {
     }
     let status = client::status(&args.dir.data_dir).await?;
     let api = target::api(StreamRef::Arn(status.stream_arn.clone()), &settings).await?;
-    let stream = api.describe_patiently().await?;
+    let stream = api.describe_with_retry().await?;
     let positions = match &status.fleet {
         // A fleet's checkpoints can be had while none of its workers runs.
         Some(fleet) => {

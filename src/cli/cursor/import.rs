@@ -16,7 +16,7 @@ use crate::cli::values::{Span, Start, Time};
 use crate::cli::{DataDir, Outcome};
 use crate::fleet::kcl::{self, Migration};
 use crate::kinesis::StreamRef;
-use crate::server::wire::{LONGEST_POSITIONS, Positions};
+use crate::server::wire::{MAX_POSITIONS, Positions};
 use crate::{ConsumerBuilder, Error, ErrorKind, Mode, Position, SeekTo, StartFrom, Status, text};
 
 #[derive(Debug, clap::Args)]
@@ -149,7 +149,7 @@ fn read_export(path: &Path) -> Outcome<Vec<Position>> {
         true => Ok(Box::new(std::io::stdin())),
         false => std::fs::File::open(path).map(|file| Box::new(file) as _),
     };
-    let json = read_text_from(source, path, LONGEST_POSITIONS as u64)?;
+    let json = read_text_from(source, path, MAX_POSITIONS as u64)?;
     let wrong = |why: &str| {
         format!("{path:?} is not what `fanlog cursor export` prints: {}", text::printable(why))
     };
@@ -188,7 +188,7 @@ async fn migrate(
     settings: &Settings,
 ) -> Outcome<Migration> {
     let api = target::api(stream.clone(), settings).await?;
-    let description = api.describe_patiently().await?;
+    let description = api.describe_with_retry().await?;
     let table = kcl::Table::connect(name, reach::dynamo(settings)?, &api).await?;
     let found = table.read(&description, kcl.watch.map_or(kcl::WATCH, |span| span.0)).await?;
     let found = found.ok_or_else(|| {

@@ -3,7 +3,7 @@
 
 use std::str::FromStr;
 
-use crate::kinesis::identity::{Identity, Role, Source};
+use crate::aws::identity::{Identity, Role, Source};
 
 pub(super) struct Providers(pub Identity);
 

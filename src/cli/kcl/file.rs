@@ -8,7 +8,7 @@ use std::str::FromStr;
 use java_properties::{LineContent, PropertiesIter};
 
 use crate::cli::Outcome;
-use crate::cli::config::{LONGEST_FILE, read_bytes, read_text_from};
+use crate::cli::config::{MAX_FILE, read_bytes, read_text_from};
 use crate::text;
 
 pub(super) struct Entry {
@@ -30,8 +30,8 @@ pub(super) struct Properties<'a> {
 
 impl<'a> Properties<'a> {
     pub fn read(path: &'a Path) -> Outcome<Self> {
-        let bytes = without_comments(&read_bytes(std::fs::File::open(path), path, LONGEST_FILE)?);
-        let text = read_text_from(Ok(&bytes[..]), path, LONGEST_FILE)?;
+        let bytes = without_comments(&read_bytes(std::fs::File::open(path), path, MAX_FILE)?);
+        let text = read_text_from(Ok(&bytes[..]), path, MAX_FILE)?;
         let mut entries = BTreeMap::new();
         for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
             let line =

@@ -45,7 +45,7 @@ pub(in crate::cli) async fn plan(
     let has_log = !matches!(found, Found::Nothing);
     drop(found);
 
-    let description = api.describe_patiently().await?;
+    let description = api.describe_with_retry().await?;
     let has_fleet = match &ours {
         Some(table) => leases::fixed(table, &api).await?.is_some(),
         None => false,
@@ -116,7 +116,7 @@ async fn is_registered(
     consumer: Option<ConsumerRef>,
 ) -> Outcome<bool> {
     let Some(consumer) = consumer else { return Ok(false) };
-    let found = kcl::patiently(api, async || api.find_consumer(stream_arn, &consumer).await).await;
+    let found = kcl::with_retry(api, async || api.find_consumer(stream_arn, &consumer).await).await;
     Ok(found.map_err(Error::from)?.is_some())
 }
 

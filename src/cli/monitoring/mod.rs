@@ -30,7 +30,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Outcome;
 use crate::{Consumer, Error, ErrorKind, Status};
 
-const MOST_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 /// How long a client has to send its request, and how long the whole exchange may take.
 const READ_TIME: Duration = Duration::from_secs(5);
 const EXCHANGE_TIME: Duration = Duration::from_secs(60);
@@ -106,7 +106,7 @@ async fn serve(listener: TcpListener, router: Router) {
             Some(ended) = connections.join_next() => if let Err(error) = ended {
                 tracing::error!(%error, "serving metrics failed");
             },
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((client, _)) => {
                     let service = TowerToHyperService::new(router.clone());
                     let exchange = builder.serve_connection(TokioIo::new(client), service);

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// On one screen, no paragraph takes more rows than this.
-const MOST_ROWS: usize = 3;
+const MAX_ROWS: usize = 3;
 
 /// Paragraphs, each of which starts a row.
 type Problem = Vec<String>;
@@ -31,9 +31,9 @@ pub(super) fn section(status: &Status, shards: &[&ShardStatus], size: Size) -> S
     let paragraph = |(index, text): (usize, &String)| {
         let (label, tone) = if index == 0 { ("- ", Tone::Alarm) } else { ("  ", Tone::Plain) };
         let mut lines = wrap(label, text, tone, size.width);
-        if is_brief && lines.len() > MOST_ROWS {
-            let last = format!("{}…", lines[MOST_ROWS - 1].text());
-            lines.splice(MOST_ROWS - 1.., [Line::new(tone, &clip(&last, size.width))]);
+        if is_brief && lines.len() > MAX_ROWS {
+            let last = format!("{}…", lines[MAX_ROWS - 1].text());
+            lines.splice(MAX_ROWS - 1.., [Line::new(tone, &clip(&last, size.width))]);
         }
         lines
     };

@@ -1,10 +1,11 @@
 //! What a lane does where the log has no records for it: at a gap, or in a hole.
 
-use fanlog_storage::{Gap, GapReason, Hole, HoleEnd, Mark, Position, ShardId, WhenFull};
+use fanlog_storage::{Gap, GapReason, Hole, HoleEnd, LogPosition, Mark, ShardId, WhenFull};
 
 use super::Engine;
 use crate::cursor::lane::Lane;
-use crate::cursor::{OnGap, OwnGaps, place};
+use crate::cursor::{OnGap, OwnGaps};
+use crate::position::place;
 use crate::{Error, Result};
 
 impl Engine {
@@ -22,12 +23,12 @@ impl Engine {
 
     /// Passes a gap that is one of the shard's entries.
     pub(super) fn pass_gap(&self, id: &ShardId, lane: &mut Lane, gap: &Gap) -> Result<()> {
-        let Position { index, time, .. } = lane.delivered;
+        let LogPosition { index, time, .. } = lane.delivered;
         if !place::seeks_past(&lane.delivered, gap) {
             self.check_gap(gap)?;
         }
         let time = lane.delivered.sought_time().unwrap_or(time.max(gap.to));
-        let after = Position { index: index + 1, time, ..lane.delivered.clone() };
+        let after = LogPosition { index: index + 1, time, ..lane.delivered.clone() };
         self.pass(id, lane, after);
         Ok(())
     }
@@ -84,7 +85,7 @@ impl Engine {
         (lane.refetch, lane.trouble) = (None, None);
         let seeking = from.seeking && (last.is_none() || from.mark != last);
         let mark = if seeking { from.mark } else { last.or(from.mark) };
-        self.pass(id, lane, Position { index: hole.indexes.end, mark, time, seeking });
+        self.pass(id, lane, LogPosition { index: hole.indexes.end, mark, time, seeking });
         Ok(true)
     }
 

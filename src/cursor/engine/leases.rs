@@ -1,10 +1,10 @@
 //! The engine's side of [leases](crate::cursor::Lease).
 
-use fanlog_storage::{Position, ShardId};
+use fanlog_storage::{LogPosition, ShardId};
 
 use super::{Delivery, Engine};
-use crate::cursor::cut::Content;
 use crate::cursor::lane::Lane;
+use crate::record::cut::Content;
 
 impl Engine {
     /// Gives out `content` and holds the lane. Empty content stands for the shard's end.
@@ -25,7 +25,7 @@ impl Engine {
     }
 
     /// Moves a lane back to `acked`, and gives the serial of its last lease.
-    pub fn rewind(&mut self, id: &ShardId, acked: Position) -> u64 {
+    pub fn rewind(&mut self, id: &ShardId, acked: LogPosition) -> u64 {
         let serial = self.with_lane(id, |_, lane| {
             lane.forget_ahead();
             (lane.delivered, lane.acked_serial) = (acked, lane.last_serial);

@@ -9,13 +9,13 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::Engine;
-use crate::cursor::cut;
 use crate::cursor::lane::Lane;
 use crate::cursor::refetch::{Found, Job, Refetched};
+use crate::record::cut;
 use crate::{Error, ErrorKind, Result, Trouble};
 
 /// What a GetRecords reply can hold, with room to spare.
-const LARGEST_PAGE: usize = 16 << 20;
+const MAX_PAGE: usize = 16 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Loads {
@@ -101,7 +101,7 @@ impl Engine {
             });
             return Ok(());
         }
-        if !self.loads.kinesis.admit(id, lane, 1 + self.registry.cap() / LARGEST_PAGE) {
+        if !self.loads.kinesis.admit(id, lane, 1 + self.registry.cap() / MAX_PAGE) {
             return Ok(());
         }
         let log = self.registry.log.clone();

@@ -10,17 +10,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use fanlog_storage::{CursorName, Next, Position, ShardId, Watch};
+use fanlog_storage::{CursorName, LogPosition, Next, ShardId, Watch};
 use foldhash::HashMap;
 use loads::Loads;
 pub(super) use settling::Settlement;
 
 use super::builder::Options;
-use super::cut::{self, Content, Rules};
 use super::lane::{Lane, Out, Stage};
-use super::place::Located;
-use super::{Aggregates, Phase, Registry, Tenure};
+use super::{Phase, Registry, Tenure};
 use crate::Result;
+use crate::position::place::Located;
+use crate::record::Aggregates;
+use crate::record::cut::{self, Content, Rules};
 
 /// A batch, before it is tied to its cursor.
 #[derive(Debug)]
@@ -344,14 +345,14 @@ impl Engine {
     }
 
     /// Moves a lane over something that is not delivered.
-    fn pass(&self, id: &ShardId, lane: &mut Lane, to: Position) {
+    fn pass(&self, id: &ShardId, lane: &mut Lane, to: LogPosition) {
         lane.delivered = to;
         if lane.is_settled() {
             self.commit(id, lane.delivered.clone());
         }
     }
 
-    pub fn commit(&self, id: &ShardId, position: Position) {
+    pub fn commit(&self, id: &ShardId, position: LogPosition) {
         if self.hold != Hold::Void {
             // If the log has stopped, `recv` and `flush` say so, and the records come again.
             let _ = self.registry.log.commit(&self.name, id, position);

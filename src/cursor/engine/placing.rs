@@ -8,7 +8,7 @@ use fanlog_storage::ShardId;
 use super::Engine;
 use crate::Result;
 use crate::cursor::lane::Lane;
-use crate::cursor::place::Located;
+use crate::position::place::Located;
 
 impl Engine {
     /// A lane at the acknowledged position, if the log knows the shard.

@@ -1,6 +1,6 @@
 //! What becomes of a batch that was out.
 
-use fanlog_storage::{Position, ShardId};
+use fanlog_storage::{LogPosition, ShardId};
 
 use super::Engine;
 
@@ -8,12 +8,12 @@ use super::Engine;
 pub(in crate::cursor) enum Settlement {
     Ack,
     /// Up to this position, which is so many records in; the rest comes again.
-    AckUpTo(Position, usize),
+    AckUpTo(LogPosition, usize),
     Release,
     /// As `Release`, of all or of what `AckUpTo` would take. Acknowledgements are promised to come
     /// in the order of delivery, so the shard's children need not wait for them.
     #[cfg_attr(not(feature = "server"), allow(dead_code))]
-    PassOn(Option<(Position, usize)>),
+    PassOn(Option<(LogPosition, usize)>),
     Return,
 }
 
@@ -56,7 +56,7 @@ impl Engine {
     }
 
     /// Acknowledges a batch that was released, and that ended at `end`.
-    pub fn ack_released(&mut self, id: &ShardId, serial: u64, end: Position) {
+    pub fn ack_released(&mut self, id: &ShardId, serial: u64, end: LogPosition) {
         let Some(lane) = self.lanes.get_mut(id).filter(|lane| serial > lane.acked_serial) else {
             return;
         };

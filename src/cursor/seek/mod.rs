@@ -14,9 +14,10 @@ use std::time::SystemTime;
 use fanlog_storage::{self as storage, CursorName, Log, ShardId, State, WhenFull};
 pub use plan::{SeekPlan, ShardSeek};
 
-use super::place::{At, Located, Place};
-use super::{Position, Registry, position};
+use super::Registry;
 use crate::error::blocking;
+use crate::position::place::{At, Located, Place};
+use crate::position::{self, Position};
 use crate::{Error, ErrorKind, Result, text};
 
 /// Where to move a cursor; see [`Consumer::seek`](crate::Consumer::seek).
@@ -188,11 +189,11 @@ fn locate(
         let place = match (target.shards.get(id), &target.others, to) {
             (Some(place), ..) => place.locate(log, id)?,
             (None, Some(place), _) if in_fleet => place.locate(log, id)?,
-            (None, _, SeekTo::Oldest) => storage::Position::at(&shard.trimmed).into(),
+            (None, _, SeekTo::Oldest) => storage::LogPosition::at(&shard.trimmed).into(),
             // All that the log has is passed, whatever the two clocks say.
             (None, Some(Place { time, .. }), SeekTo::Latest) => {
                 let (index, time) = (shard.tip.index, *time);
-                storage::Position { index, mark: None, time, seeking: true }.into()
+                storage::LogPosition { index, mark: None, time, seeking: true }.into()
             }
             (None, Some(place @ Place { at: At::Time, .. }), _) => place.locate(log, id)?,
             _ => continue,

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use fanlog_storage::{Counts, CursorName, Log, Position, Shard, ShardId, State};
+use fanlog_storage::{Counts, CursorName, Log, LogPosition, Shard, ShardId, State};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::cursor::place::{At, Located, Place};
+use crate::position::place::{At, Located, Place};
 
 /// What moving a cursor replays and skips. An aggregate counts as one record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ impl SeekPlan {
             let from = match (kept.as_ref().and_then(|it| it.get(id)), state.cursors.get(cursor)) {
                 (Some(place), _) => place.locate(log, id)?.position,
                 (None, Some(cursor)) => cursor.positions.get(id).cloned().unwrap_or_default(),
-                (None, None) => Position::at(&shard.trimmed),
+                (None, None) => LogPosition::at(&shard.trimmed),
             };
             let mut counts = count(&log_counts, id, shard, &from, to);
             // Another worker's log may have more of the shard than this one.
@@ -90,15 +90,15 @@ fn count(
     counts: &Counts<'_>,
     id: &ShardId,
     shard: &Shard,
-    from: &Position,
+    from: &LogPosition,
     to: &Located,
 ) -> ShardSeek {
     let records = |indexes: Range<u64>| counts.records_in(id, indexes);
     // Inside a hole an index says nothing, so only what follows the hole is counted.
     let past_hole = |index| shard.hole_at(index).map_or(index, |hole| hole.indexes.end);
     let is_vague =
-        |it: &Position| (it.seeking || it.mark.is_some()) && shard.hole_at(it.index).is_some();
-    let index = |it: &Position| if is_vague(it) { past_hole(it.index) } else { it.index };
+        |it: &LogPosition| (it.seeking || it.mark.is_some()) && shard.hole_at(it.index).is_some();
+    let index = |it: &LogPosition| if is_vague(it) { past_hole(it.index) } else { it.index };
     let (old, new) = (index(from), index(&to.position));
     let is_partly_done = from.mark.as_ref().is_some_and(|mark| mark.done > Some(0));
     let is_ahead = to.position.seeking

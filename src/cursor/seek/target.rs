@@ -9,10 +9,12 @@ use fanlog_storage::{
 };
 
 use super::{Move, SeekTo};
-use crate::cursor::place::{At, Place, with_ancestors};
-use crate::cursor::{Position, Registry, position};
+use crate::aws::Cause;
+use crate::cursor::Registry;
 use crate::error::blocking;
-use crate::kinesis::{Cause, Poller, Start};
+use crate::kinesis::{Poller, Start};
+use crate::position::place::{At, Place, with_ancestors};
+use crate::position::{self, Position};
 use crate::{Error, ErrorKind, Result, text};
 
 pub(super) async fn resolve(registry: &Arc<Registry>, to: &SeekTo) -> Result<Move> {

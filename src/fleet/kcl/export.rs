@@ -13,12 +13,12 @@ use fanlog_storage::{Mark, ShardId, Timestamp};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::leases::{Checkpoint, KEY, Leases};
-use super::record::{self, Wanted, patiently};
+use super::record::{self, Wanted, with_retry};
 use super::{MEMORY, SHARDS_AT_ONCE, Table};
-use crate::cursor::place::{At, Place};
 use crate::fleet::client::Item;
 use crate::kinesis::{Api, Description, Listed};
 use crate::memory::Pool;
+use crate::position::place::{At, Place};
 use crate::{Position, Result};
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ impl Handback {
         start: Option<Timestamp>,
     ) -> Result<Self> {
         let (api, memory) = (Arc::new(api), Pool::new(MEMORY));
-        let mut listing = patiently(&api, async || api.list_shards().await).await?;
+        let mut listing = with_retry(&api, async || api.list_shards().await).await?;
         listing.sort_by(|one, other| one.id.cmp(&other.id));
         let places: BTreeMap<_, _> = positions.iter().map(Position::parts).collect();
         let horizon = stream.now - stream.retention;

@@ -15,8 +15,8 @@ use serde::Serialize;
 use super::judge::{Judge, Verdict};
 use super::leases::{Checkpoint, Lease, Leases};
 use super::{SHARDS_AT_ONCE, record};
-use crate::cursor::place::{At, Place};
 use crate::kinesis::{Api, Description};
+use crate::position::place::{At, Place};
 use crate::{Position, Result, text};
 
 /// Arrival times are approximate, and the oldest records are always about to expire.
@@ -55,7 +55,7 @@ pub(crate) async fn migrate(
     let (arn, created, now) = (description.arn.clone(), description.created, description.now);
     let stream = Stream { arn, created, consumer_name: String::new(), start: None };
     let (api, mut migration) = (Arc::new(api), Migration::default());
-    let listing = record::patiently(&api, async || api.list_shards().await).await?;
+    let listing = record::with_retry(&api, async || api.list_shards().await).await?;
     let judge = Judge::new(api, description, leases, &listing, at_timestamp);
 
     let shards: BTreeSet<_> = listing.iter().map(|it| &it.id).chain(leases.keys()).collect();

@@ -7,9 +7,9 @@ use fanlog_storage::{ShardId, Timestamp};
 
 use super::leases::{Checkpoint, Lease, Leases};
 use super::{MEMORY, record};
-use crate::cursor::place::{At, Place};
 use crate::kinesis::{Api, Description, Listed};
 use crate::memory::Pool;
+use crate::position::place::{At, Place};
 use crate::{Error, Result};
 
 /// What becomes of one shard.

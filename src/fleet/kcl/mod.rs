@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub(crate) use export::Handback;
 pub(crate) use import::{Migration, migrate};
-pub(crate) use record::patiently;
+pub(crate) use record::with_retry;
 pub(crate) use table::Table;
 
 /// By default KCL renews a lease every 3.3 s.

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use fanlog_storage::{Mark, Record, Records, SequenceNumber, ShardId, Timestamp};
 
-use crate::cursor::place::{At, Place};
-use crate::kinesis::{Api, Backoff, Cause, Failure, Page, Poller, Start, aggregate};
+use crate::aws::{Backoff, CallError, Cause};
+use crate::kinesis::{Api, Event, Poller, Start, aggregate};
 use crate::memory::Pool;
+use crate::position::place::{At, Place};
 use crate::{Error, Result, Trouble};
 
 const ATTEMPTS: usize = 6;
@@ -17,10 +18,10 @@ const CLOCK_SKEW: Duration = Duration::from_secs(900);
 const NEAR: Duration = Duration::from_secs(2);
 
 /// Repeats a call for as long as that can help, within bounds: someone is waiting.
-pub(crate) async fn patiently<T>(
+pub(crate) async fn with_retry<T>(
     api: &Api,
-    mut call: impl AsyncFnMut() -> Result<T, Failure>,
-) -> Result<T, Failure> {
+    mut call: impl AsyncFnMut() -> Result<T, CallError>,
+) -> Result<T, CallError> {
     let mut backoff = Backoff::new(api.timing.takeover_window);
     let (began, mut failures, mut trouble) = (Instant::now(), 0, None);
     loop {
@@ -47,7 +48,7 @@ async fn first(
     memory: &Pool,
     shard: &ShardId,
     start: Start,
-) -> Result<Records, Failure> {
+) -> Result<Records, CallError> {
     first_until(api, memory, shard, start, Timestamp::now()).await
 }
 
@@ -58,12 +59,12 @@ async fn first_until(
     shard: &ShardId,
     start: Start,
     until: Timestamp,
-) -> Result<Records, Failure> {
+) -> Result<Records, CallError> {
     let mut poller = Poller::new(api.clone(), shard.clone(), memory.clone());
     poller.aim_at(1);
-    patiently(api, async || poller.seek(&start).await).await?;
+    with_retry(api, async || poller.seek(&start).await).await?;
     loop {
-        let page = patiently(api, async || poller.next().await).await?;
+        let page = with_retry(api, async || poller.next().await).await?;
         if !page.records.is_empty() || is_last(&page, until) {
             return Ok(page.records);
         }
@@ -71,7 +72,7 @@ async fn first_until(
 }
 
 /// Whether no later page has a record from before `until`.
-fn is_last(page: &Page, until: Timestamp) -> bool {
+fn is_last(page: &Event, until: Timestamp) -> bool {
     let is_past =
         |behind: Duration| behind.is_zero() || Timestamp::now() - behind > until + CLOCK_SKEW;
     !page.goes_on() || (page.records.is_empty() && page.behind.is_none_or(is_past))
@@ -187,11 +188,11 @@ pub(super) async fn last_before(
     }
 
     let mut poller = Poller::new(api.clone(), shard.clone(), memory.clone());
-    patiently(api, async || poller.seek(&Start::At(last.0.clone())).await).await?;
+    with_retry(api, async || poller.seek(&Start::At(last.0.clone())).await).await?;
     // Only a time bounds the search: a record is looked for until it is found.
     let until = if matches!(wanted, Wanted::Since(_)) { high } else { Timestamp::now() };
     loop {
-        let page = patiently(api, async || poller.next().await).await?;
+        let page = with_retry(api, async || poller.next().await).await?;
         last = last_unwanted(&page.records).unwrap_or(last);
         if page.records.iter().any(|record| wanted.includes(&record)) || is_last(&page, until) {
             return Ok(Some((last.0, last.1)));

@@ -9,9 +9,10 @@ use aws_sdk_dynamodb::types::{
 };
 
 use super::leases::{self, KEY, Leases};
-use crate::fleet::client::{Dynamo, Item, patiently};
+use crate::aws::{AwsSettings, CallError, Cause};
+use crate::fleet::client::{Dynamo, Item, with_retry};
 use crate::fleet::table::is_met;
-use crate::kinesis::{Api, AwsSettings, Cause, Description, Failure};
+use crate::kinesis::{Api, Description};
 use crate::{Error, ErrorKind, Result, text};
 
 #[derive(Debug)]
@@ -39,7 +40,7 @@ impl Table {
 
     async fn scan(&self, stream: &Description) -> Result<Option<Leases>> {
         let scan = || async { Ok(self.dynamo.scan(&self.name, |key| key).await?) };
-        match patiently(scan).await {
+        match with_retry(scan).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             rows => leases::pick(&self.name, &rows?, stream),
         }
@@ -63,7 +64,7 @@ impl Table {
     pub async fn is_ready(&self) -> Result<Option<bool>> {
         let send = |it: aws_sdk_dynamodb::Client| it.describe_table().table_name(&self.name).send();
         let table = match self.dynamo.call("dynamodb:DescribeTable", send).await {
-            Err(Failure { cause: Cause::NotFound, .. }) => return Ok(None),
+            Err(CallError { cause: Cause::NotFound, .. }) => return Ok(None),
             output => output?.table,
         };
         let Some(table) = table else { return Ok(Some(false)) };

@@ -1,19 +1,19 @@
 //! The frames of an AWS event stream.
 
 use super::json::Reader;
-use super::{Decoded, Page};
+use super::{Decoded, Event};
 
 /// The total length, the headers' length, and a checksum of those two.
 pub(crate) const PRELUDE_LEN: usize = 12;
 /// Above the 24 MiB of payload and 128 KiB of headers that servers keep to.
-const LONGEST_FRAME: usize = 32 << 20;
+const MAX_FRAME: usize = 32 << 20;
 
 /// What one frame says.
 #[derive(Debug)]
 pub(crate) enum Message {
     /// The `initial-response` that opens a subscription.
     Opening,
-    Page(Box<Page>),
+    Event(Box<Event>),
     /// An event of a type that this release does not know.
     Unknown,
     Exception {
@@ -34,7 +34,7 @@ pub(crate) fn frame_len(prelude: &[u8]) -> Decoded<usize> {
     }
     let (len, headers_len) = (u32_at(prelude, 0)? as usize, u32_at(prelude, 4)? as usize);
     match len.checked_sub(PRELUDE_LEN + 4) {
-        _ if len > LONGEST_FRAME => Err("a frame is longer than 32 MiB"),
+        _ if len > MAX_FRAME => Err("a frame is longer than 32 MiB"),
         Some(room) if headers_len <= room => Ok(len),
         _ => Err("a frame is shorter than its parts"),
     }
@@ -55,7 +55,7 @@ impl Message {
         let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into();
         match header(":message-type")? {
             Some(b"event") => Ok(match header(":event-type")? {
-                Some(b"SubscribeToShardEvent") => Self::Page(Page::decode(payload)?.into()),
+                Some(b"SubscribeToShardEvent") => Self::Event(Event::decode(payload)?.into()),
                 Some(b"initial-response") => Self::Opening,
                 Some(_) => Self::Unknown,
                 None => return Err("an event has no type"),

@@ -3,14 +3,14 @@
 //!
 //! No input panics, and none allocates more than a small multiple of its own length.
 
+mod event;
 mod frame;
 mod json;
-mod page;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use event::Event;
 pub(super) use frame::{Message, PRELUDE_LEN, frame_len};
-pub(crate) use page::Page;
 
 /// Says what is wrong with the bytes.
 pub(super) type Decoded<T> = Result<T, &'static str>;

@@ -7,9 +7,9 @@ use fanlog_storage::{CursorName, ShardId, Stream, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
-use crate::cursor::{Chunk, Envelope};
-use crate::json::RecordJson;
 use crate::processor::Failure;
+use crate::record::json::RecordJson;
+use crate::record::{Chunk, Envelope};
 use crate::text::rfc3339;
 
 /// A whole record as it came, before any decoding, with the reason that it failed.

@@ -1,6 +1,6 @@
 //! One child's checkpoints, judged as KCL judges them.
 
-use fanlog_storage::Position;
+use fanlog_storage::LogPosition;
 
 use crate::cursor::Reins;
 use crate::processor::Call;
@@ -15,7 +15,7 @@ pub(super) struct Checkpoints {
     reins: Option<Reins>,
     last: Option<RecordId>,
     /// The last record that this child was given, and the place after it.
-    delivered: Option<(RecordId, Position)>,
+    delivered: Option<(RecordId, LogPosition)>,
     /// Whether the child has been told of the shard's end.
     pub has_ended: bool,
 }
@@ -41,7 +41,7 @@ impl Checkpoints {
 
     pub fn deliver(&mut self, call: &Call) {
         if let Some(item) = call.items.last() {
-            self.delivered = id_of(item).map(|id| (id, item.record().place()));
+            self.delivered = id_of(item).map(|id| (id, item.record().log_position()));
         }
     }
 
@@ -80,7 +80,7 @@ impl Checkpoints {
             };
             let at_hand =
                 self.delivered.as_ref().filter(|_| is_newest).map(|(_, place)| place.clone());
-            match at_hand.or_else(|| Some(call?.records().find(is_it)?.place())) {
+            match at_hand.or_else(|| Some(call?.records().find(is_it)?.log_position())) {
                 Some(place) => reins.ack_at(place),
                 None => reins.ack_number(id.0.clone(), id.1).await.or(Err(NOT_STORED))?,
             }

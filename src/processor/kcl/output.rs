@@ -11,7 +11,7 @@ use super::messages::FromChild;
 use crate::text::printable;
 
 /// Longer lines are read in pieces, and so are never taken for messages.
-const LONGEST_LINE: u64 = 64 << 10;
+const MAX_LINE: u64 = 64 << 10;
 
 /// Reads both pipes until they close, so that a child that prints never blocks.
 pub(super) async fn read(
@@ -59,13 +59,13 @@ impl<R: AsyncRead + Unpin> Lines<R> {
 
     /// Reads to a line's end, or `most` bytes. It is cancel-safe.
     async fn fill(&mut self, most: u64) -> Option<u64> {
-        let room = most.min(LONGEST_LINE - self.partial.len() as u64);
+        let room = most.min(MAX_LINE - self.partial.len() as u64);
         let len = (&mut self.pipe).take(room).read_until(b'\n', &mut self.partial).await;
         len.ok().map(|len| len as u64)
     }
 
     async fn next(&mut self) -> Option<Vec<u8>> {
-        self.fill(LONGEST_LINE).await?;
+        self.fill(MAX_LINE).await?;
         Some(std::mem::take(&mut self.partial)).filter(|line| !line.is_empty())
     }
 }

@@ -17,7 +17,7 @@ use crate::shared::Inner;
 use crate::{Affected, Error, Gap, Hole, Log, Records, Result, ShardId, Visibility};
 
 /// One read gives no more batches than this, however short they are.
-const MOST_BATCHES: usize = 4096;
+const MAX_BATCHES: usize = 4096;
 
 /// Records that were appended together.
 #[derive(Clone, Debug)]
@@ -172,7 +172,7 @@ fn consecutive<'a, T: Clone + 'a>(
         (next, used) = (end, used + size);
         goes_on
     };
-    batches.take(MOST_BATCHES).take_while(goes_on).cloned().collect()
+    batches.take(MAX_BATCHES).take_while(goes_on).cloned().collect()
 }
 
 impl Inner {

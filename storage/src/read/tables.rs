@@ -157,7 +157,7 @@ mod tests {
             log.append(&shard, records.finish(), None).unwrap();
             log.sync().wait().unwrap();
             log.read(&shard, index.saturating_sub(6), Visibility::Synced, 1).unwrap();
-            log.commit(&cursor, &shard, Position { index, ..Position::default() }).unwrap();
+            log.commit(&cursor, &shard, LogPosition { index, ..LogPosition::default() }).unwrap();
         }
         log.close().unwrap();
 

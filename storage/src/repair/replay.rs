@@ -7,7 +7,7 @@ use crate::state::Change;
 use crate::{Directory, Edge, HashRange, Progress, Result, Shard, ShardId, State, Timestamp};
 
 /// No real stream comes near this many guessed parents, and it bounds their memory.
-const MOST_GUESSES: usize = 1 << 16;
+const MAX_GUESSES: usize = 1 << 16;
 
 #[derive(Debug)]
 pub(super) struct Replay {
@@ -124,7 +124,7 @@ impl Replay {
         let older = self.state.shards.range(..id.clone());
         let ended = older.filter(|(id, shard)| shard.ended || self.maybe_ended.contains(*id));
         let parents: Vec<_> =
-            ended.map(|(id, _)| id.clone()).take(MOST_GUESSES - self.guesses).collect();
+            ended.map(|(id, _)| id.clone()).take(MAX_GUESSES - self.guesses).collect();
         self.guesses += parents.len();
         for parent in &parents {
             self.guessed.entry(parent.clone()).or_default().push(id.clone());

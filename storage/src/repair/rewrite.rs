@@ -11,7 +11,7 @@ use crate::shared::{Active, OpenSpan};
 use crate::{Directory, Edge, Error, Result, ShardId, State};
 
 /// Each missing segment is replaced by one without records. More than this means a stray file.
-const MOST_MISSING: u64 = 1 << 12;
+const MAX_MISSING: u64 = 1 << 12;
 const GROUP_LEN: u64 = 1 << 20;
 
 /// Stages a sealed segment for each damaged or missing one and for the last, then a new last
@@ -24,7 +24,7 @@ pub(super) fn stage(
 ) -> Result<()> {
     let lens: BTreeMap<u64, u64> = survey.segments.iter().copied().collect();
     let (first, last) = (mended.first_segment, lens.keys().last().copied().unwrap_or(1));
-    if last - first >= lens.len() as u64 + MOST_MISSING {
+    if last - first >= lens.len() as u64 + MAX_MISSING {
         return Err(Error::Internal(format!(
             "most of the segments from {first} to {last} are missing from {:?}; move away any \
              file there that belongs to another log, then repair again",

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Segment, array};
 use crate::error::Context;
-use crate::state::{Append, Change, MOST_ENTRIES};
+use crate::state::{Append, Change, MAX_ENTRIES};
 use crate::{Error, Records, Result, ShardId, State};
 
 pub(crate) const FRAME_HEADER_LEN: usize = 16;
@@ -117,7 +117,7 @@ impl Frame {
         let ((shard, index), packed) =
             postcard::take_from_bytes(&self.body).map_err(|_| self.malformed(segment))?;
         let records = Records::parse(self.body.slice_ref(packed), self.len() as usize)
-            .filter(|records| !records.is_empty() && index < MOST_ENTRIES - records.len() as u64);
+            .filter(|records| !records.is_empty() && index < MAX_ENTRIES - records.len() as u64);
         Ok((shard, index, records.ok_or_else(|| self.malformed(segment))?))
     }
 

@@ -7,7 +7,7 @@ use super::{HEADER_LEN, Scan, Segment, array, is_intact};
 use crate::Result;
 
 /// The true salt turns up among the first few.
-const MOST_CANDIDATES: usize = 4096;
+const MAX_CANDIDATES: usize = 4096;
 
 impl Segment {
     /// Takes the salt that most frames agree on. Bytes inside a record can look like a frame, but
@@ -25,7 +25,7 @@ impl Segment {
         let (mut scan, mut votes) = (Scan::new(self)?, BTreeMap::<u64, u64>::new());
         while let Some((offset, header)) = scan.next_unsalted()? {
             let salt = solve(offset, &header);
-            if votes.len() < MOST_CANDIDATES || votes.contains_key(&salt) {
+            if votes.len() < MAX_CANDIDATES || votes.contains_key(&salt) {
                 *votes.entry(salt).or_default() += 1;
             }
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FRAME_HEADER_LEN, Group, Kind, Segment, array};
 use crate::shared::OpenSpan;
-use crate::state::MOST_ENTRIES;
+use crate::state::MAX_ENTRIES;
 use crate::{Edge, Result, ShardId, Timestamp};
 
 const FOOTER_LEN: u32 = FRAME_HEADER_LEN as u32 + 12;
@@ -86,7 +86,7 @@ impl Segment {
         let frame = self.read_frame(Kind::Summary, offset, len)?;
         let summary: Summary = frame.decode(self)?;
         let possible =
-            |span: &Span| span.from.index <= span.to.index && span.to.index < MOST_ENTRIES;
+            |span: &Span| span.from.index <= span.to.index && span.to.index < MAX_ENTRIES;
         summary.spans.values().all(possible).then_some(summary).ok_or_else(|| frame.malformed(self))
     }
 

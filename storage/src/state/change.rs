@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Edge, Gap, HashRange, Hole, HoleEnd, MOST_ENTRIES, Position, Progress, Shard, State, WhenFull,
+    Edge, Gap, HashRange, Hole, HoleEnd, LogPosition, MAX_ENTRIES, Progress, Shard, State, WhenFull,
 };
 use crate::{CursorName, Records, SequenceNumber, ShardId, Timestamp};
 
@@ -23,7 +23,7 @@ pub(crate) enum Change {
     Gap(Box<Gap>),
     AcceptGap(u64),
     /// Creates the cursor if it is missing.
-    Commit(CursorName, WhenFull, Vec<(ShardId, Position)>),
+    Commit(CursorName, WhenFull, Vec<(ShardId, LogPosition)>),
     DeleteCursor(CursorName),
     /// Frees a segment, the oldest, and gives the end of each shard that has records in it.
     Trim(u64, Vec<(ShardId, Edge)>),
@@ -63,10 +63,10 @@ impl Change {
     pub fn is_possible_in(&self, segment: u64) -> bool {
         match self {
             Self::AddShard(_, shard) => shard.is_possible(),
-            Self::Gap(gap) => gap.id.max(gap.index.unwrap_or(0)) < MOST_ENTRIES - 1,
-            Self::Skip(skip) => skip.index < MOST_ENTRIES - 1,
+            Self::Gap(gap) => gap.id.max(gap.index.unwrap_or(0)) < MAX_ENTRIES - 1,
+            Self::Skip(skip) => skip.index < MAX_ENTRIES - 1,
             Self::Trim(freed, edges) => {
-                *freed < segment && edges.iter().all(|(_, edge)| edge.index < MOST_ENTRIES)
+                *freed < segment && edges.iter().all(|(_, edge)| edge.index < MAX_ENTRIES)
             }
             _ => true,
         }
@@ -186,7 +186,8 @@ impl State {
                         None => position.time = position.time.max(progress.time),
                         Some(time) if time > progress.time => {}
                         Some(_) => {
-                            *position = Position { time: progress.time, ..Position::at(&shard.tip) }
+                            *position =
+                                LogPosition { time: progress.time, ..LogPosition::at(&shard.tip) }
                         }
                     }
                 }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::{CursorName, SequenceNumber, ShardId, Timestamp};
 
 /// An index on disk is below this, which leaves room for any arithmetic on it.
-pub(crate) const MOST_ENTRIES: u64 = 1 << 62;
+pub(crate) const MAX_ENTRIES: u64 = 1 << 62;
 
 /// The stream, its shards, the cursors and the gaps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ impl State {
     /// Whether this could be the snapshot of that segment.
     pub(crate) fn is_possible_in(&self, segment: u64) -> bool {
         (1..=segment).contains(&self.first_segment)
-            && self.last_gap < MOST_ENTRIES
+            && self.last_gap < MAX_ENTRIES
             && self.shards.values().all(Shard::is_possible)
     }
 
@@ -61,7 +61,7 @@ impl State {
     pub fn own_gap(&self, cursor: &CursorName, shard: &ShardId) -> Option<&Gap> {
         let position = self.cursors.get(cursor)?.positions.get(shard);
         let after = position.and_then(|it| it.mark.as_ref()).map(|mark| &mark.sequence);
-        let sought = position.and_then(Position::sought_time);
+        let sought = position.and_then(LogPosition::sought_time);
         let ours = |gap: &&Gap| gap.shard == *shard && gap.cursor.as_ref() == Some(cursor);
         let mut open = self.gaps.values().filter(|gap| !gap.accepted).filter(ours);
         open.find(|gap| gap.after.as_ref() == after && sought <= Some(gap.to))
@@ -144,7 +144,7 @@ impl Shard {
     }
 
     fn is_possible(&self) -> bool {
-        self.tip.index.max(self.trimmed.index) < MOST_ENTRIES
+        self.tip.index.max(self.trimmed.index) < MAX_ENTRIES
     }
 
     /// Whether the segments hold any of its records.
@@ -242,7 +242,7 @@ pub struct Cursor {
     /// What happens when it holds back a full log.
     pub when_full: WhenFull,
     /// What it has acknowledged. It is at index 0 of any shard that is not here.
-    pub positions: BTreeMap<ShardId, Position>,
+    pub positions: BTreeMap<ShardId, LogPosition>,
 }
 
 impl Cursor {
@@ -271,7 +271,7 @@ pub enum WhenFull {
 
 /// A cursor's place in one shard.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
+pub struct LogPosition {
     /// The first entry that is not wholly behind the cursor.
     pub index: u64,
     /// The last record that is behind it, in whole or in part, as Kinesis names it.
@@ -283,7 +283,7 @@ pub struct Position {
     pub seeking: bool,
 }
 
-impl Position {
+impl LogPosition {
     /// The place just after everything below `edge`.
     pub fn at(edge: &Edge) -> Self {
         let mark = edge.last.clone().map(|sequence| Mark { sequence, done: None });

@@ -8,7 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::flush_timer::{Caller, FlushTimer};
 use crate::segment::Batch;
 use crate::state::{Append, Change};
-use crate::{CursorName, Edge, Error, Options, Position, Progress, Result, ShardId, State};
+use crate::{CursorName, Edge, Error, LogPosition, Options, Progress, Result, ShardId, State};
 
 /// Heartbeats are written this rarely, so that idle shards do not fill the log.
 const PROGRESS_DELAY: Duration = Duration::from_secs(60);
@@ -63,7 +63,7 @@ pub(crate) struct Due {
     pub at: Option<Instant>,
 }
 
-type Commits = BTreeMap<CursorName, BTreeMap<ShardId, Position>>;
+type Commits = BTreeMap<CursorName, BTreeMap<ShardId, LogPosition>>;
 
 #[derive(Debug)]
 pub(crate) struct Queue {
@@ -180,7 +180,7 @@ impl Queue {
         self.progress_due.get_or_insert_with(|| Instant::now() + PROGRESS_DELAY);
     }
 
-    pub fn note_commit(&mut self, cursor: &CursorName, shard: &ShardId, position: Position) {
+    pub fn note_commit(&mut self, cursor: &CursorName, shard: &ShardId, position: LogPosition) {
         self.commits.entry(cursor.clone()).or_default().insert(shard.clone(), position);
         self.commits_due.get_or_insert_with(|| Instant::now() + self.sync_interval);
     }
@@ -318,7 +318,7 @@ impl Queue {
                 let stored = written.cursors.get(name).and_then(|cursor| cursor.positions.get(id));
                 let limited = tip.map(|tip| position.limited_to(tip, stored));
                 // Where only their times differ, heartbeats have made the stored one the later.
-                let is_new = |new: &Position| match stored {
+                let is_new = |new: &LogPosition| match stored {
                     Some(stored) if stored.seeking || new.seeking => stored != new,
                     _ => written.index_of(name, id) < new.index || new.seeking,
                 };

@@ -11,7 +11,7 @@ use crate::shared::Active;
 use crate::{Directory, Error, Result, State};
 
 /// A segment takes no more batches than about this, which bounds its table in memory.
-const MOST_BATCHES: u64 = 1 << 17;
+const MAX_BATCHES: u64 = 1 << 17;
 
 fn spare_path(dir: &Directory) -> PathBuf {
     dir.segments.join("spare")
@@ -65,7 +65,7 @@ impl Writer {
 
     /// The room for records in the open segment.
     pub(super) fn room(&self) -> u64 {
-        let open = self.has_spare && self.batches < MOST_BATCHES;
+        let open = self.has_spare && self.batches < MAX_BATCHES;
         if open { self.open.limit.saturating_sub(self.sealed_end()) } else { 0 }
     }
 

@@ -1,7 +1,7 @@
 //! The rules, on a clock that the tests move.
 
 use super::*;
-use crate::{Assignment, Cursor, Edge, HashRange, Position, Shard, Stream};
+use crate::{Assignment, Cursor, Edge, HashRange, LogPosition, Shard, Stream};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -43,7 +43,7 @@ impl Full {
 
     /// Puts a cursor at these indexes of `a` and `b`.
     fn closed(&mut self, cursor: &str, when_full: WhenFull, indexes: [u64; 2]) {
-        let at = |index| Position { index, ..Position::default() };
+        let at = |index| LogPosition { index, ..LogPosition::default() };
         let positions = [id("a"), id("b")].into_iter().zip(indexes.map(at)).collect();
         self.state.cursors.insert(name(cursor), Cursor { when_full, positions });
     }

@@ -22,7 +22,7 @@ fn a_commit_is_on_disk_once_sync_cursor_resolves() {
     fill(&log, 0, 0..5);
     log.create_cursor(&name("a"), Some(WhenFull::Skip)).unwrap();
     let mark = Some(Mark { sequence: number(3), done: Some(7) });
-    let position = Position { index: 3, mark, time: arrival(3), seeking: false };
+    let position = LogPosition { index: 3, mark, time: arrival(3), seeking: false };
     log.commit(&name("a"), &shard(0), position.clone()).unwrap();
     log.sync_cursor(&name("a")).wait().unwrap();
     let cursor = &after_a_kill(dir.path()).cursors[&name("a")];

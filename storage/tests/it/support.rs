@@ -74,8 +74,8 @@ pub fn gap(shard: &ShardId) -> Gap {
     }
 }
 
-pub fn at(index: u64) -> Position {
-    Position { index, ..Position::default() }
+pub fn at(index: u64) -> LogPosition {
+    LogPosition { index, ..LogPosition::default() }
 }
 
 /// Small segments, and nothing kept in memory.

@@ -133,12 +133,12 @@ fn a_pause_ends_though_no_record_is_left_waiting() {
 #[test]
 fn a_seek_past_the_written_records_outlasts_commits_that_are_ahead_of_them() {
     let mark = |n| Some(Mark { sequence: number(n), done: None });
-    let after = |n| Position { index: n + 1, mark: mark(n), time: arrival(n), seeking: false };
-    let by_number = Position { mark: mark(55), seeking: true, ..at(0) };
-    let by_time = Position { time: arrival(55), seeking: true, ..at(0) };
+    let after = |n| LogPosition { index: n + 1, mark: mark(n), time: arrival(n), seeking: false };
+    let by_number = LogPosition { mark: mark(55), seeking: true, ..at(0) };
+    let by_time = LogPosition { time: arrival(55), seeking: true, ..at(0) };
     for seek in [by_number, by_time] {
         // The cursor is on its way to the target, is past it, or was moved back before it.
-        let on_its_way = Position { index: 50, ..seek.clone() };
+        let on_its_way = LogPosition { index: 50, ..seek.clone() };
         for (later, keeps_seek) in [(on_its_way, true), (after(58), true), (after(50), false)] {
             let dir = tempdir().unwrap();
             let log = reopened(dir.path(), Options { max_disk: 3 * SEGMENT, ..small() });
@@ -153,8 +153,8 @@ fn a_seek_past_the_written_records_outlasts_commits_that_are_ahead_of_them() {
             let state = state(&open(dir.path(), small()));
             let tip = &state.shards[&shard(0)].tip;
             assert!(tip.index < 50);
-            let kept = Position { index: tip.index, ..seek.clone() };
-            let expected = if keeps_seek { kept } else { Position::at(tip) };
+            let kept = LogPosition { index: tip.index, ..seek.clone() };
+            let expected = if keeps_seek { kept } else { LogPosition::at(tip) };
             assert_eq!(state.cursors[&name("a")].positions[&shard(0)], expected);
         }
     }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::spelling::Speller;
-use super::{Page, event, ours};
+use super::{Event, event, ours};
 
 /// Overwrites, removes or repeats some stretches of `bytes`.
 pub fn mangle(mut bytes: Vec<u8>, edits: &[(Index, u8, u8)]) -> Vec<u8> {
@@ -33,13 +33,13 @@ proptest! {
     #[test]
     fn mangled_json_is_decoded_or_refused(seed: u64, edits in prop::collection::vec(any::<(Index, u8, u8)>(), 1..6)) {
         let json = mangle(Speller::new(seed).event().into_bytes(), &edits);
-        assert_in_proportion(&json, || drop(Page::decode(&json)));
+        assert_in_proportion(&json, || drop(Event::decode(&json)));
     }
 
     #[test]
     fn json_that_is_cut_short_is_refused(seed: u64, len: Index) {
         let json = Speller::new(seed).event().into_bytes();
-        assert!(Page::decode(&json[..len.index(json.len())]).is_err());
+        assert!(Event::decode(&json[..len.index(json.len())]).is_err());
     }
 
     #[test]
@@ -71,5 +71,5 @@ fn a_huge_length_is_refused_before_anything_is_reserved() {
 #[test]
 fn deep_nesting_needs_no_stack() {
     let json = format!(r#"{{"X":{}{}}}"#, "[".repeat(1 << 20), "]".repeat(1 << 20));
-    assert!(Page::decode(json.as_bytes()).is_ok());
+    assert!(Event::decode(json.as_bytes()).is_ok());
 }

@@ -20,9 +20,9 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use spelling::Speller;
 
-use super::Page;
+use super::Event;
+use crate::aws::{CallError, Cause};
 use crate::kinesis::events::Events;
-use crate::kinesis::{Cause, Failure};
 use crate::memory::Pool;
 
 /// Frames a payload with the SDK's own encoder, behind headers of every other type.
@@ -67,7 +67,7 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 }
 
 /// The pages in `chunks`, and the failure that ended them.
-fn ours(chunks: Vec<Bytes>) -> (Vec<Page>, Option<Failure>) {
+fn ours(chunks: Vec<Bytes>) -> (Vec<Event>, Option<CallError>) {
     let mut events = Events::new(body(chunks), Pool::new(1 << 30), metrics::Counter::noop());
     let mut pages = Vec::new();
     block_on(async {
@@ -110,7 +110,7 @@ fn the_sdks(bytes: Bytes) -> Vec<SubscribeToShardEvent> {
     })
 }
 
-fn assert_same(page: &Page, event: &SubscribeToShardEvent) {
+fn assert_same(page: &Event, event: &SubscribeToShardEvent) {
     let continuation = page.continuation.as_ref().map_or("", |number| number.as_str());
     assert_eq!(continuation, event.continuation_sequence_number());
     assert_eq!(page.behind.unwrap_or_default().as_millis() as i64, event.millis_behind_latest());
@@ -173,7 +173,7 @@ fn records_with_the_longest_keys_are_decoded_without_doubling_their_buffer() {
     let (key, data) = ("k".repeat(256), "A".repeat(100));
     let record = format!(r#"{{"Data":"{data}","PartitionKey":"{key}","SequenceNumber":"17"}}"#);
     let json = format!(r#"{{"Records":[{}]}}"#, vec![record; 20_000].join(","));
-    let decode = || assert_eq!(Page::decode(json.as_bytes()).unwrap().records.len(), 20_000);
+    let decode = || assert_eq!(Event::decode(json.as_bytes()).unwrap().records.len(), 20_000);
     // The counter takes a buffer that changes its size for two.
     assert!(allocation_counter::measure(decode).bytes_max < 2 * json.len() as u64);
 }
@@ -186,7 +186,7 @@ fn arrival_times_keep_their_milliseconds() {
         let json = format!(
             r#"{{"Records":[{{"SequenceNumber":"1","ApproximateArrivalTimestamp":{spelling}}}]}}"#
         );
-        let page = Page::decode(json.as_bytes()).unwrap();
+        let page = Event::decode(json.as_bytes()).unwrap();
         assert_eq!(page.records.iter().next().unwrap().arrival().as_millis(), millis);
     }
 }
@@ -194,7 +194,7 @@ fn arrival_times_keep_their_milliseconds() {
 #[test]
 fn half_a_surrogate_pair_in_a_key_does_not_stop_the_shard() {
     let page =
-        Page::decode(br#"{"Records":[{"SequenceNumber":"1","PartitionKey":"a\ud83d\u0041"}]}"#)
+        Event::decode(br#"{"Records":[{"SequenceNumber":"1","PartitionKey":"a\ud83d\u0041"}]}"#)
             .unwrap();
     assert_eq!(page.records.iter().next().unwrap().key(), Some("a\u{fffd}A".as_bytes()));
 }

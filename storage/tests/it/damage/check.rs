@@ -171,7 +171,7 @@ pub fn goes_on(path: &Path, log: Log, rounds: u64) {
 pub fn retention_passes(path: &Path) {
     let log = open(path, Options { max_age: Some(std::time::Duration::ZERO), ..script::options() });
     for (id, shard) in state(&log).shards {
-        log.commit(&name("a"), &id, Position::at(&shard.tip)).unwrap();
+        log.commit(&name("a"), &id, LogPosition::at(&shard.tip)).unwrap();
     }
     let is_empty = |shard: &Shard| !shard.has_records() && shard.holes.is_empty();
     until(|| log.state(|state| state.shards.values().all(is_empty)).then_some(()));

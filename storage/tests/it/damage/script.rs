@@ -63,7 +63,7 @@ pub fn ingest(log: &Log, rounds: u64) {
             let end = numbers(n, round).end;
             let progress = Progress { continuation: Some(number(end)), time: arrival(end) };
             log.advance(&id, progress).unwrap();
-            let position = Position::at(&shard_state(log, n).tip);
+            let position = LogPosition::at(&shard_state(log, n).tip);
             log.commit(&name("a"), &id, position).unwrap();
         }
         sync(log);

@@ -35,7 +35,7 @@ pub fn sample() -> Vec<Part> {
     log.create_cursor(&name("a"), None).unwrap();
     for n in 1..8 {
         log.append(&shard(n as usize % 2), records([n * 2, n * 2 + 1], 1), None).unwrap();
-        log.commit(&name("a"), &shard(0), Position::at(&shard_state(&log, 0).tip)).unwrap();
+        log.commit(&name("a"), &shard(0), LogPosition::at(&shard_state(&log, 0).tip)).unwrap();
         sync(&log);
     }
     log.add_gap(gap(&shard(0))).unwrap();

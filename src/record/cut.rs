@@ -3,19 +3,19 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use fanlog_storage::{self as storage, HashRange, Mark, Position, Records, Timestamp};
+use fanlog_storage::{self as storage, HashRange, LogPosition, Mark, Records, Timestamp};
 
 use super::Aggregates;
 use crate::kinesis::aggregate::{self, Inner};
 
 /// A part of one of a batch's buffers.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Span {
+pub(crate) struct ByteRange {
     start: u32,
     len: u32,
 }
 
-impl Span {
+impl ByteRange {
     /// A buffer's length fits a u32.
     pub fn new(start: usize, len: usize) -> Self {
         Self { start: start as u32, len: len as u32 }
@@ -33,12 +33,12 @@ impl Span {
 
 /// Where one delivered record lies.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Slot {
+pub(crate) struct Entry {
     pub buffer: u32,
-    pub data: Span,
-    pub key: Option<Span>,
-    pub hash_key: Option<Span>,
-    pub digits: Span,
+    pub data: ByteRange,
+    pub key: Option<ByteRange>,
+    pub hash_key: Option<ByteRange>,
+    pub digits: ByteRange,
     pub arrival: Timestamp,
     pub sub_sequence: u32,
     /// Whether more of the same aggregate follows.
@@ -49,29 +49,29 @@ pub(super) struct Slot {
 
 /// A batch's records.
 #[derive(Debug, Default)]
-pub(super) struct Content {
+pub(crate) struct Content {
     pub buffers: Vec<Bytes>,
-    pub slots: Vec<Slot>,
+    pub slots: Vec<Entry>,
     /// The memory that it keeps alive.
     pub size: usize,
 }
 
 impl Content {
     /// The lane's position once `slot` is acknowledged.
-    pub fn position_after(&self, slot: &Slot) -> Position {
+    pub fn position_after(&self, slot: &Entry) -> LogPosition {
         let digits = slot.digits.within(&self.buffers[slot.buffer as usize]);
         let sequence = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
         let done = slot.partial.then_some(slot.sub_sequence.saturating_add(1));
         let mark = sequence.map(|sequence| Mark { sequence, done });
-        Position { index: slot.next_index, mark, time: slot.arrival, seeking: false }
+        LogPosition { index: slot.next_index, mark, time: slot.arrival, seeking: false }
     }
 
     /// The position just before the first record.
-    pub fn position_before(&self, index: u64) -> Option<Position> {
+    pub fn position_before(&self, index: u64) -> Option<LogPosition> {
         let first = self.slots.first()?;
         let mut position = self.position_after(first);
         position.mark.as_mut()?.done = Some(first.sub_sequence);
-        Some(Position { index, seeking: true, ..position })
+        Some(LogPosition { index, seeking: true, ..position })
     }
 
     /// Copies the records to a buffer of their own, so that they keep no larger one alive.
@@ -94,7 +94,7 @@ impl Content {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rules {
+pub(crate) struct Rules {
     pub aggregates: Aggregates,
     pub hash_range: HashRange,
     /// Keys say nothing of where a record belongs unless it arrived by this time.
@@ -106,17 +106,17 @@ pub(super) struct Rules {
 }
 
 #[derive(Debug)]
-pub(super) struct Cut {
+pub(crate) struct Cut {
     /// Empty if all that was ahead is to be passed over.
     pub content: Content,
     /// The position after the batch and anything passed over behind it.
-    pub end: Position,
+    pub end: LogPosition,
     /// How many inner records were left out as not this shard's.
     pub strays: u64,
 }
 
 /// Takes the next batch out of `ahead`, whose first record is the one at `from`.
-pub(super) fn cut(ahead: &mut VecDeque<Records>, from: &Position, rules: Rules) -> Cut {
+pub(crate) fn cut(ahead: &mut VecDeque<Records>, from: &LogPosition, rules: Rules) -> Cut {
     let mut cutter = Cutter { rules, content: Content::default(), used: 0, data: 0, strays: 0 };
     let mut end = from.clone();
     while let Some(records) = ahead.pop_front() {
@@ -130,7 +130,7 @@ pub(super) fn cut(ahead: &mut VecDeque<Records>, from: &Position, rules: Rules) 
     if used < content.size / 2 {
         content.compact(used);
     }
-    content.size += content.slots.capacity() * size_of::<Slot>();
+    content.size += content.slots.capacity() * size_of::<Entry>();
     Cut { content, end, strays }
 }
 
@@ -139,7 +139,7 @@ fn is_stray(inner: &Inner<'_>, range: &HashRange) -> bool {
 }
 
 /// Whether any of an aggregate's records has a key outside `range`.
-pub(super) fn has_strays(record: &storage::Record<'_>, range: &HashRange) -> bool {
+pub(crate) fn has_strays(record: &storage::Record<'_>, range: &HashRange) -> bool {
     record.is_aggregate() && aggregate::expand(record.data()).any(|inner| is_stray(&inner, range))
 }
 
@@ -154,7 +154,7 @@ struct Cutter {
 
 impl Cutter {
     /// Takes what fits, moves `position` past it, and says how many records are used up.
-    fn take_from(&mut self, records: &Records, position: &mut Position) -> usize {
+    fn take_from(&mut self, records: &Records, position: &mut LogPosition) -> usize {
         let slots_before = self.content.slots.len();
         self.content.slots.reserve(records.len().min(self.rules.max_records - slots_before));
         let step = u64::from(!self.rules.refetched);
@@ -206,8 +206,8 @@ impl Cutter {
         index: u64,
         step: u64,
     ) -> Option<u32> {
-        let span = |part| Span::of(part, buffer);
-        let whole = Slot {
+        let span = |part| ByteRange::of(part, buffer);
+        let whole = Entry {
             buffer: self.content.buffers.len() as u32,
             data: span(record.data()),
             key: record.key().map(span),
@@ -235,7 +235,7 @@ impl Cutter {
                 continue;
             }
             let partial = inners.peek().is_some();
-            let slot = Slot {
+            let slot = Entry {
                 data: span(inner.data),
                 key: Some(span(inner.key)),
                 hash_key: inner.hash_key.map(span),
@@ -253,14 +253,14 @@ impl Cutter {
 
     /// Says whether the record fits. The first always does.
     #[inline]
-    fn push(&mut self, slot: Slot) -> bool {
+    fn push(&mut self, slot: Entry) -> bool {
         let (slots, data) = (&mut self.content.slots, self.data + slot.data.len as usize);
         if !slots.is_empty()
             && (slots.len() >= self.rules.max_records || data > self.rules.max_bytes)
         {
             return false;
         }
-        let len = |span: Option<Span>| span.map_or(0, |span| span.len);
+        let len = |span: Option<ByteRange>| span.map_or(0, |span| span.len);
         self.used +=
             (slot.data.len + slot.digits.len + len(slot.key) + len(slot.hash_key)) as usize;
         self.data = data;

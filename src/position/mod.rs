@@ -1,5 +1,7 @@
 //! Positions that leave the process, and what a set of them means when it comes back.
 
+pub(crate) mod place;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -8,9 +10,10 @@ use std::time::{Duration, SystemTime};
 use fanlog_storage::{self as storage, CursorName, Log, Shard, ShardId, State, Stream, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::place::{At, Located, Place, with_ancestors};
 use crate::text::{self, rfc3339};
 use crate::{Error, ErrorKind, Result};
+use place::with_ancestors;
+pub(crate) use place::{At, Located, Place};
 
 /// A place in one shard: after or at a record, at a time, or at the shard's start or end.
 ///
@@ -118,7 +121,7 @@ pub(crate) fn export(stream: &Stream, places: BTreeMap<ShardId, Place>) -> Vec<P
 }
 
 /// The places that `positions` stand for, with the ends of the shards that they come after.
-pub(super) fn import(state: &State, positions: &[Position]) -> Result<BTreeMap<ShardId, Place>> {
+pub(crate) fn import(state: &State, positions: &[Position]) -> Result<BTreeMap<ShardId, Place>> {
     let mut places = BTreeMap::new();
     for position in positions {
         check_stream(position, &state.stream)?;
@@ -155,7 +158,7 @@ pub(super) fn import(state: &State, positions: &[Position]) -> Result<BTreeMap<S
 }
 
 /// Fails if records between `place` and the log's start time would be passed over.
-pub(super) fn check_start(state: &State, id: &ShardId, place: &Place) -> Result<()> {
+pub(crate) fn check_start(state: &State, id: &ShardId, place: &Place) -> Result<()> {
     let first = state.shards.get(id).and_then(|shard| shard.first.as_ref());
     let precedes_log = match &place.at {
         At::Record(mark) => first.is_none_or(|first| mark.sequence < *first),
@@ -175,7 +178,7 @@ pub(super) fn check_start(state: &State, id: &ShardId, place: &Place) -> Result<
 
 /// A place in a shard that has expired has no shard in the log to show its gap. The log's oldest
 /// shards may descend from it, so each of those that has no place gets one from that time.
-pub(super) fn adopt_orphans(state: &State, places: &mut BTreeMap<ShardId, Place>) {
+pub(crate) fn adopt_orphans(state: &State, places: &mut BTreeMap<ShardId, Place>) {
     let horizon = Timestamp::now() - state.retention;
     let unknown = places.iter().filter(|(id, _)| !state.shards.contains_key(*id));
     let times = unknown.map(|(_, place)| place.time);
@@ -187,7 +190,7 @@ pub(super) fn adopt_orphans(state: &State, places: &mut BTreeMap<ShardId, Place>
 }
 
 /// Where a cursor that is opened after `positions` starts in each shard. This blocks.
-pub(super) fn start_after(
+pub(crate) fn start_after(
     log: &Log,
     cursor: &CursorName,
     positions: &[Position],
@@ -206,13 +209,15 @@ pub(super) fn start_after(
 }
 
 /// The log's oldest record, in each shard in which the cursor has reached it.
-pub(super) fn no_later_than_oldest(
+pub(crate) fn no_later_than_oldest(
     state: &State,
     cursor: &CursorName,
 ) -> BTreeMap<ShardId, Located> {
     let shards = state.shards.iter();
     let reached = shards.filter(|(id, shard)| state.index_of(cursor, id) >= shard.trimmed.index);
-    reached.map(|(id, shard)| (id.clone(), storage::Position::at(&shard.trimmed).into())).collect()
+    reached
+        .map(|(id, shard)| (id.clone(), storage::LogPosition::at(&shard.trimmed).into()))
+        .collect()
 }
 
 fn check_stream(position: &Position, stream: &Stream) -> Result<()> {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use fanlog_storage::{
-    CursorName, Gap, Log, Lookup, Mark, Position, SequenceNumber, Shard, ShardId, State, Timestamp,
+    CursorName, Gap, Log, LogPosition, Lookup, Mark, SequenceNumber, Shard, ShardId, State,
+    Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -92,8 +93,8 @@ impl TryFrom<Spelled> for Place {
     }
 }
 
-impl From<Position> for Place {
-    fn from(Position { mark, time, seeking, .. }: Position) -> Self {
+impl From<LogPosition> for Place {
+    fn from(LogPosition { mark, time, seeking, .. }: LogPosition) -> Self {
         let at = match mark {
             Some(_) if mark == beyond_all() => At::End,
             Some(mark) => At::Record(mark),
@@ -107,15 +108,15 @@ impl From<Position> for Place {
 /// Where a place lies in a log.
 #[derive(Clone, Debug)]
 pub(crate) struct Located {
-    pub position: Position,
+    pub position: LogPosition,
     /// It lies among records that the log does not hold, so its index is only a lower bound.
     pub is_missing: bool,
     /// What lay between it and the log's first record may have expired, up to this time.
     pub lost_until: Option<Timestamp>,
 }
 
-impl From<Position> for Located {
-    fn from(position: Position) -> Self {
+impl From<LogPosition> for Located {
+    fn from(position: LogPosition) -> Self {
         Self { position, is_missing: false, lost_until: None }
     }
 }
@@ -172,7 +173,7 @@ impl Place {
         let (is_missing, horizon) =
             (matches!(lookup, Lookup::Missing(_)), Timestamp::now() - retention);
         Ok(Located {
-            position: Position { index, mark, time, seeking },
+            position: LogPosition { index, mark, time, seeking },
             is_missing,
             // In a hole, the refetch finds out what is lost.
             lost_until: (precedes_log && !is_missing && time < horizon).then_some(horizon),
@@ -200,21 +201,21 @@ fn beyond_all() -> Option<Mark> {
     Some(Mark { sequence: "9".repeat(129).parse().ok()?, done: None })
 }
 
-fn end_of(shard: Option<&Shard>) -> Position {
-    let at_tip = shard.map(|shard| Position::at(&shard.tip)).unwrap_or_default();
+fn end_of(shard: Option<&Shard>) -> LogPosition {
+    let at_tip = shard.map(|shard| LogPosition::at(&shard.tip)).unwrap_or_default();
     match shard {
         Some(shard) if shard.ended => at_tip,
-        _ => Position { mark: beyond_all(), seeking: true, ..at_tip },
+        _ => LogPosition { mark: beyond_all(), seeking: true, ..at_tip },
     }
 }
 
 /// Whether a position from outside lies beyond `gap`: its owner had those records from elsewhere.
-pub(super) fn seeks_past(position: &Position, gap: &Gap) -> bool {
+pub(crate) fn seeks_past(position: &LogPosition, gap: &Gap) -> bool {
     position.seeking && (position.time > gap.to || position.mark == beyond_all())
 }
 
 /// `from` and all their ancestors that the log knows.
-pub(super) fn with_ancestors<'a>(
+pub(crate) fn with_ancestors<'a>(
     state: &'a State,
     mut from: Vec<&'a ShardId>,
 ) -> BTreeSet<&'a ShardId> {

@@ -13,7 +13,7 @@ use crate::memory::Reservation;
 
 /// Some of a shard's records, and where to go on from.
 #[derive(Debug, Default)]
-pub(crate) struct Page {
+pub(crate) struct Event {
     pub records: Records,
     pub continuation: Option<SequenceNumber>,
     pub next_iterator: Option<String>,
@@ -34,7 +34,7 @@ struct Scratch {
     data: Vec<u8>,
 }
 
-impl Page {
+impl Event {
     /// The memory to reserve for receiving and decoding `len` bytes.
     pub fn memory_for(len: usize) -> usize {
         const OVERHEAD: usize = 512;

@@ -44,7 +44,7 @@ pub(crate) struct Role {
 
 impl Identity {
     /// `standard` has the standard chain, and the region and HTTP client for providers' calls.
-    pub(super) async fn provider(&self, standard: &SdkConfig) -> Option<Provider> {
+    pub(crate) async fn provider(&self, standard: &SdkConfig) -> Option<Provider> {
         let mut chain = None::<CredentialsProviderChain>;
         for source in self.0.iter().chain(self.0.is_empty().then_some(&Source::Standard)) {
             let provider = source.provider(standard).await?;
@@ -66,7 +66,7 @@ impl Identity {
     }
 
     /// The profile whose region and endpoints count, if one is named.
-    pub(super) fn profile(&self) -> Option<&str> {
+    pub(crate) fn profile(&self) -> Option<&str> {
         match self.0.first()? {
             Source::Profile(name) => name.as_deref(),
             Source::Role(role) => role.by.profile(),

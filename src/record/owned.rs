@@ -5,9 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fanlog_storage::{self as storage, SequenceNumber, ShardId, Stream, Timestamp};
 
-use super::Record;
-use super::cut::{Content, Slot, Span};
-use super::record::Chunk;
+use super::cut::{ByteRange, Content, Entry};
+use super::{Chunk, Record};
 
 /// All of a record but its shard and its data.
 #[derive(Clone, Copy, Debug)]
@@ -28,13 +27,13 @@ impl Chunk {
         mut data: Vec<u8>,
     ) -> Self {
         let Envelope { sequence, sub_sequence, key, hash_key, arrival } = envelope;
-        let data_span = Span::new(0, data.len());
+        let data_span = ByteRange::new(0, data.len());
         let mut add = |text: &str| {
             data.reserve_exact(text.len());
             data.extend_from_slice(text.as_bytes());
-            Span::new(data.len() - text.len(), text.len())
+            ByteRange::new(data.len() - text.len(), text.len())
         };
-        let slot = Slot {
+        let slot = Entry {
             buffer: 0,
             data: data_span,
             key: key.map(&mut add),
@@ -75,7 +74,7 @@ impl Record<'_> {
     }
 
     /// The cursor's place in the log once this record is acknowledged.
-    pub(crate) fn place(&self) -> storage::Position {
+    pub(crate) fn log_position(&self) -> storage::LogPosition {
         self.chunk.content.position_after(self.slot)
     }
 }

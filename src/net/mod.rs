@@ -31,7 +31,7 @@ pub(crate) use dial::load_roots;
 pub(crate) use dial::{BadSetting, Dialer};
 #[cfg(feature = "cli")]
 pub(crate) use pool::CannotConnect;
-use pool::{Origin, Seat};
+use pool::{Origin, Permit};
 
 /// A response that is dropped after this much silence counts against its connection.
 const SUSPECT_SILENCE: Duration = Duration::from_secs(10);
@@ -74,9 +74,9 @@ impl Transport {
         mut request: http::Request<SdkBody>,
     ) -> Result<http::Response<SdkBody>, BoxError> {
         *request.uri_mut() = without_default_port(request.uri().clone())?;
-        let (response, seat) = self.origin(request.uri())?.send(request, &self.settings).await?;
+        let (response, permit) = self.origin(request.uri())?.send(request, &self.settings).await?;
         let heard = Instant::now();
-        Ok(response.map(|body| SdkBody::from_body_1_x(Seated { body, seat, heard })))
+        Ok(response.map(|body| SdkBody::from_body_1_x(PermittedBody { body, permit, heard })))
     }
 
     async fn send(self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
@@ -112,19 +112,19 @@ impl HttpConnector for Transport {
 }
 
 /// A response's body, which keeps its place on the connection for as long as it lives.
-struct Seated {
+struct PermittedBody {
     body: Incoming,
-    seat: Seat,
+    permit: Permit,
     heard: Instant,
 }
 
-impl Drop for Seated {
+impl Drop for PermittedBody {
     fn drop(&mut self) {
-        self.seat.is_suspect |= self.heard.elapsed() > SUSPECT_SILENCE;
+        self.permit.is_suspect |= self.heard.elapsed() > SUSPECT_SILENCE;
     }
 }
 
-impl Body for Seated {
+impl Body for PermittedBody {
     type Data = Bytes;
     type Error = hyper::Error;
 
@@ -134,7 +134,7 @@ impl Body for Seated {
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
         self.heard = Instant::now();
-        self.seat.is_suspect |= matches!(frame, Some(Err(_)));
+        self.permit.is_suspect |= matches!(frame, Some(Err(_)));
         Poll::Ready(frame)
     }
 

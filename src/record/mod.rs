@@ -1,21 +1,42 @@
 //! Records as users see them: views into a batch's shared buffers.
 
+pub(crate) mod cut;
+pub(crate) mod json;
+mod owned;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use fanlog_storage::{self as storage, ShardId, Stream};
+pub(crate) use owned::Envelope;
 
-use super::cut::{Content, Slot, Span};
-use super::{Place, Position};
+use crate::position::{Place, Position};
+use cut::{ByteRange, Content, Entry};
+
+/// What a cursor does with records that the Kinesis Producer Library has aggregated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Aggregates {
+    /// Delivers every inner record.
+    #[default]
+    Expand,
+    /// Delivers the inner records whose hash key is in the shard's range. After a reshard KPL
+    /// sends the others again, so this avoids duplicates; with any other aggregator it loses them.
+    /// Nothing is left out unless the stream is known to place records by key.
+    ExpandInRange,
+    /// Delivers each aggregate as one record, as it came.
+    Raw,
+}
 
 /// Consecutive records of one shard.
 #[derive(Debug)]
 pub(crate) struct Chunk {
-    pub(super) stream: Arc<Stream>,
-    pub(super) shard: ShardId,
-    pub(super) content: Content,
+    pub(crate) stream: Arc<Stream>,
+    pub(crate) shard: ShardId,
+    pub(crate) content: Content,
 }
 
 impl Chunk {
@@ -28,7 +49,7 @@ impl Chunk {
         Record { chunk: self, slot: &self.content.slots[index] }
     }
 
-    pub(super) fn export(&self, position: storage::Position) -> Position {
+    pub(crate) fn export(&self, position: storage::LogPosition) -> Position {
         Position::new(&self.stream, &self.shard, Place::from(position))
     }
 }
@@ -37,7 +58,7 @@ impl Chunk {
 #[derive(Clone)]
 pub(crate) struct Records<'a> {
     chunk: &'a Chunk,
-    slots: std::slice::Iter<'a, Slot>,
+    slots: std::slice::Iter<'a, Entry>,
 }
 
 impl<'a> Iterator for Records<'a> {
@@ -64,7 +85,7 @@ impl<'a> DoubleEndedIterator for Records<'a> {
 
 impl ExactSizeIterator for Records<'_> {}
 
-/// One record of a [`Batch`](super::Batch), or one inner record of an aggregate.
+/// One record of a [`Batch`](crate::Batch), or one inner record of an aggregate.
 ///
 /// ```
 /// # #[cfg(feature = "sim")]
@@ -84,8 +105,8 @@ impl ExactSizeIterator for Records<'_> {}
 /// ```
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
-    pub(super) chunk: &'a Chunk,
-    pub(super) slot: &'a Slot,
+    pub(crate) chunk: &'a Chunk,
+    pub(crate) slot: &'a Entry,
 }
 
 impl<'a> Record<'a> {
@@ -94,7 +115,7 @@ impl<'a> Record<'a> {
     }
 
     /// Keys and numbers were checked when they were received.
-    fn text(&self, span: Span) -> &'a str {
+    fn text(&self, span: ByteRange) -> &'a str {
         str::from_utf8(span.within(self.buffer())).unwrap_or_default()
     }
 

@@ -11,7 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Ingest;
 use super::lineage::{self, Listing};
-use crate::kinesis::{Backoff, Cause, Listed};
+use crate::aws::{Backoff, Cause};
+use crate::kinesis::Listed;
 use crate::{Error, ErrorKind, Mode, Result};
 
 /// A new log gives up on reaching Kinesis after this many tries.
@@ -23,21 +24,21 @@ pub(super) struct View {
     pub attached: bool,
     pub consumer_arn: Option<Arc<str>>,
     pub listing: Option<Arc<Listing>>,
-    /// The numbers of the last survey that got a listing, and of the last that failed.
+    /// The numbers of the last discovery that got a listing, and of the last that failed.
     finished: u64,
     failed: u64,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Survey {
+pub(super) struct Discovery {
     view: watch::Sender<View>,
     begun: AtomicU64,
     requested: Notify,
     /// Makes judging a shard new, and adding it, one step.
-    adopting: Mutex<()>,
+    adding: Mutex<()>,
 }
 
-impl Survey {
+impl Discovery {
     pub fn view(&self) -> watch::Ref<'_, View> {
         self.view.borrow()
     }
@@ -52,31 +53,31 @@ impl Survey {
 }
 
 impl Ingest {
-    /// Waits for a survey that begins after this call, and gives its listing. That vouches for the
-    /// stream's identity too. Gives `None` if that survey fails, or takes too long.
-    pub(super) async fn resurvey(&self) -> Option<Arc<Listing>> {
-        let begun = self.survey.begun.load(Ordering::SeqCst);
-        let mut views = self.survey.subscribe();
-        self.survey.request();
+    /// Waits for a discovery that begins after this call, and gives its listing. That vouches for the
+    /// stream's identity too. Gives `None` if that discovery fails, or takes too long.
+    pub(super) async fn rediscover(&self) -> Option<Arc<Listing>> {
+        let begun = self.discovery.begun.load(Ordering::SeqCst);
+        let mut views = self.discovery.subscribe();
+        self.discovery.request();
         let over = views.wait_for(|view| view.finished.max(view.failed) > begun);
-        // A survey is many calls, and another may have to finish first.
+        // A discovery is many calls, and another may have to finish first.
         let view = timeout(self.api.timing.longest_pause(), over).await.ok()?.ok()?;
         view.listing.clone().filter(|_| view.finished > begun)
     }
 
-    pub(super) async fn keep_surveying(&self) -> Result<()> {
+    pub(super) async fn keep_discovering(&self) -> Result<()> {
         let window = self.api.timing.takeover_window;
         let (mut backoff, mut tries) = (Backoff::new(window), 0);
         let patient_until = Instant::now() + self.api.timing.start_patience();
         loop {
             let began = Instant::now();
-            let error = match self.survey().await {
+            let error = match self.discover().await {
                 Ok(()) => {
                     backoff.reset();
                     self.health.clear_stream();
                     let every = self.settings.list_shards_every;
                     let every = every.mul_f64(1.0 - fastrand::f64() / 10.0);
-                    let _ = timeout(every, self.survey.requested.notified()).await;
+                    let _ = timeout(every, self.discovery.requested.notified()).await;
                     // A thousand shards can ask at once, and these calls have low limits.
                     sleep((window / 5).saturating_sub(began.elapsed())).await;
                     continue;
@@ -84,8 +85,8 @@ impl Ingest {
                 Err(error) => error,
             };
             tries += u32::from(!error.is_busy() || Instant::now() > patient_until);
-            let number = self.survey.begun.load(Ordering::SeqCst);
-            self.survey.view.send_modify(|view| view.failed = number);
+            let number = self.discovery.begun.load(Ordering::SeqCst);
+            self.discovery.view.send_modify(|view| view.failed = number);
             let cause = match error.kind() {
                 ErrorKind::Unavailable => Cause::Transient,
                 ErrorKind::AccessDenied | ErrorKind::InvalidInput => Cause::Denied,
@@ -109,8 +110,8 @@ impl Ingest {
         }
     }
 
-    async fn survey(&self) -> Result<()> {
-        let number = self.survey.begun.fetch_add(1, Ordering::SeqCst) + 1;
+    async fn discover(&self) -> Result<()> {
+        let number = self.discovery.begun.fetch_add(1, Ordering::SeqCst) + 1;
         let stream = self.log.state(|state| state.stream.clone());
         let listing = self.api.list_shards().await;
         // This comes second so that it vouches for the listing: a stream that is created again has
@@ -140,7 +141,7 @@ impl Ingest {
             // Registering takes time, and would work on a stream that was created meanwhile.
             self.api.describe().await?.check(&stream)?;
         }
-        self.survey
+        self.discovery
             .view
             .send_modify(|view| (view.attached, view.consumer_arn) = (true, consumer_arn));
 
@@ -150,7 +151,7 @@ impl Ingest {
         }
         self.reconcile(&listing)?;
         let listing = Some(Arc::new(listing));
-        self.survey.view.send_modify(|view| (view.listing, view.finished) = (listing, number));
+        self.discovery.view.send_modify(|view| (view.listing, view.finished) = (listing, number));
         match self.log.state(lineage::childless) {
             None => Ok(()),
             Some(shard) => Err(Error::new(
@@ -162,9 +163,9 @@ impl Ingest {
 
     /// Adds the shards that the log lacks, and forgets those that have left it and Kinesis.
     fn reconcile(&self, listing: &Listing) -> Result<()> {
-        let _adopting = self.survey.adopting.lock();
+        let _adopting = self.discovery.adding.lock();
         for listed in self.log.state(|state| lineage::missing(state, listing)) {
-            self.adopt(listing, listed)?;
+            self.add_shard(listing, listed)?;
         }
         let gone: Vec<_> = self.log.state(|state| {
             let ended = state.shards.iter().filter(|(_, it)| it.ended && !it.has_records());
@@ -181,19 +182,19 @@ impl Ingest {
 
     /// Adds the children that a shard's end announces. One with a parent that the log does not
     /// know is left to the listing, which has that parent too.
-    pub(super) fn adopt_children(&self, children: &[Listed]) -> Result<()> {
-        let _adopting = self.survey.adopting.lock();
+    pub(super) fn add_children(&self, children: &[Listed]) -> Result<()> {
+        let _adopting = self.discovery.adding.lock();
         for child in children.iter().filter(|child| !child.parents.is_empty()) {
             if self.log.state(|state| child.parents.iter().all(|id| state.shards.contains_key(id)))
             {
-                self.adopt(&Listing::new(), child)?;
+                self.add_shard(&Listing::new(), child)?;
             }
         }
         Ok(())
     }
 
-    fn adopt(&self, listing: &Listing, listed: &Listed) -> Result<()> {
-        let shard = self.log.state(|it| lineage::adopt(it, listing, listed, Timestamp::now()));
+    fn add_shard(&self, listing: &Listing, listed: &Listed) -> Result<()> {
+        let shard = self.log.state(|it| lineage::new_shard(it, listing, listed, Timestamp::now()));
         Ok(self.log.add_shard(&listed.id, shard)?)
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 #[derive(Debug)]
-pub(super) struct Deadlines {
+pub(crate) struct Deadlines {
     first: Duration,
     /// The operations that have been slow: each one's deadline, and when it was last needed.
     longer: Mutex<HashMap<&'static str, (Duration, Instant)>>,
@@ -25,7 +25,7 @@ impl Deadlines {
 
     pub fn of(&self, operation: &str, now: Instant) -> Duration {
         let longer = self.longer.lock().get(operation).copied();
-        // This outlasts the wait for the next survey.
+        // This outlasts the wait for the next shard discovery.
         let longer = longer.filter(|(_, needed)| now - *needed < self.first * 12);
         longer.map_or(self.first, |(limit, _)| limit)
     }

@@ -6,7 +6,7 @@ use std::fmt;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 
-use super::transport::BadSetting;
+use crate::net::BadSetting;
 use crate::text::printable;
 use crate::{Error, ErrorKind};
 
@@ -94,14 +94,14 @@ impl Cause {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Failure {
+pub(crate) struct CallError {
     /// Another service's has its prefix, as in `dynamodb:Scan`.
     pub operation: &'static str,
     pub cause: Cause,
     message: String,
 }
 
-impl Failure {
+impl CallError {
     pub fn new(operation: &'static str, cause: Cause, message: impl fmt::Display) -> Self {
         Self { operation, cause, message: printable(&message.to_string()) }
     }
@@ -187,7 +187,7 @@ impl Failure {
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for CallError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { operation, cause, message } = self;
         write!(f, "{operation} failed: {message}")?;
@@ -213,8 +213,8 @@ impl fmt::Display for Failure {
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
+impl From<CallError> for Error {
+    fn from(failure: CallError) -> Self {
         let kind = match failure.cause {
             Cause::Denied | Cause::Kms => ErrorKind::AccessDenied,
             Cause::Credentials => ErrorKind::Credentials,
@@ -248,7 +248,7 @@ mod tests {
             (argument, "StartingSequenceNumber 17 is invalid", Cause::Invalid),
         ];
         for (code, message, cause) in cases {
-            assert_eq!(Failure::exception("GetShardIterator", code, message).cause, cause);
+            assert_eq!(CallError::exception("GetShardIterator", code, message).cause, cause);
         }
     }
 }

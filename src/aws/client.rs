@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 
 use super::deadline::Deadlines;
 use super::identity::Identity;
-use super::transport::{Dialer, Protocols, Transport};
-use super::{Cause, Failure};
+use super::{CallError, Cause};
+use crate::net::{Dialer, Protocols, Transport};
 use crate::{Error, ErrorKind, Result};
 
 /// Refused credentials are loaded again no more often than this.
@@ -164,7 +164,7 @@ impl<C: Service> Clients<C> {
         &self,
         operation: &'static str,
         send: impl FnOnce(C) -> F,
-    ) -> Result<T, Failure>
+    ) -> Result<T, CallError>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
         E: std::error::Error + ProvideErrorMetadata + 'static,
@@ -177,8 +177,8 @@ impl<C: Service> Clients<C> {
         self.deadlines.note(operation, limit, began.elapsed(), Instant::now());
         let failure = match answer {
             Ok(Ok(output)) => return Ok(output),
-            Ok(Err(error)) => Failure::from_sdk(operation, &error),
-            Err(_) => Failure::transient(operation, format_args!("no answer within {limit:?}")),
+            Ok(Err(error)) => CallError::from_sdk(operation, &error),
+            Err(_) => CallError::transient(operation, format_args!("no answer within {limit:?}")),
         };
         if failure.cause == Cause::Credentials {
             self.distrust_credentials();

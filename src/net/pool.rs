@@ -33,7 +33,7 @@ pub(super) struct Origin {
 }
 
 struct State {
-    slots: Vec<Arc<Slot>>,
+    pool: Vec<Arc<Pooled>>,
     /// What a connection that is still opening is expected to carry.
     expected_streams: usize,
     spoke_http2: bool,
@@ -53,26 +53,26 @@ impl State {
 }
 
 /// A connection that is open or being opened.
-struct Slot {
+struct Pooled {
     connection: OnceCell<Result<Connection, CannotConnect>>,
-    seats: AtomicUsize,
+    permits: AtomicUsize,
     retired: AtomicBool,
     last_used: Mutex<Instant>,
 }
 
 /// One request's claim on a connection.
-pub(super) struct Seat {
-    slot: Arc<Slot>,
+pub(super) struct Permit {
+    pooled: Arc<Pooled>,
     /// Whether the connection takes no new requests once this is dropped. A server can answer
     /// PINGs and nothing else, and a retry must not go back to it.
     pub is_suspect: bool,
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
-        self.slot.retired.fetch_or(self.is_suspect, Relaxed);
-        *self.slot.last_used.lock() = Instant::now();
-        self.slot.seats.fetch_sub(1, Relaxed);
+        self.pooled.retired.fetch_or(self.is_suspect, Relaxed);
+        *self.pooled.last_used.lock() = Instant::now();
+        self.pooled.permits.fetch_sub(1, Relaxed);
     }
 }
 
@@ -86,9 +86,10 @@ pub(crate) struct CannotConnect(Uri, #[source] Arc<Cause>);
 #[error("")]
 struct Cause(#[source] BoxError);
 
-impl Slot {
+impl Pooled {
     fn is_usable(&self) -> bool {
-        let idle = self.seats.load(Relaxed) == 0 && self.last_used.lock().elapsed() > IDLE_TIMEOUT;
+        let idle =
+            self.permits.load(Relaxed) == 0 && self.last_used.lock().elapsed() > IDLE_TIMEOUT;
         let open = match self.connection.get() {
             Some(connection) => connection.as_ref().is_ok_and(|it| !it.is_closed()),
             None => true,
@@ -108,7 +109,7 @@ impl Slot {
 impl Origin {
     pub fn new(uri: Uri, dialer: Arc<Dialer>, protocols: Protocols) -> Self {
         let state = State {
-            slots: Vec::new(),
+            pool: Vec::new(),
             expected_streams: 5,
             spoke_http2: false,
             refusals: 0,
@@ -121,11 +122,11 @@ impl Origin {
         &self,
         mut request: Request<SdkBody>,
         settings: &HttpConnectorSettings,
-    ) -> Result<(Response<Incoming>, Seat), BoxError> {
+    ) -> Result<(Response<Incoming>, Permit), BoxError> {
         let connect_timeout = settings.connect_timeout().unwrap_or(CONNECT_TIMEOUT);
         loop {
-            let (mut seat, rank) = self.take_seat();
-            let opened = &seat.slot.connection;
+            let (mut permit, rank) = self.take_permit();
+            let opened = &permit.pooled.connection;
             let reused = opened.initialized();
             let connection = opened.get_or_init(|| self.connect(connect_timeout)).await;
             let connection = connection.as_ref().map_err(Clone::clone)?;
@@ -134,12 +135,12 @@ impl Origin {
                 continue;
             }
             // This stays set if the request fails, or its caller gives up on it.
-            seat.is_suspect = true;
+            permit.is_suspect = true;
             let sent = connection.send(request);
             match timeout(settings.read_timeout().unwrap_or(Duration::MAX), sent).await? {
                 Ok(response) => {
-                    seat.is_suspect = response.status().is_server_error();
-                    return Ok((response, seat));
+                    permit.is_suspect = response.status().is_server_error();
+                    return Ok((response, permit));
                 }
                 // A connection that the server closed while it was idle is no failure.
                 Err(Unsent(_, Some(unsent))) if reused => request = *unsent,
@@ -149,28 +150,28 @@ impl Origin {
         }
     }
 
-    /// Gives a seat, and how many were taken on its connection before it.
-    fn take_seat(&self) -> (Seat, usize) {
+    /// Gives a permit, and how many were taken on its connection before it.
+    fn take_permit(&self) -> (Permit, usize) {
         let state = &mut *self.state.lock();
         state.probe_at.take_if(|at| *at <= Instant::now());
         // A connection that stays in use would otherwise keep us on HTTP/1.1 for good.
         let wants_http2 = state.refusals > 0 && state.probe_at.is_none();
-        state.slots.retain(|slot| slot.is_usable() && !(wants_http2 && slot.is_http1()));
-        let has_room = |slot: &&Arc<Slot>| {
-            slot.seats.load(Relaxed) < slot.streams().unwrap_or(state.expected_streams)
+        state.pool.retain(|pooled| pooled.is_usable() && !(wants_http2 && pooled.is_http1()));
+        let has_room = |pooled: &&Arc<Pooled>| {
+            pooled.permits.load(Relaxed) < pooled.streams().unwrap_or(state.expected_streams)
         };
-        let slot = state.slots.iter().find(has_room).cloned().unwrap_or_else(|| {
-            let slot = Arc::new(Slot {
+        let pooled = state.pool.iter().find(has_room).cloned().unwrap_or_else(|| {
+            let pooled = Arc::new(Pooled {
                 connection: OnceCell::new(),
-                seats: AtomicUsize::new(0),
+                permits: AtomicUsize::new(0),
                 retired: AtomicBool::new(false),
                 last_used: Mutex::new(Instant::now()),
             });
-            state.slots.push(slot.clone());
-            slot
+            state.pool.push(pooled.clone());
+            pooled
         });
-        let rank = slot.seats.fetch_add(1, Relaxed);
-        (Seat { slot, is_suspect: false }, rank)
+        let rank = pooled.permits.fetch_add(1, Relaxed);
+        (Permit { pooled, is_suspect: false }, rank)
     }
 
     fn cannot_connect(&self, cause: BoxError) -> CannotConnect {

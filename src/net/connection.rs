@@ -20,7 +20,7 @@ use super::dial::Socket;
 const STREAM_WINDOW: u32 = 384 << 10;
 /// The most streams put on one connection, whatever the server allows. The connection's window
 /// holds all their windows, so that a paused shard starves no neighbour.
-const MOST_STREAMS: usize = 16;
+const MAX_STREAMS: usize = 16;
 const FRAME_SIZE: u32 = 64 << 10;
 const PING_AFTER: Duration = Duration::from_secs(7);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -62,7 +62,7 @@ impl Connection {
             .timer(TokioTimer::new())
             .initial_max_send_streams(0)
             .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(STREAM_WINDOW * (MOST_STREAMS as u32 + 1))
+            .initial_connection_window_size(STREAM_WINDOW * (MAX_STREAMS as u32 + 1))
             .max_frame_size(FRAME_SIZE)
             .keep_alive_interval(PING_AFTER)
             .keep_alive_timeout(PING_TIMEOUT)
@@ -88,7 +88,7 @@ impl Connection {
     pub fn streams(&self) -> usize {
         match self {
             Self::Http1(..) => 1,
-            Self::Http2(_, driver) => driver.lock().current_max_send_streams().min(MOST_STREAMS),
+            Self::Http2(_, driver) => driver.lock().current_max_send_streams().min(MAX_STREAMS),
         }
     }
 

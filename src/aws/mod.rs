@@ -1,0 +1,11 @@
+//! What calls to any AWS service share: clients, credentials, deadlines and errors.
+
+mod backoff;
+pub(crate) mod client;
+mod deadline;
+mod error;
+pub(crate) mod identity;
+
+pub(crate) use backoff::Backoff;
+pub(crate) use client::AwsSettings;
+pub(crate) use error::{CallError, Cause};
