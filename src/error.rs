@@ -10,6 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What failed, on what, and what to do next. Branch on [`Error::kind`], not on the text.
 ///
+/// The text is whole by itself. Its `source` is the system's `std::io::Error`, or the call to AWS.
+///
 /// ```
 /// # #[cfg(feature = "sim")]
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -26,10 +28,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
+#[derive(Clone)]
 struct Inner {
     kind: ErrorKind,
     message: String,
     gap: Option<Gap>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
     /// The service is there, and has asked to be tried later.
     is_busy: bool,
 }
@@ -68,12 +72,26 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Arc::new(Inner { kind, message: message.to_string(), gap: None, is_busy: false }))
+        let (message, gap, source, is_busy) = (message.to_string(), None, None, false);
+        Self(Arc::new(Inner { kind, message, gap, source, is_busy }))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Inner)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    pub(crate) fn caused_by(self, source: Arc<dyn std::error::Error + Send + Sync>) -> Self {
+        self.with(|it| it.source = Some(source))
+    }
+
+    /// Puts `context` before the message.
+    pub(crate) fn context(self, context: impl fmt::Display) -> Self {
+        self.with(|it| it.message = format!("{context}: {}", it.message))
     }
 
     pub(crate) fn busy(message: impl fmt::Display) -> Self {
-        let (kind, message) = (ErrorKind::Unavailable, message.to_string());
-        Self(Arc::new(Inner { kind, message, gap: None, is_busy: true }))
+        Self::new(ErrorKind::Unavailable, message).with(|it| it.is_busy = true)
     }
 
     pub(crate) fn is_busy(&self) -> bool {
@@ -88,11 +106,12 @@ impl Error {
     pub(crate) fn task(error: tokio::task::JoinError) -> Self {
         let kind = if error.is_panic() { ErrorKind::Internal } else { ErrorKind::Closed };
         Self::new(kind, format_args!("a task of fanlog's stopped: {error}"))
+            .caused_by(Arc::new(error))
     }
 
     pub(crate) fn at_gap(gap: Gap) -> Self {
         let message = format!("{gap}; to read on, accept it with `fanlog gaps accept {}`", gap.id);
-        Self(Arc::new(Inner { kind: ErrorKind::Gap, message, gap: Some(gap), is_busy: false }))
+        Self::new(ErrorKind::Gap, message).with(|it| it.gap = Some(gap))
     }
 
     /// The sort of error.
@@ -118,7 +137,11 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.source.as_deref()?)
+    }
+}
 
 #[doc(hidden)]
 impl From<fanlog_storage::Error> for Error {
@@ -129,7 +152,9 @@ impl From<fanlog_storage::Error> for Error {
             NoLog(_) | UnknownShard(_) => ErrorKind::NotFound,
             Occupied(_) | TooManyCursors(_) => ErrorKind::InvalidInput,
             NewerFormat { .. } => ErrorKind::NewerFormat,
-            Io { .. } => ErrorKind::Storage,
+            Io { cause, .. } => {
+                return Self::new(ErrorKind::Storage, &error).caused_by(cause.clone());
+            }
             Damaged(_) => ErrorKind::Damaged,
             Closed => ErrorKind::Closed,
             _ => ErrorKind::Internal,

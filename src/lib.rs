@@ -58,19 +58,28 @@ mod aws;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "cli")]
+mod config;
 mod consumer;
 mod cursor;
-mod decode;
+#[cfg(feature = "cli")]
+mod daemon;
 mod error;
 #[cfg(feature = "fleet")]
 mod fleet;
+#[cfg(feature = "cli")]
+mod handler;
 mod ingest;
 mod kinesis;
+mod lineage;
 mod memory;
 mod mode;
 mod net;
+#[cfg(feature = "cli")]
+mod outcome;
 mod position;
 pub mod processor;
+mod reader;
 mod record;
 #[cfg(feature = "server")]
 pub mod server;
@@ -78,16 +87,19 @@ pub mod server;
 pub mod sim;
 mod status;
 mod text;
+#[cfg(feature = "cli")]
+mod tools;
+mod transform;
 
 pub use consumer::{Consumer, ConsumerBuilder, StartFrom};
-pub use cursor::{Batch, Cursor, CursorBuilder, OnGap, Receipt, SeekPlan, SeekTo, ShardSeek};
-pub use decode::Decode;
+pub use cursor::{Batch, Cursor, CursorBuilder, Flusher, OnGap, Receipt};
 pub use error::{Error, ErrorKind, Result};
 pub use fanlog_storage::{GapReason, WhenFull};
 pub use mode::Mode;
-pub use position::Position;
+pub use position::{Position, SeekPlan, SeekTo, ShardSeek};
 pub use record::{Aggregates, Record};
 pub use status::{
     CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus, LogStatus, ProcessorStatus,
     ShardState, ShardStatus, Stall, StallKind, Status, Trouble, WorkerStatus,
 };
+pub use transform::Decode;

@@ -8,7 +8,7 @@
 
 use std::hint::black_box;
 
-use kinesis::{Message, Event, aggregate};
+use kinesis::{Event, Message, aggregate};
 use md5::{Digest, Md5};
 
 #[path = "../../src/kinesis"]

@@ -39,3 +39,17 @@ impl Backoff {
         self.failures = 0;
     }
 }
+
+/// Calls until that succeeds, or until `delay` gives no time to wait after an error.
+pub(crate) async fn retry<T, E, F: Future<Output = Result<T, E>>>(
+    mut call: impl FnMut() -> F,
+    mut delay: impl FnMut(&E) -> Option<Duration>,
+) -> Result<T, E> {
+    loop {
+        let wait = match call().await {
+            Err(error) => delay(&error).ok_or(error)?,
+            done => return done,
+        };
+        tokio::time::sleep(wait).await;
+    }
+}

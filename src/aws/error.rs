@@ -103,7 +103,12 @@ pub(crate) struct CallError {
 
 impl CallError {
     pub fn new(operation: &'static str, cause: Cause, message: impl fmt::Display) -> Self {
-        Self { operation, cause, message: printable(&message.to_string()) }
+        // A refused signature is explained with the whole request, session token included.
+        let mut message = message.to_string();
+        for secret in ["The Canonical String", "x-amz-security-token"] {
+            message.truncate(message.find(secret).unwrap_or(message.len()));
+        }
+        Self { operation, cause, message: printable(message.trim_end().trim_end_matches('.')) }
     }
 
     pub fn transient(operation: &'static str, message: impl fmt::Display) -> Self {
@@ -119,9 +124,6 @@ impl CallError {
         } else if let Some(first) = code.get_mut(..1) {
             first.make_ascii_uppercase();
         }
-        // A refused signature is explained with the whole request, session token included.
-        let message = message.split("The Canonical String").next().unwrap_or_default();
-        let message = message.trim_end().trim_end_matches('.');
         let separator = if message.is_empty() { "" } else { ": " };
         Self::new(operation, Cause::of(&code, message), format_args!("{code}{separator}{message}"))
     }
@@ -215,21 +217,22 @@ impl fmt::Display for CallError {
 
 impl From<CallError> for Error {
     fn from(failure: CallError) -> Self {
-        let kind = match failure.cause {
-            Cause::Denied | Cause::Kms => ErrorKind::AccessDenied,
-            Cause::Credentials => ErrorKind::Credentials,
-            Cause::NotFound => ErrorKind::NotFound,
-            Cause::Invalid | Cause::Setting => ErrorKind::InvalidInput,
+        let new = |kind| Self::new(kind, &failure);
+        let error = match failure.cause {
+            Cause::Denied | Cause::Kms => new(ErrorKind::AccessDenied),
+            Cause::Credentials => new(ErrorKind::Credentials),
+            Cause::NotFound => new(ErrorKind::NotFound),
+            Cause::Invalid | Cause::Setting => new(ErrorKind::InvalidInput),
             Cause::Transient => {
                 let remedy = "check the network, the region and the endpoint";
-                return Self::new(ErrorKind::Unavailable, format_args!("{failure}; {remedy}"));
+                Self::new(ErrorKind::Unavailable, format_args!("{failure}; {remedy}"))
             }
-            Cause::Throttled | Cause::InUse if !failure.may_lack_a_slot() => {
-                return Self::busy(failure);
-            }
-            _ => ErrorKind::Unavailable,
+            Cause::Throttled | Cause::InUse if !failure.may_lack_a_slot() => Self::busy(&failure),
+            _ => new(ErrorKind::Unavailable),
         };
-        Self::new(kind, failure)
+        error.caused_by(std::sync::Arc::from(Box::<dyn StdError + Send + Sync>::from(
+            failure.message,
+        )))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use super::Outcome;
+use crate::outcome::Outcome;
 
 /// Fails unless someone at a terminal says yes.
 pub(super) async fn ask(question: String) -> Outcome {

@@ -2,12 +2,13 @@
 
 use serde_json::json;
 
-use super::client::Access;
 use super::output::{self, table};
-use super::target::{self, Found, Which};
-use super::{Outcome, leases};
+use super::which::Which;
 use crate::kinesis::ConsumerRef;
 use crate::kinesis::consumers::{self, Registered};
+use crate::outcome::Outcome;
+use crate::tools::client::Purpose;
+use crate::tools::target::Target;
 use crate::{Error, text};
 
 #[derive(Debug, clap::Args)]
@@ -26,14 +27,8 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Outcome {
     let settings = args.which.settings()?;
-    let found = Found::in_dir(settings.data_dir.as_deref(), Access::Look).await?;
-    let api = target::api(found.stream(&settings)?, &settings).await?;
-    let own = match leases::table(&found, &settings, &api).await? {
-        Some(table) => {
-            Some(leases::consumer_name(&table, leases::fixed(&table, &api).await?, &found))
-        }
-        None => found.consumer_name(),
-    };
+    let target = Target::of(&settings, Purpose::Look).await?;
+    let (api, own) = (&target.api, target.own_consumer(target.fixed().await?));
     let ours = settings.consumer()?.or(own.map(ConsumerRef::Name));
     let is_ours = |it: &Registered| match &ours {
         Some(ConsumerRef::Name(name)) => it.name == *name,

@@ -4,11 +4,13 @@
 use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 use http::Method;
 
-use super::client::{Access, Client};
+use super::DataDir;
 use super::output::{self, count};
-use super::{DataDir, Outcome, values};
+use crate::config::values;
+use crate::outcome::Outcome;
 use crate::processor::DeadLetter;
 use crate::server::wire::{DeadLetterIds, Isolated, Nothing, Redriven, SetAside};
+use crate::tools::client::{Client, Purpose};
 use crate::{Stall, text};
 
 #[derive(Debug, clap::Subcommand)]
@@ -107,7 +109,7 @@ pub(super) async fn run(command: Command) -> Outcome {
         Command::Isolate { processor: Processor { dir, cursor }, json } => {
             let path = format!("cursors/{cursor}/isolate");
             let isolate = async |client: &mut Client| client.post(&path, &Nothing {}).await;
-            let Isolated { stalls } = Client::with(&dir.data_dir, Access::Look, isolate).await?;
+            let Isolated { stalls } = Client::with(&dir.data_dir, Purpose::Look, isolate).await?;
             if json {
                 output::print_json(stalls).await
             } else if stalls.is_empty() {
@@ -125,7 +127,7 @@ pub(super) async fn run(command: Command) -> Outcome {
             };
             let set_aside = async |client: &mut Client| client.post(&path, &record).await;
             let letter: DeadLetter =
-                Client::with(&processor.dir.data_dir, Access::Look, set_aside).await?;
+                Client::with(&processor.dir.data_dir, Purpose::Look, set_aside).await?;
             match json {
                 true => output::print_json([letter]).await,
                 false => output::print(format!("Set aside as {}", describe(&letter))).await,
@@ -150,7 +152,8 @@ fn advise(cursor: &CursorName, stall: &Stall) -> String {
 async fn manage(command: Kept) -> Outcome {
     let (Kept::List { letters, .. } | Kept::Redrive(letters) | Kept::Purge { letters, .. }) =
         &command;
-    let access = if matches!(command, Kept::Purge { .. }) { Access::Change } else { Access::Look };
+    let access =
+        if matches!(command, Kept::Purge { .. }) { Purpose::Change } else { Purpose::Look };
     Client::with(&letters.processor.dir.data_dir, access, async |client| {
         let base = format!("cursors/{}/dead-letters", letters.processor.cursor);
         let ids = match letters.ids.is_empty() {

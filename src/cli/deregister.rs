@@ -3,11 +3,14 @@
 use aws_sdk_kinesis::types::ConsumerStatus;
 use serde_json::json;
 
-use super::client::Access;
-use super::target::{self, Found, Which};
-use super::{Outcome, leases, output};
+use super::output;
+use super::which::Which;
 use crate::aws::Cause;
 use crate::kinesis::ConsumerRef;
+use crate::outcome::Outcome;
+use crate::tools::client::Purpose;
+use crate::tools::leases;
+use crate::tools::target::{Found, Target};
 use crate::{Error, text};
 
 #[derive(Debug, clap::Args)]
@@ -34,29 +37,28 @@ pub(super) async fn run(args: Args) -> Outcome {
     let (yes, json) = (args.yes, args.json);
     let settings = args.which.settings()?;
     // This keeps the directory locked, so that no `run` starts meanwhile.
-    let found = Found::in_dir(settings.data_dir.as_deref(), Access::Change).await?;
-    if let Found::Running(_) = found {
+    let target = Target::of(&settings, Purpose::Change).await?;
+    if let Found::Running(_) = target.found {
         return Err(
             "`fanlog run` is up, and would register its consumer again; stop it first".into()
         );
     }
-    let api = target::api(found.stream(&settings)?, &settings).await?;
-    let table = leases::table(&found, &settings, &api).await?;
+    let Target { api, table, .. } = &target;
     let given = settings.consumer()?;
     let name = match &given {
         Some(ConsumerRef::Name(name)) => name.clone(),
         Some(ConsumerRef::Arn(arn)) => {
             return Err(format!("{arn} is someone else's, so it is theirs to remove").into());
         }
-        None => match &table {
-            Some(table) => leases::consumer_name(table, leases::fixed(table, &api).await?, &found),
-            None => found.consumer_name().ok_or(
-                "with no log, name the consumer with --consumer-name, or give --lease-table",
-            )?,
-        },
+        None => (target.own_consumer(target.fixed().await?))
+            .ok_or("with no log, name the consumer with --consumer-name, or give --lease-table")?,
     };
-    if let Some(table) = &table
-        && let Some(worker) = leases::live_worker(table).await?
+    let watching = |lease| {
+        let (name, span) = (table.as_ref().map_or("", |it| &it.name), output::span(lease));
+        output::warn(format_args!("watching the workers in lease table {name} for up to {span}"));
+    };
+    if let Some(table) = table
+        && let Some(worker) = leases::live_worker(table, watching).await?
     {
         let (worker, table) = (text::printable(&worker), &table.name);
         let why = "and would register its consumer again; stop every worker first";

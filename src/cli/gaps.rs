@@ -2,8 +2,9 @@
 
 use http::Method;
 
-use super::client::{self, Access, Client};
-use super::{DataDir, Outcome, output};
+use super::{DataDir, output};
+use crate::outcome::Outcome;
+use crate::tools::client::{self, Client, Purpose};
 use crate::{Gap, Status};
 
 #[derive(Debug, clap::Subcommand)]
@@ -53,7 +54,7 @@ pub(super) async fn run(command: Command) -> Outcome {
             }
         }
         Command::Accept { dir, mut ids, all, json } => {
-            Client::with(&dir.data_dir, Access::Change, async |client| {
+            Client::with(&dir.data_dir, Purpose::Change, async |client| {
                 if all {
                     let gaps = client.get::<Status>("status").await?.gaps.into_iter();
                     ids = gaps.filter(|gap| !gap.accepted).map(|gap| gap.id).collect();

@@ -1,45 +1,33 @@
-//! The command line, a file to a command.
+//! The command line, a file to a command. It parses arguments and prints.
 //!
 //! Data goes to stdout and all else to stderr. A command that fails prints one message and exits
 //! with 1; wrong usage exits with 2.
 
 mod check;
-mod client;
 mod completions;
-mod config;
 mod confirm;
 mod consume;
 mod consumers;
 mod cursor;
 mod dead_letters;
-mod declared;
 mod demo;
 mod deregister;
-mod descriptors;
 mod gaps;
 #[cfg(test)]
 mod help_tests;
-mod kcl;
-mod leases;
+mod lines;
 mod logging;
-mod monitoring;
 mod output;
-mod policy;
-mod processors;
 mod raw;
-mod reach;
 mod read;
 mod run;
-mod secrets;
 mod shards;
 mod sim;
 mod status;
-mod supervisor;
-mod target;
 mod top;
-mod values;
 mod variables;
 mod verify;
+mod which;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -47,9 +35,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::processor::kcl::reaper;
-
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use crate::config::values;
+use crate::handler::kcl::reaper;
+use crate::outcome::{CommandError, Outcome};
 
 /// Reads an Amazon Kinesis stream into a log on local disk, which any number of cursors share
 #[derive(Debug, Parser)]
@@ -126,11 +114,11 @@ pub fn main() -> ExitCode {
         result
     });
     let code = match result {
-        Err(error) if !error.is::<output::ReaderLeft>() => {
+        Ok(()) | Err(CommandError::ReaderLeft) => ExitCode::SUCCESS,
+        Err(error) => {
             logging::last_words(error);
             ExitCode::FAILURE
         }
-        _ => ExitCode::SUCCESS,
     };
     logging::finish();
     code

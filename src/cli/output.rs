@@ -9,14 +9,10 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 use bytes::Bytes;
 
-use super::Outcome;
+use crate::outcome::CommandError::ReaderLeft;
+use crate::outcome::Outcome;
 use crate::server::lines;
 use crate::text::printable;
-
-/// Stdout's reader has gone, as `head` does. That ends a command quietly.
-#[derive(Debug, thiserror::Error)]
-#[error("stdout is closed")]
-pub(super) struct ReaderLeft;
 
 /// Stdout without a buffer: what is written has left the process.
 #[derive(Clone, Debug)]
@@ -52,7 +48,7 @@ impl Stdout {
 /// What the result of a write to stdout means for a command.
 pub(super) fn written(result: io::Result<()>) -> Outcome {
     match result {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft),
         result => result.map_err(|error| format!("cannot write to stdout: {error}").into()),
     }
 }

@@ -8,12 +8,15 @@ use http::Method;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 
-use super::client::{Access, Client, Lost, note_fleet, sift};
+use super::DataDir;
+use super::lines::{note_fleet, sift};
 use super::output::Stdout;
 use super::raw::{Delimiter, Raw};
-use super::values::{self, Choice, Time};
-use super::{DataDir, Outcome};
+use crate::config::values::{self, Choice, Time};
+use crate::outcome::CommandError::Lost;
+use crate::outcome::Outcome;
 use crate::server::wire::{self, OnExhausted, Read};
+use crate::tools::client::{Client, Purpose};
 use crate::{Aggregates, Decode, Status};
 
 #[derive(Debug, clap::Args)]
@@ -106,7 +109,7 @@ pub(super) async fn run(args: Args) -> Outcome {
         false => Raw::Exact(args.delimiter.map(|choice| choice.0).unwrap_or_default()),
     });
     let mut view = View { raw, only: args.sequence, has_shown: false, is_past: false };
-    Client::with(&args.dir.data_dir, Access::Look, async |client| {
+    Client::with(&args.dir.data_dir, Purpose::Look, async |client| {
         if let Some(shard) = &args.shard {
             let shards = client.get::<Status>("status").await?.shards;
             values::known_shard(shard, shards.iter().map(|it| it.shard_id.as_str()))?;

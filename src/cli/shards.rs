@@ -6,9 +6,11 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde::Serialize;
 
+use super::DataDir;
 use super::output::{self, Line, Tone, count};
 use super::status::{clip_start, millis, tone_of};
-use super::{DataDir, Outcome, client};
+use crate::outcome::Outcome;
+use crate::tools::client;
 use crate::{ShardStatus, Status};
 
 /// A branch that gets this deep starts again at the margin, so that rows fit in 80 columns.

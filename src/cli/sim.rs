@@ -1,6 +1,5 @@
 //! `fanlog sim`: serves a simulated Kinesis on loopback until stopped.
 
-use std::error::Error;
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,6 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use humantime::parse_duration;
 
+use crate::outcome::Outcome;
 use crate::sim::{Continuation, EarlyRepeat, Simulator, SimulatorBuilder, Takeover, TrimmedStart};
 
 #[derive(Debug, clap::Args)]
@@ -27,7 +27,7 @@ pub(super) struct Args {
     #[arg(long, requires = "ca_file")]
     tls: bool,
     /// Where to write the authority's certificate
-    #[arg(long, value_name = "PATH", requires = "tls", value_parser = super::values::path())]
+    #[arg(long, value_name = "PATH", requires = "tls", value_parser = crate::config::values::path())]
     ca_file: Option<PathBuf>,
     /// Speak HTTP/1.1 only
     #[arg(long)]
@@ -87,10 +87,7 @@ enum Quirk {
     RefuseTrimmedStart,
 }
 
-pub(super) async fn run(
-    args: Args,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Box<dyn Error + Send + Sync>> {
+pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let simulator = builder(&args).start().await?;
     for (name, shards) in &args.streams {
         simulator

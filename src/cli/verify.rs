@@ -8,8 +8,9 @@ use fanlog_storage::{Damage, Directory, Options, Report};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
+use super::DataDir;
 use super::output::{self, count};
-use super::{DataDir, Outcome};
+use crate::outcome::Outcome;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exits with 1 if there is damage that has not been repaired.

@@ -1,9 +1,8 @@
 //! Opening, moving and deleting a consumer's cursors.
 
 use super::Consumer;
-use crate::cursor::seek::{Intent, seek};
-use crate::position::{self, place};
-use crate::{CursorBuilder, Position, Result, SeekPlan, SeekTo};
+use crate::cursor::Intent;
+use crate::{CursorBuilder, Position, Result, SeekPlan, SeekTo, position};
 
 impl Consumer {
     /// Sets up the cursor called `name`, which is created when it is first opened.
@@ -17,7 +16,7 @@ impl Consumer {
     ///
     /// It exists, or as for [`seek`](Self::seek).
     pub async fn create_cursor(&self, name: &str, at: SeekTo) -> Result<SeekPlan> {
-        seek(&self.0.registry, &name.parse()?, at, Intent::Create).await
+        self.0.registry.seek(&name.parse()?, at, Intent::Create).await
     }
 
     /// Moves a cursor, and no other. It may be in use: batches that are out become
@@ -48,7 +47,7 @@ impl Consumer {
     /// There is no such cursor, shard or record; the target has left both the log and Kinesis, or
     /// lies before the log's start time or in the future; or the log or the lease table has failed.
     pub async fn seek(&self, name: &str, to: SeekTo) -> Result<SeekPlan> {
-        seek(&self.0.registry, &name.parse()?, to, Intent::Move).await
+        self.0.registry.seek(&name.parse()?, to, Intent::Move).await
     }
 
     /// What [`seek`](Self::seek) or [`create_cursor`](Self::create_cursor) would do now.
@@ -57,7 +56,7 @@ impl Consumer {
     ///
     /// As for those, except that the cursor may or may not exist.
     pub async fn plan_seek(&self, name: &str, to: SeekTo) -> Result<SeekPlan> {
-        seek(&self.0.registry, &name.parse()?, to, Intent::Plan).await
+        self.0.registry.seek(&name.parse()?, to, Intent::Plan).await
     }
 
     /// What a cursor has acknowledged, in a form that any directory of the stream can take. In a
@@ -68,14 +67,9 @@ impl Consumer {
     /// There is no such cursor, or the lease table cannot be read.
     pub async fn positions(&self, name: &str) -> Result<Vec<Position>> {
         let name = name.parse()?;
-        let places = match self.0.registry.keeper()? {
-            Some(keeper) => keeper.places(&name).await?,
-            None => self.0.log.state(|state| {
-                state.cursors.contains_key(&name).then(|| place::all_of(state, &name))
-            }),
-        };
+        let places = self.0.registry.store()?.checkpoints(&name).await?;
         let places = places.ok_or_else(|| self.0.registry.no_such_cursor(&name))?;
-        Ok(position::export(&self.stream(), places))
+        Ok(position::export(&self.0.registry.source.stream, places))
     }
 
     /// Deletes a cursor, so that it no longer holds records in the log. In a fleet it is deleted
@@ -85,12 +79,8 @@ impl Consumer {
     ///
     /// There is no such cursor, it is in use, or the log or the lease table has failed.
     pub async fn delete_cursor(&self, name: &str) -> Result<()> {
-        let (name, keeper) = (name.parse()?, self.0.registry.keeper()?);
-        let existed = match keeper {
-            Some(keeper) => keeper.delete(&name).await?,
-            None => self.0.registry.delete(&name)?,
-        };
-        if !existed {
+        let name = name.parse()?;
+        if !self.0.registry.store()?.delete(&name).await? {
             return Err(self.0.registry.no_such_cursor(&name));
         }
         tracing::info!(cursor = %name, "deleted a cursor");

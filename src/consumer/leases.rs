@@ -85,11 +85,3 @@ impl super::Consumer {
         self.0.log.state(|state| state.lease_table.clone())
     }
 }
-
-#[cfg(feature = "fleet")]
-impl super::Consumer {
-    /// The fleet's dead letters, if this is one of its workers.
-    pub(crate) fn letters(&self) -> Option<std::sync::Arc<crate::fleet::Letters>> {
-        self.0.online.as_ref()?.letters.clone()
-    }
-}

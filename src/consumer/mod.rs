@@ -1,10 +1,10 @@
 //! The handle that ties the log, ingest and cursors together, and owns their tasks.
 
 mod arrivals;
-mod attached;
 mod builder;
 mod cursors;
 mod leases;
+mod processors;
 mod report;
 mod risks;
 mod start;
@@ -14,17 +14,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use attached::Attached;
-use attached::Attachments;
 pub use builder::{ConsumerBuilder, StartFrom};
 use fanlog_storage::{Directory, Log, Options};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::cursor::{Phase, Registry};
+use crate::cursor::Registry;
 use crate::error::blocking;
 use crate::ingest::Ingest;
 use crate::memory::{MIN_MEMORY, Shares};
+use crate::processor::{Processors, Shelf};
+use crate::reader::{Phase, Source};
 use crate::{Error, ErrorKind, Result, Status};
 
 /// How long a shutdown waits for batches that are out.
@@ -62,11 +62,10 @@ struct Owner(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    data_dir: PathBuf,
     log: Arc<Log>,
     registry: Arc<Registry>,
     online: Option<Online>,
-    attachments: Attachments,
+    processors: Arc<Processors>,
     arrivals: arrivals::Arrivals,
     stop: CancellationToken,
 }
@@ -80,7 +79,7 @@ struct Online {
     /// How its part in a fleet ended.
     left: Outcome,
     #[cfg(feature = "fleet")]
-    letters: Option<Arc<crate::fleet::Letters>>,
+    fleet: std::sync::Weak<crate::fleet::Fleet>,
 }
 
 type Outcome = watch::Receiver<Option<Result<()>>>;
@@ -121,15 +120,30 @@ impl Consumer {
         let (path, options) =
             (data_dir.clone(), Options { max_disk: u64::MAX, ..Options::default() });
         let log = Arc::new(blocking(move || Ok(open(&path, options)?)).await?);
-        let registry = Registry::new(log.clone(), None, Shares::new(MIN_MEMORY));
-        let (attachments, arrivals, stop) = Default::default();
-        let inner = Inner { data_dir, log, registry, online: None, attachments, arrivals, stop };
+        let shares = Shares::new(MIN_MEMORY);
+        let registry =
+            Registry::new(Source::new(log.clone(), None, shares.refetch), shares.cursors);
+        if let Some(table) = log.state(|state| state.lease_table.clone()) {
+            let message = format_args!(
+                "this directory's cursors are kept in the lease table {table}; start `fanlog run` \
+                 to use them"
+            );
+            registry.set_store(Err(Error::new(ErrorKind::Unavailable, message)));
+        }
+        let shelf = Shelf {
+            data_dir,
+            #[cfg(feature = "fleet")]
+            table: None,
+        };
+        let (processors, (arrivals, stop)) =
+            (Processors::new(registry.clone(), shelf), Default::default());
+        let inner = Inner { log, registry, online: None, processors, arrivals, stop };
         Ok(inner.into())
     }
 
     /// The directory that holds the log.
     pub fn data_dir(&self) -> &Path {
-        &self.0.data_dir
+        &self.0.processors.shelf.data_dir
     }
 
     /// Accepts the loss that a [`Gap`](crate::Gap) stands for, so that every cursor may pass it.
@@ -189,8 +203,8 @@ impl Consumer {
     /// be stored.
     pub async fn shutdown(&self) -> Result<()> {
         self.stop_tasks().await;
-        let settled = tokio::time::timeout(SHUTDOWN_GRACE, self.0.registry.settled());
-        let (_, (), left) = tokio::join!(settled, self.0.attachments.stopped(), self.left());
+        let drained = tokio::time::timeout(SHUTDOWN_GRACE, self.0.registry.open.drained());
+        let (_, (), left) = tokio::join!(drained, self.0.processors.stopped(), self.left());
         let log = self.0.log.clone();
         blocking(move || Ok(log.close()?)).await.and(left)
     }
@@ -209,14 +223,17 @@ impl Consumer {
         let _ = self.stopped().await;
     }
 
-    pub(crate) fn attachments(&self) -> &Attachments {
-        &self.0.attachments
+    #[cfg(feature = "cli")]
+    pub(crate) fn processors(&self) -> &Processors {
+        &self.0.processors
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn stream(&self) -> fanlog_storage::Stream {
         self.0.log.state(|state| state.stream.clone())
     }
 
+    #[cfg(feature = "server")]
     pub(crate) fn registry(&self) -> &Arc<Registry> {
         &self.0.registry
     }

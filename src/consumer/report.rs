@@ -8,8 +8,8 @@ use fanlog_storage::{Counts, CursorName, Shard, ShardId, State, Timestamp, Usage
 
 use super::arrivals::{Reach, Search, Unread};
 use super::{Inner, Online};
-use crate::cursor::Phase;
 use crate::ingest::Reading;
+use crate::reader::Phase;
 use crate::{
     CursorStatus, FleetStatus, LogStatus, ShardState, ShardStatus, Status, Trouble, WhenFull,
 };
@@ -35,8 +35,11 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
     let (state, phase) = (&inner.log.outline(), inner.registry.phase());
     let online = inner.online.as_ref().filter(|_| matches!(phase, Phase::Running));
     let fleet = state.lease_table.clone().map(|table| {
-        let told = inner.registry.keeper.get().and_then(|keeper| keeper.status());
-        told.unwrap_or_else(|| FleetStatus::new(table))
+        #[cfg(feature = "fleet")]
+        if let Some(fleet) = inner.online.as_ref().and_then(|online| online.fleet.upgrade()) {
+            return fleet.status();
+        }
+        FleetStatus::new(table)
     });
     let held = fleet.as_ref().map(|fleet| {
         let ours =
@@ -69,7 +72,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
         log: look.log(&shards, &cursors),
         shards,
         cursors,
-        processors: inner.attachments.statuses(),
+        processors: inner.processors.statuses(),
         gaps: state.gaps.values().map(Into::into).collect(),
         fleet: fleet.clone(),
     }
@@ -175,15 +178,15 @@ impl<'a> Look<'a> {
         let is_at_risk = !is_kept && age > Some(self.state.retention / 4 * 3);
         CursorStatus {
             name: name.to_string(),
-            in_use: self.inner.registry.is_held(name),
-            unused: self.online.is_some() && !self.inner.registry.was_used(name),
+            in_use: self.inner.registry.open.is_held(name),
+            unused: self.online.is_some() && !self.inner.registry.open.was_used(name),
             lag_records,
             missing_records,
             lag_ms: age.map(millis).or((lag_records == 0).then_some(0)),
             expires_in_ms: age.map(|age| self.expires_in_ms(millis(age))),
             at_risk_shard_id: oldest.filter(|_| is_at_risk).map(|(_, shard)| shard.to_string()),
             when_full,
-            trouble: self.inner.registry.trouble(name),
+            trouble: self.inner.registry.open.trouble(name),
         }
     }
 

@@ -10,13 +10,15 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Attachments, Consumer, ConsumerBuilder, Inner, Online, StartFrom, ended};
-use crate::cursor::{Phase, Registry};
+use super::{Consumer, ConsumerBuilder, Inner, Online, StartFrom, ended};
+use crate::cursor::Registry;
 use crate::error::blocking;
 use crate::ingest::{self, Ingest};
 use crate::kinesis::consumers::make_up_name;
 use crate::kinesis::{Api, ConsumerRef, Description, StreamRef};
 use crate::memory::Shares;
+use crate::processor::{Processors, Shelf};
+use crate::reader::{Phase, Source};
 use crate::{Error, ErrorKind, Result, text};
 
 /// A consumer whose log is open, and which has yet to subscribe.
@@ -99,28 +101,33 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let (ingest, verdict) =
         Ingest::new(log.clone(), api.clone(), ingest_settings, shares.ingest.clone());
     let ((outcome, outcomes), (left, lefts)) = (watch::channel(None), watch::channel(None));
-    let max_disk = settings.max_disk;
+    let registry =
+        Registry::new(Source::new(log.clone(), Some(api), shares.refetch), shares.cursors);
+    let shelf = Shelf {
+        data_dir: settings.data_dir,
+        #[cfg(feature = "fleet")]
+        table: joining.as_ref().map(|joining| joining.letters().into()),
+    };
+    let (processors, stop) = (Processors::new(registry.clone(), shelf), CancellationToken::new());
+    #[cfg(feature = "fleet")]
+    let fleet = joining.map(|joining| {
+        let processors = processors.clone();
+        let grace = move || processors.grace().max(super::SHUTDOWN_GRACE);
+        joining.into_fleet((log.clone(), registry.clone(), ingest.clone()), grace, stop.clone())
+    });
     let online = Some(Online {
         ingest: ingest.clone(),
-        max_disk,
+        max_disk: settings.max_disk,
         outcome: outcomes,
         left: lefts,
         #[cfg(feature = "fleet")]
-        letters: joining.as_ref().map(|joining| joining.letters().into()),
+        fleet: fleet.as_ref().map(Arc::downgrade).unwrap_or_default(),
     });
-    let registry = Registry::new(log.clone(), Some(api), shares);
-    let (attachments, stop) = (Attachments::default(), CancellationToken::new());
     #[cfg(feature = "fleet")]
-    let worker = joining.map(|joining| {
-        let processors = attachments.clone();
-        let grace = move || processors.grace().max(super::SHUTDOWN_GRACE);
-        let parts = (log.clone(), registry.clone(), ingest.clone());
-        Box::pin(joining.into_fleet(parts, grace, stop.clone()).run()) as BoxFuture<_>
-    });
+    let worker = fleet.map(|fleet| Box::pin(fleet.run()) as BoxFuture<_>);
     #[cfg(not(feature = "fleet"))]
     let worker = None;
-    let (data_dir, arrivals) = (settings.data_dir, Default::default());
-    let inner = Inner { data_dir, log, registry, online, attachments, arrivals, stop };
+    let inner = Inner { log, registry, online, processors, arrivals: Default::default(), stop };
     Ok(Launch { consumer: inner.into(), ingest, verdict, outcome, worker, left })
 }
 
@@ -220,7 +227,11 @@ impl Launch {
 
         #[cfg(feature = "fleet")]
         tokio::spawn(
-            consumer.0.stop.clone().run_until_cancelled_owned(consumer.move_dead_letters()),
+            consumer
+                .0
+                .stop
+                .clone()
+                .run_until_cancelled_owned(consumer.0.processors.shelf.clone().move_to_table()),
         );
         let every = ingest.api.timing.takeover_window;
         tokio::spawn(super::risks::keep_warning(consumer.0.0.clone(), every));

@@ -1,20 +1,21 @@
-//! Batches, their records, and the ways to settle them.
+//! Batches, which are the only way that records leave a cursor, and what becomes of them.
 
 use std::fmt;
 use std::sync::Arc;
 
-use fanlog_storage::{self as storage, ShardId};
+use fanlog_storage::LogPosition;
 
-use super::engine::{Delivery, Settlement};
-use super::{Core, Tenure};
+use super::claim::Claim;
+use super::feed::Verdict;
+use crate::memory::Charge;
 use crate::position::Position;
-use crate::record::{Chunk, Record};
+use crate::record::{Record, Slice};
 
 /// Consecutive records of one shard, never none.
 ///
-/// A batch is owned, so it can move to another task; its shard's next batch comes only once it is
-/// settled, which keeps the shard in order. Settle it with [`ack`](Self::ack),
-/// [`ack_first`](Self::ack_first) or [`release`](Self::release). If it is dropped, it comes again.
+/// A batch is owned, so it can move to another task; its shard's next batch comes only after
+/// [`ack`](Self::ack), [`ack_first`](Self::ack_first) or [`release`](Self::release), which keeps
+/// the shard in order. If it is dropped, it comes again.
 ///
 /// ```
 /// # #[cfg(feature = "sim")]
@@ -35,118 +36,150 @@ use crate::record::{Chunk, Record};
 /// ```
 #[must_use = "a batch that is dropped comes again"]
 pub struct Batch {
-    core: Arc<Core>,
-    chunk: Chunk,
-    tenure: Arc<Tenure>,
-    serial: u64,
+    pub(crate) claim: Claim,
+    pub(crate) slice: Arc<Slice>,
+    /// Rises with each batch of the shard.
+    pub(crate) number: u64,
+    /// How many of the slice's records it has.
+    len: usize,
+    /// How many of those were counted as delivered.
+    counted: usize,
+    charge: Option<Charge>,
     /// What dropping it does.
-    settlement: Settlement,
+    verdict: Verdict,
 }
 
 impl Batch {
-    pub(super) fn new(core: Arc<Core>, delivery: Delivery) -> Self {
-        let Delivery { shard, tenure, serial, content } = delivery;
-        let chunk = Chunk { stream: core.stream.clone(), shard, content };
-        Self { core, chunk, tenure, serial, settlement: Settlement::Return }
+    pub(super) fn new(claim: Claim, slice: Slice, number: u64, charge: Charge) -> Self {
+        let (len, charge, verdict) = (slice.len(), Some(charge), Verdict::Nack);
+        Self { claim, slice: slice.into(), number, len, counted: 0, charge, verdict }
     }
 
     /// The shard that it is from.
     pub fn shard_id(&self) -> &str {
-        self.chunk.shard.as_str()
+        self.claim.shard.as_str()
     }
 
     /// How many records it has.
     #[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
     pub fn len(&self) -> usize {
-        self.chunk.content.slots.len()
+        self.len
     }
 
     /// The records, in order.
     pub fn records(
         &self,
     ) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator + Clone + Send {
-        self.chunk.records()
+        self.slice.records().take(self.len)
     }
 
     /// The record at `index`.
     pub fn get(&self, index: usize) -> Option<Record<'_>> {
-        self.chunk.records().nth(index)
+        self.records().nth(index)
     }
 
     /// The position just after the last record.
     pub fn position(&self) -> Position {
-        self.chunk.export(self.end())
+        self.slice.record(self.len - 1).position()
     }
 
-    fn end(&self) -> storage::LogPosition {
-        let last = self.chunk.content.slots.last();
-        last.map(|slot| self.chunk.content.position_after(slot)).unwrap_or_default()
+    fn end(&self) -> LogPosition {
+        self.slice.record(self.len - 1).log_position()
     }
 
     /// Whether the cursor has been moved, or the shard has gone to another worker, since the batch
-    /// was delivered. Settling it then has no effect.
+    /// was delivered. Acknowledging it then has no effect.
     pub fn is_void(&self) -> bool {
-        self.tenure.is_void()
+        self.claim.is_void()
     }
 
     /// Acknowledges the batch, and any that were released before it on the same shard. This does
     /// not wait; [`Cursor::flush`](super::Cursor::flush) makes it durable.
     pub fn ack(mut self) {
-        self.settlement = Settlement::Ack;
+        // `Drop` carries out the verdict.
+        self.verdict = Verdict::Ack;
     }
 
     /// Acknowledges the first `count` records. The rest come again.
     pub fn ack_first(mut self, count: usize) {
-        let content = &self.chunk.content;
-        self.settlement = match content.slots.get(..count).and_then(<[_]>::last) {
-            _ if count >= self.len() => Settlement::Ack,
-            Some(last) => Settlement::AckUpTo(content.position_after(last), count),
-            None => Settlement::Return,
-        };
+        if count > 0 {
+            self.truncate(count);
+            self.ack();
+        }
     }
 
-    /// Frees the batch's memory and lets the shard's next batch out, without acknowledging it.
+    /// Frees the batch's memory and lets the shard's next batch come, without acknowledging it.
     /// Unless the receipt or a later batch is acknowledged, the records come again when the cursor
     /// is next opened, and the shard's children do not start.
     pub fn release(mut self) -> Receipt {
-        self.settlement = Settlement::Release;
-        self.receipt(self.end())
+        self.verdict = Verdict::Release;
+        self.receipt()
     }
 
-    /// Releases the first `count` records, of at least one, for a holder that acknowledges in the
-    /// order of delivery. The rest come again, and the shard's children do not wait.
+    /// Releases it for a holder that acknowledges in the order of delivery, so that the shard's
+    /// children need not wait.
     #[cfg(feature = "server")]
-    pub(crate) fn pass_on(mut self, count: usize) -> Receipt {
-        let content = &self.chunk.content;
-        let last = content.slots.get(..count).and_then(<[_]>::last).filter(|_| count < self.len());
-        let end = last.map(|last| content.position_after(last));
-        self.settlement = Settlement::PassOn(end.clone().map(|end| (end, count)));
-        self.receipt(end.unwrap_or_else(|| self.end()))
+    pub(crate) fn pass_on(mut self) -> Receipt {
+        self.verdict = Verdict::PassOn;
+        self.receipt()
     }
 
-    fn receipt(&self, end: storage::LogPosition) -> Receipt {
-        let (core, shard) = (self.core.clone(), self.chunk.shard.clone());
-        Receipt { core, shard, tenure: self.tenure.clone(), serial: self.serial, end }
+    fn receipt(&self) -> Receipt {
+        Receipt { claim: self.claim.clone(), number: self.number, end: self.end() }
+    }
+
+    /// Keeps the first `count` records, of at least one, of the shard's last batch. The rest come
+    /// again.
+    pub(crate) fn truncate(&mut self, count: usize) {
+        if count < self.len {
+            self.len = count;
+            self.claim.update(|feed, _| feed.reader.seek(self.end()));
+        }
+    }
+
+    /// Counts its records as delivered, and so as returned if they come again.
+    pub(crate) fn hand_out(mut self) -> Self {
+        self.counted = self.len;
+        self.claim.context().delivered.increment(self.len as u64);
+        self
+    }
+
+    /// Counts what its holder has made of it against the cursor's memory, for as long as it lives.
+    pub(crate) fn charge(&mut self, bytes: usize) {
+        self.charge.iter_mut().for_each(|charge| charge.set(charge.bytes() + bytes));
+    }
+
+    /// The first `count` records are done, and the rest stay in flight. With `ack` they are
+    /// committed. Without, the checkpoint stays, and a full log treats them as read.
+    pub(crate) fn settle_first(&self, count: usize, ack: bool) {
+        let (shard, end) = (&self.claim.shard, self.slice.record(count - 1).log_position());
+        self.claim.update(|feed, context| match ack {
+            _ if !feed.state.is_in_flight(self.number) => {}
+            true => context.commit(shard, end),
+            false => context.watch.note_handled(shard, end.index),
+        });
     }
 }
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        let settlement = std::mem::replace(&mut self.settlement, Settlement::Return);
-        self.core.update(|engine| {
-            engine.take_back(self.chunk.content.size);
-            if !self.tenure.is_void() {
-                engine.settle(&self.chunk.shard, settlement);
+        let kept = if self.verdict == Verdict::Nack { 0 } else { self.len };
+        // A shutdown waits for the memory, which is therefore freed after the acknowledgement.
+        let charge = self.charge.take();
+        self.claim.update(|feed, context| {
+            if kept < self.counted && feed.state.is_in_flight(self.number) {
+                context.returned.increment((self.counted - kept) as u64);
             }
+            feed.conclude(context, self.number, self.verdict, || self.end());
+            drop(charge);
         });
-        self.core.registry.batch_settled.notify_waiters();
     }
 }
 
 impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Batch")
-            .field("shard_id", &self.chunk.shard)
+            .field("shard_id", &self.claim.shard)
             .field("len", &self.len())
             .finish()
     }
@@ -154,28 +187,25 @@ impl fmt::Debug for Batch {
 
 /// The right to acknowledge a batch that was [released](Batch::release).
 pub struct Receipt {
-    core: Arc<Core>,
-    shard: ShardId,
-    tenure: Arc<Tenure>,
-    serial: u64,
-    end: storage::LogPosition,
+    claim: Claim,
+    number: u64,
+    end: LogPosition,
 }
 
 impl Receipt {
     /// As [`Batch::is_void`].
     pub fn is_void(&self) -> bool {
-        self.tenure.is_void()
+        self.claim.is_void()
     }
 
     /// Acknowledges the batch, and all before it on the same shard.
     pub fn ack(self) {
-        let Self { core, shard, tenure, serial, end } = self;
-        core.update_during(&tenure, |engine| engine.ack_released(&shard, serial, end));
+        self.claim.update(|feed, context| feed.ack(context, self.number, || self.end));
     }
 }
 
 impl fmt::Debug for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receipt").field("shard_id", &self.shard).finish_non_exhaustive()
+        f.debug_struct("Receipt").field("shard_id", &self.claim.shard).finish_non_exhaustive()
     }
 }

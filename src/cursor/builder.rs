@@ -1,73 +1,56 @@
 //! A cursor's options, and opening it.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use fanlog_storage::{CursorName, Visibility, WhenFull};
-use parking_lot::Mutex;
 
-use super::engine::Engine;
-use super::{Core, Cursor, Registry, SeekTo};
+use super::context::{Context, OnGap, Options};
+use super::scheduler::Scheduler;
+use super::{Cursor, KeepAlive, Registry};
 use crate::error::blocking;
-use crate::position::{self, Position};
-use crate::record::Aggregates;
+use crate::memory::Allowance;
+use crate::position::{Position, SeekTo};
+use crate::reader::Group;
+use crate::record::{Aggregates, Limit};
 use crate::{Error, Result};
-
-/// What a cursor does when it reaches a [`Gap`](crate::Gap).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum OnGap {
-    /// Gives an error for that shard until the gap is accepted.
-    #[default]
-    Stop,
-    /// Logs a warning and goes on.
-    Continue,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Options {
-    pub visibility: Visibility,
-    pub aggregates: Aggregates,
-    pub on_gap: OnGap,
-    pub max_records: usize,
-    pub max_bytes: usize,
-    /// Whether it gives leases in place of batches.
-    pub leasing: bool,
-}
 
 /// Opens a [`Cursor`]; see [`Consumer::cursor`](crate::Consumer::cursor).
 #[derive(Debug)]
 #[must_use]
 pub struct CursorBuilder {
     registry: Arc<Registry>,
-    owner: Arc<dyn Any + Send + Sync>,
+    consumer: KeepAlive,
     name: String,
     options: Options,
+    visibility: Visibility,
+    aggregates: Aggregates,
+    decodes: bool,
     when_full: Option<WhenFull>,
     start: Option<SeekTo>,
     positions: Option<Vec<Position>>,
 }
 
 impl CursorBuilder {
-    pub(crate) fn new(
-        registry: Arc<Registry>,
-        owner: Arc<dyn Any + Send + Sync>,
-        name: String,
-    ) -> Self {
-        let options = Options {
+    pub(crate) fn new(registry: Arc<Registry>, consumer: KeepAlive, name: String) -> Self {
+        let limit = Limit { records: 10_000, bytes: 4 << 20 };
+        Self {
+            registry,
+            consumer,
+            name,
+            options: Options { on_gap: OnGap::default(), limit, window: None },
             visibility: Visibility::Admitted,
             aggregates: Aggregates::default(),
-            on_gap: OnGap::default(),
-            max_records: 10_000,
-            max_bytes: 4 << 20,
-            leasing: false,
-        };
-        Self { registry, owner, name, options, when_full: None, start: None, positions: None }
+            decodes: false,
+            when_full: None,
+            start: None,
+            positions: None,
+        }
     }
 
-    pub(crate) fn leasing(mut self) -> Self {
-        self.options.leasing = true;
+    /// For a holder that has several of a shard's batches in flight; see [`Options::window`]. One
+    /// that `decodes` has a part of the memory for that.
+    pub(crate) fn window(mut self, records: usize, decodes: bool) -> Self {
+        (self.options.window, self.decodes) = (Some(records), decodes);
         self
     }
 
@@ -77,13 +60,13 @@ impl CursorBuilder {
     /// With `false` the cursor sees a record only once it is synced. While such a cursor is open
     /// the log syncs as often as records come, which can use up a cloud disk's operations.
     pub fn unsynced(mut self, unsynced: bool) -> Self {
-        self.options.visibility = if unsynced { Visibility::Admitted } else { Visibility::Synced };
+        self.visibility = if unsynced { Visibility::Admitted } else { Visibility::Synced };
         self
     }
 
     /// What to do with aggregated records. The default is to expand them.
     pub fn aggregates(mut self, aggregates: Aggregates) -> Self {
-        self.options.aggregates = aggregates;
+        self.aggregates = aggregates;
         self
     }
 
@@ -102,13 +85,13 @@ impl CursorBuilder {
 
     /// The most records in a batch; 10,000 by default. A batch never waits to be filled.
     pub fn max_batch_records(mut self, records: usize) -> Self {
-        self.options.max_records = records;
+        self.options.limit.records = records;
         self
     }
 
-    /// The most bytes of data in a batch, unless it is one record; 4 MiB by default.
+    /// The most bytes of data and keys in a batch, unless it is one record; 4 MiB by default.
     pub fn max_batch_bytes(mut self, bytes: usize) -> Self {
-        self.options.max_bytes = bytes;
+        self.options.limit.bytes = bytes;
         self
     }
 
@@ -139,44 +122,33 @@ impl CursorBuilder {
     /// the cursor has another holder; a position is from another stream, or from before the time
     /// at which this log starts; or the log has failed.
     pub async fn open(self) -> Result<Cursor> {
-        let Self { registry, owner, name, options, when_full, start, positions } = self;
+        let Self { registry, name, options, when_full, start, positions, .. } = self;
         let name: CursorName = name.parse()?;
-        if options.max_records == 0 {
+        if options.limit.records == 0 {
             return Err(Error::invalid("max_batch_records is 0; a batch has at least 1 record"));
         }
-        let keeper = registry.keeper()?;
+        let store = registry.store()?;
         if let Some(start) = start.or_else(|| registry.starts.lock().get(&name).cloned()) {
             registry.declare(&name, start, when_full).await?;
         }
-        let is_new_here = positions.is_none() && !registry.has(&name);
-        let (log, cursor) = (registry.log.clone(), name.clone());
+        let is_new_to_log = positions.is_none() && !registry.has(&name);
+        let (asked, cursor) = (store.clone(), name.clone());
         let imported = match positions {
-            Some(_) if keeper.is_some() => {
-                let why = "start_after cannot be used with a lease table, because shards come to a \
-                           worker while its cursor is open; use Consumer::seek";
-                return Err(Error::invalid(why));
-            }
-            Some(positions) => {
-                Some(blocking(move || position::start_after(&log, &cursor, &positions)).await?)
-            }
-            None => None,
+            Some(positions) => blocking(move || asked.start_after(&cursor, &positions)).await?,
+            None => Default::default(),
         };
-        let core = registry.hold(&name, || {
-            registry.log.create_cursor(&name, when_full)?;
-            let mut engine = Engine::new(name.clone(), options, registry.clone());
-            if let Some(imported) = imported {
-                engine.place(imported)?;
-            }
-            let stream = registry.log.state(|state| Arc::new(state.stream.clone()));
-            let (name, registry) = (name.clone(), registry.clone());
-            Ok(Core { name, stream, registry, engine: Mutex::new(engine) })
+        let scheduler = registry.open.hold(&name, || {
+            registry.log().create_cursor(&name, when_full)?;
+            let memory = Allowance::new(registry.memory, registry.open.count.clone(), self.decodes);
+            let readers =
+                Group::new(registry.source.clone(), self.visibility, self.aggregates, memory);
+            let context = Context::new(name.clone(), options, readers, store.assignment());
+            let scheduler = Scheduler::new(context, registry.open.count.token());
+            scheduler.place(imported).map(|()| scheduler)
         })?;
-        let cursor = Cursor { core, _owner: owner };
+        let cursor = Cursor { scheduler, _consumer: self.consumer };
         cursor.flush().await?;
-        let is_new = match keeper {
-            Some(keeper) => keeper.enrol(&name).await?,
-            None => is_new_here,
-        };
+        let is_new = store.enrol(&name, is_new_to_log).await?;
         // A first record that is damaged is for `recv` to report.
         if is_new && let Ok(oldest) = registry.describe_oldest().await {
             tracing::info!(cursor = %name, "a new cursor starts at {oldest}");

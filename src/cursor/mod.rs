@@ -1,32 +1,24 @@
-//! Named readers of the log: order across shards, deaggregation and acknowledgements.
+//! Named readers of the log, each with its own checkpoints: Kafka's consumer group, KCL's application.
 //!
-//! 1. A cursor has one lane for each shard, with a delivered and an acknowledged position. Only
-//!    the acknowledged one is stored.
-//! 2. A lane has at most one batch out, and starts once each parent's lane is wholly acknowledged.
-//! 3. A lane passes nothing that it has not delivered, except a recorded gap and what the cursor's
-//!    own options leave out.
-//! 4. A cursor has no task: its work is done when it is polled, so `recv` can be cancelled freely.
-//! 5. A lane that is moved from outside starts a new [`Tenure`], and all that went out in the old
-//!    one is void.
+//! 1. In each shard a cursor has a position that it has read to, and one that is acknowledged. Only
+//!    the second is stored.
+//! 2. A shard starts once all of each parent is acknowledged.
+//! 3. A shard that is moved or revoked starts a new generation, and the batches of the old are void.
 
+mod assignment;
 mod batch;
 mod builder;
-#[cfg(feature = "cli")]
-mod checkpointing;
-mod engine;
-mod gate;
-mod keeper;
-mod lane;
-mod lease;
+mod claim;
+mod context;
+mod feed;
+mod open;
 mod own_gaps;
-mod refetch;
 mod registry;
-#[cfg(feature = "server")]
-pub(crate) mod scan;
-pub(crate) mod seek;
-mod tenure;
+mod scheduler;
+mod shard;
+mod store;
+mod target;
 
-use std::any::Any;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -34,50 +26,36 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 pub use batch::{Batch, Receipt};
-pub use builder::{CursorBuilder, OnGap};
-use engine::{Delivery, Engine};
-use fanlog_storage::{CursorName, Stream};
-pub(crate) use gate::Gate;
-pub(crate) use keeper::Keeper;
-pub(crate) use lease::{Lease, Reins};
-use own_gaps::OwnGaps;
-use parking_lot::Mutex;
-pub(crate) use registry::{Phase, Registry};
-pub use seek::{SeekPlan, SeekTo, ShardSeek};
-pub(crate) use tenure::Tenure;
+pub use builder::CursorBuilder;
+pub(crate) use claim::Claim;
+pub use context::OnGap;
+use fanlog_storage::{CursorName, Log};
+use feed::Output;
+pub(crate) use registry::Registry;
+use scheduler::{Next, Scheduler};
+pub(crate) use store::Intent;
+#[cfg(feature = "fleet")]
+pub(crate) use {
+    assignment::Assignment,
+    open::OpenCursors,
+    registry::exists_already,
+    store::{Answer, CheckpointStore, Seek},
+};
 
 use crate::Result;
 use crate::position::{self, At, Position, place};
 
-/// What a cursor and its batches share.
-struct Core {
-    name: CursorName,
-    stream: Arc<Stream>,
-    registry: Arc<Registry>,
-    engine: Mutex<Engine>,
-}
+/// Keeps the consumer running.
+pub(crate) type KeepAlive = Arc<dyn fmt::Debug + Send + Sync>;
 
-impl Core {
-    /// Changes the engine from outside `recv`, and wakes `recv` to look at the result.
-    fn update(&self, change: impl FnOnce(&mut Engine)) {
-        let waker = {
-            let mut engine = self.engine.lock();
-            change(&mut engine);
-            engine.waker.take()
-        };
-        if let Some(waker) = waker {
-            waker.wake();
-        }
-    }
-
-    /// Like [`Self::update`], unless `tenure` is void. It is made so only under the same lock.
-    fn update_during(&self, tenure: &Tenure, change: impl FnOnce(&mut Engine)) {
-        self.update(|engine| {
-            if !tenure.is_void() {
-                change(engine);
-            }
-        });
-    }
+/// What a cursor has for its holder. Only one with a window gets more than batches.
+pub(crate) enum Delivery {
+    Batch(Batch),
+    /// A shard that has given records has ended. Its children wait for [`Claim::finish`]. The number
+    /// is in the series of the shard's batches.
+    End(Claim, u64),
+    /// Shards have to wait until batches in flight are given back.
+    Starved,
 }
 
 /// A named, durable reader of the log. Cursors are independent: a slow one holds up no other.
@@ -106,18 +84,17 @@ impl Core {
 /// # #[cfg(not(feature = "sim"))] fn main() {}
 /// ```
 pub struct Cursor {
-    core: Arc<Core>,
-    /// Keeps the consumer running.
-    _owner: Arc<dyn Any + Send + Sync>,
+    scheduler: Arc<Scheduler>,
+    _consumer: KeepAlive,
 }
 
 impl Cursor {
     /// The cursor's name.
     pub fn name(&self) -> &str {
-        self.core.name.as_str()
+        self.scheduler.context.name.as_str()
     }
 
-    /// Waits for the next batch, from any shard that has no batch out.
+    /// Waits for the next batch, from any shard that has no batch in flight.
     ///
     /// Gives `None` once the consumer is shut down or, if it was opened offline, at the log's end.
     ///
@@ -131,20 +108,58 @@ impl Cursor {
     ///
     /// Dropping the future loses nothing.
     pub async fn recv(&mut self) -> Result<Option<Batch>> {
-        poll_fn(|cx| self.poll_recv(cx)).await
+        Ok(self.take(usize::MAX).await?.map(Batch::hand_out))
     }
 
-    fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Batch>>> {
-        let delivery = ready!(self.poll_delivery(cx))?;
-        Poll::Ready(Ok(delivery.map(|delivery| Batch::new(self.core.clone(), delivery))))
+    /// As [`recv`](Self::recv), for a batch of at most `max_records`, and at least one.
+    ///
+    /// # Errors
+    ///
+    /// As for `recv`.
+    pub async fn recv_at_most(&mut self, max_records: usize) -> Result<Option<Batch>> {
+        Ok(self.take(max_records.max(1)).await?.map(Batch::hand_out))
     }
 
-    fn poll_delivery(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Delivery>>> {
+    /// The next batch, which is not yet counted as delivered.
+    pub(crate) async fn take(&mut self, max_records: usize) -> Result<Option<Batch>> {
+        poll_fn(|cx| self.poll_batch(cx, max_records)).await
+    }
+
+    /// For a cursor with a window. It is cancel-safe.
+    pub(crate) async fn next_delivery(&mut self) -> Result<Option<Delivery>> {
+        poll_fn(|cx| self.poll_delivery(cx, usize::MAX)).await
+    }
+
+    fn poll_batch(&self, cx: &mut Context<'_>, max_records: usize) -> Poll<Result<Option<Batch>>> {
+        let delivery = ready!(self.poll_delivery(cx, max_records))?;
+        Poll::Ready(Ok(if let Some(Delivery::Batch(batch)) = delivery {
+            Some(batch)
+        } else {
+            None
+        }))
+    }
+
+    fn poll_delivery(
+        &self,
+        cx: &mut Context<'_>,
+        max_records: usize,
+    ) -> Poll<Result<Option<Delivery>>> {
         // On a backlog a batch is always ready, and other tasks need their turn.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
-        let delivery = ready!(self.core.engine.lock().poll(cx));
+        let next = ready!(self.scheduler.poll(cx, max_records));
         budget.made_progress();
-        Poll::Ready(delivery)
+        Poll::Ready(Ok(next?.map(|next| {
+            let Next::Output(shard, generation, _counted, output, charge) = next else {
+                return Delivery::Starved;
+            };
+            let claim = Claim { scheduler: self.scheduler.clone(), shard, generation, _counted };
+            match output {
+                Output::Records(slice, number) => {
+                    Delivery::Batch(Batch::new(claim, slice, number, charge))
+                }
+                Output::End(number) => Delivery::End(claim, number),
+            }
+        })))
     }
 
     /// Waits until all acknowledgements so far are on disk. Without this they get there within
@@ -160,17 +175,22 @@ impl Cursor {
     ///
     /// Dropping the future loses nothing.
     pub async fn flush(&self) -> Result<()> {
-        Ok(self.core.registry.log.sync_cursor(&self.core.name).await?)
+        self.flusher().flush().await
+    }
+
+    /// A handle with which one task flushes while another waits in [`recv`](Self::recv).
+    pub fn flusher(&self) -> Flusher {
+        let context = &self.scheduler.context;
+        Flusher { log: context.log().clone(), name: context.name.clone() }
     }
 
     /// What has been acknowledged, for each shard that the cursor has started. In a fleet these
     /// are this worker's shards; [`Consumer::positions`](crate::Consumer::positions) gives all.
     pub fn positions(&self) -> Vec<Position> {
-        let Core { name, registry, .. } = &*self.core;
-        let mut places = registry.log.state(|state| place::all_of(state, name));
-        places.retain(|_, place| place.at != At::Start);
-        places.retain(|id, _| registry.gate.as_ref().is_none_or(|gate| gate.admits(name, id)));
-        position::export(&self.core.stream, places)
+        let context::Context { name, readers, assignment, .. } = &self.scheduler.context;
+        let mut places = readers.source.log.state(|state| place::all_of(state, name));
+        places.retain(|id, place| place.at != At::Start && assignment.includes(name, id));
+        position::export(&readers.source.stream, places)
     }
 }
 
@@ -178,19 +198,36 @@ impl futures_core::Stream for Cursor {
     type Item = Result<Batch>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Batch>>> {
-        self.poll_recv(cx).map(Result::transpose)
+        self.poll_batch(cx, usize::MAX).map(Result::transpose).map_ok(Batch::hand_out)
     }
 }
 
 impl Drop for Cursor {
     fn drop(&mut self) {
-        self.core.update(Engine::close);
-        self.core.registry.note_closed();
+        self.scheduler.close();
     }
 }
 
 impl fmt::Debug for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cursor").field(&self.core.name).finish()
+        f.debug_tuple("Cursor").field(&self.name()).finish()
+    }
+}
+
+/// Flushes a cursor from another task; see [`Cursor::flusher`].
+#[derive(Clone, Debug)]
+pub struct Flusher {
+    log: Arc<Log>,
+    name: CursorName,
+}
+
+impl Flusher {
+    /// As [`Cursor::flush`].
+    ///
+    /// # Errors
+    ///
+    /// The log has failed or is closed.
+    pub async fn flush(&self) -> Result<()> {
+        Ok(self.log.sync_cursor(&self.name).await?)
     }
 }

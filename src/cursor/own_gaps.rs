@@ -52,7 +52,7 @@ impl OwnGaps<'_> {
         (from, to): (Timestamp, Timestamp),
         reason: GapReason,
     ) -> Result<u64> {
-        // A lane that has had nothing has no time.
+        // A cursor that has had nothing has no time.
         let stream = self.log.state(|state| state.stream.clone());
         let origin = stream.created.max(stream.start.unwrap_or_default());
         let from = if from == Timestamp::default() { origin.min(to) } else { from };

@@ -11,7 +11,7 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::AttributeValue;
 
 use crate::aws::client::{Clients, Service};
-use crate::aws::{AwsSettings, CallError, Cause};
+use crate::aws::{AwsSettings, CallError, Cause, retry};
 use crate::net::Protocols;
 use crate::{ErrorKind, Result};
 
@@ -25,15 +25,8 @@ const THROTTLED_WAITS: [u64; 5] = [50, 100, 200, 400, 800];
 pub(super) async fn with_retry<T, F: Future<Output = Result<T>>>(
     work: impl Fn() -> F,
 ) -> Result<T> {
-    for wait in [200, 1000] {
-        match work().await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => {
-                tokio::time::sleep(Duration::from_millis(wait)).await;
-            }
-            result => return result,
-        }
-    }
-    work().await
+    let mut waits = [200, 1000].into_iter().map(Duration::from_millis);
+    retry(work, |error| waits.next().filter(|_| error.kind() == ErrorKind::Unavailable)).await
 }
 
 impl Service for Client {
@@ -81,15 +74,11 @@ impl Dynamo {
         E: std::error::Error + ProvideErrorMetadata + 'static,
     {
         let mut waits = THROTTLED_WAITS.into_iter();
-        loop {
-            match (self.clients.call(operation, &send).await, waits.next()) {
-                (Err(CallError { cause: Cause::Throttled, .. }), Some(wait)) => {
-                    tokio::time::sleep(Duration::from_millis(fastrand::u64(wait / 2..=wait))).await;
-                }
-                (Err(failure), Some(_)) if failure.is_for_the_clock() => {}
-                (result, _) => return result,
-            }
-        }
+        let delay = |error: &CallError| match (error.cause, waits.next()?) {
+            (Cause::Throttled, wait) => Some(Duration::from_millis(fastrand::u64(wait / 2..=wait))),
+            _ => error.is_for_the_clock().then_some(Duration::ZERO),
+        };
+        retry(|| self.clients.call(operation, &send), delay).await
     }
 
     /// The items of a table, read consistently and page by page. `go_on` is given the key at which

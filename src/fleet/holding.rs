@@ -11,7 +11,7 @@ use fanlog_storage::{
 use super::rows::{Checkpoint, Row, ShardData};
 use super::view::Unfinished;
 use super::worker::{Worker, Write};
-use crate::cursor::Gate;
+use crate::cursor::Assignment as _;
 use crate::error::blocking;
 use crate::position::{At, Place};
 use crate::{Mode, Result};
@@ -52,7 +52,7 @@ impl Worker<'_> {
         let is_ours = |row: &Row<ShardData>| row.owner.as_ref() == Some(&self.member.id);
         let is_lost = |id: &ShardId, _: &mut _| !self.view.shards.get(id).is_some_and(is_ours);
         for (shard, _) in self.owned.extract_if(.., is_lost) {
-            self.fleet.registry.shut(&shard);
+            self.fleet.grants.revoke(&shard);
             tracing::info!(%shard, "no longer holds a shard");
         }
         for (shard, row) in self.view.shards.iter().filter(|(_, row)| is_ours(row)) {
@@ -130,7 +130,7 @@ impl Worker<'_> {
 
     /// Drains the shards that are to go, and gives up those that are drained or out of time.
     pub async fn give_up(&mut self, goes: impl Fn(&ShardId) -> bool) {
-        let (registry, grace) = (&self.fleet.registry, (self.fleet.grace)());
+        let (grants, grace) = (&self.fleet.grants, (self.fleet.grace)());
         let mut released = Vec::new();
         for (shard, owned) in &mut self.owned {
             owned.stage = match owned.stage {
@@ -140,13 +140,13 @@ impl Worker<'_> {
                 draining => draining,
             };
             if let Stage::Draining(since) = owned.stage {
-                if !registry.drain(shard) {
+                if !grants.drain(shard) {
                     if since.elapsed() < grace {
                         continue;
                     }
                     tracing::warn!(%shard, "batches are still out after {grace:?}, and will come again");
                 }
-                registry.shut(shard);
+                grants.revoke(shard);
                 owned.stage = Stage::Released;
             }
             released.extend((owned.stage == Stage::Released).then(|| shard.clone()));
@@ -180,8 +180,7 @@ impl Worker<'_> {
         }
 
         // Nothing waits from here on, so the lease cannot be found to have run out in between.
-        let registry = &self.fleet.registry;
-        let is_leased = registry.gate.as_ref().is_some_and(Gate::is_leased);
+        let (grants, is_leased) = (&self.fleet.grants, self.fleet.grants.is_valid());
         let (mut wanted, mut assignments) = (BTreeSet::new(), self.waits_for_parents(unfinished));
         for shard in shards {
             let Some((owned, row)) = self.owned.get(&shard).zip(self.view.shards.get(&shard))
@@ -196,7 +195,7 @@ impl Worker<'_> {
                 // A cursor at the end stays admitted, so that its handler hears of the end.
                 let has_ended =
                     is_leased && is_current && !unfinished.is_unfinished(cursor, &shard);
-                registry.admit(cursor, &shard, is_due || has_ended);
+                grants.assign(cursor, &shard, is_due || has_ended);
                 if is_due {
                     wanted.insert(shard.clone());
                     assignments.entry(cursor.clone()).or_default().due.insert(shard.clone());
@@ -245,7 +244,7 @@ impl Worker<'_> {
         let (log, shard, data) = (self.fleet.log.clone(), id.clone(), &row.data);
         if !is_first && log.state(|state| !state.shards.contains_key(id)) {
             // The log has forgotten it, with the ends that the table has by now. All start again.
-            self.fleet.registry.shut(id);
+            self.fleet.grants.revoke(id);
             self.owned.get_mut(id).into_iter().for_each(|owned| owned.placed.clear());
             return Ok(());
         }
@@ -268,8 +267,8 @@ impl Worker<'_> {
             let was_here =
                 has_records && before.is_some_and(|it| Place::from(it).at == checkpoint.place.at);
             located.lost_until.take_if(|_| skipped || was_here);
-            self.fleet.registry.admit(&cursor, id, false);
-            self.fleet.registry.place(&cursor, [(id.clone(), located)].into())?;
+            self.fleet.grants.assign(&cursor, id, false);
+            self.fleet.registry.open.place(&cursor, [(id.clone(), located)].into())?;
             self.owned.get_mut(id).and_then(|owned| owned.placed.insert(cursor, checkpoint.epoch));
         }
         Ok(())
@@ -285,14 +284,14 @@ impl Worker<'_> {
         let unfinished = || places.iter().filter(|(_, place)| place.at != At::End);
         let marks = || {
             unfinished().filter_map(|(cursor, place)| match &place.at {
-                At::Record(mark) => Some((registry.is_held(cursor), mark, place.time)),
+                At::Record(mark) => Some((registry.open.is_held(cursor), mark, place.time)),
                 _ => None,
             })
         };
         // A cursor that nobody reads here would make all the others refetch.
-        let any_is_held = unfinished().any(|(cursor, _)| registry.is_held(cursor));
+        let any_is_held = unfinished().any(|(cursor, _)| registry.open.is_held(cursor));
         let sought = unfinished().filter(|(cursor, place)| {
-            place.at == At::Time && registry.is_held(cursor) == any_is_held
+            place.at == At::Time && registry.open.is_held(cursor) == any_is_held
         });
         self.fleet.ingest.start_from(id, sought.map(|(_, place)| place.time).max());
         let readers = marks().filter(|(is_held, ..)| *is_held == any_is_held);

@@ -7,15 +7,15 @@ use fanlog_storage::{Log, State, Stream, Timestamp};
 use tokio_util::sync::CancellationToken;
 
 use super::client::{Dynamo, with_retry};
-use super::keeper::Link;
+use super::grants::Grants;
 use super::rows::{FORMAT, Key, Row, ShardData, StreamData};
+use super::store::TableStore;
 use super::table::{Table, When};
 use super::{Fleet, Intervals, Letters};
 use crate::aws::AwsSettings;
 use crate::cursor::Registry;
-use crate::cursor::seek::Move;
 use crate::ingest::Ingest;
-use crate::position::{At, Place, place};
+use crate::position::{At, Move, Place, place};
 use crate::{Error, ErrorKind, FleetStatus, Result, text};
 
 /// The longest that Kinesis takes for a consumer's name.
@@ -146,6 +146,7 @@ impl Joining {
             table,
             intervals,
             log,
+            grants: Grants::new(registry.open.clone()),
             registry,
             ingest,
             grace,
@@ -155,7 +156,8 @@ impl Joining {
             status,
             troubles,
         });
-        fleet.registry.keeper.get_or_init(|| Arc::new(Link(Arc::downgrade(&fleet))));
+        let store = TableStore { fleet: Arc::downgrade(&fleet), grants: fleet.grants.clone() };
+        fleet.registry.set_store(Ok(Arc::new(store)));
         fleet
     }
 }

@@ -111,7 +111,7 @@ impl Fleet {
             let joined = self.table.put(&Key::Worker(id.clone()), &row, When::Absent).await;
             note(&mut self.troubles.lock().renewing, &joined);
             if let Ok(true) = joined {
-                self.registry.lease_until(Some(until));
+                self.grants.lease_until(Some(until));
                 let (data, delivers_until) =
                     (watch::Sender::new(row.data), watch::Sender::new(until));
                 return Member { id, counter: row.counter.into(), data, delivers_until };
@@ -144,7 +144,7 @@ impl Fleet {
             match renewed {
                 Ok(true) => {
                     let until = sent + self.intervals.deliver_for();
-                    self.registry.lease_until(Some(until));
+                    self.grants.lease_until(Some(until));
                     member.delivers_until.send_replace(until);
                 }
                 Ok(false) => return,
@@ -178,7 +178,7 @@ impl Fleet {
     }
 
     fn stop_delivering(&self) {
-        self.registry.lease_until(None);
+        self.grants.lease_until(None);
         self.ingest.assign([].into());
     }
 }

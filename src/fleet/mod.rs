@@ -9,19 +9,20 @@
 //! 4. Only a shard's owner writes its row, and nobody takes a shard from a live owner. To move, it
 //!    is drained, and given up in the same write as its last checkpoints.
 //! 5. Each seek has an epoch. A checkpoint from an earlier epoch counts for nothing.
-//! 6. A cursor is admitted to a shard once the table shows that it has finished the parents.
+//! 6. A cursor is assigned a shard once the table shows that it has finished the parents.
 
 mod balance;
 pub(crate) mod client;
+mod grants;
 mod holding;
 mod joining;
 #[cfg(feature = "cli")]
 pub(crate) mod kcl;
-mod keeper;
 mod letters;
 mod membership;
 mod report;
 mod rows;
+mod store;
 mod table;
 mod tidying;
 mod view;
@@ -108,6 +109,7 @@ pub(crate) struct Fleet {
     intervals: Intervals,
     log: Arc<Log>,
     registry: Arc<Registry>,
+    grants: Arc<grants::Grants>,
     ingest: Arc<Ingest>,
     /// How long to wait for what is out before a shard is given up.
     grace: Box<dyn Fn() -> Duration + Send + Sync>,

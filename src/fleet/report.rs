@@ -10,7 +10,7 @@ use super::balance::Class;
 use super::rows::WorkerData;
 use super::view::Unfinished;
 use super::worker::Worker;
-use crate::cursor::Gate;
+use crate::cursor::Assignment;
 use crate::position::Place;
 use crate::{FleetCursorStatus, FleetStatus, LeaseStatus, Trouble, WorkerStatus};
 
@@ -21,8 +21,7 @@ impl Fleet {
     pub fn status(&self) -> FleetStatus {
         let (mut status, troubles) = (self.status.lock().clone(), self.troubles.lock());
         let mut all = [&troubles.renewing, &troubles.reading, &troubles.writing].into_iter();
-        let has_run_out =
-            status.worker.is_some() && !self.registry.gate.iter().any(Gate::is_leased);
+        let has_run_out = status.worker.is_some() && !self.grants.is_valid();
         status.has_lease = status.worker.is_some() && !has_run_out;
         let run_out =
             || Trouble::new(format!("the lease in table {} has run out", self.table.name));
@@ -72,7 +71,7 @@ impl Worker<'_> {
             lease_ms: old.lease_ms,
             version: old.version + u64::from(self.has_news),
             leaving: self.is_leaving(),
-            serves: cursors.iter().filter(|it| registry.is_held(it)).cloned().collect(),
+            serves: cursors.iter().filter(|it| registry.open.is_held(it)).cloned().collect(),
             pins,
             lag_ms: self.view.cursors.keys().filter_map(lag).collect(),
         };

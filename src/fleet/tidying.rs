@@ -20,14 +20,14 @@ impl Worker<'_> {
         let (known, unknown): (Vec<_>, _) =
             local.into_iter().partition(|name| self.view.cursors.contains_key(name));
         for cursor in unknown {
-            if registry.delete(&cursor).is_err() {
+            if registry.open.delete(&cursor).is_err() {
                 let enrolled = fleet.table.enrol(&cursor).await;
                 self.noting(enrolled);
             }
         }
         for (shard, owned) in &mut self.owned {
             let gone = owned.placed.extract_if(.., |cursor, _| !known.contains(cursor));
-            gone.for_each(|(cursor, _)| registry.admit(&cursor, shard, false));
+            gone.for_each(|(cursor, _)| fleet.grants.assign(&cursor, shard, false));
         }
         if known != self.cursors.0 {
             self.cursors = (known, Instant::now());

@@ -7,6 +7,7 @@ use fanlog_storage::{CursorName, HashRange, Shard, ShardId, Timestamp};
 
 use super::balance::Class;
 use super::rows::{Checkpoint, CursorData, Row, ShardData, WorkerData};
+use crate::lineage::Lineage;
 use crate::position::{At, Place};
 
 /// Another worker needs this long, at the least, to fetch a record before Kinesis drops it.
@@ -84,18 +85,13 @@ impl View {
     }
 
     pub fn unfinished(&self) -> Unfinished {
+        let lineage: Lineage<'_> =
+            self.shards.iter().map(|(id, row)| (id, &row.data.parents[..])).collect();
         let unfinished_of = |cursor: &CursorName| {
             let has_ended =
                 |id| self.checkpoint(cursor, id).is_some_and(|it| it.place.at == At::End);
-            let shards = self.shards.keys().filter(|id| !has_ended(id));
-            let mut unfinished: HashSet<_> = shards.cloned().collect();
-            // Kinesis numbers a shard above its parents.
-            for (id, row) in &self.shards {
-                if row.data.parents.iter().any(|parent| unfinished.contains(parent)) {
-                    unfinished.insert(id.clone());
-                }
-            }
-            (cursor.clone(), unfinished)
+            let unended = self.shards.keys().filter(|id| !has_ended(id));
+            (cursor.clone(), lineage.with_descendants(unended).into_iter().cloned().collect())
         };
         Unfinished(self.cursors.keys().map(unfinished_of).collect())
     }

@@ -14,7 +14,7 @@ use super::rows::{Key, Row, ShardData};
 use super::table::{Control, When};
 use super::view::View;
 use super::{Fleet, note};
-use crate::cursor::Phase;
+use crate::reader::Phase;
 use crate::{Error, ErrorKind, Result};
 
 const WRITES_AT_ONCE: usize = 32;

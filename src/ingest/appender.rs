@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fanlog_storage::{Edge, Gap, GapReason, Progress, SequenceNumber, ShardId, Timestamp};
 
-use super::{Ingest, horizon, lineage, repeats};
+use super::{Ingest, horizon, listing, repeats};
 use crate::aws::{CallError, Cause};
 use crate::error::blocking;
 use crate::kinesis::{Event, Start};
@@ -340,7 +340,7 @@ impl Appender {
             if failure.cause == Cause::Invalid {
                 self.detour = Some(self.origin());
             }
-            if ingest.log.state(|state| lineage::has_expired(state, &listing, &self.shard)) {
+            if ingest.log.state(|state| listing::has_expired(state, &listing, &self.shard)) {
                 let place = self.log_end()?;
                 let aged_out = place.progress.time < place.horizon;
                 self.record_gap(&place, if aged_out { place.horizon } else { Timestamp::now() })?;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, Id};
 
-use super::lineage;
+use super::listing;
 
 #[derive(Debug)]
 pub(super) struct Assignment {
@@ -39,7 +39,7 @@ impl Assignment {
             let is_unended = |id: &&ShardId| state.shards.get(*id).is_some_and(|it| !it.ended);
             match assigned {
                 Some(assigned) => assigned.iter().filter(is_unended).cloned().collect(),
-                None => lineage::readable(state),
+                None => listing::readable(state),
             }
         });
         for shard in readable {

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Ingest;
-use super::lineage::{self, Listing};
+use super::listing::{self, Listing};
 use crate::aws::{Backoff, Cause};
 use crate::kinesis::Listed;
 use crate::{Error, ErrorKind, Mode, Result};
@@ -152,7 +152,7 @@ impl Ingest {
         self.reconcile(&listing)?;
         let listing = Some(Arc::new(listing));
         self.discovery.view.send_modify(|view| (view.listing, view.finished) = (listing, number));
-        match self.log.state(lineage::childless) {
+        match self.log.state(listing::childless) {
             None => Ok(()),
             Some(shard) => Err(Error::new(
                 ErrorKind::Unavailable,
@@ -164,12 +164,12 @@ impl Ingest {
     /// Adds the shards that the log lacks, and forgets those that have left it and Kinesis.
     fn reconcile(&self, listing: &Listing) -> Result<()> {
         let _adopting = self.discovery.adding.lock();
-        for listed in self.log.state(|state| lineage::missing(state, listing)) {
+        for listed in self.log.state(|state| listing::missing(state, listing)) {
             self.add_shard(listing, listed)?;
         }
         let gone: Vec<_> = self.log.state(|state| {
             let ended = state.shards.iter().filter(|(_, it)| it.ended && !it.has_records());
-            let gone = ended.filter(|(id, _)| lineage::has_expired(state, listing, id));
+            let gone = ended.filter(|(id, _)| listing::has_expired(state, listing, id));
             gone.map(|(id, _)| id.clone()).collect()
         });
         for shard in gone {
@@ -194,7 +194,7 @@ impl Ingest {
     }
 
     fn add_shard(&self, listing: &Listing, listed: &Listed) -> Result<()> {
-        let shard = self.log.state(|it| lineage::new_shard(it, listing, listed, Timestamp::now()));
+        let shard = self.log.state(|it| listing::new_shard(it, listing, listed, Timestamp::now()));
         Ok(self.log.add_shard(&listed.id, shard)?)
     }
 }

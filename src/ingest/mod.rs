@@ -12,7 +12,7 @@ mod assignment;
 mod discovery;
 mod health;
 mod horizon;
-mod lineage;
+mod listing;
 mod meters;
 mod readers;
 mod repeats;
@@ -149,7 +149,7 @@ impl Ingest {
                         Err(error) if error.is_cancelled() => error.id(),
                         Err(error) => return Err(Error::task(error)),
                     });
-                    if self.log.state(lineage::childless).is_some() {
+                    if self.log.state(listing::childless).is_some() {
                         self.discovery.request();
                     }
                 }

@@ -3,6 +3,8 @@
 //! The message is walked by hand so that inner records stay slices of the log's buffer, and so
 //! that checking one at ingest allocates nothing.
 
+use std::ops::Range;
+
 use md5::{Digest, Md5};
 
 const MAGIC: &[u8] = &[0xf3, 0x89, 0x9a, 0xc2];
@@ -73,24 +75,68 @@ impl Inner<'_> {
 
 /// The records in a payload whose form is [`Form::Aggregate`].
 pub(crate) fn expand(data: &[u8]) -> impl Iterator<Item = Inner<'_>> {
-    let message = split(data).unwrap_or_default().0;
-    let mut tables = [Vec::new(), Vec::new()];
-    for (number, key) in byte_fields(message).filter(|(number, _)| matches!(number, 1 | 2)) {
-        tables[number as usize - 1].push(key);
-    }
-    let [keys, hash_keys] = tables;
-    byte_fields(message).filter(|(number, _)| *number == 3).map_while(move |(_, entry)| {
-        let (key, hash_key, data) = inner(entry)?;
-        let hash_key = hash_key.and_then(|index| hash_keys.get(index)).copied();
-        Some(Inner { key: keys.get(key)?, hash_key, data })
-    })
+    let mut keys = Keys::default();
+    let mut rest = keys.read(data);
+    std::iter::from_fn(move || rest.next(&keys, data))
 }
 
-fn byte_fields(mut message: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
-    std::iter::from_fn(move || field(&mut message)).filter_map(|(number, value)| match value {
-        Value::Bytes(bytes) => Some((number, bytes)),
-        _ => None,
-    })
+/// Where an aggregate's partition keys and explicit hash keys lie in its message.
+#[derive(Debug, Default)]
+pub(crate) struct Keys([Vec<Range<u32>>; 2]);
+
+/// What is left of an aggregate. With the [`Keys`], a later batch goes on where the last stopped.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rest {
+    offset: usize,
+    pub records: usize,
+}
+
+impl Keys {
+    /// Takes the keys of this aggregate in place of the last one's.
+    pub fn read(&mut self, data: &[u8]) -> Rest {
+        let message = split(data).unwrap_or_default().0;
+        let (mut unread, mut rest) = (message, Rest::default());
+        self.0.iter_mut().for_each(Vec::clear);
+        while let Some(field) = field(&mut unread) {
+            match field {
+                (table @ (1 | 2), Value::Bytes(key)) => {
+                    let end = (message.len() - unread.len()) as u32;
+                    self.0[table as usize - 1].push(end - key.len() as u32..end);
+                }
+                (3, _) => rest.records += 1,
+                _ => {}
+            }
+        }
+        rest
+    }
+
+    pub fn size(&self) -> usize {
+        (self.0[0].len() + self.0[1].len()) * size_of::<Range<u32>>()
+    }
+}
+
+impl Rest {
+    #[inline]
+    pub fn next<'a>(&mut self, keys: &Keys, data: &'a [u8]) -> Option<Inner<'a>> {
+        let message = split(data)?.0;
+        let mut unread = message.get(self.offset..)?;
+        let entry = loop {
+            if let (3, Value::Bytes(entry)) = field(&mut unread)? {
+                break entry;
+            }
+        };
+        (self.offset, self.records) = (message.len() - unread.len(), self.records - 1);
+        let look_up = |table: usize, index| {
+            let range: &Range<u32> = keys.0[table].get(index)?;
+            message.get(range.start as usize..range.end as usize)
+        };
+        let (key, hash_key, data) = inner(entry)?;
+        Some(Inner {
+            key: look_up(0, key)?,
+            hash_key: hash_key.and_then(|it| look_up(1, it)),
+            data,
+        })
+    }
 }
 
 /// An inner record's key index, hash key index and data.

@@ -21,7 +21,7 @@ use super::pace::Paces;
 use super::placement::Placement;
 use super::schedule::Timing;
 use crate::aws::client::Clients;
-use crate::aws::{AwsSettings, Backoff, CallError, Cause};
+use crate::aws::{Arn, AwsSettings, Backoff, CallError, Cause, retry};
 use crate::{Error, ErrorKind, Result, Trouble, text};
 
 /// A stream as the user named it.
@@ -33,9 +33,9 @@ pub(crate) enum StreamRef {
 
 impl StreamRef {
     pub fn parse(text: &str) -> Result<Self> {
-        match text.split(':').collect::<Vec<_>>()[..] {
-            [name] if is_name(name) => Ok(Self::Name(text.into())),
-            ["arn", partition, "kinesis", region, account, resource]
+        match Arn::of(text) {
+            _ if is_name(text) => Ok(Self::Name(text.into())),
+            Arn { partition, service: "kinesis", region, account, resource }
                 if [partition, region, account].into_iter().all(is_name)
                     && resource.strip_prefix("stream/").is_some_and(is_name) =>
             {
@@ -163,7 +163,7 @@ pub(crate) struct Api {
 impl Api {
     pub async fn new(stream: StreamRef, settings: AwsSettings, timing: Timing) -> Result<Self> {
         let arn = stream.arn();
-        let region = arn.as_ref().and_then(|it| it.split(':').nth(3));
+        let region = arn.as_deref().map(|it| Arn::of(it).region);
         let clients = Clients::new(settings, region, timing.call_timeout());
         let (paces, placement, registered, described, clock_lead) = Default::default();
         let clients = clients.await?;
@@ -244,24 +244,16 @@ impl Api {
     pub async fn describe_with_retry(&self) -> Result<Description> {
         let (window, began) = (self.timing.takeover_window, Instant::now());
         let (mut backoff, mut trouble) = (Backoff::new(window), None);
-        loop {
-            let error = match self.describe().await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => error,
-                result => return result,
-            };
-            let patience = if error.is_busy() || trouble.is_some() {
-                self.timing.start_patience()
-            } else {
-                window * 3 / 5
-            };
-            if began.elapsed() >= patience {
-                return Err(error);
-            }
+        let delay = |error: &Error| {
+            let is_busy = error.is_busy() || trouble.is_some();
+            let patience = if is_busy { self.timing.start_patience() } else { window * 3 / 5 };
             if error.is_busy() && Trouble::note(&mut trouble, error.to_string()) {
                 tracing::warn!("waiting to start: {error}");
             }
-            tokio::time::sleep(backoff.after(Cause::Transient) / 2).await;
-        }
+            let goes_on = error.kind() == ErrorKind::Unavailable && began.elapsed() < patience;
+            goes_on.then(|| backoff.after(Cause::Transient) / 2)
+        };
+        retry(|| self.describe(), delay).await
     }
 
     /// A description of the last second, so that any number of shards and cursors make one call. The

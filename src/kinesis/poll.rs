@@ -81,11 +81,16 @@ impl Poller {
         self.iterator = None;
     }
 
+    /// Waits until the shard would take a call.
+    pub async fn ready(&self) {
+        drop(self.pace.free().await);
+    }
+
     pub async fn seek(&mut self, start: &Start) -> Result<(), CallError> {
         const OPERATION: &str = "GetShardIterator";
         (self.iterator, self.may_be_dead) = (None, matches!(start, Start::At(_)));
         // This call's own limit is five a second too, and a poll always follows it.
-        drop(self.pace.free().await);
+        self.ready().await;
         let (stream, (kind, number, time)) = (&self.api.stream, start.parts());
         let output = self.api.call(OPERATION, |client| {
             let request = client.get_shard_iterator().shard_id(self.shard.as_str());

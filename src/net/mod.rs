@@ -29,8 +29,7 @@ use parking_lot::Mutex;
 #[cfg(feature = "cli")]
 pub(crate) use dial::load_roots;
 pub(crate) use dial::{BadSetting, Dialer};
-#[cfg(feature = "cli")]
-pub(crate) use pool::CannotConnect;
+pub(crate) use pool::RequestError;
 use pool::{Origin, Permit};
 
 /// A response that is dropped after this much silence counts against its connection.
@@ -72,7 +71,7 @@ impl Transport {
     pub async fn request(
         &self,
         mut request: http::Request<SdkBody>,
-    ) -> Result<http::Response<SdkBody>, BoxError> {
+    ) -> Result<http::Response<SdkBody>, RequestError> {
         *request.uri_mut() = without_default_port(request.uri().clone())?;
         let (response, permit) = self.origin(request.uri())?.send(request, &self.settings).await?;
         let heard = Instant::now();
@@ -80,7 +79,11 @@ impl Transport {
     }
 
     async fn send(self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
-        Ok(self.request(request.try_into_http1x()?).await?.try_into()?)
+        match self.request(request.try_into_http1x()?).await {
+            Ok(response) => Ok(response.try_into()?),
+            Err(RequestError::CannotConnect(error)) => Err(error.into()),
+            Err(RequestError::Other(error)) => Err(error),
+        }
     }
 }
 

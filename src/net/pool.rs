@@ -76,6 +76,14 @@ impl Drop for Permit {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RequestError {
+    #[error(transparent)]
+    CannotConnect(#[from] CannotConnect),
+    #[error(transparent)]
+    Other(#[from] BoxError),
+}
+
 /// A failure to connect, which every request that waited for that connection gets. None of them
 /// has left.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -122,7 +130,7 @@ impl Origin {
         &self,
         mut request: Request<SdkBody>,
         settings: &HttpConnectorSettings,
-    ) -> Result<(Response<Incoming>, Permit), BoxError> {
+    ) -> Result<(Response<Incoming>, Permit), RequestError> {
         let connect_timeout = settings.connect_timeout().unwrap_or(CONNECT_TIMEOUT);
         loop {
             let (mut permit, rank) = self.take_permit();
@@ -137,7 +145,10 @@ impl Origin {
             // This stays set if the request fails, or its caller gives up on it.
             permit.is_suspect = true;
             let sent = connection.send(request);
-            match timeout(settings.read_timeout().unwrap_or(Duration::MAX), sent).await? {
+            match timeout(settings.read_timeout().unwrap_or(Duration::MAX), sent)
+                .await
+                .map_err(BoxError::from)?
+            {
                 Ok(response) => {
                     permit.is_suspect = response.status().is_server_error();
                     return Ok((response, permit));
@@ -145,7 +156,7 @@ impl Origin {
                 // A connection that the server closed while it was idle is no failure.
                 Err(Unsent(_, Some(unsent))) if reused => request = *unsent,
                 Err(Unsent(error, Some(_))) => return Err(self.cannot_connect(error).into()),
-                Err(Unsent(error, None)) => return Err(error),
+                Err(Unsent(error, None)) => return Err(error.into()),
             }
         }
     }

@@ -1,6 +1,8 @@
 //! Positions that leave the process, and what a set of them means when it comes back.
 
 pub(crate) mod place;
+mod plan;
+mod seek;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,11 +10,14 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use fanlog_storage::{self as storage, CursorName, Log, Shard, ShardId, State, Stream, Timestamp};
+pub use plan::{SeekPlan, ShardSeek};
+pub(crate) use seek::Move;
+pub use seek::SeekTo;
 use serde::{Deserialize, Serialize};
 
+use crate::lineage::{Lineage, with_ancestors};
 use crate::text::{self, rfc3339};
 use crate::{Error, ErrorKind, Result};
-use place::with_ancestors;
 pub(crate) use place::{At, Located, Place};
 
 /// A place in one shard: after or at a record, at a time, or at the shard's start or end.
@@ -141,19 +146,17 @@ pub(crate) fn import(state: &State, positions: &[Position]) -> Result<BTreeMap<S
     let started = places.iter().filter(|(_, place)| place.follows_parents());
     let parents = started.filter_map(|(id, _)| state.shards.get(id)).flat_map(|it| &it.parents);
     let end = Place { at: At::End, time: Timestamp::now() };
-    let finished = with_ancestors(state, parents.collect());
-    places.extend(finished.into_iter().map(|id| (id.clone(), end.clone())));
+    let finished = with_ancestors(state, parents).into_iter();
+    let finished = Vec::from_iter(finished.filter(|id| state.shards.contains_key(*id)).cloned());
+    places.extend(finished.into_iter().map(|id| (id, end.clone())));
 
     // What follows a position must be read whole, even if the log has deleted its start.
-    let is_cut =
-        |(id, shard): &(&ShardId, &Shard)| !places.contains_key(*id) && shard.hole_at(0).is_some();
-    let from_the_start = |(id, _): (&ShardId, _)| {
-        let ancestors = with_ancestors(state, vec![id]).into_iter();
-        let time = ancestors.filter_map(|it| Some(places.get(it)?.time)).min()?;
-        Some((id.clone(), Place { at: At::Start, time }))
-    };
-    let starts: Vec<_> = state.shards.iter().filter(is_cut).filter_map(from_the_start).collect();
-    places.extend(starts);
+    let times = state.shards.keys().filter_map(|id| Some((places.get(id)?.time, id)));
+    for (id, time) in Lineage::of(state).inherit_least(times.collect()) {
+        if state.shards[id].hole_at(0).is_some() {
+            places.entry(id.clone()).or_insert(Place { at: At::Start, time });
+        }
+    }
     Ok(places)
 }
 

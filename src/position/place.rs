@@ -1,6 +1,6 @@
 //! A place in a shard, in Kinesis's terms, and the ways between it and a position in one log.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use fanlog_storage::{
@@ -10,6 +10,7 @@ use fanlog_storage::{
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::lineage::Lineage;
 use crate::text::rfc3339;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -214,31 +215,18 @@ pub(crate) fn seeks_past(position: &LogPosition, gap: &Gap) -> bool {
     position.seeking && (position.time > gap.to || position.mark == beyond_all())
 }
 
-/// `from` and all their ancestors that the log knows.
-pub(crate) fn with_ancestors<'a>(
-    state: &'a State,
-    mut from: Vec<&'a ShardId>,
-) -> BTreeSet<&'a ShardId> {
-    let mut all = BTreeSet::new();
-    while let Some(id) = from.pop() {
-        if let Some(shard) = state.shards.get(id).filter(|_| all.insert(id)) {
-            from.extend(&shard.parents);
-        }
-    }
-    all
-}
-
 /// A cursor's place in each shard.
 pub(crate) fn all_of(state: &State, cursor: &CursorName) -> BTreeMap<ShardId, Place> {
     let places = state.shards.keys().filter_map(|id| Some((id, Place::of(state, cursor, id)?)));
     let places: BTreeMap<_, _> = places.collect();
-    let has_ended = |id: &ShardId| places.get(id).is_some_and(|place| place.at == At::End);
+    let unended = places.iter().filter(|(_, place)| place.at != At::End).map(|(&id, _)| id);
+    let unfinished = Lineage::of(state).with_descendants(unended);
     let start = Place { at: At::Start, time: Timestamp::now() };
     let checked = |(&id, place): (&&ShardId, &Place)| {
         let is_unstarted = match place.at {
             At::Start => place.time == Timestamp::default(),
             // An empty shard is not finished until its ancestors are.
-            At::End => !with_ancestors(state, vec![id]).into_iter().all(has_ended),
+            At::End => unfinished.contains(id),
             At::Time | At::Record(_) => false,
         };
         (id.clone(), if is_unstarted { start.clone() } else { place.clone() })

@@ -4,32 +4,30 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::record::Chunk;
-use crate::{Record, text};
+use crate::record::{Record, Slice};
+use crate::text;
 
-/// One record, which keeps its chunk alive.
+/// One record, which keeps its slice alive.
 #[derive(Clone, Debug)]
 pub(super) struct Item {
-    pub chunk: Arc<Chunk>,
-    pub slot: usize,
+    pub slice: Arc<Slice>,
+    pub index: usize,
 }
 
 impl Item {
-    pub fn record(&self) -> Record<'_> {
-        self.chunk.record(self.slot)
+    pub fn all_of(slice: Arc<Slice>) -> impl Iterator<Item = Self> {
+        (0..slice.len()).map(move |index| Self { slice: slice.clone(), index })
     }
-}
 
-impl From<Chunk> for Item {
-    fn from(chunk: Chunk) -> Self {
-        Self { chunk: chunk.into(), slot: 0 }
+    pub fn record(&self) -> Record<'_> {
+        self.slice.record(self.index)
     }
 }
 
 /// The records of one call to a handler: at least one, from one shard, and in order.
 #[derive(Clone)]
 pub struct Call {
-    pub(super) items: Vec<Item>,
+    pub(super) items: Arc<[Item]>,
     pub(super) attempt: u32,
 }
 
@@ -50,6 +48,11 @@ impl Call {
         &self,
     ) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator + Clone + Send {
         Records(self.items.iter())
+    }
+
+    /// The record at `index`.
+    pub fn get(&self, index: usize) -> Option<Record<'_>> {
+        self.items.get(index).map(Item::record)
     }
 
     /// Which try this is, from 1. It starts again when the process does.
@@ -101,7 +104,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub(super) fn late(limit: std::time::Duration) -> Self {
+    /// No answer came within `limit`.
+    pub fn late(limit: std::time::Duration) -> Self {
         Self::new(format_args!("no answer within {}", humantime::format_duration(limit)))
     }
 
@@ -116,16 +120,20 @@ impl Failure {
         Self::among(index..index.saturating_add(1), message)
     }
 
-    pub(super) fn among(blamed: Range<usize>, message: impl fmt::Display) -> Self {
+    /// As [`at`](Self::at), when any of these records may be at fault.
+    pub fn among(blamed: Range<usize>, message: impl fmt::Display) -> Self {
         Self { blamed: Some(blamed), ..Self::new(message) }
     }
 
-    pub(super) fn unsent(self) -> Self {
+    /// Says that the records never reached their destination. The call is then no attempt, and is
+    /// made again without end.
+    #[must_use]
+    pub fn unsent(self) -> Self {
         Self { is_unsent: true, ..self }
     }
 
     /// The records at fault in a call of `len`.
-    pub(super) fn blamed(&self, len: usize) -> Range<usize> {
+    pub(crate) fn blamed(&self, len: usize) -> Range<usize> {
         self.blamed.clone().filter(|it| !it.is_empty() && it.end <= len).unwrap_or(0..len)
     }
 }
@@ -134,8 +142,9 @@ impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
         let error = error.into();
         let causes = std::iter::successors(error.source(), |cause| cause.source());
-        let texts = causes.map(ToString::to_string).filter(|text| !text.is_empty());
-        Self::new(texts.fold(error.to_string(), |all, cause| format!("{all}: {cause}")))
+        Self::new(causes.map(ToString::to_string).fold(error.to_string(), |all, cause| {
+            if all.contains(&cause) { all } else { format!("{all}: {cause}") }
+        }))
     }
 }
 

@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::{Consumer, Result};
-
 /// Time lost up to this is made good, or the timer's coarseness would lower the rate.
 const SLACK: Duration = Duration::from_millis(10);
 
@@ -22,6 +20,10 @@ pub(super) struct Rate {
 impl Rate {
     pub fn new(per_second: Option<u32>) -> Self {
         Self { per_second: per_second.unwrap_or(0).into(), free: Instant::now().into() }
+    }
+
+    pub fn set(&self, per_second: Option<NonZeroU32>) {
+        self.per_second.store(per_second.map_or(0, NonZeroU32::get), Relaxed);
     }
 
     fn limit(&self) -> Option<NonZeroU32> {
@@ -50,25 +52,5 @@ impl Rate {
         let start = Instant::now().checked_sub(SLACK).map_or(*free, |it| it.max(*free));
         *free = start + Duration::from_secs(records as u64) / limit.get();
         true
-    }
-}
-
-impl Consumer {
-    /// Changes a running processor's
-    /// [`max_records_per_second`](super::ProcessorBuilder::max_records_per_second), until it is
-    /// started again. `None` lifts the limit.
-    ///
-    /// # Errors
-    ///
-    /// The processor is not running.
-    pub fn limit_processor(&self, name: &str, per_second: Option<NonZeroU32>) -> Result<()> {
-        let running = self.running(&name.parse()?, "limit it")?;
-        let per_second = per_second.map(NonZeroU32::get);
-        running.rate.per_second.store(per_second.unwrap_or(0), Relaxed);
-        match per_second {
-            Some(per_second) => tracing::info!(processor = name, per_second, "limited the rate"),
-            None => tracing::info!(processor = name, "lifted the limit on the rate"),
-        }
-        Ok(())
     }
 }

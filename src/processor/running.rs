@@ -1,28 +1,29 @@
 //! What the lanes of one processor share, and what status shows of them.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
-use fanlog_storage::{CursorName, ShardId};
+use fanlog_storage::{CursorName, Stream};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::builder::{Forward, Rules};
-use super::dead_letters::Store;
+use super::call::{Call, Failure, Item};
+use super::dead_letters::{DeadLetter, Store};
 use super::long_calls::LongCalls;
 use super::rate::Rate;
+use super::rules::Rules;
+use super::session::guarded;
 use super::slots::Slots;
-use super::stuck::Board;
-use super::{Call, DeadLetters, Failure};
-use crate::consumer::Attached;
-use crate::{Error, ErrorKind, ProcessorStatus, Stall, Trouble};
+use super::stalls::Stalls;
+use crate::error::blocking;
+use crate::memory::{Allowance, Charge, Use};
+use crate::record::Limit;
+use crate::{Error, ErrorKind, ProcessorStatus, Result, Trouble};
 
-pub(super) type Redrive =
-    Box<dyn Fn(&ShardId, Call) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
+type Callback<T> = dyn Fn(T) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync;
+pub(super) type Forward = Arc<Callback<DeadLetter>>;
 
 /// A metric that status can read too.
 pub(super) struct Count(AtomicU64, metrics::Counter);
@@ -38,41 +39,40 @@ pub(super) struct Running {
     pub name: CursorName,
     pub rules: Rules,
     pub store: Store,
-    pub forward: Option<Forward>,
+    forward: Option<Forward>,
     pub rate: Rate,
     pub slots: Option<Slots>,
-    pub board: Board,
-    pub calls: LongCalls,
-    /// Locked for the length of a redrive, so that a letter is not handled twice at once.
-    pub redrive: OnceLock<tokio::sync::Mutex<Redrive>>,
+    pub stalls: Arc<Stalls>,
+    pub long_calls: Arc<LongCalls>,
+    /// Gives a dead letter to the handler. It is locked meanwhile, so that none is handled twice at
+    /// once.
+    pub redrive: OnceLock<tokio::sync::Mutex<Box<Callback<Call>>>>,
     pub stopping: CancellationToken,
     pub handled: Count,
     pub failures: Count,
     pub dead_lettered: Count,
     pub skipped: Count,
     pub call_time: metrics::Histogram,
-    stalled: metrics::Gauge,
-    /// By shard and lane.
-    stalls: Mutex<BTreeMap<(ShardId, usize), Stall>>,
     /// Kept only to log it once: status lists gaps by themselves, and knows when one is accepted.
     gap: Mutex<Option<Trouble>>,
     damage: Mutex<Option<Trouble>>,
 }
 
 impl Running {
-    pub fn new(letters: DeadLetters, rules: Rules, forward: Option<Forward>) -> Self {
-        let DeadLetters { store, stream, .. } = letters;
-        let labels = [("stream", stream.name().to_owned()), ("cursor", store.cursor.to_string())];
+    pub fn new(stream: &Stream, store: Store, rules: Rules, forward: Option<Forward>) -> Self {
+        let name = store.cursor.clone();
+        let labels = [("stream", stream.name().to_owned()), ("cursor", name.to_string())];
         let count = |name: &'static str| Count(AtomicU64::new(0), metrics::counter!(name, &labels));
+        let stalled = metrics::gauge!("fanlog_processor_stalled_lanes", &labels);
         Self {
-            name: store.cursor.clone(),
-            slots: rules.max_slots.map(|count| Slots::new(store.cursor.clone(), count)),
+            slots: rules.bound.map(|bound| Slots::new(name.clone(), bound)),
+            stalls: Stalls::new(name.clone(), stalled).into(),
+            name,
             rules,
             store,
             forward,
             rate: Rate::new(rules.max_records_per_second),
-            board: Board::default(),
-            calls: LongCalls::default(),
+            long_calls: Arc::default(),
             redrive: OnceLock::new(),
             stopping: CancellationToken::new(),
             handled: count("fanlog_processor_handled_records_total"),
@@ -80,26 +80,54 @@ impl Running {
             dead_lettered: count("fanlog_processor_dead_letters_total"),
             skipped: count("fanlog_processor_skipped_records_total"),
             call_time: metrics::histogram!("fanlog_processor_call_duration_seconds", &labels),
-            stalled: metrics::gauge!("fanlog_processor_stalled_lanes", &labels),
-            stalls: Mutex::default(),
             gap: Mutex::default(),
             damage: Mutex::default(),
         }
     }
 
-    pub fn set_redrive(&self, redrive: Redrive) {
-        self.redrive.get_or_init(|| redrive.into());
+    /// What the handler gets of `items`, as far as they decode and fit a call, and the memory that
+    /// this takes. The inner error is the first record's.
+    pub async fn transform(
+        &self,
+        items: &Arc<[Item]>,
+        memory: &Arc<Allowance>,
+    ) -> Result<Result<(Arc<[Item]>, Option<Charge>), Failure>> {
+        let Some(transform) = self.rules.transform() else { return Ok(Ok((items.clone(), None))) };
+        // Its size is known only afterwards, so calls are decoded one at a time.
+        let _turn = memory.turn(Use::Decoded).await;
+        let bytes = self.rules.max_batch_bytes.min(memory.limit(Use::Decoded) / 4);
+        let (items, limit) = (items.clone(), Limit { records: usize::MAX, bytes });
+        let work = move || Ok(transform.apply(items.iter().map(Item::record).enumerate(), limit));
+        let result = blocking(work).await?;
+        let Some(slice) = result.records else {
+            return Ok(Err(Failure::new(String::from_iter(
+                result.failures.into_iter().map(|it| it.1),
+            ))));
+        };
+        let charge = memory.charge(Use::Decoded, slice.size());
+        Ok(Ok((Item::all_of(slice.into()).collect(), Some(charge))))
     }
 
-    /// Shows why a lane is not moving, or with `None` that it is.
-    pub fn set_stall(&self, shard: &ShardId, lane: usize, stall: Option<Stall>) {
-        let mut stalls = self.stalls.lock();
-        let before = stalls.remove(&(shard.clone(), lane));
-        if let Some(mut stall) = stall {
-            stall.since = before.map_or(stall.since, |before| before.since);
-            stalls.insert((shard.clone(), lane), stall);
+    /// Tries once to hand a letter on, if that is asked for.
+    pub async fn forward(&self, letter: &DeadLetter) -> Result<(), Failure> {
+        let Some(forward) = &self.forward else { return Ok(()) };
+        guarded(self.rules.timeout, async { forward(letter.clone()).await }).await
+    }
+
+    /// Stores and forwards a letter with one try, because someone waits for the answer.
+    pub async fn set_aside(&self, letter: DeadLetter) -> Result<DeadLetter> {
+        self.store.add(&letter, self.rules.max_dead_letter_bytes).await?;
+        if let Err(failure) = self.forward(&letter).await {
+            self.store.remove(letter.id()).await?;
+            let message = format_args!(
+                "the record stays, because its dead letter was not forwarded: {failure}"
+            );
+            return Err(Error::new(ErrorKind::Unavailable, message));
         }
-        self.stalled.set(stalls.len() as f64);
+        let (sequence, sub_sequence) = (letter.sequence_number(), letter.sub_sequence_number());
+        tracing::warn!(sequence, sub_sequence, "set a record aside as a dead letter");
+        self.dead_lettered.add(1);
+        Ok(letter)
     }
 
     pub fn note_cursor_error(&self, error: &Error) {
@@ -108,30 +136,18 @@ impl Running {
             tracing::error!(processor = %self.name, "a shard has stopped: {error}");
         }
     }
-}
 
-impl Attached for Running {
-    fn status(&self) -> ProcessorStatus {
+    pub fn status(&self) -> ProcessorStatus {
         ProcessorStatus {
             name: self.name.to_string(),
             handled_records: self.handled.0.load(Relaxed),
             failures: self.failures.0.load(Relaxed),
             dead_letters: self.dead_lettered.0.load(Relaxed),
             skipped_records: self.skipped.0.load(Relaxed),
-            stalls: self.stalls.lock().values().cloned().collect(),
+            stalls: self.stalls.all(),
             trouble: (self.damage.lock().clone())
-                .or_else(|| self.calls.trouble(SystemTime::now()))
+                .or_else(|| self.long_calls.trouble(SystemTime::now()))
                 .or_else(|| self.slots.as_ref()?.trouble()),
         }
-    }
-
-    fn grace(&self) -> Duration {
-        self.rules.shutdown_grace
-    }
-}
-
-impl fmt::Debug for Running {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Running").field(&self.name).finish()
     }
 }

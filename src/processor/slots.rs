@@ -14,11 +14,21 @@ use crate::Trouble;
 /// seconds.
 pub(super) const FIRST_TURN: Duration = Duration::from_secs(10);
 
+/// What takes a slot, and how many there are.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
+pub(crate) enum Bound {
+    Calls(usize),
+    /// A handler's state has its slot from its start, and is stopped when another shard wants one.
+    States(usize),
+}
+
 /// Lanes get slots in the order in which they ask.
 #[derive(Debug)]
 pub(super) struct Slots {
     processor: CursorName,
     count: usize,
+    pub are_kept: bool,
     free: Arc<Semaphore>,
     /// A permit for each lane that has had to wait, which one child takes and then makes way.
     wanted: Semaphore,
@@ -39,32 +49,34 @@ pub(super) struct Slot {
 }
 
 impl Slots {
-    pub fn new(processor: CursorName, count: usize) -> Self {
+    pub fn new(processor: CursorName, bound: Bound) -> Self {
+        let (Bound::Calls(count) | Bound::States(count)) = bound;
+        let are_kept = matches!(bound, Bound::States(_));
         let (free, wanted) = (Arc::new(Semaphore::new(count)), Semaphore::new(0));
-        Self { processor, count, free, wanted, shortage: Mutex::default() }
+        Self { processor, count, are_kept, free, wanted, shortage: Mutex::default() }
     }
 
-    /// A `turn` says that slots are kept between calls, so that a holder has to be asked for one.
-    pub async fn take(&self, turn: Option<Duration>) -> Option<Slot> {
+    /// If slots are kept between calls, this one is not asked for until `turn` has passed.
+    pub async fn take(&self, turn: Duration) -> Option<Slot> {
         let permit = match self.free.clone().try_acquire_owned() {
             Ok(permit) => permit,
             Err(_) => {
                 let _waiting = Waiting::new(self);
-                self.wanted.add_permits(turn.is_some().into());
+                self.wanted.add_permits(self.are_kept.into());
                 self.free.clone().acquire_owned().await.ok()?
             }
         };
-        Some(Slot { _permit: permit, turn_ends: Instant::now() + turn.unwrap_or_default() })
+        Some(Slot { _permit: permit, turn_ends: Instant::now() + turn })
     }
 
     /// Resolves once `slot` has had its turn, and another lane wants one. It is cancel-safe.
-    pub async fn claimed(&self, slot: &Slot) {
+    pub async fn wanted_back(&self, slot: &Slot) {
         if Instant::now() < slot.turn_ends {
             sleep_until(slot.turn_ends).await;
         }
         // A lane that asked may have got another slot since.
-        while let Ok(claim) = self.wanted.acquire().await {
-            claim.forget();
+        while let Ok(wish) = self.wanted.acquire().await {
+            wish.forget();
             if self.shortage.lock().waiting > 0 {
                 return;
             }

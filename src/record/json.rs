@@ -33,7 +33,7 @@ enum Data {
 
 impl RecordJson {
     pub fn copy_of(record: &Record<'_>) -> Self {
-        let (shard_id, sequence_number) = record.names();
+        let (shard_id, sequence_number) = (record.shard().clone(), record.id().0);
         let text = String::from_utf8(record.data().into());
         Self {
             shard_id,

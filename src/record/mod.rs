@@ -1,19 +1,22 @@
 //! Records as users see them: views into a batch's shared buffers.
 
-pub(crate) mod cut;
+mod buffer;
 pub(crate) mod json;
-mod owned;
+mod slice;
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::SystemTime;
 
+pub(crate) use buffer::{Buffer, Cut, Limit};
 use bytes::Bytes;
-use fanlog_storage::{self as storage, ShardId, Stream};
-pub(crate) use owned::Envelope;
+use fanlog_storage::{LogPosition, Mark, SequenceNumber, ShardId};
+use slice::{ByteRange, Entry};
+pub(crate) use slice::{Envelope, Slice};
 
-use crate::position::{Place, Position};
-use cut::{ByteRange, Content, Entry};
+use crate::position::Position;
+
+/// A record's sequence number and sub-sequence number.
+pub(crate) type RecordId = (SequenceNumber, u32);
 
 /// What a cursor does with records that the Kinesis Producer Library has aggregated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -30,60 +33,6 @@ pub enum Aggregates {
     /// Delivers each aggregate as one record, as it came.
     Raw,
 }
-
-/// Consecutive records of one shard.
-#[derive(Debug)]
-pub(crate) struct Chunk {
-    pub(crate) stream: Arc<Stream>,
-    pub(crate) shard: ShardId,
-    pub(crate) content: Content,
-}
-
-impl Chunk {
-    pub fn records(&self) -> Records<'_> {
-        Records { chunk: self, slots: self.content.slots.iter() }
-    }
-
-    /// `index` is below the number of records.
-    pub fn record(&self, index: usize) -> Record<'_> {
-        Record { chunk: self, slot: &self.content.slots[index] }
-    }
-
-    pub(crate) fn export(&self, position: storage::LogPosition) -> Position {
-        Position::new(&self.stream, &self.shard, Place::from(position))
-    }
-}
-
-/// A named type, because a closure here would keep a handler's future from being `Send`.
-#[derive(Clone)]
-pub(crate) struct Records<'a> {
-    chunk: &'a Chunk,
-    slots: std::slice::Iter<'a, Entry>,
-}
-
-impl<'a> Iterator for Records<'a> {
-    type Item = Record<'a>;
-
-    fn next(&mut self) -> Option<Record<'a>> {
-        Some(Record { chunk: self.chunk, slot: self.slots.next()? })
-    }
-
-    fn nth(&mut self, n: usize) -> Option<Record<'a>> {
-        Some(Record { chunk: self.chunk, slot: self.slots.nth(n)? })
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.slots.size_hint()
-    }
-}
-
-impl<'a> DoubleEndedIterator for Records<'a> {
-    fn next_back(&mut self) -> Option<Record<'a>> {
-        Some(Record { chunk: self.chunk, slot: self.slots.next_back()? })
-    }
-}
-
-impl ExactSizeIterator for Records<'_> {}
 
 /// One record of a [`Batch`](crate::Batch), or one inner record of an aggregate.
 ///
@@ -105,23 +54,23 @@ impl ExactSizeIterator for Records<'_> {}
 /// ```
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
-    pub(crate) chunk: &'a Chunk,
-    pub(crate) slot: &'a Entry,
+    slice: &'a Slice,
+    entry: &'a Entry,
 }
 
 impl<'a> Record<'a> {
     fn buffer(&self) -> &'a Bytes {
-        &self.chunk.content.buffers[self.slot.buffer as usize]
+        &self.slice.buffers[self.entry.buffer as usize]
     }
 
     /// Keys and numbers were checked when they were received.
-    fn text(&self, span: ByteRange) -> &'a str {
-        str::from_utf8(span.within(self.buffer())).unwrap_or_default()
+    fn text(&self, range: ByteRange) -> &'a str {
+        str::from_utf8(range.within(self.buffer())).unwrap_or_default()
     }
 
     /// The payload.
     pub fn data(&self) -> &'a [u8] {
-        self.slot.data.within(self.buffer())
+        self.entry.data.within(self.buffer())
     }
 
     /// The payload, owned, without a copy. It keeps the buffer that it shares with neighbouring
@@ -132,48 +81,86 @@ impl<'a> Record<'a> {
 
     /// The partition key. Streams that place records by themselves need none.
     pub fn partition_key(&self) -> Option<&'a str> {
-        self.slot.key.map(|span| self.text(span))
+        self.entry.key.map(|range| self.text(range))
     }
 
     /// The explicit hash key, which only an aggregate's inner records keep.
     pub fn explicit_hash_key(&self) -> Option<&'a str> {
-        self.slot.hash_key.map(|span| self.text(span))
+        self.entry.hash_key.map(|range| self.text(range))
     }
 
     /// The shard that it is from.
     pub fn shard_id(&self) -> &'a str {
-        self.chunk.shard.as_str()
+        self.slice.shard.as_str()
     }
 
     /// The sequence number, of up to 129 digits. An aggregate's inner records share it.
     pub fn sequence_number(&self) -> &'a str {
-        self.text(self.slot.digits)
+        self.text(self.entry.digits)
     }
 
     /// Its place within its aggregate, from 0; 0 for a record that was not aggregated.
     pub fn sub_sequence_number(&self) -> u32 {
-        self.slot.sub_sequence
+        self.entry.sub_sequence
     }
 
     /// When Kinesis received it or, if Kinesis did not say, when fanlog did.
     pub fn arrival_time(&self) -> SystemTime {
-        self.slot.arrival.into()
+        self.entry.arrival.into()
     }
 
     #[cfg(feature = "server")]
-    pub(crate) fn arrival(&self) -> storage::Timestamp {
-        self.slot.arrival
+    pub(crate) fn arrival(&self) -> fanlog_storage::Timestamp {
+        self.entry.arrival
     }
 
     /// The sequence number, without the check that makes it text.
     #[cfg(feature = "server")]
     pub(crate) fn digits(&self) -> &'a [u8] {
-        self.slot.digits.within(self.buffer())
+        self.entry.digits.within(self.buffer())
     }
 
     /// The position just after it.
     pub fn position(&self) -> Position {
-        self.chunk.export(self.chunk.content.position_after(self.slot))
+        Position::new(&self.slice.stream, &self.slice.shard, self.log_position().into())
+    }
+
+    /// Its position in the log, once it is acknowledged.
+    pub(crate) fn log_position(&self) -> LogPosition {
+        let Entry { partial, sub_sequence, index, is_in_log, arrival: time, .. } = *self.entry;
+        let done = partial.then_some(sub_sequence.saturating_add(1));
+        let (index, mark) =
+            (index + u64::from(is_in_log && !partial), Mark { sequence: self.id().0, done });
+        LogPosition { index, mark: Some(mark), time, seeking: false }
+    }
+
+    /// The position from which it is read first.
+    pub(crate) fn log_position_before(&self) -> LogPosition {
+        let Entry { sub_sequence, index, arrival: time, .. } = *self.entry;
+        let mark = Some(Mark { sequence: self.id().0, done: Some(sub_sequence) });
+        LogPosition { index, mark, time, seeking: true }
+    }
+
+    pub(crate) fn id(&self) -> RecordId {
+        (SequenceNumber::from_checked(self.sequence_number()), self.entry.sub_sequence)
+    }
+
+    pub(crate) fn is(&self, (number, sub_sequence): &RecordId) -> bool {
+        self.entry.sub_sequence == *sub_sequence && self.sequence_number() == number.as_str()
+    }
+
+    pub(crate) fn shard(&self) -> &'a ShardId {
+        &self.slice.shard
+    }
+
+    /// The bytes of its data and keys, which limits count.
+    pub(crate) fn size(&self) -> usize {
+        self.entry.size()
+    }
+
+    /// A slice for copies of this record and its neighbours.
+    pub(crate) fn empty_slice(&self) -> Slice {
+        Slice::new(self.slice.stream.clone(), self.slice.shard.clone())
     }
 }
 

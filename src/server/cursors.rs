@@ -9,18 +9,19 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use fanlog_storage::CursorName;
+use futures_util::FutureExt;
 
 use super::access::Caller;
 use super::batches::ack_time;
 use super::connection::AckTime;
 use super::guard::is_media_type;
 use super::holders::Session;
-use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT};
+use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT, REST};
 use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{JSON, Refusal, Reply, parse};
 use super::wire::{BATCH_HEADER, Cursors, Fetch, Limit, Nothing, Options};
-use crate::cursor::Phase;
+use crate::reader::Phase;
 use crate::{Error, ErrorKind};
 
 pub(super) async fn list(
@@ -84,7 +85,7 @@ pub(super) async fn fetch(
     let name = name.parse()?;
     check_policy(&session, &caller, &name, request.options)?;
     let cursor = session.cursor(name, request.options).await?;
-    let Ok(batch) = tokio::time::timeout(wait, cursor.recv()).await else {
+    let Ok(batch) = tokio::time::timeout(wait, cursor.take(most)).await else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
     let batch = batch?.ok_or_else(|| match session.consumer.registry().phase() {
@@ -92,16 +93,19 @@ pub(super) async fn fetch(
         _ => Refusal::shutting_down(),
     })?;
     let work = move || (form.page(batch.records().enumerate(), most), batch);
-    let (Page { lines, skipped, failure, extent }, batch) = form.run(work).await?;
+    let (Page { lines, skipped, failure, extent }, mut batch) = form.run(work).await?;
     // Records before a failure are sent alone. It is met again once they are acknowledged.
     if let Some(failure) = failure.filter(|_| extent.end == 0) {
-        cursor.rest(batch);
+        // Its shard sits out for a while, so that the others go on at full speed.
+        tokio::spawn(tokio::time::sleep(REST).map(|()| drop(batch)));
         let status = StatusCode::UNPROCESSABLE_ENTITY;
         return Err(Refusal::new(status, "undecodable", failure.as_error()));
     }
 
+    batch.truncate(extent.end);
+    batch.charge(lines.len());
     let shard = batch.shard_id().to_owned();
-    let id = session.holders.lend(cursor, batch, extent, ack_time)?;
+    let id = session.holders.lend(cursor, batch.hand_out(), extent, ack_time)?;
     let mut response = if wants_lines(&headers) {
         let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
         (kind, [(BATCH_HEADER, id)], page::as_lines(lines, skipped)).into_response()

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{Method, StatusCode, header};
+use subtle::ConstantTimeEq;
 
 use super::access::{Access, Caller};
 use super::limits::{MAX_TOKEN, MIN_TOKEN};
@@ -84,12 +85,8 @@ impl Token {
     /// The time that this takes does not depend on how much of the token is right.
     fn is_in(&self, authorization: &str) -> bool {
         let Some((scheme, given)) = authorization.split_once(' ') else { return false };
-        let given = given.trim_start().as_bytes();
-        let pairs = given.iter().zip(self.0.iter().cycle());
-        let difference = pairs.fold(given.len() ^ self.0.len(), |difference, (given, ours)| {
-            std::hint::black_box(difference | usize::from(given ^ ours))
-        });
-        difference == 0 && scheme.eq_ignore_ascii_case("bearer")
+        let is_same = given.trim_start().as_bytes().ct_eq(&self.0);
+        bool::from(is_same) && scheme.eq_ignore_ascii_case("bearer")
     }
 }
 

@@ -20,7 +20,7 @@ use super::open::{Holder, Open};
 use super::page::Extent;
 use super::problem::{Refusal, Reply};
 use super::wire::{NOT_OUT, Options};
-use crate::cursor::Phase;
+use crate::reader::Phase;
 use crate::{Batch, Consumer, Error, ErrorKind, Receipt, text};
 
 /// How often ack deadlines are looked at, while any cursor is open.
@@ -40,7 +40,7 @@ pub(super) struct Holders {
 
 #[derive(Debug, Default)]
 struct Table {
-    batches: HashMap<String, Out>,
+    batches: HashMap<String, InFlight>,
     released: HashMap<String, (Receipt, Arc<Open>)>,
     /// Each cursor, and when it was last seen in use.
     cursors: HashMap<CursorName, (Arc<Open>, Instant)>,
@@ -49,7 +49,7 @@ struct Table {
 
 /// A batch that a client has.
 #[derive(Debug)]
-struct Out {
+struct InFlight {
     batch: Batch,
     extent: Extent,
     /// Its length and its end. A held cursor's batch needs none.
@@ -57,7 +57,7 @@ struct Out {
     cursor: Arc<Open>,
 }
 
-impl Out {
+impl InFlight {
     fn is_late(&self, now: Instant) -> bool {
         self.ack_time.is_some_and(|(_, end)| end <= now)
     }
@@ -86,7 +86,7 @@ fn is_idle(open: &Arc<Open>) -> bool {
 
 impl Table {
     /// A batch that is out, and whose ack deadline has not ended.
-    fn batch(&mut self, id: &str) -> Reply<&mut Out> {
+    fn batch(&mut self, id: &str) -> Reply<&mut InFlight> {
         self.batches
             .get_mut(id)
             .filter(|out| !out.is_late(Instant::now()))
@@ -94,7 +94,7 @@ impl Table {
     }
 
     /// As [`batch`](Self::batch), but one that is void is taken back and refused.
-    fn valid_batch(&mut self, id: &str) -> Reply<&mut Out> {
+    fn valid_batch(&mut self, id: &str) -> Reply<&mut InFlight> {
         if !self.batch(id)?.batch.is_void() {
             return self.batch(id);
         }
@@ -108,7 +108,6 @@ impl Table {
             tracing::warn!(%cursor, %shard, "a batch's lease ended, so it comes again");
         }
         self.cursors.retain(|_, (open, used)| {
-            open.end_rests(now);
             if open.holder != Holder::Anyone || !is_idle(open) {
                 *used = now;
             }
@@ -177,7 +176,7 @@ impl Holders {
         if table.is_closed {
             return Err(Refusal::shutting_down());
         }
-        table.batches.insert(id.clone(), Out { batch, extent, ack_time, cursor });
+        table.batches.insert(id.clone(), InFlight { batch, extent, ack_time, cursor });
         Ok(id)
     }
 
@@ -214,7 +213,7 @@ impl Holders {
             return Err(Refusal::invalid(message));
         }
         if let Some((id, out)) = table.batches.remove_entry(id) {
-            table.released.insert(id, (out.batch.pass_on(out.extent.end), cursor));
+            table.released.insert(id, (out.batch.pass_on(), cursor));
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ pub(crate) const CONTENT_TYPE: &str = "application/x-ndjson";
 #[cfg(feature = "cli")]
 pub(crate) const RECORD_START: &[u8] = br#"{"shard_id":"#;
 
-/// More than a record's line takes, unless it has many escapes or is decoded.
+/// More than a record's line takes, unless it has many escapes or a long key.
 pub(super) fn usual_len(record: &Record<'_>) -> usize {
     record.data().len() / 3 * 4 + 256
 }
@@ -27,8 +27,9 @@ pub(super) struct RecordWriter {
 }
 
 impl RecordWriter {
-    /// Writes `record` with `bytes` as its data: as base64 if they are not UTF-8, or with `base64`.
-    pub fn write(&mut self, out: &mut Vec<u8>, record: &Record<'_>, bytes: &[u8], base64: bool) {
+    /// The data is written as base64 if it is not UTF-8, or with `base64`.
+    pub fn write(&mut self, out: &mut Vec<u8>, record: &Record<'_>, base64: bool) {
+        let bytes = record.data();
         // Shard ids and sequence numbers have no character that JSON escapes.
         out.extend_from_slice(br#"{"shard_id":""#);
         out.extend_from_slice(record.shard_id().as_bytes());
@@ -103,7 +104,7 @@ mod tests {
 
     use super::*;
     use crate::record::json::RecordJson;
-    use crate::record::{Chunk, Envelope};
+    use crate::record::{Envelope, Slice};
 
     proptest! {
         #[test]
@@ -123,9 +124,10 @@ mod tests {
             for ((sub_sequence, key, hash_key), arrival, data) in records {
                 let (key, hash_key, arrival) = (key.as_deref(), hash_key.as_deref(), arrival.into());
                 let envelope = Envelope { sequence: "049", sub_sequence, key, hash_key, arrival };
-                let chunk = Chunk::single(stream.clone(), "s-1".parse().unwrap(), envelope, data);
-                let record = chunk.record(0);
-                writer.write(&mut lines, &record, record.data(), false);
+                let mut slice = Slice::new(stream.clone(), "s-1".parse().unwrap());
+                slice.push(envelope, data);
+                let record = slice.record(0);
+                writer.write(&mut lines, &record, false);
                 write_json(&mut expected, &RecordJson::copy_of(&record));
             }
             assert_eq!(String::from_utf8(lines), String::from_utf8(expected));

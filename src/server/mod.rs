@@ -37,7 +37,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::cursor::Phase;
+use crate::reader::Phase;
 use crate::{Consumer, Result};
 
 /// Serves a consumer's socket, and any TCP addresses, until it is dropped.
@@ -102,7 +102,7 @@ impl Server {
         self.tasks.spawn(async move { api.admit(listen, limits::TCP_CONNECTIONS).await });
     }
 
-    /// Ends every cursor's deliveries, gives clients up to 5 s to settle the batches that they have
+    /// Ends every cursor's deliveries, gives clients up to 5 s to acknowledge the batches that they have
     /// out, [shuts the consumer down](Consumer::shutdown) and closes the connections.
     ///
     /// # Errors

@@ -1,19 +1,13 @@
 //! A cursor that the server has open, which several requests can use at once.
 
-use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::Poll;
-
 use axum::http::StatusCode;
 use fanlog_storage::CursorName;
-use futures_core::Stream;
-use tokio::sync::{Mutex, RwLock};
-use tokio::time::Instant;
+use tokio::sync::Mutex;
 
-use super::limits::{BATCH_BYTES, LINGER, REST};
+use super::limits::{BATCH_BYTES, LINGER};
 use super::problem::{Refusal, Reply};
 use super::wire::Options;
-use crate::{Batch, Consumer, Cursor, Result};
+use crate::{Batch, Consumer, Cursor, Flusher, Result};
 
 /// Who may fetch from a cursor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +22,9 @@ pub(super) struct Open {
     pub name: CursorName,
     pub holder: Holder,
     options: Options,
-    /// Batches that start with a record that did not decode, and when each is tried again.
-    resting: parking_lot::Mutex<Vec<(Instant, Batch)>>,
-    /// A cursor wakes only whoever polled it last, so fetches wait here in turn.
-    turn: Mutex<()>,
-    cursor: RwLock<Cursor>,
+    /// Fetches wait here in turn.
+    cursor: Mutex<Cursor>,
+    flusher: Flusher,
 }
 
 impl Open {
@@ -48,16 +40,9 @@ impl Open {
         if let Some(when_full) = when_full {
             builder = builder.when_full(when_full);
         }
-        let cursor = RwLock::new(builder.open().await?);
+        let cursor = builder.open().await?;
         options.when_full = consumer.registry().when_full(&name);
-        Ok(Self {
-            name,
-            holder,
-            options,
-            resting: Default::default(),
-            turn: Mutex::new(()),
-            cursor,
-        })
+        Ok(Self { name, holder, options, flusher: cursor.flusher(), cursor: cursor.into() })
     }
 
     /// Refuses options other than the cursor's. None at all stands for those of the connection's
@@ -78,36 +63,12 @@ impl Open {
         Err(Refusal::new(StatusCode::CONFLICT, "options_differ", message))
     }
 
-    /// As [`Cursor::recv`], and as safe to cancel.
-    pub async fn recv(&self) -> Result<Option<Batch>> {
-        let _turn = self.turn.lock().await;
-        loop {
-            let mut cursor = self.cursor.write().await;
-            let polled = poll_fn(|cx| Poll::Ready(Pin::new(&mut *cursor).poll_next(cx))).await;
-            if let Poll::Ready(next) = polled {
-                return next.transpose();
-            }
-            // The cursor has this task's waker. The wait is outside the lock, which `flush` needs.
-            drop(cursor);
-            let mut is_woken = false;
-            poll_fn(|_| match std::mem::replace(&mut is_woken, true) {
-                true => Poll::Ready(()),
-                false => Poll::Pending,
-            })
-            .await;
-        }
+    /// The next batch, not yet counted as delivered. It is cancel-safe.
+    pub async fn take(&self, max_records: usize) -> Result<Option<Batch>> {
+        self.cursor.lock().await.take(max_records).await
     }
 
     pub async fn flush(&self) -> Result<()> {
-        self.cursor.read().await.flush().await
-    }
-
-    /// Keeps a batch's shard out of turn for a while, so that the others go on at full speed.
-    pub fn rest(&self, batch: Batch) {
-        self.resting.lock().push((Instant::now() + REST, batch));
-    }
-
-    pub fn end_rests(&self, now: Instant) {
-        self.resting.lock().retain(|(until, _)| now < *until);
+        self.flusher.flush().await
     }
 }

@@ -4,16 +4,16 @@ use super::limits::BATCH_BYTES;
 use super::lines::{self, RecordWriter};
 use super::problem::{Refusal, Reply};
 use super::wire::{Aside, OnExhausted, Undecodable};
-use crate::decode::MAX_DECODED;
 use crate::error::blocking;
+use crate::record::{Limit, Slice};
+use crate::transform::{MAX_DECODED, Transform};
 use crate::{Decode, Record, Result};
 
 /// How a request wants its records.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Form {
     base64: bool,
-    decode: Option<Decode>,
-    on_exhausted: OnExhausted,
+    transform: Option<Transform>,
 }
 
 #[derive(Debug, Default)]
@@ -60,7 +60,12 @@ impl Form {
         if on_exhausted.is_some() && decode.is_none() {
             return Err(Refusal::invalid("on_exhausted has no meaning without decode"));
         }
-        Ok(Self { base64, decode, on_exhausted: on_exhausted.unwrap_or_default() })
+        let (max_decoded_bytes, skips) =
+            (MAX_DECODED, matches!(on_exhausted, Some(OnExhausted::Skip)));
+        Ok(Self {
+            base64,
+            transform: decode.map(|decode| Transform { decode, max_decoded_bytes, skips }),
+        })
     }
 
     /// Runs `work`, which makes a page: away from the async threads if that means decoding.
@@ -68,7 +73,7 @@ impl Form {
         self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        match self.decode {
+        match self.transform {
             Some(_) => blocking(move || Ok(work())).await,
             None => Ok(work()),
         }
@@ -80,33 +85,37 @@ impl Form {
         records: impl Iterator<Item = (usize, Record<'a>)> + Clone,
         most: usize,
     ) -> Page {
-        let (mut page, mut writer, mut bytes) = (Page::default(), RecordWriter::default(), 0);
-        let usual_len = |(_, record): (_, Record<'_>)| lines::usual_len(&record);
-        page.lines.reserve(records.clone().take(most).map(usual_len).sum());
-        for (index, record) in records {
-            if page.extent.sent >= most || bytes > BATCH_BYTES {
-                break;
+        let mut page = Page::default();
+        let Some(transform) = self.transform else {
+            let records = records.take(most);
+            page.extent.end = records.clone().last().map_or(0, |(index, _)| index + 1);
+            self.write(&mut page, records.map(|(_, record)| record));
+            return page;
+        };
+        let result = transform.apply(records.clone(), Limit { records: most, bytes: BATCH_BYTES });
+        self.write(&mut page, result.records.iter().flat_map(Slice::records));
+        let mut records = records;
+        for (index, reason) in result.failures {
+            let failed = records.find(|(at, _)| *at == index);
+            let failure = failed.map(|(_, record)| Undecodable::new(&record, reason));
+            if transform.skips {
+                page.skipped.extend(failure);
+                page.extent.skipped.push(index);
+            } else {
+                page.failure = failure;
             }
-            let decoded = self.decode.map(|decode| decode.apply(record.data(), MAX_DECODED));
-            match (decoded.transpose(), self.on_exhausted) {
-                (Ok(decoded), _) => {
-                    let data = decoded.as_deref().unwrap_or(record.data());
-                    writer.write(&mut page.lines, &record, data, self.base64);
-                    bytes += data.len();
-                    page.extent.sent += 1;
-                }
-                (Err(reason), OnExhausted::Skip) => {
-                    page.skipped.push(Undecodable::new(&record, reason));
-                    page.extent.skipped.push(index);
-                }
-                (Err(reason), OnExhausted::Stop) => {
-                    page.failure = Some(Undecodable::new(&record, reason));
-                    break;
-                }
-            }
-            page.extent.end = index + 1;
         }
+        page.extent.end = result.end;
         page
+    }
+
+    fn write<'a>(self, page: &mut Page, records: impl Iterator<Item = Record<'a>> + Clone) {
+        let mut writer = RecordWriter::default();
+        page.lines.reserve(records.clone().map(|record| lines::usual_len(&record)).sum());
+        for record in records {
+            writer.write(&mut page.lines, &record, self.base64);
+            page.extent.sent += 1;
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{Refusal, Reply, parse};
 use super::wire::{Aside, Read};
-use crate::cursor::scan::{Range, Scan, Seen};
+use crate::reader::scan::{Range, Scan, Seen};
 use crate::{Record, Result};
 
 /// Streams JSON lines: records, and asides about what cannot be shown.
@@ -34,7 +34,7 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
         follow: request.follow,
         aggregates: request.aggregates,
     };
-    let scan = Scan::new(session.consumer.registry().clone(), range).await?;
+    let scan = Scan::new(session.consumer.registry().source.clone(), range).await?;
     let left = request.limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
     let reading = Reading { scan, request: Arc::new(request), form, left, unfinished: None };
     let pages = unfold(reading, async |mut reading| Some((reading.next().await?, reading)));
@@ -78,24 +78,24 @@ impl Reading {
             None => self.scan.next().await?.map(|seen| (seen, 0)),
             unfinished => unfinished,
         };
-        let (chunk, start) = match next {
-            Some((Seen::Records(chunk), start)) => (chunk, start),
+        let (slice, start) = match next {
+            Some((Seen::Records(slice), start)) => (slice, start),
             Some((Seen::Notice(notice), _)) => return Ok(Some(line(&Aside::Notice(notice)))),
             None => return Ok(None),
         };
         let (request, form, left) = (self.request.clone(), self.form, self.left);
         let work = move || {
-            let records = chunk.records().enumerate().skip(start);
-            (form.page(records.filter(|(_, record)| matches(&request, record)), left), chunk)
+            let records = slice.records().enumerate().skip(start);
+            (form.page(records.filter(|(_, record)| matches(&request, record)), left), slice)
         };
-        let (Page { lines, skipped, failure, extent }, chunk) = form.run(work).await?;
+        let (Page { lines, skipped, failure, extent }, slice) = form.run(work).await?;
         let mut lines = page::as_lines(lines, skipped);
         self.left -= extent.sent;
         if let Some(failure) = failure {
             lines.extend(line(&Aside::Error(failure.as_error())));
             self.left = 0;
         } else if extent.end > start {
-            self.unfinished = Some((Seen::Records(chunk), extent.end));
+            self.unfinished = Some((Seen::Records(slice), extent.end));
         }
         Ok(Some(lines))
     }

@@ -4,7 +4,7 @@ use std::future::ready;
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{Path, State};
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::map_response;
 use axum::response::Response;
@@ -46,6 +46,8 @@ pub(super) fn router(session: Arc<Session>) -> Router {
         .route("/v1/batches/{id}/extend", post(batches::extend))
         .route("/v1/gaps/{id}/accept", post(accept_gap))
         .layer(map_response(move |response: Response| ready((fleet.clone(), response))))
+        // Each body has been held to its route's own limit.
+        .layer(DefaultBodyLimit::disable())
         .with_state(session)
 }
 

@@ -13,7 +13,7 @@ use crate::{Aggregates, CursorStatus, Decode, OnGap, Position, Record, Stall, Wh
 pub(crate) const BATCH_HEADER: &str = "fanlog-batch";
 /// The header by which a worker of a fleet says that it serves only its own shards.
 pub(crate) const FLEET_HEADER: &str = "fanlog-lease-table";
-/// The kind of refusal for a batch that can no longer be settled.
+/// The kind of refusal for a batch that can no longer be acknowledged.
 pub(crate) const NOT_OUT: &str = "not_out";
 
 /// The most bytes of [`Positions`], which for 10,000 shards take about half of this.

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use fanlog::{Consumer, ConsumerBuilder, Cursor, ShardState};
+use fanlog::{Consumer, ConsumerBuilder, Cursor, SeekTo, ShardState};
 use fanlog_storage::SlowDisk;
 use tokio::task::{JoinSet, spawn_blocking};
 
@@ -133,4 +133,26 @@ pub async fn idle(builder: ConsumerBuilder, tally: Tally, period: Duration) -> O
     }
     consumer.shutdown().await?;
     Ok(Figures::default().with(BUSY, used.busy()))
+}
+
+pub async fn refetch(builder: ConsumerBuilder, tally: Tally, cursors: usize) -> Outcome<Figures> {
+    let (began, moment) = (SystemTime::now(), Duration::from_millis(100));
+    let consumer = builder.max_age(moment).start().await?;
+    let mut open = vec![consumer.cursor("bench").open().await?];
+    drain(&mut open[0], tally.clone(), 0).await?;
+    while consumer.status().log.records > 0 {
+        if began.elapsed()? > Duration::from_secs(120) {
+            return Err("the log has kept its records".into());
+        }
+        tokio::time::sleep(moment).await;
+    }
+    for number in 1..cursors {
+        open.push(consumer.cursor(format!("other-{number}")).open().await?);
+    }
+    consumer.seek("bench", SeekTo::Time(began - Duration::from_secs(3600))).await?;
+    let (load, before) = (tally.load, Usage::now());
+    drain(&mut open[0], tally, 0).await?;
+    let figures = Figures::of_cost(load, Usage::now() - before);
+    consumer.shutdown().await?;
+    Ok(figures)
 }

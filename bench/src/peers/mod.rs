@@ -44,6 +44,8 @@ pub enum Reader {
     },
     /// A cursor that reads the backlog, and is then measured while it waits for so long.
     Idle(Duration),
+    /// One of so many open cursors, which reads the backlog again after the log has deleted it.
+    Refetching(usize),
     Processors(Processors),
 }
 
@@ -123,6 +125,7 @@ async fn read(reading: Reading) -> Outcome<Figures> {
             return library::live(builder, tally, beside_replay).await;
         }
         Reader::Idle(period) => return library::idle(builder, tally, period).await,
+        Reader::Refetching(cursors) => return library::refetch(builder, tally, cursors).await,
         Reader::Processors(processors) => processors.read(builder, tally).await,
     }?;
     tally.check_complete()?;

@@ -102,7 +102,10 @@ pub fn renewal(bench: &Bench) -> Outcome<Table> {
         Peer::new("bare", "Bare SDK loop, renewing", (Reader::Bare, true)),
     ];
     bench.take_turns(table, peers, |(reader, brief_subscriptions)| {
-        let mut stage = Stage::with(bench, Settings { round_trip, brief_subscriptions })?;
+        let mut stage = Stage::with(
+            bench,
+            Settings { round_trip, brief_subscriptions, ..Settings::default() },
+        )?;
         let figures = stage.turn(Who::Rust(reader), load)?;
         if brief_subscriptions && figures.get(SUBSCRIPTIONS) <= Some(SHARDS as f64) {
             return Err("no subscription was renewed".into());

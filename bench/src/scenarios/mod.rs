@@ -51,6 +51,8 @@ pub enum Scenario {
     Append,
     /// Replaying a cached log
     Replay,
+    /// Reading again from Kinesis what the log has deleted
+    Refetch,
     /// 10, 100 and 1,000 shards at the same load each
     Shards,
     /// CPU with 100 shards and no records
@@ -83,6 +85,7 @@ impl Scenario {
             Self::Cold => latency::cold(bench),
             Self::Append => storage::append(bench),
             Self::Replay => storage::replay(bench),
+            Self::Refetch => scale::refetch(bench),
             Self::Shards => scale::shards(bench),
             Self::Idle => cost::idle(bench),
             Self::Start => latency::start(bench),

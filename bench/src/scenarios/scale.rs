@@ -7,10 +7,11 @@ use super::stage::{Stage, Who};
 use super::turns::{Peer, in_ms};
 use super::{Bench, SHARDS};
 use crate::Outcome;
-use crate::figures::{BUSY, P50, RECORD_CPU, RECORD_RATE, RSS, SERVER_BUSY, SYNC_RATE};
+use crate::figures::{BUSY, P50, RATE, RECORD_CPU, RECORD_RATE, RSS, SERVER_BUSY, SYNC_RATE};
 use crate::load::{KEYS, Load};
 use crate::peers::{Processors, Reader};
 use crate::report::{Table, Target, grouped};
+use crate::server::Settings;
 
 pub fn cursors(bench: &Bench) -> Outcome<Table> {
     let load = Load::steady(SHARDS, 4000, bench.sized(3000, 25));
@@ -66,5 +67,33 @@ pub fn lanes(bench: &Bench) -> Outcome<Table> {
     bench.take_turns(Table::new(about, &[RECORD_RATE], &[]).target(target), peers, |lanes| {
         let processors = Processors { lanes, per_record, ..Processors::default() };
         stage.turn(Who::Rust(Reader::Processors(processors)), load)
+    })
+}
+
+pub fn refetch(bench: &Bench) -> Outcome<Table> {
+    let (poll_time, [one, many]) =
+        (Duration::from_millis(50), bench.sized([2500, 40_000], [5, 20]));
+    let about = format!(
+        "A cursor of the library reads records of 10 kB that the log has deleted. Each GetRecords \
+         takes {}, and a shard gives 2 MiB a second. The other cursors are open and idle.",
+        in_ms(poll_time)
+    );
+    let (mut table, mut peers) = (Table::new(about, &[RATE], &[RSS, SERVER_BUSY]), Vec::new());
+    let wide = bench.sized(100, 2);
+    // 0.9 of 2 MiB, in MB.
+    let most_of_quota = 1.89;
+    for (name, shards, records, cursors, least) in [
+        ("one", 1, one, 8, most_of_quota),
+        ("many", wide, many, 1, 50.0),
+        ("crowded", wide, many, 8, 50.0),
+    ] {
+        let label = format!("shards: {shards}, cursors: {cursors}");
+        table = table
+            .target(Target::new(format!("Refetched MB/s; {label}"), name, RATE).at_least(least));
+        peers.push(Peer::new(name, label, (Load::backlog(shards, records, 10_000), cursors)));
+    }
+    let mut stage = Stage::with(bench, Settings { poll_time, ..Settings::default() })?;
+    bench.take_turns(table, peers, |(load, cursors)| {
+        stage.turn(Who::Rust(Reader::Refetching(cursors)), load)
     })
 }

@@ -25,6 +25,8 @@ pub const BRIEF_TAKEOVER: Duration = Duration::from_millis(100);
 pub struct Settings {
     pub round_trip: Duration,
     pub brief_subscriptions: bool,
+    /// How long GetRecords takes to answer.
+    pub poll_time: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use fanlog::sim::{SimStream, Simulator};
+use fanlog::sim::{Fault, SimStream, Simulator};
 
 use super::{BRIEF_LIFE, BRIEF_TAKEOVER, Order, STREAM, Sent, Served, Settings, delay};
 use crate::clock::{self, Usage};
@@ -19,6 +19,9 @@ pub fn serve() -> Outcome {
         builder = builder.subscription_life(BRIEF_LIFE).takeover_window(BRIEF_TAKEOVER);
     }
     let kinesis = runtime.block_on(builder.consumer_activation(Duration::ZERO).start())?;
+    if !settings.poll_time.is_zero() {
+        kinesis.inject(Fault::delay(settings.poll_time).operation("GetRecords"));
+    }
     let mut address = kinesis.endpoint_url().trim_start_matches("https://").parse()?;
     if !settings.round_trip.is_zero() {
         address = delay::relay(address, settings.round_trip / 2)?;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::cli::Outcome;
+use crate::outcome::Outcome;
 
 /// Dropping the future kills the command's shell.
 pub(super) async fn run(command: &str, lines: Vec<Bytes>) -> Outcome {

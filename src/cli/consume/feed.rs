@@ -13,10 +13,12 @@ use serde::Serialize;
 use super::pipe::Pipe;
 use super::trail::Trail;
 use super::{Args, exec};
-use crate::cli::Outcome;
-use crate::cli::client::{Client, Lost, NotOut, sift};
-use crate::cli::output::{self, ReaderLeft, Stdout};
+use crate::cli::lines::sift;
+use crate::cli::output::{self, Stdout};
+use crate::outcome::CommandError::{Lost, NotInFlight, ReaderLeft};
+use crate::outcome::Outcome;
 use crate::server::wire::{Ack, BATCH_HEADER, Fetch, Nothing};
+use crate::tools::client::Client;
 
 /// After a signal, how long a batch may still take to be written, and a command to end.
 const WRITE_GRACE: Duration = Duration::from_secs(3);
@@ -93,7 +95,7 @@ pub(super) async fn run(
         closed = pipe.until_closed() => closed,
     };
     match copied {
-        Err(error) if error.is::<ReaderLeft>() || error.is::<Lost>() => Err(error),
+        Err(error @ (ReaderLeft | Lost)) => Err(error),
         copied => {
             let is_complete = copied.is_ok() && !feed.is_stopped();
             copied.and(feed.finish(pipe, is_complete).await)
@@ -234,7 +236,7 @@ impl Source<'_> {
     /// Says whether the batch was still out. One that has become void gets a warning.
     async fn settle(&mut self, batch: &str, how: &str, body: &impl Serialize) -> Outcome<bool> {
         match self.client.send(Method::POST, &format!("batches/{batch}/{how}"), Some(body)).await {
-            Err(void) if void.is::<NotOut>() => output::warn(void),
+            Err(NotInFlight(void)) => output::warn(void),
             settled => return settled.map(|_| true),
         }
         Ok(false)
@@ -244,7 +246,7 @@ impl Source<'_> {
     async fn ack_released(&mut self, batches: Vec<String>) -> Outcome {
         for batch in batches {
             match self.client.call(Method::POST, &format!("batches/{batch}/ack")).await {
-                Err(void) if void.is::<NotOut>() => {}
+                Err(NotInFlight(_)) => {}
                 acked => acked?,
             }
         }

@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 use fanlog_storage::CursorName;
 use http::Method;
 
-use super::client::{Access, Client, note_fleet};
+use super::lines::note_fleet;
 use super::read::Decoding;
-use super::values::Choice;
-use super::{DataDir, Outcome, output};
+use super::{DataDir, output};
+use crate::config::values::Choice;
+use crate::outcome::Outcome;
 use crate::server::wire::Options;
+use crate::tools::client::{Client, Purpose};
 use crate::{Aggregates, OnGap, Status, WhenFull, text};
 
 /// `run` can hear that a holder has left after its successor has started.
@@ -71,7 +73,7 @@ fn command(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
-    Client::with(&args.dir.data_dir, Access::Change, async |client| {
+    Client::with(&args.dir.data_dir, Purpose::Change, async |client| {
         look_first(client, args.cursor.as_str()).await?;
         let options = Options {
             aggregates: args.aggregates.0,

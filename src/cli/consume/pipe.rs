@@ -11,7 +11,8 @@ use bytes::Bytes;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::trail::{RECORD_TIME, Trail};
-use crate::cli::{Outcome, output};
+use crate::cli::output;
+use crate::outcome::Outcome;
 
 /// A socket does not tell what its reader has yet to take. Linux keeps up to about this much.
 const SOCKET_BUFFER: u64 = 256 << 10;

@@ -9,9 +9,10 @@ use http::Method;
 use serde_json::json;
 
 use super::seek::Consent;
-use crate::cli::client::{self, Access, Client};
+use crate::cli::confirm;
 use crate::cli::output::{self, count, span};
-use crate::cli::{Outcome, confirm};
+use crate::outcome::Outcome;
+use crate::tools::client::{self, Client, Purpose};
 use crate::{Status, text};
 
 pub(super) async fn run(dir: &Path, name: &CursorName, consent: Consent) -> Outcome {
@@ -38,7 +39,7 @@ pub(super) async fn run(dir: &Path, name: &CursorName, consent: Consent) -> Outc
         let delete = async |client: &mut Client| {
             client.call(Method::DELETE, &format!("cursors/{name}")).await
         };
-        Client::with(dir, Access::Change, delete).await?;
+        Client::with(dir, Purpose::Change, delete).await?;
     }
     match (consent.json, consent.dry_run) {
         (true, dry_run) => {

@@ -6,15 +6,17 @@ use fanlog_storage::{CursorName, Stream};
 use serde_json::json;
 
 use super::seek::{Consent, first_rows};
-use crate::cli::client::{self, Access, Client};
-use crate::cli::config::Settings;
-use crate::cli::reach::{self, Reach};
-use crate::cli::values::{self, Span};
-use crate::cli::{DataDir, Outcome, confirm, output, target};
+use crate::cli::which::Reach;
+use crate::cli::{DataDir, confirm, output};
+use crate::config::values::{self, TimeSpan};
+use crate::config::{Settings, reach};
 use crate::fleet::Table;
 use crate::fleet::kcl::{self, Handback};
 use crate::kinesis::StreamRef;
+use crate::outcome::Outcome;
 use crate::server::wire::Positions;
+use crate::tools::client::{self, Client, Purpose};
+use crate::tools::target;
 use crate::{Position, position, text};
 
 #[derive(Debug, clap::Args)]
@@ -36,7 +38,7 @@ pub(in crate::cli) struct Args {
     accept_expired: bool,
     /// How long to watch whether leases are still being renewed [default: 5s]
     #[arg(long, value_name = "DURATION", requires = "to_kcl")]
-    watch: Option<Span>,
+    watch: Option<TimeSpan>,
     /// The application's properties file, for its regions, endpoints and credentials
     #[arg(long, env = "FANLOG_KCL_PROPERTIES", value_name = "FILE", value_parser = values::path())]
     kcl_properties: Option<PathBuf>,
@@ -57,13 +59,13 @@ pub(super) async fn run(args: Args) -> Outcome {
 
 async fn positions(args: &Args) -> Outcome<Positions> {
     let path = format!("cursors/{}/positions", args.name);
-    Client::with(&args.dir.data_dir, Access::Look, async |client| client.get(&path).await).await
+    Client::with(&args.dir.data_dir, Purpose::Look, async |client| client.get(&path).await).await
 }
 
 async fn to_kcl(args: &Args, name: &str) -> Outcome {
     let (mut settings, cursor) = (Settings::from(args.reach.clone()), &args.name);
     if let Some(path) = &args.kcl_properties {
-        settings = settings.or(crate::cli::kcl::load(path)?.0);
+        settings = settings.or(crate::config::kcl::load(path)?.0);
     }
     let status = client::status(&args.dir.data_dir).await?;
     let api = target::api(StreamRef::Arn(status.stream_arn.clone()), &settings).await?;

@@ -7,17 +7,18 @@ use fanlog_storage::CursorName;
 use serde::Serialize;
 
 use super::seek::{Consent, first_rows};
-use crate::cli::client::{self, Access, Client};
-use crate::cli::config::{Settings, read_text_from};
-use crate::cli::output;
-use crate::cli::reach::{self, Reach};
-use crate::cli::target::{self, held_stream};
-use crate::cli::values::{Span, Start, Time};
-use crate::cli::{DataDir, Outcome};
+use crate::cli::which::Reach;
+use crate::cli::{DataDir, output};
+use crate::config::file::read_text_from;
+use crate::config::values::{Start, Time, TimeSpan};
+use crate::config::{Settings, reach};
 use crate::fleet::kcl::{self, Migration};
 use crate::kinesis::StreamRef;
+use crate::outcome::Outcome;
 use crate::server::wire::{MAX_POSITIONS, Positions};
-use crate::{ConsumerBuilder, Error, ErrorKind, Mode, Position, SeekTo, StartFrom, Status, text};
+use crate::tools::client::{self, Client, Purpose};
+use crate::tools::target::{self, held_stream};
+use crate::{ConsumerBuilder, ErrorKind, Mode, Position, SeekTo, StartFrom, Status, daemon, text};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Creates the cursor if it is missing, and with --stream the directory too.
@@ -55,7 +56,7 @@ struct Kcl {
     accept_expired: bool,
     /// How long to watch whether leases are still being renewed [default: 5s]
     #[arg(long, value_name = "DURATION")]
-    watch: Option<Span>,
+    watch: Option<TimeSpan>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -125,7 +126,7 @@ pub(super) async fn run(args: Args) -> Outcome {
         match (new_directory, dry_run) {
             (true, true) => Ok(None),
             (true, false) => create(
-                source.settings(&stream, &dir).builder()?.start_from(start),
+                daemon::builder(source.settings(&stream, &dir))?.start_from(start),
                 &name,
                 positions,
             )
@@ -134,7 +135,7 @@ pub(super) async fn run(args: Args) -> Outcome {
             (false, _) => {
                 let path = format!("cursors/{name}/positions");
                 let request = Positions { cursor: None, positions, dry_run };
-                let access = if dry_run { Access::Look } else { Access::Change };
+                let access = if dry_run { Purpose::Look } else { Purpose::Change };
                 Client::with(&dir, access, async |client| client.post(&path, &request).await)
                     .await
                     .map(Some)
@@ -166,7 +167,7 @@ async fn find_stream(dir: &Path, source: &Source) -> Outcome<(StreamRef, bool)> 
     let named = source.stream.as_deref().map(StreamRef::parse).transpose()?;
     let Status { stream_arn: held, fleet, .. } = match client::status(dir).await {
         Ok(status) => status,
-        Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::NotFound) => {
+        Err(error) if error.is(ErrorKind::NotFound) => {
             let unnamed = || format!("{dir:?} holds no log yet; name a stream with --stream");
             return Ok((named.ok_or_else(unnamed)?, true));
         }

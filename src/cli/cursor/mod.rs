@@ -13,11 +13,12 @@ use http::Method;
 
 use seek::{Consent, Within};
 
-use super::client::{Access, Client};
+use super::DataDir;
 use super::output::{self, count, span, table};
-use super::{DataDir, Outcome};
 use crate::CursorStatus;
+use crate::outcome::Outcome;
 use crate::server::wire::{Create, Cursors, Limit};
+use crate::tools::client::{Client, Purpose};
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -119,7 +120,7 @@ impl std::str::FromStr for Rate {
 pub(super) async fn run(command: Command) -> Outcome {
     match command {
         Command::List { dir, json } => {
-            let Cursors { cursors } = Client::with(&dir.data_dir, Access::Look, async |client| {
+            let Cursors { cursors } = Client::with(&dir.data_dir, Purpose::Look, async |client| {
                 client.get("cursors").await
             })
             .await?;
@@ -131,7 +132,7 @@ pub(super) async fn run(command: Command) -> Outcome {
         }
         Command::Create { dir, name, at, within, json } => {
             let (path, request) = (format!("cursors/{name}"), Create { at: within.target(&at)? });
-            let plan = Client::with(&dir.data_dir, Access::Change, async |client| {
+            let plan = Client::with(&dir.data_dir, Purpose::Change, async |client| {
                 client.post(&path, &request).await
             })
             .await?;
@@ -152,7 +153,7 @@ pub(super) async fn run(command: Command) -> Outcome {
                 (format!("cursors/{name}/limit"), Limit { max_records_per_second: rate });
             let send =
                 async |client: &mut Client| client.send(Method::POST, &path, Some(&limit)).await;
-            Client::with(&dir.data_dir, Access::Look, send).await?;
+            Client::with(&dir.data_dir, Purpose::Look, send).await?;
             let rate =
                 rate.map(|it| format!("at most {} records a second", count(it.get().into())));
             let rate = rate.unwrap_or("records as fast as it takes them".into());

@@ -6,11 +6,12 @@ use std::path::Path;
 use fanlog_storage::{CursorName, ShardId};
 use serde::Serialize;
 
-use crate::cli::client::{Access, Client};
+use crate::cli::confirm;
 use crate::cli::output::{self, count, table};
-use crate::cli::values;
-use crate::cli::{Outcome, confirm};
+use crate::config::values;
+use crate::outcome::Outcome;
 use crate::server::wire::{Seek, Target};
+use crate::tools::client::{Client, Purpose};
 use crate::{SeekPlan, ShardSeek};
 
 /// The text shows no more shards than this.
@@ -94,7 +95,7 @@ pub(super) async fn run(dir: &Path, name: &CursorName, to: Target, consent: Cons
     let path = format!("cursors/{name}/seek");
     let seek = async |dry_run| {
         let request = Seek { to: to.clone(), dry_run };
-        let access = if dry_run { Access::Look } else { Access::Change };
+        let access = if dry_run { Purpose::Look } else { Purpose::Change };
         Client::with(dir, access, async |client| client.post(&path, &request).await).await.map(Some)
     };
     consent.carry_out(String::new(), &(), seek).await

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use reader::{Reader, Sent};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::Outcome;
 use super::output::{count, print};
 use crate::Consumer;
+use crate::outcome::Outcome;
 use crate::sim::{SimStream, Simulator};
 
 const SHARDS: usize = 3;

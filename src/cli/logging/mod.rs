@@ -22,30 +22,23 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, fmt};
 
 use super::output;
+use crate::config::LogFormat;
+use crate::daemon::DROPPED_LINES;
 
 const QUEUE_BYTES: usize = 4 << 20;
 /// How long the process stays for its last lines.
 const LAST_WAIT: Duration = Duration::from_secs(2);
-pub(super) const DROPPED: &str = "fanlog_stderr_dropped_lines_total";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum Format {
-    #[default]
-    Text,
-    Json,
-}
-
-static STARTED: OnceLock<Format> = OnceLock::new();
+static STARTED: OnceLock<LogFormat> = OnceLock::new();
 static QUEUE: OnceLock<Queue> = OnceLock::new();
 
 /// A command's few lines go straight to stderr, in order with what else it says there.
 pub(super) fn start_for_command() {
-    start("warn", Format::Text);
+    start("warn", LogFormat::Text);
 }
 
 /// This does nothing if logging has been started.
-pub(super) fn start_for_daemon(format: Format) {
+pub(super) fn start_for_daemon(format: LogFormat) {
     if STARTED.get().is_some() {
         return;
     }
@@ -73,14 +66,14 @@ pub(super) fn finish() {
 }
 
 /// `FANLOG_LOG` overrides `level`.
-fn start(level: &str, format: Format) {
+fn start(level: &str, format: LogFormat) {
     STARTED.get_or_init(|| format);
     let given = std::env::var("FANLOG_LOG").ok().filter(|given| !given.trim().is_empty());
     let layer =
         fmt::layer().with_writer(Stderr(Level::INFO)).with_target(false).log_internal_errors(false);
     let layer = match format {
-        Format::Text => layer.with_ansi(output::has_colour(&stderr())).boxed(),
-        Format::Json => layer.json().flatten_event(true).with_current_span(false).boxed(),
+        LogFormat::Text => layer.with_ansi(output::has_colour(&stderr())).boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).with_current_span(false).boxed(),
     };
     let is_ours = |event: &Metadata<'_>| {
         matches!(event.target().split("::").next(), Some("fanlog" | "fanlog_storage"))
@@ -94,7 +87,7 @@ fn start(level: &str, format: Format) {
 /// Says why a command has failed, in the form that its logs have.
 pub(super) fn last_words(error: impl std::fmt::Display) {
     match STARTED.get() {
-        Some(Format::Json) if tracing::enabled!(Level::ERROR) => {
+        Some(LogFormat::Json) if tracing::enabled!(Level::ERROR) => {
             tracing::error!("{error}")
         }
         _ => drop(Stderr(Level::ERROR).write(format!("fanlog: {error}\n").as_bytes())),
@@ -119,12 +112,12 @@ impl MakeWriter<'_> for Stderr {
 
 impl Write for Stderr {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        let line = redact(&String::from_utf8_lossy(event));
+        let line = String::from_utf8_lossy(event).into_owned();
         match QUEUE.get() {
             None => stderr().write_all(line.as_bytes())?,
             Some(queue) => {
                 if !queue.push((tracing::Span::current().id(), self.0), line) {
-                    metrics::counter!(DROPPED).increment(1);
+                    metrics::counter!(DROPPED_LINES).increment(1);
                 }
             }
         }
@@ -134,14 +127,4 @@ impl Write for Stderr {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-/// When AWS refuses a signature, its message quotes the request's headers, session token and all.
-fn redact(text: &str) -> String {
-    const HEADER: &str = "x-amz-security-token:";
-    let is_of_token = |it: char| it.is_ascii_alphanumeric() || "+/=_-.%".contains(it);
-    let mut parts = text.split(HEADER);
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts
-        .fold(start, |all, part| all + HEADER + "(redacted)" + part.trim_start_matches(is_of_token))
 }

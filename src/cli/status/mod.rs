@@ -12,8 +12,10 @@ use bytesize::ByteSize;
 use layout::{Section, wrap};
 pub(super) use layout::{Size, clip_start};
 
+use super::DataDir;
 use super::output::{self, Line, Tone, count, span};
-use super::{DataDir, Outcome, client};
+use crate::outcome::Outcome;
+use crate::tools::client;
 use crate::{CursorStatus, ShardState, ShardStatus, Status};
 
 /// A lag from here on is pointed out.

@@ -19,10 +19,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use view::View;
 
-use super::values::Span;
-use super::{DataDir, Outcome, client, output};
+use super::{DataDir, output};
 use crate::Status;
+use crate::config::values::TimeSpan;
+use crate::outcome::Outcome;
 use crate::server::socket;
+use crate::tools::client;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Keys: q quits; Tab and the arrows choose the cursor that is charted.
@@ -42,7 +44,7 @@ pub(super) struct Args {
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    let Span(interval) = text.parse()?;
+    let TimeSpan(interval) = text.parse()?;
     let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
     allowed.contains(&interval).then_some(interval).ok_or("expected 100ms to 1h".into())
 }

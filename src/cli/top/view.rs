@@ -13,9 +13,9 @@ use ratatui::widgets::{RenderDirection, Sparkline};
 
 use super::history::{History, Trend};
 use crate::Status;
-use crate::cli::Outcome;
 use crate::cli::output::{self, Line, Tone, count};
 use crate::cli::status::{self, Size, millis};
+use crate::outcome::Outcome;
 
 /// A look that is later than this is called out.
 const OVERDUE: Duration = Duration::from_secs(3);

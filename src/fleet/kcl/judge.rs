@@ -1,6 +1,6 @@
 //! Where each shard resumes, by its lease and its place in the lineage.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fanlog_storage::{ShardId, Timestamp};
@@ -8,6 +8,7 @@ use fanlog_storage::{ShardId, Timestamp};
 use super::leases::{Checkpoint, Lease, Leases};
 use super::{MEMORY, record};
 use crate::kinesis::{Api, Description, Listed};
+use crate::lineage::Lineage;
 use crate::memory::Pool;
 use crate::position::place::{At, Place};
 use crate::{Error, Result};
@@ -28,8 +29,10 @@ pub(super) struct Judge<'a> {
     memory: Pool,
     description: Description,
     leases: &'a Leases,
-    /// Of each shard that Kinesis holds.
-    parents: BTreeMap<&'a ShardId, &'a [ShardId]>,
+    /// The shards that Kinesis holds.
+    listed: BTreeSet<&'a ShardId>,
+    /// The descendants of the shards that KCL has yet to finish.
+    unstarted: BTreeSet<&'a ShardId>,
     /// The ancestors of the shards that have leases. KCL deletes the leases of those that it has
     /// finished, and makes none for those before its initial position.
     passed: BTreeSet<&'a ShardId>,
@@ -44,33 +47,20 @@ impl<'a> Judge<'a> {
         listing: &'a [Listed],
         at_timestamp: Option<Timestamp>,
     ) -> Self {
-        let parents = listing.iter().map(|shard| (&shard.id, &shard.parents[..])).collect();
-        let (memory, passed) = (Pool::new(MEMORY), BTreeSet::new());
-        let judge = Self { api, memory, description, leases, parents, passed, at_timestamp };
-        Self { passed: judge.ancestors(leases.keys()), ..judge }
+        let lineage: Lineage<'_> = listing.iter().map(|it| (&it.id, &it.parents[..])).collect();
+        let passed = lineage.ancestors(leases.keys());
+        let listed: BTreeSet<_> = listing.iter().map(|it| &it.id).collect();
+        let is_ended = |lease: &Lease| lease.checkpoint == Checkpoint::ShardEnd;
+        let unfinished =
+            listed.iter().filter(|&&id| !leases.get(id).map_or(passed.contains(id), is_ended));
+        let unstarted =
+            lineage.with_descendants(unfinished.flat_map(|id| lineage.children(id)).copied());
+        let memory = Pool::new(MEMORY);
+        Self { api, memory, description, leases, listed, unstarted, passed, at_timestamp }
     }
 
     pub fn horizon(&self) -> Timestamp {
         self.description.now - self.description.retention
-    }
-
-    fn ancestors<'b>(&self, of: impl IntoIterator<Item = &'b ShardId>) -> BTreeSet<&'a ShardId> {
-        let parents = |id: &ShardId| self.parents.get(id).copied().unwrap_or_default();
-        let (mut all, mut next) =
-            (BTreeSet::new(), Vec::from_iter(of.into_iter().flat_map(parents)));
-        while let Some(id) = next.pop() {
-            if all.insert(id) {
-                next.extend(parents(id));
-            }
-        }
-        all
-    }
-
-    /// Whether Kinesis holds it, and KCL has yet to finish it.
-    fn is_unfinished(&self, shard: &ShardId) -> bool {
-        let is_ended = |lease: &Lease| lease.checkpoint == Checkpoint::ShardEnd;
-        self.parents.contains_key(shard)
-            && !self.leases.get(shard).map_or(self.passed.contains(shard), is_ended)
     }
 
     async fn start_of(&self, shard: &ShardId) -> Result<Place> {
@@ -80,14 +70,14 @@ impl<'a> Judge<'a> {
 
     pub async fn verdict(&self, shard: &ShardId) -> Result<Verdict> {
         let Description { created, now, .. } = self.description;
-        if self.ancestors([shard]).into_iter().any(|ancestor| self.is_unfinished(ancestor)) {
+        if self.unstarted.contains(shard) {
             return Ok(Verdict::AfterParents(self.start_of(shard).await?.time));
         }
         let expired = async || Ok(Verdict::Expired(Some(self.start_of(shard).await?)));
         Ok(Verdict::At(match self.leases.get(shard).map(|lease| &lease.checkpoint) {
             Some(Checkpoint::ShardEnd) => Place { at: At::End, time: now },
             None if self.passed.contains(shard) => Place { at: At::End, time: now },
-            _ if !self.parents.contains_key(shard) => return Ok(Verdict::Expired(None)),
+            _ if !self.listed.contains(shard) => return Ok(Verdict::Expired(None)),
             None | Some(Checkpoint::TrimHorizon) => self.start_of(shard).await?,
             Some(Checkpoint::Latest) => Place { at: At::Time, time: now },
             Some(Checkpoint::AtTimestamp) => match self.at_timestamp {

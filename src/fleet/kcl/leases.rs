@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use aws_sdk_dynamodb::types::AttributeValue;
 use fanlog_storage::{SequenceNumber, ShardId};
 
+use crate::aws::Arn;
 use crate::fleet::client::Item;
 use crate::kinesis::Description;
 use crate::text::printable;
@@ -87,7 +88,7 @@ fn lease(row: &Item) -> Result<Lease, String> {
 /// cannot be read is an error, and never passed over.
 pub(super) fn pick(table: &str, rows: &[Item], stream: &Description) -> Result<Option<Leases>> {
     let refuse = |why: String| Error::invalid(printable(&format!("table {table} {why}")));
-    let account = stream.arn.split(':').nth(4).unwrap_or_default();
+    let account = Arn::of(&stream.arn).account;
     let stream_name = stream.arn.rsplit('/').next().unwrap_or_default();
     // By the creation time in a multi-stream key.
     let mut found = BTreeMap::<Option<&str>, Leases>::new();

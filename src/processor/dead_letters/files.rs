@@ -174,13 +174,10 @@ impl Files {
         // An earlier process may have made the directories, and died before it synced them.
         let levels = if is_first || !self.dir.is_dir() { 3 } else { 1 };
         DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
-        let draft = path.with_extension(format!("{:08x}.tmp", fastrand::u32(..)));
-        let written = File::create(&draft).and_then(|mut file| {
-            file.write_all(json)?;
-            file.sync_data()?;
-            fs::rename(&draft, path)
-        });
-        written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        let mut draft = tempfile::Builder::new().suffix(".tmp").tempfile_in(&self.dir)?;
+        draft.write_all(json)?;
+        draft.as_file().sync_data()?;
+        draft.persist(path)?;
         self.dir.ancestors().take(levels).try_for_each(|dir| File::open(dir)?.sync_all())
     }
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use fanlog_storage::{CursorName, ShardId, Stream, Timestamp};
+use fanlog_storage::{CursorName, Stream, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
 use crate::processor::Failure;
 use crate::record::json::RecordJson;
-use crate::record::{Chunk, Envelope};
+use crate::record::{Envelope, Slice};
 use crate::text::rfc3339;
 
 /// A whole record as it came, before any decoding, with the reason that it failed.
@@ -33,6 +33,7 @@ impl DeadLetter {
         cursor: &CursorName,
         record: &Record<'_>,
         failure: &Failure,
+        failed_at: SystemTime,
         attempts: u32,
     ) -> Self {
         let sequence_number = record.sequence_number();
@@ -47,7 +48,7 @@ impl DeadLetter {
             cursor: cursor.clone(),
             error: failure.to_string(),
             attempts,
-            failed_at: SystemTime::now(),
+            failed_at,
         }
     }
 
@@ -56,7 +57,7 @@ impl DeadLetter {
         self.attempts = self.attempts.saturating_add(1);
     }
 
-    pub(super) fn to_chunk(&self, stream: Arc<Stream>) -> (ShardId, Chunk) {
+    pub(super) fn to_slice(&self, stream: Arc<Stream>) -> Slice {
         let envelope = Envelope {
             sequence: self.sequence_number(),
             sub_sequence: self.record.sub_sequence_number,
@@ -64,8 +65,9 @@ impl DeadLetter {
             hash_key: self.explicit_hash_key(),
             arrival: self.arrival_time().into(),
         };
-        let shard = self.record.shard_id.clone();
-        (shard.clone(), Chunk::single(stream, shard, envelope, self.data().into()))
+        let mut slice = Slice::new(stream, self.record.shard_id.clone());
+        slice.push(envelope, self.data().into());
+        slice
     }
 
     /// Its id, which is the same whenever the same record fails.

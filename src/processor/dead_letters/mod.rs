@@ -6,14 +6,18 @@ mod store;
 
 use std::sync::Arc;
 
-use fanlog_storage::Stream;
+use fanlog_storage::CursorName;
 #[cfg(feature = "cli")]
 pub(crate) use files::is_id;
 pub use letter::DeadLetter;
+pub(crate) use store::Shelf;
 pub(super) use store::Store;
 
-use super::{Call, Failure};
-use crate::{Consumer, Error, ErrorKind, Result, Stall};
+use super::Processors;
+use super::call::{Call, Failure, Item};
+use crate::cursor::KeepAlive;
+use crate::memory::Allowance;
+use crate::{Error, ErrorKind, Result, Stall};
 
 /// One cursor's dead letters. They can be listed, redriven and purged while its processor runs.
 /// They are files in the data directory or, in a fleet, rows in the lease table.
@@ -43,24 +47,20 @@ use crate::{Consumer, Error, ErrorKind, Result, Stall};
 /// ```
 #[derive(Debug)]
 pub struct DeadLetters {
-    consumer: Consumer,
-    pub(super) stream: Arc<Stream>,
-    pub(super) store: Store,
-}
-
-impl Consumer {
-    /// The dead letters of the cursor called `name`.
-    ///
-    /// # Errors
-    ///
-    /// The name is not valid.
-    pub fn dead_letters(&self, name: &str) -> Result<DeadLetters> {
-        let store = Store::new(self, name.parse()?);
-        Ok(DeadLetters { consumer: self.clone(), stream: self.stream().into(), store })
-    }
+    processors: Arc<Processors>,
+    store: Store,
+    _consumer: KeepAlive,
 }
 
 impl DeadLetters {
+    pub(crate) fn new(
+        processors: Arc<Processors>,
+        cursor: CursorName,
+        consumer: KeepAlive,
+    ) -> Self {
+        Self { store: processors.shelf.store(cursor), processors, _consumer: consumer }
+    }
+
     /// Their ids, in order of the records' arrival.
     ///
     /// # Errors
@@ -70,9 +70,9 @@ impl DeadLetters {
         let ids = self.store.ids().await?;
         if ids.is_empty() {
             // A stopped worker cannot see those in the lease table.
-            self.consumer.registry().keeper()?;
-            if !self.consumer.registry().has(&self.store.cursor) {
-                return Err(self.consumer.registry().no_such_cursor(&self.store.cursor));
+            self.processors.registry.store()?;
+            if !self.processors.registry.has(&self.store.cursor) {
+                return Err(self.processors.registry.no_such_cursor(&self.store.cursor));
             }
         }
         Ok(ids)
@@ -106,7 +106,7 @@ impl DeadLetters {
     ///
     /// The processor is not running, or is not stuck on any record.
     pub async fn isolate(&self) -> Result<Vec<Stall>> {
-        self.consumer.running(&self.store.cursor, "isolate")?.isolate().await
+        self.processors.running(&self.store.cursor, "isolate")?.stalls.isolate().await
     }
 
     /// Makes a dead letter of one record that the running processor retries or has stopped on,
@@ -127,8 +127,8 @@ impl DeadLetters {
         sub_sequence_number: Option<u32>,
     ) -> Result<DeadLetter> {
         let (shard, number) = (shard_id.parse()?, sequence_number.parse()?);
-        let running = self.consumer.running(&self.store.cursor, "set the record aside")?;
-        running.set_aside(&shard, &number, sub_sequence_number).await
+        let running = self.processors.running(&self.store.cursor, "set the record aside")?;
+        running.stalls.set_aside(&shard, &number, sub_sequence_number).await
     }
 
     /// Gives one to the running processor's handler again, outside its key's order. If that
@@ -139,15 +139,18 @@ impl DeadLetters {
     /// The processor is not running, there is no such letter, or the disk fails.
     pub async fn redrive(&self, id: &str) -> Result<Result<(), Failure>> {
         let name = &self.store.cursor;
-        let running = self.consumer.running(name, "redrive")?;
+        let running = self.processors.running(name, "redrive")?;
         let stopping =
             || Error::new(ErrorKind::Closed, format_args!("processor {name} is stopping"));
         let redrive = running.redrive.get().ok_or_else(stopping)?.lock().await;
         running.rate.admit(1).await;
         let mut letter = self.store.get(id).await?;
-        let (shard, chunk) = letter.to_chunk(self.stream.clone());
-        let call = Call { items: vec![chunk.into()], attempt: letter.attempts().saturating_add(1) };
-        let result = running.stopping.run_until_cancelled(redrive(&shard, call)).await;
+        let items =
+            Item::all_of(letter.to_slice(self.processors.registry.source.stream.clone()).into());
+        let (attempt, memory) = (letter.attempts().saturating_add(1), Allowance::unlimited());
+        let transformed = running.transform(&items.collect(), &memory).await?;
+        let handling = async { redrive(Call { items: transformed?.0, attempt }).await };
+        let result = running.stopping.run_until_cancelled(handling).await;
         let result = result.ok_or_else(stopping)?;
         match &result {
             Ok(()) => self.store.remove(id).await?,

@@ -3,8 +3,9 @@
 //! A worker's directory can also have files, from before it joined or from release 0.1. They are
 //! moved to the table when it starts, and until then are served from where they are.
 
+use std::path::PathBuf;
 #[cfg(feature = "fleet")]
-use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use fanlog_storage::CursorName;
 
@@ -12,7 +13,7 @@ use super::DeadLetter;
 use super::files::Files;
 #[cfg(feature = "fleet")]
 use crate::fleet::Letters;
-use crate::{Consumer, Error, ErrorKind, Result, text};
+use crate::{Error, ErrorKind, Result, text};
 
 #[derive(Clone, Debug)]
 pub(in crate::processor) struct Store {
@@ -31,15 +32,6 @@ pub(super) fn full(limit: u64) -> Error {
 }
 
 impl Store {
-    pub(super) fn new(consumer: &Consumer, cursor: CursorName) -> Self {
-        Self {
-            files: Files::new(consumer.data_dir(), &cursor),
-            #[cfg(feature = "fleet")]
-            table: consumer.letters(),
-            cursor,
-        }
-    }
-
     fn missing(&self, id: &str) -> Error {
         let (cursor, id) = (&self.cursor, text::printable(id));
         Error::new(ErrorKind::NotFound, format_args!("cursor {cursor} has no dead letter {id:?}"))
@@ -114,20 +106,37 @@ async fn put(table: &Letters, cursor: &CursorName, letter: &DeadLetter) -> Resul
     table.put(cursor, letter.id(), json).await
 }
 
-#[cfg(feature = "fleet")]
-async fn ids_in_files(data_dir: &Path) -> Result<HashMap<CursorName, Vec<String>>> {
-    let data_dir = data_dir.to_owned();
-    crate::error::blocking(move || Files::all_ids(&data_dir)).await
+/// Where all cursors' dead letters are kept.
+#[derive(Clone, Debug)]
+pub(crate) struct Shelf {
+    pub data_dir: PathBuf,
+    #[cfg(feature = "fleet")]
+    pub table: Option<Arc<Letters>>,
 }
 
-impl Consumer {
+impl Shelf {
+    pub(in crate::processor) fn store(&self, cursor: CursorName) -> Store {
+        Store {
+            files: Files::new(&self.data_dir, &cursor),
+            #[cfg(feature = "fleet")]
+            table: self.table.clone(),
+            cursor,
+        }
+    }
+
+    #[cfg(feature = "fleet")]
+    async fn ids_in_files(&self) -> Result<HashMap<CursorName, Vec<String>>> {
+        let data_dir = self.data_dir.clone();
+        crate::error::blocking(move || Files::all_ids(&data_dir)).await
+    }
+
     /// How many dead letters each cursor has, of those that have ever had any.
     #[cfg(feature = "cli")]
-    pub(crate) async fn count_dead_letters(&self) -> Result<HashMap<String, usize>> {
-        let in_files = ids_in_files(self.data_dir()).await?.into_iter();
+    pub async fn count(&self) -> Result<HashMap<String, usize>> {
+        let in_files = self.ids_in_files().await?.into_iter();
         let mut counts: HashMap<_, _> =
             in_files.map(|(it, ids)| (it.to_string(), ids.len())).collect();
-        if let Some(table) = self.letters() {
+        if let Some(table) = self.table.clone() {
             // A scrape must not wait for a table that hangs. The count goes on for the next one.
             let counting = tokio::spawn(async move { table.tallies(Duration::ZERO).await });
             let counted = tokio::time::timeout(Duration::from_secs(1), counting).await;
@@ -139,36 +148,35 @@ impl Consumer {
         Ok(counts)
     }
 
-    /// Gives the work of moving a worker's files to the lease table, which goes on until all are.
+    /// Moves a worker's files to the lease table, and goes on until all are there.
     #[cfg(feature = "fleet")]
-    pub(crate) fn move_dead_letters(&self) -> impl Future<Output = ()> + use<> {
-        let (table, data_dir) = (self.letters(), self.data_dir().to_owned());
-        async move {
-            let Some(table) = table else { return };
-            while let Err(error) = move_all(&data_dir, &table).await {
-                tracing::error!("dead letters are still on this worker's disk alone: {error}");
-                tokio::time::sleep(Duration::from_secs(30)).await;
-            }
+    pub async fn move_to_table(self) {
+        let Some(table) = &self.table else { return };
+        while let Err(error) = self.move_all(table).await {
+            tracing::error!("dead letters are still on this worker's disk alone: {error}");
+            tokio::time::sleep(Duration::from_secs(30)).await;
         }
     }
-}
 
-/// A file that cannot be read keeps no other back.
-#[cfg(feature = "fleet")]
-async fn move_all(data_dir: &Path, table: &Letters) -> Result<()> {
-    for (cursor, ids) in ids_in_files(data_dir).await? {
-        let files = Files::new(data_dir, &cursor);
-        for id in ids {
-            match files.get(&id).await {
-                Ok(None) => {}
-                Ok(Some(letter)) => {
-                    put(table, &cursor, &letter).await?;
-                    files.remove(&id).await?;
-                    tracing::info!(%cursor, id, "moved a dead letter to the lease table");
+    /// A file that cannot be read keeps no other back.
+    #[cfg(feature = "fleet")]
+    async fn move_all(&self, table: &Letters) -> Result<()> {
+        for (cursor, ids) in self.ids_in_files().await? {
+            let files = Files::new(&self.data_dir, &cursor);
+            for id in ids {
+                match files.get(&id).await {
+                    Ok(None) => {}
+                    Ok(Some(letter)) => {
+                        put(table, &cursor, &letter).await?;
+                        files.remove(&id).await?;
+                        tracing::info!(%cursor, id, "moved a dead letter to the lease table");
+                    }
+                    Err(error) => {
+                        tracing::error!("a dead letter stays on this worker's disk: {error}")
+                    }
                 }
-                Err(error) => tracing::error!("a dead letter stays on this worker's disk: {error}"),
             }
         }
+        Ok(())
     }
-    Ok(())
 }

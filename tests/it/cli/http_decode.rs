@@ -69,9 +69,9 @@ fn a_record_that_does_not_decode_stops_only_its_shard_and_counts_leave_out_skipp
 }
 
 #[test]
-fn a_batch_ends_once_decoded_data_passes_the_limit_and_a_huge_record_fails_alone() {
+fn a_batch_ends_before_decoded_data_passes_the_limit_and_a_huge_record_fails_alone() {
     let world = World::new(1);
-    let sent: Vec<_> = (0..5).map(|digit| digit.to_string().repeat(600_000)).collect();
+    let sent: Vec<_> = (0..5).map(|digit| digit.to_string().repeat(400_000)).collect();
     sent.iter().for_each(|data| _ = world.stream.put("key", gzip(data)).unwrap());
     world.stream.put("key", gzip(vec![0; 1 << 20]).repeat(17)).unwrap();
     let (_run, api) = Api::start(&world);

@@ -93,3 +93,11 @@ fn tcp_cannot_use_up_the_sockets_connections_and_a_silent_read_ends_with_its_cli
         world.status();
     }
 }
+
+#[test]
+fn an_import_may_be_as_long_as_is_stated() {
+    let world = World::new(1);
+    let (_run, api) = Api::start(&world);
+    let body = format!(r#"{{"positions":[]{}}}"#, " ".repeat(7 << 20));
+    api.ask("POST /v1/cursors/a/positions", USUAL, &body).is(200);
+}

@@ -154,3 +154,14 @@ fn a_metrics_address_that_is_taken_is_refused_before_anything_is_made() {
     run.finish().failed(&[taken, "--metrics-listen"]);
     assert!(!world.dir.exists());
 }
+
+#[test]
+fn small_fetches_count_each_record_once() {
+    let mut world = World::new(1);
+    world.put(100);
+    let (_run, monitor) = Monitor::start(&world, "--metrics-listen 127.0.0.1:0");
+    world.await_records(100);
+    world.ok("consume --cursor a --limit 10");
+    let count = |what| monitor.value(&format!("fanlog_cursor_{what}_records_total"), "\"a\"");
+    assert_eq!([count("delivered"), count("returned")], [Some(10.0), Some(0.0)]);
+}

@@ -216,3 +216,16 @@ fn dead_letters_are_forwarded_listed_redriven_and_purged() {
     world.ok("dead-letters purge --cursor p --all");
     assert_eq!(world.ok("dead-letters list --cursor p --json").stdout, "");
 }
+
+#[test]
+fn a_long_event_is_whole_wherever_its_pieces_are_cut() {
+    let mut world = World::new(1);
+    [0, 300_001, 1, 49_152, 65_000, 2_000_000].into_iter().for_each(|len| world.put_padded(2, len));
+    world.put_padded(1500, 100);
+    let (url, requests) = serve(&world, |_| (200, String::new()));
+    configure(&world, &url, "max_batch_records = 1000\nbatch_window = '200ms'");
+    let _run = world.run("--config fanlog.toml");
+    let got = || Vec::from_iter(requests.lock().iter().flat_map(|(_, event)| texts(event)));
+    await_caught_up(&world, world.sent.len());
+    assert!(got() == world.sent);
+}

@@ -87,3 +87,23 @@ async fn nothing_is_out_of_range_once_the_stream_does_not_place_records_by_key()
     rig.stream.put_to(FIRST, Some("a"), aggregate([("b", 0), ("a", 1), ("b", 2)])).unwrap();
     assert_eq!(texts(&next(&mut in_range).await), numbers(0..3));
 }
+
+#[tokio::test]
+async fn a_batchs_limit_counts_a_shared_key_for_each_record() {
+    use prost::encoding::{bytes, string};
+    let (rig, mut message) = (Rig::new(1).await, Vec::new());
+    string::encode(1, &"k".repeat(50_000), &mut message);
+    // The first key, and no data.
+    (0..10_000).for_each(|_| bytes::encode(3, &vec![8, 0, 26, 0], &mut message));
+    let digest = <md5::Md5 as md5::Digest>::digest(&message);
+    rig.stream.put("k", [&[0xf3, 0x89, 0x9a, 0xc2], &message[..], &digest].concat()).unwrap();
+    let (_consumer, mut cursor) = rig.start().await;
+    let mut taken = 0;
+    while taken < 10_000 {
+        let batch = next(&mut cursor).await;
+        assert!(batch.len() <= 4 * MIB / 50_000, "{batch:?}");
+        assert_eq!(batch.get(0).unwrap().sub_sequence_number() as usize, taken);
+        taken += batch.len();
+        batch.ack();
+    }
+}

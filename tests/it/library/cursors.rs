@@ -185,3 +185,28 @@ async fn dropping_the_last_handle_stores_acknowledgements_and_frees_the_director
     let (_consumer, mut cursor) = start(rig.builder().lock_wait(Default::default())).await;
     rig.expect_no_more(&mut cursor, FIRST).await;
 }
+
+#[tokio::test]
+async fn one_task_flushes_while_another_receives() {
+    let rig = Rig::new(1).await;
+    rig.put(FIRST, &["a", "b", "c"]);
+    let (consumer, mut cursor) = rig.start().await;
+    until_logged(&consumer, 3).await;
+    let batch = cursor.recv_at_most(2).await.unwrap().unwrap();
+    assert_eq!(texts(&batch), ["a", "b"]);
+    batch.ack();
+    let flusher = cursor.flusher();
+    let receiving = tokio::spawn(async move { take(&mut cursor, 2).await });
+    soon(flusher.flush()).await.unwrap();
+    rig.put(FIRST, &["d"]);
+    assert_eq!(receiving.await.unwrap(), ["c", "d"]);
+}
+
+#[tokio::test]
+async fn an_error_of_the_disk_has_the_systems_as_its_source() {
+    let (rig, file) = (Rig::new(1).await, tempfile::NamedTempFile::new().unwrap());
+    let builder = fanlog::Consumer::builder("s", file.path().join("log"));
+    let error = builder.aws_config(&rig.sim.sdk_config()).start().await.unwrap_err();
+    let source = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>();
+    assert_eq!(source.unwrap().kind(), std::io::ErrorKind::NotADirectory);
+}

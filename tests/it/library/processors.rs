@@ -13,6 +13,8 @@ use tokio::sync::{Barrier, Notify};
 
 use super::rig::*;
 
+mod handlers;
+mod memory;
 mod operating;
 
 const MOMENT: Duration = Duration::from_millis(1);
@@ -94,9 +96,10 @@ async fn calls_are_cut_by_count_and_by_bytes() {
     let rig = Rig::new(1).await;
     rig.put(FIRST, &["a", "b", "c", "d", "eeeee", "ff", "gg", "h"]);
     let (consumer, builder) = ready(&rig, 8).await;
-    let calls = run(builder.max_batch_records(3).max_batch_bytes(4), |_| Ok(())).await;
+    // Each key takes three bytes.
+    let calls = run(builder.max_batch_records(3).max_batch_bytes(12), |_| Ok(())).await;
     until_lag(&consumer, 0).await;
-    assert_eq!(calls.summary(), "abc:1 d:1 eeeee:1 ffgg:1 h:1");
+    assert_eq!(calls.summary(), "abc:1 deeeee:1 ffgg:1 h:1");
 }
 
 #[tokio::test]

@@ -199,3 +199,20 @@ async fn shards_that_refetch_together_share_a_description_of_the_stream() {
     let calls = rig.calls("DescribeStreamSummary").len() - before;
     assert!(calls as u64 <= began.elapsed().as_secs() + 2, "{calls} calls");
 }
+
+#[tokio::test]
+async fn the_one_shard_that_is_behind_has_the_memory_and_fetches_nothing_twice() {
+    let rig = Rig::new(40).await;
+    (0..300).for_each(|number| _ = rig.stream.put_to(FIRST, None, padded(number, 10_000)).unwrap());
+    fall_behind(&rig, 300).await;
+    let consumer = rig.builder().start().await.unwrap();
+    let mut others = Vec::new();
+    for number in 0..7 {
+        others.push(open(&consumer, &number.to_string()).await);
+    }
+    let mut cursor = consumer.cursor("c").max_batch_records(10).open().await.unwrap();
+    assert_eq!(take(&mut cursor, 299).await, numbers(1..300));
+    let calls = rig.calls("GetRecords").into_iter().filter(|call| call.error().is_none());
+    // One finds out how long the records are, and each of the others takes up to 2 MiB.
+    assert_eq!(calls.count(), 3);
+}

@@ -35,7 +35,8 @@ async fn lead_until_paused(consumer: &Consumer, leader: &mut Cursor) -> (Vec<Str
 async fn a_cursor_that_blocks_or_is_starting_on_an_old_backlog_pauses_ingest() {
     let almost_expired = HOUR * 47 / 2;
     for (when_full, age) in [(WhenFull::Block, HOUR), (WhenFull::Refetch, almost_expired)] {
-        let rig = Rig::new(1).await;
+        // A heartbeat that overtook the log's writer would show that ingest is no longer behind.
+        let rig = Rig::on(quick().heartbeat(Duration::from_secs(10)), 1).await;
         put_mebibytes(&rig, FIRST, 0..TOO_MANY, age);
         // This gives the slow cursor the usual minute to begin.
         let consumer = rig.builder().takeover_window(Duration::from_secs(5)).start().await.unwrap();

@@ -1,0 +1,96 @@
+//! The flags that several commands share with `run`.
+
+use std::path::PathBuf;
+
+use crate::config::{self, Settings, values};
+use crate::outcome::Outcome;
+
+/// These of `run`'s settings, for a command that takes few others.
+#[derive(Clone, Debug, clap::Args)]
+pub(super) struct Reach {
+    /// The AWS region [default: the ARN's, or the usual AWS settings]
+    #[arg(long, env = "FANLOG_REGION")]
+    region: Option<String>,
+    /// Kinesis's URL [default: the usual AWS settings]
+    #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
+    endpoint_url: Option<String>,
+    /// The AWS profile [default: the standard chain of credentials]
+    #[arg(long, env = "FANLOG_PROFILE", value_name = "NAME")]
+    profile: Option<String>,
+    /// A role to assume
+    #[arg(long, env = "FANLOG_ROLE_ARN", value_name = "ARN")]
+    role_arn: Option<String>,
+    /// The external id that the role asks for
+    #[arg(long, env = "FANLOG_EXTERNAL_ID", value_name = "ID")]
+    external_id: Option<String>,
+    /// DynamoDB's region [default: the stream's]
+    #[arg(long, env = "FANLOG_LEASE_REGION", value_name = "REGION")]
+    lease_region: Option<String>,
+    /// DynamoDB's URL [default: the usual AWS settings]
+    #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
+    lease_endpoint_url: Option<String>,
+    /// The profile for DynamoDB [default: the credentials for Kinesis]
+    #[arg(long, env = "FANLOG_LEASE_PROFILE", value_name = "NAME")]
+    lease_profile: Option<String>,
+    /// The role for DynamoDB, or none [default: the credentials for Kinesis]
+    #[arg(long, env = "FANLOG_LEASE_ROLE_ARN", value_name = "ARN")]
+    lease_role_arn: Option<String>,
+    /// The external id that DynamoDB's role asks for
+    #[arg(long, env = "FANLOG_LEASE_EXTERNAL_ID", value_name = "ID")]
+    lease_external_id: Option<String>,
+}
+
+impl From<Reach> for Settings {
+    fn from(reach: Reach) -> Self {
+        let mut it = Self::default();
+        Reach {
+            region: it.region,
+            endpoint_url: it.endpoint_url,
+            profile: it.profile,
+            role_arn: it.role_arn,
+            external_id: it.external_id,
+            lease_region: it.lease_region,
+            lease_endpoint_url: it.lease_endpoint_url,
+            lease_profile: it.lease_profile,
+            lease_role_arn: it.lease_role_arn,
+            lease_external_id: it.lease_external_id,
+        } = reach;
+        it
+    }
+}
+
+/// The settings of `run` that say which stream and which consumer are meant.
+#[derive(Debug, clap::Args)]
+pub(super) struct Which {
+    /// The configuration of `run`, for the settings below
+    #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE", value_parser = values::path())]
+    config: Option<PathBuf>,
+    /// The directory that holds the log
+    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR", value_parser = values::path())]
+    data_dir: Option<PathBuf>,
+    /// The stream; needed only if the directory is gone
+    #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
+    stream: Option<String>,
+    /// The consumer, if `run` was given its name or the directory is gone
+    #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
+    consumer_name: Option<String>,
+    /// The fleet's lease table, if the directory is gone
+    #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
+    lease_table: Option<String>,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+impl Which {
+    pub fn settings(self) -> Outcome<Settings> {
+        let mut given = Settings::from(self.reach);
+        (given.data_dir, given.stream) = (self.data_dir, self.stream);
+        (given.lease_table, given.consumer_name) = (self.lease_table, self.consumer_name);
+        Ok(given.or(self
+            .config
+            .as_deref()
+            .map(config::read_settings)
+            .transpose()?
+            .unwrap_or_default()))
+    }
+}

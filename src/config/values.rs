@@ -1,0 +1,316 @@
+//! Sizes, durations, times and choices as people type them, in flags, variables and files alike.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use fanlog_storage::{SequenceNumber, ShardId};
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IntoDeserializer};
+
+use crate::server::wire::Target;
+use crate::{StartFrom, text};
+
+/// A number of bytes, such as `2GiB` or `500 MB`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let size = text.trim().parse::<bytesize::ByteSize>();
+        size.map(|size| Self(size.as_u64()))
+            .or(Err("expected a size such as 512MiB or 2 GB".into()))
+    }
+}
+
+/// A length of time, such as `90s` or `1h 30m`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TimeSpan(pub Duration);
+
+impl FromStr for TimeSpan {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // The parser takes a capital M for months, which is rarely what is meant.
+        if text.split(|it: char| !it.is_alphabetic()).any(|unit| unit == "M") {
+            return Err("M could be minutes or months; write m or months".into());
+        }
+        let text = text.to_lowercase();
+        let expected = "expected a duration with its unit, such as 90s or 1h 30m";
+        humantime::parse_duration(text.trim()).map(Self).or(Err(expected.into()))
+    }
+}
+
+/// A point in time: RFC 3339, seconds since 1970, or a span ago.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Time(pub SystemTime);
+
+impl FromStr for Time {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let time = if text.eq_ignore_ascii_case("now") {
+            Some(SystemTime::now())
+        } else if let Some(span) = without_word(text, "ago") {
+            SystemTime::now().checked_sub(span.parse::<TimeSpan>()?.0)
+        } else if let Ok(seconds) = text.parse::<f64>() {
+            // From 1973 to 5138. A date such as 20260301, or milliseconds, falls outside.
+            if !(1e8..1e11).contains(&seconds) {
+                return Err(
+                    "a bare number is read as seconds since 1970, and this is not one".into()
+                );
+            }
+            Some(SystemTime::UNIX_EPOCH + Duration::from_millis((seconds * 1000.0).round() as u64))
+        } else if let Ok(time) = without_word(text, "UTC")
+            .map_or(text.into(), |time| format!("{time}Z"))
+            .parse::<jiff::Timestamp>()
+        {
+            time.try_into().ok()
+        } else if text.parse::<jiff::civil::DateTime>().is_ok()
+            || text.parse::<jiff::civil::Time>().is_ok()
+        {
+            return Err(
+                "this time has no zone; write it as 2026-03-01T02:05:00Z, with Z for UTC or \
+                        an offset such as +01:00"
+                    .into(),
+            );
+        } else {
+            None
+        };
+        let expected = "expected a time such as 2026-03-01T02:05:00Z, 1772330700 or \"15m ago\"";
+        time.map(Self).ok_or(expected.into())
+    }
+}
+
+/// What comes before `word`, in either case, at the end of `text`.
+fn without_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
+    let (before, end) = text.split_at_checked(text.len().checked_sub(word.len())?)?;
+    end.eq_ignore_ascii_case(word).then(|| before.trim_end())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Start(pub StartFrom);
+
+impl FromStr for Start {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(match keyword(text).as_str() {
+            "trim-horizon" => StartFrom::TrimHorizon,
+            "latest" => StartFrom::Latest,
+            word => {
+                if let Some(meant) = text::nearest(word, ["trim-horizon", "latest"]) {
+                    return Err(format!("unknown start; did you mean {meant}?"));
+                }
+                let time = text.parse::<Time>();
+                StartFrom::Time(
+                    time.map_err(|why| format!("not trim-horizon or latest, and {why}"))?.0,
+                )
+            }
+        }))
+    }
+}
+
+/// Where to put a cursor. Only a shard, given by the setting `shard_key`, tells a sequence number
+/// from seconds since 1970.
+pub(crate) fn target(to: &str, shard: Option<&ShardId>, shard_key: &str) -> Result<Target, String> {
+    let number = to.trim().parse::<SequenceNumber>();
+    if let Some(shard) = shard {
+        let number = number.or(Err(format!("{shard_key} goes only with a sequence number")))?;
+        return Ok(Target::Record {
+            shard_id: shard.to_string(),
+            sequence_number: number.to_string(),
+        });
+    }
+    match (keyword(to).as_str(), to.parse::<Time>()) {
+        ("oldest", _) => Ok(Target::Oldest),
+        ("latest", _) => Ok(Target::Latest),
+        (_, Ok(time)) => Ok(Target::Time(time.0)),
+        (_, Err(why)) if number.is_ok() => {
+            Err(format!("{why}; a sequence number needs {shard_key}"))
+        }
+        (word, Err(why)) => {
+            let hint = text::suggestion(word, ["oldest", "latest"]);
+            Err(format!("{to:?} is not oldest or latest, and {why}{hint}"))
+        }
+    }
+}
+
+/// A path that no shell has seen, so that a leading `~` is still there.
+#[derive(Clone, Debug, serde::Deserialize)]
+#[serde(transparent)]
+pub(crate) struct UserPath(pub PathBuf);
+
+impl UserPath {
+    /// A relative path is taken from `base`.
+    pub fn within(&self, base: &Path) -> Result<PathBuf, String> {
+        let (Self(typed), literal) = (self, base.join(&self.0));
+        let Ok(rest) = typed.strip_prefix("~") else { return Ok(literal) };
+        let home = std::env::home_dir().filter(|home| home.is_absolute());
+        let path = home
+            .ok_or(format!("{typed:?} needs a home directory, and HOME is not set"))?
+            .join(rest);
+        match literal.exists() {
+            true => Err(format!(
+                "{typed:?} means {path:?}, but there is also {literal:?}; move that one there"
+            )),
+            false => Ok(path),
+        }
+    }
+}
+
+/// The parser of a flag that takes a path, which can also come as a variable or after `=`.
+pub(crate) fn path() -> impl clap::builder::TypedValueParser<Value = PathBuf> {
+    use clap::builder::{PathBufValueParser, TypedValueParser};
+    PathBufValueParser::new().try_map(|path| UserPath(path).within(Path::new("")))
+}
+
+/// One of an enum's variants, in either case and with `-` or `_`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Choice<T>(pub T);
+
+impl<T: DeserializeOwned> FromStr for Choice<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let choice = T::deserialize(keyword(text).into_deserializer());
+        choice
+            .map(Self)
+            .map_err(|error: de::value::Error| text::printable(&reword(&error.to_string())))
+    }
+}
+
+pub(crate) fn keyword(text: &str) -> String {
+    text.trim().to_ascii_lowercase().replace(['_', ' '], "-")
+}
+
+/// Puts serde's complaint in a user's words, with the nearest key or choice to an unknown one.
+/// Serde offers the names that it expects nowhere but in that text.
+pub(crate) fn reword(message: &str) -> String {
+    for (theirs, ours) in [("unknown field `", "key"), ("unknown variant `", "choice")] {
+        let parts = message.strip_prefix(theirs).and_then(|it| it.rsplit_once("`, expected "));
+        let Some((typed, expected)) = parts else { continue };
+        // A key's other spelling, with dashes, would only repeat it.
+        let names = expected.split('`').skip(1).step_by(2);
+        let names: Vec<_> = names.filter(|name| ours != "key" || !name.contains('-')).collect();
+        return match text::nearest(typed, &names) {
+            Some(meant) => format!("unknown {ours} {typed:?}; did you mean {meant}?"),
+            None => format!("unknown {ours} {typed:?}; use one of {}", names.join(", ")),
+        };
+    }
+    ["expected u32", "expected usize"].into_iter().fold(message.into(), |message, theirs| {
+        message.replace(theirs, "expected a whole number, without quotes")
+    })
+}
+
+/// A shard's id, or just its number.
+pub(crate) fn shard(text: &str) -> Result<ShardId, String> {
+    let id = shard_number(text).map_or(text.trim().into(), |it| format!("shardId-{it:012}"));
+    id.parse().map_err(|error| format!("{error}"))
+}
+
+fn shard_number(text: &str) -> Option<u64> {
+    let text = keyword(text);
+    text.strip_prefix("shardid-").or(text.strip_prefix("shard-")).unwrap_or(&text).parse().ok()
+}
+
+/// Fails, naming the nearest, unless `shard` is one of `known`.
+pub(crate) fn known_shard<'a>(
+    shard: &ShardId,
+    known: impl Iterator<Item = &'a str> + Clone,
+) -> Result<(), String> {
+    if known.clone().any(|id| id == shard.as_str()) {
+        return Ok(());
+    }
+    let nearest = match shard_number(shard.as_str()) {
+        Some(number) => {
+            known.min_by_key(|id| shard_number(id).unwrap_or(u64::MAX).abs_diff(number))
+        }
+        None => text::nearest(shard.as_str(), known),
+    };
+    let nearest = nearest.map(|id| format!("; the nearest is {id}")).unwrap_or_default();
+    Err(format!("the log has no shard {shard}{nearest}"))
+}
+
+/// Reads a value in a file by the rules for the same value in a flag.
+pub(crate) fn typed<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err: fmt::Display>,
+{
+    let text = match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        toml::Value::Datetime(time) => time.to_string(),
+        other => other.to_string(),
+    };
+    text.parse().map(Some).map_err(de::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Mode;
+
+    #[test]
+    fn sizes_and_spans_are_read_as_people_type_them() {
+        assert_eq!("2 GB".parse(), Ok(Size(2_000_000_000)));
+        assert_eq!("2GiB".parse(), Ok(Size(2 << 30)));
+        assert_eq!("1h 30m".parse(), Ok(TimeSpan(Duration::from_secs(5400))));
+        assert!("90".parse::<TimeSpan>().unwrap_err().contains("unit"));
+        assert_eq!("90s".parse(), Ok(TimeSpan(Duration::from_secs(90))));
+        assert_eq!(" 1 Hour 30 MIN".parse(), Ok(TimeSpan(Duration::from_secs(5400))));
+        assert_eq!("1.5 gib".parse(), Ok(Size(3 << 29)));
+        assert!("15M".parse::<TimeSpan>().unwrap_err().contains("minutes or months"));
+        assert!("1,5 GB".parse::<Size>().is_err());
+        assert!("-1GiB".parse::<Size>().is_err());
+    }
+
+    #[test]
+    fn a_time_is_never_guessed() {
+        let time = Time(SystemTime::UNIX_EPOCH + Duration::from_secs(1_772_330_700));
+        for text in [
+            "2026-03-01T02:05:00Z",
+            "2026-03-01 03:05+01:00",
+            "1772330700",
+            "2026-03-01 02:05:00 UTC",
+            "2026-03-01t02:05:00z\r",
+        ] {
+            assert_eq!(text.parse(), Ok(time), "{text}");
+        }
+        for text in ["2026-03-01T02:05:00", "2026-03-01", "02:05"] {
+            assert!(text.parse::<Time>().unwrap_err().contains("no zone"), "{text}");
+        }
+        for text in ["1772330700000", "20260301", "nan", "yesterday", "15 ago", "15M ago", "é"] {
+            assert!(text.parse::<Time>().is_err(), "{text}");
+        }
+        let ago = "15m ago".parse::<Time>().unwrap().0.elapsed().unwrap();
+        assert!(ago >= Duration::from_secs(900) && ago < Duration::from_secs(1800));
+    }
+
+    #[test]
+    fn a_mistyped_choice_or_shard_gets_the_nearest() {
+        let refusal = |text: &str| text.parse::<Choice<Mode>>().unwrap_err();
+        assert_eq!(refusal("fanout"), "unknown choice \"fanout\"; did you mean fan-out?");
+        assert!(refusal("push").ends_with("use one of fan-out, polling"));
+        assert!("lastest".parse::<Start>().unwrap_err().ends_with("did you mean latest?"));
+        let known = ["shardId-000000000001", "shardId-000000000012", "shardId-000000000019"];
+        let find = |text| known_shard(&shard(text).unwrap(), known.into_iter());
+        assert_eq!(find("12"), Ok(()));
+        assert!(find("20").unwrap_err().ends_with("the nearest is shardId-000000000019"));
+        assert!(find("sharId-000000000012").unwrap_err().ends_with("shardId-000000000012"));
+    }
+
+    #[test]
+    fn keywords_and_shards_have_several_spellings() {
+        assert_eq!("TRIM_HORIZON".parse(), Ok(Start(StartFrom::TrimHorizon)));
+        assert_eq!("FAN_OUT".parse(), Ok(Choice(Mode::FanOut)));
+        assert_eq!("Trim Horizon".parse(), Ok(Start(StartFrom::TrimHorizon)));
+        assert_eq!("trim-horizon".parse(), Ok(Start(StartFrom::TrimHorizon)));
+        assert_eq!(shard("SHARDID-3"), shard("3"));
+        assert_eq!(shard("3").unwrap().as_str(), "shardId-000000000003");
+        assert_eq!(shard("shardId-000000000003"), shard("3"));
+    }
+}

@@ -1,0 +1,144 @@
+//! A cursor's hold on one shard, for one generation. Once that is void, nothing here has any effect.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanlog_storage::{LogPosition, Lookup, Mark, ShardId, Timestamp};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::assignment::Generation;
+use super::context::Context;
+use super::feed::Feed;
+use super::scheduler::Scheduler;
+use super::target::arrival;
+use crate::Result;
+use crate::error::blocking;
+use crate::memory::Allowance;
+use crate::reader::{Group, Read, ShardReader};
+use crate::record::{Limit, Record, RecordId, Slice};
+
+#[derive(Clone)]
+pub(crate) struct Claim {
+    pub(super) scheduler: Arc<Scheduler>,
+    pub shard: ShardId,
+    pub generation: Arc<Generation>,
+    pub(super) _counted: TaskTrackerToken,
+}
+
+impl Claim {
+    pub(super) fn context(&self) -> &Context {
+        &self.scheduler.context
+    }
+
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut Feed, &Context) -> T) -> Option<T> {
+        self.scheduler.update(&self.shard, &self.generation, change)
+    }
+
+    pub fn is_void(&self) -> bool {
+        self.generation.void.is_cancelled()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.generation.draining.is_cancelled()
+    }
+
+    /// Whether records may be handed to a handler at this instant. If not, the generation is void
+    /// or about to be.
+    pub fn may_deliver(&self) -> bool {
+        !self.is_void() && self.context().assignment.is_valid()
+    }
+
+    pub fn memory(&self) -> &Arc<Allowance> {
+        &self.context().readers.memory
+    }
+
+    /// Whether a further batch can come before one is acknowledged.
+    pub fn has_room(&self) -> bool {
+        self.scheduler.has_room(&self.shard)
+    }
+
+    /// Whether the cursor's shards are waiting for memory.
+    pub fn is_starved(&self) -> bool {
+        self.scheduler.is_starved()
+    }
+
+    pub fn acked(&self) -> LogPosition {
+        self.context().acked(&self.shard)
+    }
+
+    /// The caller sees to it that this is not behind the acknowledged position.
+    pub fn commit(&self, position: LogPosition) {
+        self.update(|_, context| context.commit(&self.shard, position));
+    }
+
+    pub async fn flush(&self) -> Result<()> {
+        Ok(self.context().log().sync_checkpoint(&self.context().name, &self.shard).await?)
+    }
+
+    /// Goes back to the acknowledged position, and delivers nothing until [`Self::resume`]. Batches
+    /// up to the number that this gives no longer count.
+    pub fn rewind(&self) -> u64 {
+        self.update(Feed::rewind).unwrap_or(u64::MAX)
+    }
+
+    pub fn resume(&self) {
+        self.update(|feed, _| feed.state.resume());
+    }
+
+    /// Acknowledges the shard's end, which lets its children start.
+    pub fn finish(&self) {
+        self.update(Feed::finish);
+    }
+
+    /// Tells a full log that the holder has failed here.
+    pub fn note_failure(&self) {
+        self.update(|_, context| context.watch.note_failure(&self.shard));
+    }
+
+    /// About how far `record` is from the shard's tip in Kinesis.
+    pub fn lag(&self, record: &Record<'_>) -> Duration {
+        /// Heartbeats keep a shard that is caught up fresher than this.
+        const FRESH: Duration = Duration::from_secs(10);
+        let (now, index) = (Timestamp::now(), record.log_position().index);
+        self.context().log().state(|state| match state.shards.get(&self.shard) {
+            Some(shard) if index >= shard.tip.index && now.since(shard.progress.time) < FRESH => {
+                Duration::ZERO
+            }
+            _ => now.since(record.arrival_time().into()),
+        })
+    }
+
+    /// The position after a record that was delivered, and is no longer at hand.
+    pub async fn locate(&self, (sequence, sub_sequence): RecordId) -> Result<LogPosition> {
+        let (log, shard, acked) = (self.context().log().clone(), self.shard.clone(), self.acked());
+        blocking(move || {
+            let (index, time) = match log.find(&shard, &sequence)? {
+                Lookup::Found(index) => (index, arrival(&log, &shard, index)?),
+                Lookup::Absent(index) | Lookup::Missing(index) => (index, None),
+            };
+            let (index, time) = (index.max(acked.index), time.unwrap_or(acked.time));
+            let mark = Some(Mark { sequence, done: Some(sub_sequence.saturating_add(1)) });
+            Ok(LogPosition { index, mark, time, seeking: false })
+        })
+        .await
+    }
+
+    /// The one record at `position`, read beside the cursor, if it is still to be had.
+    pub async fn read_again(&self, position: LogPosition) -> Result<Option<Slice>> {
+        const ONE: Limit = Limit { records: 1, bytes: 0 };
+        let Group { source, visibility, aggregates, .. } = &*self.context().readers;
+        let group = Group::new(source.clone(), *visibility, *aggregates, Allowance::unlimited());
+        let Some(range) = self.update(|feed, _| feed.reader.hash_range) else { return Ok(None) };
+        let mut reader = ShardReader::new(group.into(), self.shard.clone(), range, position);
+        while reader.trouble.is_none() {
+            match reader.next(ONE).await? {
+                Read::Records(slice) => return Ok((slice.len() > 0).then_some(slice)),
+                Read::Hole(hole) if !reader.after(&hole).1 => {
+                    reader.refetch(hole, Timestamp::default(), ONE)?
+                }
+                _ => break,
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,249 @@
+//! One shard of an open cursor: its reader, its state, and what it does at gaps and holes.
+//!
+//! It passes nothing that it has not delivered, except a recorded gap and what the cursor's own
+//! options leave out.
+
+use std::sync::Arc;
+use std::task::{self, Poll, Waker};
+
+use fanlog_storage::{Gap, GapReason, Hole, LogPosition, ShardId, WhenFull};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::assignment::Generation;
+use super::context::{Context, OnGap};
+use super::shard::{AtEnd, ShardCursor};
+use crate::position::place::seeks_past;
+use crate::reader::{Read, ShardReader};
+use crate::record::{Limit, Slice};
+use crate::{Error, ErrorKind, Result};
+
+/// What a shard has for the cursor's holder, and its number.
+pub(super) enum Output {
+    Records(Slice, u64),
+    End(u64),
+}
+
+/// How a batch's flight ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Ack,
+    Nack,
+    Release,
+    /// As `Release`, but the shard's children do not wait.
+    PassOn,
+}
+
+pub(super) struct Feed {
+    id: ShardId,
+    pub parents: Vec<ShardId>,
+    pub state: ShardCursor,
+    pub reader: ShardReader,
+    pub generation: Arc<Generation>,
+    /// Gives the shard a turn when its records are loaded.
+    waker: Waker,
+    /// A gap of this cursor's own, to pass before anything more is delivered.
+    gap: Option<u64>,
+    active: Option<TaskTrackerToken>,
+    pub is_queued: bool,
+}
+
+impl Feed {
+    /// At the acknowledged position, if the log knows the shard.
+    pub fn new(context: &Context, id: &ShardId, waker: Waker) -> Option<Self> {
+        let (parents, hash_range, gap) = context.log().state(|state| {
+            let (shard, gap) = (state.shards.get(id)?, state.own_gap(&context.name, id));
+            Some((shard.parents.clone(), shard.hash_range, gap.map(|gap| gap.id)))
+        })?;
+        let reader =
+            ShardReader::new(context.readers.clone(), id.clone(), hash_range, context.acked(id));
+        let (state, generation, active, is_queued) = Default::default();
+        Some(Self {
+            id: id.clone(),
+            parents,
+            state,
+            reader,
+            generation,
+            waker,
+            gap,
+            active,
+            is_queued,
+        })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.state, ShardCursor::Finished(_))
+    }
+
+    /// Reads on until there is something to deliver, or it has to wait.
+    pub fn advance(&mut self, context: &Context, limit: Limit) -> Result<Option<Output>> {
+        if self.reader.poll_load(&mut task::Context::from_waker(&self.waker))?.is_pending() {
+            return Ok(None);
+        }
+        while self.state.has_room(context.window())
+            && context.assignment.includes(&context.name, &self.id)
+        {
+            self.pass_own_gap(context)?;
+            let from = self.reader.position().clone();
+            let read =
+                match self.reader.poll_next(&mut task::Context::from_waker(&self.waker), limit) {
+                    Poll::Pending => break,
+                    // A shard is forgotten only once every cursor has acknowledged all of it.
+                    Poll::Ready(Err(error)) if self.is_forgotten(context, &error) => Read::End,
+                    Poll::Ready(read) => read?,
+                };
+            match read {
+                Read::Records(slice) if slice.len() == 0 => {}
+                Read::Records(slice) => return Ok(Some(self.deliver(context, from, slice))),
+                Read::Gap(gap) => {
+                    if !seeks_past(&from, &gap) {
+                        check_gap(context, &gap)?;
+                    }
+                    self.reader.pass_gap(&gap);
+                }
+                Read::Hole(hole) => {
+                    if !self.pass_hole(context, &hole)? {
+                        self.refetch(context, hole, limit)?;
+                        continue;
+                    }
+                }
+                Read::Expired(times) => {
+                    let noted = context.own_gaps().note_expired(&self.id, &from, times, true);
+                    self.gap = Some(noted.inspect_err(|_| self.reader.forget())?);
+                    continue;
+                }
+                Read::CaughtUp => break,
+                Read::End => match self.state.reach_end(context.options.window.is_some()) {
+                    AtEnd::Announce(number) => return Ok(Some(Output::End(number))),
+                    AtEnd::Wait | AtEnd::Finished => break,
+                },
+            }
+            // What was passed over needs no acknowledgement of its own.
+            if self.state.is_acked() {
+                context.commit(&self.id, self.reader.position().clone());
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_forgotten(&self, context: &Context, error: &Error) -> bool {
+        error.kind() == ErrorKind::NotFound
+            && context.log().state(|state| !state.shards.contains_key(&self.id))
+    }
+
+    fn deliver(&mut self, context: &Context, from: LogPosition, slice: Slice) -> Output {
+        if from.mark.is_none() && self.state.is_acked() && context.assignment.is_revocable() {
+            // The next reader can then tell for certain whether Kinesis still has the first record.
+            context.commit(&self.id, slice.record(0).log_position_before());
+        }
+        self.active.get_or_insert_with(|| context.active.token());
+        let number = self.state.deliver(from, slice.len(), slice.size());
+        Output::Records(slice, number)
+    }
+
+    fn pass_own_gap(&mut self, context: &Context) -> Result<()> {
+        let Some(id) = self.gap else { return Ok(()) };
+        let gap = context.log().state(|state| state.gaps.get(&id).cloned());
+        if let Some(gap) = gap.filter(|gap| !gap.accepted) {
+            check_gap(context, &gap)?;
+            if gap.cursor.is_some() {
+                context.log().accept_gap(id)?;
+            }
+        }
+        self.gap = None;
+        Ok(())
+    }
+
+    /// Moves past `hole` if nothing there is to be refetched, and says whether it did.
+    fn pass_hole(&mut self, context: &Context, hole: &Hole) -> Result<bool> {
+        let (id, from, (mut after, is_read)) =
+            (&self.id, self.reader.position(), self.reader.after(hole));
+        let (skips, trimmed, gap) = context.log().state(|state| {
+            let policy = state.cursors.get(&context.name).map(|cursor| cursor.when_full);
+            let trimmed = state.shards.get(id).map(|shard| shard.trimmed.clone());
+            let inside = from.index..hole.indexes.end;
+            let mut gaps = state.gaps.values().filter(|it| it.shard == *id && !it.accepted);
+            let gap = gaps.find(|it| {
+                it.index.is_some_and(|at| inside.contains(&at)) && !seeks_past(from, it)
+            });
+            (policy == Some(WhenFull::Skip), trimmed.unwrap_or_default(), gap.cloned())
+        });
+        let skips = skips && !is_read && after.index <= trimmed.index;
+        if !is_read && !skips {
+            return Ok(false);
+        }
+        gap.map_or(Ok(()), |gap| check_gap(context, &gap))?;
+        if skips {
+            after.time = after.time.max(trimmed.latest);
+            context.own_gaps().record(id, from, (from.time, after.time), GapReason::Skipped)?;
+        }
+        self.reader.seek(after);
+        Ok(true)
+    }
+
+    fn refetch(&mut self, context: &Context, hole: Hole, limit: Limit) -> Result<()> {
+        // Heartbeats move the stored position's time on, and not the reader's.
+        let (stored, from) = (context.acked(&self.id), self.reader.position());
+        let is_same = stored.mark == from.mark && from.sought_time().is_none();
+        let since = if is_same { stored.time } else { from.time };
+        let _in_cursor = tracing::info_span!("cursor", name = %context.name).entered();
+        let begun = self.reader.refetch(hole, since, limit);
+        begun.map_err(|error| error.context(format_args!("cursor {}", context.name)))
+    }
+
+    /// Ends a batch's flight. `end` gives the position after it.
+    pub fn conclude(
+        &mut self,
+        context: &Context,
+        number: u64,
+        verdict: Verdict,
+        end: impl FnOnce() -> LogPosition,
+    ) {
+        if verdict == Verdict::Nack {
+            if let Some(from) = self.state.nack(number) {
+                self.reader.seek(from);
+                context.watch.note_failure(&self.id);
+            }
+        } else if self.state.release(number, verdict == Verdict::PassOn) {
+            match verdict {
+                Verdict::Ack => self.ack(context, number, end),
+                _ if self.state.is_last(number) => {
+                    context.watch.note_handled(&self.id, self.reader.position().index)
+                }
+                _ => context.watch.note_handled(&self.id, end().index),
+            }
+        }
+    }
+
+    pub fn ack(&mut self, context: &Context, number: u64, end: impl FnOnce() -> LogPosition) {
+        if let Some(position) = self.state.ack(number, end, self.reader.position()) {
+            context.commit(&self.id, position);
+        }
+    }
+
+    /// Goes back to the acknowledged position, and waits there. Gives the last number that was used.
+    pub fn rewind(&mut self, context: &Context) -> u64 {
+        self.reader.seek(context.acked(&self.id));
+        context.watch.note_handled(&self.id, 0);
+        self.state.pause()
+    }
+
+    /// Acknowledges the end that the holder was told of.
+    pub fn finish(&mut self, context: &Context) {
+        if self.state.finish() {
+            context.commit(&self.id, self.reader.position().clone());
+            self.active = None;
+        }
+    }
+}
+
+/// Fails unless the cursor may pass `gap`.
+fn check_gap(context: &Context, gap: &Gap) -> Result<()> {
+    match context.options.on_gap {
+        _ if gap.accepted => {}
+        OnGap::Stop => return Err(Error::at_gap(gap.into())),
+        OnGap::Continue => {
+            tracing::warn!(cursor = %context.name, "going on past {}", crate::Gap::from(gap));
+        }
+    }
+    Ok(())
+}

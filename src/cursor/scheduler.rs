@@ -1,0 +1,379 @@
+//! Choosing which of a cursor's shards delivers next. They take turns.
+//!
+//! A cursor has no task. Its work is done when it is polled, so `recv` can be cancelled freely.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{self, Poll, Wake, Waker};
+
+use fanlog_storage::ShardId;
+use foldhash::{HashMap, HashSet};
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::assignment::Generation;
+use super::context::Context;
+use super::feed::{Feed, Output};
+use super::shard::ShardCursor;
+use crate::lineage::ParentsFirst;
+use crate::memory::{Charge, Use};
+use crate::position::Located;
+use crate::reader::Phase;
+use crate::{Result, Trouble};
+
+pub(super) enum Next {
+    /// A token that counts as a claim on the shard, and the memory that is set aside.
+    Output(ShardId, Arc<Generation>, TaskTrackerToken, Output, Charge),
+    /// Shards wait for their turn, and the batches in flight have all the memory. Only a holder
+    /// with a window is told, once each time.
+    Starved,
+}
+
+pub(super) struct Scheduler {
+    pub context: Context,
+    wakeups: Arc<Wakeups>,
+    shards: Mutex<Shards>,
+}
+
+/// The shards whose loads have ended, and the task that polls the cursor.
+#[derive(Default)]
+struct Wakeups {
+    shards: Mutex<Vec<ShardId>>,
+    task: AtomicWaker,
+}
+
+struct ShardWaker(ShardId, Arc<Wakeups>);
+
+impl Wake for ShardWaker {
+    fn wake(self: Arc<Self>) {
+        self.1.shards.lock().push(self.0.clone());
+        self.1.task.wake();
+    }
+}
+
+#[derive(Default)]
+struct Shards {
+    /// Counts the cursor among the open ones, until its holder goes.
+    open: Option<TaskTrackerToken>,
+    feeds: HashMap<ShardId, Feed>,
+    /// Those that may have something to deliver, in turn.
+    ready: VecDeque<ShardId>,
+    /// Those that would have a further batch in flight if there were memory for it.
+    held_back: HashSet<ShardId>,
+    order: ParentsFirst,
+    /// Those that the log has news of.
+    changed: Vec<ShardId>,
+    /// Positions from outside, for shards that the log does not know yet.
+    imported: BTreeMap<ShardId, Located>,
+    is_starved: bool,
+}
+
+impl Scheduler {
+    pub fn new(context: Context, open: TaskTrackerToken) -> Arc<Self> {
+        let shards = Shards { open: Some(open), ..Shards::default() }.into();
+        Arc::new(Self { context, wakeups: Arc::default(), shards })
+    }
+
+    /// Gives `None` when nothing more will come. A batch has at most `max_records`.
+    pub fn poll(
+        &self,
+        cx: &mut task::Context<'_>,
+        max_records: usize,
+    ) -> Poll<Result<Option<Next>>> {
+        let (Context { readers, watch, options, .. }, shards) =
+            (&self.context, &mut *self.shards.lock());
+        self.wakeups.task.register(cx.waker());
+        // This is read first: all that was appended before ingest stopped is then seen below.
+        let phase = readers.source.phase();
+        if matches!(phase, Phase::ShutDown) {
+            return Poll::Ready(Ok(None));
+        }
+        watch.take(cx.waker(), &mut shards.changed);
+        if shards.feeds.is_empty() {
+            // A holder that takes one batch each time it opens must not always get the same shard.
+            fastrand::shuffle(&mut shards.changed);
+        }
+        let mut changed = std::mem::take(&mut shards.changed);
+        changed.drain(..).try_for_each(|id| self.notice(shards, id))?;
+        changed.append(&mut self.wakeups.shards.lock());
+        if !shards.held_back.is_empty() && self.context.may_fill_window() {
+            changed.extend(shards.held_back.drain());
+        }
+        changed.drain(..).for_each(|id| shards.enqueue(&id));
+        shards.changed = changed;
+
+        let mut next = None;
+        while next.is_none()
+            && readers.memory.has_room(Use::InFlight)
+            && let Some(id) = shards.ready.pop_front()
+        {
+            next = self.take_turn(shards, id, max_records)?;
+        }
+        if !readers.memory.has_room(Use::ReadAhead) {
+            shards.evict(readers.memory.limit(Use::ReadAhead) / 2);
+        }
+        let is_starved = next.is_none() && !shards.ready.is_empty();
+        if !std::mem::replace(&mut shards.is_starved, is_starved)
+            && is_starved
+            && options.window.is_some()
+        {
+            return Poll::Ready(Ok(Some(Next::Starved)));
+        }
+        match phase {
+            _ if next.is_some() => {
+                watch.note_served();
+                Poll::Ready(Ok(next))
+            }
+            Phase::Offline if self.is_drained(shards) => Poll::Ready(Ok(None)),
+            Phase::Failed(error) if self.is_drained(shards) => Poll::Ready(Err(error)),
+            _ => {
+                if readers.memory.has_room(Use::InFlight) {
+                    watch.note_waiting();
+                }
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Whether all that the log has was delivered, and none of it is in flight.
+    fn is_drained(&self, shards: &Shards) -> bool {
+        let is_busy = |feed: &Feed| {
+            feed.reader.is_loading()
+                || matches!(feed.state, ShardCursor::Paused { .. } | ShardCursor::Ending(_))
+        };
+        self.context.readers.memory.used(Use::InFlight) == 0
+            && shards.ready.is_empty()
+            && !shards.feeds.values().any(is_busy)
+    }
+
+    /// Looks at a shard that has appeared, grown, ended or gone.
+    fn notice(&self, shards: &mut Shards, id: ShardId) -> Result<()> {
+        let log = self.context.log();
+        match shards.feeds.get_mut(&id) {
+            // After a repair, a listing can put right the lineage that it waits by.
+            Some(Feed { state: ShardCursor::Waiting, parents, reader, .. }) => log.state(|state| {
+                if let Some(shard) = state.shards.get(&id) {
+                    (*parents, reader.hash_range) = (shard.parents.clone(), shard.hash_range);
+                }
+            }),
+            Some(_) => {}
+            None => {
+                if let Some(place) = shards.imported.remove_entry(&id) {
+                    self.context.own_gaps().place([place].into())?;
+                }
+                self.start(shards, &id);
+            }
+        }
+        shards.enqueue(&id);
+        Ok(())
+    }
+
+    /// Starts a shard at its acknowledged position. All that it had in flight becomes void.
+    fn start(&self, shards: &mut Shards, id: &ShardId) {
+        let waker = Waker::from(Arc::new(ShardWaker(id.clone(), self.wakeups.clone())));
+        if let Some(Feed { generation, .. }) = shards.feeds.remove(id) {
+            generation.void.cancel();
+            generation.draining.cancel();
+            self.context.watch.note_handled(id, 0);
+        }
+        match Feed::new(&self.context, id, waker) {
+            Some(feed) => drop(shards.feeds.insert(id.clone(), feed)),
+            None => shards.order.finish(id).iter().for_each(|child| shards.enqueue(child)),
+        }
+        shards.enqueue(id);
+    }
+
+    fn take_turn(
+        &self,
+        shards: &mut Shards,
+        id: ShardId,
+        max_records: usize,
+    ) -> Result<Option<Next>> {
+        let (context, memory) = (&self.context, &self.context.readers.memory);
+        let Shards { feeds, order, .. } = shards;
+        let may_start = feeds
+            .get(&id)
+            .filter(|it| matches!(it.state, ShardCursor::Waiting))
+            .is_some_and(|feed| {
+                let is_finished = |id: &ShardId| feeds.get(id).is_none_or(Feed::is_finished);
+                context.assignment.puts_parents_first()
+                    || order.may_start(&id, &feed.parents, is_finished)
+            });
+        let Some(feed) = feeds.get_mut(&id) else { return Ok(None) };
+        feed.is_queued = false;
+        if may_start {
+            feed.state = ShardCursor::Reading(Default::default());
+        }
+        let output = feed.advance(context, context.limit(max_records));
+        // One shard may always keep what it has read, however large.
+        let buffered = feed.reader.buffered();
+        if feed.reader.is_at_tip()
+            && buffered > 0
+            && buffered < memory.used(Use::ReadAhead)
+            && !memory.has_room(Use::ReadAhead)
+        {
+            feed.reader.forget();
+        }
+        let has_window = context.options.window.is_some();
+        match output {
+            Ok(Some(output)) => {
+                let size = if let Output::Records(slice, _) = &output { slice.size() } else { 0 };
+                let (generation, charge) =
+                    (feed.generation.clone(), memory.charge(Use::InFlight, size));
+                if has_window {
+                    shards.enqueue(&id);
+                }
+                let claim = generation.claims.token();
+                return Ok(Some(Next::Output(id, generation, claim, output, charge)));
+            }
+            Ok(None) if feed.is_finished() => {
+                order.finish(&id).iter().for_each(|child| shards.enqueue(child));
+                if context.log().state(|state| !state.shards.contains_key(&id)) {
+                    shards.feeds.remove(&id);
+                }
+            }
+            Ok(None) if has_window && !context.may_fill_window() => _ = shards.held_back.insert(id),
+            Ok(None) => {}
+            Err(error) => {
+                context.watch.note_failure(&id);
+                // It may stay stopped for long.
+                if !memory.has_room(Use::ReadAhead) {
+                    feed.reader.forget();
+                }
+                // It comes again at the shard's next turn. A holder with a window would only spin.
+                if !has_window {
+                    shards.enqueue(&id);
+                }
+                return Err(error);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Changes a shard unless `generation` is void, and has the holder look at the result. Whatever
+    /// `change` owns is dropped before that.
+    pub fn update<T>(
+        &self,
+        id: &ShardId,
+        generation: &Generation,
+        change: impl FnOnce(&mut Feed, &Context) -> T,
+    ) -> Option<T> {
+        self.changing(|shards| {
+            let feed = shards.feeds.get_mut(id).filter(|_| !generation.void.is_cancelled())?;
+            let result = change(feed, &self.context);
+            shards.enqueue(id);
+            Some(result)
+        })
+    }
+
+    fn changing<T>(&self, change: impl FnOnce(&mut Shards) -> T) -> T {
+        let result = change(&mut self.shards.lock());
+        self.wake();
+        result
+    }
+
+    pub fn wake(&self) {
+        self.wakeups.task.wake();
+    }
+
+    /// Whether the shard may have a further batch in flight.
+    pub fn has_room(&self, id: &ShardId) -> bool {
+        self.shards.lock().feeds.get(id).is_some_and(|it| it.state.has_room(self.context.window()))
+    }
+
+    pub fn is_starved(&self) -> bool {
+        self.shards.lock().is_starved
+    }
+
+    /// Replaces the cursor's positions in these shards. One that the log does not know yet gets its
+    /// position when it appears.
+    pub fn place(&self, places: BTreeMap<ShardId, Located>) -> Result<()> {
+        self.changing(|shards| {
+            let (known, unknown): (BTreeMap<_, _>, _) = (self.context.log()).state(|state| {
+                places.into_iter().partition(|(id, _)| state.shards.contains_key(id))
+            });
+            shards.imported.retain(|id, _| !known.contains_key(id));
+            shards.imported.extend(unknown);
+            let started =
+                Vec::from_iter(known.keys().filter(|id| shards.feeds.contains_key(*id)).cloned());
+            self.context.own_gaps().place(known)?;
+            started.iter().for_each(|id| self.start(shards, id));
+            Ok(())
+        })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.shards.lock().open.is_some()
+    }
+
+    /// The holder is gone. Batches in flight can still be acknowledged.
+    pub fn close(&self) {
+        let shards = &mut *self.shards.lock();
+        shards.feeds.values_mut().for_each(|feed| feed.reader.forget());
+        shards.open = None;
+        self.context.watch.close();
+    }
+
+    /// Makes way for the name's next holder, unless it is open. Says whether it did.
+    pub fn retire(&self) -> bool {
+        let shards = self.shards.lock();
+        self.context.is_retired.store(shards.open.is_none(), Relaxed);
+        shards.open.is_none()
+    }
+
+    pub fn trouble(&self) -> Option<Trouble> {
+        let shards = self.shards.lock();
+        let troubles = shards.feeds.values().filter_map(|feed| feed.reader.trouble.as_ref());
+        troubles.min_by_key(|trouble| trouble.since).filter(|_| shards.open.is_some()).cloned()
+    }
+}
+
+#[cfg(feature = "fleet")]
+impl Scheduler {
+    pub fn assigned(&self, id: &ShardId) {
+        self.changing(|shards| match shards.feeds.get(id) {
+            // A drain that was called off has left it without a holder.
+            Some(feed) if feed.generation.draining.is_cancelled() => self.start(shards, id),
+            _ => shards.enqueue(id),
+        });
+    }
+
+    /// Asks for what the shard has in flight, and says whether nothing is.
+    pub fn drain(&self, id: &ShardId) -> bool {
+        self.shards.lock().feeds.get(id).is_none_or(|Feed { generation, .. }| {
+            generation.draining.cancel();
+            generation.claims.is_empty()
+        })
+    }
+
+    pub fn revoked(&self, id: &ShardId) {
+        self.changing(|shards| shards.feeds.contains_key(id).then(|| self.start(shards, id)));
+    }
+}
+
+impl Shards {
+    fn enqueue(&mut self, id: &ShardId) {
+        if let Some(feed) = self.feeds.get_mut(id)
+            && !std::mem::replace(&mut feed.is_queued, true)
+        {
+            self.ready.push_back(id.clone());
+        }
+    }
+
+    /// Shards that cannot deliver now keep at most `allowed` bytes of what they have read ahead,
+    /// while others are loading. Otherwise a slow one could keep all from reading.
+    fn evict(&mut self, mut allowed: usize) {
+        if self.feeds.values().any(|feed| feed.reader.is_loading()) {
+            for feed in
+                self.feeds.values_mut().filter(|it| !it.is_queued && !it.reader.is_loading())
+            {
+                match allowed.checked_sub(feed.reader.buffered()) {
+                    Some(left) => allowed = left,
+                    None => feed.reader.forget(),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Where cursors' checkpoints are kept: in the log itself, or in a store that several logs share.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use fanlog_storage::{CursorName, Log, LogPosition, ShardId, State, Timestamp, WhenFull};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::assignment::{Assignment, Everything};
+use super::open::OpenCursors;
+use super::target::whole_since;
+use crate::error::blocking;
+use crate::position::{self, At, Located, Move, Place, Position, SeekPlan, SeekTo, place};
+use crate::{Error, Result};
+
+pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<T>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Intent {
+    Plan,
+    Move,
+    Create,
+}
+
+#[derive(Debug)]
+pub(crate) struct Seek {
+    pub cursor: CursorName,
+    pub to: SeekTo,
+    /// The same, checked.
+    pub target: Move,
+    pub intent: Intent,
+}
+
+/// An open cursor always commits to the log. Another store takes its checkpoints from there.
+pub(crate) trait CheckpointStore: Debug + Send + Sync {
+    fn assignment(&self) -> Arc<dyn Assignment>;
+
+    fn has<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool>;
+
+    /// Creates a cursor that has just been opened, at the oldest record, unless it exists. Says
+    /// whether it is new, given whether it `is_new_to_log`.
+    fn enrol<'a>(&'a self, cursor: &'a CursorName, is_new_to_log: bool) -> Answer<'a, bool>;
+
+    /// `None` if there is no such cursor.
+    fn checkpoints<'a>(
+        &'a self,
+        cursor: &'a CursorName,
+    ) -> Answer<'a, Option<BTreeMap<ShardId, Place>>>;
+
+    fn seek(&self, seek: Seek) -> Answer<'_, SeekPlan>;
+
+    /// Where a cursor starts that is opened after these positions. This blocks.
+    fn start_after(&self, _: &CursorName, _: &[Position]) -> Result<BTreeMap<ShardId, Located>>;
+
+    /// The time from which every shard can be read without Kinesis, if there is one. This blocks.
+    fn local_since(&self) -> Result<Option<Timestamp>>;
+
+    /// Says whether there was such a cursor.
+    fn delete<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool>;
+}
+
+#[derive(Debug)]
+pub(super) struct LogStore {
+    pub log: Arc<Log>,
+    pub open: Arc<OpenCursors>,
+}
+
+impl CheckpointStore for LogStore {
+    fn assignment(&self) -> Arc<dyn Assignment> {
+        Arc::new(Everything)
+    }
+
+    fn has<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool> {
+        async { Ok(self.log.state(|state| state.cursors.contains_key(cursor))) }.boxed()
+    }
+
+    fn enrol<'a>(&'a self, _: &'a CursorName, is_new_to_log: bool) -> Answer<'a, bool> {
+        async move { Ok(is_new_to_log) }.boxed()
+    }
+
+    fn checkpoints<'a>(
+        &'a self,
+        cursor: &'a CursorName,
+    ) -> Answer<'a, Option<BTreeMap<ShardId, Place>>> {
+        let of = |state: &State| state.cursors.get(cursor).map(|_| place::all_of(state, cursor));
+        async move { Ok(self.log.state(of)) }.boxed()
+    }
+
+    fn seek(&self, seek: Seek) -> Answer<'_, SeekPlan> {
+        let (log, cursor, intent) = (self.log.clone(), seek.cursor.clone(), seek.intent);
+        let planning = blocking(move || {
+            let located = locate(&log, &seek)?;
+            check_policy(&log, &seek.cursor, &located)?;
+            Ok((SeekPlan::new(&log, &seek.cursor, &located, None)?, located))
+        });
+        async move {
+            let (plan, located) = planning.await?;
+            if intent != Intent::Plan {
+                self.log.create_cursor(&cursor, None)?;
+                self.open.place(&cursor, located)?;
+                self.log.sync_cursor(&cursor).await?;
+            }
+            Ok(plan)
+        }
+        .boxed()
+    }
+
+    fn start_after(
+        &self,
+        cursor: &CursorName,
+        positions: &[Position],
+    ) -> Result<BTreeMap<ShardId, Located>> {
+        position::start_after(&self.log, cursor, positions)
+    }
+
+    fn local_since(&self) -> Result<Option<Timestamp>> {
+        whole_since(&self.log, &self.log.outline())
+    }
+
+    fn delete<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool> {
+        async { self.open.delete(cursor) }.boxed()
+    }
+}
+
+/// The move's position in each shard that it concerns. This blocks.
+fn locate(log: &Log, Seek { cursor, to, target, .. }: &Seek) -> Result<BTreeMap<ShardId, Located>> {
+    let state = log.state(State::clone);
+    let (mut located, whole) = match to {
+        SeekTo::Positions(_) => {
+            (position::no_later_than_oldest(&state, cursor), whole_since(log, &state)?)
+        }
+        _ => (BTreeMap::new(), None),
+    };
+    for (id, shard) in &state.shards {
+        let place = match (target.shards.get(id), &target.others, to) {
+            (Some(place), ..) => place.locate(log, id)?,
+            (None, _, SeekTo::Oldest) => LogPosition::at(&shard.trimmed).into(),
+            // All that the log has is passed, whatever the two clocks say.
+            (None, Some(Place { time, .. }), SeekTo::Latest) => {
+                let (index, time) = (shard.tip.index, *time);
+                LogPosition { index, mark: None, time, seeking: true }.into()
+            }
+            (None, Some(place @ Place { at: At::Time, .. }), _) => place.locate(log, id)?,
+            _ => continue,
+        };
+        // Any other target is known to be within reach.
+        let is_doubtful = matches!(to, SeekTo::Positions(_))
+            && (place.position.mark.is_some() || whole.is_none_or(|it| place.position.time < it));
+        let lost_until = place.lost_until.filter(|_| is_doubtful);
+        located.insert(id.clone(), Located { lost_until, ..place });
+    }
+    Ok(located)
+}
+
+/// A cursor that skips what the log has deleted would undo the move at once.
+fn check_policy(log: &Log, name: &CursorName, located: &BTreeMap<ShardId, Located>) -> Result<()> {
+    let policy = log.state(|state| state.cursors.get(name).map(|cursor| cursor.when_full));
+    match located.iter().find(|(_, it)| it.is_missing && policy == Some(WhenFull::Skip)) {
+        None => Ok(()),
+        Some((shard, _)) => Err(Error::invalid(format_args!(
+            "the log no longer holds that part of {shard}, and cursor {name} does not refetch \
+             because its when_full is skip; move it to `oldest`, or change when_full"
+        ))),
+    }
+}

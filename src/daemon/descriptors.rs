@@ -1,0 +1,27 @@
+//! The limit on open files, and how `run` shares it out.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Children inherit the limit, and some programs close every descriptor below it as they start.
+const WANTED: u64 = 65_536;
+/// For the log, its readers, dead letters, DynamoDB and the listeners.
+const KEPT: usize = 64;
+/// Kinesis puts five subscriptions on a connection, and a renewal overlaps the one before it.
+const SHARDS_PER_CONNECTION: usize = 5;
+
+/// Raises the soft limit as far as the hard one allows, and gives it.
+pub(crate) fn raise_limit() -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = limit.maximum.map_or(WANTED, |hard| hard.min(WANTED));
+    if limit.current.is_some_and(|soft| soft < raised) {
+        // If this is refused, the processors get less.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..limit });
+    }
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it.try_into().unwrap_or(usize::MAX))
+}
+
+/// How many descriptors each processor may use. An eighth is left for clients and for new shards.
+pub(crate) fn for_each_processor(limit: usize, shards: usize, processors: usize) -> usize {
+    let kept = KEPT + limit / 8 + 2 * shards.div_ceil(SHARDS_PER_CONNECTION);
+    limit.saturating_sub(kept).min(1 << 20) / processors.max(1)
+}

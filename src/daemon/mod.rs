@@ -1,0 +1,158 @@
+//! Applying a [`Config`]: one consumer, its HTTP API, its metrics and its processors.
+
+mod descriptors;
+pub(crate) mod monitoring;
+mod supervisor;
+
+use std::pin::pin;
+use std::sync::Arc;
+
+pub(crate) use monitoring::DROPPED_LINES;
+use monitoring::Monitor;
+use supervisor::Supervisor;
+use tokio::task::JoinSet;
+
+use crate::config::file::read_text;
+use crate::config::processor::HandlerConfig;
+use crate::config::{Config, Settings, reach};
+use crate::outcome::Outcome;
+use crate::server::{Listen, Server};
+use crate::{Consumer, ConsumerBuilder, Result, ShardState};
+
+/// A daemon that has its addresses, and answers probes with "starting".
+pub(crate) struct Daemon {
+    listen: Option<Listen>,
+    monitor: Option<Monitor>,
+    /// How many files it may have open.
+    descriptors: usize,
+    /// The processors, which stop by themselves when the consumer does.
+    processors: JoinSet<()>,
+}
+
+impl Daemon {
+    pub fn bind(config: &Config) -> Outcome<Self> {
+        Ok(Self {
+            descriptors: descriptors::raise_limit(),
+            listen: listen(config)?,
+            monitor: config.settings.metrics_listen.map(Monitor::start).transpose()?,
+            processors: JoinSet::new(),
+        })
+    }
+
+    /// Runs until `stop`, or until ingest fails for good.
+    pub async fn run(mut self, mut config: Config, stop: impl Future<Output = ()>) -> Outcome {
+        let mut stop = pin!(stop);
+        let launch = tokio::select! {
+            launch = builder(std::mem::take(&mut config.settings))?.prepare() => launch?,
+            () = &mut stop => return Ok(()),
+        };
+        let consumer = launch.consumer.clone();
+        let starts =
+            config.processors.iter().filter_map(|it| Some((it.name.clone(), it.from.clone()?)));
+        let starts =
+            starts.chain(config.cursors.iter().map(|it| (it.name.clone(), it.from.clone())));
+        consumer.registry().starts.lock().extend(starts);
+        self.monitor.iter().for_each(|monitor| monitor.watch(&consumer));
+        let mut server = match Server::start(&consumer) {
+            Ok(server) => Some(server),
+            Err(error) => return Err(launch.abandon(error).await.into()),
+        };
+        if let Some((server, listen)) = server.as_mut().zip(self.listen.take()) {
+            server.listen(listen);
+        }
+        let running = async {
+            launch.launch_or(|| server = None).await?;
+            self.apply(&consumer, config).await?;
+            consumer.stopped().await
+        };
+        let result = tokio::select! {
+            result = running => result,
+            () = stop => Ok(()),
+        };
+        let closed = match server {
+            Some(server) => server.shutdown().await,
+            None => Ok(()),
+        };
+        self.processors.shutdown().await;
+        Ok(result.and(closed)?)
+    }
+
+    /// Creates the cursors, and starts the processors.
+    async fn apply(&mut self, consumer: &Consumer, config: Config) -> Result<()> {
+        for cursor in config.cursors {
+            consumer.registry().declare(&cursor.name, cursor.from, cursor.when_full).await?;
+        }
+        let (status, reaper) = (consumer.status(), Arc::default());
+        let unended = status.shards.iter().filter(|it| it.state != ShardState::Ended).count();
+        let descriptors =
+            descriptors::for_each_processor(self.descriptors, unended, config.processors.len());
+        let opening = config.processors.into_iter().map(|mut processor| {
+            if let HandlerConfig::Kcl(program) = &mut processor.handler {
+                program.hidden = config.named.hidden_from(&processor.named);
+            }
+            let (consumer, reaper) = (consumer.clone(), Arc::clone(&reaper));
+            Supervisor { processor, consumer, reaper, descriptors }.open()
+        });
+        // All cursors exist before any reads, so that none starts after records were deleted.
+        self.processors.extend(futures_util::future::try_join_all(opening).await?);
+        tracing::info!(stream = %status.stream_arn, shards = status.shards.len(), "running");
+        Ok(())
+    }
+}
+
+/// Binds the TCP address, if there is one.
+pub(crate) fn listen(config: &Config) -> Outcome<Option<Listen>> {
+    let settings = &config.settings;
+    let allows_anonymous = settings.allow_anonymous == Some(true);
+    let Some(address) = settings.listen else {
+        let given = [
+            ("--token-file", settings.token_file.is_some()),
+            ("--allow-anonymous", allows_anonymous),
+            ("a token", config.access.is_some()),
+        ];
+        return match given.iter().find(|(_, is_given)| *is_given) {
+            Some((what, _)) => Err(format!("{what} has no meaning without --listen").into()),
+            None => Ok(None),
+        };
+    };
+    let token = match (
+        &settings.token_file,
+        std::env::var_os("FANLOG_TOKEN").filter(|it| !it.is_empty()),
+    ) {
+        (Some(_), Some(_)) => return Err("give --token-file or FANLOG_TOKEN, not both".into()),
+        (Some(file), None) => Some(read_text(file)?),
+        (None, token) => token.map(|token| token.to_string_lossy().into()),
+    };
+    // A processor's cursor is free for a moment when it starts.
+    let access = config.access.clone().unwrap_or_default();
+    let mut access = access.reserve(config.processors.iter().map(|it| it.name.clone()));
+    if let Some(token) = token {
+        access = access.admin_token("default", token.trim())?;
+    }
+    let access = if allows_anonymous { access.allow_anonymous() } else { access };
+    Ok(Some(Listen::bind_with(address, access)?))
+}
+
+pub(crate) fn builder(settings: Settings) -> Outcome<ConsumerBuilder> {
+    type Builder = ConsumerBuilder;
+    fn set<T>(builder: Builder, value: Option<T>, set: fn(Builder, T) -> Builder) -> Builder {
+        value.into_iter().fold(builder, set)
+    }
+    settings.consumer()?;
+    let (kinesis, dynamo) = (reach::kinesis(&settings)?, reach::dynamo(&settings)?);
+    let data_dir = settings.data_dir.ok_or("say where to keep the log with --data-dir")?;
+    let mut builder = Builder::new(settings.stream, data_dir);
+    (builder.aws, builder.leases.aws) = (kinesis, dynamo);
+    builder = set(builder, settings.poll_interval.map(|it| it.0), Builder::poll_interval);
+    builder = set(builder, settings.from.map(|it| it.0), Builder::start_from);
+    builder = set(builder, settings.mode.map(|it| it.0), Builder::mode);
+    builder = set(builder, settings.consumer_name, Builder::consumer_name);
+    builder = set(builder, settings.consumer_arn, Builder::consumer_arn);
+    builder = set(builder, settings.renew_after.map(|it| it.0), Builder::renew_after);
+    builder = set(builder, settings.silence_timeout.map(|it| it.0), Builder::silence_timeout);
+    builder = set(builder, settings.max_memory.map(|it| it.0), Builder::max_memory);
+    builder = set(builder, settings.max_disk.map(|it| it.0), Builder::max_disk);
+    builder = set(builder, settings.lease_table, Builder::lease_table);
+    builder = set(builder, settings.lease_time.map(|it| it.0), Builder::lease_time);
+    Ok(set(builder, settings.max_age.map(|it| it.0), Builder::max_age))
+}

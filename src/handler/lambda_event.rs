@@ -1,0 +1,64 @@
+//! Lambda's Kinesis event, written straight from the records' buffers.
+//!
+//! Most of a small record's JSON is the same for the whole call, and its longest part is base64,
+//! which needs no escaping. Only what users wrote goes through the JSON serialiser.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use super::pieces::{Format, Pieces};
+use crate::aws::Arn;
+use crate::processor::Call;
+use crate::{Record, text};
+
+/// Writes the events of one stream.
+#[derive(Clone, Debug)]
+pub(super) struct EventWriter {
+    /// What each record starts with, up to the value of its `eventID`.
+    record_start: Arc<str>,
+}
+
+impl EventWriter {
+    pub fn new(stream_arn: &str) -> Self {
+        let (arn, region) =
+            (serde_json::json!(stream_arn), serde_json::json!(Arn::of(stream_arn).region));
+        let record_start = format!(
+            "{{\"eventSource\":\"aws:kinesis\",\"eventVersion\":\"1.0\",\
+             \"eventName\":\"aws:kinesis:record\",\"invokeIdentityArn\":\"\",\
+             \"awsRegion\":{region},\"eventSourceARN\":{arn},\"eventID\":\""
+        );
+        Self { record_start: record_start.into() }
+    }
+
+    pub fn event(&self, call: Call) -> Pieces<Self> {
+        Pieces::new(br#"{"Records":["#.into(), self.clone(), call)
+    }
+}
+
+impl Format for EventWriter {
+    const AFTER_DATA: &[u8] = br#""}}"#;
+    const END: &[u8] = b"]}";
+
+    fn before_data(&self, record: &Record<'_>, mut out: &mut impl Write) -> io::Result<()> {
+        // Shard ids and sequence numbers have no character that JSON escapes.
+        let (number, arrival) = (record.digits(), record.arrival());
+        out.write_all(self.record_start.as_bytes())?;
+        out.write_all(record.shard_id().as_bytes())?;
+        out.write_all(b":")?;
+        out.write_all(number)?;
+        // The records of an aggregate share its number, and handlers drop ids that they have seen.
+        if let sub @ 1.. = record.sub_sequence_number() {
+            write!(out, "-{sub}")?;
+        }
+        out.write_all(br#"","kinesis":{"kinesisSchemaVersion":"1.0","sequenceNumber":""#)?;
+        out.write_all(number)?;
+        out.write_all(br#"","subSequenceNumber":"#)?;
+        serde_json::to_writer(&mut out, &record.sub_sequence_number())?;
+        out.write_all(br#","partitionKey":"#)?;
+        serde_json::to_writer(&mut out, &record.partition_key())?;
+        out.write_all(br#","approximateArrivalTimestamp":"#)?;
+        serde_json::to_writer(&mut out, &(arrival.as_millis() / 1000))?;
+        out.write_all(&text::fraction(arrival))?;
+        out.write_all(br#","data":""#)
+    }
+}

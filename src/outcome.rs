@@ -1,0 +1,54 @@
+//! The errors of the binary's commands. Most are only ever printed.
+
+use crate::{Error, ErrorKind};
+
+pub(crate) type Outcome<T = ()> = Result<T, CommandError>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CommandError {
+    #[error(transparent)]
+    Library(#[from] Error),
+    #[error("the connection to `fanlog run` is lost; start it, then this command again")]
+    Lost,
+    /// A batch could not be acknowledged, which need not end its holder.
+    #[error("{0}")]
+    NotInFlight(String),
+    /// Stdout's reader has gone, as `head` does. That ends a command quietly.
+    #[error("stdout is closed")]
+    ReaderLeft,
+    #[error("{0}")]
+    Other(String),
+}
+
+impl CommandError {
+    pub fn is(&self, kind: ErrorKind) -> bool {
+        matches!(self, Self::Library(error) if error.kind() == kind)
+    }
+}
+
+macro_rules! only_printed {
+    ($($error:ty),*) => {$(
+        impl From<$error> for CommandError {
+            fn from(error: $error) -> Self {
+                Self::Other(error.to_string())
+            }
+        }
+    )*};
+}
+
+only_printed!(
+    String,
+    &str,
+    std::io::Error,
+    serde_json::Error,
+    std::fmt::Error,
+    http::Error,
+    http::header::ToStrError,
+    base64_simd::Error,
+    hdrhistogram::CreationError,
+    indicatif::style::TemplateError,
+    fanlog_storage::Error,
+    tokio::task::JoinError,
+    fanlog_storage::InvalidName,
+    crate::sim::SimError
+);

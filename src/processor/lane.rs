@@ -1,0 +1,523 @@
+//! One lane's task: it takes its records from the shard's queue and calls the handler. After a
+//! failure it splits the call, tries it again or gives it up.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::call::{Call, Failure, Item};
+use super::checkpointer::NEEDS_ONE_LANE;
+use super::dead_letters::DeadLetter;
+use super::handler::{Handled, Handler};
+use super::queue::{ShardQueue, Work};
+use super::retry::{Fate, RetryState};
+use super::rules::OnExhausted;
+use super::running::Running;
+use super::session::{Session, guarded};
+use super::slots::{FIRST_TURN, Slot};
+use super::stalls::{Command, StallReport, Stalled};
+use crate::record::RecordId;
+use crate::{Error, ErrorKind, Result, Stall, StallKind};
+
+/// How often a lane looks whether dead letters have been purged.
+const FULL_POLL: Duration = Duration::from_millis(500);
+
+/// How long to wait before the next try. The records are let go of first, since the queue may give
+/// their memory back meanwhile.
+type Wait = Option<Duration>;
+
+pub(super) struct Lane<H: Handler> {
+    running: Arc<Running>,
+    queue: Arc<ShardQueue>,
+    number: usize,
+    session: Session<H>,
+    retries: RetryState,
+    report: StallReport,
+    /// Failures in a row that are no record's, such as at the shard's end, and when the last was.
+    faults: (u32, Instant),
+    /// Calls in a row that never reached the handler.
+    unsent: u32,
+    /// Tries in a row to keep a dead letter.
+    unkept: u32,
+    slot: Option<Slot>,
+    /// How long its handler's state keeps a slot that another shard wants.
+    turn: Duration,
+}
+
+impl<H: Handler> Lane<H> {
+    pub fn new(
+        running: Arc<Running>,
+        queue: Arc<ShardQueue>,
+        number: usize,
+        handler: Arc<H>,
+    ) -> Self {
+        let (claim, long_calls) = (queue.claim.clone(), running.long_calls.clone());
+        Self {
+            report: StallReport::new(running.stalls.clone(), &claim.shard),
+            session: Session::new(
+                handler,
+                claim.shard.clone(),
+                Some(claim),
+                &running.rules,
+                long_calls,
+            ),
+            running,
+            queue,
+            number,
+            retries: RetryState::default(),
+            faults: (0, Instant::now()),
+            unsent: 0,
+            unkept: 0,
+            slot: None,
+            turn: FIRST_TURN,
+        }
+    }
+
+    /// Works until the shard ends or stops. If its generation becomes void, a call is cut short.
+    pub async fn run(mut self) -> Result<()> {
+        let queue = self.queue.clone();
+        let voided = async {
+            queue.claim.generation.draining.cancelled().await;
+            queue.stopping.cancel();
+            queue.claim.generation.void.cancelled().await;
+        };
+        let result = tokio::select! {
+            biased;
+            () = voided => Ok(()),
+            result = self.work() => result,
+        };
+        self.report.clear();
+        self.session.discard().await;
+        result
+    }
+
+    async fn work(&mut self) -> Result<()> {
+        let (queue, number) = (self.queue.clone(), self.number);
+        loop {
+            let most = self.running.rate.longest_call();
+            let wait = tokio::select! {
+                biased;
+                () = queue.stopping.cancelled() => match queue.try_next(number, &self.retries, most) {
+                    Ok(Work::Records(items)) if self.report.current.is_none() && !self.lacks_kept_slot() => self.attempt(items).await?,
+                    _ => break,
+                },
+                idle = self.session.idle() => self.tick(idle).await,
+                () = wanted_back(&self.running, self.slot.as_ref()) => self.make_way().await,
+                (command, stalled) = self.report.command() => {
+                    self.obey(command, &stalled).await;
+                    None
+                }
+                work = queue.next(number, &self.retries, most) => match work {
+                    Work::Records(items) => self.attempt(items).await?,
+                    Work::Nothing => break,
+                    Work::End if !self.take_slot().await => None,
+                    Work::End => match self.session.end().await {
+                        Ok(()) => {
+                            queue.finish_shard();
+                            return Ok(());
+                        }
+                        Err(failure) => self.fault(failure).await,
+                    },
+                },
+            };
+            if let Some(delay) = wait {
+                self.wait(delay).await;
+            }
+            self.report.isolating.take_if(|_| self.retries.is_clear());
+            // A handler that never waits must not keep the thread to itself.
+            tokio::task::coop::consume_budget().await;
+        }
+        if let Err(failure) = self.session.stop().await {
+            tracing::info!("{failure}; what is not acknowledged will come again");
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self, mut items: Arc<[Item]>) -> Result<Wait> {
+        let (running, retry) =
+            (self.running.clone(), self.retries.get(&items[0]).unwrap_or_default());
+        match &retry.fate {
+            Fate::Call => {}
+            Fate::DeadLetter(failure, at) => {
+                return Ok(self.keep(&items[0], failure, *at, retry.attempts).await);
+            }
+            Fate::Passed => {
+                self.pass(&items[0]);
+                return Ok(None);
+            }
+        }
+        // Decoded data must not wait for a slot whose holder waits for that memory.
+        if self.lacks_kept_slot() && !self.take_slot().await {
+            return Ok(None);
+        }
+        let (given, _memory) = match running.transform(&items, self.queue.claim.memory()).await? {
+            Ok(transformed) => transformed,
+            Err(failure) => {
+                running.failures.add(1);
+                return Ok(self.exhaust(&items[..1], &failure, 1).await);
+            }
+        };
+        if given.len() < items.len() {
+            items = items[..given.len()].into();
+        }
+        tokio::select! {
+            biased;
+            fits = running.rate.admit(items.len()) => if !fits { return Ok(None) },
+            () = self.queue.stopping.cancelled() => {}
+            (command, stalled) = self.report.command() => {
+                self.obey(command, &stalled).await;
+                return Ok(None);
+            }
+        }
+        if !self.take_slot().await {
+            return Ok(None);
+        }
+        if let Err(failure) = self.session.start().await {
+            return Ok(self.fail(&items, retry.attempts, failure.unsent()).await);
+        }
+        if !self.queue.claim.may_deliver() {
+            // Its generation is about to become void, which ends the lane.
+            return std::future::pending().await;
+        }
+        let call_slot = self.slot.take_if(|_| running.slots.iter().all(|it| !it.are_kept));
+        if !self.queue.begin(self.number, items.len()) {
+            return Ok(None);
+        }
+        let (call, started) =
+            (Call { items: given, attempt: retry.attempts.saturating_add(1) }, Instant::now());
+        let result = tokio::select! {
+            biased;
+            result = self.session.handle(&items, call) => result,
+            (command, stalled) = self.report.command() => {
+                let done = self.session.salvage(0);
+                self.succeed(&items[..done]);
+                self.start_over().await;
+                // What was checkpointed meanwhile is no longer stuck.
+                if done == 0 {
+                    self.obey(command, &stalled).await;
+                }
+                return Ok(None);
+            }
+        };
+        drop((call_slot, _memory));
+        running.call_time.record(started.elapsed());
+        match result {
+            Ok(Handled::Pending) if running.rules.parallelism > 1 => {
+                Err(Error::invalid(NEEDS_ONE_LANE))
+            }
+            Ok(handled) => {
+                self.unsent = 0;
+                if handled == Handled::Pending {
+                    self.retries.forget(|| self.queue.claim.acked());
+                }
+                self.succeed(&items);
+                Ok(None)
+            }
+            Err(failure) => Ok(self.fail(&items, retry.attempts, failure).await),
+        }
+    }
+
+    fn succeed(&mut self, items: &[Item]) {
+        let Some(first) = items.first() else { return };
+        self.running.handled.add(items.len());
+        let may_ack = !self.session.has_pending();
+        self.queue.finish(self.number, items.len(), may_ack);
+        self.retries.finish(first);
+        // A replay up to the records that failed is no recovery yet.
+        let stuck_on = self.report.current.as_ref().and_then(|it| it.records.first());
+        let has_passed = |(id, _): &(RecordId, _)| items.iter().any(|it| it.record().is(id));
+        if may_ack || self.retries.is_clear() || stuck_on.is_some_and(has_passed) {
+            self.report.clear();
+        }
+    }
+
+    /// Finishes a record without the handler, now or when its turn comes. While earlier records are
+    /// pending it goes with their checkpoint, and is passed again if it comes again.
+    fn pass(&mut self, item: &Item) {
+        let (is_first, may_ack) =
+            (self.queue.is_first(self.number, item), !self.session.has_pending());
+        if is_first {
+            self.queue.finish(self.number, 1, may_ack);
+        }
+        match is_first && may_ack {
+            true => self.retries.finish(item),
+            false => self.retries.give_up(item.record().id(), 0, Fate::Passed),
+        }
+    }
+
+    fn lacks_kept_slot(&self) -> bool {
+        self.slot.is_none() && self.running.slots.as_ref().is_some_and(|slots| slots.are_kept)
+    }
+
+    async fn tick(&mut self, idle: Result<(), Failure>) -> Wait {
+        let ticked = match idle {
+            Ok(()) if self.queue.claim.may_deliver() => self.session.tick().await,
+            idle => idle,
+        };
+        self.fault(ticked.err()?).await
+    }
+
+    /// Says whether it has a slot, or needs none. If not, the shard is stopping or a command came.
+    async fn take_slot(&mut self) -> bool {
+        let running = self.running.clone();
+        let Some(slots) = running.slots.as_ref().filter(|_| self.slot.is_none()) else {
+            return true;
+        };
+        tokio::select! {
+            biased;
+            slot = slots.take(self.turn) => self.slot = slot,
+            // Calls end soon, and what other lanes have overtaken is still to be handled.
+            () = self.queue.stopping.cancelled(), if slots.are_kept => {}
+            (command, stalled) = self.report.command() => drop(self.obey(command, &stalled).await),
+        }
+        self.slot.is_some()
+    }
+
+    /// Stops the handler's state, if it is started, so that another shard's can have the slot.
+    async fn make_way(&mut self) -> Wait {
+        let limit = self.running.rules.timeout + self.running.rules.shutdown_grace;
+        if let Err(failure) = guarded(limit, self.session.stop()).await {
+            // A handler that checkpoints only on a timer gets nowhere in turns shorter than that.
+            self.turn = (self.turn * 2).min(Duration::from_secs(3600));
+            tracing::warn!(next_turn = ?self.turn, "{failure} as it made way for another shard's");
+        }
+        self.discard().await;
+        None
+    }
+
+    async fn discard(&mut self) {
+        if self.session.discard().await {
+            self.queue.rewind();
+        }
+        self.slot = None;
+    }
+
+    async fn start_over(&mut self) {
+        self.running.failures.add(1);
+        self.discard().await;
+    }
+
+    async fn fail(&mut self, items: &[Item], attempts: u32, failure: Failure) -> Wait {
+        let (rules, blamed) = (self.running.rules, failure.blamed(items.len()));
+        let done = self.session.salvage(blamed.start);
+        self.succeed(&items[..done]);
+        let attempts = if done == 0 { attempts } else { 0 };
+        let items =
+            &items[done.max(blamed.start)..if done < blamed.end { blamed.end } else { done }];
+        let Some(first) = items.first() else { return self.fault(failure).await };
+        self.start_over().await;
+        if failure.is_unsent {
+            self.unsent = self.unsent.saturating_add(1);
+            let stall = self.stall(StallKind::Retrying, items, attempts, &failure);
+            tracing::warn!("{stall}");
+            return Some(rules.backoff(self.unsent));
+        }
+        if (rules.bisect || self.report.isolating.is_some()) && items.len() > 1 {
+            self.retries.bisect(items.len(), |index| items[index].record().id(), attempts);
+            self.stall(StallKind::Retrying, items, attempts, &failure);
+            return None;
+        }
+        let attempts = attempts.saturating_add(1);
+        let is_exhausted = |item: &&Item| {
+            let age = || item.record().arrival_time().elapsed().unwrap_or_default();
+            rules.max_attempts.is_some_and(|most| attempts >= most)
+                || rules.max_record_age.is_some_and(|most| age() >= most)
+        };
+        let (exhausted, left) = items.split_at(items.iter().take_while(is_exhausted).count());
+        self.retries.remove(&first.record().id());
+        left.first().inspect(|it| self.retries.set(it.record().id(), left.len(), attempts));
+        if !exhausted.is_empty() {
+            let wait = self.exhaust(exhausted, &failure, attempts).await;
+            if wait.is_some() || left.is_empty() {
+                return wait;
+            }
+        }
+        let stall = self.stall(StallKind::Retrying, left, attempts, &failure);
+        tracing::warn!("{stall}");
+        Some(rules.backoff(attempts))
+    }
+
+    /// A failure that is no record's.
+    async fn fault(&mut self, failure: Failure) -> Wait {
+        self.start_over().await;
+        // The replay in between succeeds each time, so only a long calm starts the count again.
+        let (rules, (count, last)) = (self.running.rules, self.faults);
+        let in_a_row = last.elapsed() < 2 * (rules.max_backoff + rules.timeout);
+        self.faults = (if in_a_row { count.saturating_add(1) } else { 1 }, Instant::now());
+        let stall = self.stall(StallKind::Retrying, &[], self.faults.0, &failure);
+        tracing::warn!("{stall}");
+        Some(rules.backoff(self.faults.0))
+    }
+
+    /// Deals with records that will not be tried again.
+    async fn exhaust(&mut self, items: &[Item], failure: &Failure, attempts: u32) -> Wait {
+        match self.running.rules.on_exhausted {
+            OnExhausted::Stop => {
+                self.make_way().await;
+                let stall = self.stall(StallKind::Stopped, items, attempts, failure);
+                tracing::error!("{stall}");
+                return Some(Duration::MAX);
+            }
+            OnExhausted::DeadLetter => {
+                let at = SystemTime::now();
+                for item in items {
+                    self.retries.give_up(
+                        item.record().id(),
+                        attempts,
+                        Fate::DeadLetter(failure.clone(), at),
+                    );
+                }
+                for item in items {
+                    if let Some(delay) = self.keep(item, failure, at, attempts).await {
+                        return Some(delay);
+                    }
+                }
+            }
+            OnExhausted::Skip => {
+                for item in items {
+                    let (sequence, sub_sequence) = item.record().id();
+                    tracing::warn!(
+                        sequence = sequence.as_str(),
+                        sub_sequence,
+                        attempts,
+                        "skipped a record: {failure}"
+                    );
+                    self.running.skipped.add(1);
+                    self.pass(item);
+                }
+                self.report.clear();
+            }
+        }
+        None
+    }
+
+    /// Tries once to store a record as a dead letter and to forward that, and then passes it.
+    async fn keep(
+        &mut self,
+        item: &Item,
+        failure: &Failure,
+        at: SystemTime,
+        attempts: u32,
+    ) -> Wait {
+        let running = self.running.clone();
+        let letter = DeadLetter::new(&running.name, &item.record(), failure, at, attempts);
+        self.unkept = self.unkept.saturating_add(1);
+        let (why, delay) = if let Err(error) =
+            running.store.add(&letter, running.rules.max_dead_letter_bytes).await
+        {
+            (error.into(), FULL_POLL)
+        } else if let Err(failure) = running.forward(&letter).await {
+            let why = Failure::new(format_args!("cannot forward its dead letter: {failure}"));
+            (why, running.rules.backoff(self.unkept))
+        } else {
+            let (sequence, sub_sequence) = (letter.sequence_number(), letter.sub_sequence_number());
+            tracing::warn!(sequence, sub_sequence, attempts, "kept a dead letter: {failure}");
+            running.dead_lettered.add(1);
+            self.unkept = 0;
+            self.pass(item);
+            self.report.clear();
+            return None;
+        };
+        self.make_way().await;
+        let stall =
+            self.stall(StallKind::DeadLettering, std::slice::from_ref(item), attempts, &why);
+        if self.unkept.is_power_of_two() {
+            tracing::error!("{stall}");
+        }
+        Some(delay)
+    }
+
+    /// A command that gives the lane something new to try ends the wait.
+    async fn wait(&mut self, delay: Duration) {
+        self.queue.begin_wait(self.number);
+        let stopping = self.queue.stopping.clone();
+        let mut over = std::pin::pin!(stopping.run_until_cancelled(tokio::time::sleep(delay)));
+        loop {
+            tokio::select! {
+                _ = &mut over => break,
+                (command, stalled) = self.report.command() => if self.obey(command, &stalled).await { break },
+            }
+        }
+        // If no record is at fault, there may be no later call to clear it.
+        if self.report.current.as_ref().is_some_and(|it| it.records.is_empty()) {
+            self.report.clear();
+        }
+    }
+
+    /// Says whether the lane has something new to try.
+    async fn obey(&mut self, command: Command, stalled: &Stalled) -> bool {
+        let ids = |index: usize| stalled.records[index].0.clone();
+        match command {
+            Command::Isolate(reply) => {
+                self.report.isolating.get_or_insert_default().push(reply);
+                if stalled.records.len() > 1 {
+                    self.retries.bisect(stalled.records.len(), ids, 0);
+                }
+                true
+            }
+            Command::SetAside(id, reply) => {
+                let letter = self.set_aside(&id, stalled).await;
+                let is_done = letter.is_ok();
+                if is_done {
+                    // The others start with fresh attempts: the failures were this record's.
+                    self.retries.remove(&ids(0));
+                    self.retries.give_up(id, 0, Fate::Passed);
+                    self.report.clear();
+                }
+                let _ = reply.send(letter);
+                is_done
+            }
+        }
+    }
+
+    async fn set_aside(&mut self, id: &RecordId, stalled: &Stalled) -> Result<DeadLetter> {
+        let mut item = self.queue.find(self.number, id);
+        if let Some((_, position)) = stalled.records.iter().find(|it| it.0 == *id && item.is_none())
+        {
+            let read = self.queue.claim.read_again(position.clone()).await?;
+            item = read.and_then(|slice| Item::all_of(slice.into()).find(|it| it.record().is(id)));
+        }
+        let gone =
+            || Error::new(ErrorKind::Unavailable, "the record cannot be read again just now");
+        let failure = Failure::new(format_args!("set aside after: {}", stalled.stall.error));
+        let (name, attempts) = (&self.running.name, stalled.stall.attempts);
+        let letter = DeadLetter::new(
+            name,
+            &item.ok_or_else(gone)?.record(),
+            &failure,
+            SystemTime::now(),
+            attempts,
+        );
+        self.running.set_aside(letter).await
+    }
+
+    fn stall(
+        &mut self,
+        kind: StallKind,
+        items: &[Item],
+        attempts: u32,
+        failure: &Failure,
+    ) -> Stall {
+        let (first, records) = (items.first().map(Item::record), items.iter().map(Item::record));
+        let stall = Stall {
+            kind,
+            shard_id: self.queue.claim.shard.to_string(),
+            sequence_number: first.map(|record| record.sequence_number().into()),
+            sub_sequence_number: first.map(|record| record.sub_sequence_number()),
+            records: items.len(),
+            attempts,
+            error: failure.to_string(),
+            since: SystemTime::now(),
+        };
+        self.queue.claim.note_failure();
+        self.report
+            .set(stall.clone(), records.map(|it| (it.id(), it.log_position_before())).collect());
+        stall
+    }
+}
+
+async fn wanted_back(running: &Running, slot: Option<&Slot>) {
+    match running.slots.as_ref().zip(slot) {
+        Some((slots, slot)) => slots.wanted_back(slot).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,182 @@
+//! Looking through the log without a cursor: nothing is stored, and nothing is refetched.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use fanlog_storage::{
+    Log, LogPosition, Lookup, SequenceNumber, ShardId, Timestamp, Visibility, Watch,
+};
+
+use super::{Group, Phase, Read, ShardReader, Source};
+use crate::error::blocking;
+use crate::lineage::ParentsFirst;
+use crate::memory::Allowance;
+use crate::record::{Aggregates, Limit, Slice};
+use crate::{Error, ErrorKind, Gap, Result};
+
+const LIMIT: Limit = Limit { records: 10_000, bytes: 1 << 20 };
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Range {
+    /// `None` is every shard.
+    pub shard: Option<ShardId>,
+    pub from_sequence: Option<SequenceNumber>,
+    pub since: Option<Timestamp>,
+    /// Whether to wait for more at the log's end.
+    pub follow: bool,
+    pub aggregates: Aggregates,
+}
+
+#[derive(Debug)]
+pub(crate) enum Seen {
+    Records(Slice),
+    /// Something that the reader should know is not shown.
+    Notice(String),
+}
+
+/// Gives parents before children, and each shard in order.
+pub(crate) struct Scan {
+    group: Arc<Group>,
+    range: Range,
+    watch: Watch,
+    /// `None` for a shard that is finished.
+    shards: BTreeMap<ShardId, Option<Unfinished>>,
+    ready: VecDeque<ShardId>,
+    order: ParentsFirst,
+}
+
+struct Unfinished {
+    reader: ShardReader,
+    parents: Vec<ShardId>,
+    /// The index at which the scan stops.
+    end: u64,
+}
+
+impl Scan {
+    pub async fn new(source: Arc<Source>, range: Range) -> Result<Self> {
+        if let Some(id) = &range.shard
+            && source.log.state(|state| !state.shards.contains_key(id))
+        {
+            let message = format_args!("the log has no shard {id}; `fanlog status` lists them");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        let watch = source.log.watch(Visibility::Received);
+        let group =
+            Group::new(source, Visibility::Received, range.aggregates, Allowance::unlimited());
+        let (shards, ready, order) = Default::default();
+        let mut scan = Self { group: group.into(), range, watch, shards, ready, order };
+        scan.notice_changes().await?;
+        Ok(scan)
+    }
+
+    /// Queues the shards that have changed. With nothing else to do, it waits a little for one.
+    async fn notice_changes(&mut self) -> Result<()> {
+        let mut changed = Vec::new();
+        let watch = poll_fn(|cx| {
+            self.watch.take(cx.waker(), &mut changed);
+            if changed.is_empty() && self.ready.is_empty() {
+                Poll::Pending
+            } else {
+                Poll::Ready(())
+            }
+        });
+        let _ = tokio::time::timeout(Duration::from_millis(250), watch).await;
+        changed.retain(|id| self.range.shard.as_ref().is_none_or(|only| only == id));
+        let log = &self.group.source.log;
+        for id in changed {
+            if !self.shards.contains_key(&id)
+                && let Some(shard) = log.state(|state| state.shards.get(&id).cloned())
+            {
+                let (log, range, of) = (log.clone(), self.range.clone(), id.clone());
+                let index = blocking(move || start_of(&log, &of, &range)).await?;
+                let at = at(index.unwrap_or(shard.trimmed.index));
+                let reader = ShardReader::new(self.group.clone(), id.clone(), shard.hash_range, at);
+                let end = if self.range.follow { u64::MAX } else { shard.tip.index };
+                self.shards
+                    .insert(id.clone(), Some(Unfinished { reader, parents: shard.parents, end }));
+            }
+            if !self.ready.contains(&id) {
+                self.ready.push_back(id);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Seen>> {
+        loop {
+            while let Some(id) = self.ready.front().cloned() {
+                match self.advance(&id).await? {
+                    Some(seen) => {
+                        if self.range.follow {
+                            // A busy shard never runs dry, so the shards take turns.
+                            self.ready.rotate_left(1);
+                            self.notice_changes().await?;
+                        }
+                        return Ok(Some(seen));
+                    }
+                    None => self.ready.pop_front(),
+                };
+            }
+            match self.group.source.phase() {
+                Phase::Running if self.range.follow => {
+                    self.watch.note_waiting();
+                    self.notice_changes().await?;
+                    self.watch.note_served();
+                }
+                Phase::Failed(error) if self.range.follow => return Err(error),
+                Phase::ShutDown if self.range.follow => {
+                    return Err(fanlog_storage::Error::Closed.into());
+                }
+                _ => return Ok(None),
+            }
+        }
+    }
+
+    /// Gives `None` when the shard has nothing more for now.
+    async fn advance(&mut self, id: &ShardId) -> Result<Option<Seen>> {
+        let Some(Some(shard)) = self.shards.get(id) else { return Ok(None) };
+        let is_finished = |id: &ShardId| self.shards.get(id).is_none_or(Option::is_none);
+        if !self.order.may_start(id, &shard.parents, is_finished) {
+            return Ok(None);
+        }
+        let Some(Some(Unfinished { reader, end, .. })) = self.shards.get_mut(id) else {
+            return Ok(None);
+        };
+        let index = reader.position().index;
+        let read = if index < *end { reader.next(LIMIT).await } else { Ok(Read::End) };
+        let (past, notice) = match read {
+            Ok(Read::Records(slice)) => return Ok(Some(Seen::Records(slice))),
+            Ok(Read::Gap(gap)) => (index + 1, Gap::from(&gap).to_string()),
+            Ok(Read::Hole(hole)) => {
+                (hole.indexes.end, format!("the log no longer holds some earlier records of {id}"))
+            }
+            Ok(Read::CaughtUp | Read::Expired(_)) => return Ok(None),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            Err(_) => (u64::MAX, format!("{id} has left the log, with any records not shown")),
+            Ok(Read::End) => {
+                self.shards.insert(id.clone(), None);
+                self.ready.extend(self.order.finish(id));
+                return Ok(None);
+            }
+        };
+        reader.seek(at(past));
+        Ok(Some(Seen::Notice(notice)))
+    }
+}
+
+fn at(index: u64) -> LogPosition {
+    LogPosition { index, ..LogPosition::default() }
+}
+
+fn start_of(log: &Log, shard: &ShardId, range: &Range) -> Result<Option<u64>> {
+    let by_number = range.from_sequence.as_ref().map(|number| log.find(shard, number));
+    let by_time = range.since.map(|time| log.find_time(shard, time));
+    let index = |lookup| {
+        let (Lookup::Found(index) | Lookup::Absent(index) | Lookup::Missing(index)) = lookup;
+        index
+    };
+    Ok(by_number.transpose()?.map(index).max(by_time.transpose()?.map(index)))
+}

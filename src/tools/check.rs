@@ -1,0 +1,174 @@
+//! Testing a configuration and its permissions, with no change to anything.
+
+use std::path::Path;
+
+use fanlog_storage::Stream;
+
+use super::client::Purpose;
+use super::policy::{Needs, Policy};
+use super::target::{Found, Target};
+use super::{leases, takeover};
+use crate::config::{Config, Settings};
+use crate::daemon::{self, monitoring};
+use crate::kinesis::consumers::make_up_name;
+use crate::kinesis::probe::{Finding, Verdict};
+use crate::kinesis::{Api, ConsumerRef, StreamRef};
+use crate::outcome::Outcome;
+use crate::{Error, ErrorKind, Mode};
+
+/// A start would wait for minutes if Kinesis throttled it.
+const REHEARSAL: std::time::Duration = std::time::Duration::from_secs(5);
+
+/// The consumer that the settings call for, if any. `own` is the name for the directory's own.
+fn consumer(settings: &Settings, own: String) -> Outcome<Option<ConsumerRef>> {
+    let given = settings.consumer()?;
+    let polls = settings.mode.is_some_and(|mode| mode.0 == Mode::Polling);
+    Ok((!polls).then(|| given.unwrap_or(ConsumerRef::Name(own))))
+}
+
+/// `warn` is told of each guess.
+pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Policy> {
+    let (settings, kcl_table) = (config.settings, config.application.map(|it| it.table));
+    let target = Target::of(&settings, Purpose::Look).await?;
+    let fixed = match target.fixed().await {
+        Err(error) if error.kind() == ErrorKind::WrongStream => return Err(error.into()),
+        fixed => fixed
+            .inspect_err(|error| warn(format!("the fleet's consumer is a guess, because {error}"))),
+    };
+    // A directory that replaces a lost one makes a new name.
+    let own = target.own_consumer(fixed.ok().flatten()).filter(|_| target.table.is_some());
+    let consumer = consumer(&settings, own.unwrap_or("fanlog-*".into()))?;
+    let (api, lease_table) = (target.api, target.table.map(|table| table.name));
+    let (stream_arn, key) = match api.describe().await {
+        Ok(description) => (description.arn, api.customer_key().await.map_err(Error::from)?),
+        // The policy is wanted most by those who may not call Kinesis yet.
+        Err(error) => {
+            let arn = api.likely_arn();
+            warn(format!(
+                "the policy is for {arn}, and lacks kms:Decrypt if the stream has a key of its \
+                 own, because {error}"
+            ));
+            (arn, None)
+        }
+    };
+    let lease_region = settings.lease_region;
+    Ok(Needs { stream_arn, consumer, key, lease_table, kcl_table, lease_region }.policy())
+}
+
+/// Fails where the settings leave nothing more to look at.
+pub(crate) async fn examine(mut config: Config, findings: &mut Vec<Finding>) -> Outcome {
+    findings.extend(takeover::apply(&mut config).await.transpose().map(|how| {
+        let verdict =
+            how.map_or_else(|why| Verdict::Failed(why.to_string()), |it| Verdict::Ok(it.into()));
+        ("KCL's checkpoints", verdict)
+    }));
+    let settings = &config.settings;
+    let found = Found::in_dir(settings.data_dir.as_deref(), Purpose::Look).await;
+    let directory = match &found {
+        Ok(found) => judge_directory(found, settings.data_dir.as_deref()),
+        Err(error) => Verdict::Failed(error.to_string()),
+    };
+    findings.push(("directory", directory));
+    let target = Target::new(found.unwrap_or(Found::Nothing), settings).await?;
+    let fixed = target.fixed().await;
+    let own = target.own_consumer(fixed.clone().ok().flatten()).unwrap_or_else(make_up_name);
+    let (consumer, Target { found, api, table }) = (consumer(settings, own)?, target);
+    let is_new = matches!(found, Found::Nothing) && !matches!(fixed, Ok(Some(_)));
+    let (is_running, held) = match found {
+        Found::Stopped(log) => (false, Some(log.stream())),
+        found => (matches!(found, Found::Running(_)), None),
+    };
+
+    let processors = config.processors.len();
+    let verdict = match rehearse(config, &api.stream, is_new, is_running).await {
+        Ok(Verdict::Ok(_)) => Verdict::Ok(format!("processors: {processors}")),
+        Ok(verdict) => verdict,
+        Err(error) => Verdict::Failed(error.to_string()),
+    };
+    findings.push(("settings", verdict));
+    findings.extend(probe_kinesis(&api, held.as_ref(), consumer.as_ref()).await);
+    if let Some(table) = &table {
+        findings.extend(leases::probe(table).await);
+        findings.push(("fleet", leases::judge(&fixed, held.as_ref())));
+    }
+    Ok(())
+}
+
+fn judge_directory(found: &Found, dir: Option<&Path>) -> Verdict {
+    let dir = match (found, dir) {
+        (Found::Running(_), _) => return Verdict::Ok("`fanlog run` is using it".into()),
+        (Found::Stopped(_), _) => return Verdict::Ok("it holds a log".into()),
+        (_, None) => return Verdict::Untried("no --data-dir was given".into()),
+        (_, Some(dir)) => Path::new(".").join(dir),
+    };
+    match tempfile::tempfile_in(dir.ancestors().find(|it| it.exists()).unwrap_or(&dir)) {
+        Ok(_) => Verdict::Ok("`run` will make a new log".into()),
+        Err(error) => Verdict::Failed(format!("cannot create a log in {dir:?}: {error}")),
+    }
+}
+
+/// Starts as `run` does, up to where it would read. It does so in a scratch directory, because a
+/// log that is opened under these limits would be cut down to them.
+async fn rehearse(
+    config: Config,
+    stream: &StreamRef,
+    is_new: bool,
+    is_running: bool,
+) -> Outcome<Verdict> {
+    // Both are bound at once, as they will be.
+    let (api, mut settings) = (daemon::listen(&config), config.settings);
+    let bound = (api, settings.metrics_listen.map(monitoring::bind).transpose());
+    for error in [bound.0.err(), bound.1.err()].into_iter().flatten() {
+        if !(error.is(ErrorKind::InUse) && is_running) {
+            return Err(error);
+        }
+    }
+    let scratch = match tempfile::tempdir() {
+        Ok(scratch) => scratch,
+        Err(error) => return Ok(Verdict::Untried(format!("there is no scratch space: {error}"))),
+    };
+    (settings.data_dir, settings.stream) = (Some(scratch.path().into()), Some(stream.to_string()));
+    settings.lease_table = None;
+    settings.from = settings.from.filter(|_| is_new);
+    match tokio::time::timeout(REHEARSAL, daemon::builder(settings)?.prepare()).await {
+        Ok(Err(error)) if error.kind() == ErrorKind::InvalidInput => Err(error.into()),
+        // The settings are judged before the disk or Kinesis is asked, and probes speak for those.
+        _ => Ok(Verdict::ok()),
+    }
+}
+
+async fn probe_kinesis(
+    api: &Api,
+    held: Option<&Stream>,
+    consumer: Option<&ConsumerRef>,
+) -> Vec<Finding> {
+    const DESCRIBE: &str = "kinesis:DescribeStreamSummary";
+    let described = api.describe().await.and_then(|description| {
+        held.map_or(Ok(()), |held| description.check(held)).map(|()| description.arn)
+    });
+    let (verdict, arn) = match (described, &api.stream) {
+        (Ok(arn), _) => (Verdict::Ok(arn.clone()), Some(arn)),
+        (Err(error), stream) if error.kind() == ErrorKind::AccessDenied => {
+            (Verdict::Missing(error.to_string()), stream.arn())
+        }
+        (Err(error), _) => {
+            let rest = Verdict::Untried("they would fail for the same reason".into());
+            return vec![(DESCRIBE, Verdict::Failed(error.to_string())), ("other calls", rest)];
+        }
+    };
+    let mut findings = vec![(DESCRIBE, verdict)];
+    let encrypted = api.customer_key().await.is_ok_and(|key| key.is_some());
+    findings.extend(api.probe_polling(encrypted).await);
+    match (consumer, arn) {
+        (None, _) => {}
+        (Some(consumer), Some(arn)) => match consumer.check_stream(&arn) {
+            Ok(()) => findings.extend(api.probe_fan_out(&arn, consumer).await),
+            Err(error) => findings.push(("consumer", Verdict::Failed(error.to_string()))),
+        },
+        (Some(_), None) => {
+            let why = "they need the stream's ARN; give that as --stream";
+            findings.push(("the consumer's calls", Verdict::Untried(why.into())));
+        }
+    }
+    findings
+}

@@ -1,0 +1,150 @@
+//! How a command reaches the log: through a running process's socket, or else by opening the
+//! directory and serving the same API to itself.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::{Method, Request, Response, header};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::outcome::CommandError::{Lost, NotInFlight};
+use crate::outcome::Outcome;
+use crate::server::wire::{NOT_OUT, Problem};
+use crate::server::{self, lines, socket};
+use crate::{Consumer, ErrorKind, Status};
+
+/// A `run` that is starting or stopping has the lock and no socket.
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+
+/// What a command does with a stopped directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// It takes no lock and writes nothing, so `run` can start meanwhile.
+    Look,
+    Change,
+}
+
+impl Purpose {
+    pub async fn open(self, dir: &Path) -> crate::Result<Consumer> {
+        match self {
+            Self::Look => Consumer::inspect(dir).await,
+            Self::Change => Consumer::open_offline(dir).await,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Client {
+    sender: SendRequest<Full<Bytes>>,
+    offline: Option<Consumer>,
+}
+
+impl Client {
+    /// Runs `work` with a client, and closes the log afterwards if it was opened for that.
+    pub async fn with<T>(
+        dir: &Path,
+        purpose: Purpose,
+        work: impl AsyncFnOnce(&mut Self) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let mut client = Self::connect(dir, purpose).await?;
+        let result = work(&mut client).await;
+        drop(client.sender);
+        if let Some(consumer) = client.offline {
+            consumer.shutdown().await?;
+        }
+        result
+    }
+
+    async fn connect(dir: &Path, purpose: Purpose) -> Outcome<Self> {
+        let started = Instant::now();
+        loop {
+            match socket::connect(dir).await {
+                Ok(connection) => return Self::over(connection, None).await,
+                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                    let remedy = "run this as the user who runs fanlog";
+                    return Err(format!("cannot use {dir:?}: {error}; {remedy}").into());
+                }
+                Err(_) => {}
+            }
+            match purpose.open(dir).await {
+                Ok(consumer) => {
+                    let (ours, theirs) = tokio::io::duplex(1 << 20);
+                    tokio::spawn(server::serve(consumer.clone(), theirs));
+                    return Self::over(ours, Some(consumer)).await;
+                }
+                Err(error) if error.kind() == ErrorKind::InUse && started.elapsed() < LOCK_WAIT => {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    async fn over(
+        connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        offline: Option<Consumer>,
+    ) -> Outcome<Self> {
+        let (sender, driver) = handshake(TokioIo::new(connection)).await.or(Err(Lost))?;
+        tokio::spawn(driver);
+        Ok(Self { sender, offline })
+    }
+
+    /// Sends a request. A refusal that carries a message becomes that error.
+    pub async fn send(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Option<&impl Serialize>,
+    ) -> Outcome<Response<Incoming>> {
+        let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
+        let request = Request::builder().method(method).uri(format!("/v1/{path}"));
+        let request = request.header(header::HOST, "localhost");
+        let request = request.header(header::ACCEPT, lines::CONTENT_TYPE);
+        let request = request.header(header::CONTENT_TYPE, "application/json").body(body.into())?;
+        self.sender.ready().await.or(Err(Lost))?;
+        let response = self.sender.send_request(request).await.or(Err(Lost))?;
+        let status = response.status();
+        if status.is_success() || status == http::StatusCode::GONE {
+            return Ok(response);
+        }
+        Err(match serde_json::from_slice::<Problem>(&body_of(response).await?) {
+            Ok(problem) if problem.kind == NOT_OUT => NotInFlight(problem.message),
+            Ok(problem) => problem.message.into(),
+            Err(_) => format!("`fanlog run` answered {status}; is it the same release?").into(),
+        })
+    }
+
+    /// Sends a request that has no body and whose reply has none.
+    pub async fn call(&mut self, method: Method, path: &str) -> Outcome {
+        self.send(method, path, None::<&()>).await.map(drop)
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Outcome<T> {
+        let response = self.send(Method::POST, path, Some(body)).await?;
+        Ok(serde_json::from_slice(&body_of(response).await?)?)
+    }
+
+    pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Outcome<T> {
+        let response = self.send(Method::GET, path, None::<&()>).await?;
+        Ok(serde_json::from_slice(&body_of(response).await?)?)
+    }
+}
+
+async fn body_of(response: Response<Incoming>) -> Outcome<Bytes> {
+    Ok(response.into_body().collect().await.or(Err(Lost))?.to_bytes())
+}
+
+pub(crate) async fn status(dir: &Path) -> Outcome<Status> {
+    Client::with(dir, Purpose::Look, async |client| client.get("status").await).await
+}

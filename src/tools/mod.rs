@@ -1,0 +1,8 @@
+//! What commands do beside a daemon, or without one. Nothing here prints.
+
+pub(crate) mod check;
+pub(crate) mod client;
+pub(crate) mod leases;
+pub(crate) mod policy;
+pub(crate) mod takeover;
+pub(crate) mod target;

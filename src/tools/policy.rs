@@ -1,0 +1,146 @@
+//! The least IAM policy under which a configuration runs.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::aws::Arn;
+use crate::kinesis::ConsumerRef;
+
+/// What a configuration uses of AWS.
+#[derive(Debug, Default)]
+pub(crate) struct Needs {
+    /// Its account is `*` if that is not known.
+    pub stream_arn: String,
+    /// `None` when polling. A name can end in `*`.
+    pub consumer: Option<ConsumerRef>,
+    /// The stream's own KMS key: an id, an alias, or the ARN of either.
+    pub key: Option<String>,
+    pub lease_table: Option<String>,
+    /// The table that a KCL application's checkpoints are taken from.
+    pub kcl_table: Option<String>,
+    /// The tables' region, if it is not the stream's.
+    pub lease_region: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Policy {
+    version: &'static str,
+    statement: Vec<Statement>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Statement {
+    sid: &'static str,
+    effect: &'static str,
+    action: Vec<&'static str>,
+    resource: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    condition: Option<Value>,
+}
+
+fn allow(sid: &'static str, actions: &[&'static str], resource: Vec<String>) -> Statement {
+    Statement { sid, effect: "Allow", action: actions.into(), resource, condition: None }
+}
+
+impl Needs {
+    pub fn policy(&self) -> Policy {
+        let on_kcl = |name| allow("ReadKclLeases", &["dynamodb:Scan"], vec![self.table_arn(name)]);
+        let on_kcl = self.kcl_table.as_deref().map(on_kcl);
+        let statements =
+            [Some(self.on_stream()), self.on_consumer(), self.on_key(), self.on_table(), on_kcl];
+        Policy { version: "2012-10-17", statement: statements.into_iter().flatten().collect() }
+    }
+
+    /// The ARN of another service's resource, in the stream's region and account.
+    fn beside_stream(&self, service: &str, resource: &str) -> String {
+        Arn { service, resource, ..Arn::of(&self.stream_arn) }.to_string()
+    }
+
+    fn table_arn(&self, name: &str) -> String {
+        let (stream, resource) = (Arn::of(&self.stream_arn), &format!("table/{name}"));
+        let region = self.lease_region.as_deref().unwrap_or(stream.region);
+        Arn { service: "dynamodb", region, resource, ..stream }.to_string()
+    }
+
+    fn on_stream(&self) -> Statement {
+        // Cursors refetch with the last two in fan-out mode too.
+        let mut actions = vec![
+            "kinesis:DescribeStreamSummary",
+            "kinesis:ListShards",
+            "kinesis:GetShardIterator",
+            "kinesis:GetRecords",
+        ];
+        if let Some(ConsumerRef::Name(_)) = self.consumer {
+            actions.extend(["kinesis:RegisterStreamConsumer", "kinesis:ListStreamConsumers"]);
+        }
+        allow("ReadStream", &actions, vec![self.stream_arn.clone()])
+    }
+
+    fn on_consumer(&self) -> Option<Statement> {
+        let mut actions = vec!["kinesis:DescribeStreamConsumer", "kinesis:SubscribeToShard"];
+        let resources = match self.consumer.as_ref()? {
+            ConsumerRef::Arn(arn) => vec![arn.clone()],
+            ConsumerRef::Name(name) => {
+                actions.push("kinesis:DeregisterStreamConsumer");
+                // An ARN ends with the time of registering, except in a look-up by name.
+                let by_name = format!("{}/consumer/{name}", self.stream_arn);
+                let by_arn = (!name.ends_with('*')).then(|| format!("{by_name}:*"));
+                [by_name].into_iter().chain(by_arn).collect()
+            }
+        };
+        Some(allow("UseConsumer", &actions, resources))
+    }
+
+    fn on_table(&self) -> Option<Statement> {
+        let table = self.table_arn(self.lease_table.as_ref()?);
+        let actions = [
+            "dynamodb:DescribeTable",
+            "dynamodb:CreateTable",
+            "dynamodb:Query",
+            "dynamodb:Scan",
+            "dynamodb:PutItem",
+            "dynamodb:DeleteItem",
+        ];
+        Some(allow("KeepLeases", &actions, vec![table]))
+    }
+
+    fn on_key(&self) -> Option<Statement> {
+        let key = self.key.as_deref()?;
+        // An alias is no resource for this action; the key that it stands for is.
+        let alias = key.find("alias/").map(|start| key.split_at(start));
+        let resource = match alias {
+            Some(("", _)) => self.beside_stream("kms", "key/*"),
+            Some((place, _)) => format!("{place}key/*"),
+            None if key.starts_with("arn:") => key.into(),
+            None => self.beside_stream("kms", &format!("key/{key}")),
+        };
+        let condition = alias
+            .map(|(_, alias)| json!({"ForAnyValue:StringEquals": {"kms:ResourceAliases": alias}}));
+        Some(Statement { condition, ..allow("DecryptRecords", &["kms:Decrypt"], vec![resource]) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_allowed_however_the_stream_names_it() {
+        for (key, resource, by_alias) in [
+            ("12ab", "arn:aws-cn:kms:cn-north-1:1:key/12ab", false),
+            ("arn:aws-cn:kms:cn-north-1:2:key/12ab", "arn:aws-cn:kms:cn-north-1:2:key/12ab", false),
+            ("alias/mine", "arn:aws-cn:kms:cn-north-1:1:key/*", true),
+            ("arn:aws-cn:kms:cn-north-1:2:alias/mine", "arn:aws-cn:kms:cn-north-1:2:key/*", true),
+        ] {
+            let stream_arn = "arn:aws-cn:kinesis:cn-north-1:1:stream/s".into();
+            let needs = Needs { stream_arn, key: Some(key.into()), ..Needs::default() };
+            let policy = json!(needs.policy());
+            let statement = &policy["Statement"][1];
+            assert_eq!(statement["Resource"], json!([resource]));
+            let alias = &statement["Condition"]["ForAnyValue:StringEquals"]["kms:ResourceAliases"];
+            assert_eq!(alias == "alias/mine", by_alias, "{key}");
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The stream and the consumer that a command is about, from its settings and its directory.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use fanlog_storage::{CursorName, Stream};
+
+use super::client::{self, Purpose};
+use super::leases;
+use crate::config::{Settings, reach};
+use crate::fleet::Table;
+use crate::kinesis::schedule::Timing;
+use crate::kinesis::{Api, StreamRef};
+use crate::outcome::Outcome;
+use crate::server::socket;
+use crate::{Consumer, ErrorKind, Status};
+
+/// Another command can have the directory for a moment, and so can a `run` that has no socket yet.
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Target {
+    pub found: Found,
+    pub api: Api,
+    /// The table that the directory is tied to, or else the one that the settings name, if any.
+    pub table: Option<Table>,
+}
+
+impl Target {
+    pub async fn of(settings: &Settings, purpose: Purpose) -> Outcome<Self> {
+        Self::new(Found::in_dir(settings.data_dir.as_deref(), purpose).await?, settings).await
+    }
+
+    pub async fn new(found: Found, settings: &Settings) -> Outcome<Self> {
+        let api = api(found.stream(settings)?, settings).await?;
+        let table = match (found.lease_table(), &settings.lease_table) {
+            (Some(tied), Some(named)) if tied != *named => {
+                return Err(format!(
+                    "the data directory belongs to lease table {tied}, not {named:?}"
+                )
+                .into());
+            }
+            (tied, named) => match tied.or(named.clone()) {
+                Some(name) => {
+                    Some(Table::connect(&name, reach::dynamo(settings)?, api.region()).await?)
+                }
+                None => None,
+            },
+        };
+        Ok(Self { found, api, table })
+    }
+
+    /// What the fleet's first worker fixed, if there was one.
+    pub async fn fixed(&self) -> crate::Result<Option<Stream>> {
+        match &self.table {
+            Some(table) => leases::fixed(table, &self.api).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The consumer of the fleet or the directory. One that starts a fleet brings its own along.
+    pub fn own_consumer(&self, fixed: Option<Stream>) -> Option<String> {
+        let name = fixed.map(|stream| stream.consumer_name).or_else(|| self.found.consumer_name());
+        name.or_else(|| Some(self.table.as_ref()?.consumer_name()))
+    }
+}
+
+/// What a data directory holds.
+#[derive(Debug)]
+pub(crate) enum Found {
+    Nothing,
+    /// Unless it is only looked at, no `run` can start while this is open.
+    Stopped(Consumer),
+    Running(Box<Status>),
+}
+
+impl Found {
+    pub async fn in_dir(dir: Option<&Path>, purpose: Purpose) -> Outcome<Self> {
+        let Some(dir) = dir else { return Ok(Self::Nothing) };
+        let started = Instant::now();
+        loop {
+            if socket::connect(dir).await.is_ok() {
+                return Ok(Self::Running(Box::new(client::status(dir).await?)));
+            }
+            match purpose.open(dir).await {
+                Ok(consumer) => return Ok(Self::Stopped(consumer)),
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::Nothing),
+                Err(error) if error.kind() == ErrorKind::InUse && started.elapsed() < LOCK_WAIT => {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// The name that the directory's consumer goes by, if that is known.
+    pub fn consumer_name(&self) -> Option<String> {
+        match self {
+            Self::Nothing => None,
+            Self::Stopped(consumer) => Some(consumer.stream().consumer_name),
+            Self::Running(status) => {
+                let (_, consumer) = status.consumer_arn.as_ref()?.split_once("/consumer/")?;
+                consumer.split(':').next().map(Into::into)
+            }
+        }
+    }
+
+    pub fn has_cursor(&self, name: &CursorName) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Stopped(consumer) => consumer.registry().has(name),
+            Self::Running(status) => status.cursors.iter().any(|it| it.name == name.as_str()),
+        }
+    }
+
+    /// The lease table that the directory is tied to.
+    pub fn lease_table(&self) -> Option<String> {
+        match self {
+            Self::Nothing => None,
+            Self::Stopped(consumer) => consumer.lease_table(),
+            Self::Running(status) => status.fleet.as_ref().map(|fleet| fleet.table.clone()),
+        }
+    }
+
+    /// The directory's stream, which the settings may name too, or else the one that they name.
+    pub fn stream(&self, settings: &Settings) -> Outcome<StreamRef> {
+        let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;
+        let held = match self {
+            Self::Nothing => {
+                let problem = match &settings.data_dir {
+                    Some(dir) => format!("{dir:?} holds no log; name a stream with --stream"),
+                    None => "no stream is known; give --stream or --data-dir".into(),
+                };
+                return Ok(named.ok_or(problem)?);
+            }
+            Self::Stopped(consumer) => consumer.stream().arn,
+            Self::Running(status) => status.stream_arn.clone(),
+        };
+        held_stream(held, named)
+    }
+}
+
+/// A directory's stream, unless another is named.
+pub(crate) fn held_stream(held: String, named: Option<StreamRef>) -> Outcome<StreamRef> {
+    match named.map(|named| named.to_string()) {
+        Some(named) if named != held && !held.ends_with(&format!(":stream/{named}")) => {
+            Err(format!("the data directory holds {held}, not {named}").into())
+        }
+        _ => Ok(StreamRef::Arn(held)),
+    }
+}
+
+/// A client for `stream`, which has made no call yet.
+pub(crate) async fn api(stream: StreamRef, settings: &Settings) -> Outcome<Api> {
+    Ok(Api::new(stream, reach::kinesis(settings)?, Timing::default()).await?)
+}
