@@ -394,7 +394,12 @@ components:
     Nothing: { type: object, additionalProperties: false }
     Aggregates: { type: string, enum: [expand, expand-in-range, raw], default: expand }
     WhenFull: { type: string, enum: [refetch, block, skip] }
-    Decode: { type: string, enum: [gzip] }
+    Decode: { type: string, enum: [gzip, cloudwatch-logs] }
+    Filters:
+      type: array
+      maxItems: 10
+      items: { type: [object, string] }
+      description: Lambda's filter patterns, each as an object or as a string of JSON. Any one admits a record.
     OnExhausted:
       type: string
       enum: [stop, skip]
@@ -426,6 +431,7 @@ components:
           description: 60000 by default; a held cursor's batches have no lease by default.
         base64: { type: boolean, default: false }
         decode: { $ref: "#/components/schemas/Decode" }
+        filters: { $ref: "#/components/schemas/Filters" }
         on_exhausted: { $ref: "#/components/schemas/OnExhausted" }
         options: { $ref: "#/components/schemas/Options" }
 
@@ -465,6 +471,7 @@ components:
         base64: { type: boolean, default: false }
         aggregates: { $ref: "#/components/schemas/Aggregates" }
         decode: { $ref: "#/components/schemas/Decode" }
+        filters: { $ref: "#/components/schemas/Filters" }
         on_exhausted: { $ref: "#/components/schemas/OnExhausted" }
 
     Batch:
@@ -777,14 +784,15 @@ components:
     CursorStatus:
       type: object
       required:
-        [name, in_use, unused, lag_records, missing_records, lag_ms, expires_in_ms,
-         at_risk_shard_id, trouble, when_full]
+        [name, in_use, unused, lag_records, missing_records, filtered_records, lag_ms,
+         expires_in_ms, at_risk_shard_id, trouble, when_full]
       properties:
         name: { type: string }
         in_use: { type: boolean }
         unused: { type: boolean, description: Nothing has opened it since the start. }
         lag_records: { type: integer }
         missing_records: { type: integer }
+        filtered_records: { type: integer, description: Passed over by its filters since it was opened. }
         lag_ms:
           type: [integer, "null"]
           description: The age of its oldest unacknowledged record, or 0; null if that is unreadable.

@@ -102,4 +102,4 @@ pub use status::{
     CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus, LogStatus, ProcessorStatus,
     ShardState, ShardStatus, Stall, StallKind, Status, Trouble, WorkerStatus,
 };
-pub use transform::Decode;
+pub use transform::{Decode, Filter};

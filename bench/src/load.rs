@@ -14,6 +14,8 @@ pub struct Load {
     pub shards: u64,
     /// Of each record, in bytes; at least 24.
     pub size: usize,
+    /// Whether records are orders as JSON, of at least 400 bytes, in place of random bytes.
+    pub is_json: bool,
     /// How many records the stream holds at the start.
     pub backlog: u64,
     /// How many of those go into each KPL aggregate, if they are aggregated.
@@ -28,7 +30,16 @@ pub struct Load {
 
 impl Load {
     pub fn backlog(shards: u64, records: u64, size: usize) -> Self {
-        Self { shards, size, backlog: records, aggregated: None, live: 0, rate: 0, burst: 1 }
+        Self {
+            shards,
+            size,
+            is_json: false,
+            backlog: records,
+            aggregated: None,
+            live: 0,
+            rate: 0,
+            burst: 1,
+        }
     }
 
     /// Records of 1 KiB at `rate` a second, for `millis`.
@@ -72,6 +83,9 @@ impl Load {
 
     /// The record's number, its intended time, random bytes, and the number's complement.
     pub fn record(self, number: u64, intended: Duration) -> Vec<u8> {
+        if self.is_json {
+            return order(number, self.size);
+        }
         let mut data = vec![0; self.size];
         fastrand::Rng::with_seed(number).fill(&mut data);
         data[..8].copy_from_slice(&number.to_le_bytes());
@@ -82,12 +96,38 @@ impl Load {
 
     /// The number and intended time of a record that has its length and both its ends.
     pub fn identify(self, data: &[u8]) -> Option<(u64, Duration)> {
+        if self.is_json {
+            let digits =
+                str::from_utf8(data.strip_prefix(ORDER_START.as_bytes())?.get(..20)?).ok()?;
+            let is_whole = data.len() == self.size && data.ends_with(b"}");
+            return Some((digits.parse().ok()?, Duration::ZERO)).filter(|_| is_whole);
+        }
         let (number, rest) = data.split_first_chunk()?;
         let [number, intended, last] =
             [number, rest.first_chunk()?, rest.last_chunk()?].map(|it| u64::from_le_bytes(*it));
         (data.len() == self.size && last == !number)
             .then(|| (number, Duration::from_nanos(intended)))
     }
+}
+
+const ORDER_START: &str = r#"{"id":""#;
+
+/// Many short fields, which cost a parser the most. Its `type` and `total`, below 100, come last.
+fn order(number: u64, size: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(number);
+    let mut json = format!(r#"{ORDER_START}{number:020}","items":["#);
+    while json.len() + 250 < size {
+        let (sku, count, cents) = (random.u32(..), random.u8(1..9), random.u16(..9999));
+        json += &format!(
+            r#"{{"sku":"{sku:08x}","name":"A thing to buy","count":{count},"price":{},"gift":false}},"#,
+            f64::from(cents) / 100.0
+        );
+    }
+    json.pop();
+    let end = format!(r#"","type":"order","total":{}}}"#, random.u8(..100));
+    json += r#"],"note":""#;
+    json += &".".repeat(size - json.len() - end.len());
+    (json + &end).into()
 }
 
 pub fn key_of(number: u64) -> String {

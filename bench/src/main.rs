@@ -69,6 +69,8 @@ enum Role {
     Peer,
     #[command(hide = true)]
     KclHandler { load: String },
+    #[command(hide = true)]
+    Function { load: String },
 }
 
 fn main() -> ExitCode {
@@ -77,6 +79,7 @@ fn main() -> ExitCode {
         Some(Role::Server) => server::serve(),
         Some(Role::Peer) => peers::serve(),
         Some(Role::KclHandler { load }) => binary::kcl_handler::serve(&load),
+        Some(Role::Function { load }) => binary::function::serve(&load),
         None => run(args),
     };
     result.map_or_else(

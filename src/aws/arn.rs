@@ -19,6 +19,12 @@ impl<'a> Arn<'a> {
             _ => Self::default(),
         }
     }
+
+    /// The ARN of a Lambda function in the same region and account.
+    #[cfg(feature = "cli")]
+    pub fn function(self, name: &str) -> String {
+        Arn { service: "lambda", resource: &format!("function:{name}"), ..self }.to_string()
+    }
 }
 
 impl std::fmt::Display for Arn<'_> {

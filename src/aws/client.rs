@@ -66,7 +66,7 @@ pub(crate) struct Clients<C = Client> {
     limit: Duration,
     deadlines: Deadlines,
     dialer: Arc<Dialer>,
-    transport: Transport,
+    pub(super) transport: Transport,
     /// The client, when it was built, and whether its credentials have been refused since.
     current: Mutex<Option<(C, Instant, bool)>>,
     building: tokio::sync::Mutex<()>,
@@ -122,7 +122,7 @@ impl<C: Service> Clients<C> {
 
     /// The SDK keeps credentials without an expiry for 15 minutes, and reads a profile only once,
     /// so rotated ones are seen only by a new client.
-    fn distrust_credentials(&self) {
+    pub(super) fn distrust_credentials(&self) {
         if let Some((_, _, refused)) = &mut *self.current.lock() {
             *refused = true;
         }

@@ -55,11 +55,16 @@ impl Cause {
             | "ProvisionedThroughputExceeded"
             | "RequestLimitExceeded"
             | "Throttling"
+            | "TooManyRequests"
+            | "SlowDown"
             | "KMSThrottling" => Self::Throttled,
-            "AccessDenied" | "NotAuthorized" | "OptInRequired" => Self::Denied,
+            "AccessDenied" | "AuthorizationError" | "NotAuthorized" | "OptInRequired" => {
+                Self::Denied
+            }
             "ExpiredToken"
             | "UnrecognizedClient"
             | "InvalidClientTokenId"
+            | "InvalidAccessKeyId"
             | "InvalidSignature"
             | "IncompleteSignature"
             | "MissingAuthenticationToken"
@@ -202,7 +207,9 @@ impl fmt::Display for CallError {
                 "; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, to valid \
                  credentials, or run with a role",
             ),
-            Cause::Kms => f.write_str("; check the stream's KMS key, and allow kms:Decrypt on it"),
+            Cause::Kms if !operation.contains(':') => {
+                f.write_str("; check the stream's KMS key, and allow kms:Decrypt on it")
+            }
             Cause::Rival => f.write_str("; give each deployment a consumer name of its own"),
             _ if self.may_lack_a_slot() => f.write_str(
                 "; if the stream has no free consumer slot, deregister one or use polling mode",

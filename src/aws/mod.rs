@@ -6,6 +6,8 @@ pub(crate) mod client;
 mod deadline;
 mod error;
 pub(crate) mod identity;
+#[cfg(feature = "cli")]
+pub(crate) mod signed;
 
 pub(crate) use arn::Arn;
 pub(crate) use backoff::{Backoff, retry};

@@ -36,7 +36,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::values;
-use crate::handler::kcl::reaper;
+use crate::handler::child::reaper;
 use crate::outcome::{CommandError, Outcome};
 
 /// Reads an Amazon Kinesis stream into a log on local disk, which any number of cursors share

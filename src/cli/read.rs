@@ -17,7 +17,7 @@ use crate::outcome::CommandError::Lost;
 use crate::outcome::Outcome;
 use crate::server::wire::{self, OnExhausted, Read};
 use crate::tools::client::{Client, Purpose};
-use crate::{Aggregates, Decode, Status};
+use crate::{Aggregates, Decode, Filter, Status};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Prints one shard after another, parents before children.
@@ -27,6 +27,7 @@ Examples:
   fanlog read --data-dir ./orders --since 2026-03-01T02:09:50Z --until 2026-03-01T02:10:10Z
   fanlog read --data-dir ./orders --shard 3 --from-sequence 4968147139 --limit 5
   fanlog read --data-dir ./orders --shard 3 --sequence 4968147139 --raw --delimiter none > record
+  fanlog read --data-dir ./orders --filter '{\"data\":{\"type\":[\"refund\"]}}'
   fanlog read --data-dir ./orders --since now --follow --raw")]
 pub(super) struct Args {
     #[command(flatten)]
@@ -77,7 +78,10 @@ pub(super) struct Args {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Decoding {
-    /// Decode each record's data: gzip
+    /// Only records that this Lambda filter pattern admits, or any of up to ten
+    #[arg(long = "filter", value_name = "PATTERN")]
+    pub filters: Vec<Filter>,
+    /// Decode each record's data: gzip, or cloudwatch-logs for a record for each log event
     #[arg(long, value_name = "FORMAT")]
     pub decode: Option<Choice<Decode>>,
     /// What to do at a record that does not decode: stop (the default), or skip with a warning
@@ -103,6 +107,7 @@ pub(super) async fn run(args: Args) -> Outcome {
         aggregates: args.aggregates.0,
         decode: args.decoding.decode.map(|choice| choice.0),
         on_exhausted: args.decoding.on_exhausted.map(|choice| choice.0),
+        filters: args.decoding.filters,
     };
     let raw = args.raw.then(|| match std::io::stdout().is_terminal() {
         true => Raw::Escaped,

@@ -4,6 +4,7 @@ pub(crate) mod declared;
 pub(crate) mod file;
 pub(crate) mod kcl;
 pub(crate) mod processor;
+mod program;
 pub(crate) mod reach;
 mod secrets;
 mod settings;

@@ -1,27 +1,35 @@
 //! The `[processor.NAME]` tables of the configuration: as typed and as checked.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use fanlog_storage::CursorName;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use serde::Deserialize;
 
-use super::declared;
 use super::secrets::Named;
 use super::values::{Choice, Size, TimeSpan, UserPath, typed};
-use crate::handler::kcl::Program;
+use super::{declared, program};
+use crate::handler::child::Program;
+use crate::handler::destination::Destination;
+use crate::handler::function::FunctionName;
 use crate::handler::webhook::Endpoint;
+use crate::handler::{kcl, lambda};
 use crate::net::load_roots;
 use crate::processor::{OnExhausted, Rules};
-use crate::{Aggregates, Decode, OnGap, SeekTo, WhenFull};
+use crate::{Aggregates, Decode, Filter, OnGap, SeekTo, WhenFull};
 
 /// One table as it was typed.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ProcessorTable {
     pub kcl: Option<Vec<String>>,
+    lambda: Option<Vec<String>>,
+    concurrency: Option<usize>,
+    #[serde(deserialize_with = "typed")]
+    max_idle: Option<TimeSpan>,
+    function: Option<String>,
     env: BTreeMap<String, String>,
     webhook: Option<String>,
     headers: BTreeMap<String, String>,
@@ -49,6 +57,7 @@ pub(crate) struct ProcessorTable {
     on_exhausted: Option<Choice<OnExhausted>>,
     parallelism: Option<usize>,
     max_records_per_second: Option<u32>,
+    filters: Vec<Filter>,
     #[serde(deserialize_with = "typed")]
     decode: Option<Choice<Decode>>,
     #[serde(deserialize_with = "typed")]
@@ -57,6 +66,7 @@ pub(crate) struct ProcessorTable {
     max_dead_letter_bytes: Option<Size>,
     dead_letter_url: Option<String>,
     dead_letter_headers: BTreeMap<String, String>,
+    dead_letter_destination: Option<String>,
     #[serde(deserialize_with = "typed")]
     pub shutdown_grace: Option<TimeSpan>,
     #[serde(deserialize_with = "typed")]
@@ -89,7 +99,9 @@ pub(crate) struct ProcessorConfig {
     pub handler: HandlerConfig,
     pub from: Option<SeekTo>,
     pub rules: Rules,
+    pub filters: Vec<Filter>,
     pub forward: Option<Endpoint>,
+    pub destination: Option<Destination>,
     pub aggregates: Aggregates,
     pub on_gap: OnGap,
     pub when_full: WhenFull,
@@ -98,7 +110,9 @@ pub(crate) struct ProcessorConfig {
 
 #[derive(Clone, Debug)]
 pub(crate) enum HandlerConfig {
-    Kcl(Program),
+    Kcl(Program, kcl::Timing),
+    Lambda(Program, lambda::Limits),
+    Function(FunctionName),
     Webhook(Endpoint),
 }
 
@@ -106,10 +120,15 @@ impl ProcessorTable {
     /// `dir` is the directory of the file that the table is in.
     pub fn check(self, name: CursorName, dir: &Path) -> Result<ProcessorConfig, Mistake> {
         let rules = self.rules();
-        rules.check(self.dead_letter_url.is_some()).map_err(|(key, why)| mistake(key, why))?;
+        let forwards = self.dead_letter_url.is_some() || self.dead_letter_destination.is_some();
+        rules.check(forwards).map_err(|(key, why)| mistake(key, why))?;
+        Filter::check_count(&self.filters).map_err(|error| ("filters", error.to_string()))?;
         let has_url = self.webhook.is_some() || self.dead_letter_url.is_some();
+        let is_lambda = self.lambda.is_some();
         let needs = [
-            ("env", !self.env.is_empty(), self.kcl.is_some(), "kcl"),
+            ("env", !self.env.is_empty(), self.kcl.is_some() || is_lambda, "kcl or lambda"),
+            ("concurrency", self.concurrency.is_some(), is_lambda, "lambda"),
+            ("max_idle", self.max_idle.is_some(), is_lambda, "lambda"),
             ("empty_calls", self.empty_calls.is_some(), self.kcl.is_some(), "kcl"),
             ("headers", !self.headers.is_empty(), self.webhook.is_some(), "webhook"),
             ("ca_file", self.ca_file.is_some(), has_url, "webhook or dead_letter_url"),
@@ -134,37 +153,30 @@ impl ProcessorTable {
         let from = declared::start(self.from.as_deref(), self.from_shard.as_deref());
         let from = from.map_err(|why| mistake("from", format_args!("is not valid: {why}")))?;
         let mut named = Named::default();
-        let env = read_env(&self.env, &mut named).map_err(|why| mistake("env", why))?;
-        let mut endpoint = |[url_key, headers_key]: [&'static str; 2], url: &str, headers| {
-            let headers =
-                read_headers(headers, &mut named).map_err(|why| mistake(headers_key, why))?;
-            let url = named.expand(url).map_err(|why| mistake(url_key, why))?;
-            Endpoint::new(&url, headers, ca_pem.clone()).map_err(|why| mistake(url_key, why))
-        };
-        let handler = match (&self.kcl, &self.webhook) {
-            (None, None) => return Err(mistake("kcl", "or webhook must be set")),
-            (Some(_), Some(_)) => return Err(mistake("webhook", "and kcl cannot both be set")),
-            (Some(_), None) if rules.parallelism > 1 => {
-                return Err(mistake(
-                    "parallelism",
-                    "must be 1 with kcl, where one child has a shard",
-                ));
-            }
-            (Some(words), None) => HandlerConfig::Kcl(self.program(words, env, dir)?),
-            (None, Some(url)) => {
-                HandlerConfig::Webhook(endpoint(["webhook", "headers"], url, &self.headers)?)
-            }
-        };
-        let forward = self.dead_letter_url.as_ref().map(|url| {
-            endpoint(["dead_letter_url", "dead_letter_headers"], url, &self.dead_letter_headers)
-        });
+        let handler = self.handler(dir, &ca_pem, &mut named)?;
+        let keys = ["dead_letter_url", "dead_letter_headers"];
+        let forward = self.dead_letter_url.as_ref();
+        let forward =
+            forward.map(|url| endpoint(keys, url, &self.dead_letter_headers, &ca_pem, &mut named));
+        let forward = forward.transpose()?;
+        if forward.as_ref().is_some_and(Endpoint::is_a_queue) {
+            let why =
+                "is an SQS queue's, which takes no plain POST; give it as dead_letter_destination";
+            return Err(mistake("dead_letter_url", why));
+        }
+        let destination = self
+            .dead_letter_destination
+            .as_ref()
+            .map(|it| expanded("dead_letter_destination", it, &mut named, Destination::new));
         Ok(ProcessorConfig {
             name,
             named,
             handler,
             from,
             rules,
-            forward: forward.transpose()?,
+            filters: self.filters,
+            forward,
+            destination: destination.transpose()?,
             aggregates: self.aggregates.map(|it| it.0).unwrap_or_default(),
             on_gap: self.on_gap.map(|it| it.0).unwrap_or_default(),
             when_full: self.when_full.map(|it| it.0).unwrap_or_default(),
@@ -172,39 +184,68 @@ impl ProcessorTable {
         })
     }
 
-    fn program(
+    fn handler(
         &self,
-        words: &[String],
-        env: BTreeMap<String, String>,
-        beside: &Path,
-    ) -> Result<Program, Mistake> {
-        let wrong = |why: String| mistake("kcl", why);
-        let empty = || wrong("is empty; give a program and its arguments".into());
-        let (name, args) = words.split_first().ok_or_else(empty)?;
-        let absolute = |dir: &Path| {
-            let dir = std::path::absolute(dir.join("."));
-            dir.map_err(|error| wrong(format!("has no directory to run in: {error}")))
+        dir: &Path,
+        ca_pem: &Option<Vec<u8>>,
+        named: &mut Named,
+    ) -> Result<HandlerConfig, Mistake> {
+        let mut program = |key, words: &[String]| {
+            let env = program::environment(&self.env, named).map_err(|why| mistake("env", why))?;
+            let runs_in = if self.as_under_kcl { Path::new("") } else { dir };
+            program::find(words, env, runs_in, dir).map_err(|why| mistake(key, why))
         };
-        let dir = absolute(if self.as_under_kcl { Path::new("") } else { beside })?;
-        let path = find_program(name, &env, &dir, &absolute(beside)?).map_err(wrong)?;
-        let empty_calls = self.empty_calls.map(|it| it.0);
-        if empty_calls.is_some_and(|it| {
-            !(Duration::from_millis(100)..=Duration::from_secs(86_400)).contains(&it)
-        }) {
-            return Err(mistake("empty_calls", "must be from 100ms to 1 day"));
+        Ok(match (&self.kcl, &self.lambda, &self.function, &self.webhook) {
+            (Some(words), None, None, None) => {
+                HandlerConfig::Kcl(program("kcl", words)?, self.timing()?)
+            }
+            (None, Some(words), None, None) => {
+                HandlerConfig::Lambda(program("lambda", words)?, self.limits()?)
+            }
+            (None, None, Some(name), None) => {
+                HandlerConfig::Function(expanded("function", name, named, FunctionName::new)?)
+            }
+            (None, None, None, Some(url)) => HandlerConfig::Webhook(endpoint(
+                ["webhook", "headers"],
+                url,
+                &self.headers,
+                ca_pem,
+                named,
+            )?),
+            (kcl, lambda, function, webhook) => {
+                let set = [kcl.is_some(), lambda.is_some(), function.is_some(), webhook.is_some()];
+                let keys = ["kcl", "lambda", "function", "webhook"].into_iter().zip(set);
+                let mut keys = keys.filter_map(|(key, is_set)| is_set.then_some(key));
+                return Err(match keys.next().zip(keys.next()) {
+                    Some((one, other)) => {
+                        mistake(other, format_args!("and {one} cannot both be set"))
+                    }
+                    None => mistake("kcl", "or lambda, function or webhook must be set"),
+                });
+            }
+        })
+    }
+
+    fn timing(&self) -> Result<kcl::Timing, Mistake> {
+        let Rules { timeout, shutdown_grace: exit_grace, parallelism, .. } = self.rules();
+        if parallelism > 1 {
+            return Err(mistake("parallelism", "must be 1 with kcl, where one child has a shard"));
         }
-        let Rules { timeout, shutdown_grace: exit_grace, .. } = self.rules();
         let timeout = (self.timeout.is_some() || !self.as_under_kcl).then_some(timeout);
-        Ok(Program {
-            path,
-            args: args.into(),
-            dir,
-            hidden: Vec::new(),
-            env,
+        Ok(kcl::Timing {
             timeout,
             exit_grace,
-            empty_calls,
+            empty_calls: interval("empty_calls", self.empty_calls)?,
         })
+    }
+
+    fn limits(&self) -> Result<lambda::Limits, Mistake> {
+        let concurrency = self.concurrency.unwrap_or(16);
+        if !(1..=1000).contains(&concurrency) {
+            return Err(mistake("concurrency", "must be from 1 to 1000"));
+        }
+        let max_idle = interval("max_idle", self.max_idle)?.unwrap_or(Duration::from_secs(300));
+        Ok(lambda::Limits { concurrency, timeout: self.rules().timeout, max_idle })
     }
 
     fn rules(&self) -> Rules {
@@ -212,6 +253,9 @@ impl ProcessorTable {
         if self.as_under_kcl {
             // This still bounds a redrive, and a child that makes way for another.
             usual.timeout = Duration::from_secs(900);
+        } else if self.function.is_some() {
+            // Lambda ends an invocation by then. A retry beside one that still runs would break the order.
+            usual.timeout = Duration::from_secs(31 * 60);
         }
         let bytes = |size: Size| usize::try_from(size.0).unwrap_or(usize::MAX);
         Rules {
@@ -238,26 +282,42 @@ impl ProcessorTable {
     }
 }
 
+fn interval(key: &'static str, span: Option<TimeSpan>) -> Result<Option<Duration>, Mistake> {
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(86_400);
+    match span.map(|it| it.0) {
+        Some(span) if !allowed.contains(&span) => Err(mistake(key, "must be from 100ms to 1 day")),
+        span => Ok(span),
+    }
+}
+
+/// Parses a value once its variables are put in.
+fn expanded<T>(
+    key: &'static str,
+    template: &str,
+    named: &mut Named,
+    parse: impl FnOnce(&str) -> Result<T, &'static str>,
+) -> Result<T, Mistake> {
+    parse(&named.expand(template).map_err(|why| mistake(key, why))?)
+        .map_err(|why| mistake(key, why))
+}
+
+fn endpoint(
+    [url_key, headers_key]: [&'static str; 2],
+    url: &str,
+    headers: &BTreeMap<String, String>,
+    ca_pem: &Option<Vec<u8>>,
+    named: &mut Named,
+) -> Result<Endpoint, Mistake> {
+    let headers = read_headers(headers, named).map_err(|why| mistake(headers_key, why))?;
+    expanded(url_key, url, named, |url| Endpoint::new(url, headers, ca_pem.clone()))
+}
+
 fn read_certificates(file: &UserPath, dir: &Path) -> Result<Vec<u8>, Mistake> {
     let pem = (file.within(dir).map_err(Into::into).and_then(|path| super::file::read_text(&path)))
         .map_err(|error| mistake("ca_file", format_args!("is of no use: {error}")))?;
     load_roots(Some(pem.clone().into()), None)
         .map_err(|_| mistake("ca_file", "holds no certificates in PEM form"))?;
     Ok(pem.into())
-}
-
-fn read_env(
-    typed: &BTreeMap<String, String>,
-    named: &mut Named,
-) -> Result<BTreeMap<String, String>, String> {
-    let read = |(name, template): (&String, &String)| {
-        let value = named.expand(template)?;
-        match name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
-            true => Err(format!("cannot set {name:?} to that")),
-            false => Ok((name.clone(), value)),
-        }
-    };
-    typed.iter().map(read).collect()
 }
 
 fn read_headers(typed: &BTreeMap<String, String>, named: &mut Named) -> Result<HeaderMap, String> {
@@ -273,27 +333,4 @@ fn read_headers(typed: &BTreeMap<String, String>, named: &mut Named) -> Result<H
         headers.try_insert(parsed, value).map_err(|_| "has too many entries")?;
     }
     Ok(headers)
-}
-
-/// Looks for a program as a shell in `dir` would, then in `dir` itself, and then `beside` the file
-/// that names it.
-fn find_program(
-    name: &str,
-    env: &BTreeMap<String, String>,
-    dir: &Path,
-    beside: &Path,
-) -> Result<PathBuf, String> {
-    let typed = UserPath(name.into());
-    let file = if name.starts_with("~/") { typed.within(dir)? } else { typed.0 };
-    let search_path = env.get("PATH").map(Into::into).or(std::env::var_os("PATH"));
-    let search_path = search_path.unwrap_or_default();
-    let places = std::env::split_paths(&search_path).map(|place| dir.join(place));
-    let places = std::env::join_paths(places.chain([dir.into(), beside.into()])).ok();
-    let find = |from| which::which_in(&file, places.as_ref(), from);
-    find(dir).or_else(|_| find(beside)).map_err(|_| {
-        match [dir, beside].map(|it| it.join(&file)).into_iter().find(|path| path.is_file()) {
-            Some(path) => format!("names {path:?}, which is not executable; use chmod +x"),
-            None => format!("names the program {name:?}, which is not in PATH or in {dir:?}"),
-        }
-    })
 }

@@ -182,6 +182,7 @@ impl<'a> Look<'a> {
             unused: self.online.is_some() && !self.inner.registry.open.was_used(name),
             lag_records,
             missing_records,
+            filtered_records: self.inner.registry.open.filtered(name),
             lag_ms: age.map(millis).or((lag_records == 0).then_some(0)),
             expires_in_ms: age.map(|age| self.expires_in_ms(millis(age))),
             at_risk_shard_id: oldest.filter(|_| is_at_risk).map(|(_, shard)| shard.to_string()),

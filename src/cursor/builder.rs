@@ -12,6 +12,7 @@ use crate::memory::Allowance;
 use crate::position::{Position, SeekTo};
 use crate::reader::Group;
 use crate::record::{Aggregates, Limit};
+use crate::transform::{Decode, Filter, Selection};
 use crate::{Error, Result};
 
 /// Opens a [`Cursor`]; see [`Consumer::cursor`](crate::Consumer::cursor).
@@ -24,7 +25,9 @@ pub struct CursorBuilder {
     options: Options,
     visibility: Visibility,
     aggregates: Aggregates,
-    decodes: bool,
+    filters: Vec<Filter>,
+    /// How its holder decodes records, and the most that one may expand to.
+    decode: Option<(Decode, usize)>,
     when_full: Option<WhenFull>,
     start: Option<SeekTo>,
     positions: Option<Vec<Position>>,
@@ -40,7 +43,8 @@ impl CursorBuilder {
             options: Options { on_gap: OnGap::default(), limit, window: None },
             visibility: Visibility::Admitted,
             aggregates: Aggregates::default(),
-            decodes: false,
+            filters: Vec::new(),
+            decode: None,
             when_full: None,
             start: None,
             positions: None,
@@ -48,9 +52,9 @@ impl CursorBuilder {
     }
 
     /// For a holder that has several of a shard's batches in flight; see [`Options::window`]. One
-    /// that `decodes` has a part of the memory for that.
-    pub(crate) fn window(mut self, records: usize, decodes: bool) -> Self {
-        (self.options.window, self.decodes) = (Some(records), decodes);
+    /// that decodes has a part of the memory for that.
+    pub(crate) fn window(mut self, records: usize, decode: Option<(Decode, usize)>) -> Self {
+        (self.options.window, self.decode) = (Some(records), decode);
         self
     }
 
@@ -67,6 +71,13 @@ impl CursorBuilder {
     /// What to do with aggregated records. The default is to expand them.
     pub fn aggregates(mut self, aggregates: Aggregates) -> Self {
         self.aggregates = aggregates;
+        self
+    }
+
+    /// Delivers only the records that this filter, or another of up to ten, admits. The cursor moves
+    /// past the rest. Filters see an aggregate's inner records, and in a processor the decoded data.
+    pub fn filter(mut self, filter: Filter) -> Self {
+        self.filters.push(filter);
         self
     }
 
@@ -127,6 +138,7 @@ impl CursorBuilder {
         if options.limit.records == 0 {
             return Err(Error::invalid("max_batch_records is 0; a batch has at least 1 record"));
         }
+        let selection = Selection::new(self.filters, self.decode)?;
         let store = registry.store()?;
         if let Some(start) = start.or_else(|| registry.starts.lock().get(&name).cloned()) {
             registry.declare(&name, start, when_full).await?;
@@ -139,9 +151,13 @@ impl CursorBuilder {
         };
         let scheduler = registry.open.hold(&name, || {
             registry.log().create_cursor(&name, when_full)?;
-            let memory = Allowance::new(registry.memory, registry.open.count.clone(), self.decodes);
+            let memory =
+                Allowance::new(registry.memory, registry.open.count.clone(), self.decode.is_some());
             let readers =
                 Group::new(registry.source.clone(), self.visibility, self.aggregates, memory);
+            if !selection.changes_nothing() {
+                readers.selection.get_or_init(|| selection.into());
+            }
             let context = Context::new(name.clone(), options, readers, store.assignment());
             let scheduler = Scheduler::new(context, registry.open.count.token());
             scheduler.place(imported).map(|()| scheduler)

@@ -71,6 +71,17 @@ impl Claim {
         self.update(|_, context| context.commit(&self.shard, position));
     }
 
+    /// The holder has checkpointed all that it released. Unless a batch is in flight, the cursor
+    /// moves on over what has been filtered out since.
+    pub fn ack_released(&self) {
+        self.update(|feed, context| {
+            if let Some(number) = feed.state.last_released() {
+                let end = feed.reader.position().clone();
+                feed.ack(context, number, || end);
+            }
+        });
+    }
+
     pub async fn flush(&self) -> Result<()> {
         Ok(self.context().log().sync_checkpoint(&self.context().name, &self.shard).await?)
     }
@@ -111,13 +122,16 @@ impl Claim {
     /// The position after a record that was delivered, and is no longer at hand.
     pub async fn locate(&self, (sequence, sub_sequence): RecordId) -> Result<LogPosition> {
         let (log, shard, acked) = (self.context().log().clone(), self.shard.clone(), self.acked());
+        // A library that cannot name a log event gives 0, which must not stand for the whole record.
+        let is_unnamed = sub_sequence == 0 && self.context().readers.splits();
+        let done = Some(if is_unnamed { 0 } else { sub_sequence.saturating_add(1) });
         blocking(move || {
             let (index, time) = match log.find(&shard, &sequence)? {
                 Lookup::Found(index) => (index, arrival(&log, &shard, index)?),
                 Lookup::Absent(index) | Lookup::Missing(index) => (index, None),
             };
             let (index, time) = (index.max(acked.index), time.unwrap_or(acked.time));
-            let mark = Some(Mark { sequence, done: Some(sub_sequence.saturating_add(1)) });
+            let mark = Some(Mark { sequence, done });
             Ok(LogPosition { index, mark, time, seeking: false })
         })
         .await
@@ -126,8 +140,10 @@ impl Claim {
     /// The one record at `position`, read beside the cursor, if it is still to be had.
     pub async fn read_again(&self, position: LogPosition) -> Result<Option<Slice>> {
         const ONE: Limit = Limit { records: 1, bytes: 0 };
-        let Group { source, visibility, aggregates, .. } = &*self.context().readers;
-        let group = Group::new(source.clone(), *visibility, *aggregates, Allowance::unlimited());
+        let Group { source, visibility, aggregates, selection, .. } = &*self.context().readers;
+        let mut group =
+            Group::new(source.clone(), *visibility, *aggregates, Allowance::unlimited());
+        group.selection = selection.clone();
         let Some(range) = self.update(|feed, _| feed.reader.hash_range) else { return Ok(None) };
         let mut reader = ShardReader::new(group.into(), self.shard.clone(), range, position);
         while reader.trouble.is_none() {

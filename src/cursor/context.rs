@@ -59,6 +59,7 @@ impl Context {
         let labels = [("stream", stream), ("cursor", name.to_string())];
         readers.refetched = metrics::counter!("fanlog_cursor_refetched_records_total", &labels);
         readers.strays = metrics::counter!("fanlog_cursor_out_of_range_records_total", &labels);
+        readers.filtered.1 = metrics::counter!("fanlog_cursor_filtered_records_total", &labels);
         Self {
             watch: readers.source.log.watch_as(&name, readers.visibility),
             name,

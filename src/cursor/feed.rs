@@ -120,6 +120,8 @@ impl Feed {
             // What was passed over needs no acknowledgement of its own.
             if self.state.is_acked() {
                 context.commit(&self.id, self.reader.position().clone());
+            } else if self.state.last_released().is_some() {
+                context.watch.note_handled(&self.id, self.reader.position().index);
             }
         }
         Ok(None)

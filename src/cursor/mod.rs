@@ -44,6 +44,7 @@ pub(crate) use {
 
 use crate::Result;
 use crate::position::{self, At, Position, place};
+use crate::reader::Group;
 
 /// Keeps the consumer running.
 pub(crate) type KeepAlive = Arc<dyn fmt::Debug + Send + Sync>;
@@ -128,6 +129,10 @@ impl Cursor {
     /// For a cursor with a window. It is cancel-safe.
     pub(crate) async fn next_delivery(&mut self) -> Result<Option<Delivery>> {
         poll_fn(|cx| self.poll_delivery(cx, usize::MAX)).await
+    }
+
+    pub(crate) fn readers(&self) -> &Arc<Group> {
+        &self.scheduler.context.readers
     }
 
     fn poll_batch(&self, cx: &mut Context<'_>, max_records: usize) -> Poll<Result<Option<Batch>>> {

@@ -1,6 +1,7 @@
 //! The cursors that are open, and what others do to them meanwhile.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use fanlog_storage::{CursorName, Log, ShardId};
@@ -52,6 +53,11 @@ impl OpenCursors {
     /// The longest-standing failure of the cursor's refetches.
     pub fn trouble(&self, name: &CursorName) -> Option<Trouble> {
         self.get(name)?.trouble()
+    }
+
+    /// How many records its filters have passed over since it was opened.
+    pub fn filtered(&self, name: &CursorName) -> u64 {
+        self.get(name).map_or(0, |it| it.context.readers.filtered.0.load(Relaxed))
     }
 
     /// Runs `work` if nobody holds the cursor, and before anybody can. Batches that its last

@@ -112,6 +112,11 @@ impl ShardCursor {
         self.batches().is_some_and(|it| it.delivered == number)
     }
 
+    /// The last batch, unless any is still in flight.
+    pub fn last_released(&self) -> Option<u64> {
+        self.batches().filter(|it| it.in_flight.is_empty()).map(|it| it.delivered)
+    }
+
     pub fn is_in_flight(&self, number: u64) -> bool {
         self.batches().is_some_and(|it| it.in_flight.iter().any(|it| it.number == number))
     }

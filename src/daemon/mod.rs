@@ -12,6 +12,7 @@ use monitoring::Monitor;
 use supervisor::Supervisor;
 use tokio::task::JoinSet;
 
+use crate::aws::AwsSettings;
 use crate::config::file::read_text;
 use crate::config::processor::HandlerConfig;
 use crate::config::{Config, Settings, reach};
@@ -41,7 +42,7 @@ impl Daemon {
 
     /// Runs until `stop`, or until ingest fails for good.
     pub async fn run(mut self, mut config: Config, stop: impl Future<Output = ()>) -> Outcome {
-        let mut stop = pin!(stop);
+        let (mut stop, aws) = (pin!(stop), reach::kinesis(&config.settings)?);
         let launch = tokio::select! {
             launch = builder(std::mem::take(&mut config.settings))?.prepare() => launch?,
             () = &mut stop => return Ok(()),
@@ -62,7 +63,7 @@ impl Daemon {
         }
         let running = async {
             launch.launch_or(|| server = None).await?;
-            self.apply(&consumer, config).await?;
+            self.apply(&consumer, config, aws).await?;
             consumer.stopped().await
         };
         let result = tokio::select! {
@@ -78,7 +79,7 @@ impl Daemon {
     }
 
     /// Creates the cursors, and starts the processors.
-    async fn apply(&mut self, consumer: &Consumer, config: Config) -> Result<()> {
+    async fn apply(&mut self, consumer: &Consumer, config: Config, aws: AwsSettings) -> Result<()> {
         for cursor in config.cursors {
             consumer.registry().declare(&cursor.name, cursor.from, cursor.when_full).await?;
         }
@@ -87,11 +88,13 @@ impl Daemon {
         let descriptors =
             descriptors::for_each_processor(self.descriptors, unended, config.processors.len());
         let opening = config.processors.into_iter().map(|mut processor| {
-            if let HandlerConfig::Kcl(program) = &mut processor.handler {
+            if let HandlerConfig::Kcl(program, _) | HandlerConfig::Lambda(program, _) =
+                &mut processor.handler
+            {
                 program.hidden = config.named.hidden_from(&processor.named);
             }
             let (consumer, reaper) = (consumer.clone(), Arc::clone(&reaper));
-            Supervisor { processor, consumer, reaper, descriptors }.open()
+            Supervisor { processor, consumer, reaper, aws: aws.clone(), descriptors }.open()
         });
         // All cursors exist before any reads, so that none starts after records were deleted.
         self.processors.extend(futures_util::future::try_join_all(opening).await?);

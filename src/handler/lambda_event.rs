@@ -6,10 +6,18 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
+use http_body_util::StreamBody;
+use hyper::body::Frame;
+
 use super::pieces::{Format, Pieces};
 use crate::aws::Arn;
 use crate::processor::Call;
 use crate::{Record, text};
+
+/// Lambda's 6 MB, in the smaller of its two readings.
+const MAX_EVENT: usize = 6_000_000;
 
 /// Writes the events of one stream.
 #[derive(Clone, Debug)]
@@ -33,6 +41,27 @@ impl EventWriter {
     pub fn event(&self, call: Call) -> Pieces<Self> {
         Pieces::new(br#"{"Records":["#.into(), self.clone(), call)
     }
+
+    /// How many of the call's records fit one event.
+    pub fn fit(&self, call: &Call) -> usize {
+        let event = self.event(call.clone());
+        match event.rough_len() <= MAX_EVENT / 2 {
+            true => call.len(),
+            false => event.lengths().take_while(|&len| len <= MAX_EVENT).count(),
+        }
+    }
+
+    /// The event as an HTTP body, and its length.
+    pub fn body(&self, call: Call) -> io::Result<(SdkBody, usize)> {
+        let mut event = self.event(call);
+        if let Some(json) = event.whole().transpose()? {
+            let len = json.len();
+            return Ok((json.into(), len));
+        }
+        let len = event.lengths().last().unwrap_or_default();
+        let frames = event.map(|piece| piece.map(|it| Frame::data(Bytes::from(it))));
+        Ok((SdkBody::from_body_1_x(StreamBody::new(futures_util::stream::iter(frames))), len))
+    }
 }
 
 impl Format for EventWriter {
@@ -55,7 +84,8 @@ impl Format for EventWriter {
         out.write_all(br#"","subSequenceNumber":"#)?;
         serde_json::to_writer(&mut out, &record.sub_sequence_number())?;
         out.write_all(br#","partitionKey":"#)?;
-        serde_json::to_writer(&mut out, &record.partition_key())?;
+        // Lambda's libraries refuse null here.
+        serde_json::to_writer(&mut out, record.partition_key().unwrap_or_default())?;
         out.write_all(br#","approximateArrivalTimestamp":"#)?;
         serde_json::to_writer(&mut out, &(arrival.as_millis() / 1000))?;
         out.write_all(&text::fraction(arrival))?;

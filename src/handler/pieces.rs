@@ -31,22 +31,28 @@ impl<F: Format> Pieces<F> {
         Self { format, start, call, next: Some((0, None)) }
     }
 
-    /// The whole length in bytes. This is asked before the first piece.
-    pub fn total_len(&self) -> io::Result<usize> {
-        let mut len = Count(self.start.len() + self.call.len() - 1 + F::END.len());
-        for record in self.call.records() {
-            self.format.before_data(&record, &mut len)?;
-            len.0 += record.data().len().div_ceil(3) * 4 + F::AFTER_DATA.len();
-        }
-        Ok(len.0)
+    /// Its length in bytes if it ended after each record. This is asked before the first piece.
+    pub fn lengths(&self) -> impl Iterator<Item = usize> {
+        let mut len = Count(self.start.len() + F::END.len() - 1);
+        self.call.records().map(move |record| {
+            // Counting cannot fail.
+            let _ = self.format.before_data(&record, &mut len);
+            len.0 += 1 + record.data().len().div_ceil(3) * 4 + F::AFTER_DATA.len();
+            len.0
+        })
+    }
+
+    /// Quicker to find than its length, and never below half of that.
+    pub fn rough_len(&self) -> usize {
+        // JSON can take six bytes for each of a key's.
+        let len =
+            |it: Record<'_>| it.data().len() / 3 * 4 + (it.size() - it.data().len()) * 6 + 512;
+        self.call.records().map(len).sum::<usize>() + self.start.len()
     }
 
     /// Gives it whole if it is sure to be short.
     pub fn whole(&mut self) -> Option<io::Result<Vec<u8>>> {
-        // JSON can take six bytes for each of a key's.
-        let len =
-            |it: Record<'_>| it.data().len() / 3 * 4 + (it.size() - it.data().len()) * 6 + 512;
-        let len = self.call.records().map(len).sum::<usize>() + self.start.len();
+        let len = self.rough_len();
         (len <= PIECE).then(|| self.write(len, usize::MAX))
     }
 

@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use aws_smithy_types::body::SdkBody;
-use http::{HeaderMap, HeaderValue, Request, Uri, header};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
-use serde_json::{Map, Value};
+use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
 
 use super::lambda_event::EventWriter;
+use super::reply;
 use crate::net::{Dialer, Protocols, RequestError, Transport};
 use crate::processor::{Call, Checkpointer, DeadLetter, Failure, Handled, Handler};
 
@@ -55,19 +53,15 @@ impl Endpoint {
         let mut request = Request::post(&self.url).body(body)?;
         *request.headers_mut() = self.headers.clone();
         request.headers_mut().insert(header::CONTENT_LENGTH, len.into());
-        let (head, mut body) = match self.transport.request(request).await {
+        let (head, body) = match self.transport.request(request).await {
             Err(RequestError::CannotConnect(error)) => return Err(Failure::from(error).unsent()),
             response => response?.into_parts(),
         };
-        let (mut reply, mut read) = (Vec::new(), Ok(()));
-        while read.is_ok()
-            && reply.len() < MAX_REPLY
-            && let Some(frame) = body.frame().await
-        {
-            read = frame.map(|frame| reply.extend(frame.into_data().unwrap_or_default()));
-        }
+        let (reply, read) = reply::read(body, MAX_REPLY).await;
         if !head.status.is_success() {
-            return Err(Failure::new(format_args!("the webhook answered {}", head.status)));
+            let failure = Failure::new(format_args!("the webhook answered {}", head.status));
+            let is_too_large = head.status == StatusCode::PAYLOAD_TOO_LARGE;
+            return Err(if is_too_large { failure.too_large() } else { failure });
         }
         if head.headers.contains_key("x-amz-function-error") {
             return Err(Failure::new("the function reported an error"));
@@ -79,8 +73,13 @@ impl Endpoint {
         Ok(reply)
     }
 
-    pub async fn forward(&self, letter: DeadLetter) -> Result<(), Failure> {
-        let json = serde_json::to_vec(&letter)?;
+    /// Whether it is an SQS queue's, which takes only signed requests in a form of its own.
+    pub fn is_a_queue(&self) -> bool {
+        self.url.host().and_then(super::destination::queue_region).is_some()
+    }
+
+    pub async fn forward(&self, letter: &DeadLetter) -> Result<(), Failure> {
+        let json = serde_json::to_vec(letter)?;
         let len = json.len();
         self.post(json.into(), len).await.map(drop)
     }
@@ -106,117 +105,11 @@ impl Handler for Webhook {
     }
 
     async fn handle(&self, (): &mut (), call: Call) -> Result<Handled, Failure> {
-        let mut event = self.events.event(call.clone());
-        let (len, body) = match event.whole().transpose()? {
-            Some(json) => (json.len(), json.into()),
-            None => {
-                let len = event.total_len()?;
-                let frames = event.map(|piece| piece.map(|it| Frame::data(bytes::Bytes::from(it))));
-                (len, SdkBody::from_body_1_x(StreamBody::new(futures_util::stream::iter(frames))))
-            }
-        };
-        let reply = self.endpoint.post(body, len).await?;
-        judge(&reply, call.records().map(|record| record.sequence_number())).map(|()| Handled::Done)
-    }
-}
-
-/// Reads the reply to a call whose records have these sequence numbers.
-fn judge<'a>(reply: &[u8], numbers: impl IntoIterator<Item = &'a str>) -> Result<(), Failure> {
-    let malformed = |why| Failure::new(format_args!("the webhook's reply is malformed: {why}"));
-    let reply = reply.strip_prefix("\u{feff}".as_bytes()).unwrap_or(reply).trim_ascii();
-    if !reply.starts_with(b"{") {
-        // A report can be encoded twice, or follow a warning that the handler's runtime printed.
-        return match memchr::memmem::find(reply, b"itemIdentifier") {
-            Some(_) => Err(malformed("it names an itemIdentifier, and is not a JSON object")),
-            None => Ok(()),
-        };
-    }
-    let mut reply: Map<String, Value> = serde_json::from_slice(reply)
-        .map_err(|_| malformed("it starts as a JSON object, and is not one of at most 1 MiB"))?;
-    let failures = reply.remove("batchItemFailures");
-    // Taking either of these for a success would lose records.
-    if reply
-        .keys()
-        .any(|key| key.replace(['_', '-'], "").to_lowercase().starts_with("batchitemfail"))
-    {
-        return Err(malformed("batchItemFailures is misspelt"));
-    }
-    if let Some(message) = reply.get("errorMessage").filter(|message| !message.is_null()) {
-        return Err(Failure::new(format_args!("the function failed: {message}")));
-    }
-    let failures = match failures {
-        None | Some(Value::Null) => return Ok(()),
-        Some(Value::Array(failures)) => failures,
-        Some(_) => return Err(malformed("batchItemFailures is not a list")),
-    };
-    let numbers = Vec::from_iter(numbers);
-    let mut first = None::<usize>;
-    for failure in &failures {
-        let number = failure.get("itemIdentifier").and_then(Value::as_str);
-        let index = numbers.iter().position(|&it| Some(it) == number);
-        let index = index.ok_or_else(|| {
-            malformed("an itemIdentifier is not one of the call's sequence numbers")
-        })?;
-        first = Some(first.map_or(index, |first| first.min(index)));
-    }
-    let Some(first) = first else { return Ok(()) };
-    // An aggregate's inner records share their number, so any of them may be meant.
-    let len = numbers[first..].iter().take_while(|&&it| it == numbers[first]).count();
-    Err(Failure::among(first..first + len, "the webhook reported it in batchItemFailures"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn blamed(reply: &str) -> Option<std::ops::Range<usize>> {
-        judge(reply.as_bytes(), ["10", "20", "20", "30"]).err().map(|failure| failure.blamed(4))
+        let (body, len) = self.events.body(call.clone())?;
+        reply::judge_body(&self.endpoint.post(body, len).await?, &call)
     }
 
-    #[test]
-    fn a_reply_that_reports_no_failure_is_a_success() {
-        for reply in [
-            "",
-            " \n",
-            "null",
-            "OK",
-            "[]",
-            "true",
-            r#""handled 3""#,
-            "<html></html>",
-            "{}",
-            r#"{"batchItemFailures":null}"#,
-            r#"{"batchItemFailures":[]}"#,
-        ] {
-            assert_eq!(blamed(reply), None, "{reply}");
-        }
-    }
-
-    #[test]
-    fn the_earliest_listed_record_is_blamed_with_the_rest_of_its_aggregate() {
-        let reply = r#"{"batchItemFailures":[{"itemIdentifier":"30"},{"itemIdentifier":"20"}]}"#;
-        assert_eq!(blamed(reply), Some(1..3));
-    }
-
-    #[test]
-    fn a_malformed_reply_fails_the_whole_call() {
-        let items =
-            [r#"{"itemIdentifier":""}"#, r#"{"itemIdentifier":null}"#, r#"{"id":"30"}"#, r#""30""#];
-        let items =
-            items.into_iter().chain([r#"{"itemIdentifier":30}"#, r#"{"itemIdentifier":"31"}"#]);
-        let lists = items
-            .map(|item| format!(r#"{{"batchItemFailures":[{{"itemIdentifier":"30"}},{item}]}}"#));
-        let others = [
-            r#"[{"itemIdentifier":"30"}]"#,
-            r#""{\"batchItemFailures\":[{\"itemIdentifier\":\"30\"}]}""#,
-            "\u{feff}{'batchItemFailures': []}",
-            "{",
-            r#"{"batchItemFailures":{}}"#,
-            r#"{"batch_item_failures":[]}"#,
-        ];
-        for reply in lists.chain(others.map(String::from)).chain([r#"{"errorMessage":{}}"#.into()])
-        {
-            assert_eq!(blamed(&reply), Some(0..4), "{reply}");
-        }
+    fn fit(&self, call: &Call) -> usize {
+        self.events.fit(call)
     }
 }

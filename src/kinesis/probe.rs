@@ -32,7 +32,7 @@ impl Verdict {
         Self::Ok(String::new())
     }
 
-    fn of(failure: &CallError) -> Self {
+    pub fn of(failure: &CallError) -> Self {
         match failure.cause {
             Cause::Denied => Self::Missing(failure.message().into()),
             Cause::Throttled => Self::Untried(format!("it was throttled: {}", failure.message())),

@@ -73,6 +73,9 @@ impl Dialer {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        // A NAT gateway drops a connection that is silent for minutes, as in a long invocation.
+        tcp.set_keepalive(Some(Duration::from_secs(60)));
+        tcp.set_keepalive_interval(Some(Duration::from_secs(10)));
         // This is shared out among the name's addresses, so that one dead zone does not take it all.
         tcp.set_connect_timeout(Some(limit));
         let socket = match self.proxy_for(origin) {

@@ -167,9 +167,10 @@ impl ProcessorBuilder {
         // One lane needs only its next call at hand. Several read on past a lane that is slow.
         let window = if rules.parallelism == 1 { rules.max_batch_records } else { usize::MAX };
         let cursor = cursor.max_batch_records(BATCH_RECORDS).max_batch_bytes(BATCH_BYTES);
-        let cursor = cursor.window(window.saturating_mul(2), rules.decode.is_some()).open().await?;
+        let cursor = cursor.window(window.saturating_mul(2), rules.decoding()).open().await?;
         let store = processors.shelf.store(cursor.name().parse()?);
-        let running = Running::new(&processors.registry.source.stream, store, rules, forward);
+        let mut running = Running::new(&processors.registry.source.stream, store, rules, forward);
+        running.selection = cursor.readers().selection.get().cloned();
         Ok(Processor { processors, cursor, running: running.into() })
     }
 }

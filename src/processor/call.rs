@@ -101,6 +101,7 @@ pub struct Failure {
     blamed: Option<Range<usize>>,
     /// The records never reached the handler, so this was no attempt.
     pub(super) is_unsent: bool,
+    pub(super) is_too_large: bool,
 }
 
 impl Failure {
@@ -111,7 +112,8 @@ impl Failure {
 
     /// The whole call failed. The message's first 1,000 characters are kept.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { message: text::printable(&message.to_string()), blamed: None, is_unsent: false }
+        let message = text::printable(&message.to_string());
+        Self { message, blamed: None, is_unsent: false, is_too_large: false }
     }
 
     /// The records before `index` are done, and that one failed. It is tried again alone, and
@@ -130,6 +132,13 @@ impl Failure {
     #[must_use]
     pub fn unsent(self) -> Self {
         Self { is_unsent: true, ..self }
+    }
+
+    /// Says that the call was refused for its size. It is split in two, which costs no attempt. One
+    /// record that is too large fails like any other.
+    #[must_use]
+    pub fn too_large(self) -> Self {
+        Self { is_too_large: true, ..self }
     }
 
     /// The records at fault in a call of `len`.

@@ -106,6 +106,9 @@ impl Checkpointer {
             let state = &mut *self.state.lock();
             if let Some((_, at_hand)) = state.judge(Some(id.clone()))? {
                 claim.iter().zip(position).for_each(|(claim, position)| claim.commit(position));
+                if state.delivered.as_ref().is_some_and(|it| it.0 == id) {
+                    claim.iter().for_each(Claim::ack_released);
+                }
                 state.pending.take_if(|_| at_hand.is_some());
                 state.checkpointed = Some(id);
             }
@@ -119,6 +122,10 @@ impl Checkpointer {
     pub(super) fn begin(&self, items: &Arc<[Item]>) {
         let last = items.last().map(Item::record);
         let state = &mut *self.state.lock();
+        // A record that was half done comes again whole if it is no longer split.
+        state
+            .checkpointed
+            .take_if(|it| items.first().is_some_and(|first| first.record().id() <= *it));
         state.delivered = last.map(|record| (record.id(), record.log_position()));
         state.call = Some(items.clone());
     }

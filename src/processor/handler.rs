@@ -67,6 +67,12 @@ pub trait Handler: Send + Sync + 'static {
         call: Call,
     ) -> impl Future<Output = Result<Handled, Failure>> + Send;
 
+    /// How many of these records it can take in one call, if there is a limit that settings cannot
+    /// express. It gets at least one, and the rest in later calls.
+    fn fit(&self, call: &Call) -> usize {
+        call.len()
+    }
+
     /// The shard has ended, which its first lane is told. Its children start once this has succeeded
     /// with no record left pending.
     fn end(&self, _state: &mut Self::State) -> impl Future<Output = Result<(), Failure>> + Send {

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use futures_util::future::OptionFuture;
+
 use super::call::{Call, Failure, Item};
 use super::checkpointer::NEEDS_ONE_LANE;
 use super::dead_letters::DeadLetter;
@@ -41,6 +43,8 @@ pub(super) struct Lane<H: Handler> {
     slot: Option<Slot>,
     /// How long its handler's state keeps a slot that another shard wants.
     turn: Duration,
+    /// When the last call ended, if it left records pending.
+    pending_since: Option<Instant>,
 }
 
 impl<H: Handler> Lane<H> {
@@ -69,6 +73,7 @@ impl<H: Handler> Lane<H> {
             unkept: 0,
             slot: None,
             turn: FIRST_TURN,
+            pending_since: None,
         }
     }
 
@@ -94,6 +99,7 @@ impl<H: Handler> Lane<H> {
         let (queue, number) = (self.queue.clone(), self.number);
         loop {
             let most = self.running.rate.longest_call();
+            let overdue = self.checkpoint_due().map(|due| tokio::time::sleep_until(due.into()));
             let wait = tokio::select! {
                 biased;
                 () = queue.stopping.cancelled() => match queue.try_next(number, &self.retries, most) {
@@ -102,6 +108,10 @@ impl<H: Handler> Lane<H> {
                 },
                 idle = self.session.idle() => self.tick(idle).await,
                 () = wanted_back(&self.running, self.slot.as_ref()) => self.make_way().await,
+                Some(()) = OptionFuture::from(overdue) => match self.pending_since.take().is_some() && self.session.has_pending() {
+                    true => self.make_way().await,
+                    false => None,
+                },
                 (command, stalled) = self.report.command() => {
                     self.obey(command, &stalled).await;
                     None
@@ -156,8 +166,10 @@ impl<H: Handler> Lane<H> {
                 return Ok(self.exhaust(&items[..1], &failure, 1).await);
             }
         };
-        if given.len() < items.len() {
-            items = items[..given.len()].into();
+        let mut call = Call { items: given, attempt: retry.attempts.saturating_add(1) };
+        self.session.fit(&mut call);
+        if call.len() < items.len() {
+            items = items[..call.len()].into();
         }
         tokio::select! {
             biased;
@@ -182,8 +194,7 @@ impl<H: Handler> Lane<H> {
         if !self.queue.begin(self.number, items.len()) {
             return Ok(None);
         }
-        let (call, started) =
-            (Call { items: given, attempt: retry.attempts.saturating_add(1) }, Instant::now());
+        let started = Instant::now();
         let result = tokio::select! {
             biased;
             result = self.session.handle(&items, call) => result,
@@ -219,8 +230,7 @@ impl<H: Handler> Lane<H> {
     fn succeed(&mut self, items: &[Item]) {
         let Some(first) = items.first() else { return };
         self.running.handled.add(items.len());
-        let may_ack = !self.session.has_pending();
-        self.queue.finish(self.number, items.len(), may_ack);
+        let may_ack = self.finish(items.len());
         self.retries.finish(first);
         // A replay up to the records that failed is no recovery yet.
         let stuck_on = self.report.current.as_ref().and_then(|it| it.records.first());
@@ -230,15 +240,29 @@ impl<H: Handler> Lane<H> {
         }
     }
 
+    /// Finishes the lane's first `count` records, and says whether they were acknowledged.
+    fn finish(&mut self, count: usize) -> bool {
+        let may_ack = !self.session.has_pending();
+        self.queue.finish(self.number, count, may_ack);
+        // A checkpoint from another task can have come in between.
+        if !may_ack && !self.session.has_pending() {
+            self.queue.claim.ack_released();
+        }
+        self.pending_since = (!may_ack).then(Instant::now);
+        may_ack
+    }
+
+    /// When to stop a child so that it checkpoints. One that does so only in a call would otherwise
+    /// keep the cursor where it is for as long as the filters admit nothing.
+    fn checkpoint_due(&self) -> Option<Instant> {
+        let applies = self.running.selection.is_some() && self.slot.is_some();
+        Some(self.pending_since.filter(|_| applies)? + self.turn.max(self.running.rules.timeout))
+    }
+
     /// Finishes a record without the handler, now or when its turn comes. While earlier records are
     /// pending it goes with their checkpoint, and is passed again if it comes again.
     fn pass(&mut self, item: &Item) {
-        let (is_first, may_ack) =
-            (self.queue.is_first(self.number, item), !self.session.has_pending());
-        if is_first {
-            self.queue.finish(self.number, 1, may_ack);
-        }
-        match is_first && may_ack {
+        match self.queue.is_first(self.number, item) && self.finish(1) {
             true => self.retries.finish(item),
             false => self.retries.give_up(item.record().id(), 0, Fate::Passed),
         }
@@ -272,13 +296,14 @@ impl<H: Handler> Lane<H> {
         self.slot.is_some()
     }
 
-    /// Stops the handler's state, if it is started, so that another shard's can have the slot.
+    /// Stops the handler's state, if it is started, which gives it a chance to checkpoint and frees
+    /// its slot.
     async fn make_way(&mut self) -> Wait {
         let limit = self.running.rules.timeout + self.running.rules.shutdown_grace;
         if let Err(failure) = guarded(limit, self.session.stop()).await {
             // A handler that checkpoints only on a timer gets nowhere in turns shorter than that.
             self.turn = (self.turn * 2).min(Duration::from_secs(3600));
-            tracing::warn!(next_turn = ?self.turn, "{failure} as it made way for another shard's");
+            tracing::warn!(next_turn = ?self.turn, "{failure} before it was stopped");
         }
         self.discard().await;
         None
@@ -304,6 +329,11 @@ impl<H: Handler> Lane<H> {
         let items =
             &items[done.max(blamed.start)..if done < blamed.end { blamed.end } else { done }];
         let Some(first) = items.first() else { return self.fault(failure).await };
+        if failure.is_too_large && items.len() > 1 {
+            self.discard().await;
+            self.retries.bisect(items.len(), |index| items[index].record().id(), attempts);
+            return None;
+        }
         self.start_over().await;
         if failure.is_unsent {
             self.unsent = self.unsent.saturating_add(1);

@@ -112,13 +112,18 @@ impl Rules {
             ),
             (
                 "on_exhausted",
-                !forwards || self.on_exhausted == OnExhausted::DeadLetter,
-                "must be dead-letter for dead letters to be forwarded",
+                !forwards || self.on_exhausted != OnExhausted::Skip,
+                "is skip, so records that fail would not be forwarded; make it dead-letter",
             ),
         ];
         checks
             .into_iter()
             .try_for_each(|(name, holds, why)| if holds { Ok(()) } else { Err((name, why)) })
+    }
+
+    /// How records are decoded, and the most that one may expand to.
+    pub(super) fn decoding(&self) -> Option<(Decode, usize)> {
+        self.decode.map(|decode| (decode, self.max_decoded_bytes))
     }
 
     pub(super) fn transform(&self) -> Option<Transform> {

@@ -66,7 +66,15 @@ impl Processor {
             async move {
                 let attempt = async {
                     session.start().await?;
-                    session.handle(&call.items.clone(), call).await?;
+                    // An envelope's log events can take several calls.
+                    let mut left = &call.items[..];
+                    while !left.is_empty() {
+                        let items = left[..left.len().min(rules.max_batch_records)].into();
+                        let mut part = Call { items, attempt: call.attempt };
+                        session.fit(&mut part);
+                        left = &left[part.len()..];
+                        session.handle(&part.items.clone(), part).await?;
+                    }
                     session.stop().await
                 };
                 let result = guarded(rules.timeout + rules.shutdown_grace, attempt).await;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use fanlog_storage::{CursorName, Stream};
 use futures_util::future::BoxFuture;
@@ -19,7 +19,8 @@ use super::slots::Slots;
 use super::stalls::Stalls;
 use crate::error::blocking;
 use crate::memory::{Allowance, Charge, Use};
-use crate::record::Limit;
+use crate::record::{Limit, Slice};
+use crate::transform::Selection;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Trouble};
 
 type Callback<T> = dyn Fn(T) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync;
@@ -39,6 +40,7 @@ pub(super) struct Running {
     pub name: CursorName,
     pub rules: Rules,
     pub store: Store,
+    pub selection: Option<Arc<Selection>>,
     forward: Option<Forward>,
     pub rate: Rate,
     pub slots: Option<Slots>,
@@ -70,6 +72,7 @@ impl Running {
             name,
             rules,
             store,
+            selection: None,
             forward,
             rate: Rate::new(rules.max_records_per_second),
             long_calls: Arc::default(),
@@ -85,6 +88,18 @@ impl Running {
         }
     }
 
+    /// A dead letter's record or, if that is an envelope which now decodes, its log events.
+    pub async fn split(&self, letter: Slice) -> Result<Slice> {
+        let selection = self.selection.clone().filter(|_| !letter.record(0).is_log_event());
+        let Some(selection) = selection.filter(|it| it.splits()) else { return Ok(letter) };
+        blocking(move || {
+            let mut events = letter.sharing();
+            selection.apply(&letter.record(0), 0, &mut events);
+            Ok(events)
+        })
+        .await
+    }
+
     /// What the handler gets of `items`, as far as they decode and fit a call, and the memory that
     /// this takes. The inner error is the first record's.
     pub async fn transform(
@@ -92,7 +107,10 @@ impl Running {
         items: &Arc<[Item]>,
         memory: &Arc<Allowance>,
     ) -> Result<Result<(Arc<[Item]>, Option<Charge>), Failure>> {
-        let Some(transform) = self.rules.transform() else { return Ok(Ok((items.clone(), None))) };
+        let is_decoded = || items.iter().all(|it| it.record().is_log_event());
+        let Some(transform) = self.rules.transform().filter(|_| !is_decoded()) else {
+            return Ok(Ok((items.clone(), None)));
+        };
         // Its size is known only afterwards, so calls are decoded one at a time.
         let _turn = memory.turn(Use::Decoded).await;
         let bytes = self.rules.max_batch_bytes.min(memory.limit(Use::Decoded) / 4);
@@ -111,7 +129,11 @@ impl Running {
     /// Tries once to hand a letter on, if that is asked for.
     pub async fn forward(&self, letter: &DeadLetter) -> Result<(), Failure> {
         let Some(forward) = &self.forward else { return Ok(()) };
-        guarded(self.rules.timeout, async { forward(letter.clone()).await }).await
+        // A function's timeout is far longer.
+        guarded(self.rules.timeout.min(Duration::from_secs(60)), async {
+            forward(letter.clone()).await
+        })
+        .await
     }
 
     /// Stores and forwards a letter with one try, because someone waits for the answer.

@@ -79,6 +79,14 @@ impl<H: Handler> Session<H> {
         Ok(())
     }
 
+    /// Cuts the call to what the handler can take.
+    pub fn fit(&self, call: &mut Call) {
+        let len = self.handler.fit(call).max(1);
+        if len < call.len() {
+            call.items = call.items[..len].into();
+        }
+    }
+
     /// `sources` are the call's records as they were read. It must be started.
     pub async fn handle(&mut self, sources: &Arc<[Item]>, call: Call) -> Result<Handled, Failure> {
         let (state, checkpointer) = self.started.as_mut().ok_or("the handler is not started")?;

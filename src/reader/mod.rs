@@ -7,8 +7,10 @@ mod refetch;
 #[cfg(feature = "server")]
 pub(crate) mod scan;
 mod shard;
+mod sieve;
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use fanlog_storage::{Log, Stream, Visibility};
 pub(crate) use shard::{Read, ShardReader};
@@ -18,6 +20,7 @@ use crate::Error;
 use crate::kinesis::Api;
 use crate::memory::{Allowance, Pool, Use};
 use crate::record::{Aggregates, Limit};
+use crate::transform::Selection;
 
 /// Whether more records can come.
 #[derive(Clone, Debug)]
@@ -58,11 +61,16 @@ pub(crate) struct Group {
     pub source: Arc<Source>,
     pub visibility: Visibility,
     pub aggregates: Aggregates,
+    /// It is set before the first read, if at all.
+    pub selection: OnceLock<Arc<Selection>>,
     pub memory: Arc<Allowance>,
     pub refetched: metrics::Counter,
     pub strays: metrics::Counter,
-    /// They read the disk one at a time.
+    /// The records that filters have passed over, for status and as a metric.
+    pub filtered: (AtomicU64, metrics::Counter),
+    /// They read the disk one at a time, and apply the selection one at a time.
     disk: Arc<tokio::sync::Mutex<()>>,
+    judging: Arc<tokio::sync::Mutex<()>>,
     /// Counts those that read from the disk or from Kinesis.
     behind: TaskTracker,
 }
@@ -75,8 +83,35 @@ impl Group {
         memory: Arc<Allowance>,
     ) -> Self {
         let (refetched, strays) = (metrics::Counter::noop(), metrics::Counter::noop());
-        let (disk, behind) = Default::default();
-        Self { source, visibility, aggregates, memory, refetched, strays, disk, behind }
+        let (selection, disk, judging, behind) = Default::default();
+        let filtered = (0.into(), metrics::Counter::noop());
+        Self {
+            source,
+            visibility,
+            aggregates,
+            selection,
+            memory,
+            refetched,
+            strays,
+            filtered,
+            disk,
+            judging,
+            behind,
+        }
+    }
+
+    fn selection(&self) -> Option<&Arc<Selection>> {
+        self.selection.get().filter(|it| !it.changes_nothing())
+    }
+
+    /// Whether records are split into log events.
+    pub fn splits(&self) -> bool {
+        self.selection().is_some_and(|it| it.splits())
+    }
+
+    fn count_filtered(&self, count: u64) {
+        self.filtered.0.fetch_add(count, Relaxed);
+        self.filtered.1.increment(count);
     }
 
     /// How many bytes to read at once, up to `most`. The shards that are behind share half of the

@@ -15,6 +15,7 @@ use crate::error::blocking;
 use crate::lineage::ParentsFirst;
 use crate::memory::Allowance;
 use crate::record::{Aggregates, Limit, Slice};
+use crate::transform::Selection;
 use crate::{Error, ErrorKind, Gap, Result};
 
 const LIMIT: Limit = Limit { records: 10_000, bytes: 1 << 20 };
@@ -28,6 +29,7 @@ pub(crate) struct Range {
     /// Whether to wait for more at the log's end.
     pub follow: bool,
     pub aggregates: Aggregates,
+    pub selection: Arc<Selection>,
 }
 
 #[derive(Debug)]
@@ -66,6 +68,7 @@ impl Scan {
         let watch = source.log.watch(Visibility::Received);
         let group =
             Group::new(source, Visibility::Received, range.aggregates, Allowance::unlimited());
+        group.selection.get_or_init(|| range.selection.clone());
         let (shards, ready, order) = Default::default();
         let mut scan = Self { group: group.into(), range, watch, shards, ready, order };
         scan.notice_changes().await?;

@@ -15,9 +15,11 @@ use tracing::Instrument;
 
 use super::Group;
 use super::refetch::{Found, Lost, Refetch};
+use super::sieve::{self, Sieve, Tally};
 use crate::error::blocking;
 use crate::memory::{Charge, Use};
 use crate::record::{Aggregates, Buffer, Cut, Limit, Slice};
+use crate::transform::Selection;
 use crate::{Error, ErrorKind, Result, Trouble};
 
 /// The most that is read from the log at once.
@@ -44,6 +46,8 @@ enum Loaded {
     Disk(Vec<Stored>, OwnedMutexGuard<()>),
     Refetched(Box<Refetch>, Result<Found>, Charge),
     Placement,
+    /// The next shard's turn at judging begins when this is taken.
+    Judged(Box<Sieve>, Tally, OwnedMutexGuard<()>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +65,9 @@ pub(crate) struct ShardReader {
     /// The records from `position` on that have been read already, and where from.
     buffer: Buffer,
     origin: Origin,
+    /// With a selection: those that have left the buffer, and come before what is still in it.
+    sieve: Option<Box<Sieve>>,
+    tally: Tally,
     charge: Charge,
     load: Option<AbortOnDropHandle<Result<Loaded>>>,
     behind: Option<TaskTrackerToken>,
@@ -82,6 +89,8 @@ impl ShardReader {
             position: at,
             buffer: Buffer::default(),
             origin: Origin::Memory,
+            sieve: None,
+            tally: Tally::default(),
             load: None,
             behind: None,
             refetch: None,
@@ -102,7 +111,8 @@ impl ShardReader {
 
     /// Frees what it has read ahead, which can always be read again.
     pub fn forget(&mut self) {
-        (self.buffer, self.load, self.behind, self.refetch, self.lost) = Default::default();
+        (self.buffer, self.load, self.behind, self.refetch, self.lost, self.sieve) =
+            Default::default();
         self.charge.set(0);
     }
 
@@ -122,21 +132,25 @@ impl ShardReader {
 
     /// It is pending only while records are being loaded.
     pub fn poll_next(&mut self, cx: &mut Context<'_>, limit: Limit) -> Poll<Result<Read>> {
+        let input = if self.group.selection().is_some() { sieve::INPUT } else { limit };
         loop {
             ready!(self.poll_load(cx))?;
             if let Some(lost) = self.lost.take() {
                 return Poll::Ready(Ok(Read::Expired(lost)));
             }
-            if !self.buffer.is_empty() {
-                return Poll::Ready(Ok(Read::Records(self.cut(limit))));
+            if self.sieve.is_some() || !self.buffer.is_empty() {
+                match self.next_slice(input, limit) {
+                    Some(slice) => return Poll::Ready(Ok(Read::Records(slice))),
+                    None => continue,
+                }
             }
             let (Group { source, visibility, .. }, index) = (&*self.group, self.position.index);
             let next =
-                source.log.peek(&self.shard, index, *visibility, limit.bytes.min(MAX_READ))?;
+                source.log.peek(&self.shard, index, *visibility, input.bytes.min(MAX_READ))?;
             self.behind.take_if(|_| !matches!(next, Next::OnDisk | Next::Missing(_)));
             match next {
                 Next::Records(stored) => self.fill(stored, Origin::Memory),
-                Next::OnDisk => self.read_disk(limit),
+                Next::OnDisk => self.read_disk(input),
                 Next::Gap(gap) => return Poll::Ready(Ok(Read::Gap(gap))),
                 Next::Missing(hole) => return Poll::Ready(Ok(Read::Hole(hole))),
                 Next::Pending => return Poll::Ready(Ok(Read::CaughtUp)),
@@ -158,20 +172,73 @@ impl ShardReader {
                 Loaded::Disk(stored, _turn) => self.fill(stored, Origin::Disk),
                 Loaded::Refetched(refetch, found, _charge) => self.take_refetched(refetch, found),
                 Loaded::Placement => {}
+                Loaded::Judged(sieve, tally, _turn) => self.take_judged(sieve, tally),
             }
         }
         Poll::Ready(Ok(()))
     }
 
+    /// Gives `None` while records are being judged.
+    fn next_slice(&mut self, input: Limit, limit: Limit) -> Option<Slice> {
+        let Some(selection) = self.group.selection().cloned() else { return Some(self.cut(input)) };
+        let Some(mut sieve) = self.sieve.take() else {
+            let from = self.position.clone();
+            let slice = self.cut(input);
+            if slice.len() == 0 {
+                return Some(slice);
+            }
+            let end = std::mem::replace(&mut self.position, from);
+            self.judge(Sieve::new(slice, &self.position, end).into(), selection);
+            return None;
+        };
+        if sieve.is_due() {
+            self.judge(sieve, selection);
+            return None;
+        }
+        let slice;
+        (slice, self.position) = sieve.take(limit);
+        self.sieve = Some(sieve).filter(|it| !it.is_finished());
+        self.charge.set(self.buffer.size() + self.sieve.as_ref().map_or(0, |it| it.size()));
+        Some(slice)
+    }
+
+    fn judge(&mut self, mut sieve: Box<Sieve>, selection: Arc<Selection>) {
+        let mut tally = self.tally.clone();
+        if sieve.is_light(&selection) {
+            sieve.judge(&selection, &mut tally);
+            return self.take_judged(sieve, tally);
+        }
+        self.charge.set(self.buffer.size() + sieve.size());
+        let judging = self.group.judging.clone();
+        self.spawn(async move {
+            let turn = judging.lock_owned().await;
+            blocking(move || {
+                sieve.judge(&selection, &mut tally);
+                Ok(Loaded::Judged(sieve, tally, turn))
+            })
+            .await
+        });
+    }
+
+    fn take_judged(&mut self, sieve: Box<Sieve>, mut tally: Tally) {
+        self.group.count_filtered(std::mem::take(&mut tally.new));
+        self.charge.set(self.buffer.size() + sieve.size());
+        (self.sieve, self.tally) = (Some(sieve), tally);
+    }
+
     fn cut(&mut self, limit: Limit) -> Slice {
         let Group { source, aggregates, strays, .. } = &*self.group;
-        let api = source.api.as_ref().filter(|_| *aggregates == Aggregates::ExpandInRange);
+        // Log events take the sub-sequence numbers, and CloudWatch Logs makes no aggregates.
+        let splits = self.group.splits();
+        let aggregates = if splits { Aggregates::Raw } else { *aggregates };
+        let api = source.api.as_ref().filter(|_| aggregates == Aggregates::ExpandInRange);
         let cut = Cut {
             limit,
-            aggregates: *aggregates,
+            aggregates,
             hash_range: self.hash_range,
             in_range_until: api.and_then(|api| api.by_key_until()),
             is_in_log: self.origin != Origin::Kinesis,
+            splits,
         };
         let mut slice = Slice::new(source.stream.clone(), self.shard.clone());
         strays.increment(self.buffer.cut(cut, &mut self.position, &mut slice));

@@ -24,6 +24,8 @@ pub(crate) struct Cut {
     /// Inner records whose keys are outside the range are left out, if they arrived by this time.
     pub in_range_until: Option<Timestamp>,
     pub is_in_log: bool,
+    /// Records will be split into log events.
+    pub splits: bool,
 }
 
 #[derive(Debug, Default)]
@@ -83,9 +85,7 @@ impl Buffer {
             self.footprint -= records.footprint();
         }
         let (len, strays) = (cutter.bytes + cutter.digits, cutter.strays);
-        if len < slice.footprint / 2 {
-            slice.compact(len);
-        }
+        slice.compact(len);
         if self.records.is_empty() {
             self.keys = Keys::default();
         }
@@ -167,12 +167,15 @@ impl Cutter<'_> {
             arrival: record.arrival(),
             sub_sequence: 0,
             partial: false,
+            is_log_event: false,
             is_in_log: self.cut.is_in_log,
             index,
         };
         if !record.is_aggregate() {
-            // KCL names a plain record by sub-sequence number 0, so past 0 it is done.
-            return (first == 0 && !self.push(whole)).then_some(0);
+            // KCL names a plain record by sub-sequence number 0, so at 1 it is done. Log events are
+            // numbered from 1, so further on it is half done, and whoever does not split it repeats it.
+            let is_done = first == 1 && !self.cut.splits;
+            return (!is_done && !self.push(whole)).then_some(first);
         }
         if self.cut.aggregates == Aggregates::Raw {
             return (!self.push(whole)).then_some(first);

@@ -99,7 +99,8 @@ impl<'a> Record<'a> {
         self.text(self.entry.digits)
     }
 
-    /// Its place within its aggregate, from 0; 0 for a record that was not aggregated.
+    /// Its place within its aggregate, from 0; 0 for a record that was not aggregated. Log events
+    /// are numbered from 1.
     pub fn sub_sequence_number(&self) -> u32 {
         self.entry.sub_sequence
     }
@@ -136,8 +137,9 @@ impl<'a> Record<'a> {
 
     /// The position from which it is read first.
     pub(crate) fn log_position_before(&self) -> LogPosition {
-        let Entry { sub_sequence, index, arrival: time, .. } = *self.entry;
-        let mark = Some(Mark { sequence: self.id().0, done: Some(sub_sequence) });
+        let Entry { sub_sequence, is_log_event, index, arrival: time, .. } = *self.entry;
+        let done = Some(if is_log_event && sub_sequence == 1 { 0 } else { sub_sequence });
+        let mark = Some(Mark { sequence: self.id().0, done });
         LogPosition { index, mark, time, seeking: true }
     }
 
@@ -147,6 +149,10 @@ impl<'a> Record<'a> {
 
     pub(crate) fn is(&self, (number, sub_sequence): &RecordId) -> bool {
         self.entry.sub_sequence == *sub_sequence && self.sequence_number() == number.as_str()
+    }
+
+    pub(crate) fn is_log_event(&self) -> bool {
+        self.entry.is_log_event
     }
 
     pub(crate) fn shard(&self) -> &'a ShardId {

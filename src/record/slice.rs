@@ -1,11 +1,12 @@
 //! What a batch is made of: buffers that are shared with the log, and where each record lies in them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use fanlog_storage::{ShardId, Stream, Timestamp};
 
-use super::Record;
+use super::{Limit, Record};
 
 /// A part of one buffer, whose length fits a u32.
 #[derive(Clone, Copy, Debug)]
@@ -40,8 +41,9 @@ pub(super) struct Entry {
     pub digits: ByteRange,
     pub arrival: Timestamp,
     pub sub_sequence: u32,
-    /// Whether more of the same aggregate follows.
+    /// Whether more of the same aggregate, or envelope of log events, follows.
     pub partial: bool,
+    pub is_log_event: bool,
     /// A refetched record has no index of its own, so a reader's stays where it is.
     pub is_in_log: bool,
     pub index: u64,
@@ -63,6 +65,7 @@ pub(crate) struct Envelope<'a> {
     pub key: Option<&'a str>,
     pub hash_key: Option<&'a str>,
     pub arrival: Timestamp,
+    pub is_log_event: bool,
 }
 
 /// Records of one shard, in order.
@@ -101,7 +104,7 @@ impl Slice {
 
     /// Adds a record that does not lie in the log, such as a dead letter.
     pub fn push(&mut self, envelope: Envelope<'_>, mut buffer: Vec<u8>) {
-        let Envelope { sequence, sub_sequence, key, hash_key, arrival } = envelope;
+        let Envelope { sequence, sub_sequence, key, hash_key, arrival, is_log_event } = envelope;
         let data = ByteRange::of(&buffer, &buffer);
         buffer.reserve_exact(
             [Some(sequence), key, hash_key].into_iter().flatten().map(str::len).sum(),
@@ -117,6 +120,7 @@ impl Slice {
             sub_sequence,
             // Whether more of an aggregate follows is not known, and this is right either way.
             partial: true,
+            is_log_event,
             is_in_log: false,
             index: 0,
         });
@@ -126,20 +130,68 @@ impl Slice {
 
     /// Adds `record` with other data.
     pub fn push_copy(&mut self, record: &Record<'_>, data: Vec<u8>) {
-        let Entry { sub_sequence, arrival, partial, is_in_log, index, .. } = *record.entry;
+        let Entry { sub_sequence, arrival, partial, is_log_event, is_in_log, index, .. } =
+            *record.entry;
         let (key, hash_key) = (record.partition_key(), record.explicit_hash_key());
-        self.push(
-            Envelope { sequence: record.sequence_number(), sub_sequence, key, hash_key, arrival },
-            data,
-        );
+        let sequence = record.sequence_number();
+        self.push(Envelope { sequence, sub_sequence, key, hash_key, arrival, is_log_event }, data);
         if let Some(entry) = self.entries.last_mut() {
             *entry = Entry { partial, is_in_log, index, ..*entry };
         }
     }
 
-    /// Copies the records, of `len` bytes, to a buffer of their own, so that they keep no larger
+    /// One with the same buffers, and no records yet.
+    pub fn sharing(&self) -> Self {
+        let (buffers, footprint) = (self.buffers.clone(), self.footprint);
+        Self { buffers, footprint, ..Self::new(self.stream.clone(), self.shard.clone()) }
+    }
+
+    /// Adds a record of the slice whose buffers it [shares](Self::sharing).
+    pub fn push_shared(&mut self, record: &Record<'_>) {
+        self.entries.push(*record.entry);
+    }
+
+    /// Adds some of the `count` log events of `envelope`: each one's number, and its part of `buffer`.
+    pub fn push_log_events(
+        &mut self,
+        envelope: &Record<'_>,
+        buffer: Vec<u8>,
+        events: Vec<(u32, Range<usize>)>,
+        count: u32,
+    ) {
+        if events.is_empty() {
+            return;
+        }
+        self.push_copy(envelope, buffer);
+        let Some(whole) = self.entries.pop() else { return };
+        self.entries.extend(events.into_iter().map(|(number, part)| Entry {
+            data: ByteRange { start: part.start as u32, len: part.len() as u32 },
+            sub_sequence: number,
+            partial: number < count,
+            is_log_event: true,
+            ..whole
+        }));
+    }
+
+    /// Its records from `start` on, as far as they fit.
+    pub fn part(&self, start: usize, limit: Limit) -> Self {
+        let (mut part, mut bytes) = (self.sharing(), 0);
+        let entries = self.entries[start..].iter().take(limit.records).enumerate();
+        let fitting = entries.take_while(|(index, entry)| {
+            bytes += entry.size();
+            *index == 0 || bytes <= limit.bytes
+        });
+        part.entries = fitting.map(|(_, entry)| *entry).collect();
+        part.compact(part.entries.iter().map(|it| it.size() + it.digits.len as usize).sum());
+        part
+    }
+
+    /// Copies the records, of `len` bytes, to a buffer of their own if they would keep a much larger
     /// one alive.
     pub(super) fn compact(&mut self, len: usize) {
+        if len >= self.footprint / 2 {
+            return;
+        }
         let mut own = Vec::with_capacity(len);
         for Entry { buffer, data, key, hash_key, digits, .. } in &mut self.entries {
             let buffer = &self.buffers[std::mem::take(buffer) as usize];

@@ -84,7 +84,9 @@ pub(super) async fn fetch(
 
     let name = name.parse()?;
     check_policy(&session, &caller, &name, request.options)?;
+    let selection = form.selection(request.filters)?;
     let cursor = session.cursor(name, request.options).await?;
+    cursor.select(selection)?;
     let Ok(batch) = tokio::time::timeout(wait, cursor.take(most)).await else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };

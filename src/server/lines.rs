@@ -123,7 +123,7 @@ mod tests {
             let (mut writer, mut lines, mut expected) = (RecordWriter::default(), vec![], vec![]);
             for ((sub_sequence, key, hash_key), arrival, data) in records {
                 let (key, hash_key, arrival) = (key.as_deref(), hash_key.as_deref(), arrival.into());
-                let envelope = Envelope { sequence: "049", sub_sequence, key, hash_key, arrival };
+                let envelope = Envelope { sequence: "049", sub_sequence, key, hash_key, arrival, is_log_event: false };
                 let mut slice = Slice::new(stream.clone(), "s-1".parse().unwrap());
                 slice.push(envelope, data);
                 let record = slice.record(0);

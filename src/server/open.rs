@@ -1,5 +1,7 @@
 //! A cursor that the server has open, which several requests can use at once.
 
+use std::sync::Arc;
+
 use axum::http::StatusCode;
 use fanlog_storage::CursorName;
 use tokio::sync::Mutex;
@@ -7,6 +9,8 @@ use tokio::sync::Mutex;
 use super::limits::{BATCH_BYTES, LINGER};
 use super::problem::{Refusal, Reply};
 use super::wire::Options;
+use crate::reader::Group;
+use crate::transform::Selection;
 use crate::{Batch, Consumer, Cursor, Flusher, Result};
 
 /// Who may fetch from a cursor.
@@ -25,6 +29,7 @@ pub(super) struct Open {
     /// Fetches wait here in turn.
     cursor: Mutex<Cursor>,
     flusher: Flusher,
+    readers: Arc<Group>,
 }
 
 impl Open {
@@ -42,7 +47,8 @@ impl Open {
         }
         let cursor = builder.open().await?;
         options.when_full = consumer.registry().when_full(&name);
-        Ok(Self { name, holder, options, flusher: cursor.flusher(), cursor: cursor.into() })
+        let (flusher, readers) = (cursor.flusher(), cursor.readers().clone());
+        Ok(Self { name, holder, options, flusher, readers, cursor: cursor.into() })
     }
 
     /// Refuses options other than the cursor's. None at all stands for those of the connection's
@@ -54,13 +60,26 @@ impl Open {
         if asked == self.options {
             return Ok(());
         }
-        let (name, options) = (&self.name, serde_json::json!(self.options));
+        Err(self.differs(format_args!("the options {}", serde_json::json!(self.options))))
+    }
+
+    /// The first fetch sets the selection. Clients with different ones would each move the cursor
+    /// past the other's records.
+    pub fn select(&self, asked: Selection) -> Reply<()> {
+        let asked = Arc::new(asked);
+        match *self.readers.selection.get_or_init(|| asked.clone()) == asked {
+            true => Ok(()),
+            false => Err(self.differs(format_args!("other filters, or another decode"))),
+        }
+    }
+
+    fn differs(&self, what: std::fmt::Arguments<'_>) -> Refusal {
         let remedy = match self.holder {
             Holder::Anyone => format!("send those, or leave it unused for {LINGER:?}"),
             Holder::Connection(_) => "send those, or hold it on a new connection".into(),
         };
-        let message = format_args!("cursor {name} is open with the options {options}; {remedy}");
-        Err(Refusal::new(StatusCode::CONFLICT, "options_differ", message))
+        let message = format_args!("cursor {} is open with {what}; {remedy}", self.name);
+        Refusal::new(StatusCode::CONFLICT, "options_differ", message)
     }
 
     /// The next batch, not yet counted as delivered. It is cancel-safe.

@@ -6,8 +6,8 @@ use super::problem::{Refusal, Reply};
 use super::wire::{Aside, OnExhausted, Undecodable};
 use crate::error::blocking;
 use crate::record::{Limit, Slice};
-use crate::transform::{MAX_DECODED, Transform};
-use crate::{Decode, Record, Result};
+use crate::transform::{MAX_DECODED, Selection, Transform};
+use crate::{Decode, Filter, Record, Result};
 
 /// How a request wants its records.
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +66,11 @@ impl Form {
             base64,
             transform: decode.map(|decode| Transform { decode, max_decoded_bytes, skips }),
         })
+    }
+
+    /// Which records there are to make pages of.
+    pub fn selection(self, filters: Vec<Filter>) -> Result<Selection> {
+        Selection::new(filters, self.transform.map(|it| (it.decode, it.max_decoded_bytes)))
     }
 
     /// Runs `work`, which makes a page: away from the async threads if that means decoding.

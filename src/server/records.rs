@@ -33,6 +33,7 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
         since: request.since.map(|time| time.0.into()),
         follow: request.follow,
         aggregates: request.aggregates,
+        selection: form.selection(request.filters.clone())?.into(),
     };
     let scan = Scan::new(session.consumer.registry().source.clone(), range).await?;
     let left = request.limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));

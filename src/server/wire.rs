@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::text::rfc3339;
-use crate::{Aggregates, CursorStatus, Decode, OnGap, Position, Record, Stall, WhenFull};
+use crate::{Aggregates, CursorStatus, Decode, Filter, OnGap, Position, Record, Stall, WhenFull};
 
 /// The header that gives a fetched batch's id.
 pub(crate) const BATCH_HEADER: &str = "fanlog-batch";
@@ -46,6 +46,8 @@ pub(crate) struct Fetch {
     pub base64: bool,
     pub decode: Option<Decode>,
     pub on_exhausted: Option<OnExhausted>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<Filter>,
     pub options: Option<Options>,
 }
 
@@ -166,6 +168,8 @@ pub(crate) struct Read {
     pub aggregates: Aggregates,
     pub decode: Option<Decode>,
     pub on_exhausted: Option<OnExhausted>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<Filter>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -224,6 +224,9 @@ pub struct CursorStatus {
     pub lag_records: u64,
     /// How many of those the log no longer holds.
     pub missing_records: u64,
+    /// How many records its filters have passed over since it was opened.
+    #[serde(default)]
+    pub filtered_records: u64,
     /// The age of the oldest record that it has not acknowledged, to about a second, or 0 if there
     /// is none. If the log no longer holds that record, this is the most that its age can be.
     /// `None` means that only the disk can tell; see

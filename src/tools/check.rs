@@ -8,8 +8,12 @@ use super::client::Purpose;
 use super::policy::{Needs, Policy};
 use super::target::{Found, Target};
 use super::{leases, takeover};
-use crate::config::{Config, Settings};
+use crate::aws::signed::Signed;
+use crate::config::processor::HandlerConfig;
+use crate::config::{Config, Settings, reach};
 use crate::daemon::{self, monitoring};
+use crate::handler::destination::Destination;
+use crate::handler::function::{FunctionName, INVOKE};
 use crate::kinesis::consumers::make_up_name;
 use crate::kinesis::probe::{Finding, Verdict};
 use crate::kinesis::{Api, ConsumerRef, StreamRef};
@@ -18,6 +22,7 @@ use crate::{Error, ErrorKind, Mode};
 
 /// A start would wait for minutes if Kinesis throttled it.
 const REHEARSAL: std::time::Duration = std::time::Duration::from_secs(5);
+const PROBE_TIME: std::time::Duration = std::time::Duration::from_secs(15);
 
 /// The consumer that the settings call for, if any. `own` is the name for the directory's own.
 fn consumer(settings: &Settings, own: String) -> Outcome<Option<ConsumerRef>> {
@@ -28,6 +33,7 @@ fn consumer(settings: &Settings, own: String) -> Outcome<Option<ConsumerRef>> {
 
 /// `warn` is told of each guess.
 pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Policy> {
+    let (functions, destinations) = called(&config);
     let (settings, kcl_table) = (config.settings, config.application.map(|it| it.table));
     let target = Target::of(&settings, Purpose::Look).await?;
     let fixed = match target.fixed().await {
@@ -52,7 +58,45 @@ pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Pol
         }
     };
     let lease_region = settings.lease_region;
-    Ok(Needs { stream_arn, consumer, key, lease_table, kcl_table, lease_region }.policy())
+    Ok(Needs {
+        stream_arn,
+        consumer,
+        key,
+        lease_table,
+        kcl_table,
+        lease_region,
+        functions,
+        destinations,
+    }
+    .policy())
+}
+
+/// What the processors call in AWS.
+fn called(config: &Config) -> (Vec<FunctionName>, Vec<Destination>) {
+    let functions = config.processors.iter().filter_map(|it| match &it.handler {
+        HandlerConfig::Function(name) => Some(name.clone()),
+        _ => None,
+    });
+    (
+        functions.collect(),
+        config.processors.iter().filter_map(|it| it.destination.clone()).collect(),
+    )
+}
+
+async fn probe_processors(config: &Config, region: &str) -> Outcome<Vec<Finding>> {
+    let ((functions, destinations), mut findings) = (called(config), Vec::new());
+    for function in functions {
+        let aws = Signed::new(reach::kinesis(&config.settings)?, region).await?;
+        let verdict = match tokio::time::timeout(PROBE_TIME, function.probe(&aws)).await {
+            Ok(Ok(())) => Verdict::Ok(function.to_string()),
+            Ok(Err(failure)) => Verdict::of(&failure),
+            Err(_) => Verdict::Failed(format!("Lambda did not answer for {function}")),
+        };
+        findings.push((INVOKE, verdict));
+    }
+    let untried = || Verdict::Untried("trying it would write to the destination".into());
+    findings.extend(destinations.iter().map(|it| (it.action(), untried())));
+    Ok(findings)
 }
 
 /// Fails where the settings leave nothing more to look at.
@@ -79,7 +123,8 @@ pub(crate) async fn examine(mut config: Config, findings: &mut Vec<Finding>) -> 
         found => (matches!(found, Found::Running(_)), None),
     };
 
-    let processors = config.processors.len();
+    let (processors, of_processors) =
+        (config.processors.len(), probe_processors(&config, api.region()).await?);
     let verdict = match rehearse(config, &api.stream, is_new, is_running).await {
         Ok(Verdict::Ok(_)) => Verdict::Ok(format!("processors: {processors}")),
         Ok(verdict) => verdict,
@@ -91,6 +136,7 @@ pub(crate) async fn examine(mut config: Config, findings: &mut Vec<Finding>) -> 
         findings.extend(leases::probe(table).await);
         findings.push(("fleet", leases::judge(&fixed, held.as_ref())));
     }
+    findings.extend(of_processors);
     Ok(())
 }
 

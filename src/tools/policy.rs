@@ -1,9 +1,13 @@
 //! The least IAM policy under which a configuration runs.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::aws::Arn;
+use crate::handler::destination::Destination;
+use crate::handler::function::{FunctionName, INVOKE};
 use crate::kinesis::ConsumerRef;
 
 /// What a configuration uses of AWS.
@@ -20,6 +24,8 @@ pub(crate) struct Needs {
     pub kcl_table: Option<String>,
     /// The tables' region, if it is not the stream's.
     pub lease_region: Option<String>,
+    pub functions: Vec<FunctionName>,
+    pub destinations: Vec<Destination>,
 }
 
 #[derive(Debug, Serialize)]
@@ -50,7 +56,27 @@ impl Needs {
         let on_kcl = self.kcl_table.as_deref().map(on_kcl);
         let statements =
             [Some(self.on_stream()), self.on_consumer(), self.on_key(), self.on_table(), on_kcl];
-        Policy { version: "2012-10-17", statement: statements.into_iter().flatten().collect() }
+        let statement = statements.into_iter().flatten().chain(self.on_processors()).collect();
+        Policy { version: "2012-10-17", statement }
+    }
+
+    fn on_processors(&self) -> impl Iterator<Item = Statement> {
+        let stream = Arn::of(&self.stream_arn);
+        let functions = self.functions.iter().map(|it| (INVOKE, it.arn(stream)));
+        let destinations = self.destinations.iter();
+        let destinations = destinations.map(|it| (it.action(), it.resource(stream.partition)));
+        let needs: BTreeSet<_> = functions.chain(destinations).collect();
+        let sids = [
+            ("InvokeFunctions", INVOKE),
+            ("PutFailures", "s3:PutObject"),
+            ("QueueFailures", "sqs:SendMessage"),
+            ("PublishFailures", "sns:Publish"),
+        ];
+        let statements = sids.map(|(sid, action)| {
+            let resources = needs.iter().filter(|it| it.0 == action).map(|it| it.1.clone());
+            allow(sid, &[action], resources.collect())
+        });
+        statements.into_iter().filter(|it| !it.resource.is_empty())
     }
 
     /// The ARN of another service's resource, in the stream's region and account.

@@ -1,8 +1,16 @@
-//! What is done to records between a cursor and whoever gets them, a handler or an HTTP client.
+//! What is done to records between the log and whoever gets them, a handler or an HTTP client.
+//!
+//! A [`Selection`] says which records there are, so a reader applies it before positions are
+//! given out. A [`Transform`] then decodes them one for one, so a dead letter has what came.
 
+mod cloudwatch;
 mod decode;
+mod filter;
+mod selection;
 
 pub use decode::Decode;
+pub use filter::Filter;
+pub(crate) use selection::Selection;
 
 use crate::record::{Limit, Record, Slice};
 
@@ -38,7 +46,7 @@ impl Transform {
     ) -> Transformed {
         let (mut result, mut bytes) = (Transformed::default(), 0);
         for (index, record) in records {
-            match self.decode.apply(record.data(), self.max_decoded_bytes) {
+            match self.decode.apply(&record, self.max_decoded_bytes) {
                 Ok(data) => {
                     bytes += record.size() - record.data().len() + data.len();
                     if bytes > limit.bytes && result.records.is_some() {

@@ -11,7 +11,9 @@ mod credentials;
 mod declared;
 mod deploy;
 mod deregister;
+mod destinations;
 mod examples;
+mod filters;
 mod fleet;
 mod fleet_commands;
 mod fleet_letters;
@@ -26,6 +28,7 @@ mod isolation;
 mod kcl;
 mod kcl_properties;
 mod kills;
+mod lambda;
 mod logs;
 mod ministack;
 mod monitoring;
@@ -144,6 +147,13 @@ impl Home {
     /// They may not be on disk yet: to keep them, stop `run`, or consume them before a kill.
     fn await_records(&self, count: usize) {
         until("records in the log", || self.status()["log"]["records"] == count);
+    }
+
+    /// Waits until the log has `count` records, and the first cursor has acknowledged them.
+    #[track_caller]
+    fn await_caught_up(&self, count: usize) {
+        self.await_records(count);
+        until("the cursor to catch up", || self.status()["cursors"][0]["lag_records"] == 0);
     }
 
     /// `run` can hear that a `consume` has left some time after that has exited.

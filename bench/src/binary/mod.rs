@@ -2,6 +2,7 @@
 //! checks the records that it hands on or, if there is no reader, the log that it leaves.
 
 mod daemon;
+pub mod function;
 pub mod kcl_handler;
 mod webhook;
 
@@ -35,6 +36,10 @@ pub enum Readers {
     Squeezed,
     /// A KCL handler that checkpoints after every call.
     Checkpointing,
+    /// A Lambda function's children.
+    Lambda,
+    /// A processor whose filter passes over every record, for its last two fields.
+    Filtering,
     /// `fanlog consume`, into a pipe.
     Consume,
 }
@@ -72,10 +77,21 @@ impl Deployment {
                 );
                 webhooks.push(Webhook::start(load)?);
             }
-            Readers::Checkpointing => {
+            Readers::Checkpointing | Readers::Lambda => {
+                let (key, role) = match readers {
+                    Readers::Lambda => ("lambda", "function"),
+                    _ => ("kcl", "kcl-handler"),
+                };
                 let (program, load) = (std::env::current_exe()?, serde_json::to_string(&load)?);
-                let words = serde_json::json!([program, "kcl-handler", load]);
-                config += &format!("[processor.kcl]\nkcl = {words}\n");
+                let words = serde_json::json!([program, role, load]);
+                config += &format!("[processor.{key}]\n{key} = {words}\n");
+            }
+            Readers::Filtering => {
+                let address = silent.insert(TcpListener::bind("127.0.0.1:0")?).local_addr()?;
+                let filter = r#"{"data":{"type":["order"],"total":[{"numeric":[">",100]}]}}"#;
+                config += &format!(
+                    "[processor.p]\nwebhook = 'http://{address}/'\nfilters = ['{filter}']\n"
+                );
             }
         }
         for (number, Webhook { url, .. }) in webhooks.iter().enumerate() {
@@ -103,8 +119,15 @@ impl Deployment {
                 format!("processor {} has failed: {:?}", failing.name, failing.stalls).into()
             );
         }
-        let is_handled = self.readers != Readers::Checkpointing
-            || status.processors.first().is_some_and(|it| it.handled_records == records);
+        let is_handled = match self.readers {
+            Readers::Checkpointing | Readers::Lambda => {
+                status.processors.first().is_some_and(|it| it.handled_records == records)
+            }
+            Readers::Filtering => {
+                status.cursors.first().is_some_and(|it| it.filtered_records == records)
+            }
+            _ => true,
+        };
         Ok(is_handled && status.log.appended_records - status.log.unsynced_records >= records)
     }
 

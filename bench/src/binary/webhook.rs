@@ -27,9 +27,16 @@ pub struct Webhook {
 }
 
 #[derive(Deserialize)]
-struct Event<'a> {
+pub(super) struct Event<'a> {
     #[serde(rename = "Records", borrow)]
     records: Vec<Record<'a>>,
+}
+
+impl<'a> Event<'a> {
+    /// Each record's, as base64.
+    pub fn data(&self) -> impl Iterator<Item = &'a str> {
+        self.records.iter().map(|record| record.kinesis.data)
+    }
 }
 
 #[derive(Deserialize)]
@@ -88,5 +95,5 @@ async fn answer(request: Request<Incoming>, shared: Shared) -> Outcome<Response<
 
 fn note(tally: &mut Tally, body: &[u8]) -> Outcome {
     let event: Event<'_> = serde_json::from_slice(body)?;
-    tally.note_base64(event.records.iter().map(|record| record.kinesis.data))
+    tally.note_base64(event.data())
 }

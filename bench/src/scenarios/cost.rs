@@ -64,6 +64,25 @@ pub fn aggregates(bench: &Bench) -> Outcome<Table> {
     bench.take_turns(table, [bare(), library(), kcl(bench)], |who| stage.turn(who, load))
 }
 
+pub fn lambda(bench: &Bench) -> Outcome<Table> {
+    let load = Load { is_json: true, ..Load::backlog(SHARDS, bench.sized(500_000, 1000), 1024) };
+    let target = |name, what| {
+        let text = format!("The binary's CPU to {what}, as a multiple of a webhook's");
+        Target::new(text, name, CPU).over("webhook")
+    };
+    let table = cpu_table(load, "1 KiB of JSON, with some 50 fields, in a stored log")
+        .target(target("lambda", "hand a log to a Lambda function").at_most(1.2))
+        .target(target("filter", "filter out a log of JSON records").below(1.0));
+    let peers = [
+        ("webhook", "To a webhook", Readers::Webhooks(1)),
+        ("lambda", "To a Lambda function's children", Readers::Lambda),
+        ("filter", "Through a filter that admits none", Readers::Filtering),
+    ];
+    let peers = peers.map(|(name, label, it)| binary(bench, name, label, Who::Delivering(it)));
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, peers, |who| stage.turn(who, load))
+}
+
 fn cpu_table(load: Load, size: &str) -> Table {
     let records = grouped(load.backlog);
     let about = format!("A backlog of {records} records of {size} on {SHARDS} shards.");

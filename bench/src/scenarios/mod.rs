@@ -37,6 +37,8 @@ pub enum Scenario {
     Small,
     /// The same with KPL aggregates
     Aggregates,
+    /// CPU per GB to hand JSON records to a Lambda function, and to filter them
+    Lambda,
     /// From put to cursor, at a steady rate
     Latency,
     /// The same with 2 ms added to each sync, as on a network disk
@@ -78,6 +80,7 @@ impl Scenario {
             Self::Backlog => cost::backlog(bench),
             Self::Small => cost::small(bench),
             Self::Aggregates => cost::aggregates(bench),
+            Self::Lambda => cost::lambda(bench),
             Self::Latency => latency::latency(bench),
             Self::SlowDisk => latency::slow_disk(bench),
             Self::Renewal => latency::renewal(bench),

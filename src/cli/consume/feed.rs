@@ -212,6 +212,7 @@ impl Source<'_> {
             base64: *base64,
             decode: decoding.decode.map(|choice| choice.0),
             on_exhausted: decoding.on_exhausted.map(|choice| choice.0),
+            filters: decoding.filters.clone(),
             ..Fetch::default()
         };
         let path = format!("{}/fetch", self.cursor);

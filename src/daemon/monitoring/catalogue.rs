@@ -19,6 +19,7 @@ const COUNTERS: &[(&str, &str)] = &[
     ("fanlog_cursor_returned_records_total", "Records given back unacknowledged."),
     ("fanlog_cursor_refetched_records_total", "Records read again from Kinesis."),
     ("fanlog_cursor_out_of_range_records_total", "Inner records that expand-in-range left out."),
+    ("fanlog_cursor_filtered_records_total", "Records that no filter admitted."),
     ("fanlog_processor_handled_records_total", "Records that the handler succeeded on."),
     ("fanlog_processor_failures_total", "Calls of the handler that failed."),
     ("fanlog_processor_dead_letters_total", "Records given up and kept as dead letters."),

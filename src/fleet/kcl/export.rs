@@ -127,11 +127,15 @@ async fn checkpoint(
         (Some((At::Record(Mark { sequence, done: Some(0) }), time)), _) => {
             Wanted::From(sequence.clone(), time)
         }
-        (Some((At::Record(Mark { sequence, done }), _)), _) => {
+        (Some((At::Record(Mark { sequence, done }), time)), _) => {
             let Some(last) = record::last_inner(api, memory, shard, sequence).await? else {
                 return Ok(Checkpoint::TrimHorizon);
             };
-            return Ok(Checkpoint::After(sequence.clone(), done.map_or(last, |done| done - 1)));
+            match done.map_or(last, |done| done - 1) {
+                // It is among a record's log events, which KCL cannot tell apart.
+                1.. if last == 0 => Wanted::From(sequence.clone(), time),
+                inner => return Ok(Checkpoint::After(sequence.clone(), inner)),
+            }
         }
         (Some((At::Time, time)), _) | (_, Some(time)) => Wanted::Since(time),
         (Some((At::Start, _)) | None, None) => return Ok(Checkpoint::TrimHorizon),

@@ -9,10 +9,7 @@
 mod child;
 mod messages;
 mod output;
-pub(crate) mod reaper;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -20,36 +17,25 @@ use std::time::Duration;
 use child::Child;
 use futures_util::future::OptionFuture;
 use messages::{FromChild, ToChild};
-use reaper::Reaper;
 
+use super::child::Program;
+use super::child::reaper::Reaper;
 use crate::ErrorKind;
 use crate::processor::{Call, Checkpointer, Failure, Handled, Handler};
 
-/// What to run for each shard.
-#[derive(Clone)]
-pub(crate) struct Program {
-    pub path: PathBuf,
-    pub args: Vec<String>,
-    pub dir: PathBuf,
-    /// The variables of ours that it does not get, and those that it gets besides.
-    pub hidden: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    /// How long it may take over each message, and to exit once its input is closed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    /// How long a child may take over each message, and to exit once its input is closed.
     pub timeout: Option<Duration>,
     pub exit_grace: Duration,
     /// How long after a call one with no records follows, if at all.
     pub empty_calls: Option<Duration>,
 }
 
-impl std::fmt::Debug for Program {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Program").field(&self.path).finish()
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct Kcl {
     program: Program,
+    timing: Timing,
     reaper: Arc<Reaper>,
     /// Set once a child has understood a shard's end.
     dialect: OnceLock<Dialect>,
@@ -65,8 +51,8 @@ enum Dialect {
 }
 
 impl Kcl {
-    pub fn new(program: Program, reaper: Arc<Reaper>) -> Self {
-        Self { program, reaper, dialect: OnceLock::new(), doubts: AtomicU32::new(0) }
+    pub fn new(program: Program, timing: Timing, reaper: Arc<Reaper>) -> Self {
+        Self { program, timing, reaper, dialect: OnceLock::new(), doubts: AtomicU32::new(0) }
     }
 
     fn dialect(&self, doubts: u32) -> Dialect {
@@ -213,7 +199,7 @@ impl Handler for Kcl {
         }
         asked?;
         if !it.checkpointer.is_behind() {
-            it.child.dismiss(self.program.exit_grace).await;
+            it.child.dismiss(self.timing.exit_grace).await;
         }
         Ok(())
     }
@@ -226,12 +212,12 @@ impl Handler for Kcl {
         };
         // Some handlers exit at the shutdown, and all that matters is said by then.
         let _ = it.ask(farewell).await;
-        it.child.dismiss(self.program.exit_grace).await;
+        it.child.dismiss(self.timing.exit_grace).await;
         Ok(())
     }
 
     async fn idle(&self, it: &mut Conversation) -> Result<(), Failure> {
-        let empty_call = OptionFuture::from(self.program.empty_calls.map(tokio::time::sleep));
+        let empty_call = OptionFuture::from(self.timing.empty_calls.map(tokio::time::sleep));
         tokio::select! {
             biased;
             failure = it.child.exited() => Err(failure),

@@ -3,15 +3,12 @@
 //! The Python and Ruby libraries catch a handler's exception, report it on stderr, and then answer
 //! as if all were well. So all that is on stderr is read before a status is passed on.
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdout};
 use tokio::sync::mpsc::Sender;
 
 use super::messages::FromChild;
+use crate::handler::child::{self, Lines};
 use crate::text::printable;
-
-/// Longer lines are read in pieces, and so are never taken for messages.
-const MAX_LINE: u64 = 64 << 10;
 
 /// Reads both pipes until they close, so that a child that prints never blocks.
 pub(super) async fn read(
@@ -46,43 +43,6 @@ pub(super) async fn read(
     }
 }
 
-struct Lines<R> {
-    pipe: BufReader<R>,
-    /// The start of the next line.
-    partial: Vec<u8>,
-}
-
-impl<R: AsyncRead + Unpin> Lines<R> {
-    fn new(pipe: R) -> Self {
-        Self { pipe: BufReader::new(pipe), partial: Vec::new() }
-    }
-
-    /// Reads to a line's end, or `most` bytes. It is cancel-safe.
-    async fn fill(&mut self, most: u64) -> Option<u64> {
-        let room = most.min(MAX_LINE - self.partial.len() as u64);
-        let len = (&mut self.pipe).take(room).read_until(b'\n', &mut self.partial).await;
-        len.ok().map(|len| len as u64)
-    }
-
-    async fn next(&mut self) -> Option<Vec<u8>> {
-        self.fill(MAX_LINE).await?;
-        Some(std::mem::take(&mut self.partial)).filter(|line| !line.is_empty())
-    }
-}
-
-impl Lines<ChildStderr> {
-    /// Takes all that has been written so far, and waits for no more.
-    async fn catch_up(&mut self, mut each: impl FnMut(&[u8])) {
-        let in_pipe = rustix::io::ioctl_fionread(self.pipe.get_ref()).unwrap_or(0);
-        let mut left = in_pipe + self.pipe.buffer().len() as u64;
-        while left > 0 || !self.partial.is_empty() {
-            let Some(len) = self.fill(left).await else { return };
-            left -= len;
-            each(&std::mem::take(&mut self.partial));
-        }
-    }
-}
-
 /// Finds a library's report of an exception among what was printed since the last status.
 #[derive(Debug, Default)]
 struct Exceptions {
@@ -93,11 +53,7 @@ struct Exceptions {
 
 impl Exceptions {
     fn log(&mut self, pipe: &str, line: &[u8]) {
-        let line = String::from_utf8_lossy(line.trim_ascii_end());
-        if !line.trim_ascii().is_empty() {
-            tracing::info!("{pipe}: {}", printable(&line));
-            self.note(&line);
-        }
+        self.note(&child::log(pipe, line));
     }
 
     /// A handler can print any text, so a report is known by its library's own stack frame too.

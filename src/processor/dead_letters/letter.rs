@@ -12,7 +12,7 @@ use crate::record::json::RecordJson;
 use crate::record::{Envelope, Slice};
 use crate::text::rfc3339;
 
-/// A whole record as it came, before any decoding, with the reason that it failed.
+/// A whole record as it came, before any decoding, or one log event, with the reason that it failed.
 ///
 /// Its serde form is the record as `fanlog consume` prints it, with `id`, `cursor`, `error`,
 /// `attempts` and `failed_at` added. That is also how it is stored and forwarded.
@@ -20,6 +20,9 @@ use crate::text::rfc3339;
 pub struct DeadLetter {
     #[serde(flatten)]
     record: RecordJson,
+    /// Whether it is one log event, and so is decoded already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    log_event: bool,
     id: String,
     cursor: CursorName,
     error: String,
@@ -45,6 +48,7 @@ impl DeadLetter {
         Self {
             id: format!("{arrival:013}-{shard:.64}-{sequence_number}-{sub_sequence_number:05}"),
             record: RecordJson::copy_of(record),
+            log_event: record.is_log_event(),
             cursor: cursor.clone(),
             error: failure.to_string(),
             attempts,
@@ -64,10 +68,18 @@ impl DeadLetter {
             key: self.partition_key(),
             hash_key: self.explicit_hash_key(),
             arrival: self.arrival_time().into(),
+            is_log_event: self.log_event,
         };
         let mut slice = Slice::new(stream, self.record.shard_id.clone());
         slice.push(envelope, self.data().into());
         slice
+    }
+
+    /// A call with its record alone.
+    #[cfg(feature = "cli")]
+    pub(crate) fn to_call(&self, stream: Arc<Stream>) -> crate::processor::Call {
+        let items = crate::processor::call::Item::all_of(self.to_slice(stream).into());
+        crate::processor::Call { items: items.collect(), attempt: self.attempts }
     }
 
     /// Its id, which is the same whenever the same record fails.

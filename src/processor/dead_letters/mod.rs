@@ -145,11 +145,14 @@ impl DeadLetters {
         let redrive = running.redrive.get().ok_or_else(stopping)?.lock().await;
         running.rate.admit(1).await;
         let mut letter = self.store.get(id).await?;
-        let items =
-            Item::all_of(letter.to_slice(self.processors.registry.source.stream.clone()).into());
+        let slice = letter.to_slice(self.processors.registry.source.stream.clone());
+        let items = Item::all_of(running.split(slice).await?.into()).collect();
         let (attempt, memory) = (letter.attempts().saturating_add(1), Allowance::unlimited());
-        let transformed = running.transform(&items.collect(), &memory).await?;
-        let handling = async { redrive(Call { items: transformed?.0, attempt }).await };
+        let transformed = running.transform(&items, &memory).await?;
+        let handling = async {
+            let (items, _) = transformed?;
+            if items.is_empty() { Ok(()) } else { redrive(Call { items, attempt }).await }
+        };
         let result = running.stopping.run_until_cancelled(handling).await;
         let result = result.ok_or_else(stopping)?;
         match &result {

@@ -172,8 +172,8 @@ fn a_processor_that_cannot_work() {
         (format!("{url}\non_exhausted = 'drop'"), ["line 4", "dead-letter"]),
         (format!("{url}\nheaders.Key = '${{UNSET}}'"), ["line 4", "\"UNSET\", which is not set"]),
         (
-            format!("{url}\ndead_letter_url = 'http://127.0.0.1:1/'"),
-            ["line 2", "must be dead-letter"],
+            format!("{url}\non_exhausted = 'skip'\nmax_attempts = 1\ndead_letter_url = 'x'"),
+            ["line 4", "make it dead-letter"],
         ),
         (format!("{url}\nca_file = 'not-executable'"), ["line 4", "no certificates"]),
         (format!("kcl = ['sh']\n{url}"), ["line 4", "cannot both"]),
@@ -183,7 +183,7 @@ fn a_processor_that_cannot_work() {
         ("kcl = []".into(), ["line 3", "is empty"]),
         ("webhook = '127.0.0.1:1'".into(), ["line 3", "not an http"]),
         ("webhook = 'http://127.0.0.1:99999'".into(), ["line 3", "port"]),
-        ("bisect = true".into(), ["line 2", "kcl or webhook"]),
+        ("bisect = true".into(), ["line 2", "kcl or lambda, function or webhook"]),
     ];
     for (table, causes) in mistakes {
         world.file("fanlog.toml", format!("stream = 'orders'\n[processor.billing]\n{table}\n"));

@@ -59,7 +59,7 @@ pub fn serve(
     (url, requests)
 }
 
-fn configure(world: &World, url: &str, more: &str) {
+pub fn configure(world: &World, url: &str, more: &str) {
     let table = format!("webhook = {url:?}\nca_file = 'hook.pem'\nfirst_backoff = '10ms'\n{more}");
     world.file("fanlog.toml", format!("[processor.p]\n{table}"));
 }
@@ -72,11 +72,6 @@ pub fn texts(event: &Value) -> Vec<String> {
     records.map(|record| String::from_utf8(data(record).unwrap()).unwrap()).collect()
 }
 
-fn await_caught_up(world: &World, records: usize) {
-    world.await_records(records);
-    until("the processor to catch up", || world.status()["cursors"][0]["lag_records"] == 0);
-}
-
 #[test]
 fn the_webhook_gets_lambdas_event_and_headers_from_the_environment() {
     let mut world = World::new(1);
@@ -85,7 +80,7 @@ fn the_webhook_gets_lambdas_event_and_headers_from_the_environment() {
     configure(&world, &url, "headers.Authorization = 'Bearer ${HOOK_TOKEN}'");
     world.home.env.insert("HOOK_TOKEN", "s3cret".into());
     let _run = world.run("--config fanlog.toml");
-    await_caught_up(&world, 1);
+    world.await_caught_up(1);
 
     let millis = stored.arrival_time().duration_since(std::time::UNIX_EPOCH).unwrap().as_millis();
     let expected = json!({ "Records": [{
@@ -130,7 +125,7 @@ fn a_2xx_moves_the_cursor_unless_it_reports_a_failure_or_may_have() {
         serve(&world, move |_| replies.lock().next().unwrap_or((204, String::new())));
     configure(&world, &url, "");
     let run = world.run("--config fanlog.toml");
-    await_caught_up(&world, 3);
+    world.await_caught_up(3);
     let calls: Vec<_> = requests.lock().iter().map(|(_, event)| texts(event).concat()).collect();
     assert_eq!(calls, ["abc", "abc", "abc", "abc", "abc", "b", "c"]);
     assert!(!run.stop().stderr.contains("secret"));
@@ -145,7 +140,7 @@ fn each_record_of_an_aggregate_has_its_own_event_id_at_every_attempt() {
         serve(&world, move |_| (statuses.lock().next().unwrap_or(200), "".into()));
     configure(&world, &url, "");
     let _run = world.run("--config fanlog.toml");
-    await_caught_up(&world, 1);
+    world.await_caught_up(1);
     let ids = |attempt: usize| -> BTreeSet<_> {
         let event = &requests.lock()[attempt].1;
         event["Records"].as_array().unwrap().iter().map(|it| it["eventID"].to_string()).collect()
@@ -190,7 +185,7 @@ fn dead_letters_are_forwarded_listed_redriven_and_purged() {
         ),
     );
     let run = world.run("--config fanlog.toml");
-    await_caught_up(&world, 4);
+    world.await_caught_up(4);
 
     let letters = world.ok("dead-letters list --cursor p --json").records();
     assert_eq!((&letters[0]["data"], &letters[0]["attempts"]), (&json!("bad 1"), &json!(1)));
@@ -226,6 +221,28 @@ fn a_long_event_is_whole_wherever_its_pieces_are_cut() {
     configure(&world, &url, "max_batch_records = 1000\nbatch_window = '200ms'");
     let _run = world.run("--config fanlog.toml");
     let got = || Vec::from_iter(requests.lock().iter().flat_map(|(_, event)| texts(event)));
-    await_caught_up(&world, world.sent.len());
+    world.await_caught_up(world.sent.len());
     assert!(got() == world.sent);
+}
+
+#[test]
+fn an_event_ends_at_6_mb_unless_it_is_one_record_and_a_413_splits_it_at_no_attempt() {
+    let mut world = World::new(1);
+    world.put_padded(9, 1_000_000);
+    world.put_padded(1, 5_000_000);
+    world.put(7);
+    let is_refused = |event: &Value| texts(event).iter().filter(|it| it.len() < 99).count() > 2;
+    let (url, requests) =
+        serve(&world, move |event| (if is_refused(event) { 413 } else { 200 }, String::new()));
+    configure(&world, &url, "max_batch_bytes = '50MB'\nbatch_window = '1s'\nmax_attempts = 1");
+    let _run = world.run("--config fanlog.toml");
+    world.await_caught_up(17);
+    let taken = Vec::from_iter(requests.lock().drain(..).filter(|(_, event)| !is_refused(event)));
+    assert!(Vec::from_iter(taken.iter().flat_map(|(_, event)| texts(event))) == world.sent);
+    let sizes = taken.iter().map(|(headers, event)| {
+        (headers["content-length"].to_str().unwrap().parse::<u32>().unwrap(), texts(event).len())
+    });
+    assert!(sizes.clone().all(|(bytes, records)| bytes <= 6_000_000 || records == 1));
+    assert!(sizes.clone().any(|(_, records)| records == 4), "{:?}", Vec::from_iter(sizes));
+    assert_eq!(world.status()["processors"][0]["failures"], 0);
 }

@@ -16,6 +16,7 @@ use super::rig::*;
 mod handlers;
 mod memory;
 mod operating;
+mod selection;
 
 const MOMENT: Duration = Duration::from_millis(1);
 

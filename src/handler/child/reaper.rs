@@ -61,7 +61,7 @@ impl Reaper {
 }
 
 /// A child's process group, which is killed when this is dropped.
-pub(super) struct Group {
+pub(in crate::handler) struct Group {
     reaper: Arc<Reaper>,
     pid: Option<Pid>,
 }

@@ -1,0 +1,62 @@
+//! The program that a processor runs, and its environment.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::secrets::Named;
+use super::values::UserPath;
+use crate::handler::child::Program;
+
+/// `beside` is the directory of the file that names it.
+pub(super) fn find(
+    words: &[String],
+    env: BTreeMap<String, String>,
+    runs_in: &Path,
+    beside: &Path,
+) -> Result<Program, String> {
+    let (name, args) = words.split_first().ok_or("is empty; give a program and its arguments")?;
+    let absolute = |dir: &Path| {
+        let dir = std::path::absolute(dir.join("."));
+        dir.map_err(|error| format!("has no directory to run in: {error}"))
+    };
+    let dir = absolute(runs_in)?;
+    let path = find_file(name, &env, &dir, &absolute(beside)?)?;
+    Ok(Program { path, args: args.into(), dir, hidden: Vec::new(), env })
+}
+
+pub(super) fn environment(
+    typed: &BTreeMap<String, String>,
+    named: &mut Named,
+) -> Result<BTreeMap<String, String>, String> {
+    let read = |(name, template): (&String, &String)| {
+        let value = named.expand(template)?;
+        match name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+            true => Err(format!("cannot set {name:?} to that")),
+            false => Ok((name.clone(), value)),
+        }
+    };
+    typed.iter().map(read).collect()
+}
+
+/// Looks for a program as a shell in `dir` would, then in `dir` itself, and then `beside` the file
+/// that names it.
+fn find_file(
+    name: &str,
+    env: &BTreeMap<String, String>,
+    dir: &Path,
+    beside: &Path,
+) -> Result<PathBuf, String> {
+    let typed = UserPath(name.into());
+    let file = if name.starts_with("~/") { typed.within(dir)? } else { typed.0 };
+    let search_path = env.get("PATH").map(Into::into).or(std::env::var_os("PATH"));
+    let search_path = search_path.unwrap_or_default();
+    let places = std::env::split_paths(&search_path).map(|place| dir.join(place));
+    let places = std::env::join_paths(places.chain([dir.into(), beside.into()])).ok();
+    let find = |from| which::which_in(&file, places.as_ref(), from);
+    find(dir).or_else(|_| find(beside)).map_err(|_| {
+        match [dir, beside].map(|it| it.join(&file)).into_iter().find(|path| path.is_file()) {
+            Some(path) => format!("names {path:?}, which is not executable; use chmod +x"),
+            None => format!("names the program {name:?}, which is not in PATH or in {dir:?}"),
+        }
+    })
+}

@@ -1,0 +1,93 @@
+//! Lambda's Runtime API, as one child sees it.
+
+use std::time::Duration;
+
+use aws_smithy_runtime_api::box_error::BoxError;
+use aws_smithy_types::body::SdkBody;
+use http::{Method, Request, Response, StatusCode, header};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use super::peer;
+use crate::handler::reply::{self, MAX_RETURNED};
+
+/// What the handler returned, or its error's type and message.
+pub(super) type Answer = Result<Vec<u8>, String>;
+
+pub(super) enum Message {
+    /// It asks for an event, and waits without limit.
+    Next(oneshot::Sender<Response<SdkBody>>),
+    /// With the id of the request that it answers.
+    Answer(String, Answer),
+    InitError(String),
+}
+
+/// Serves the process `child` and what that has started, and closes anyone else's connection unread.
+pub(super) async fn serve(listener: TcpListener, child: u32, messages: mpsc::Sender<Message>) {
+    let (mut connections, mut has_warned) = (JoinSet::new(), false);
+    loop {
+        let Ok((socket, client)) = listener.accept().await else {
+            // Descriptors have run out, and the connection still waits.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let server = socket.local_addr();
+        let asking = move || peer::is_child(client, server?, child);
+        match tokio::task::spawn_blocking(asking).await.unwrap_or(Ok(false)) {
+            Ok(true) => {}
+            _ if std::mem::replace(&mut has_warned, true) => continue,
+            refused => {
+                let why =
+                    refused.map_or_else(|it| it.to_string(), |_| "it is not the child's".into());
+                tracing::warn!("refused a connection to the Runtime API: {why}");
+                continue;
+            }
+        }
+        let _ = socket.set_nodelay(true);
+        let messages = messages.clone();
+        let service = service_fn(move |request| respond(request, messages.clone()));
+        // A client may look for a header by Lambda's exact spelling.
+        let mut http = http1::Builder::new();
+        connections
+            .spawn(http.title_case_headers(true).serve_connection(TokioIo::new(socket), service));
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+async fn respond(
+    request: Request<Incoming>,
+    messages: mpsc::Sender<Message>,
+) -> Result<Response<SdkBody>, BoxError> {
+    let (head, body) = request.into_parts();
+    let (body, read) = reply::read(body, MAX_RETURNED + 1).await;
+    read?;
+    let error =
+        || reply::describe_error(head.headers.get("lambda-runtime-function-error-type"), &body);
+    let route = head.uri.path().strip_prefix("/2018-06-01/runtime/").unwrap_or_default();
+    let message = match (&head.method, &route.split('/').collect::<Vec<_>>()[..]) {
+        (&Method::GET, ["invocation", "next"]) => {
+            let (reply, event) = oneshot::channel();
+            messages.send(Message::Next(reply)).await.or(Err("the child is gone"))?;
+            return Ok(event.await?);
+        }
+        (&Method::POST, &["invocation", id, "response"]) if body.len() > MAX_RETURNED => {
+            let why = "Function.ResponseSizeTooLarge: the handler returned more than 6 MiB";
+            Message::Answer(id.into(), Err(why.into()))
+        }
+        (&Method::POST, &["invocation", id, "response"]) => Message::Answer(id.into(), Ok(body)),
+        (&Method::POST, &["invocation", id, "error"]) => Message::Answer(id.into(), Err(error())),
+        (&Method::POST, ["init", "error"]) => Message::InitError(error()),
+        _ => return Ok(Response::builder().status(StatusCode::NOT_FOUND).body(SdkBody::empty())?),
+    };
+    messages.send(message).await.or(Err("the child is gone"))?;
+    // Go's client takes no other status.
+    let response = Response::builder().status(StatusCode::ACCEPTED);
+    Ok(response
+        .header(header::CONTENT_TYPE, "application/json")
+        .body(r#"{"status":"OK"}"#.into())?)
+}

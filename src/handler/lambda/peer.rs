@@ -1,0 +1,74 @@
+//! Who is at the other end of a loopback connection.
+//!
+//! Runtime clients take only a host and a port, so they can carry no secret. The kernel knows which
+//! socket made a connection, and which processes have that socket open.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::net::SocketAddr;
+
+/// No wrapper scripts go deeper.
+const MAX_GENERATIONS: usize = 32;
+
+/// Whether the process `child`, or one that it has started, has the client's end. This blocks.
+pub(super) fn is_child(client: SocketAddr, server: SocketAddr, child: u32) -> io::Result<bool> {
+    // Java connects to an IPv4 address from an IPv6 socket. A table that changes while it is read
+    // can lack a line, so each is read twice.
+    let tables = [("tcp", &[][..]), ("tcp6", &[[0; 4], [0; 4], [0, 0, 0xff, 0xff]])].repeat(2);
+    let mut looks = tables.into_iter().map(|(table, prefix)| inode(table, prefix, client, server));
+    let found = looks.find_map(|found| found.ok().flatten());
+    let Some(socket) = found.map(|inode| format!("socket:[{inode}]")) else { return Ok(false) };
+    let has_it = |pid: u32| {
+        let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        files
+            .filter_map(|file| fs::read_link(file.path()).ok())
+            .any(|it| it.as_os_str() == &*socket)
+    };
+    if has_it(child) {
+        return Ok(true);
+    }
+    let all = fs::read_dir("/proc")?.flatten();
+    let mut all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    Ok(all.any(|pid| descends(pid, child) && has_it(pid)))
+}
+
+/// The inode of the socket at `local` that is connected to `remote`. A table writes an address as
+/// words in the machine's byte order, and `prefix` has those that come before an IPv4 address's.
+fn inode(
+    table: &str,
+    prefix: &[[u8; 4]],
+    local: SocketAddr,
+    remote: SocketAddr,
+) -> io::Result<Option<String>> {
+    let spell = |address: SocketAddr| {
+        let SocketAddr::V4(address) = address else { return String::new() };
+        let words = prefix.iter().copied().chain([address.ip().octets()]);
+        let words: String = words.map(|it| format!("{:08X}", u32::from_ne_bytes(it))).collect();
+        format!("{words}:{:04X}", address.port())
+    };
+    let connection = format!(" {} {} ", spell(local), spell(remote));
+    // Reading the table slows down as it grows, so this stops at the line that it wants.
+    for line in BufReader::new(File::open(format!("/proc/self/net/{table}"))?).lines() {
+        if let Some((_, rest)) = line?.split_once(&connection) {
+            return Ok(rest.split_ascii_whitespace().nth(6).map(Into::into));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether `pid`, or one of its ancestors, is in the process group that `child` leads.
+fn descends(mut pid: u32, child: u32) -> bool {
+    for _ in 0..MAX_GENERATIONS {
+        let Ok(stat) = fs::read(format!("/proc/{pid}/stat")) else { break };
+        // The program's name comes in parentheses, and can hold anything.
+        let stat = String::from_utf8_lossy(&stat);
+        let fields = stat.rsplit(')').next().unwrap_or_default().split_ascii_whitespace();
+        let mut numbers = fields.skip(1).map_while(|it| it.parse().ok());
+        match (numbers.next(), numbers.next()) {
+            (_, Some(group)) if group == child => return true,
+            (Some(parent), _) => pid = parent,
+            _ => break,
+        }
+    }
+    false
+}
