@@ -676,6 +676,17 @@ components:
         shards: { type: array, items: { $ref: "#/components/schemas/ShardStatus" } }
         cursors: { type: array, items: { $ref: "#/components/schemas/CursorStatus" } }
         processors: { type: array, items: { $ref: "#/components/schemas/ProcessorStatus" } }
+        clients:
+          type: array
+          description: Those that have read through the Kinesis endpoint in the last five minutes.
+          items:
+            type: object
+            required: [name, shards, records, lag_ms]
+            properties:
+              name: { type: string }
+              shards: { type: integer }
+              records: { type: integer }
+              lag_ms: { type: integer }
         gaps: { type: array, items: { $ref: "#/components/schemas/Gap" } }
         fleet: { $ref: "#/components/schemas/FleetStatus" }
 

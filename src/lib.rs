@@ -99,7 +99,7 @@ pub use mode::Mode;
 pub use position::{Position, SeekPlan, SeekTo, ShardSeek};
 pub use record::{Aggregates, Record};
 pub use status::{
-    CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus, LogStatus, ProcessorStatus,
-    ShardState, ShardStatus, Stall, StallKind, Status, Trouble, WorkerStatus,
+    ClientStatus, CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus, LogStatus,
+    ProcessorStatus, ShardState, ShardStatus, Stall, StallKind, Status, Trouble, WorkerStatus,
 };
 pub use transform::{Decode, Filter};

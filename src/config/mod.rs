@@ -54,7 +54,8 @@ pub(crate) fn read_settings(path: &Path) -> Outcome<Settings> {
 
 fn settings_of(file: &File<'_>) -> Outcome<Settings> {
     let mut settings: Settings = file.parse()?;
-    for path in [&mut settings.data_dir, &mut settings.token_file].into_iter().flatten() {
+    let Settings { data_dir, token_file, tls_cert_file, tls_key_file, .. } = &mut settings;
+    for path in [data_dir, token_file, tls_cert_file, tls_key_file].into_iter().flatten() {
         let found = UserPath(path.clone()).within(file.base());
         *path = found.map_err(|why| format!("{:?}: {why}", file.path))?;
     }

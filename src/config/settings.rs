@@ -125,11 +125,24 @@ pub(crate) struct Settings {
     /// Also serve the HTTP API on TCP, such as 127.0.0.1:7070, to clients with a token
     #[arg(long, env = "FANLOG_LISTEN", value_name = "ADDR")]
     pub listen: Option<SocketAddr>,
-    /// A file with the bearer token for --listen; or put the token itself in FANLOG_TOKEN
+    /// Serve Kinesis's read API from the log, such as on 127.0.0.1:4567, to clients whose endpoint
+    /// ends with a token
+    #[arg(long, env = "FANLOG_KINESIS_LISTEN", value_name = "ADDR")]
+    #[serde(alias = "kinesis-listen")]
+    pub kinesis_listen: Option<SocketAddr>,
+    /// A certificate and its chain, as PEM, with which --listen and --kinesis-listen serve TLS
+    #[arg(long, env = "FANLOG_TLS_CERT_FILE", value_name = "FILE", value_parser = values::path())]
+    #[serde(alias = "tls-cert-file")]
+    pub tls_cert_file: Option<PathBuf>,
+    /// That certificate's key, as PEM
+    #[arg(long, env = "FANLOG_TLS_KEY_FILE", value_name = "FILE", value_parser = values::path())]
+    #[serde(alias = "tls-key-file")]
+    pub tls_key_file: Option<PathBuf>,
+    /// A file with the token for either address; or put the token itself in FANLOG_TOKEN
     #[arg(long, env = "FANLOG_TOKEN_FILE", value_name = "FILE", value_parser = values::path())]
     #[serde(alias = "token-file")]
     pub token_file: Option<PathBuf>,
-    /// Let any user of this machine read and pull with no token, if --listen is loopback
+    /// Let any user of this machine read and pull with no token, on loopback
     #[arg(long, env = "FANLOG_ALLOW_ANONYMOUS", value_name = "BOOL", require_equals = true)]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     #[serde(alias = "allow-anonymous")]
@@ -184,6 +197,9 @@ impl Settings {
             lease_endpoint_url: self.lease_endpoint_url.or(file.lease_endpoint_url),
             lease_time: self.lease_time.or(file.lease_time),
             listen: self.listen.or(file.listen),
+            kinesis_listen: self.kinesis_listen.or(file.kinesis_listen),
+            tls_cert_file: self.tls_cert_file.or(file.tls_cert_file),
+            tls_key_file: self.tls_key_file.or(file.tls_key_file),
             token_file: self.token_file.or(file.token_file),
             allow_anonymous: self.allow_anonymous.or(file.allow_anonymous),
             metrics_listen: self.metrics_listen.or(file.metrics_listen),

@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod builder;
+pub(crate) mod clients;
 mod cursors;
 mod leases;
 mod processors;
@@ -67,6 +68,7 @@ struct Inner {
     online: Option<Online>,
     processors: Arc<Processors>,
     arrivals: arrivals::Arrivals,
+    clients: Arc<clients::Clients>,
     stop: CancellationToken,
 }
 
@@ -137,7 +139,15 @@ impl Consumer {
         };
         let (processors, (arrivals, stop)) =
             (Processors::new(registry.clone(), shelf), Default::default());
-        let inner = Inner { log, registry, online: None, processors, arrivals, stop };
+        let inner = Inner {
+            log,
+            registry,
+            online: None,
+            processors,
+            arrivals,
+            clients: Arc::default(),
+            stop,
+        };
         Ok(inner.into())
     }
 
@@ -236,6 +246,11 @@ impl Consumer {
     #[cfg(feature = "server")]
     pub(crate) fn registry(&self) -> &Arc<Registry> {
         &self.0.registry
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn clients(&self) -> &Arc<clients::Clients> {
+        &self.0.clients
     }
 }
 

@@ -73,6 +73,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
         shards,
         cursors,
         processors: inner.processors.statuses(),
+        clients: inner.clients.statuses(state),
         gaps: state.gaps.values().map(Into::into).collect(),
         fleet: fleet.clone(),
     }

@@ -127,7 +127,15 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let worker = fleet.map(|fleet| Box::pin(fleet.run()) as BoxFuture<_>);
     #[cfg(not(feature = "fleet"))]
     let worker = None;
-    let inner = Inner { log, registry, online, processors, arrivals: Default::default(), stop };
+    let inner = Inner {
+        log,
+        registry,
+        online,
+        processors,
+        arrivals: Default::default(),
+        clients: Default::default(),
+        stop,
+    };
     Ok(Launch { consumer: inner.into(), ingest, verdict, outcome, worker, left })
 }
 

@@ -51,6 +51,17 @@ impl Registry {
         self.store.get_or_init(|| Ok(Arc::new(in_log()))).clone()
     }
 
+    /// A cursor's part of the memory, for readers that are no cursor, while the token lives.
+    #[cfg(feature = "server")]
+    pub fn allowance(
+        &self,
+    ) -> (Arc<crate::memory::Allowance>, tokio_util::task::task_tracker::TaskTrackerToken) {
+        (
+            crate::memory::Allowance::new(self.memory, self.open.count.clone(), false),
+            self.open.count.token(),
+        )
+    }
+
     pub fn log(&self) -> &Arc<Log> {
         &self.source.log
     }

@@ -1,5 +1,6 @@
 //! Applying a [`Config`]: one consumer, its HTTP API, its metrics and its processors.
 
+mod addresses;
 mod descriptors;
 pub(crate) mod monitoring;
 mod supervisor;
@@ -7,22 +8,22 @@ mod supervisor;
 use std::pin::pin;
 use std::sync::Arc;
 
+pub(crate) use addresses::Addresses;
 pub(crate) use monitoring::DROPPED_LINES;
 use monitoring::Monitor;
 use supervisor::Supervisor;
 use tokio::task::JoinSet;
 
 use crate::aws::AwsSettings;
-use crate::config::file::read_text;
 use crate::config::processor::HandlerConfig;
 use crate::config::{Config, Settings, reach};
 use crate::outcome::Outcome;
-use crate::server::{Listen, Server};
+use crate::server::Server;
 use crate::{Consumer, ConsumerBuilder, Result, ShardState};
 
 /// A daemon that has its addresses, and answers probes with "starting".
 pub(crate) struct Daemon {
-    listen: Option<Listen>,
+    addresses: Addresses,
     monitor: Option<Monitor>,
     /// How many files it may have open.
     descriptors: usize,
@@ -34,7 +35,7 @@ impl Daemon {
     pub fn bind(config: &Config) -> Outcome<Self> {
         Ok(Self {
             descriptors: descriptors::raise_limit(),
-            listen: listen(config)?,
+            addresses: Addresses::bind(config)?,
             monitor: config.settings.metrics_listen.map(Monitor::start).transpose()?,
             processors: JoinSet::new(),
         })
@@ -54,13 +55,11 @@ impl Daemon {
             starts.chain(config.cursors.iter().map(|it| (it.name.clone(), it.from.clone())));
         consumer.registry().starts.lock().extend(starts);
         self.monitor.iter().for_each(|monitor| monitor.watch(&consumer));
-        let mut server = match Server::start(&consumer) {
+        let addresses = std::mem::take(&mut self.addresses);
+        let mut server = match Server::start(&consumer).and_then(|it| addresses.serve(it)) {
             Ok(server) => Some(server),
             Err(error) => return Err(launch.abandon(error).await.into()),
         };
-        if let Some((server, listen)) = server.as_mut().zip(self.listen.take()) {
-            server.listen(listen);
-        }
         let running = async {
             launch.launch_or(|| server = None).await?;
             self.apply(&consumer, config, aws).await?;
@@ -101,39 +100,6 @@ impl Daemon {
         tracing::info!(stream = %status.stream_arn, shards = status.shards.len(), "running");
         Ok(())
     }
-}
-
-/// Binds the TCP address, if there is one.
-pub(crate) fn listen(config: &Config) -> Outcome<Option<Listen>> {
-    let settings = &config.settings;
-    let allows_anonymous = settings.allow_anonymous == Some(true);
-    let Some(address) = settings.listen else {
-        let given = [
-            ("--token-file", settings.token_file.is_some()),
-            ("--allow-anonymous", allows_anonymous),
-            ("a token", config.access.is_some()),
-        ];
-        return match given.iter().find(|(_, is_given)| *is_given) {
-            Some((what, _)) => Err(format!("{what} has no meaning without --listen").into()),
-            None => Ok(None),
-        };
-    };
-    let token = match (
-        &settings.token_file,
-        std::env::var_os("FANLOG_TOKEN").filter(|it| !it.is_empty()),
-    ) {
-        (Some(_), Some(_)) => return Err("give --token-file or FANLOG_TOKEN, not both".into()),
-        (Some(file), None) => Some(read_text(file)?),
-        (None, token) => token.map(|token| token.to_string_lossy().into()),
-    };
-    // A processor's cursor is free for a moment when it starts.
-    let access = config.access.clone().unwrap_or_default();
-    let mut access = access.reserve(config.processors.iter().map(|it| it.name.clone()));
-    if let Some(token) = token {
-        access = access.admin_token("default", token.trim())?;
-    }
-    let access = if allows_anonymous { access.allow_anonymous() } else { access };
-    Ok(Some(Listen::bind_with(address, access)?))
 }
 
 pub(crate) fn builder(settings: Settings) -> Outcome<ConsumerBuilder> {

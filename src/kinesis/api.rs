@@ -9,7 +9,8 @@ use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorConte
 use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
 use aws_sdk_kinesis::types::{
-    RecordDistributionStrategy, ShardIteratorType, StartingPosition, StreamStatus,
+    RecordDistributionStrategy, Shard, ShardFilter, ShardIteratorType, StartingPosition,
+    StreamStatus,
 };
 use aws_smithy_types::DateTime;
 use aws_smithy_types::body::SdkBody;
@@ -291,6 +292,12 @@ impl Api {
 
     /// Every shard that Kinesis retains.
     pub async fn list_shards(&self) -> Result<Vec<Listed>, CallError> {
+        let listed = self.shards(None).await?.iter().map(listed).collect::<Option<_>>();
+        listed.ok_or_else(|| CallError::transient("ListShards", "a shard's entry is malformed"))
+    }
+
+    /// All pages of a listing, as Kinesis gives them.
+    pub async fn shards(&self, filter: Option<ShardFilter>) -> Result<Vec<Shard>, CallError> {
         const OPERATION: &str = "ListShards";
         const MAX_PAGES: usize = 100_000;
         let (mut shards, mut token) = (Vec::new(), None);
@@ -300,14 +307,14 @@ impl Api {
                 Some(token) => client.list_shards().next_token(token).send(),
                 None => {
                     let request = client.list_shards().set_stream_name(self.stream.name());
-                    request.set_stream_arn(self.stream.arn()).send()
+                    request
+                        .set_stream_arn(self.stream.arn())
+                        .set_shard_filter(filter.clone())
+                        .send()
                 }
             });
             let page = page.await?;
-            for shard in page.shards() {
-                let malformed = || CallError::transient(OPERATION, "a shard's entry is malformed");
-                shards.push(listed(shard).ok_or_else(malformed)?);
-            }
+            shards.extend(page.shards.unwrap_or_default());
             token = page.next_token.filter(|token| !token.is_empty());
             if token.is_none() {
                 return Ok(shards);
@@ -345,7 +352,7 @@ fn timestamp(time: DateTime) -> Timestamp {
     ((time.as_secs_f64() * 1000.0).round() as u64).into()
 }
 
-fn listed(shard: &aws_sdk_kinesis::types::Shard) -> Option<Listed> {
+fn listed(shard: &Shard) -> Option<Listed> {
     let parents = [shard.parent_shard_id(), shard.adjacent_parent_shard_id()];
     let parents = parents.into_iter().flatten().filter(|id| !id.is_empty());
     let range = shard.hash_key_range()?;

@@ -25,6 +25,7 @@ use super::access::Caller;
 use super::guard::Guard;
 use super::holders::{Holders, Session};
 use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
+use super::listen::secure;
 use super::problem::{self, Refusal, Reply};
 use super::routes;
 use super::wire::MAX_POSITIONS;
@@ -59,6 +60,7 @@ type Due = watch::Sender<Option<Instant>>;
 pub(super) struct Listener {
     pub holders: Arc<Holders>,
     pub guard: Guard,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
     pub closing: CancellationToken,
 }
 
@@ -79,7 +81,9 @@ impl Listener {
                         connections.spawn(self.clone().serve(client, peer));
                     }
                     Ok((client, _)) if refusals.len() < MAX_REFUSALS => {
-                        refusals.spawn(timeout(CLOSE_TIME, refuse(client, most)));
+                        let tls = self.tls.clone();
+                        let refusing = async move { refuse(secure(tls.as_ref(), client).await?, most).await.ok() };
+                        refusals.spawn(timeout(CLOSE_TIME, refusing));
                     }
                     Ok(_) => {}
                     Err(error) => {
@@ -94,7 +98,8 @@ impl Listener {
     }
 
     /// Serves one connection until it closes.
-    pub async fn serve(self, mut client: impl Io, peer: String) {
+    pub async fn serve(self, client: impl Io, peer: String) {
+        let Some(mut client) = secure(self.tls.as_ref(), client).await else { return };
         if self.converse(&mut client, &peer).await.is_some() {
             self.closing.run_until_cancelled(timeout(CLOSE_TIME, hang_up(client))).await;
         }

@@ -27,8 +27,7 @@ impl Guard {
         let Self::Tcp(access) = self else { return Ok(Caller::owner()) };
         let text = |name| request.headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let forbidden = |why| Err(Refusal::new(StatusCode::FORBIDDEN, "forbidden", why));
-        // Node's fetch sends Sec-Fetch-Mode, but neither of these.
-        if ["origin", "sec-fetch-site"].iter().any(|&it| request.headers.contains_key(it)) {
+        if is_from_a_page(request) {
             return forbidden("requests from web pages are refused");
         }
         let caller = match text(header::AUTHORIZATION) {
@@ -52,6 +51,33 @@ impl Guard {
         }
         Ok(caller)
     }
+
+    /// For Kinesis's clients, which can carry a token only as their endpoint's path. Any token will
+    /// do, since each can read every record through its cursors.
+    pub fn check_path(&self, request: &Parts) -> Result<(), &'static str> {
+        let Self::Tcp(access) = self else { return Ok(()) };
+        if is_from_a_page(request) {
+            return Err("requests from web pages are refused");
+        }
+        let given = Vec::from_iter(percent_encoding::percent_decode_str(request.uri.path()));
+        // SDKs differ in the slashes that they put around it.
+        let plain = |text: &[u8]| Vec::from_iter(text.iter().copied().filter(|&byte| byte != b'/'));
+        let host = request.headers.get(header::HOST).and_then(|it| it.to_str().ok());
+        let is_allowed = match plain(&given) {
+            given if given.is_empty() => {
+                access.allows_anonymous && host.or(request.uri.host()).is_some_and(is_loopback)
+            }
+            given => access.tokens.iter().any(|(token, _)| given.ct_eq(&plain(&token.0)).into()),
+        };
+        is_allowed.then_some(()).ok_or(
+            "put one of fanlog's tokens at the end of the endpoint, as in http://HOST:PORT/TOKEN",
+        )
+    }
+}
+
+/// Node's fetch sends Sec-Fetch-Mode, but neither of these.
+fn is_from_a_page(request: &Parts) -> bool {
+    ["origin", "sec-fetch-site"].iter().any(|&it| request.headers.contains_key(it))
 }
 
 /// Whether `value` is the type `wanted`, with any parameters.

@@ -14,6 +14,7 @@ mod cursors;
 mod dead_letters;
 mod guard;
 mod holders;
+mod kinesis;
 mod limits;
 pub(crate) mod lines;
 mod listen;
@@ -32,6 +33,8 @@ pub use access::Access;
 use connection::Listener;
 use guard::Guard;
 use holders::Holders;
+#[cfg(feature = "cli")]
+pub(crate) use kinesis::NOT_IN_A_FLEET;
 pub use listen::Listen;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -83,8 +86,12 @@ impl Server {
         let (listener, file) = socket::bind(consumer.data_dir())?;
         let (holders, closing) = (Holders::new(consumer.clone()), CancellationToken::new());
         let mut tasks = JoinSet::new();
-        let api =
-            Listener { holders: holders.clone(), guard: Guard::Owner, closing: closing.clone() };
+        let api = Listener {
+            holders: holders.clone(),
+            guard: Guard::Owner,
+            tls: None,
+            closing: closing.clone(),
+        };
         tasks.spawn(async move {
             tokio::select! {
                 () = api.admit(listener, limits::SOCKET_CONNECTIONS) => {}
@@ -98,8 +105,25 @@ impl Server {
     pub fn listen(&mut self, listen: Listen) {
         tracing::info!(address = %listen.local_addr(), "listening");
         let (holders, closing) = (self.holders.clone(), self.closing.clone());
-        let api = Listener { holders, guard: listen.guard.clone(), closing };
+        let api =
+            Listener { holders, guard: listen.guard.clone(), tls: listen.tls.clone(), closing };
         self.tasks.spawn(async move { api.admit(listen, limits::TCP_CONNECTIONS).await });
+    }
+
+    /// Also serves Kinesis's read API from the log, to clients that have a token as their endpoint's
+    /// path. It must be called within a Tokio runtime.
+    ///
+    /// # Errors
+    ///
+    /// The consumer is offline, or is in a fleet.
+    pub fn serve_kinesis(&mut self, mut listen: Listen) -> Result<()> {
+        let endpoint = kinesis::Endpoint::new(&self.holders.consumer)?;
+        if let Some(tls) = &mut listen.tls {
+            Arc::make_mut(tls).alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        }
+        tracing::info!(address = %listen.local_addr(), "serving Kinesis's API");
+        self.tasks.spawn(endpoint.serve(listen, self.closing.clone()));
+        Ok(())
     }
 
     /// Ends every cursor's deliveries, gives clients up to 5 s to acknowledge the batches that they have
@@ -130,7 +154,7 @@ impl Server {
 #[cfg(feature = "cli")]
 pub(crate) async fn serve(consumer: Consumer, connection: impl connection::Io) {
     let (holders, closing) = (Holders::new(consumer), CancellationToken::new());
-    let api = Listener { holders, guard: Guard::Owner, closing };
+    let api = Listener { holders, guard: Guard::Owner, tls: None, closing };
     tokio::select! {
         () = api.clone().serve(connection, "this command".into()) => {}
         () = api.holders.keep_time() => {}

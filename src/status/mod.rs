@@ -51,10 +51,27 @@ pub struct Status {
     pub cursors: Vec<CursorStatus>,
     /// Each processor that is running.
     pub processors: Vec<ProcessorStatus>,
+    /// Each client that has read through the Kinesis endpoint in the last five minutes.
+    #[serde(default)]
+    pub clients: Vec<ClientStatus>,
     /// Each gap, accepted or not.
     pub gaps: Vec<Gap>,
     /// The whole fleet, if there is a lease table. All the above is then of this worker's shards.
     pub fleet: Option<FleetStatus>,
+}
+
+/// A client of the Kinesis endpoint.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ClientStatus {
+    /// Its consumer or, if it polls, its application's id or its SDK, and its address.
+    pub name: String,
+    /// How many shards it reads.
+    pub shards: usize,
+    /// How many records it has been sent. An aggregate counts as one.
+    pub records: u64,
+    /// How far it is behind Kinesis in its worst shard.
+    pub lag_ms: u64,
 }
 
 /// How full the log is.

@@ -162,7 +162,7 @@ async fn rehearse(
     is_running: bool,
 ) -> Outcome<Verdict> {
     // Both are bound at once, as they will be.
-    let (api, mut settings) = (daemon::listen(&config), config.settings);
+    let (api, mut settings) = (daemon::Addresses::bind(&config), config.settings);
     let bound = (api, settings.metrics_listen.map(monitoring::bind).transpose());
     for error in [bound.0.err(), bound.1.err()].into_iter().flatten() {
         if !(error.is(ErrorKind::InUse) && is_running) {

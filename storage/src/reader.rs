@@ -46,6 +46,8 @@ impl Asked {
 pub(crate) struct Reader {
     pub cursor: Option<CursorName>,
     pub asked: Asked,
+    /// A log with no cursor moves on for it.
+    pub serves_clients: bool,
     /// The index below which it has handled a shard's entries, and will acknowledge them later.
     pub handled: HashMap<ShardId, u64>,
     paces: HashMap<ShardId, Pace>,

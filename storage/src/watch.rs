@@ -64,6 +64,12 @@ impl Watch {
         }
     }
 
+    /// The reader serves clients that keep their own positions. A full log with no cursor keeps its
+    /// records for the first one, unless such a reader is waiting.
+    pub fn serve_clients(&self) {
+        self.update(|reader| reader.serves_clients = true);
+    }
+
     /// The reader has asked for records, and has got none yet. A full log then makes room for it.
     pub fn note_waiting(&self) {
         self.asked.still();

@@ -12,6 +12,8 @@ mod declared;
 mod deploy;
 mod deregister;
 mod destinations;
+mod endpoint;
+mod endpoint_clients;
 mod examples;
 mod filters;
 mod fleet;

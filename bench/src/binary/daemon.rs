@@ -55,6 +55,13 @@ impl Daemon {
         command
     }
 
+    /// The URL of its Kinesis endpoint.
+    pub fn endpoint(&self) -> Outcome<String> {
+        let log = std::fs::read_to_string(self.dir.join("fanlog.log"))?;
+        let address = log.split("Kinesis's API address=").nth(1).and_then(|it| it.lines().next());
+        Ok(format!("http://{}", address.ok_or("fanlog run has no Kinesis endpoint")?))
+    }
+
     pub fn status(&self) -> Outcome<Status> {
         let output = self.command("status").arg("--json").output()?;
         match serde_json::from_slice::<Status>(&output.stdout) {

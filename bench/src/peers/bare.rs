@@ -35,9 +35,34 @@ async fn register(config: &SdkConfig) -> Outcome<(Client, String)> {
     Ok((client, consumer.ok_or("no consumer")?.consumer_arn))
 }
 
-pub async fn read(tally: Tally) -> Outcome<Tally> {
+/// So many loops read the whole stream, each on its own connections.
+pub async fn read(tally: Tally, loops: usize) -> Outcome<Tally> {
     let config = aws_config::load_defaults(BehaviorVersion::latest()).await;
     let (client, consumer) = register(&config).await?;
+    let mut others = JoinSet::new();
+    for _ in 1..loops {
+        others.spawn(read_all(
+            config.clone(),
+            Client::new(&config),
+            consumer.clone(),
+            tally.clone(),
+            false,
+        ));
+    }
+    let mut first = read_all(config, client, consumer, tally, true).await?;
+    while let Some(other) = others.join_next().await {
+        first.merge(other??);
+    }
+    Ok(first)
+}
+
+async fn read_all(
+    config: SdkConfig,
+    client: Client,
+    consumer: String,
+    tally: Tally,
+    is_first: bool,
+) -> Outcome<Tally> {
     let (load, tally, mut tasks) = (tally.load, Arc::new(Mutex::new(tally)), JoinSet::new());
     let listing = client.list_shards().stream_name(STREAM).send().await?;
     for (count, shards) in listing.shards().chunks(STREAMS_A_CONNECTION).enumerate() {
@@ -47,7 +72,7 @@ pub async fn read(tally: Tally) -> Outcome<Tally> {
             tasks.spawn(follow(request.shard_id(shard.shard_id()), tally.clone()));
         }
     }
-    super::ready(load)?;
+    is_first.then(|| super::ready(load)).transpose()?;
     tasks.join_next().await.ok_or("no shards")???;
     tasks.shutdown().await;
     Ok(Arc::into_inner(tally).ok_or("a task lives on")?.into_inner())

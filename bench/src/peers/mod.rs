@@ -28,6 +28,8 @@ const CONSUMER: &str = "bench";
 pub enum Reader {
     /// A loop on the stock SDK that stores nothing.
     Bare,
+    /// So many of those, which only fanlog's endpoint allows under one consumer.
+    Subscribers(usize),
     /// The library, with so many cursors.
     Cursors(usize),
     /// The library, with one cursor, on a disk that is slow to sync or on the disk as it is. A
@@ -114,7 +116,8 @@ async fn read(reading: Reading) -> Outcome<Figures> {
     let (before, tally) = (Usage::now(), Tally::resuming(load, from));
     let builder = library::builder(dir);
     let tally = match reader {
-        Reader::Bare => bare::read(tally).await,
+        Reader::Bare => bare::read(tally, 1).await,
+        Reader::Subscribers(count) => bare::read(tally, count).await,
         Reader::Cursors(count) => library::read(builder, tally, count, false).await,
         Reader::Cursor { synced, slow_disk } => {
             let builder = if slow_disk { library::on_slow_disk(builder) } else { builder };

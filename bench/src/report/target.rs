@@ -62,6 +62,9 @@ pub struct Target {
     pub(super) figure: String,
     /// The weights and peers whose sum divides the figure, if it is a ratio.
     over: Vec<(f64, String)>,
+    /// The peer whose figure is taken from it, if it is a difference.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    less: Option<String>,
     pub(super) bound: Bound,
     /// Round by round.
     pub(super) measured: Vec<f64>,
@@ -76,6 +79,7 @@ impl Target {
             peer: peer.into(),
             figure: figure.into(),
             over: Vec::new(),
+            less: None,
             bound: Bound::Below(0.0),
             measured: Vec::new(),
             verdict: Verdict::NotJudged,
@@ -89,6 +93,10 @@ impl Target {
     pub fn plus(mut self, weight: f64, peer: &str) -> Self {
         self.over.push((weight, peer.into()));
         self
+    }
+
+    pub fn less(self, peer: &str) -> Self {
+        Self { less: Some(peer.into()), ..self }
     }
 
     pub fn at_most(self, limit: f64) -> Self {
@@ -114,6 +122,10 @@ impl Target {
                 Some(sums) => divide(samples(&self.peer), sums),
                 None => samples(&self.peer),
             };
+        let measured = match &self.less {
+            Some(peer) => measured.iter().zip(samples(peer)).map(|(a, b)| a - b).collect(),
+            None => measured,
+        };
         let mut rows = self.over.iter().filter_map(|(_, peer)| table.row(peer));
         let verdict = match Spread::of(&measured) {
             Some(_) if smoke => Verdict::NotJudged,

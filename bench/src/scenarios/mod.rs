@@ -4,6 +4,7 @@
 //! each turn lie above any percentile that is reported.
 
 mod cost;
+mod endpoint;
 mod latency;
 mod live;
 mod scale;
@@ -55,6 +56,10 @@ pub enum Scenario {
     Replay,
     /// Reading again from Kinesis what the log has deleted
     Refetch,
+    /// Serving a shard's backlog through the Kinesis endpoint
+    Serving,
+    /// One subscriber of the Kinesis endpoint at the tip, and 50
+    Subscribers,
     /// 10, 100 and 1,000 shards at the same load each
     Shards,
     /// CPU with 100 shards and no records
@@ -89,6 +94,8 @@ impl Scenario {
             Self::Append => storage::append(bench),
             Self::Replay => storage::replay(bench),
             Self::Refetch => scale::refetch(bench),
+            Self::Serving => endpoint::serving(bench),
+            Self::Subscribers => endpoint::subscribers(bench),
             Self::Shards => scale::shards(bench),
             Self::Idle => cost::idle(bench),
             Self::Start => latency::start(bench),

@@ -11,7 +11,7 @@ use crate::child::{self, Child};
 use crate::clock::Usage;
 use crate::external::{Flavour, Kcl};
 use crate::figures::{
-    DEVICE_WRITES, Figures, RECORD_RATE, RSS, SERVER_BUSY, SERVER_LATE, SUBSCRIPTIONS,
+    CPU, DEVICE_WRITES, Figures, RECORD_RATE, RSS, SERVER_BUSY, SERVER_LATE, SUBSCRIPTIONS,
 };
 use crate::load::Load;
 use crate::peers::{Reader, Reading, Task};
@@ -25,6 +25,8 @@ pub enum Who {
     Binary(Readers),
     /// The binary, handing on a log that an earlier run has filled.
     Delivering(Readers),
+    /// A reader of the binary's Kinesis endpoint. The CPU and the memory are the binary's.
+    Served(Reader),
     Kcl(Flavour),
 }
 
@@ -89,6 +91,10 @@ impl<'a> Stage<'a> {
                 self.binary_turn(Readers::None, load, dir, &[])?;
                 self.binary_turn(readers, load, dir, &bench.wrapper)
             }),
+            Who::Served(reader) => bench.with_scratch(|dir| {
+                self.prepare(load)?;
+                self.served_turn(reader, load, dir)
+            }),
             Who::Kcl(flavour) => self.kcl_turn(flavour, load),
         }
     }
@@ -152,6 +158,33 @@ impl<'a> Stage<'a> {
             reader.ask::<Figures>(&Task::Replay(load, dir.join("data")))?;
         }
         Ok(figures)
+    }
+
+    fn served_turn(&mut self, reader: Reader, load: Load, dir: &Path) -> Outcome<Figures> {
+        let Bench { fanlog, wrapper, .. } = self.bench;
+        let config = "kinesis_listen = '127.0.0.1:0'\nallow_anonymous = true";
+        let start = |_: &str| Daemon::start(fanlog, wrapper, &self.server, dir, config);
+        let deployment = Deployment::start(Readers::None, load, start)?;
+        deployment.wait_for(load.backlog)?;
+        let (before, mut command) = (deployment.usage()?, child::own_command(&[], "peer")?);
+        command
+            .envs(self.server.environment())
+            .env("AWS_ENDPOINT_URL", deployment.daemon.endpoint()?);
+        let mut peer = Child::start("the peer", &mut command)?;
+        peer.send(&Task::Read(Reading {
+            reader,
+            load,
+            dir: dir.join("peer"),
+            from: 0,
+            started: clock::now(),
+        }))?;
+        if load.live > 0 {
+            peer.receive::<String>()?;
+        }
+        let figures = self.attend(load, || Ok(()), |()| peer.receive())?;
+        let cpu = Figures::of_cost(load, deployment.usage()? - before).get(CPU);
+        let figures = figures.with(CPU, cpu).with(RSS, clock::peak_rss(deployment.daemon.pid));
+        deployment.finish().map(|()| figures)
     }
 
     /// A KCL that fails is dropped, so that it cannot disturb the other peers.

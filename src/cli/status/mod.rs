@@ -115,7 +115,10 @@ pub(super) fn details(status: &Status, size: Size) -> Vec<Line> {
     let (fleet, shards) = (status.fleet.as_ref(), self::shards(&shards, size.width));
     let (in_fleet, workers) =
         (fleet::cursors(fleet, size.width), fleet::workers(fleet, size.width));
-    layout::fit([cursors, problems, in_fleet, processors, workers, shards], size.height)
+    layout::fit(
+        [cursors, problems, in_fleet, processors, clients(status, size.width), workers, shards],
+        size.height,
+    )
 }
 
 fn cursors(status: &Status, width: usize) -> Section {
@@ -176,6 +179,16 @@ fn processors(status: &Status, width: usize) -> Section {
     });
     let header = ["PROCESSOR", "HANDLED", "FAILURES", "DEAD LETTERS", "SKIPPED"];
     Section::table("processors", header, rows, width)
+}
+
+fn clients(status: &Status, width: usize) -> Section {
+    let mut clients: Vec<_> = status.clients.iter().collect();
+    clients.sort_by_key(|it| Reverse(it.lag_ms / 10_000));
+    let rows = clients.into_iter().map(|it| {
+        let tone = if is_late(Some(it.lag_ms)) { Tone::Warning } else { Tone::Plain };
+        (tone, [it.name.clone(), count(it.shards as u64), millis(it.lag_ms), count(it.records)])
+    });
+    Section::table("clients", ["KINESIS CLIENT", "SHARDS", "BEHIND", "SENT"], rows, width)
 }
 
 fn shards(shards: &[&ShardStatus], width: usize) -> Section {

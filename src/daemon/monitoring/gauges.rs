@@ -40,6 +40,13 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
         set("fanlog_ingest_lag_seconds", label, seconds(shard.lag_ms));
         set("fanlog_ingest_silence_seconds", label, seconds(shard.silent_ms));
     }
+    for client in &status.clients {
+        set(
+            "fanlog_client_lag_seconds",
+            Some(("client", &client.name)),
+            seconds(Some(client.lag_ms)),
+        );
+    }
     let letters = consumer.processors().shelf.count().await;
     let letters = letters.inspect_err(|error| tracing::warn!("cannot count dead letters: {error}"));
     for cursor in &status.cursors {

@@ -68,10 +68,12 @@ impl Rules<'_> {
 
     pub fn judge<'r>(&self, readers: impl IntoIterator<Item = &'r mut Reader>) -> Verdict {
         let wait = |reason, cursors| Verdict::Wait(Pause { reason, cursors, disk_full: false });
-        if self.lacks_cursors() {
+        let mut readers: Vec<_> = readers.into_iter().collect();
+        let is_served =
+            |it: &&mut Reader| it.serves_clients && self.awaited_by(it).next().is_some();
+        if self.lacks_cursors() && !readers.iter().any(is_served) {
             return wait(Reason::NobodyWaits, Vec::new());
         }
-        let mut readers: Vec<_> = readers.into_iter().collect();
         let advancing = readers.iter_mut().filter_map(|it| self.if_advancing_at_risk(it));
         let advancing: Vec<_> = advancing.collect();
         let open: BTreeMap<_, _> =

@@ -107,24 +107,38 @@ fn unread_records_that_only_the_log_still_has_stop_an_export() {
     world.ok(&format!("{EXPORT} --yes --accept-expired"));
 }
 
-/// Runs the Java daemon until its handler has noted the records up to `last`.
-fn run_java_until(world: &World, table: &Table, last: usize) -> Process {
+/// Starts the Java daemon on the simulator or, with its default CBOR, on `fanlog`'s endpoint. Its
+/// handler stops after the record `last`.
+pub fn start_java(
+    world: &World,
+    table: &Table,
+    fanlog: Option<&str>,
+    mode: &str,
+    last: &str,
+) -> Process {
     let handler = source("tests/peers/kcl_half.py");
     let handler = format!("{} {}", tool("bin/python").display(), handler.display());
     let properties = std::fs::read_to_string(source("tests/data/kcl-daemon.properties")).unwrap();
     assert!(properties.contains("disableWorkerMetrics = true"));
     let properties = properties
         .replace("processor.py", &handler)
-        .replace("http://127.0.0.1:4580", world.kinesis.endpoint_url())
+        .replace("FANOUT", mode)
+        .replace("http://127.0.0.1:4580", fanlog.unwrap_or(world.kinesis.endpoint_url()))
         .replace("http://127.0.0.1:5000", &table.0.main.url());
     let mut jars = world.command(tool("bin/python"));
     jars.args(["-c", "import amazon_kclpy; print(amazon_kclpy.__path__[0] + '/jars/*')"]);
     let jars = Process::start(&mut jars).finish().ok().stdout;
     let mut java = world.command("java");
-    java.args(["-Daws.cborEnabled=false", "-Daws.disableEc2Metadata=true", "-cp", jars.trim()]);
+    java.args(fanlog.is_none().then_some("-Daws.cborEnabled=false"));
+    java.args(["-Daws.disableEc2Metadata=true", "-cp", jars.trim()]);
     java.args(["software.amazon.kinesis.multilang.MultiLangDaemon", "--properties-file"]);
     java.arg(world.file("kcl.properties", properties)).env("OUT", "out");
-    let mut kcl = Process::start(java.env("LAST", &world.sent[last]));
+    Process::start(java.env("LAST", last))
+}
+
+/// Runs the Java daemon until its handler has noted the records up to `last`.
+pub fn run_java_until(world: &World, table: &Table, last: usize) -> Process {
+    let mut kcl = start_java(world, table, None, "FANOUT", &world.sent[last]);
     // It takes its time over a table, and again over each generation's leases.
     while !world.lines("out").contains(&world.sent[last]) {
         let noted = world.lines("out").len();

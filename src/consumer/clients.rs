@@ -1,0 +1,83 @@
+//! The clients of the Kinesis endpoint, as status shows them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use fanlog_storage::{ShardId, State, Timestamp};
+use parking_lot::Mutex;
+
+use crate::ClientStatus;
+
+/// A shard that a client has not read for this long no longer counts as its own.
+const FORGOTTEN: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Default)]
+pub(crate) struct Clients(Mutex<BTreeMap<String, Client>>);
+
+#[derive(Debug, Default)]
+struct Client {
+    records: u64,
+    shards: HashMap<ShardId, Seen>,
+}
+
+#[derive(Debug)]
+struct Seen {
+    at: Timestamp,
+    /// Its index, unless it was reading from Kinesis.
+    index: Option<u64>,
+    behind: Duration,
+}
+
+impl Clients {
+    /// A client has been given so many records.
+    #[cfg(feature = "server")]
+    pub fn note(
+        &self,
+        name: &str,
+        shard: &ShardId,
+        index: Option<u64>,
+        behind: Duration,
+        records: usize,
+    ) {
+        /// Further ones are served, and not shown.
+        const MAX_CLIENTS: usize = 1000;
+        let mut clients = self.0.lock();
+        if !clients.contains_key(name) {
+            forget_old(&mut clients);
+            if clients.len() < MAX_CLIENTS {
+                clients.insert(name.into(), Client::default());
+            }
+        }
+        if let Some(client) = clients.get_mut(name) {
+            client.records += records as u64;
+            client.shards.insert(shard.clone(), Seen { at: Timestamp::now(), index, behind });
+        }
+    }
+
+    pub(super) fn statuses(&self, state: &State) -> Vec<ClientStatus> {
+        let (mut clients, now) = (self.0.lock(), Timestamp::now());
+        forget_old(&mut clients);
+        // One that has stopped asking falls behind as soon as the log has more.
+        let lag = |(id, seen): (&ShardId, &Seen)| {
+            let tip = state.shards.get(id).map(|it| it.tip.index);
+            let has_more =
+                seen.index.zip(tip).map_or(!seen.behind.is_zero(), |(index, tip)| index < tip);
+            seen.behind + if has_more { now.since(seen.at) } else { Duration::ZERO }
+        };
+        let status = |(name, client): (&String, &Client)| ClientStatus {
+            name: name.clone(),
+            shards: client.shards.len(),
+            records: client.records,
+            lag_ms: client.shards.iter().map(lag).max().unwrap_or_default().as_millis() as u64,
+        };
+        clients.iter().map(status).collect()
+    }
+}
+
+fn forget_old(clients: &mut BTreeMap<String, Client>) {
+    let since = Timestamp::now() - FORGOTTEN;
+    clients.retain(|_, client| {
+        client.shards.retain(|_, seen| seen.at > since);
+        !client.shards.is_empty()
+    });
+}

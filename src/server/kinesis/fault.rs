@@ -1,0 +1,64 @@
+//! Errors, as Kinesis names them.
+
+use std::fmt;
+
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::aws::{CallError, Cause};
+use crate::{Error, text};
+
+#[derive(Clone, Debug)]
+pub(super) struct Fault {
+    pub status: StatusCode,
+    pub kind: &'static str,
+    message: String,
+}
+
+impl Fault {
+    pub fn new(kind: &'static str, message: impl fmt::Display) -> Self {
+        Self {
+            status: StatusCode::BAD_REQUEST,
+            kind,
+            message: text::printable(&message.to_string()),
+        }
+    }
+
+    pub fn invalid(message: impl fmt::Display) -> Self {
+        Self::new("InvalidArgumentException", message)
+    }
+
+    pub fn denied(message: impl fmt::Display) -> Self {
+        Self::new("AccessDeniedException", message)
+    }
+
+    /// Every client tries again after this, from where it was.
+    pub fn unavailable(message: impl fmt::Display) -> Self {
+        Self {
+            status: StatusCode::SERVICE_UNAVAILABLE,
+            ..Self::new("InternalFailureException", message)
+        }
+    }
+
+    pub fn to_value(&self) -> Value {
+        json!({ "__type": self.kind, "message": self.message })
+    }
+}
+
+/// Whatever keeps fanlog from answering is no fault of the client's.
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::unavailable(format_args!("fanlog cannot answer for now: {error}"))
+    }
+}
+
+impl From<CallError> for Fault {
+    fn from(error: CallError) -> Self {
+        match error.cause {
+            Cause::Throttled if !error.operation.starts_with("List") => {
+                Self::new("ProvisionedThroughputExceededException", error)
+            }
+            _ => Error::from(error).into(),
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Describing the stream, and listing its shards. The log does not know when a shard opened or
+//! closed, so listings are Kinesis's own, kept for a moment and paged here.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use aws_sdk_kinesis::types::{
+    HashKeyRange, SequenceNumberRange, Shard, ShardFilter, ShardFilterType,
+};
+use fanlog_storage::{ShardId, Timestamp};
+use serde_json::{Value, json};
+
+use super::bookmark::time_of;
+use super::fault::Fault;
+use super::request::Request;
+use super::{Endpoint, reply};
+use crate::aws::Cause;
+use crate::lineage::Lineage;
+
+const KEPT: Duration = Duration::from_secs(2);
+const MAX_KEPT: usize = 16;
+const DEFAULT_FILTER: &str = "FROM_TRIM_HORIZON";
+
+/// A filter's type, and its time in milliseconds or 0.
+type Filter = (String, u64);
+type Listing = Arc<[Shard]>;
+
+#[derive(Default)]
+pub(super) struct Listings(parking_lot::Mutex<HashMap<Filter, (Listing, Instant)>>);
+
+/// Leaves out the fields that are null, as Kinesis does.
+fn present(mut object: Value) -> Value {
+    object.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
+    object
+}
+
+fn hash_range(shard: &Shard) -> Value {
+    let range = shard.hash_key_range();
+    json!({ "StartingHashKey": range.map(|it| it.starting_hash_key()), "EndingHashKey": range.map(|it| it.ending_hash_key()) })
+}
+
+fn describe(shard: &Shard) -> Value {
+    let numbers = shard.sequence_number_range();
+    present(json!({
+        "ShardId": shard.shard_id(),
+        "ParentShardId": shard.parent_shard_id(),
+        "AdjacentParentShardId": shard.adjacent_parent_shard_id(),
+        "HashKeyRange": hash_range(shard),
+        "SequenceNumberRange": present(json!({
+            "StartingSequenceNumber": numbers.map(|it| it.starting_sequence_number()),
+            "EndingSequenceNumber": numbers.and_then(|it| it.ending_sequence_number()),
+        })),
+    }))
+}
+
+/// A closed shard as the log knows it.
+fn closed(id: &ShardId, shard: &fanlog_storage::Shard) -> Option<Shard> {
+    let number = |it: &Option<fanlog_storage::SequenceNumber>| {
+        it.as_ref().map_or("0".into(), ToString::to_string)
+    };
+    let numbers = SequenceNumberRange::builder()
+        .starting_sequence_number(number(&shard.first))
+        .ending_sequence_number(number(&shard.tip.highest));
+    let keys = HashKeyRange::builder()
+        .starting_hash_key(shard.hash_range.low.to_string())
+        .ending_hash_key(shard.hash_range.high.to_string());
+    let parent = |index: usize| shard.parents.get(index).map(ToString::to_string);
+    let shard = Shard::builder()
+        .shard_id(id.as_str())
+        .set_parent_shard_id(parent(0))
+        .set_adjacent_parent_shard_id(parent(1));
+    shard
+        .hash_key_range(keys.build().ok()?)
+        .sequence_number_range(numbers.build().ok()?)
+        .build()
+        .ok()
+}
+
+/// Up to `limit` shards after that id, and the last of them if more follow.
+fn page<'a>(listing: &'a [Shard], after: &str, limit: usize) -> (Value, Option<&'a str>) {
+    let rest = &listing[listing.partition_point(|it| it.shard_id() <= after)..];
+    let last = (rest.len() > limit).then(|| rest[limit - 1].shard_id());
+    (rest.iter().take(limit).map(describe).collect(), last)
+}
+
+impl Endpoint {
+    /// In the order of their ids. While Kinesis does not answer, it is the last that it gave.
+    async fn in_kinesis(&self, filter: Filter) -> Result<Listing, Fault> {
+        let last = match self.listings.0.lock().get_mut(&filter) {
+            Some((listing, at)) if at.elapsed() < KEPT => return Ok(listing.clone()),
+            // Others take this one meanwhile.
+            Some((listing, at)) => {
+                *at = Instant::now();
+                Some(listing.clone())
+            }
+            None => None,
+        };
+        let time = filter
+            .0
+            .ends_with("TIMESTAMP")
+            .then(|| SystemTime::from(Timestamp::from(filter.1)).into());
+        let asked = ShardFilter::builder()
+            .r#type(filter.0.as_str().into())
+            .set_timestamp(time)
+            .build()
+            .ok();
+        let mut shards = match self.api.shards(asked.filter(|_| filter.0 != DEFAULT_FILTER)).await {
+            Ok(shards) => shards,
+            Err(failure) if failure.cause == Cause::Invalid => return Err(Fault::invalid(failure)),
+            Err(failure) => return Ok(last.ok_or(failure)?),
+        };
+        shards.sort_by(|one, other| one.shard_id().cmp(other.shard_id()));
+        let (listing, mut kept) = (Listing::from(shards), self.listings.0.lock());
+        if kept.len() >= MAX_KEPT {
+            kept.retain(|(_, time), _| *time == 0);
+        }
+        kept.insert(filter, (listing.clone(), Instant::now()));
+        Ok(listing)
+    }
+
+    /// Kinesis's, with the closed shards that have expired there and that the log still holds.
+    async fn listing(&self, filter: Filter) -> Result<Listing, Fault> {
+        let (listed, (kind, since)) = (self.in_kinesis(filter.clone()).await?, filter);
+        if kind == "AT_LATEST" {
+            return Ok(listed);
+        }
+        let all = self.in_kinesis((DEFAULT_FILTER.into(), 0)).await?;
+        let is_gone =
+            |id: &ShardId| all.binary_search_by_key(&id.as_str(), Shard::shard_id).is_err();
+        Ok(self.log().state(|state| {
+            let held = state.shards.iter().filter(|(id, it)| {
+                it.ended && it.has_records() && it.tip.latest >= since.into() && is_gone(id)
+            });
+            let family = Lineage::of(state).with_descendants(held.map(|(id, _)| id));
+            let gone = family.iter().filter(|id| is_gone(id));
+            let gone =
+                gone.filter_map(|&id| closed(id, state.shards.get(id).filter(|it| it.ended)?));
+            let mut shards = Vec::from_iter(listed.iter().cloned().chain(gone));
+            // These filters give the shards to start with, and children follow from their ends.
+            let follows = |id: &str| family.iter().any(|it| it.as_str() == id);
+            shards.retain(|it| {
+                !(kind.starts_with("AT_")
+                    && [it.parent_shard_id(), it.adjacent_parent_shard_id()]
+                        .into_iter()
+                        .flatten()
+                        .any(follows))
+            });
+            shards.sort_by(|one, other| one.shard_id().cmp(other.shard_id()));
+            shards.into()
+        }))
+    }
+
+    async fn all_shards(&self) -> Result<Listing, Fault> {
+        self.listing((DEFAULT_FILTER.into(), 0)).await
+    }
+
+    pub(super) async fn list_shards(&self, request: &Request) -> Result<Value, Fault> {
+        let (filter, after) = match (&request.next_token, &request.shard_filter) {
+            (Some(token), _) => match token.splitn(3, '/').collect::<Vec<_>>()[..] {
+                [kind, time, after] if let Ok(time) = time.parse::<u64>() => {
+                    ((kind.into(), time.min(1 << 46)), Some(after))
+                }
+                _ => {
+                    return Err(Fault::new(
+                        "ExpiredNextTokenException",
+                        "fanlog did not give this token",
+                    ));
+                }
+            },
+            (None, Some(filter)) if filter.r#type.ends_with("TIMESTAMP") => {
+                ((filter.r#type.clone(), time_of(filter.timestamp)?.as_millis()), None)
+            }
+            (None, Some(filter)) if filter.r#type == "AFTER_SHARD_ID" => {
+                let after = filter
+                    .shard_id
+                    .as_deref()
+                    .ok_or_else(|| Fault::invalid("ShardId is missing"))?;
+                ((DEFAULT_FILTER.into(), 0), Some(after))
+            }
+            (None, filter) => {
+                ((filter.as_ref().map_or(DEFAULT_FILTER, |it| &it.r#type).into(), 0), None)
+            }
+        };
+        let (kind, time): &Filter = &filter;
+        if !ShardFilterType::values().contains(&kind.as_str()) {
+            return Err(Fault::invalid("the type of the filter is not one of Kinesis's"));
+        }
+        let after = after.max(request.exclusive_start_shard_id.as_deref()).unwrap_or_default();
+        let limit = request.limit(1000).map_err(Fault::invalid)?;
+        let listing = self.listing(filter.clone()).await?;
+        let (shards, last) = page(&listing, after, limit);
+        Ok(present(
+            json!({ "Shards": shards, "NextToken": last.map(|it| format!("{kind}/{time}/{it}")) }),
+        ))
+    }
+
+    fn description(&self) -> Value {
+        let (stream, retention) = (self.stream(), self.log().state(|state| state.retention));
+        json!({
+            "StreamName": stream.name(),
+            "StreamARN": stream.arn,
+            "StreamStatus": "ACTIVE",
+            "StreamCreationTimestamp": reply::time(stream.created),
+            "RetentionPeriodHours": retention.as_secs() / 3600,
+            "EnhancedMonitoring": [{ "ShardLevelMetrics": [] }],
+            "EncryptionType": "NONE",
+        })
+    }
+
+    pub(super) fn summarise(&self) -> Value {
+        let mut summary = self.description();
+        let open = self.log().state(|state| {
+            let parents: std::collections::HashSet<_> =
+                state.shards.values().flat_map(|it| &it.parents).collect();
+            state.shards.iter().filter(|(id, it)| !it.ended && !parents.contains(id)).count()
+        });
+        (summary["OpenShardCount"], summary["ConsumerCount"]) =
+            (open.into(), self.consumers.count().into());
+        json!({ "StreamDescriptionSummary": summary })
+    }
+
+    pub(super) async fn describe(&self, request: &Request) -> Result<Value, Fault> {
+        let (listing, limit) =
+            (self.all_shards().await?, request.limit(100).map_err(Fault::invalid)?);
+        let (shards, last) =
+            page(&listing, request.exclusive_start_shard_id.as_deref().unwrap_or_default(), limit);
+        let mut description = self.description();
+        (description["Shards"], description["HasMoreShards"]) = (shards, last.is_some().into());
+        Ok(json!({ "StreamDescription": description }))
+    }
+
+    /// A closed shard's children. KCL refuses an end without any.
+    pub(super) async fn children(&self, parent: &ShardId) -> Result<Vec<Value>, Fault> {
+        // A log that has the shard's end has had them all with it.
+        let mut children = self.log().state(|state| {
+            let has_end = state.shards.get(parent).is_some_and(|it| it.ended);
+            let children = state.shards.iter().filter(|(_, it)| has_end && it.parents.contains(parent));
+            Vec::from_iter(children.map(|(id, it)| {
+                let (low, high) = (it.hash_range.low.to_string(), it.hash_range.high.to_string());
+                json!({ "ShardId": id, "ParentShards": it.parents, "HashKeyRange": { "StartingHashKey": low, "EndingHashKey": high } })
+            }))
+        });
+        if children.is_empty() {
+            for shard in self.all_shards().await?.iter() {
+                let parents = Vec::from_iter(
+                    [shard.parent_shard_id(), shard.adjacent_parent_shard_id()]
+                        .into_iter()
+                        .flatten(),
+                );
+                if parents.contains(&parent.as_str()) {
+                    children.push(json!({ "ShardId": shard.shard_id(), "ParentShards": parents, "HashKeyRange": hash_range(shard) }));
+                }
+            }
+        }
+        let unlisted = || {
+            Fault::unavailable(format_args!(
+                "{parent} has ended, and its children are not listed yet"
+            ))
+        };
+        Some(children).filter(|it| !it.is_empty()).ok_or_else(unlisted)
+    }
+}

@@ -1,0 +1,167 @@
+//! Reading a shard from Kinesis for one client, where the log lacks the records. It keeps to the
+//! limits that ingest and all cursors share.
+
+use std::time::Duration;
+
+use fanlog_storage::{HashRange, LogPosition, Lookup, ShardId};
+
+use super::Endpoint;
+use super::bookmark::Bookmark;
+use super::fault::Fault;
+use crate::Aggregates;
+use crate::aws::{CallError, Cause};
+use crate::error::blocking;
+use crate::kinesis::{Event, Poller, Start};
+use crate::memory::{Charge, Use};
+use crate::record::{Buffer, Cut, Limit, Slice};
+
+pub(super) enum Fetched {
+    /// There are none if the page was empty, and Kinesis has more.
+    Records(Slice),
+    /// The log has whatever can still be had, from this index on.
+    InLog(u64),
+    CaughtUp,
+    End,
+}
+
+pub(super) struct Upstream {
+    poller: Poller,
+    /// The index of the next entry that the log holds, if it knows the shard.
+    pub resume: Option<u64>,
+    buffer: Buffer,
+    position: LogPosition,
+    charge: Charge,
+    /// What the last page said.
+    pub behind: Duration,
+    has_ended: bool,
+}
+
+fn poller(endpoint: &Endpoint, shard: &ShardId) -> Poller {
+    Poller::new(endpoint.api.clone(), shard.clone(), endpoint.readers.source.replies.clone())
+}
+
+/// Says whether a shard that a call did not find is missing from a new listing too.
+async fn is_gone(endpoint: &Endpoint, shard: &ShardId, failure: &CallError) -> Result<bool, Fault> {
+    Ok(failure.cause == Cause::NotFound
+        && !endpoint.api.list_shards().await?.iter().any(|it| it.id == *shard))
+}
+
+fn not_found(shard: &ShardId) -> Fault {
+    Fault::new("ResourceNotFoundException", format_args!("neither Kinesis nor fanlog has {shard}"))
+}
+
+/// For a shard that the log does not know.
+pub(super) async fn check_exists(endpoint: &Endpoint, shard: &ShardId) -> Result<(), Fault> {
+    match poller(endpoint, shard).seek(&Start::TrimHorizon).await {
+        Err(failure) if is_gone(endpoint, shard, &failure).await? => Err(not_found(shard)),
+        sought => Ok(sought?),
+    }
+}
+
+impl Upstream {
+    pub fn new(endpoint: &Endpoint, shard: &ShardId, resume: Option<u64>) -> Box<Self> {
+        let (buffer, position, behind, has_ended) = Default::default();
+        let (poller, charge) =
+            (poller(endpoint, shard), endpoint.readers.memory.charge(Use::ReadAhead, 0));
+        Box::new(Self { poller, resume, buffer, position, charge, behind, has_ended })
+    }
+
+    pub fn has_records(&self) -> bool {
+        !self.buffer.is_empty()
+    }
+
+    /// Frees what it has read ahead.
+    pub fn forget(&mut self) {
+        if self.has_records() {
+            (self.buffer, self.has_ended) = Default::default();
+            self.poller.forget_iterator();
+            self.charge.set(0);
+        }
+    }
+
+    /// It takes at most one page from Kinesis. If it is cancelled or fails, it is of no more use.
+    pub async fn next(
+        &mut self,
+        endpoint: &Endpoint,
+        shard: &ShardId,
+        at: &Bookmark,
+        limit: Limit,
+    ) -> Result<Fetched, Fault> {
+        if !self.has_records() && !self.has_ended {
+            let page = match self.fetch(endpoint, at, limit).await {
+                Err(failure) if is_gone(endpoint, shard, &failure).await? => {
+                    return self.resume.map(Fetched::InLog).ok_or_else(|| not_found(shard));
+                }
+                page => page?,
+            };
+            self.behind = page.behind.unwrap_or(Duration::from_millis(1));
+            self.has_ended = !page.goes_on();
+            let first = page.records.iter().next().map(|it| (it.sequence(), it.arrival()));
+            endpoint.fetched.increment(page.records.len() as u64);
+            self.buffer.push(page.records);
+            self.charge.set(self.buffer.size());
+            let is_in_log = match (first, self.resume) {
+                (None, _) if self.has_ended || !self.behind.is_zero() => false,
+                (None, None) => return Ok(Fetched::CaughtUp),
+                (None, Some(_)) => true,
+                (Some((_, arrival)), _) if Some(arrival) < endpoint.stream().start => false,
+                // The log can reach further back than Kinesis, and then has records before this one.
+                (Some((number, _)), Some(resume)) => {
+                    let (log, shard) = (endpoint.log().clone(), shard.clone());
+                    let found = blocking(move || Ok(log.find(&shard, &number)?)).await?;
+                    let (Lookup::Found(index) | Lookup::Absent(index) | Lookup::Missing(index)) =
+                        found;
+                    index >= resume
+                }
+                (Some(_), None) => false,
+            };
+            if let Some(resume) = self.resume.filter(|_| is_in_log) {
+                return Ok(Fetched::InLog(resume));
+            }
+        }
+        if !self.has_records() && self.has_ended {
+            return Ok(self.resume.map_or(Fetched::End, Fetched::InLog));
+        }
+        let (aggregates, hash_range) = (Aggregates::Raw, HashRange::ALL);
+        let cut = Cut {
+            limit,
+            aggregates,
+            hash_range,
+            in_range_until: None,
+            is_in_log: false,
+            splits: false,
+        };
+        let mut slice = Slice::new(endpoint.readers.source.stream.clone(), shard.clone());
+        self.buffer.cut(cut, &mut self.position, &mut slice);
+        self.charge.set(self.buffer.size());
+        Ok(Fetched::Records(slice))
+    }
+
+    async fn fetch(
+        &mut self,
+        endpoint: &Endpoint,
+        at: &Bookmark,
+        limit: Limit,
+    ) -> Result<Event, CallError> {
+        // What a client does not take now is kept for its next call, if there is room.
+        if !endpoint.readers.memory.has_room(Use::ReadAhead) {
+            self.poller.aim_at(limit.bytes);
+        }
+        match self.fetch_from(at.in_kinesis(), at).await {
+            // Kinesis refuses some numbers that have expired. What lies before the client's place
+            // is passed as the records are cut.
+            Err(failure) if failure.cause == Cause::Invalid => {
+                self.fetch_from(Start::TrimHorizon, at).await
+            }
+            page => page,
+        }
+    }
+
+    async fn fetch_from(&mut self, start: Start, at: &Bookmark) -> Result<Event, CallError> {
+        if !self.poller.has_iterator() {
+            self.position = at.seeking_from(0);
+            self.poller.seek(&start).await?;
+        }
+        self.poller.next().await
+    }
+}

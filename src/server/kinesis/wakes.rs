@@ -1,0 +1,47 @@
+//! Waking the clients that wait for a shard. They share one watch on the log, so that an append
+//! costs the same however many there are.
+
+use std::task::Poll;
+
+use fanlog_storage::{ShardId, Watch};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+pub(super) struct Wakes {
+    watch: Watch,
+    shards: Mutex<HashMap<ShardId, watch::Sender<()>>>,
+}
+
+impl Wakes {
+    pub fn new(watch: Watch) -> Self {
+        watch.serve_clients();
+        Self { watch, shards: Mutex::default() }
+    }
+
+    /// It is told of each later change to the shard.
+    pub fn subscribe(&self, shard: &ShardId) -> watch::Receiver<()> {
+        let mut shards = self.shards.lock();
+        if shards.len() == shards.capacity() {
+            shards.retain(|_, sender| !sender.is_closed());
+        }
+        shards.entry(shard.clone()).or_default().subscribe()
+    }
+
+    /// A client has had all that the log has. A full log then makes room, as it does for a cursor.
+    pub fn note_caught_up(&self) {
+        self.watch.note_served();
+    }
+
+    /// It never returns.
+    pub async fn pass_on(&self) {
+        let mut changed = Vec::new();
+        std::future::poll_fn(|cx| {
+            self.watch.take(cx.waker(), &mut changed);
+            let shards = self.shards.lock();
+            changed.drain(..).filter_map(|id| shards.get(&id)).for_each(|it| it.send_replace(()));
+            Poll::Pending
+        })
+        .await
+    }
+}
