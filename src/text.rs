@@ -14,12 +14,19 @@ pub(crate) fn fraction(time: fanlog_storage::Timestamp) -> [u8; 4] {
     [b'.', digit(100), digit(10), digit(1)]
 }
 
+/// Whether a terminal, an editor or a log viewer acts on it: a control character, a line or paragraph
+/// separator, or a mark that changes the direction of the text around it.
+pub(crate) fn needs_escape(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// A bounded copy of `text` that cannot move a terminal's cursor or start a line in a log.
 pub(crate) fn printable(text: &str) -> String {
     const LONGEST: usize = 1000;
     let mut printable = String::new();
     for character in text.chars().take(LONGEST) {
-        match character.is_control() {
+        match needs_escape(character) {
             true => printable.extend(character.escape_default()),
             false => printable.push(character),
         }
@@ -109,5 +116,14 @@ mod tests {
             assert_eq!(nearest(typed, known), meant, "{typed}");
         }
         assert_eq!(suggestion("biling", known), "; did you mean billing?");
+    }
+
+    #[test]
+    fn direction_marks_and_line_separators_are_spelled_out_and_other_scripts_are_not() {
+        assert_eq!(
+            printable("a\u{202e}b\u{2028}\u{2066}\u{200f}"),
+            r"a\u{202e}b\u{2028}\u{2066}\u{200f}"
+        );
+        assert_eq!(printable("é שלום 👩\u{200d}💻"), "é שלום 👩\u{200d}💻");
     }
 }

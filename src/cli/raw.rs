@@ -31,7 +31,7 @@ impl Raw {
             Self::Escaped => {
                 for chunk in data.utf8_chunks() {
                     for character in chunk.valid().chars() {
-                        match character.is_control() {
+                        match crate::text::needs_escape(character) {
                             true => write!(out, "{}", character.escape_default())?,
                             false => write!(out, "{character}")?,
                         }

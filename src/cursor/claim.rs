@@ -14,6 +14,7 @@ use super::target::arrival;
 use crate::Result;
 use crate::error::blocking;
 use crate::memory::Allowance;
+use crate::position::place::lag_at_tip;
 use crate::reader::{Group, Read, ShardReader};
 use crate::record::{Limit, Record, RecordId, Slice};
 
@@ -108,11 +109,11 @@ impl Claim {
 
     /// About how far `record` is from the shard's tip in Kinesis.
     pub fn lag(&self, record: &Record<'_>) -> Duration {
-        /// Heartbeats keep a shard that is caught up fresher than this.
-        const FRESH: Duration = Duration::from_secs(10);
         let (now, index) = (Timestamp::now(), record.log_position().index);
         self.context().log().state(|state| match state.shards.get(&self.shard) {
-            Some(shard) if index >= shard.tip.index && now.since(shard.progress.time) < FRESH => {
+            Some(shard)
+                if index >= shard.tip.index && lag_at_tip(shard.progress.time).is_zero() =>
+            {
                 Duration::ZERO
             }
             _ => now.since(record.arrival_time().into()),

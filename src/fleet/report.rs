@@ -1,7 +1,6 @@
 //! What a worker tells the others, and what status shows of them all.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use fanlog_storage::{CursorName, ShardId, Timestamp};
 
@@ -12,10 +11,8 @@ use super::view::Unfinished;
 use super::worker::Worker;
 use crate::cursor::Assignment;
 use crate::position::Place;
+use crate::position::place::lag_at_tip;
 use crate::{FleetCursorStatus, FleetStatus, LeaseStatus, Trouble, WorkerStatus};
-
-/// Heartbeats keep the time of a cursor that is caught up fresher than this.
-const FRESH: Duration = Duration::from_secs(10);
 
 impl Fleet {
     pub fn status(&self) -> FleetStatus {
@@ -40,8 +37,9 @@ impl Worker<'_> {
         });
         let (place, is_at_tip) =
             local.or_else(|| Some((self.view.checkpoint(cursor, id)?.place, false)))?;
-        let lag = Timestamp::now().since(place.time);
-        Some(if is_at_tip && lag < FRESH { 0 } else { lag.as_millis() as u64 })
+        let lag =
+            if is_at_tip { lag_at_tip(place.time) } else { Timestamp::now().since(place.time) };
+        Some(lag.as_millis() as u64)
     }
 
     /// The cursor's worst lag in those of `shards` in which it is due.

@@ -11,6 +11,10 @@ use crate::net::{Dialer, Protocols, RequestError, Transport};
 use crate::processor::{Call, Checkpointer, DeadLetter, Failure, Handled, Handler};
 
 const MAX_REPLY: usize = 1 << 20;
+/// How many characters of an error's reply are shown.
+const SHOWN: usize = 200;
+/// Shorter text is no secret, and would be found all over a reply.
+const MIN_SECRET: usize = 6;
 
 /// Where to post. Its errors name the host alone, because a path or a query can be a secret.
 #[derive(Clone, Debug)]
@@ -59,18 +63,46 @@ impl Endpoint {
         };
         let (reply, read) = reply::read(body, MAX_REPLY).await;
         if !head.status.is_success() {
-            let failure = Failure::new(format_args!("the webhook answered {}", head.status));
+            let failure = Failure::new(format_args!(
+                "the webhook answered {}{}",
+                head.status,
+                self.quote(&reply)
+            ));
             let is_too_large = head.status == StatusCode::PAYLOAD_TOO_LARGE;
             return Err(if is_too_large { failure.too_large() } else { failure });
         }
         if head.headers.contains_key("x-amz-function-error") {
-            return Err(Failure::new("the function reported an error"));
+            return Err(Failure::new(format_args!(
+                "the function reported an error{}",
+                self.quote(&reply)
+            )));
         }
         if head.headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
             return Err(Failure::new("the webhook's reply is compressed, so it cannot be judged"));
         }
         read.map_err(|error| Failure::new(format_args!("the reply broke off: {error}")))?;
         Ok(reply)
+    }
+
+    /// The end of a message, with the start of a reply. Error pages often repeat the request, so the
+    /// path, the query and the headers that we sent are left out.
+    fn quote(&self, reply: &[u8]) -> String {
+        let headers = self.headers.values().filter(|it| it.is_sensitive());
+        let headers = headers.map(|it| String::from_utf8_lossy(it.as_bytes())).collect::<Vec<_>>();
+        let (path, query) = (self.url.path(), self.url.query().unwrap_or_default());
+        let whole = [path, query].into_iter().chain(headers.iter().map(|it| &**it));
+        let parts = whole.clone().flat_map(|it| it.split(['/', '&', '=', ' ', ';']));
+        let secrets =
+            whole.chain(parts.filter(|it| !is_a_word(it))).filter(|it| it.len() >= MIN_SECRET);
+        let text = secrets
+            .fold(String::from_utf8_lossy(reply).into_owned(), |text, it| text.replace(it, "…"));
+        let mut words = text.split_whitespace().flat_map(|word| [" ", word]).flat_map(str::chars);
+        let start: String = words.by_ref().take(SHOWN + 1).collect();
+        match (start.is_empty(), words.next()) {
+            (true, _) => start,
+            (false, None) => format!(":{start}"),
+            (false, Some(_)) => format!(":{start}…"),
+        }
     }
 
     /// Whether it is an SQS queue's, which takes only signed requests in a form of its own.
@@ -83,6 +115,11 @@ impl Endpoint {
         let len = json.len();
         self.post(json.into(), len).await.map(drop)
     }
+}
+
+/// As in the path `/billing/events`, whose words an error's own text is likely to have.
+fn is_a_word(text: &str) -> bool {
+    text.len() < 16 && text.bytes().all(|byte| byte.is_ascii_lowercase())
 }
 
 #[derive(Debug)]
@@ -111,5 +148,25 @@ impl Handler for Webhook {
 
     fn fit(&self, call: &Call) -> usize {
         self.events.fit(call)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_errors_reply_is_quoted_on_one_line_and_without_what_we_sent() {
+        let mut token = HeaderValue::from_static("Bearer t0ken-123");
+        token.set_sensitive(true);
+        let headers = HeaderMap::from_iter([(header::AUTHORIZATION, token)]);
+        let endpoint =
+            Endpoint::new("http://localhost/billing/K3yK3y?sig=abc123", headers, None).unwrap();
+        let quote = |reply: &str| endpoint.quote(reply.as_bytes());
+        assert_eq!(quote(" \n"), "");
+        assert_eq!(quote("billing:\r\n  no such row\n"), ": billing: no such row");
+        assert_eq!(quote("Cannot POST /billing/K3yK3y?sig=abc123"), ": Cannot POST …?…");
+        assert_eq!(quote("t0ken-123 and abc123 have expired"), ": … and … have expired");
+        assert_eq!(quote(&"é".repeat(500)), format!(": {}…", "é".repeat(SHOWN)));
     }
 }

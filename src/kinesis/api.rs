@@ -75,7 +75,7 @@ impl fmt::Display for StreamRef {
 }
 
 /// Streams and consumers are named by the rule for shard ids.
-pub(super) fn is_name(text: &str) -> bool {
+pub(crate) fn is_name(text: &str) -> bool {
     text.parse::<ShardId>().is_ok()
 }
 

@@ -18,6 +18,8 @@ mod registration;
 pub(crate) mod schedule;
 mod subscription;
 
+#[cfg(feature = "server")]
+pub(crate) use api::is_name;
 pub(crate) use api::{Api, Description, Listed, Start, StreamRef};
 pub(crate) use decode::Event;
 pub(crate) use poll::Poller;

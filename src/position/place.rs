@@ -1,7 +1,7 @@
 //! A place in a shard, in Kinesis's terms, and the ways between it and a position in one log.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use fanlog_storage::{
     CursorName, Gap, Log, LogPosition, Lookup, Mark, SequenceNumber, Shard, ShardId, State,
@@ -213,6 +213,14 @@ fn end_of(shard: Option<&Shard>) -> LogPosition {
 /// Whether a position from outside lies beyond `gap`: its owner had those records from elsewhere.
 pub(crate) fn seeks_past(position: &LogPosition, gap: &Gap) -> bool {
     position.seeking && (position.time > gap.to || position.mark == beyond_all())
+}
+
+/// How far behind Kinesis a reader is that has all of a shard that the log has, which was last
+/// known to be whole at `time`.
+pub(crate) fn lag_at_tip(time: Timestamp) -> Duration {
+    /// Heartbeats keep a shard that is caught up fresher than this.
+    const FRESH: Duration = Duration::from_secs(10);
+    Some(Timestamp::now().since(time)).filter(|&lag| lag >= FRESH).unwrap_or_default()
 }
 
 /// A cursor's place in each shard.

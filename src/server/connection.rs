@@ -29,6 +29,7 @@ use super::listen::secure;
 use super::problem::{self, Refusal, Reply};
 use super::routes;
 use super::wire::MAX_POSITIONS;
+use crate::net;
 
 /// How many connections past the limit are being told so. More are closed without a word.
 const MAX_REFUSALS: usize = 32;
@@ -76,20 +77,12 @@ impl Listener {
                     tracing::error!(%error, "serving a connection failed");
                 },
                 Some(_) = refusals.join_next() => {}
-                accepted = listener.accept() => match accepted {
-                    Ok((client, peer)) if connections.len() < most => {
-                        connections.spawn(self.clone().serve(client, peer));
-                    }
-                    Ok((client, _)) if refusals.len() < MAX_REFUSALS => {
-                        let tls = self.tls.clone();
-                        let refusing = async move { refuse(secure(tls.as_ref(), client).await?, most).await.ok() };
-                        refusals.spawn(timeout(CLOSE_TIME, refusing));
-                    }
-                    Ok(_) => {}
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot accept a connection");
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                    }
+                (client, peer) = net::accept(|| listener.accept()) => if connections.len() < most {
+                    connections.spawn(self.clone().serve(client, peer));
+                } else if refusals.len() < MAX_REFUSALS {
+                    let tls = self.tls.clone();
+                    let refusing = async move { refuse(secure(tls.as_ref(), client).await?, most).await.ok() };
+                    refusals.spawn(timeout(CLOSE_TIME, refusing));
                 },
             }
         }

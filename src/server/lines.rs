@@ -77,7 +77,7 @@ fn write_value(out: &mut Vec<u8>, value: &impl Serialize) {
     let _ = value.serialize(&mut Serializer::with_formatter(out, TerminalSafe));
 }
 
-/// Also escapes DEL and the C1 controls, which JSON allows and terminals obey.
+/// Also escapes what JSON allows and terminals obey.
 struct TerminalSafe;
 
 impl Formatter for TerminalSafe {
@@ -86,13 +86,15 @@ impl Formatter for TerminalSafe {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        if memchr::memchr2(0x7f, 0xc2, text.as_bytes()).is_none() {
+        if text.is_ascii() && memchr::memchr(0x7f, text.as_bytes()).is_none() {
             return out.write_all(text.as_bytes());
         }
-        text.chars().try_for_each(|character| match character.is_control() {
-            true => write!(out, "\\u{:04x}", u32::from(character)),
-            false => write!(out, "{character}"),
-        })
+        let mut start = 0;
+        for (at, character) in text.char_indices().filter(|(_, it)| text::needs_escape(*it)) {
+            write!(out, "{}\\u{:04x}", &text[start..at], u32::from(character))?;
+            start = at + character.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[start..])
     }
 }
 
@@ -105,6 +107,13 @@ mod tests {
     use super::*;
     use crate::record::json::RecordJson;
     use crate::record::{Envelope, Slice};
+
+    #[test]
+    fn json_spells_out_what_a_terminal_would_obey() {
+        let mut line = Vec::new();
+        write_json(&mut line, &"é\u{7f}\u{9b}\u{202e}\u{2029}ü");
+        assert_eq!(line, "\"é\\u007f\\u009b\\u202e\\u2029ü\"\n".as_bytes());
+    }
 
     proptest! {
         #[test]

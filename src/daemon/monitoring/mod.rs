@@ -9,7 +9,7 @@ mod gauges;
 mod probes;
 mod recorder;
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -20,16 +20,17 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 pub(crate) use catalogue::DROPPED_LINES;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use recorder::Recorder;
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::outcome::Outcome;
-use crate::{Consumer, Error, ErrorKind, Status};
+use crate::{Consumer, Error, ErrorKind, Status, net};
 
 const MAX_CONNECTIONS: usize = 128;
 /// How long a client has to send its request, and how long the whole exchange may take.
@@ -97,28 +98,32 @@ pub(crate) fn bind(address: SocketAddr) -> Outcome<TcpListener> {
     })
 }
 
+/// At the limit, the oldest connection that has sent no request makes way, so that idle ones cannot
+/// delay a probe. If all have sent one, the oldest does.
 async fn serve(listener: TcpListener, router: Router) {
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.keep_alive(false).timer(TokioTimer::new()).header_read_timeout(READ_TIME);
     builder.max_buf_size(16 << 10);
-    let mut connections = JoinSet::new();
+    let mut connections = VecDeque::<(AbortOnDropHandle<_>, CancellationToken)>::new();
     loop {
-        tokio::select! {
-            Some(ended) = connections.join_next() => if let Err(error) = ended {
-                tracing::error!(%error, "serving metrics failed");
-            },
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((client, _)) => {
-                    let service = TowerToHyperService::new(router.clone());
-                    let exchange = builder.serve_connection(TokioIo::new(client), service);
-                    connections.spawn(timeout(EXCHANGE_TIME, exchange));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection for metrics");
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                }
-            },
+        let (client, _) = net::accept(|| listener.accept()).await;
+        connections.retain(|(task, _)| !task.is_finished());
+        if connections.len() >= MAX_CONNECTIONS {
+            // Those that have just come get to show their requests first.
+            tokio::task::yield_now().await;
+            connections.remove(
+                connections.iter().position(|(_, asked)| !asked.is_cancelled()).unwrap_or(0),
+            );
         }
+        let (service, asked) = (TowerToHyperService::new(router.clone()), CancellationToken::new());
+        let asking = asked.clone();
+        let service = service_fn(move |request| {
+            asking.cancel();
+            service.call(request)
+        });
+        let exchange =
+            timeout(EXCHANGE_TIME, builder.serve_connection(TokioIo::new(client), service));
+        connections.push_back((AbortOnDropHandle::new(tokio::spawn(exchange)), asked));
     }
 }
 

@@ -1,7 +1,5 @@
 //! Lambda's Runtime API, as one child sees it.
 
-use std::time::Duration;
-
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_types::body::SdkBody;
 use http::{Method, Request, Response, StatusCode, header};
@@ -31,11 +29,7 @@ pub(super) enum Message {
 pub(super) async fn serve(listener: TcpListener, child: u32, messages: mpsc::Sender<Message>) {
     let (mut connections, mut has_warned) = (JoinSet::new(), false);
     loop {
-        let Ok((socket, client)) = listener.accept().await else {
-            // Descriptors have run out, and the connection still waits.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (socket, client) = crate::net::accept(|| listener.accept()).await;
         let server = socket.local_addr();
         let asking = move || peer::is_child(client, server?, child);
         match tokio::task::spawn_blocking(asking).await.unwrap_or(Ok(false)) {

@@ -7,10 +7,8 @@ use fanlog_storage::{LogPosition, Mark, SequenceNumber, Shard, ShardId, Stream, 
 use super::fault::Fault;
 use super::request::Choice;
 use crate::kinesis::{Api, Start};
+use crate::position::place::lag_at_tip;
 use crate::position::{At, Place};
-
-/// Heartbeats keep a shard that is caught up fresher than this.
-const FRESH: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Bookmark {
@@ -22,9 +20,7 @@ pub(super) enum Bookmark {
 
 /// How far the log is behind Kinesis in a shard.
 pub(super) fn own_lag(shard: &Shard) -> Duration {
-    Some(Timestamp::now().since(shard.progress.time))
-        .filter(|&it| it >= FRESH && !shard.ended)
-        .unwrap_or_default()
+    if shard.ended { Duration::ZERO } else { lag_at_tip(shard.progress.time) }
 }
 
 /// A number of Kinesis's that all later records of the shard come after.

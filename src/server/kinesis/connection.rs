@@ -32,20 +32,13 @@ const IDLE_TIME: Duration = Duration::from_secs(120);
 pub(super) async fn admit(endpoint: &Arc<Endpoint>, listen: Listen) {
     let (listen, mut connections) = (Arc::new(listen), JoinSet::new());
     loop {
-        let accepted = listen.listener.accept().await;
+        let (socket, peer) = crate::net::accept(|| listen.listener.accept()).await;
         while connections.try_join_next().is_some() {}
-        match accepted {
-            Ok((socket, peer)) if connections.len() < MAX_CONNECTIONS => {
-                connections.spawn(serve(endpoint.clone(), listen.clone(), socket, peer));
-            }
+        if connections.len() < MAX_CONNECTIONS {
+            connections.spawn(serve(endpoint.clone(), listen.clone(), socket, peer));
+        } else {
             // Every SDK tries again after a connection is closed.
-            Ok(_) => {
-                tracing::debug!("the Kinesis endpoint has {MAX_CONNECTIONS} connections, its limit")
-            }
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
+            tracing::debug!("the Kinesis endpoint has {MAX_CONNECTIONS} connections, its limit");
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use fanlog_storage::{ShardId, Stream};
+use fanlog_storage::Stream;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::fault::Fault;
 use super::reply;
 use super::request::Request;
+use crate::kinesis::is_name;
 
 const MAX_CONSUMERS: usize = 1000;
 
@@ -16,15 +17,10 @@ const MAX_CONSUMERS: usize = 1000;
 #[derive(Default)]
 pub(super) struct Consumers(Mutex<BTreeMap<String, bool>>);
 
-/// Consumers are named by the rule for shard ids.
-fn valid(name: &str) -> Option<&str> {
-    name.parse::<ShardId>().ok().map(|_| name)
-}
-
 /// The name in the ARN of one of the stream's consumers.
 pub(super) fn name_in<'a>(stream: &Stream, arn: &'a str) -> Result<&'a str, Fault> {
     let name = arn.strip_prefix(&stream.arn).and_then(|it| it.strip_prefix("/consumer/"));
-    let name = name.and_then(|it| valid(it.split(':').next()?));
+    let name = name.and_then(|it| it.split(':').next()).filter(|it| is_name(it));
     name.ok_or_else(|| {
         Fault::invalid(format_args!("ConsumerARN is not that of a consumer of {}", stream.arn))
     })
@@ -33,7 +29,7 @@ pub(super) fn name_in<'a>(stream: &Stream, arn: &'a str) -> Result<&'a str, Faul
 fn name_of<'a>(stream: &Stream, request: &'a Request) -> Result<&'a str, Fault> {
     match &request.consumer_arn {
         Some(arn) => name_in(stream, arn),
-        None => (request.consumer_name.as_deref().and_then(valid))
+        None => (request.consumer_name.as_deref().filter(|it| is_name(it)))
             .ok_or_else(|| Fault::invalid("ConsumerName is missing, or not valid")),
     }
 }

@@ -165,3 +165,13 @@ fn small_fetches_count_each_record_once() {
     let count = |what| monitor.value(&format!("fanlog_cursor_{what}_records_total"), "\"a\"");
     assert_eq!([count("delivered"), count("returned")], [Some(10.0), Some(0.0)]);
 }
+
+#[test]
+fn a_probe_is_answered_while_idle_connections_still_wait_for_their_timeout() {
+    let world = World::new(1);
+    let (_run, monitor) = Monitor::start(&world, "--metrics-listen 127.0.0.1:0");
+    let mut idle = Vec::from_iter((0..200).map(|_| monitor.0.connect()));
+    assert_eq!(monitor.get("/healthz").0, 200);
+    // Had the probe waited its turn, this one would have timed out before it.
+    assert!(idle[127].send("GET /healthz", "Host: x\r\n", "").rest().contains("200 OK"));
+}
