@@ -29,6 +29,9 @@ paths:
             Fanlog-Batch:
               description: The batch's id.
               schema: { type: string }
+            Fanlog-Attempt:
+              description: Which try this is, from 1.
+              schema: { type: integer }
             Fanlog-Lease-Table:
               description: >-
                 In a fleet, its table. Only this worker's shards are served. Every route sends it.
@@ -66,7 +69,7 @@ paths:
       requestBody:
         content:
           application/json:
-            schema: { $ref: "#/components/schemas/Nothing" }
+            schema: { $ref: "#/components/schemas/Return" }
       responses:
         "204": { description: Given back. }
         4XX: { $ref: "#/components/responses/Error" }
@@ -97,6 +100,24 @@ paths:
             schema: { $ref: "#/components/schemas/Extend" }
       responses:
         "204": { description: Extended. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/batches/{id}/dead-letter:
+    parameters: [{ $ref: "#/components/parameters/Batch" }]
+    post:
+      operationId: deadLetter
+      summary: Make a dead letter of one record of a batch, which stays out
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/GiveUp" }
+      responses:
+        "200":
+          description: The letter is on disk.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/DeadLetterId" }
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
 
@@ -246,8 +267,8 @@ paths:
   /v1/cursors/{name}/limit:
     parameters: [{ $ref: "#/components/parameters/Cursor" }]
     post:
-      operationId: limitProcessor
-      summary: Limit a running processor's rate, until it is started again
+      operationId: limitCursor
+      summary: Limit a cursor's rate, through restarts and in the whole fleet
       requestBody:
         content:
           application/json:
@@ -257,11 +278,74 @@ paths:
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
 
+  /v1/cursors/{name}/pause:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: pauseCursor
+      summary: Give a cursor no records until it is resumed, through restarts and in the whole fleet
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Nothing" }
+      responses:
+        "204": { description: Paused. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/resume:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: resumeCursor
+      summary: End a pause
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Nothing" }
+      responses:
+        "204": { description: Resumed. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/replay:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: replay
+      summary: Give a range of time to a running processor again, for as long as this request lasts
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Replay" }
+      responses:
+        "200":
+          description: Progress, twice a second. The last line has `finished` or an `error`.
+          content:
+            application/x-ndjson:
+              schema: { $ref: "#/components/schemas/Replayed" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/reload:
+    post:
+      operationId: reload
+      summary: Read the configuration and the tokens again
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Reload" }
+      responses:
+        "200":
+          description: What changed, or would.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Reloaded" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
   /v1/cursors/{name}/isolate:
     parameters: [{ $ref: "#/components/parameters/Cursor" }]
     post:
       operationId: isolate
-      summary: Split a running processor's failing calls until one record of each fails alone
+      summary: Split the failing calls of a processor or pull client until one record of each fails alone
       requestBody:
         content:
           application/json:
@@ -279,7 +363,7 @@ paths:
     parameters: [{ $ref: "#/components/parameters/Cursor" }]
     post:
       operationId: setAside
-      summary: Make a dead letter of a record that a running processor is stuck on
+      summary: Make a dead letter of a record that a processor or pull client is stuck on
       requestBody:
         content:
           application/json:
@@ -290,6 +374,19 @@ paths:
           content:
             application/json:
               schema: { $ref: "#/components/schemas/DeadLetter" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/dead-letters:
+    get:
+      operationId: listDeadLetterCursors
+      summary: Name the cursors that have dead letters
+      responses:
+        "200":
+          description: Their names.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/DeadLetterCursors" }
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
 
@@ -343,6 +440,24 @@ paths:
           content:
             application/json:
               schema: { $ref: "#/components/schemas/Redriven" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/redrive:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: redriveDeadLetters
+      summary: Redrive up to 100 dead letters, in order
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/DeadLetterIds" }
+      responses:
+        "200":
+          description: The handler was called for each.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Redrives" }
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
 
@@ -406,6 +521,8 @@ components:
       description: What to do at a record that does not decode. The default is to stop.
     LeaseMs: { type: integer, minimum: 1, maximum: 3600000 }
     Time: { type: string, format: date-time }
+    Rate: { type: [integer, "null"], minimum: 1, maximum: 4294967295 }
+    Names: { type: array, items: { type: string } }
 
     Options:
       type: object
@@ -448,6 +565,24 @@ components:
           default: false
           description: Whether to reply only once the acknowledgement is on disk.
 
+    Return:
+      type: object
+      additionalProperties: false
+      properties:
+        error: { type: [string, "null"], description: Why the client failed. Status shows it. }
+
+    GiveUp:
+      type: object
+      additionalProperties: false
+      required: [sequence_number, error]
+      properties:
+        sequence_number: { type: string, pattern: "^[0-9]+$" }
+        sub_sequence_number:
+          type: [integer, "null"]
+          minimum: 0
+          description: Needed if the batch has several records of that aggregate.
+        error: { type: string }
+
     Extend:
       type: object
       additionalProperties: false
@@ -476,9 +611,10 @@ components:
 
     Batch:
       type: object
-      required: [batch_id, shard_id, records, skipped]
+      required: [batch_id, attempt, shard_id, records, skipped]
       properties:
         batch_id: { type: string }
+        attempt: { type: integer, description: "Which try this is, from 1." }
         shard_id: { type: string }
         records: { type: array, items: { $ref: "#/components/schemas/Record" } }
         skipped: { type: array, items: { $ref: "#/components/schemas/Skipped" } }
@@ -608,14 +744,79 @@ components:
             required: [shard_id]
             properties:
               shard_id: { type: string }
+              worker: { type: [string, "null"], description: The other worker that has it. }
 
     Limit:
       type: object
       additionalProperties: false
       required: [max_records_per_second]
       properties:
-        max_records_per_second:
-          { type: [integer, "null"], minimum: 1, maximum: 4294967295, description: Null lifts it. }
+        max_records_per_second: { $ref: "#/components/schemas/Rate", description: Null lifts it. }
+
+    Replay:
+      type: object
+      additionalProperties: false
+      required: [since, until]
+      properties:
+        since: { $ref: "#/components/schemas/Time" }
+        until: { $ref: "#/components/schemas/Time" }
+        max_records_per_second: { $ref: "#/components/schemas/Rate" }
+
+    ReplayStatus:
+      type: [object, "null"]
+      required: [since, until, done_until, percent, handled_records]
+      properties:
+        since: { $ref: "#/components/schemas/Time" }
+        until: { $ref: "#/components/schemas/Time" }
+        done_until: { $ref: "#/components/schemas/Time", description: Every shard is done to here. }
+        percent: { type: integer }
+        handled_records: { type: integer }
+
+    Replayed:
+      $ref: "#/components/schemas/ReplayStatus"
+      required: [stalls, finished, error]
+      properties:
+        stalls: { type: array, items: { $ref: "#/components/schemas/Stall" } }
+        finished: { type: boolean }
+        error: { type: [string, "null"] }
+
+    Reload:
+      type: object
+      additionalProperties: false
+      properties:
+        dry_run: { type: boolean, default: false }
+        restart: { $ref: "#/components/schemas/Names", description: Processors to restart anyway. }
+        local: { type: boolean, default: false, description: Leave the other workers alone. }
+
+    Reloaded:
+      type: [object, "null"]
+      required:
+        [applied, changes, started, stopped, restarted, finishing, needs_restart, other_workers]
+      properties:
+        applied: { type: boolean }
+        changes:
+          type: array
+          items:
+            type: object
+            required: [setting, before, after]
+            properties:
+              setting: { type: string }
+              before: { type: [string, "null"] }
+              after: { type: [string, "null"] }
+        started: { $ref: "#/components/schemas/Names" }
+        stopped: { $ref: "#/components/schemas/Names" }
+        restarted: { $ref: "#/components/schemas/Names" }
+        finishing: { $ref: "#/components/schemas/Names", description: Those still in a call. }
+        needs_restart: { $ref: "#/components/schemas/Names" }
+        other_workers:
+          type: array
+          items:
+            type: object
+            required: [worker, reloaded, error]
+            properties:
+              worker: { type: string }
+              reloaded: { $ref: "#/components/schemas/Reloaded" }
+              error: { type: [string, "null"] }
 
     Isolated:
       type: object
@@ -634,6 +835,18 @@ components:
           type: [integer, "null"]
           minimum: 0
           description: Needed if several records of one aggregate fail together.
+
+    DeadLetterCursors:
+      type: object
+      required: [cursors]
+      properties:
+        cursors: { $ref: "#/components/schemas/Names" }
+
+    DeadLetterId:
+      type: object
+      required: [id]
+      properties:
+        id: { type: string }
 
     DeadLetterIds:
       type: object
@@ -656,6 +869,12 @@ components:
       required: [error]
       properties:
         error: { type: [string, "null"], description: Null if the handler succeeded. }
+
+    Redrives:
+      type: object
+      required: [errors]
+      properties:
+        errors: { type: array, items: { type: [string, "null"] }, description: Null for a success. }
 
     Status:
       type: object
@@ -689,6 +908,13 @@ components:
               lag_ms: { type: integer }
         gaps: { type: array, items: { $ref: "#/components/schemas/Gap" } }
         fleet: { $ref: "#/components/schemas/FleetStatus" }
+        configuration:
+          type: [object, "null"]
+          required: [loaded, trouble, needs_restart]
+          properties:
+            loaded: { $ref: "#/components/schemas/Time" }
+            trouble: { $ref: "#/components/schemas/Trouble", description: A refused reload. }
+            needs_restart: { $ref: "#/components/schemas/Names" }
 
     FleetStatus:
       type: [object, "null"]
@@ -713,6 +939,15 @@ components:
               leaving: { type: boolean }
               cursors: { type: array, items: { type: string }, description: Those in use there. }
               lag_ms: { type: integer, description: The worst of any cursor in its shards. }
+              problems:
+                type: array
+                items:
+                  type: object
+                  required: [summary, detail]
+                  properties:
+                    summary: { type: string }
+                    detail: { type: [string, "null"] }
+              more_problems: { type: integer, description: Those that only its own status shows. }
         leases:
           type: array
           description: Each shard that is open, or that a cursor has not finished.
@@ -732,6 +967,9 @@ components:
               name: { type: string }
               lag_ms: { type: integer, description: The worst in any shard. }
               unserved_shards: { type: integer, description: Shards in which nothing reads it. }
+              failing_on: { $ref: "#/components/schemas/Names", description: Workers. }
+              paused: { type: boolean }
+              max_records_per_second: { $ref: "#/components/schemas/Rate" }
 
     Trouble:
       type: [object, "null"]
@@ -790,6 +1028,8 @@ components:
           type: [integer, "null"]
           description: How far the log is behind Kinesis. It grows while the shard is not delivering.
         records: { type: integer }
+        appended_records: { type: integer, description: Deleted records included. }
+        appended_bytes: { type: integer, description: Since this process began to read the shard. }
         last_sequence_number: { type: [string, "null"] }
 
     CursorStatus:
@@ -801,6 +1041,8 @@ components:
         name: { type: string }
         in_use: { type: boolean }
         unused: { type: boolean, description: Nothing has opened it since the start. }
+        paused: { type: boolean }
+        max_records_per_second: { $ref: "#/components/schemas/Rate" }
         lag_records: { type: integer }
         missing_records: { type: integer }
         filtered_records: { type: integer, description: Passed over by its filters since it was opened. }
@@ -825,6 +1067,9 @@ components:
         failures: { type: integer }
         dead_letters: { type: integer }
         skipped_records: { type: integer }
+        calls: { type: integer }
+        call_time_us: { type: integer, description: How long those calls took together. }
+        replay: { $ref: "#/components/schemas/ReplayStatus" }
         stalls: { type: array, items: { $ref: "#/components/schemas/Stall" } }
         trouble: { $ref: "#/components/schemas/Trouble" }
 
@@ -833,6 +1078,7 @@ components:
       required: [kind, shard_id, sequence_number, sub_sequence_number, records, attempts, error, since]
       properties:
         kind: { type: string, enum: [retrying, stopped, dead-lettering] }
+        replay: { type: boolean }
         shard_id: { type: string }
         sequence_number: { type: [string, "null"] }
         sub_sequence_number: { type: [integer, "null"] }

@@ -64,6 +64,7 @@ mod consumer;
 mod cursor;
 #[cfg(feature = "cli")]
 mod daemon;
+mod durable;
 mod error;
 #[cfg(feature = "fleet")]
 mod fleet;
@@ -99,7 +100,8 @@ pub use mode::Mode;
 pub use position::{Position, SeekPlan, SeekTo, ShardSeek};
 pub use record::{Aggregates, Record};
 pub use status::{
-    ClientStatus, CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus, LogStatus,
-    ProcessorStatus, ShardState, ShardStatus, Stall, StallKind, Status, Trouble, WorkerStatus,
+    ClientStatus, Configuration, CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus,
+    LogStatus, Problem, ProcessorStatus, ReplayStatus, ShardState, ShardStatus, Stall, StallKind,
+    Status, Trouble, WorkerStatus,
 };
 pub use transform::{Decode, Filter};

@@ -16,6 +16,9 @@ pub(crate) enum CommandError {
     /// Stdout's reader has gone, as `head` does. That ends a command quietly.
     #[error("stdout is closed")]
     ReaderLeft,
+    /// The command line is wrong in a way that its parser cannot see.
+    #[error("{0}")]
+    Usage(&'static str),
     #[error("{0}")]
     Other(String),
 }

@@ -1,4 +1,4 @@
-//! Turning times and other people's text into something that can be shown.
+//! Turning times, figures and other people's text into something that can be shown.
 
 use std::time::SystemTime;
 
@@ -12,6 +12,30 @@ pub(crate) fn time(time: impl Into<SystemTime>) -> impl std::fmt::Display {
 pub(crate) fn fraction(time: fanlog_storage::Timestamp) -> [u8; 4] {
     let digit = |unit: u64| b'0' + (time.as_millis() / unit % 10) as u8;
     [b'.', digit(100), digit(10), digit(1)]
+}
+
+/// A count with its thousands set apart.
+#[cfg(feature = "fleet")]
+pub(crate) fn count(count: u64) -> String {
+    match count {
+        0..1000 => count.to_string(),
+        _ => format!("{},{:03}", self::count(count / 1000), count % 1000),
+    }
+}
+
+/// A duration in its two largest units.
+#[cfg(feature = "fleet")]
+pub(crate) fn span(duration: std::time::Duration) -> String {
+    let whole = match duration.as_secs() {
+        0 => std::time::Duration::from_millis(duration.subsec_millis().into()),
+        seconds => std::time::Duration::from_secs(seconds),
+    };
+    humantime::format_duration(whole).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(feature = "fleet")]
+pub(crate) fn millis(ms: u64) -> String {
+    span(std::time::Duration::from_millis(ms))
 }
 
 /// Whether a terminal, an editor or a log viewer acts on it: a control character, a line or paragraph

@@ -1,6 +1,8 @@
 //! `fanlog dead-letters`: sets records aside, and lists, redrives and purges those that a processor
 //! gave up on.
 
+use std::collections::BTreeSet;
+
 use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 use http::Method;
 
@@ -9,13 +11,15 @@ use super::output::{self, count};
 use crate::config::values;
 use crate::outcome::Outcome;
 use crate::processor::DeadLetter;
-use crate::server::wire::{DeadLetterIds, Isolated, Nothing, Redriven, SetAside};
+use crate::server::wire::{
+    DeadLetterCursors, DeadLetterIds, Isolated, MAX_REDRIVES, Nothing, Redrives, SetAside,
+};
 use crate::tools::client::{Client, Purpose};
 use crate::{Stall, text};
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
-    /// Find the record that a running processor is stuck on, by splitting the calls that fail
+    /// Find the record that a processor or a pull client is stuck on, by splitting what fails
     #[command(after_help = "The records before the one at fault are handled on the way.
 
 Example:
@@ -27,7 +31,7 @@ Example:
         #[arg(long)]
         json: bool,
     },
-    /// Make a dead letter of a record that a running processor is stuck on, so that it goes on
+    /// Make a dead letter of a record that a processor or a pull client is stuck on, so that it goes on
     #[command(after_help = "`fanlog status` and `fanlog dead-letters isolate` name the record.
 
 Example:
@@ -57,10 +61,16 @@ Example:
 pub(super) enum Kept {
     /// Show dead letters, oldest record first
     #[command(after_help = "Example:
-  fanlog dead-letters list --data-dir ./orders --cursor billing")]
+  fanlog dead-letters list --data-dir ./orders")]
     List {
         #[command(flatten)]
-        letters: Letters,
+        dir: DataDir,
+        /// Only this cursor's
+        #[arg(long, value_name = "NAME")]
+        cursor: Option<CursorName>,
+        /// Only these dead letters; the start of an id is enough
+        #[arg(value_name = "ID", value_parser = id)]
+        ids: Vec<String>,
         /// Print each as `consume` prints a record, with its id, error and attempts added
         #[arg(long)]
         json: bool,
@@ -94,7 +104,7 @@ pub(super) struct Processor {
 pub(super) struct Letters {
     #[command(flatten)]
     processor: Processor,
-    /// Only these dead letters
+    /// Only these dead letters; the start of an id is enough
     #[arg(value_name = "ID", value_parser = id)]
     ids: Vec<String>,
 }
@@ -109,7 +119,7 @@ pub(super) async fn run(command: Command) -> Outcome {
         Command::Isolate { processor: Processor { dir, cursor }, json } => {
             let path = format!("cursors/{cursor}/isolate");
             let isolate = async |client: &mut Client| client.post(&path, &Nothing {}).await;
-            let Isolated { stalls } = Client::with(&dir.data_dir, Purpose::Look, isolate).await?;
+            let Isolated { stalls } = Client::with(&dir.path()?, Purpose::Look, isolate).await?;
             if json {
                 output::print_json(stalls).await
             } else if stalls.is_empty() {
@@ -127,7 +137,7 @@ pub(super) async fn run(command: Command) -> Outcome {
             };
             let set_aside = async |client: &mut Client| client.post(&path, &record).await;
             let letter: DeadLetter =
-                Client::with(&processor.dir.data_dir, Purpose::Look, set_aside).await?;
+                Client::with(&processor.dir.path()?, Purpose::Look, set_aside).await?;
             match json {
                 true => output::print_json([letter]).await,
                 false => output::print(format!("Set aside as {}", describe(&letter))).await,
@@ -143,45 +153,92 @@ fn advise(cursor: &CursorName, stall: &Stall) -> String {
     let sub = stall.sub_sequence_number.unwrap_or(0);
     let inside = if sub > 0 { format!(" --sub-sequence {sub}") } else { String::new() };
     format!(
-        "{stall}\n  fanlog read --shard {shard} --from-sequence {number} --limit {}\n  \
-         fanlog dead-letters set-aside --cursor {cursor} --shard {shard} --sequence {number}{inside}\n",
-        u64::from(sub) + 1
+        "{stall}\n  fanlog read --shard {shard} --sequence {number}\n  \
+         fanlog dead-letters set-aside --cursor {cursor} --shard {shard} --sequence {number}{inside}\n"
     )
 }
 
+/// The ids of a cursor's letters, or with none named of every cursor's.
+async fn find(
+    client: &mut Client,
+    cursor: Option<&CursorName>,
+    starts: &[String],
+) -> Outcome<Vec<(String, String)>> {
+    let cursors = match cursor {
+        Some(cursor) => [cursor.to_string()].into(),
+        None => client.get::<DeadLetterCursors>("dead-letters").await?.cursors,
+    };
+    let mut all = Vec::new();
+    for cursor in cursors {
+        let DeadLetterIds { ids } = client.get(&format!("cursors/{cursor}/dead-letters")).await?;
+        all.extend(ids.into_iter().map(|id| (cursor.clone(), id)));
+    }
+    if starts.is_empty() {
+        return Ok(all);
+    }
+    let mut found = Vec::new();
+    for start in starts {
+        // Several cursors can have a letter of the same record, and so with the same id.
+        let matches = all.iter().filter(|(_, id)| id.starts_with(start));
+        let ids: BTreeSet<_> = matches.clone().map(|(_, id)| id).collect();
+        let id = match (ids.get(start).or(ids.first()), ids.len()) {
+            (Some(id), count) if count == 1 || *id == start => *id,
+            (None, _) => {
+                return Err(format!("there is no dead letter whose id starts with {start}").into());
+            }
+            (_, count) => {
+                return Err(format!(
+                    "{count} ids start with {start}; give more of the one that you mean"
+                )
+                .into());
+            }
+        };
+        found.extend(Vec::from_iter(
+            matches.filter(|it| it.1 == *id && !found.contains(*it)).cloned(),
+        ));
+    }
+    Ok(found)
+}
+
 async fn manage(command: Kept) -> Outcome {
-    let (Kept::List { letters, .. } | Kept::Redrive(letters) | Kept::Purge { letters, .. }) =
-        &command;
+    let (dir, cursor, starts) = match &command {
+        Kept::List { dir, cursor, ids, .. } => (dir, cursor.as_ref(), ids),
+        Kept::Redrive(Letters { processor, ids })
+        | Kept::Purge { letters: Letters { processor, ids }, .. } => {
+            (&processor.dir, Some(&processor.cursor), ids)
+        }
+    };
     let access =
         if matches!(command, Kept::Purge { .. }) { Purpose::Change } else { Purpose::Look };
-    Client::with(&letters.processor.dir.data_dir, access, async |client| {
-        let base = format!("cursors/{}/dead-letters", letters.processor.cursor);
-        let ids = match letters.ids.is_empty() {
-            true => client.get::<DeadLetterIds>(&base).await?.ids,
-            false => letters.ids.clone(),
-        };
-        match command {
-            Kept::List { json, .. } => list(client, &base, &ids, json).await,
-            Kept::Redrive(_) => redrive(client, &base, &ids).await,
+    Client::with(&dir.path()?, access, async |client| {
+        let letters = find(client, cursor, starts).await?;
+        match &command {
+            Kept::List { json, .. } => list(client, &letters, *json).await,
+            Kept::Redrive(Letters { processor, .. }) => {
+                redrive(client, &processor.cursor, letters.into_iter().map(|it| it.1).collect())
+                    .await
+            }
             Kept::Purge { .. } => {
-                for id in &ids {
-                    client.call(Method::DELETE, &format!("{base}/{id}")).await?;
+                for (cursor, id) in &letters {
+                    client
+                        .call(Method::DELETE, &format!("cursors/{cursor}/dead-letters/{id}"))
+                        .await?;
                 }
-                output::print(format!("Purged: {}.\n", count(ids.len() as u64))).await
+                output::print(format!("Purged: {}.\n", count(letters.len() as u64))).await
             }
         }
     })
     .await
 }
 
-async fn list(client: &mut Client, base: &str, ids: &[String], json: bool) -> Outcome {
-    if ids.is_empty() && !json {
+async fn list(client: &mut Client, letters: &[(String, String)], json: bool) -> Outcome {
+    if letters.is_empty() && !json {
         return output::print("There are no dead letters.\n".into()).await;
     }
     let mut result = Ok(());
-    for id in ids {
+    for (cursor, id) in letters {
         // One that cannot be read must not hide the others.
-        match client.get::<DeadLetter>(&format!("{base}/{id}")).await {
+        match client.get::<DeadLetter>(&format!("cursors/{cursor}/dead-letters/{id}")).await {
             Ok(letter) if json => output::print_json([letter]).await?,
             Ok(letter) => output::print(describe(&letter)).await?,
             Err(error) => {
@@ -197,8 +254,9 @@ async fn list(client: &mut Client, base: &str, ids: &[String], json: bool) -> Ou
 fn describe(letter: &DeadLetter) -> String {
     let start = String::from_utf8_lossy(&letter.data()[..letter.data().len().min(60)]);
     format!(
-        "{}\n  key {}, {} bytes: {}\n  attempts: {}, the last at {}: {}\n",
+        "{}\n  cursor {}, key {}, {} bytes: {}\n  attempts: {}, the last at {}: {}\n",
         letter.id(),
+        letter.cursor(),
         letter.partition_key().map_or("(none)".into(), text::printable),
         count(letter.data().len() as u64),
         text::printable(&start),
@@ -208,11 +266,13 @@ fn describe(letter: &DeadLetter) -> String {
     )
 }
 
-async fn redrive(client: &mut Client, base: &str, ids: &[String]) -> Outcome {
+async fn redrive(client: &mut Client, cursor: &CursorName, ids: Vec<String>) -> Outcome {
     let mut failed = 0;
-    for id in ids {
-        let reply: Redriven = client.post(&format!("{base}/{id}/redrive"), &Nothing {}).await?;
-        if let Some(error) = reply.error {
+    for ids in ids.chunks(MAX_REDRIVES) {
+        let Redrives { errors } = client
+            .post(&format!("cursors/{cursor}/redrive"), &DeadLetterIds { ids: ids.into() })
+            .await?;
+        for (id, error) in ids.iter().zip(errors).filter_map(|(id, error)| Some((id, error?))) {
             output::warn(format_args!("{id} failed again: {error}"));
             failed += 1;
         }

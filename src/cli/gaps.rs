@@ -44,7 +44,7 @@ pub(super) enum Command {
 pub(super) async fn run(command: Command) -> Outcome {
     match command {
         Command::List { dir, json } => {
-            let gaps = client::status(&dir.data_dir).await?.gaps;
+            let gaps = client::status(&dir.path()?).await?.gaps;
             let line =
                 |gap: &Gap| format!("{gap}{}\n", if gap.accepted { " (accepted)" } else { "" });
             match json {
@@ -54,7 +54,7 @@ pub(super) async fn run(command: Command) -> Outcome {
             }
         }
         Command::Accept { dir, mut ids, all, json } => {
-            Client::with(&dir.data_dir, Purpose::Change, async |client| {
+            Client::with(&dir.path()?, Purpose::Change, async |client| {
                 if all {
                     let gaps = client.get::<Status>("status").await?.gaps.into_iter();
                     ids = gaps.filter(|gap| !gap.accepted).map(|gap| gap.id).collect();

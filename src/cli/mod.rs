@@ -9,6 +9,7 @@ mod confirm;
 mod consume;
 mod consumers;
 mod cursor;
+mod data_dir;
 mod dead_letters;
 mod demo;
 mod deregister;
@@ -18,8 +19,9 @@ mod help_tests;
 mod lines;
 mod logging;
 mod output;
-mod raw;
 mod read;
+mod reload;
+mod replay;
 mod run;
 mod shards;
 mod sim;
@@ -29,13 +31,12 @@ mod variables;
 mod verify;
 mod which;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
+use data_dir::DataDir;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::values;
 use crate::handler::child::reaper;
 use crate::outcome::{CommandError, Outcome};
 
@@ -55,12 +56,14 @@ enum Command {
     Demo,
     /// Read a stream into the log, until SIGTERM
     Run(Box<run::Args>),
+    /// Have a running `fanlog run` read its configuration and its tokens again
+    Reload(reload::Args),
     /// Give a cursor's records to a command or to stdout, as JSON lines, and acknowledge them
     Consume(consume::Args),
     /// Print the log's records as JSON lines, moving no cursor
     Read(read::Args),
     /// Show lag and health
-    Status(status::Args),
+    Status(Box<status::Args>),
     /// Show lag and health live, with charts
     Top(top::Args),
     /// Show the shards' lineage as a tree
@@ -68,6 +71,8 @@ enum Command {
     /// Manage cursors
     #[command(subcommand)]
     Cursor(cursor::Command),
+    /// Give a range of records to a processor again, and leave its cursor where it is
+    Replay(replay::Args),
     /// Manage the records that a processor has given up on
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
@@ -90,13 +95,6 @@ enum Command {
     Reaper,
 }
 
-#[derive(Debug, clap::Args)]
-struct DataDir {
-    /// The directory that holds the log
-    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR", value_parser = values::path())]
-    data_dir: PathBuf,
-}
-
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let mut parser = variables::tidy(Cli::command());
@@ -116,8 +114,12 @@ pub fn main() -> ExitCode {
     let code = match result {
         Ok(()) | Err(CommandError::ReaderLeft) => ExitCode::SUCCESS,
         Err(error) => {
-            logging::last_words(error);
-            ExitCode::FAILURE
+            logging::last_words(&error);
+            if matches!(error, CommandError::Usage(_)) {
+                ExitCode::from(2)
+            } else {
+                ExitCode::FAILURE
+            }
         }
     };
     logging::finish();
@@ -129,8 +131,10 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Demo => demo::run(stop_signal()?).await,
         Command::Run(args) => run::run(*args, stop_signal()?).await,
         Command::Consume(args) => consume::run(args, stop_signal()?).await,
+        Command::Reload(args) => reload::run(args).await,
+        Command::Replay(args) => replay::run(args, stop_signal()?).await,
         Command::Read(args) => read::run(args).await,
-        Command::Status(args) => status::run(args).await,
+        Command::Status(args) => status::run(*args).await,
         Command::Top(args) => top::run(args, stop_signal()?).await,
         Command::Shards(args) => shards::run(args).await,
         Command::Cursor(command) => cursor::run(command).await,

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use bytes::Bytes;
@@ -13,6 +12,7 @@ use crate::outcome::CommandError::ReaderLeft;
 use crate::outcome::Outcome;
 use crate::server::lines;
 use crate::text::printable;
+pub(super) use crate::text::{count, span};
 
 /// Stdout without a buffer: what is written has left the process.
 #[derive(Clone, Debug)]
@@ -132,21 +132,4 @@ pub(super) fn table<const N: usize>(
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
-}
-
-/// A count with its thousands set apart.
-pub(super) fn count(count: u64) -> String {
-    match count {
-        0..1000 => count.to_string(),
-        _ => format!("{},{:03}", self::count(count / 1000), count % 1000),
-    }
-}
-
-/// A duration in its two largest units.
-pub(super) fn span(duration: Duration) -> String {
-    let whole = match duration.as_secs() {
-        0 => Duration::from_millis(duration.subsec_millis().into()),
-        seconds => Duration::from_secs(seconds),
-    };
-    humantime::format_duration(whole).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
 }

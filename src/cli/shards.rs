@@ -38,7 +38,7 @@ struct Node<'a> {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let Status { shards, fleet, .. } = client::status(&args.dir.data_dir).await?;
+    let Status { shards, fleet, .. } = client::status(&args.dir.path()?).await?;
     let leases = fleet.iter().flat_map(|fleet| &fleet.leases);
     let workers: HashMap<_, _> = leases.map(|it| (&it.shard_id, it.worker.as_deref())).collect();
     let mut children = HashMap::<&str, Vec<&str>>::new();

@@ -7,7 +7,7 @@ use crate::text;
 
 const PREFIX: &str = "FANLOG_";
 /// These stand for no flag.
-const OTHERS: [&str; 2] = ["LOG", "TOKEN"];
+const OTHERS: [&str; 3] = ["ATTEMPT", "LOG", "TOKEN"];
 
 /// Makes an empty variable count as unset, and drops the line ending from any that has one.
 pub(super) fn tidy(command: Command) -> Command {

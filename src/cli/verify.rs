@@ -30,6 +30,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { dir, repair, json }: Args) -> Outcome {
+    let dir = dir.path()?;
     let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left")?;
     let bar = ProgressBar::no_length().with_style(style);
     let report = tokio::task::spawn_blocking(move || {
@@ -39,8 +40,8 @@ pub(super) async fn run(Args { dir, repair, json }: Args) -> Outcome {
             bar.set_position(done);
         };
         let report = match repair {
-            true => Directory::lock(&dir.data_dir, options).and_then(|it| it.repair(progress)),
-            false => Directory::verify_unlocked(&dir.data_dir, options, progress),
+            true => Directory::lock(&dir, options).and_then(|it| it.repair(progress)),
+            false => Directory::verify_unlocked(&dir, options, progress),
         };
         bar.finish_and_clear();
         report

@@ -1,8 +1,7 @@
 //! The flags that several commands share with `run`.
 
-use std::path::PathBuf;
-
-use crate::config::{self, Settings, values};
+use super::DataDir;
+use crate::config::Settings;
 use crate::outcome::Outcome;
 
 /// These of `run`'s settings, for a command that takes few others.
@@ -62,12 +61,8 @@ impl From<Reach> for Settings {
 /// The settings of `run` that say which stream and which consumer are meant.
 #[derive(Debug, clap::Args)]
 pub(super) struct Which {
-    /// The configuration of `run`, for the settings below
-    #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE", value_parser = values::path())]
-    config: Option<PathBuf>,
-    /// The directory that holds the log
-    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR", value_parser = values::path())]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    dir: DataDir,
     /// The stream; needed only if the directory is gone
     #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
     stream: Option<String>,
@@ -84,13 +79,8 @@ pub(super) struct Which {
 impl Which {
     pub fn settings(self) -> Outcome<Settings> {
         let mut given = Settings::from(self.reach);
-        (given.data_dir, given.stream) = (self.data_dir, self.stream);
-        (given.lease_table, given.consumer_name) = (self.lease_table, self.consumer_name);
-        Ok(given.or(self
-            .config
-            .as_deref()
-            .map(config::read_settings)
-            .transpose()?
-            .unwrap_or_default()))
+        (given.stream, given.lease_table, given.consumer_name) =
+            (self.stream, self.lease_table, self.consumer_name);
+        self.dir.settings(given)
     }
 }

@@ -6,13 +6,12 @@ use fanlog_storage::CursorName;
 use serde::Deserialize;
 
 use super::file::read_text;
-use super::secrets::Named;
 use super::values::{self, Choice, UserPath, typed};
 use crate::server::Access;
 use crate::{SeekTo, WhenFull};
 
 /// A cursor that is to exist before the first record, as it was typed.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct CursorTable {
     #[serde(deserialize_with = "typed")]
@@ -45,12 +44,12 @@ impl CursorTable {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct TokenTable {
     file: Option<UserPath>,
     value: Option<String>,
-    cursors: Vec<String>,
+    cursors: Vec<CursorName>,
     admin: bool,
 }
 
@@ -61,26 +60,28 @@ impl std::fmt::Debug for TokenTable {
 }
 
 impl TokenTable {
-    /// `dir` is the directory of the file that the table is in.
+    /// `dir` is the directory of the file that the table is in. Gives the token too.
     pub fn add_to(
         self,
         access: Access,
         name: &str,
         dir: &Path,
-        named: &mut Named,
-    ) -> Result<Access, String> {
-        let token = match (self.file, self.value) {
+    ) -> Result<(Access, String), String> {
+        let (token, source) = match (self.file, self.value) {
             (Some(file), None) => {
-                read_text(&file.within(dir)?).map_err(|error| error.to_string())?
+                let path = file.within(dir)?;
+                (read_text(&path).map_err(|error| error.to_string())?, format!("{path:?}: "))
             }
-            (None, Some(value)) => named.expand(&value).map_err(|why| format!("value {why}"))?,
+            (None, Some(value)) => (value, String::new()),
             _ => return Err("set either file or value".into()),
         };
         let added = match (self.admin, self.cursors.is_empty()) {
             (true, true) => access.admin_token(name, token.trim()),
-            (false, false) => access.cursor_token(name, token.trim(), self.cursors),
+            (false, false) => {
+                access.cursor_token(name, token.trim(), self.cursors.iter().map(CursorName::as_str))
+            }
             _ => return Err("set either cursors or admin = true".into()),
         };
-        added.map_err(|error| error.to_string())
+        Ok((added.map_err(|error| format!("{source}{error}"))?, token))
     }
 }

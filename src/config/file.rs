@@ -4,12 +4,22 @@ use std::io::Read;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
+use super::secrets::{Named, conceal};
 use super::values::reword;
 use crate::outcome::Outcome;
 use crate::text;
 
 pub(crate) const MAX_FILE: u64 = 1 << 20;
+
+pub(super) type Tree<'a> = Spanned<DeTable<'a>>;
+
+pub(super) fn retain(tree: &mut Tree<'_>, keeps: impl Fn(&str) -> bool) {
+    let table = tree.get_mut();
+    *table = std::mem::take(table).into_iter().filter(|(key, _)| keeps(key.get_ref())).collect();
+}
 
 /// A TOML file.
 pub(super) struct File<'a> {
@@ -29,23 +39,71 @@ impl<'a> File<'a> {
 
     pub fn at(&self, offset: usize, message: &str) -> String {
         let line = self.text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
-        format!("{:?}, line {line}: {}", self.path, text::printable(message))
+        format!("{:?}, line {line}: {}", self.path, text::printable(&conceal(message, &self.text)))
     }
 
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
-        toml::from_str(&self.text).map_err(|error| {
-            let offset = error.span().map_or(0, |it| it.start);
-            let start =
-                self.text.get(..offset).and_then(|it| it.rfind('\n')).map_or(0, |at| at + 1);
-            let line = self.text.get(start..).and_then(|it| it.lines().next()).unwrap_or_default();
-            // Text that is copied from a page or a document has these, and they are hard to see.
-            let hint =
-                match line.contains(['\u{a0}', '\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
-                    true => "; this line has a no-break space or a curly quote, so type it again",
-                    false => "",
-                };
-            self.at(offset, &(reword(error.message()) + hint))
-        })
+    fn explain(&self, error: &toml::de::Error) -> String {
+        let offset = error.span().map_or(0, |it| it.start);
+        let start = self.text.get(..offset).and_then(|it| it.rfind('\n')).map_or(0, |at| at + 1);
+        let line = self.text.get(start..).and_then(|it| it.lines().next()).unwrap_or_default();
+        // Text that is copied from a page or a document has these, and they are hard to see.
+        let hint = match line.contains(['\u{a0}', '\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
+            true => "; this line has a no-break space or a curly quote, so type it again",
+            false => "",
+        };
+        self.at(offset, &(reword(error.message()) + hint))
+    }
+
+    pub fn tree(&self) -> Result<Tree<'_>, String> {
+        DeTable::parse(&self.text).map_err(|error| self.explain(&error))
+    }
+
+    /// The tree with only `key`, if that can be made out, whatever is wrong with the rest.
+    pub fn tree_of(&self, key: &str) -> Result<Tree<'_>, String> {
+        let (mut tree, errors) = DeTable::parse_recoverable(&self.text);
+        retain(&mut tree, |name| name.replace('-', "_") == key);
+        let is_sound = |error: &toml::de::Error| {
+            let (span, mut values) = (error.span().unwrap_or_default(), tree.get_ref().iter());
+            values.next().is_some_and(|(name, value)| {
+                span.end < name.span().start || span.start > value.span().end + 1
+            })
+        };
+        errors
+            .iter()
+            .find(|it| !is_sound(it))
+            .map(|it| self.explain(it))
+            .map_or(Ok(()), Err)
+            .map(|()| tree)
+    }
+
+    /// Puts the variables into each text within `value`, whose key is `key`.
+    pub fn expand(
+        &self,
+        key: &str,
+        value: &mut Spanned<DeValue<'_>>,
+        named: &mut Named,
+    ) -> Result<(), String> {
+        let offset = value.span().start;
+        match value.get_mut() {
+            DeValue::String(text) => {
+                *text = named
+                    .expand(text, matches!(key, "kcl" | "lambda"))
+                    .map_err(|why| self.at(offset, &format!("{key} {why}")))?
+                    .into()
+            }
+            DeValue::Array(items) => {
+                items.iter_mut().try_for_each(|it| self.expand(key, it, named))?
+            }
+            DeValue::Table(table) => {
+                table.iter_mut().try_for_each(|(key, it)| self.expand(key.get_ref(), it, named))?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self, tree: Tree<'_>) -> Result<T, String> {
+        T::deserialize(toml::Deserializer::from(tree)).map_err(|error| self.explain(&error))
     }
 }
 

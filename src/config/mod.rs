@@ -1,118 +1,174 @@
 //! What `fanlog run` is to do, as plain data that has been checked. Nothing here starts anything.
 
 pub(crate) mod declared;
+mod document;
+pub(crate) mod doors;
 pub(crate) mod file;
 pub(crate) mod kcl;
+pub(crate) mod listing;
 pub(crate) mod processor;
+mod processor_table;
 mod program;
 pub(crate) mod reach;
-mod secrets;
+pub(crate) mod secrets;
 mod settings;
 pub(crate) mod values;
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use declared::Declared;
-use fanlog_storage::CursorName;
-use file::File;
+use document::Document;
+pub(crate) use document::{read_data_dir, read_settings};
+use doors::Doors;
 use kcl::Application;
-use processor::{ProcessorConfig, ProcessorTable};
+use listing::{HIDDEN, Key, Listing, Origin, Section};
+use processor::ProcessorConfig;
 use secrets::Named;
-use serde::de::IgnoredAny;
 pub(crate) use settings::{LogFormat, Settings};
-use toml::Spanned;
-use values::UserPath;
 
+use crate::Mode;
+use crate::aws::Arn;
 use crate::outcome::Outcome;
-use crate::server::Access;
 
-#[derive(Debug, Default)]
+/// Where a configuration comes from, so that it can be read again.
+#[derive(Clone, Debug)]
+pub(crate) struct Sources {
+    /// The flags and the variables, which win over the files.
+    pub given: Settings,
+    /// Which of those are flags.
+    pub flags: BTreeSet<String>,
+    pub file: Option<PathBuf>,
+    pub kcl_properties: Option<PathBuf>,
+}
+
+#[derive(Debug)]
 pub(crate) struct Config {
     pub settings: Settings,
     pub processors: Vec<ProcessorConfig>,
     pub cursors: Vec<Declared>,
-    /// Set if it has tokens.
-    pub access: Option<Access>,
+    /// Not every command needs these, or can read their files.
+    pub doors: Result<Doors, String>,
     /// The variables that its tokens and processors name.
     pub named: Named,
     /// Set if KCL's properties gave one of the processors.
     pub application: Option<Application>,
-}
-
-/// Where each processor's keys are in the file.
-#[derive(Default, serde::Deserialize)]
-#[serde(default)]
-struct KeyLines {
-    processor: BTreeMap<CursorName, BTreeMap<Spanned<String>, IgnoredAny>>,
-}
-
-/// A file's settings, with its tables unchecked.
-pub(crate) fn read_settings(path: &Path) -> Outcome<Settings> {
-    settings_of(&File::read(path)?)
-}
-
-fn settings_of(file: &File<'_>) -> Outcome<Settings> {
-    let mut settings: Settings = file.parse()?;
-    let Settings { data_dir, token_file, tls_cert_file, tls_key_file, .. } = &mut settings;
-    for path in [data_dir, token_file, tls_cert_file, tls_key_file].into_iter().flatten() {
-        let found = UserPath(path.clone()).within(file.base());
-        *path = found.map_err(|why| format!("{:?}: {why}", file.path))?;
-    }
-    Ok(settings)
+    pub listing: Listing,
 }
 
 impl Config {
-    /// `flags` win over the file.
-    pub fn load(path: Option<&Path>, flags: Settings) -> Outcome<Self> {
-        let Some(path) = path else { return Ok(Self { settings: flags, ..Self::default() }) };
-        let file = File::read(path)?;
-        let (mut settings, lines, base) =
-            (settings_of(&file)?, file.parse::<KeyLines>()?, file.base());
-        let check = |(name, table): (Spanned<CursorName>, ProcessorTable)| {
-            table.check(name.get_ref().clone(), base).map_err(|(key, why)| {
-                let keys = lines.processor.get(name.get_ref());
-                let place = keys.and_then(|keys| keys.keys().find(|it| it.get_ref() == key));
-                let offset = place.map_or(name.span(), Spanned::span).start;
-                file.at(offset, &format!("processor {}: {why}", name.get_ref()))
-            })
-        };
-        let processors = std::mem::take(&mut settings.processor).into_iter().map(check);
-        let mut config =
-            Self { processors: processors.collect::<Result<_, _>>()?, ..Self::default() };
-        for (name, table) in std::mem::take(&mut settings.cursor) {
-            let cursor = match config.processors.iter().any(|it| it.name == *name.get_ref()) {
-                true => Err("a processor has this name; put these keys in its table".into()),
-                false => table.check(name.get_ref().clone()),
+    /// `start_logging` is called before anything is logged.
+    pub fn load(sources: &Sources, start_logging: impl FnOnce(LogFormat)) -> Outcome<Self> {
+        let document = sources.file.as_deref().map(Document::read).transpose()?;
+        let Document { settings: of_file, mut processors, cursors, access, named, mut listing } =
+            document.unwrap_or_default();
+        let (given, in_file) = (listing::values(&sources.given), listing::values(&of_file));
+        let mut settings = sources.given.clone().or(of_file);
+        start_logging(settings.log_format.map(|it| it.0).unwrap_or_default());
+
+        let mut application = None;
+        if let Some(path) = &sources.kcl_properties {
+            let (mut properties, processor, found) = kcl::load(path)?;
+            let (name, names) = (&processor.name, processors.iter().map(|it| &it.name));
+            if names.chain(cursors.iter().map(|it| &it.name)).any(|it| it == name) {
+                return Err(
+                    format!("{path:?} and the configuration both define processor {name}").into()
+                );
+            }
+            if settings.consumer()?.is_some() {
+                (properties.consumer_name, properties.consumer_arn) = (None, None);
+            }
+            processor.list(&mut listing, Origin::KclProperties);
+            listing.add(Key::top("applicationName"), name.as_str(), Origin::KclProperties);
+            let (key, identities) = (
+                Key::top("AwsCredentialsProvider"),
+                [&properties.identity, &properties.lease_identity],
+            );
+            if identities.iter().any(|it| it.is_some()) {
+                listing.add(key.clone(), HIDDEN, Origin::KclProperties);
+                listing.tie(&key, identities);
+            }
+            processors.push(processor);
+            (application, settings) = (Some(found), settings.or(properties));
+        }
+
+        for (key, value) in listing::values(&settings) {
+            let origin = match (given.contains_key(&key), in_file.contains_key(&key)) {
+                (true, _) if sources.flags.contains(&key) => Origin::Flag,
+                (true, _) => Origin::Variable,
+                (false, true) => Origin::File,
+                (false, false) => Origin::KclProperties,
             };
-            let at = |why| file.at(name.span().start, &format!("cursor {}: {why}", name.get_ref()));
-            config.cursors.push(cursor.map_err(at)?);
+            listing.add(Key::top(&key), &value, origin);
         }
-        for (name, table) in std::mem::take(&mut settings.token) {
-            let access = config.access.take().unwrap_or_default();
-            let access = table.add_to(access, name.get_ref(), base, &mut config.named);
-            let at = |why| file.at(name.span().start, &format!("token {}: {why}", name.get_ref()));
-            config.access = Some(access.map_err(at)?);
+        for (key, value) in listing::values(&Settings::defaults()) {
+            listing.add(Key::top(&key), &value, Origin::Default);
         }
-        config.processors.iter().for_each(|processor| config.named.add(&processor.named));
-        Ok(Self { settings: flags.or(settings), ..config })
+        // A processor's cursor is free for a moment when it starts.
+        let reserve = |doors: Doors| Doors {
+            access: doors.access.reserve(processors.iter().map(|it| it.name.clone())),
+            ..doors
+        };
+        let doors = Doors::read(&settings, access, &mut listing)
+            .map(reserve)
+            .map_err(|error| error.to_string());
+        Ok(Self { settings, processors, cursors, doors, named, application, listing })
     }
 
-    /// Adds a KCL application, whose properties fill what is still unset.
-    pub fn add_kcl(&mut self, path: &Path) -> Outcome {
-        let (mut properties, processor, application) = kcl::load(path)?;
-        let (name, names) = (&processor.name, self.processors.iter().map(|it| &it.name));
-        if names.chain(self.cursors.iter().map(|it| &it.name)).any(|it| it == name) {
-            return Err(
-                format!("{path:?} and the configuration both define processor {name}").into()
-            );
-        }
-        self.processors.push(processor);
-        self.application = Some(application);
-        if self.settings.consumer()?.is_some() {
-            (properties.consumer_name, properties.consumer_arn) = (None, None);
-        }
-        self.settings = std::mem::take(&mut self.settings).or(properties);
-        Ok(())
+    /// Each setting that was given and has no effect, and why.
+    pub fn ignored(&self, facts: &Facts<'_>) -> Vec<(Key, &'static str)> {
+        let polls = self.settings.mode.is_some_and(|mode| mode.0 == Mode::Polling);
+        let is_taken_over = |it: &Application| !(facts.has_cursor)(it.cursor.as_str());
+        let in_arn = self
+            .settings
+            .stream
+            .as_deref()
+            .filter(|it| it.starts_with("arn:"))
+            .map(|it| Arn::of(it).region);
+        let why = |Key(section, key): &Key| match (section, key.as_str()) {
+            (Section::Top, "from")
+                if !facts.is_new && !self.application.as_ref().is_some_and(is_taken_over) =>
+            {
+                Some(
+                    "the directory or its fleet has a start already; `fanlog cursor seek` moves a cursor",
+                )
+            }
+            (Section::Processor(name) | Section::Cursor(name), "from")
+                if (facts.has_cursor)(name) =>
+            {
+                Some("the cursor exists; `fanlog cursor seek` moves it")
+            }
+            (Section::Top, "poll_interval") if !polls => Some("the mode is fan-out"),
+            (Section::Top, "consumer_name" | "consumer_arn" | "renew_after") if polls => {
+                Some("the mode is polling")
+            }
+            (Section::Top, "region")
+                if in_arn.is_some() && in_arn != self.settings.region.as_deref() =>
+            {
+                Some("the stream's ARN has another")
+            }
+            // KCL's table is reached with the others.
+            (Section::Top, key)
+                if key.starts_with("lease_")
+                    && !facts.has_table
+                    && (self.application.is_none() || key == "lease_time") =>
+            {
+                Some("there is no lease table")
+            }
+            _ => None,
+        };
+        let given = self
+            .listing
+            .entries()
+            .filter(|(_, it)| !matches!(it.origin, Origin::Default | Origin::KclProperties));
+        given.filter_map(|(key, _)| Some((key.clone(), why(key)?))).collect()
     }
+}
+
+/// What a configuration meets.
+pub(crate) struct Facts<'a> {
+    /// Neither the directory nor a fleet has a start.
+    pub is_new: bool,
+    pub has_table: bool,
+    pub has_cursor: &'a dyn Fn(&str) -> bool,
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::secrets::Named;
+use serde::{Deserialize, Deserializer, de};
+
 use super::values::UserPath;
 use crate::handler::child::Program;
 
@@ -24,18 +25,29 @@ pub(super) fn find(
     Ok(Program { path, args: args.into(), dir, hidden: Vec::new(), env })
 }
 
-pub(super) fn environment(
-    typed: &BTreeMap<String, String>,
-    named: &mut Named,
-) -> Result<BTreeMap<String, String>, String> {
-    let read = |(name, template): (&String, &String)| {
-        let value = named.expand(template)?;
-        match name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
-            true => Err(format!("cannot set {name:?} to that")),
-            false => Ok((name.clone(), value)),
+pub(super) fn check_environment(env: &BTreeMap<String, String>) -> Result<(), String> {
+    match env
+        .iter()
+        .find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
+    {
+        Some((name, _)) => Err(format!("cannot set {name:?} to that")),
+        None => Ok(()),
+    }
+}
+
+/// A program and its arguments. One string is refused, since no shell is there to split it.
+pub(super) fn words<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Vec<String>>, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(line) => {
+            let words = Vec::from_iter(line.split_whitespace());
+            Err(de::Error::custom(format!(
+                "give the program and its arguments as a list, such as {words:?}"
+            )))
         }
-    };
-    typed.iter().map(read).collect()
+        value => value.try_into().map(Some).map_err(|error| de::Error::custom(error.message())),
+    }
 }
 
 /// Looks for a program as a shell in `dir` would, then in `dir` itself, and then `beside` the file

@@ -6,18 +6,18 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use fanlog_storage::CursorName;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::declared::{CursorTable, TokenTable};
-use super::processor::ProcessorTable;
+use super::processor_table::ProcessorTable;
 use super::values::{self, Choice, Size, Start, TimeSpan, typed};
-use crate::Mode;
 use crate::aws::identity::Identity;
 use crate::kinesis::ConsumerRef;
 use crate::outcome::Outcome;
+use crate::{ConsumerBuilder, Mode};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum LogFormat {
     #[default]
@@ -25,7 +25,7 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-#[derive(Debug, Default, clap::Args, Deserialize)]
+#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
     /// The stream to read; needed only for a new directory
@@ -33,7 +33,7 @@ pub(crate) struct Settings {
     pub stream: Option<String>,
     /// The directory that holds the log
     #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR", value_parser = values::path())]
-    #[serde(alias = "data-dir")]
+    #[serde(alias = "data-dir", serialize_with = "values::lossy")]
     pub data_dir: Option<PathBuf>,
     /// The AWS region [default: the ARN's, or the usual AWS settings]
     #[arg(long, env = "FANLOG_REGION")]
@@ -132,15 +132,15 @@ pub(crate) struct Settings {
     pub kinesis_listen: Option<SocketAddr>,
     /// A certificate and its chain, as PEM, with which --listen and --kinesis-listen serve TLS
     #[arg(long, env = "FANLOG_TLS_CERT_FILE", value_name = "FILE", value_parser = values::path())]
-    #[serde(alias = "tls-cert-file")]
+    #[serde(alias = "tls-cert-file", serialize_with = "values::lossy")]
     pub tls_cert_file: Option<PathBuf>,
     /// That certificate's key, as PEM
     #[arg(long, env = "FANLOG_TLS_KEY_FILE", value_name = "FILE", value_parser = values::path())]
-    #[serde(alias = "tls-key-file")]
+    #[serde(alias = "tls-key-file", serialize_with = "values::lossy")]
     pub tls_key_file: Option<PathBuf>,
     /// A file with the token for either address; or put the token itself in FANLOG_TOKEN
     #[arg(long, env = "FANLOG_TOKEN_FILE", value_name = "FILE", value_parser = values::path())]
-    #[serde(alias = "token-file")]
+    #[serde(alias = "token-file", serialize_with = "values::lossy")]
     pub token_file: Option<PathBuf>,
     /// Let any user of this machine read and pull with no token, on loopback
     #[arg(long, env = "FANLOG_ALLOW_ANONYMOUS", value_name = "BOOL", require_equals = true)]
@@ -164,14 +164,35 @@ pub(crate) struct Settings {
     pub lease_identity: Option<Identity>,
     /// Only a file has these, and loading it takes them out.
     #[arg(skip)]
+    #[serde(skip_serializing)]
     pub processor: BTreeMap<Spanned<CursorName>, ProcessorTable>,
     #[arg(skip)]
+    #[serde(skip_serializing)]
     pub cursor: BTreeMap<Spanned<CursorName>, CursorTable>,
     #[arg(skip)]
+    #[serde(skip_serializing)]
     pub token: BTreeMap<Spanned<String>, TokenTable>,
 }
 
 impl Settings {
+    /// What holds for those that are unset, where that is one value.
+    pub fn defaults() -> Self {
+        let usual = ConsumerBuilder::new(None, PathBuf::new());
+        Self {
+            from: Some(Start(usual.start_from)),
+            mode: Some(Choice(usual.mode)),
+            poll_interval: Some(TimeSpan(usual.poll_interval_in_effect())),
+            renew_after: Some(TimeSpan(usual.timing.renew_after)),
+            silence_timeout: Some(TimeSpan(usual.timing.silence_timeout)),
+            max_memory: Some(Size(usual.max_memory)),
+            max_disk: Some(Size(usual.max_disk)),
+            lease_time: Some(TimeSpan(usual.leases.time)),
+            allow_anonymous: Some(false),
+            log_format: Some(Choice(LogFormat::default())),
+            ..Self::default()
+        }
+    }
+
     /// Fills what is unset from `file`.
     pub fn or(self, file: Self) -> Self {
         // The two ways to give a consumer are one setting.

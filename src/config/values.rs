@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use fanlog_storage::{SequenceNumber, ShardId};
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IntoDeserializer};
+use serde::{Serialize, Serializer};
 
 use crate::server::wire::Target;
 use crate::{StartFrom, text};
@@ -25,6 +26,21 @@ impl FromStr for Size {
     }
 }
 
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [
+            ("GiB", 1 << 30),
+            ("MiB", 1 << 20),
+            ("GB", 1_000_000_000),
+            ("MB", 1_000_000),
+            ("KiB", 1 << 10),
+        ];
+        let (unit, size) =
+            units.into_iter().find(|(_, size)| self.0.is_multiple_of(*size)).unwrap_or(("B", 1));
+        write!(f, "{}{unit}", self.0 / size)
+    }
+}
+
 /// A length of time, such as `90s` or `1h 30m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TimeSpan(pub Duration);
@@ -40,6 +56,12 @@ impl FromStr for TimeSpan {
         let text = text.to_lowercase();
         let expected = "expected a duration with its unit, such as 90s or 1h 30m";
         humantime::parse_duration(text.trim()).map(Self).or(Err(expected.into()))
+    }
+}
+
+impl fmt::Display for TimeSpan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
     }
 }
 
@@ -114,6 +136,36 @@ impl FromStr for Start {
     }
 }
 
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            StartFrom::TrimHorizon => f.write_str("trim-horizon"),
+            StartFrom::Latest => f.write_str("latest"),
+            StartFrom::Time(time) => text::time(time).fmt(f),
+        }
+    }
+}
+
+macro_rules! serialize_as_text {
+    ($($value:ty),*) => {$(
+        impl Serialize for $value {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+    )*};
+}
+
+serialize_as_text!(Size, TimeSpan, Start);
+
+/// Serde refuses a path that is not UTF-8.
+pub(super) fn lossy<S: Serializer>(
+    path: &Option<PathBuf>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    path.as_deref().map(Path::to_string_lossy).serialize(serializer)
+}
+
 /// Where to put a cursor. Only a shard, given by the setting `shard_key`, tells a sequence number
 /// from seconds since 1970.
 pub(crate) fn target(to: &str, shard: Option<&ShardId>, shard_key: &str) -> Result<Target, String> {
@@ -169,8 +221,14 @@ pub(crate) fn path() -> impl clap::builder::TypedValueParser<Value = PathBuf> {
 }
 
 /// One of an enum's variants, in either case and with `-` or `_`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Choice<T>(pub T);
+
+impl<T: Serialize> fmt::Display for Choice<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.serialize(f)
+    }
+}
 
 impl<T: DeserializeOwned> FromStr for Choice<T> {
     type Err = String;

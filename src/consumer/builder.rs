@@ -58,14 +58,14 @@ pub struct ConsumerBuilder {
     pub(super) stream: Option<String>,
     pub(super) data_dir: PathBuf,
     pub(crate) aws: AwsSettings,
-    pub(super) start_from: StartFrom,
-    pub(super) mode: Mode,
+    pub(crate) start_from: StartFrom,
+    pub(crate) mode: Mode,
     pub(super) consumer: Option<ConsumerRef>,
-    pub(super) timing: Timing,
+    pub(crate) timing: Timing,
     pub(super) list_shards_every: Duration,
     pub(super) poll_interval: Option<Duration>,
-    pub(super) max_memory: u64,
-    pub(super) max_disk: u64,
+    pub(crate) max_memory: u64,
+    pub(crate) max_disk: u64,
     pub(super) max_age: Option<Duration>,
     pub(super) lock_wait: Duration,
     pub(crate) leases: Leases,
@@ -246,7 +246,11 @@ impl ConsumerBuilder {
         Box::pin(start::prepare(self)).await
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn poll_interval_in_effect(&self) -> Duration {
+        self.poll_interval.unwrap_or(self.timing.takeover_window / 5)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
         let Timing { renew_after, silence_timeout, takeover_window } = self.timing;
         let (tick, day) = (Duration::from_millis(10), Duration::from_secs(86_400));
         let ranges = [

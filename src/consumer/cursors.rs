@@ -1,7 +1,10 @@
-//! Opening, moving and deleting a consumer's cursors.
+//! Opening, moving, pausing and deleting a consumer's cursors.
+
+use std::num::NonZeroU32;
 
 use super::Consumer;
 use crate::cursor::Intent;
+use crate::cursor::control::Change;
 use crate::{CursorBuilder, Position, Result, SeekPlan, SeekTo, position};
 
 impl Consumer {
@@ -70,6 +73,37 @@ impl Consumer {
         let places = self.0.registry.store()?.checkpoints(&name).await?;
         let places = places.ok_or_else(|| self.0.registry.no_such_cursor(&name))?;
         Ok(position::export(&self.0.registry.source.stream, places))
+    }
+
+    /// Stops a cursor's deliveries, whoever reads it, until [`resume_cursor`](Self::resume_cursor).
+    /// Calls and batches that are under way go on. The pause is stored, and in a fleet reaches the
+    /// other workers within about a second.
+    ///
+    /// # Errors
+    ///
+    /// There is no such cursor, or the disk or the lease table has failed.
+    pub async fn pause_cursor(&self, name: &str) -> Result<()> {
+        self.0.registry.control(&name.parse()?, Change::Pause(true)).await
+    }
+
+    /// Ends a pause.
+    ///
+    /// # Errors
+    ///
+    /// As for [`pause_cursor`](Self::pause_cursor).
+    pub async fn resume_cursor(&self, name: &str) -> Result<()> {
+        self.0.registry.control(&name.parse()?, Change::Pause(false)).await
+    }
+
+    /// Limits the records a second that a cursor delivers, in place of any limit that its processor
+    /// has. `None` lifts this limit. It is stored, and a fleet's workers share it by their numbers
+    /// of shards.
+    ///
+    /// # Errors
+    ///
+    /// As for [`pause_cursor`](Self::pause_cursor).
+    pub async fn limit_cursor(&self, name: &str, per_second: Option<NonZeroU32>) -> Result<()> {
+        self.0.registry.control(&name.parse()?, Change::Limit(per_second)).await
     }
 
     /// Deletes a cursor, so that it no longer holds records in the log. In a fleet it is deleted

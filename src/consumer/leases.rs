@@ -78,7 +78,6 @@ impl ConsumerBuilder {
     }
 }
 
-#[cfg(feature = "server")]
 impl super::Consumer {
     /// The table that the directory is tied to.
     pub(crate) fn lease_table(&self) -> Option<String> {

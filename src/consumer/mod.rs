@@ -6,8 +6,12 @@ pub(crate) mod clients;
 mod cursors;
 mod leases;
 mod processors;
+#[cfg(feature = "server")]
+pub(crate) mod reload;
 mod report;
 mod risks;
+#[cfg(feature = "fleet")]
+mod sharing;
 mod start;
 
 use std::ops::Deref;
@@ -26,7 +30,7 @@ use crate::ingest::Ingest;
 use crate::memory::{MIN_MEMORY, Shares};
 use crate::processor::{Processors, Shelf};
 use crate::reader::{Phase, Source};
-use crate::{Error, ErrorKind, Result, Status};
+use crate::{Configuration, Error, ErrorKind, Result, Status};
 
 /// How long a shutdown waits for batches that are out.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -69,6 +73,10 @@ struct Inner {
     processors: Arc<Processors>,
     arrivals: arrivals::Arrivals,
     clients: Arc<clients::Clients>,
+    /// Only `fanlog run` sets this.
+    configuration: parking_lot::Mutex<Option<Configuration>>,
+    #[cfg(feature = "server")]
+    reloads: reload::Reloads,
     stop: CancellationToken,
 }
 
@@ -131,6 +139,8 @@ impl Consumer {
                  to use them"
             );
             registry.set_store(Err(Error::new(ErrorKind::Unavailable, message)));
+        } else {
+            registry.store_in(&data_dir).await?;
         }
         let shelf = Shelf {
             data_dir,
@@ -146,6 +156,9 @@ impl Consumer {
             processors,
             arrivals,
             clients: Arc::default(),
+            configuration: Default::default(),
+            #[cfg(feature = "server")]
+            reloads: Default::default(),
             stop,
         };
         Ok(inner.into())
@@ -219,6 +232,13 @@ impl Consumer {
         blocking(move || Ok(log.close()?)).await.and(left)
     }
 
+    /// A worker of a fleet hears of other workers' new shards only at its next listing.
+    pub(crate) async fn learn_shards(&self) {
+        if let Some(online) = self.0.online.as_ref().filter(|_| self.lease_table().is_some()) {
+            online.ingest.rediscover().await;
+        }
+    }
+
     async fn left(&self) -> Result<()> {
         match &self.0.online {
             Some(online) => ended(online.left.clone()).await,
@@ -233,9 +253,14 @@ impl Consumer {
         let _ = self.stopped().await;
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "server")]
     pub(crate) fn processors(&self) -> &Processors {
         &self.0.processors
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn set_configuration(&self, configuration: Configuration) {
+        *self.0.configuration.lock() = Some(configuration);
     }
 
     #[cfg(feature = "cli")]

@@ -8,6 +8,7 @@ use fanlog_storage::{Counts, CursorName, Shard, ShardId, State, Timestamp, Usage
 
 use super::arrivals::{Reach, Search, Unread};
 use super::{Inner, Online};
+use crate::cursor::control::Control;
 use crate::ingest::Reading;
 use crate::reader::Phase;
 use crate::{
@@ -76,6 +77,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
         clients: inner.clients.statuses(state),
         gaps: state.gaps.values().map(Into::into).collect(),
         fleet: fleet.clone(),
+        configuration: inner.configuration.lock().clone(),
     }
 }
 
@@ -97,7 +99,8 @@ impl<'a> Look<'a> {
     }
 
     fn shard(&self, id: &ShardId, shard: &Shard, reading: Option<Reading>) -> ShardStatus {
-        let ids = shard.parents.iter();
+        let (ids, appended_records) =
+            (shard.parents.iter(), self.counts.records_in(id, 0..shard.tip.index));
         let mut status = ShardStatus {
             shard_id: id.to_string(),
             parents: ids.clone().map(ToString::to_string).collect(),
@@ -108,8 +111,10 @@ impl<'a> Look<'a> {
             silent_ms: None,
             lag_ms: None,
             trouble: None,
-            records: (self.counts.records_in(id, 0..shard.tip.index))
+            records: appended_records
                 .saturating_sub(self.counts.missing_in(id, 0..shard.tip.index)),
+            appended_records,
+            appended_bytes: reading.as_ref().map_or(0, |it| it.bytes),
             last_sequence_number: shard.tip.last.as_ref().map(ToString::to_string),
         };
         let waits = ids.filter_map(|id| self.state.shards.get(id)).any(|parent| !parent.ended);
@@ -177,8 +182,11 @@ impl<'a> Look<'a> {
         let age = oldest.map(|(arrival, _)| self.now.since(arrival));
         let is_kept = when_full == WhenFull::Block && missing_records == 0;
         let is_at_risk = !is_kept && age > Some(self.state.retention / 4 * 3);
+        let Control { paused, max_records_per_second } = self.inner.registry.open.control(name);
         CursorStatus {
             name: name.to_string(),
+            paused,
+            max_records_per_second,
             in_use: self.inner.registry.open.is_held(name),
             unused: self.online.is_some() && !self.inner.registry.open.was_used(name),
             lag_records,
@@ -197,8 +205,6 @@ impl<'a> Look<'a> {
         let needy = cursors.iter().filter(|it| it.lag_records > it.missing_records);
         // A lag that only the disk can tell is of records that have left memory, the oldest.
         let pinned_by = needy.max_by_key(|it| (it.lag_ms.unwrap_or(u64::MAX), it.lag_records));
-        let appended =
-            self.state.shards.iter().map(|(id, it)| self.counts.records_in(id, 0..it.tip.index));
         let paused = self.usage.paused.as_ref();
         let records = shards.iter().map(|shard| shard.records).sum();
         LogStatus {
@@ -207,7 +213,7 @@ impl<'a> Look<'a> {
             unsynced_records: self.usage.unsynced_records.min(records),
             unsynced_ms: millis(self.usage.unsynced_for),
             syncs: self.usage.syncs,
-            appended_records: appended.sum(),
+            appended_records: shards.iter().map(|shard| shard.appended_records).sum(),
             bytes: self.usage.bytes,
             max_bytes: self.online.map(|online| online.max_disk),
             pinned_by: pinned_by.map(|cursor| cursor.name.clone()),

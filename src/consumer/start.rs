@@ -24,6 +24,9 @@ use crate::{Error, ErrorKind, Result, text};
 /// A consumer whose log is open, and which has yet to subscribe.
 pub(crate) struct Launch {
     pub consumer: Consumer,
+    /// Whether the settings chose where it starts, and not the directory or the fleet.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub chose_start: bool,
     ingest: Arc<Ingest>,
     verdict: oneshot::Receiver<Result<()>>,
     outcome: watch::Sender<Option<Result<()>>>,
@@ -68,10 +71,13 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         Some(table) => Some(settings.joining(table, api.region()).await?),
         None => None,
     };
+    let mut chose_start = false;
     let log = Arc::new(match found {
         Ok(log) => log,
         Err((directory, description)) => {
-            let first = || new_stream(&description, settings.start_from);
+            let chose = &mut chose_start;
+            let mut first =
+                || new_stream(&description, settings.start_from).inspect(|_| *chose = true);
             #[cfg(feature = "fleet")]
             let stream = match &joining {
                 Some(it) => {
@@ -86,16 +92,16 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     });
     #[cfg(feature = "fleet")]
     if let Some(joining) = &joining {
-        joining.bind(&log).await?;
+        joining.bind(&log, &settings.data_dir).await?;
     }
 
     let own_name = || ConsumerRef::Name(log.state(|state| state.stream.consumer_name.clone()));
     let ingest_settings = ingest::Settings {
         mode: settings.mode,
+        poll_interval: settings.poll_interval_in_effect(),
         makes_up_consumer: settings.consumer.is_none() && table.is_none(),
         consumer: settings.consumer.unwrap_or_else(own_name),
         list_shards_every: settings.list_shards_every,
-        poll_interval: settings.poll_interval.unwrap_or(settings.timing.takeover_window / 5),
         is_new,
     };
     let (ingest, verdict) =
@@ -103,6 +109,9 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let ((outcome, outcomes), (left, lefts)) = (watch::channel(None), watch::channel(None));
     let registry =
         Registry::new(Source::new(log.clone(), Some(api), shares.refetch), shares.cursors);
+    if table.is_none() {
+        registry.store_in(&settings.data_dir).await?;
+    }
     let shelf = Shelf {
         data_dir: settings.data_dir,
         #[cfg(feature = "fleet")]
@@ -115,6 +124,8 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         let grace = move || processors.grace().max(super::SHUTDOWN_GRACE);
         joining.into_fleet((log.clone(), registry.clone(), ingest.clone()), grace, stop.clone())
     });
+    #[cfg(feature = "fleet")]
+    fleet.iter().for_each(|fleet| _ = processors.fleet.set(Arc::downgrade(fleet)));
     let online = Some(Online {
         ingest: ingest.clone(),
         max_disk: settings.max_disk,
@@ -134,9 +145,12 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         processors,
         arrivals: Default::default(),
         clients: Default::default(),
+        configuration: Default::default(),
+        #[cfg(feature = "server")]
+        reloads: Default::default(),
         stop,
     };
-    Ok(Launch { consumer: inner.into(), ingest, verdict, outcome, worker, left })
+    Ok(Launch { consumer: inner.into(), chose_start, ingest, verdict, outcome, worker, left })
 }
 
 /// Locks the directory, and opens its log if it has one. Gives the stream to read.
@@ -200,7 +214,7 @@ impl Launch {
     /// Starts ingest and waits for its verdict. On failure `clean_up` runs while the directory is
     /// still locked.
     pub async fn launch_or(self, clean_up: impl FnOnce()) -> Result<Consumer> {
-        let Self { consumer, ingest, verdict, outcome, worker, left } = self;
+        let Self { consumer, ingest, verdict, outcome, worker, left, .. } = self;
         let Inner { log, registry, stop, .. } = &*consumer.0.0;
         let span = tracing::info_span!("ingest", stream = %ingest.api.stream);
         let running = ingest.clone().run(stop.clone().cancelled_owned());
@@ -234,13 +248,7 @@ impl Launch {
         });
 
         #[cfg(feature = "fleet")]
-        tokio::spawn(
-            consumer
-                .0
-                .stop
-                .clone()
-                .run_until_cancelled_owned(consumer.0.processors.shelf.clone().move_to_table()),
-        );
+        tokio::spawn(super::sharing::run(consumer.0.0.clone()));
         let every = ingest.api.timing.takeover_window;
         tokio::spawn(super::risks::keep_warning(consumer.0.0.clone(), every));
 

@@ -124,6 +124,17 @@ impl Batch {
         self.receipt()
     }
 
+    /// Passes the first record with no delivery, and says whether it is acknowledged. While batches
+    /// before it are not, it goes with the next acknowledgement.
+    #[cfg(feature = "server")]
+    pub(crate) fn pass_first(mut self) -> bool {
+        self.truncate(1);
+        let may_ack =
+            self.claim.update(|feed, _| feed.state.is_acked_before(self.number)) == Some(true);
+        self.verdict = if may_ack { Verdict::Ack } else { Verdict::PassOn };
+        may_ack
+    }
+
     fn receipt(&self) -> Receipt {
         Receipt { claim: self.claim.clone(), number: self.number, end: self.end() }
     }

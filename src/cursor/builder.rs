@@ -149,6 +149,7 @@ impl CursorBuilder {
             Some(positions) => blocking(move || asked.start_after(&cursor, &positions)).await?,
             None => Default::default(),
         };
+        let control = registry.open.watch_control(&name);
         let scheduler = registry.open.hold(&name, || {
             registry.log().create_cursor(&name, when_full)?;
             let memory =
@@ -158,7 +159,8 @@ impl CursorBuilder {
             if !selection.changes_nothing() {
                 readers.selection.get_or_init(|| selection.into());
             }
-            let context = Context::new(name.clone(), options, readers, store.assignment());
+            let context =
+                Context::new(name.clone(), options, readers, store.assignment(), control, None);
             let scheduler = Scheduler::new(context, registry.open.count.token());
             scheduler.place(imported).map(|()| scheduler)
         })?;

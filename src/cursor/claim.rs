@@ -15,8 +15,8 @@ use crate::Result;
 use crate::error::blocking;
 use crate::memory::Allowance;
 use crate::position::place::lag_at_tip;
-use crate::reader::{Group, Read, ShardReader};
-use crate::record::{Limit, Record, RecordId, Slice};
+use crate::reader::Group;
+use crate::record::{Record, RecordId};
 
 #[derive(Clone)]
 pub(crate) struct Claim {
@@ -138,24 +138,11 @@ impl Claim {
         .await
     }
 
-    /// The one record at `position`, read beside the cursor, if it is still to be had.
-    pub async fn read_again(&self, position: LogPosition) -> Result<Option<Slice>> {
-        const ONE: Limit = Limit { records: 1, bytes: 0 };
-        let Group { source, visibility, aggregates, selection, .. } = &*self.context().readers;
-        let mut group =
-            Group::new(source.clone(), *visibility, *aggregates, Allowance::unlimited());
-        group.selection = selection.clone();
-        let Some(range) = self.update(|feed, _| feed.reader.hash_range) else { return Ok(None) };
-        let mut reader = ShardReader::new(group.into(), self.shard.clone(), range, position);
-        while reader.trouble.is_none() {
-            match reader.next(ONE).await? {
-                Read::Records(slice) => return Ok((slice.len() > 0).then_some(slice)),
-                Read::Hole(hole) if !reader.after(&hole).1 => {
-                    reader.refetch(hole, Timestamp::default(), ONE)?
-                }
-                _ => break,
-            }
-        }
-        Ok(None)
+    pub fn readers(&self) -> &Arc<Group> {
+        &self.context().readers
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.context().replay.is_some()
     }
 }

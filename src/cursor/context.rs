@@ -4,10 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fanlog_storage::{CursorName, Log, LogPosition, ShardId, Watch};
+use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
 use super::assignment::Assignment;
+use super::control::InForce;
 use super::own_gaps::OwnGaps;
+use super::replay::Positions;
 use super::shard::Window;
 use crate::memory::Use;
 use crate::reader::Group;
@@ -39,6 +42,9 @@ pub(super) struct Context {
     pub options: Options,
     pub readers: Arc<Group>,
     pub assignment: Arc<dyn Assignment>,
+    pub control: watch::Receiver<InForce>,
+    /// A replay keeps its positions here, and not in the log.
+    pub replay: Option<Positions>,
     pub watch: Watch,
     /// Counts the unfinished shards that have delivered records.
     pub active: TaskTracker,
@@ -54,6 +60,8 @@ impl Context {
         options: Options,
         mut readers: Group,
         assignment: Arc<dyn Assignment>,
+        control: watch::Receiver<InForce>,
+        replay: Option<Positions>,
     ) -> Self {
         let stream = readers.source.stream.name().to_owned();
         let labels = [("stream", stream), ("cursor", name.to_string())];
@@ -61,7 +69,12 @@ impl Context {
         readers.strays = metrics::counter!("fanlog_cursor_out_of_range_records_total", &labels);
         readers.filtered.1 = metrics::counter!("fanlog_cursor_filtered_records_total", &labels);
         Self {
-            watch: readers.source.log.watch_as(&name, readers.visibility),
+            watch: match replay {
+                None => readers.source.log.watch_as(&name, readers.visibility),
+                Some(_) => readers.source.log.watch(readers.visibility),
+            },
+            control,
+            replay,
             name,
             options,
             readers: readers.into(),
@@ -78,13 +91,18 @@ impl Context {
     }
 
     pub fn acked(&self, shard: &ShardId) -> LogPosition {
+        if let Some(replay) = &self.replay {
+            return replay.get(shard);
+        }
         let stored =
             self.log().state(|it| it.cursors.get(&self.name)?.positions.get(shard).cloned());
         stored.unwrap_or_default()
     }
 
     pub fn commit(&self, shard: &ShardId, position: LogPosition) {
-        if !self.is_retired.load(Relaxed) {
+        if let Some(replay) = &self.replay {
+            replay.set(shard, position);
+        } else if !self.is_retired.load(Relaxed) {
             // If the log has stopped, `recv` and `flush` say so, and the records come again.
             let _ = self.log().commit(&self.name, shard, position);
         }

@@ -15,7 +15,7 @@ use super::shard::{AtEnd, ShardCursor};
 use crate::position::place::seeks_past;
 use crate::reader::{Read, ShardReader};
 use crate::record::{Limit, Slice};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, text};
 
 /// What a shard has for the cursor's holder, and its number.
 pub(super) enum Output {
@@ -52,7 +52,11 @@ impl Feed {
     pub fn new(context: &Context, id: &ShardId, waker: Waker) -> Option<Self> {
         let (parents, hash_range, gap) = context.log().state(|state| {
             let (shard, gap) = (state.shards.get(id)?, state.own_gap(&context.name, id));
-            Some((shard.parents.clone(), shard.hash_range, gap.map(|gap| gap.id)))
+            Some((
+                shard.parents.clone(),
+                shard.hash_range,
+                gap.filter(|_| context.replay.is_none()).map(|gap| gap.id),
+            ))
         })?;
         let reader =
             ShardReader::new(context.readers.clone(), id.clone(), hash_range, context.acked(id));
@@ -105,6 +109,13 @@ impl Feed {
                         self.refetch(context, hole, limit)?;
                         continue;
                     }
+                }
+                Read::Expired((from, to)) if context.replay.is_some() => {
+                    let (id, from, to) = (&self.id, text::time(from), text::time(to));
+                    let message = format_args!(
+                        "records that reached {id} from {from} to {to} have left both the log and Kinesis"
+                    );
+                    return Err(Error::new(ErrorKind::NotFound, message));
                 }
                 Read::Expired(times) => {
                     let noted = context.own_gaps().note_expired(&self.id, &from, times, true);
@@ -169,7 +180,7 @@ impl Feed {
             });
             (policy == Some(WhenFull::Skip), trimmed.unwrap_or_default(), gap.cloned())
         });
-        let skips = skips && !is_read && after.index <= trimmed.index;
+        let skips = skips && context.replay.is_none() && !is_read && after.index <= trimmed.index;
         if !is_read && !skips {
             return Ok(false);
         }

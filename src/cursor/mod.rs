@@ -10,10 +10,12 @@ mod batch;
 mod builder;
 mod claim;
 mod context;
+pub(crate) mod control;
 mod feed;
 mod open;
 mod own_gaps;
 mod registry;
+mod replay;
 mod scheduler;
 mod shard;
 mod store;
@@ -21,6 +23,7 @@ mod target;
 
 use std::fmt;
 use std::future::poll_fn;
+use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -29,11 +32,14 @@ pub use batch::{Batch, Receipt};
 pub use builder::CursorBuilder;
 pub(crate) use claim::Claim;
 pub use context::OnGap;
-use fanlog_storage::{CursorName, Log};
+use control::InForce;
+use fanlog_storage::{CursorName, Log, Timestamp};
 use feed::Output;
 pub(crate) use registry::Registry;
+pub(crate) use replay::{Progress, Template};
 use scheduler::{Next, Scheduler};
 pub(crate) use store::Intent;
+use tokio::sync::watch;
 #[cfg(feature = "fleet")]
 pub(crate) use {
     assignment::Assignment,
@@ -90,12 +96,30 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// A cursor on the records that arrived in `range`, which stores nothing and ends with them. It
+    /// reads as `like` says, and has every shard.
+    pub(crate) async fn replay(
+        registry: &Registry,
+        like: &Template,
+        range: Range<Timestamp>,
+    ) -> Result<(Self, Progress)> {
+        let scheduler = replay::open(registry, like, range).await?;
+        Ok((Self { scheduler: scheduler.clone(), _consumer: Arc::new(()) }, Progress(scheduler)))
+    }
+
+    pub(crate) fn template(&self) -> Template {
+        let context::Context { name, options, readers, .. } = &self.scheduler.context;
+        Template { name: name.clone(), options: *options, readers: readers.clone() }
+    }
+
     /// The cursor's name.
     pub fn name(&self) -> &str {
         self.scheduler.context.name.as_str()
     }
 
     /// Waits for the next batch, from any shard that has no batch in flight.
+    ///
+    /// While the cursor is [paused](crate::Consumer::pause_cursor), this waits.
     ///
     /// Gives `None` once the consumer is shut down or, if it was opened offline, at the log's end.
     ///
@@ -133,6 +157,10 @@ impl Cursor {
 
     pub(crate) fn readers(&self) -> &Arc<Group> {
         &self.scheduler.context.readers
+    }
+
+    pub(crate) fn control(&self) -> watch::Receiver<InForce> {
+        self.scheduler.context.control.clone()
     }
 
     fn poll_batch(&self, cx: &mut Context<'_>, max_records: usize) -> Poll<Result<Option<Batch>>> {

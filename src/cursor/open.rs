@@ -6,8 +6,10 @@ use std::sync::{Arc, Weak};
 
 use fanlog_storage::{CursorName, Log, ShardId};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
+use super::control::{Control, InForce};
 use super::own_gaps::OwnGaps;
 use super::scheduler::Scheduler;
 use crate::memory::Use;
@@ -22,12 +24,19 @@ pub(crate) struct OpenCursors {
     /// Each cursor that has been opened since the start. A closed one's scheduler lives for as long
     /// as any of its batches.
     schedulers: Mutex<Schedulers>,
+    /// Those of closed cursors too.
+    controls: Mutex<HashMap<CursorName, watch::Sender<InForce>>>,
     pub(super) count: TaskTracker,
 }
 
 impl OpenCursors {
     pub(super) fn new(log: Arc<Log>) -> Self {
-        Self { log, schedulers: Mutex::default(), count: TaskTracker::new() }
+        Self {
+            log,
+            schedulers: Mutex::default(),
+            controls: Mutex::default(),
+            count: TaskTracker::new(),
+        }
     }
 
     fn get(&self, name: &CursorName) -> Option<Arc<Scheduler>> {
@@ -58,6 +67,31 @@ impl OpenCursors {
     /// How many records its filters have passed over since it was opened.
     pub fn filtered(&self, name: &CursorName) -> u64 {
         self.get(name).map_or(0, |it| it.context.readers.filtered.0.load(Relaxed))
+    }
+
+    pub(super) fn watch_control(&self, name: &CursorName) -> watch::Receiver<InForce> {
+        self.controls.lock().entry(name.clone()).or_default().subscribe()
+    }
+
+    pub fn control(&self, name: &CursorName) -> Control {
+        self.controls.lock().get(name).map(|it| it.borrow().control).unwrap_or_default()
+    }
+
+    /// Puts these controls in force, and lifts all others.
+    pub fn enforce(&self, mut controls: BTreeMap<CursorName, InForce>) {
+        let mut changed = Vec::new();
+        {
+            let mut current = self.controls.lock();
+            controls.keys().for_each(|name| _ = current.entry(name.clone()).or_default());
+            current.retain(|name, sender| {
+                let new = controls.remove(name).unwrap_or_default();
+                if sender.send_if_modified(|old| std::mem::replace(old, new) != new) {
+                    changed.push(name.clone());
+                }
+                !new.control.is_unset() || !sender.is_closed()
+            });
+        }
+        changed.iter().filter_map(|name| self.get(name)).for_each(|it| it.wake());
     }
 
     /// Runs `work` if nobody holds the cursor, and before anybody can. Batches that its last

@@ -5,16 +5,18 @@
 //! 3. All of a seek takes effect at once.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use fanlog_storage::{CursorName, Log, Timestamp, WhenFull};
 use parking_lot::Mutex;
 
+use super::control::{Change, ControlFile};
 use super::open::OpenCursors;
 use super::store::{CheckpointStore, Intent, LogStore, Seek};
 use super::target;
 use crate::error::blocking;
-use crate::position::{SeekPlan, SeekTo};
+use crate::position::{Move, SeekPlan, SeekTo};
 use crate::reader::{Phase, Source};
 use crate::{Error, ErrorKind, Result, text};
 
@@ -40,15 +42,23 @@ impl Registry {
         Arc::new(Self { source, open, memory, starts, store })
     }
 
-    /// Keeps checkpoints there and not in the log, or says why they are out of reach. This comes
-    /// before any use of a cursor.
+    /// Keeps checkpoints there, or says why they are out of reach. This or the next comes before any
+    /// use of a cursor.
     pub fn set_store(&self, store: Result<Arc<dyn CheckpointStore>>) {
         self.store.get_or_init(|| store);
     }
 
+    /// Keeps checkpoints in the log, and controls beside it.
+    pub async fn store_in(&self, data_dir: &Path) -> Result<()> {
+        let store =
+            LogStore::open(self.log().clone(), self.open.clone(), ControlFile::of(data_dir));
+        self.set_store(Ok(Arc::new(store.await?)));
+        Ok(())
+    }
+
     pub fn store(&self) -> Result<Arc<dyn CheckpointStore>> {
-        let in_log = || LogStore { log: self.source.log.clone(), open: self.open.clone() };
-        self.store.get_or_init(|| Ok(Arc::new(in_log()))).clone()
+        let unset = || Err(Error::new(ErrorKind::Internal, "the cursors have no store"));
+        self.store.get().cloned().unwrap_or_else(unset)
     }
 
     /// A cursor's part of the memory, for readers that are no cursor, while the token lives.
@@ -95,6 +105,26 @@ impl Registry {
         Error::new(ErrorKind::NotFound, format_args!("there is no cursor {name}{hint}"))
     }
 
+    pub async fn control(&self, name: &CursorName, change: Change) -> Result<()> {
+        if !self.store()?.control(name, change).await? {
+            return Err(self.no_such_cursor(name));
+        }
+        match change {
+            Change::Pause(true) => tracing::info!(cursor = %name, "paused a cursor"),
+            Change::Pause(false) => tracing::info!(cursor = %name, "resumed a cursor"),
+            Change::Limit(Some(per_second)) => {
+                tracing::info!(cursor = %name, per_second, "limited a cursor's rate")
+            }
+            Change::Limit(None) => tracing::info!(cursor = %name, "lifted a cursor's limit"),
+        }
+        Ok(())
+    }
+
+    pub(super) async fn resolve(&self, to: &SeekTo) -> Result<Move> {
+        let store = self.store()?;
+        target::resolve(&self.source, to, Arc::new(move || store.local_since())).await
+    }
+
     pub async fn seek(&self, name: &CursorName, to: SeekTo, intent: Intent) -> Result<SeekPlan> {
         let store = self.store()?;
         let exists = store.has(name).await?;
@@ -103,9 +133,7 @@ impl Registry {
             Intent::Create if exists => return Err(exists_already(name)),
             _ => {}
         }
-        let asked = store.clone();
-        let target =
-            target::resolve(&self.source, &to, Arc::new(move || asked.local_since())).await?;
+        let target = self.resolve(&to).await?;
         let destination = match &to {
             _ if intent == Intent::Plan => String::new(),
             SeekTo::Oldest => self.describe_oldest().await.unwrap_or("the oldest record".into()),

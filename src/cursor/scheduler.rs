@@ -5,23 +5,25 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{self, Poll, Wake, Waker};
+use std::task::{self, Poll, Wake, Waker, ready};
 
 use fanlog_storage::ShardId;
 use foldhash::{HashMap, HashSet};
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::assignment::Generation;
 use super::context::Context;
+use super::control::{InForce, Pace, Throttle};
 use super::feed::{Feed, Output};
 use super::shard::ShardCursor;
 use crate::lineage::ParentsFirst;
 use crate::memory::{Charge, Use};
 use crate::position::Located;
 use crate::reader::Phase;
-use crate::{Result, Trouble};
+use crate::{Error, ErrorKind, Result, Trouble};
 
 pub(super) enum Next {
     /// A token that counts as a claim on the shard, and the memory that is set aside.
@@ -68,6 +70,7 @@ struct Shards {
     /// Positions from outside, for shards that the log does not know yet.
     imported: BTreeMap<ShardId, Located>,
     is_starved: bool,
+    throttle: Throttle,
 }
 
 impl Scheduler {
@@ -90,6 +93,20 @@ impl Scheduler {
         if matches!(phase, Phase::ShutDown) {
             return Poll::Ready(Ok(None));
         }
+        // A holder with a window reads ahead, and so holds back for itself.
+        let in_force = if options.window.is_none() {
+            *self.context.control.borrow()
+        } else {
+            InForce::default()
+        };
+        if in_force.control.paused {
+            return self.while_paused(phase);
+        }
+        let per_second = in_force.per_second();
+        if let Some(per_second) = per_second {
+            ready!(shards.throttle.poll(cx, per_second));
+        }
+        let max_records = max_records.min(Pace::longest(per_second));
         watch.take(cx.waker(), &mut shards.changed);
         if shards.feeds.is_empty() {
             // A holder that takes one batch each time it opens must not always get the same shard.
@@ -121,7 +138,17 @@ impl Scheduler {
         {
             return Poll::Ready(Ok(Some(Next::Starved)));
         }
+        if let (Some(Next::Output(.., Output::Records(slice, _), _)), Some(per_second)) =
+            (&next, per_second)
+        {
+            shards.throttle.pace.spend(slice.len(), per_second, Instant::now());
+        }
         match phase {
+            // A full log makes no room for a replay, which needs no new records.
+            _ if self.context.replay.is_some() => {
+                let has_ended = next.is_none() && shards.feeds.values().all(Feed::is_finished);
+                if next.is_some() || has_ended { Poll::Ready(Ok(next)) } else { Poll::Pending }
+            }
             _ if next.is_some() => {
                 watch.note_served();
                 Poll::Ready(Ok(next))
@@ -135,6 +162,23 @@ impl Scheduler {
                 Poll::Pending
             }
         }
+    }
+
+    /// With no ingest, nothing could end the wait.
+    fn while_paused(&self, phase: Phase) -> Poll<Result<Option<Next>>> {
+        let name = &self.context.name;
+        Poll::Ready(Err(match phase {
+            Phase::Failed(error) => error,
+            Phase::Offline => Error::new(
+                ErrorKind::Unavailable,
+                format_args!("cursor {name} is paused; resume it first"),
+            ),
+            _ => {
+                // It no longer waits for records, so a full log need not make room for it.
+                self.context.watch.note_served();
+                return Poll::Pending;
+            }
+        }))
     }
 
     /// Whether all that the log has was delivered, and none of it is in flight.
@@ -302,6 +346,15 @@ impl Scheduler {
             started.iter().for_each(|id| self.start(shards, id));
             Ok(())
         })
+    }
+
+    /// The shards that are not finished, and how many are.
+    pub fn census(&self) -> (Vec<ShardId>, usize) {
+        let feeds = &self.shards.lock().feeds;
+        let unfinished = feeds.iter().filter(|(_, feed)| !feed.is_finished());
+        let unfinished: Vec<_> = unfinished.map(|(id, _)| id.clone()).collect();
+        let finished = feeds.len() - unfinished.len();
+        (unfinished, finished)
     }
 
     pub fn is_open(&self) -> bool {

@@ -98,6 +98,14 @@ impl ShardCursor {
         self.batches().is_some_and(|it| it.acked == it.delivered)
     }
 
+    /// Whether all before a batch in flight is acknowledged.
+    #[cfg(feature = "server")]
+    pub fn is_acked_before(&self, number: u64) -> bool {
+        self.batches().is_some_and(|all| {
+            all.in_flight.iter().any(|it| it.number == number && it.follows <= all.acked)
+        })
+    }
+
     /// Notes a batch that starts at `from`, and gives its number.
     pub fn deliver(&mut self, from: LogPosition, records: usize, bytes: usize) -> u64 {
         let Some(it) = self.batches_mut() else { return 0 };

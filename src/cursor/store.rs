@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::assignment::{Assignment, Everything};
+use super::control::{Change, Control, ControlFile, Controls};
 use super::open::OpenCursors;
 use super::target::whole_since;
 use crate::error::blocking;
@@ -57,14 +58,47 @@ pub(crate) trait CheckpointStore: Debug + Send + Sync {
     /// The time from which every shard can be read without Kinesis, if there is one. This blocks.
     fn local_since(&self) -> Result<Option<Timestamp>>;
 
-    /// Says whether there was such a cursor.
+    /// Stores the change, and puts it in force. Says whether there is such a cursor.
+    fn control<'a>(&'a self, cursor: &'a CursorName, change: Change) -> Answer<'a, bool>;
+
+    /// Says whether there was such a cursor. Its control goes with it.
     fn delete<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool>;
 }
 
 #[derive(Debug)]
 pub(super) struct LogStore {
-    pub log: Arc<Log>,
-    pub open: Arc<OpenCursors>,
+    log: Arc<Log>,
+    open: Arc<OpenCursors>,
+    file: ControlFile,
+    /// It is locked while the file is written.
+    controls: tokio::sync::Mutex<Controls>,
+}
+
+impl LogStore {
+    pub async fn open(log: Arc<Log>, open: Arc<OpenCursors>, file: ControlFile) -> Result<Self> {
+        let mut controls = file.read().await?;
+        // A crash can come between deleting a cursor and deleting its control.
+        log.state(|state| controls.retain(|name, _| state.cursors.contains_key(name)));
+        enforce(&open, &controls);
+        Ok(Self { log, open, file, controls: controls.into() })
+    }
+
+    /// A change holds even if it cannot be stored: a full disk is a reason to pause.
+    async fn set_control(
+        &self,
+        cursor: &CursorName,
+        new: impl FnOnce(Control) -> Control,
+    ) -> Result<()> {
+        let mut controls = self.controls.lock().await;
+        let new = new(controls.remove(cursor).unwrap_or_default());
+        controls.extend((!new.is_unset()).then(|| (cursor.clone(), new)));
+        enforce(&self.open, &controls);
+        self.file.write(controls.clone()).await
+    }
+}
+
+fn enforce(open: &OpenCursors, controls: &Controls) {
+    open.enforce(controls.iter().map(|(name, &control)| (name.clone(), control.into())).collect());
 }
 
 impl CheckpointStore for LogStore {
@@ -119,8 +153,28 @@ impl CheckpointStore for LogStore {
         whole_since(&self.log, &self.log.outline())
     }
 
+    fn control<'a>(&'a self, cursor: &'a CursorName, change: Change) -> Answer<'a, bool> {
+        async move {
+            let exists = self.has(cursor).await?;
+            if exists {
+                self.set_control(cursor, |control| control.with(change)).await?;
+            }
+            Ok(exists)
+        }
+        .boxed()
+    }
+
     fn delete<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool> {
-        async { self.open.delete(cursor) }.boxed()
+        async {
+            let existed = self.open.delete(cursor)?;
+            if !self.open.control(cursor).is_unset() {
+                // The other way round, a crash could leave the cursor without its pause.
+                self.log.sync_cursor(cursor).await?;
+                self.set_control(cursor, |_| Control::default()).await?;
+            }
+            Ok(existed)
+        }
+        .boxed()
     }
 }
 

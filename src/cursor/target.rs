@@ -16,6 +16,9 @@ use crate::position::{self, At, Move, Place, Position, SeekTo};
 use crate::reader::Source;
 use crate::{Error, ErrorKind, Result, text};
 
+/// A time that is no further ahead than this passes for now.
+pub(super) const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
+
 /// Gives the time from which every shard can be read without Kinesis, if there is one. It blocks.
 pub(super) type LocalSince = Arc<dyn Fn() -> Result<Option<Timestamp>> + Send + Sync>;
 
@@ -53,7 +56,7 @@ async fn now(source: &Source) -> Timestamp {
 /// Gives the time to move to, which is later only if the stream did not exist yet.
 fn check_time(source: &Source, time: Timestamp, earliest: Timestamp) -> Result<Timestamp> {
     let shown = text::time(time);
-    if time > Timestamp::now() + Duration::from_secs(1) {
+    if time > Timestamp::now() + CLOCK_TOLERANCE {
         let remedy = "use `latest` or an earlier time";
         return Err(Error::invalid(format_args!("{shown} is in the future; {remedy}")));
     }

@@ -3,23 +3,27 @@
 mod addresses;
 mod descriptors;
 pub(crate) mod monitoring;
+mod reload;
+mod roster;
 mod supervisor;
 
 use std::pin::pin;
-use std::sync::Arc;
 
 pub(crate) use addresses::Addresses;
+use fanlog_storage::CursorName;
 pub(crate) use monitoring::DROPPED_LINES;
 use monitoring::Monitor;
-use supervisor::Supervisor;
-use tokio::task::JoinSet;
+use reload::Reloader;
+use roster::Roster;
+use tokio::signal::unix::Signal;
+use tracing::Instrument;
 
-use crate::aws::AwsSettings;
-use crate::config::processor::HandlerConfig;
-use crate::config::{Config, Settings, reach};
+use crate::config::listing::Origin;
+use crate::config::{Config, Facts, Settings, Sources, reach};
+use crate::consumer::reload::Reload;
 use crate::outcome::Outcome;
 use crate::server::Server;
-use crate::{Consumer, ConsumerBuilder, Result, ShardState};
+use crate::{Consumer, ConsumerBuilder, SeekTo};
 
 /// A daemon that has its addresses, and answers probes with "starting".
 pub(crate) struct Daemon {
@@ -27,8 +31,6 @@ pub(crate) struct Daemon {
     monitor: Option<Monitor>,
     /// How many files it may have open.
     descriptors: usize,
-    /// The processors, which stop by themselves when the consumer does.
-    processors: JoinSet<()>,
 }
 
 impl Daemon {
@@ -37,68 +39,91 @@ impl Daemon {
             descriptors: descriptors::raise_limit(),
             addresses: Addresses::bind(config)?,
             monitor: config.settings.metrics_listen.map(Monitor::start).transpose()?,
-            processors: JoinSet::new(),
         })
     }
 
-    /// Runs until `stop`, or until ingest fails for good.
-    pub async fn run(mut self, mut config: Config, stop: impl Future<Output = ()>) -> Outcome {
+    /// Runs until `stop`, or until ingest fails for good. Each `hangup` has `sources` read again.
+    pub async fn run(
+        self,
+        config: Config,
+        sources: Sources,
+        mut hangup: Signal,
+        stop: impl Future<Output = ()>,
+    ) -> Outcome {
         let (mut stop, aws) = (pin!(stop), reach::kinesis(&config.settings)?);
         let launch = tokio::select! {
-            launch = builder(std::mem::take(&mut config.settings))?.prepare() => launch?,
+            launch = builder(config.settings.clone())?.prepare() => launch?,
             () = &mut stop => return Ok(()),
         };
-        let consumer = launch.consumer.clone();
-        let starts =
-            config.processors.iter().filter_map(|it| Some((it.name.clone(), it.from.clone()?)));
-        let starts =
-            starts.chain(config.cursors.iter().map(|it| (it.name.clone(), it.from.clone())));
-        consumer.registry().starts.lock().extend(starts);
+        let (consumer, is_new) = (launch.consumer.clone(), launch.chose_start);
+        note_starts(&consumer, &config);
         self.monitor.iter().for_each(|monitor| monitor.watch(&consumer));
-        let addresses = std::mem::take(&mut self.addresses);
-        let mut server = match Server::start(&consumer).and_then(|it| addresses.serve(it)) {
+        let mut reloader = Reloader::new(consumer.clone(), sources, self.addresses.keys(), &config);
+        let mut requests = consumer.take_reloads();
+        let mut server = match Server::start(&consumer).and_then(|it| self.addresses.serve(it)) {
             Ok(server) => Some(server),
             Err(error) => return Err(launch.abandon(error).await.into()),
         };
+        let mut roster = Roster::new(consumer.clone(), aws, self.descriptors);
         let running = async {
             launch.launch_or(|| server = None).await?;
-            self.apply(&consumer, config, aws).await?;
-            consumer.stopped().await
+            log_ignored(&consumer, &config, is_new);
+            for cursor in config.cursors {
+                consumer.registry().declare(&cursor.name, cursor.from, cursor.when_full).await?;
+            }
+            roster.prepare(&config.named, config.processors.len());
+            roster.start(config.processors).await?;
+            let status = consumer.status();
+            tracing::info!(stream = %status.stream_arn, shards = status.shards.len(), "running");
+            loop {
+                tokio::select! {
+                    stopped = consumer.stopped() => return stopped,
+                    Some(()) = hangup.recv() => drop(reloader.reload(&Reload::default(), &mut roster).await),
+                    Some((request, span, reply)) = requests.recv() => {
+                        drop(reply.send(reloader.reload(&request, &mut roster).instrument(span).await));
+                    }
+                }
+            }
         };
         let result = tokio::select! {
             result = running => result,
             () = stop => Ok(()),
         };
+        drop(requests);
         let closed = match server {
             Some(server) => server.shutdown().await,
             None => Ok(()),
         };
-        self.processors.shutdown().await;
+        roster.shutdown().await;
         Ok(result.and(closed)?)
     }
+}
 
-    /// Creates the cursors, and starts the processors.
-    async fn apply(&mut self, consumer: &Consumer, config: Config, aws: AwsSettings) -> Result<()> {
-        for cursor in config.cursors {
-            consumer.registry().declare(&cursor.name, cursor.from, cursor.when_full).await?;
-        }
-        let (status, reaper) = (consumer.status(), Arc::default());
-        let unended = status.shards.iter().filter(|it| it.state != ShardState::Ended).count();
-        let descriptors =
-            descriptors::for_each_processor(self.descriptors, unended, config.processors.len());
-        let opening = config.processors.into_iter().map(|mut processor| {
-            if let HandlerConfig::Kcl(program, _) | HandlerConfig::Lambda(program, _) =
-                &mut processor.handler
-            {
-                program.hidden = config.named.hidden_from(&processor.named);
+/// Where the configuration has new cursors start.
+fn starts(config: &Config) -> Vec<(CursorName, SeekTo)> {
+    let starts =
+        config.processors.iter().filter_map(|it| Some((it.name.clone(), it.from.clone()?)));
+    starts.chain(config.cursors.iter().map(|it| (it.name.clone(), it.from.clone()))).collect()
+}
+
+fn note_starts(consumer: &Consumer, config: &Config) {
+    *consumer.registry().starts.lock() = starts(config).into_iter().collect();
+}
+
+/// A file is read at every start, so what it has for the first is no cause for a warning.
+fn log_ignored(consumer: &Consumer, config: &Config, is_new: bool) {
+    let has_cursor = &|name: &str| name.parse().is_ok_and(|name| consumer.registry().has(&name));
+    for (key, why) in
+        config.ignored(&Facts { is_new, has_table: consumer.lease_table().is_some(), has_cursor })
+    {
+        match config.listing.get(&key).map(|entry| entry.origin) {
+            Some(Origin::Flag) => tracing::warn!("--{} is ignored: {why}", key.1.replace('_', "-")),
+            Some(Origin::Variable) => {
+                tracing::warn!("FANLOG_{} is ignored: {why}", key.1.to_uppercase())
             }
-            let (consumer, reaper) = (consumer.clone(), Arc::clone(&reaper));
-            Supervisor { processor, consumer, reaper, aws: aws.clone(), descriptors }.open()
-        });
-        // All cursors exist before any reads, so that none starts after records were deleted.
-        self.processors.extend(futures_util::future::try_join_all(opening).await?);
-        tracing::info!(stream = %status.stream_arn, shards = status.shards.len(), "running");
-        Ok(())
+            _ if key.1 == "from" => tracing::info!("{key} is ignored: {why}"),
+            _ => tracing::warn!("{key} is ignored: {why}"),
+        }
     }
 }
 

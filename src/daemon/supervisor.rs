@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::aws::signed::Signed;
@@ -42,15 +43,24 @@ pub(crate) struct Supervisor {
     pub aws: AwsSettings,
     /// How many file descriptors the processor may use.
     pub descriptors: usize,
+    pub stop: CancellationToken,
 }
 
 impl Supervisor {
-    /// Opens the cursor, and gives the future that runs until the consumer stops. Only an error
+    /// Opens the cursor, and gives the future that runs until it or the consumer stops. Only an error
     /// that no later try could mend is returned.
     pub async fn open(self) -> Result<impl Future<Output = ()>> {
         match self.try_open().await {
             Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error),
             opened => Ok(self.keep_running(opened)),
+        }
+    }
+
+    /// As [`open`](Self::open), where any error only shows in status.
+    pub async fn run(self) {
+        if !self.stop.is_cancelled() {
+            let opened = self.try_open().await;
+            self.keep_running(opened).await;
         }
     }
 
@@ -68,7 +78,7 @@ impl Supervisor {
             HandlerConfig::Lambda(..) => None,
             _ => Some(Bound::Calls(descriptors.max(1))),
         };
-        builder.rules = Rules { bound, ..processor.rules };
+        (builder.rules, builder.stop) = (Rules { bound, ..processor.rules }, self.stop.clone());
         let opened = self.forwarding(builder).await?.open().await?;
         let (reaper, stream) = (self.reaper.clone(), &consumer.stream().arn);
         Ok(match processor.handler.clone() {
@@ -162,7 +172,10 @@ impl Supervisor {
 
             let status = ProcessorStatus { trouble: trouble.clone(), ..ProcessorStatus::new(name) };
             let shown = self.consumer.processors().list_down(status);
-            if tokio::time::timeout(delay, self.consumer.stopped()).await.is_ok() {
+            if tokio::time::timeout(delay, self.stop.run_until_cancelled(self.consumer.stopped()))
+                .await
+                .is_ok()
+            {
                 return;
             }
             opened = self.try_open().await;

@@ -53,8 +53,8 @@ pub(crate) struct Dynamo {
 
 impl Dynamo {
     /// `settings` are for DynamoDB, which unless they say otherwise is in the stream's `region`.
-    pub async fn new(settings: AwsSettings, region: &str) -> Result<Self> {
-        let region = settings.region.is_none().then_some(region);
+    pub async fn new(settings: AwsSettings, region: Option<&str>) -> Result<Self> {
+        let region = region.filter(|_| settings.region.is_none());
         Ok(Self { clients: Clients::new(settings, region, CALL_TIME).await? })
     }
 

@@ -1,5 +1,6 @@
 //! Tying a directory to a lease table, before anything is subscribed to.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,12 +9,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::client::{Dynamo, with_retry};
 use super::grants::Grants;
+use super::relay::Relay;
 use super::rows::{FORMAT, Key, Row, ShardData, StreamData};
 use super::store::TableStore;
 use super::table::{Table, When};
 use super::{Fleet, Intervals, Letters};
 use crate::aws::AwsSettings;
 use crate::cursor::Registry;
+use crate::cursor::control::ControlFile;
 use crate::ingest::Ingest;
 use crate::position::{At, Move, Place, place};
 use crate::{Error, ErrorKind, FleetStatus, Result, text};
@@ -29,19 +32,23 @@ pub(crate) struct Joining {
 }
 
 impl Table {
-    /// `aws` is for DynamoDB, and `region` is the stream's.
-    pub async fn connect(name: &str, aws: AwsSettings, region: &str) -> Result<Self> {
+    /// `aws` is for DynamoDB, and `region` is the stream's, if that is known.
+    pub async fn connect<'a>(
+        name: &str,
+        aws: AwsSettings,
+        region: impl Into<Option<&'a str>>,
+    ) -> Result<Self> {
         let is_valid = |it: char| it.is_ascii_alphanumeric() || "_.-".contains(it);
         if !(3..=255).contains(&name.len()) || !name.chars().all(is_valid) {
             let (name, rule) = (text::printable(name), "3 to 255 letters, digits, _, . or -");
             return Err(Error::invalid(format_args!("\"{name}\" is no table's name; use {rule}")));
         }
-        Ok(Self::new(name.into(), Dynamo::new(aws, region).await?))
+        Ok(Self::new(name.into(), Dynamo::new(aws, region.into()).await?))
     }
 
     /// What the first worker fixed, if there was one. Fails if that is not for this stream.
     pub async fn stream(&self, arn: &str, created: Timestamp) -> Result<Option<Stream>> {
-        let Some(stream) = self.control().await?.stream.map(|row| row.data.stream) else {
+        let Some(stream) = self.fleet_rows().await?.stream.map(|row| row.data.stream) else {
             return Ok(None);
         };
         if (stream.arn.as_str(), stream.created) == (arn, created) {
@@ -106,8 +113,8 @@ impl Joining {
         self.claim(identity, || Ok(Stream { consumer_name, ..first()? })).await
     }
 
-    /// Ties a log to the table. One that has run alone brings its shards and positions along.
-    pub async fn bind(&self, log: &Log) -> Result<()> {
+    /// Ties a log to the table. One that has run alone brings its shards, positions and pauses along.
+    pub async fn bind(&self, log: &Log, data_dir: &Path) -> Result<()> {
         let (state, name) = (log.state(State::clone), &self.table.name);
         let ours = &state.stream;
         if self.claim((&ours.arn, ours.created), || Ok(ours.clone())).await? != *ours {
@@ -123,6 +130,9 @@ impl Joining {
             let others = Some(Place { at: At::Start, time: Timestamp::now() });
             let to = Move { shards: place::all_of(&state, cursor), others };
             with_retry(|| self.table.seek(cursor, &to, true)).await?;
+        }
+        for (cursor, control) in ControlFile::of(data_dir).read().await? {
+            with_retry(|| self.table.control(&cursor, move |_| control)).await?;
         }
         for (id, shard) in &state.shards {
             let (key, row) = (Key::Shard(id.clone()), Row::new(1, ShardData::from(shard)));
@@ -143,6 +153,8 @@ impl Joining {
         let status = FleetStatus::new(table.name.clone()).into();
         let (grace, (poke, looks, troubles)) = (Box::new(grace), Default::default());
         let fleet = Arc::new(Fleet {
+            relay: Relay::new(table.clone(), intervals),
+            told: Default::default(),
             table,
             intervals,
             log,

@@ -80,6 +80,18 @@ impl Letters {
         Ok(heads.iter().filter_map(|it| Some(name_of(it).strip_prefix(&prefix)?.into())).collect())
     }
 
+    /// Each cursor that has a letter, once for each.
+    #[cfg(feature = "server")]
+    pub async fn cursors(&self) -> Result<Vec<String>> {
+        Ok(self
+            .table
+            .query(LETTERS, "letter/")
+            .await?
+            .iter()
+            .map(|head| cursor_of(head).into())
+            .collect())
+    }
+
     async fn head(&self, cursor: &CursorName, id: &str) -> Result<Option<Item>> {
         // Any text can come here as an id, and a name has at most 1,024 bytes.
         let name = head_name(cursor, id);
@@ -168,7 +180,7 @@ impl Letters {
         }
         let mut cursors = HashMap::<String, Tally>::new();
         for head in self.table.query(LETTERS, "letter/").await? {
-            let tally = cursors.entry(name_of(&head).split('/').nth(1).unwrap_or_default().into());
+            let tally = cursors.entry(cursor_of(&head).into());
             let (tally, bytes) = (tally.or_default(), read_head(&head).map_or(0, |it| it.bytes));
             (tally.count, tally.bytes) = (tally.count + 1, tally.bytes + bytes as u64);
         }
@@ -179,6 +191,10 @@ impl Letters {
 
 fn name_of(item: &Item) -> &str {
     text(item, super::rows::NAME).unwrap_or_default()
+}
+
+fn cursor_of(head: &Item) -> &str {
+    name_of(head).split('/').nth(1).unwrap_or_default()
 }
 
 fn read_head(item: &Item) -> serde_json::Result<Head> {

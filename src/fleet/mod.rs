@@ -20,6 +20,7 @@ mod joining;
 pub(crate) mod kcl;
 mod letters;
 mod membership;
+mod relay;
 mod report;
 mod rows;
 mod store;
@@ -36,6 +37,7 @@ use fanlog_storage::Log;
 pub(crate) use joining::Joining;
 pub(crate) use letters::Letters;
 use parking_lot::Mutex;
+pub(crate) use relay::no_answer;
 pub(crate) use table::Table;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -121,6 +123,9 @@ pub(crate) struct Fleet {
     looks: watch::Sender<(u64, u64)>,
     status: Mutex<FleetStatus>,
     troubles: Mutex<Troubles>,
+    /// What the others are to hear of this worker's problems.
+    told: Mutex<Option<rows::TroubleData>>,
+    pub relay: relay::Relay,
 }
 
 impl fmt::Debug for Fleet {

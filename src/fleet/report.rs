@@ -1,18 +1,23 @@
 //! What a worker tells the others, and what status shows of them all.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use fanlog_storage::{CursorName, ShardId, Timestamp};
 
 use super::Fleet;
 use super::balance::Class;
-use super::rows::WorkerData;
+use super::rows::{TroubleData, WorkerData};
 use super::view::Unfinished;
 use super::worker::Worker;
 use crate::cursor::Assignment;
 use crate::position::Place;
 use crate::position::place::lag_at_tip;
-use crate::{FleetCursorStatus, FleetStatus, LeaseStatus, Trouble, WorkerStatus};
+use crate::status::problems;
+use crate::{FleetStatus, Problem, Status, Trouble, WorkerStatus};
+
+/// Every worker reads every row each second, so one stops adding problems at this many bytes.
+const PROBLEM_BYTES: usize = 1500;
 
 impl Fleet {
     pub fn status(&self) -> FleetStatus {
@@ -24,6 +29,85 @@ impl Fleet {
             || Trouble::new(format!("the lease in table {} has run out", self.table.name));
         status.trouble = all.find_map(Clone::clone).or(has_run_out.then(run_out));
         status
+    }
+
+    /// The other workers, as last seen.
+    pub fn others(&self) -> Vec<WorkerStatus> {
+        let status = self.status.lock();
+        status
+            .workers
+            .iter()
+            .filter(|it| Some(&it.name) != status.worker.as_ref())
+            .cloned()
+            .collect()
+    }
+
+    pub fn report_every(&self) -> Duration {
+        self.intervals.renew_every().min(Duration::from_secs(2))
+    }
+
+    /// Has the next renewal carry this worker's problems, or the first of them.
+    pub fn tell(&self, status: &Status) {
+        let failing =
+            status.cursors.iter().filter(|it| status.is_failing(it)).map(|it| it.name.clone());
+        let all = problems::in_turns(status.problems(true));
+        let (count, clip, mut room) =
+            (all.len(), |text: String| format!("{text:.400}"), PROBLEM_BYTES);
+        let clipped = all
+            .into_iter()
+            .map(|it| Problem { summary: clip(it.summary), detail: it.detail.map(clip) });
+        let fits = |problem: &Problem| {
+            let had_room = room > 0;
+            room = room.saturating_sub(
+                problem.summary.len() + problem.detail.as_ref().map_or(0, String::len),
+            );
+            had_room
+        };
+        let problems: Vec<_> = clipped.take_while(fits).collect();
+        *self.told.lock() = (count > 0).then(|| TroubleData {
+            failing: failing.collect(),
+            more_problems: count - problems.len(),
+            problems,
+        });
+    }
+}
+
+#[cfg(feature = "cli")]
+impl super::Table {
+    /// The stream, and the fleet as someone outside it sees it. The last workers to die leave rows that
+    /// nobody evicts, so this waits until each worker has renewed its lease or has let it run out.
+    pub async fn survey(&self) -> crate::Result<Option<(String, FleetStatus)>> {
+        if self.is_ready().await? != Some(true) {
+            return Ok(None);
+        }
+        let (first, began) = (self.fleet_rows().await?.workers, std::time::Instant::now());
+        let mut rows = loop {
+            let (waited, mut rows) = (began.elapsed(), self.fleet_rows().await?);
+            let is_silent =
+                |id: &String, counter| first.get(id).is_some_and(|it| it.counter == counter);
+            rows.workers.retain(|id, row| {
+                !is_silent(id, row.counter) || waited < Duration::from_millis(row.data.lease_ms)
+            });
+            if !rows.workers.iter().any(|(id, row)| is_silent(id, row.counter)) {
+                break rows;
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        };
+        let Some(stream) = rows.stream.take() else { return Ok(None) };
+        // Only Kinesis knows its retention, and this is the least that it can be.
+        let (shards, retention) = (self.shards().await?, Duration::from_secs(86_400));
+        let view = super::view::View {
+            workers: rows.workers,
+            cursors: rows.cursors,
+            controls: rows.controls,
+            shards,
+            retention,
+        };
+        let unfinished = view.unfinished();
+        Ok(Some((
+            stream.data.stream.arn,
+            view.status(&self.name, &view.classes(&unfinished), &unfinished),
+        )))
     }
 }
 
@@ -42,18 +126,6 @@ impl Worker<'_> {
         Some(lag.as_millis() as u64)
     }
 
-    /// The cursor's worst lag in those of `shards` in which it is due.
-    fn worst_lag<'s>(
-        &self,
-        cursor: &CursorName,
-        shards: impl Iterator<Item = &'s ShardId>,
-        unfinished: &Unfinished,
-    ) -> Option<u64> {
-        let is_due =
-            |id| self.view.shards.get(id).is_some_and(|it| unfinished.is_due(cursor, id, &it.data));
-        shards.filter(|id| is_due(*id)).filter_map(|id| self.lag_ms(cursor, id)).max()
-    }
-
     pub fn report(&mut self, classes: &BTreeMap<ShardId, Class>, unfinished: &Unfinished) {
         let (cursors, registry) = (&self.cursors.0, &self.fleet.registry);
         let pins = self.fleet.log.state(|state| {
@@ -62,7 +134,8 @@ impl Worker<'_> {
             classes.keys().filter(is_pinned).cloned().collect()
         });
         let lag = |it: &CursorName| {
-            Some((it.clone(), self.worst_lag(it, self.owned.keys(), unfinished)?))
+            let due = self.owned.keys().filter(|id| self.view.is_due(it, id, unfinished));
+            Some((it.clone(), due.filter_map(|id| self.lag_ms(it, id)).max()?))
         };
         let old = self.member.data.borrow().clone();
         let new = WorkerData {
@@ -72,9 +145,12 @@ impl Worker<'_> {
             serves: cursors.iter().filter(|it| registry.open.is_held(it)).cloned().collect(),
             pins,
             lag_ms: self.view.cursors.keys().filter_map(lag).collect(),
+            trouble: self.fleet.told.lock().clone(),
         };
         self.has_news = false;
-        let is_urgent = WorkerData { lag_ms: old.lag_ms.clone(), ..new.clone() } != old;
+        let is_urgent =
+            WorkerData { lag_ms: old.lag_ms.clone(), trouble: old.trouble.clone(), ..new.clone() }
+                != old;
         self.member.data.send_if_modified(|data| {
             data.clone_from(&new);
             is_urgent
@@ -82,51 +158,7 @@ impl Worker<'_> {
         if let Some(row) = self.view.workers.get_mut(&self.member.id) {
             row.data = new;
         }
-        *self.fleet.status.lock() = self.status(classes, unfinished);
-    }
-
-    fn status(&self, classes: &BTreeMap<ShardId, Class>, unfinished: &Unfinished) -> FleetStatus {
-        let view = &self.view;
-        let leases = classes.iter().map(|(id, class)| LeaseStatus {
-            shard_id: id.to_string(),
-            open: *class == Class::Open,
-            worker: view.owner(id).map(String::from),
-        });
-        let leases: Vec<_> = leases.collect();
-        let mut counts = BTreeMap::<_, usize>::new();
-        leases
-            .iter()
-            .for_each(|it| *counts.entry((it.worker.as_deref(), it.open)).or_default() += 1);
-        let count = |id: &str, open| counts.get(&(Some(id), open)).copied().unwrap_or(0);
-        let workers = view.workers.iter().map(|(id, row)| WorkerStatus {
-            name: id.clone(),
-            open_shards: count(id, true),
-            closed_shards: count(id, false),
-            leaving: row.data.leaving,
-            cursors: row.data.serves.iter().map(ToString::to_string).collect(),
-            lag_ms: row.data.lag_ms.values().copied().max().unwrap_or(0),
-        });
-        let workers = workers.collect();
-        let cursors = view.cursors.keys().map(|cursor| {
-            let owner = |id| view.workers.get(view.owner(id)?).map(|row| &row.data);
-            let wanted = classes.keys().filter(|id| unfinished.is_unfinished(cursor, id));
-            let unserved =
-                wanted.clone().filter(|id| owner(*id).is_none_or(|it| !it.serves.contains(cursor)));
-            let told = view.workers.values().filter_map(|row| row.data.lag_ms.get(cursor).copied());
-            let unowned =
-                self.worst_lag(cursor, wanted.filter(|id| owner(*id).is_none()), unfinished);
-            FleetCursorStatus {
-                name: cursor.to_string(),
-                lag_ms: told.chain(unowned).max().unwrap_or(0),
-                unserved_shards: unserved.count(),
-            }
-        });
-        FleetStatus {
-            worker: Some(self.member.id.clone()),
-            workers,
-            cursors: cursors.collect(),
-            leases,
-            ..FleetStatus::new(self.fleet.table.name.clone())
-        }
+        let status = self.view.status(&self.fleet.table.name, classes, unfinished);
+        *self.fleet.status.lock() = FleetStatus { worker: Some(self.member.id.clone()), ..status };
     }
 }

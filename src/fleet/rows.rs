@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::client::Item;
+use crate::Problem;
 use crate::position::Place;
 
 pub(super) const FORMAT: u32 = 1;
@@ -30,6 +31,9 @@ pub(super) enum Key {
     Stream,
     Worker(String),
     Cursor(CursorName),
+    /// It is there only while the cursor is paused or limited.
+    Control(CursorName),
+    Request(String),
     Shard(ShardId),
 }
 
@@ -39,6 +43,8 @@ impl Key {
             Self::Stream => key_item(FLEET, "stream"),
             Self::Worker(worker) => key_item(FLEET, format!("worker/{worker}")),
             Self::Cursor(cursor) => key_item(FLEET, format!("cursor/{cursor}")),
+            Self::Control(cursor) => key_item(FLEET, format!("control/{cursor}")),
+            Self::Request(id) => key_item(FLEET, format!("request/{id}")),
             Self::Shard(shard) => key_item(shard.as_str(), "lease"),
         }
     }
@@ -50,6 +56,8 @@ impl Key {
             (FLEET, ("stream", "")) => Some(Self::Stream),
             (FLEET, ("worker", worker)) => Some(Self::Worker(worker.into())),
             (FLEET, ("cursor", cursor)) => cursor.parse().ok().map(Self::Cursor),
+            (FLEET, ("control", cursor)) => cursor.parse().ok().map(Self::Control),
+            (FLEET, ("request", id)) => Some(Self::Request(id.into())),
             (shard, ("lease", "")) => shard.parse().ok().map(Self::Shard),
             _ => None,
         }
@@ -112,6 +120,24 @@ pub(super) struct WorkerData {
     pub pins: BTreeSet<ShardId>,
     /// Each cursor's worst lag in its shards.
     pub lag_ms: BTreeMap<CursorName, u64>,
+    /// It takes no room while all is well.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<TroubleData>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct TroubleData {
+    pub failing: BTreeSet<String>,
+    pub problems: Vec<Problem>,
+    pub more_problems: usize,
+}
+
+/// A command for one worker. Its row's counter says how far it has come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct RequestData {
+    pub worker: String,
+    /// The command, and then in its place the answer.
+    pub body: serde_json::Value,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -165,5 +191,49 @@ mod decimals {
             low: low.map_err(de::Error::custom)?,
             high: high.map_err(de::Error::custom)?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fanlog_storage::Mark;
+
+    use super::*;
+    use crate::position::At;
+
+    /// As DynamoDB counts it: names and values, with a number as a byte for two digits, and one more.
+    fn size(item: &Item) -> usize {
+        let len = |value: &AttributeValue| value.as_s().map_or(9, String::len);
+        item.iter().map(|(name, value)| name.len() + len(value)).sum()
+    }
+
+    /// `docs/fleets.md` works its costs out from these.
+    #[test]
+    fn a_shards_row_takes_one_write_unit_for_three_cursors_two_for_eight_and_a_workers_one() {
+        let names = |count| {
+            (0..count).map(|it| format!("processor-{it:02}").parse::<CursorName>().unwrap())
+        };
+        let units = |cursors| {
+            let mark = Mark { sequence: "4".repeat(56).parse().unwrap(), done: None };
+            let checkpoint = Checkpoint {
+                epoch: 100,
+                place: Place { at: At::Record(mark), time: Timestamp::now() },
+            };
+            let shard: ShardId = "shardId-000000000001".parse().unwrap();
+            let data = ShardData {
+                parents: vec![shard.clone(); 2],
+                hash_range: HashRange { low: u128::MAX / 2, high: u128::MAX },
+                ended: None,
+                checkpoints: names(cursors).map(|it| (it, checkpoint.clone())).collect(),
+            };
+            let row = Row { counter: 1, owner: Some("h".repeat(51)), data };
+            size(&row.item(&Key::Shard(shard)).unwrap()).div_ceil(1024)
+        };
+        assert_eq!([3, 4, 8, 9, 14].map(units), [1, 2, 2, 3, 4]);
+
+        let (serves, lag_ms) = (names(8).collect(), names(8).map(|it| (it, 1000)).collect());
+        let worker = Row::new(1, WorkerData { serves, lag_ms, ..WorkerData::default() });
+        let item = worker.item(&Key::Worker("h".repeat(51))).unwrap();
+        assert!(size(&item) <= 1024 && !text(&item, "data").unwrap().contains("trouble"));
     }
 }

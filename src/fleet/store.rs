@@ -1,6 +1,6 @@
-//! Creating, moving and deleting a cursor for the whole fleet.
+//! Creating, moving, pausing and deleting a cursor for the whole fleet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -11,12 +11,13 @@ use super::Fleet;
 use super::client::with_retry;
 use super::grants::Grants;
 use super::rows::{Checkpoint, CursorData, Key, Row, WorkerData};
-use super::table::{Control, Table, When};
+use super::table::{FleetRows, Table, When};
 use super::view::View;
+use crate::cursor::control::{Change, Control};
 use crate::cursor::{Answer, Assignment, CheckpointStore, Intent, Seek, exists_already};
 use crate::error::blocking;
-use crate::position::{At, Located, Move, Place, Position, SeekPlan};
-use crate::{Error, ErrorKind, Result, text};
+use crate::position::{At, Kept, Located, Move, Place, Position, SeekPlan};
+use crate::{Error, ErrorKind, FleetStatus, Result, text};
 
 /// How often a write is tried while other workers keep changing the same row.
 const TRIES: usize = 100;
@@ -28,8 +29,8 @@ impl Table {
     }
 
     /// A number above all that were given out, unless another worker took it first.
-    async fn next_epoch(&self, control: &Control) -> Result<Option<u64>> {
-        let Some(row) = &control.stream else {
+    async fn next_epoch(&self, rows: &FleetRows) -> Result<Option<u64>> {
+        let Some(row) = &rows.stream else {
             let message = format_args!("lease table {} was emptied; start again", self.name);
             return Err(Error::new(ErrorKind::WrongStream, message));
         };
@@ -44,15 +45,15 @@ impl Table {
     /// needs.
     pub(super) async fn seek(&self, cursor: &CursorName, to: &Move, creates: bool) -> Result<bool> {
         for _ in 0..TRIES {
-            let control = self.control().await?;
-            let before = control.cursors.get(cursor);
+            let rows = self.fleet_rows().await?;
+            let before = rows.cursors.get(cursor);
             if before.is_some() == creates {
                 return Ok(false);
             }
-            if creates && control.cursors.len() >= MAX_CURSORS {
+            if creates && rows.cursors.len() >= MAX_CURSORS {
                 return Err(fanlog_storage::Error::TooManyCursors(cursor.clone()).into());
             }
-            let Some(epoch) = self.next_epoch(&control).await? else { continue };
+            let Some(epoch) = self.next_epoch(&rows).await? else { continue };
             let at = |place: &Place| Checkpoint { epoch, place: place.clone() };
             let mut data = match (&to.others, before) {
                 (None, Some(before)) => CursorData { epoch, ..before.data.clone() },
@@ -79,7 +80,7 @@ impl Table {
         cursor: &CursorName,
         retention: Duration,
     ) -> Result<Option<BTreeMap<ShardId, Place>>> {
-        let cursors = self.control().await?.cursors;
+        let cursors = self.fleet_rows().await?.cursors;
         let Some(sought) = cursors.get(cursor).map(|row| row.data.shards.clone()) else {
             return Ok(None);
         };
@@ -92,6 +93,34 @@ impl Table {
             counts.then(|| (id.clone(), place))
         };
         Ok(Some(view.shards.keys().chain(sought.keys()).filter_map(place).collect()))
+    }
+
+    /// Says whether there is such a cursor.
+    pub(super) async fn control(
+        &self,
+        cursor: &CursorName,
+        new: impl Fn(Control) -> Control,
+    ) -> Result<bool> {
+        for _ in 0..TRIES {
+            let (rows, key) = (self.fleet_rows().await?, Key::Control(cursor.clone()));
+            if !rows.cursors.contains_key(cursor) {
+                return Ok(false);
+            }
+            let before = rows.controls.get(cursor);
+            let is_stored = match (new(before.map(|row| row.data).unwrap_or_default()), before) {
+                (new, None) if new.is_unset() => true,
+                (new, None) => self.put(&key, &Row::new(1, new), When::Absent).await?,
+                (new, Some(row)) if new.is_unset() => self.delete(&key, row.counter).await?,
+                (new, Some(row)) => {
+                    self.put(&key, &Row::new(row.counter + 1, new), When::Unchanged(row.counter))
+                        .await?
+                }
+            };
+            if is_stored {
+                return Ok(true);
+            }
+        }
+        Err(self.contended())
     }
 
     pub(super) async fn enrol(&self, cursor: &CursorName) -> Result<bool> {
@@ -112,8 +141,8 @@ impl Fleet {
     }
 
     async fn delete(&self, cursor: &CursorName) -> Result<bool> {
-        let (Control { workers, cursors, .. }, me) =
-            (self.table.control().await?, self.status.lock().worker.clone());
+        let (FleetRows { workers, cursors, controls, .. }, me) =
+            (self.table.fleet_rows().await?, self.status.lock().worker.clone());
         let serves = |(id, row): &(&String, &Row<WorkerData>)| match &me {
             Some(me) if me == *id => self.registry.open.is_held(cursor),
             _ => row.data.serves.contains(cursor),
@@ -126,6 +155,9 @@ impl Fleet {
         }
         let deleted = cursors.contains_key(cursor)
             && self.table.delete(&Key::Cursor(cursor.clone()), u64::MAX).await?;
+        if controls.contains_key(cursor) {
+            self.table.delete(&Key::Control(cursor.clone()), u64::MAX).await?;
+        }
         self.catch_up().await;
         Ok(deleted)
     }
@@ -154,7 +186,7 @@ impl CheckpointStore for TableStore {
     fn has<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool> {
         async {
             let fleet = self.fleet()?;
-            Ok(with_retry(|| fleet.table.control()).await?.cursors.contains_key(cursor))
+            Ok(with_retry(|| fleet.table.fleet_rows()).await?.cursors.contains_key(cursor))
         }
         .boxed()
     }
@@ -184,14 +216,27 @@ impl CheckpointStore for TableStore {
             let (fleet, kept) =
                 (self.fleet()?, self.checkpoints(&cursor).await?.unwrap_or_default());
             let (log, name, to) = (fleet.log.clone(), cursor.clone(), target.clone());
+            let FleetStatus { leases, worker: me, .. } = fleet.status();
+            let (held, elsewhere): (HashMap<_, _>, HashMap<_, _>) = leases
+                .into_iter()
+                .filter_map(|it| Some((it.shard_id, it.worker?)))
+                .partition(|it| Some(&it.1) == me.as_ref());
             let planning = blocking(move || {
                 let shards = log.outline().shards.into_keys();
                 let moved =
                     shards.filter_map(|id| Some((to.shards.get(&id).or(to.others.as_ref())?, id)));
                 let located = moved.map(|(place, id)| place.locate(&log, &id).map(|it| (id, it)));
-                SeekPlan::new(&log, &name, &located.collect::<Result<_>>()?, Some(kept))
+                SeekPlan::new(
+                    &log,
+                    &name,
+                    &located.collect::<Result<_>>()?,
+                    Some(Kept { places: kept, held: held.into_keys().collect() }),
+                )
             });
-            let (plan, creates) = (planning.await?, intent == Intent::Create);
+            let (mut plan, creates) = (planning.await?, intent == Intent::Create);
+            for shard in plan.shards.iter_mut().filter(|shard| shard.uncounted) {
+                shard.worker = elsewhere.get(&shard.shard_id).cloned();
+            }
             if intent != Intent::Plan {
                 match fleet.table.seek(&cursor, &target, creates).await? {
                     true => fleet.catch_up().await,
@@ -214,6 +259,17 @@ impl CheckpointStore for TableStore {
     /// No worker's log has every shard.
     fn local_since(&self) -> Result<Option<Timestamp>> {
         Ok(None)
+    }
+
+    fn control<'a>(&'a self, cursor: &'a CursorName, change: Change) -> Answer<'a, bool> {
+        async move {
+            let fleet = self.fleet()?;
+            let exists =
+                with_retry(|| fleet.table.control(cursor, move |it| it.with(change))).await?;
+            fleet.catch_up().await;
+            Ok(exists)
+        }
+        .boxed()
     }
 
     fn delete<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool> {

@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use super::client::{Dynamo, Item};
 use super::rows::*;
 use crate::aws::{CallError, Cause};
+use crate::cursor::control::Control;
 use crate::{Error, ErrorKind, Result, text};
 
 /// DynamoDB's limit on an item, less room for the keys.
@@ -35,10 +36,12 @@ pub(super) enum When<'a> {
 
 /// All rows but the shards'.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Control {
+pub(super) struct FleetRows {
     pub stream: Option<Row<StreamData>>,
     pub workers: BTreeMap<String, Row<WorkerData>>,
     pub cursors: BTreeMap<CursorName, Row<CursorData>>,
+    pub controls: BTreeMap<CursorName, Row<Control>>,
+    pub requests: BTreeMap<String, Row<RequestData>>,
 }
 
 #[derive(Debug)]
@@ -135,7 +138,11 @@ impl Table {
         Ok(())
     }
 
-    fn read<T: Serialize + DeserializeOwned>(&self, key: &Key, item: &Item) -> Result<Row<T>> {
+    pub(super) fn read<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &Key,
+        item: &Item,
+    ) -> Result<Row<T>> {
         Row::read(item).map_err(|why| {
             let what = text::printable(&format!("row {key:?} cannot be read: {why}"));
             let message = format_args!("lease table {}: {what}; restore or delete it", self.name);
@@ -169,22 +176,24 @@ impl Table {
         }
     }
 
-    pub(super) async fn control(&self) -> Result<Control> {
-        let mut control = Control::default();
+    pub(super) async fn fleet_rows(&self) -> Result<FleetRows> {
+        let mut rows = FleetRows::default();
         for item in &self.query(FLEET, "").await? {
             let Some(key) = Key::of(item) else { continue };
             match key.clone() {
-                Key::Stream => control.stream = Some(self.read(&key, item)?),
-                Key::Worker(id) => drop(control.workers.insert(id, self.read(&key, item)?)),
-                Key::Cursor(name) => drop(control.cursors.insert(name, self.read(&key, item)?)),
+                Key::Stream => rows.stream = Some(self.read(&key, item)?),
+                Key::Worker(id) => drop(rows.workers.insert(id, self.read(&key, item)?)),
+                Key::Cursor(name) => drop(rows.cursors.insert(name, self.read(&key, item)?)),
+                Key::Control(name) => drop(rows.controls.insert(name, self.read(&key, item)?)),
+                Key::Request(id) => drop(rows.requests.insert(id, self.read(&key, item)?)),
                 Key::Shard(_) => {}
             }
         }
-        if control.stream.as_ref().is_some_and(|row| row.data.format > FORMAT) {
+        if rows.stream.as_ref().is_some_and(|row| row.data.format > FORMAT) {
             let message = format_args!("a later release wrote lease table {}; upgrade", self.name);
             return Err(Error::new(ErrorKind::NewerFormat, message));
         }
-        Ok(control)
+        Ok(rows)
     }
 
     pub(super) async fn shards(&self) -> Result<BTreeMap<ShardId, Row<ShardData>>> {
@@ -266,7 +275,7 @@ impl Table {
     pub async fn has_cursor(&self, cursor: &CursorName) -> Result<bool> {
         let look = || async {
             Ok(self.is_ready().await? == Some(true)
-                && self.control().await?.cursors.contains_key(cursor))
+                && self.fleet_rows().await?.cursors.contains_key(cursor))
         };
         super::client::with_retry(look).await
     }
@@ -276,7 +285,13 @@ impl Table {
     pub async fn renewals(&self) -> Result<BTreeMap<String, (u64, Duration)>> {
         let renewal =
             |row: Row<WorkerData>| (row.counter, Duration::from_millis(row.data.lease_ms));
-        Ok(self.control().await?.workers.into_iter().map(|(id, row)| (id, renewal(row))).collect())
+        Ok(self
+            .fleet_rows()
+            .await?
+            .workers
+            .into_iter()
+            .map(|(id, row)| (id, renewal(row)))
+            .collect())
     }
 
     /// Makes each call that a worker needs in a way that changes nothing: no row has the counter
@@ -285,7 +300,7 @@ impl Table {
     pub async fn probe(&self) -> [(&'static str, Result<()>); 4] {
         let (key, row) = (Key::Worker("probe".into()), Row::new(0, WorkerData::default()));
         [
-            ("dynamodb:Query", self.control().await.map(drop)),
+            ("dynamodb:Query", self.fleet_rows().await.map(drop)),
             ("dynamodb:Scan", self.shards().await.map(drop)),
             ("dynamodb:PutItem", self.put(&key, &row, When::Ours(None)).await.map(drop)),
             ("dynamodb:DeleteItem", self.delete(&key, 0).await.map(drop)),

@@ -72,6 +72,10 @@ impl Worker<'_> {
             self.settle_finished(classes).await;
             let pruned = self.prune_seeks().await;
             self.noting(deleted.and(pruned));
+            for key in std::mem::take(&mut self.stale_requests) {
+                let deleted = self.fleet.table.delete(&key, u64::MAX).await;
+                self.noting(deleted);
+            }
         }
     }
 

@@ -6,9 +6,11 @@ use std::time::Duration;
 use fanlog_storage::{CursorName, HashRange, Shard, ShardId, Timestamp};
 
 use super::balance::Class;
-use super::rows::{Checkpoint, CursorData, Row, ShardData, WorkerData};
+use super::rows::{Checkpoint, CursorData, Row, ShardData, TroubleData, WorkerData};
+use crate::cursor::control::Control;
 use crate::lineage::Lineage;
 use crate::position::{At, Place};
+use crate::{FleetCursorStatus, FleetStatus, LeaseStatus, WorkerStatus};
 
 /// Another worker needs this long, at the least, to fetch a record before Kinesis drops it.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(600);
@@ -19,6 +21,7 @@ pub(super) struct View {
     pub workers: BTreeMap<String, Row<WorkerData>>,
     /// Read before the shards, so that a seek's place is not missing from both.
     pub cursors: BTreeMap<CursorName, Row<CursorData>>,
+    pub controls: BTreeMap<CursorName, Row<Control>>,
     pub shards: BTreeMap<ShardId, Row<ShardData>>,
     pub retention: Duration,
 }
@@ -127,5 +130,76 @@ impl View {
     pub fn is_bygone(&self, shard: &ShardId, keys: &HashRange) -> bool {
         let mut later = self.shards.range(shard.clone()..);
         !self.shards.contains_key(shard) && later.any(|(_, it)| it.data.hash_range.overlaps(keys))
+    }
+
+    pub fn is_due(&self, cursor: &CursorName, shard: &ShardId, unfinished: &Unfinished) -> bool {
+        self.shards.get(shard).is_some_and(|row| unfinished.is_due(cursor, shard, &row.data))
+    }
+
+    pub fn status(
+        &self,
+        table: &str,
+        classes: &BTreeMap<ShardId, Class>,
+        unfinished: &Unfinished,
+    ) -> FleetStatus {
+        let leases = classes.iter().map(|(id, class)| LeaseStatus {
+            shard_id: id.to_string(),
+            open: *class == Class::Open,
+            worker: self.owner(id).map(String::from),
+        });
+        let leases: Vec<_> = leases.collect();
+        let mut counts = BTreeMap::<_, usize>::new();
+        leases
+            .iter()
+            .for_each(|it| *counts.entry((it.worker.as_deref(), it.open)).or_default() += 1);
+        let count = |id: &str, open| counts.get(&(Some(id), open)).copied().unwrap_or(0);
+        let workers = self.workers.iter().map(|(id, row)| {
+            let TroubleData { problems, more_problems, .. } =
+                row.data.trouble.clone().unwrap_or_default();
+            WorkerStatus {
+                problems,
+                more_problems,
+                name: id.clone(),
+                open_shards: count(id, true),
+                closed_shards: count(id, false),
+                leaving: row.data.leaving,
+                cursors: row.data.serves.iter().map(ToString::to_string).collect(),
+                lag_ms: row.data.lag_ms.values().copied().max().unwrap_or(0),
+            }
+        });
+        let workers = workers.collect();
+        let cursors = self.cursors.keys().map(|cursor| {
+            let owner = |id| self.workers.get(self.owner(id)?).map(|row| &row.data);
+            let wanted = classes.keys().filter(|id| unfinished.is_unfinished(cursor, id));
+            let unserved =
+                wanted.clone().filter(|id| owner(*id).is_none_or(|it| !it.serves.contains(cursor)));
+            let told = self.workers.values().filter_map(|row| row.data.lag_ms.get(cursor).copied());
+            let unowned =
+                wanted.filter(|id| owner(*id).is_none() && self.is_due(cursor, id, unfinished));
+            let unowned = unowned.filter_map(|id| {
+                Some(Timestamp::now().since(self.checkpoint(cursor, id)?.place.time).as_millis()
+                    as u64)
+            });
+            let fails = |data: &WorkerData| {
+                data.trouble.as_ref().is_some_and(|it| it.failing.contains(cursor.as_str()))
+            };
+            let failing = self.workers.iter().filter(|(_, row)| fails(&row.data));
+            let Control { paused, max_records_per_second } =
+                self.controls.get(cursor).map(|row| row.data).unwrap_or_default();
+            FleetCursorStatus {
+                name: cursor.to_string(),
+                lag_ms: told.chain(unowned).max().unwrap_or(0),
+                unserved_shards: unserved.count(),
+                failing_on: failing.map(|(id, _)| id.clone()).collect(),
+                paused,
+                max_records_per_second,
+            }
+        });
+        FleetStatus {
+            workers,
+            cursors: cursors.collect(),
+            leases,
+            ..FleetStatus::new(table.into())
+        }
     }
 }

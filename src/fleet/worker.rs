@@ -11,9 +11,10 @@ use super::balance::{self, Class};
 use super::holding::Owned;
 use super::membership::Member;
 use super::rows::{Key, Row, ShardData};
-use super::table::{Control, When};
-use super::view::View;
+use super::table::{FleetRows, When};
+use super::view::{Unfinished, View};
 use super::{Fleet, note};
+use crate::cursor::control::{Control, InForce};
 use crate::reader::Phase;
 use crate::{Error, ErrorKind, Result};
 
@@ -31,8 +32,9 @@ pub(super) struct Worker<'a> {
     /// The first failure of this round's writes.
     pub failure: Result<()>,
     pub listed: Instant,
+    pub stale_requests: Vec<Key>,
     joined: Instant,
-    /// What the control rows said before the last scan, and when that was.
+    /// What the fleet's rows said before the last scan, and when that was.
     scanned: Option<(Versions, Instant)>,
     /// Each other worker's counter, and since when it has been seen.
     seen: HashMap<String, (u64, Instant)>,
@@ -60,6 +62,7 @@ impl<'a> Worker<'a> {
             has_news: false,
             failure: Ok(()),
             listed: now,
+            stale_requests: Vec::new(),
             joined: now,
             scanned: None,
             seen: HashMap::new(),
@@ -95,19 +98,21 @@ impl<'a> Worker<'a> {
         }
     }
 
-    async fn control(&self) -> Result<Control> {
-        let (table, control) = (&self.fleet.table, self.fleet.table.control().await?);
+    async fn fleet_rows(&self) -> Result<FleetRows> {
+        let (table, rows) = (&self.fleet.table, self.fleet.table.fleet_rows().await?);
         let ours = self.fleet.log.state(|state| state.stream.clone());
-        if control.stream.as_ref().is_none_or(|row| row.data.stream != ours) {
+        if rows.stream.as_ref().is_none_or(|row| row.data.stream != ours) {
             let what = "was emptied or replaced; start each worker again";
             let message = format_args!("lease table {} {what}", table.name);
             return Err(Error::new(ErrorKind::WrongStream, message));
         }
-        Ok(control)
+        Ok(rows)
     }
 
     async fn look(&mut self) -> Result<()> {
-        let Control { mut workers, cursors, .. } = self.control().await?;
+        let FleetRows { mut workers, cursors, controls, requests, .. } = self.fleet_rows().await?;
+        self.stale_requests =
+            self.fleet.relay.notice(&requests, &self.member.id, |id| workers.contains_key(id));
         let others = workers.iter().filter(|(id, _)| **id != self.member.id);
         let versions = (
             others.map(|(id, row)| (id.clone(), row.data.version)).collect(),
@@ -118,10 +123,10 @@ impl<'a> Worker<'a> {
         };
         if !self.scanned.as_ref().is_some_and(is_fresh) {
             let shards = self.scan().await?;
-            workers = self.control().await?.workers;
+            workers = self.fleet_rows().await?.workers;
             (self.view.shards, self.scanned) = (shards, Some((versions, Instant::now())));
         }
-        (self.view.workers, self.view.cursors) = (workers, cursors);
+        (self.view.workers, self.view.cursors, self.view.controls) = (workers, cursors, controls);
         self.view.retention = self.fleet.log.state(|state| state.retention);
         Ok(())
     }
@@ -140,7 +145,26 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// A limit is shared by the shards in which its cursor is due.
+    fn enforce_controls(&self, unfinished: &Unfinished) {
+        let in_force = |(cursor, row): (&CursorName, &Row<Control>)| {
+            let due = self
+                .view
+                .shards
+                .iter()
+                .filter(|(id, row)| unfinished.is_due(cursor, id, &row.data));
+            let ours = due.clone().filter(|(id, _)| self.owned.contains_key(*id)).count();
+            let share = ours.max(1) as f64 / due.count().max(1) as f64;
+            (cursor.clone(), InForce { control: row.data, share })
+        };
+        self.fleet.registry.open.enforce(self.view.controls.iter().map(in_force).collect());
+    }
+
     async fn act(&mut self) {
+        // The writes below can take long, and a pause must not wait for them.
+        if !self.view.controls.is_empty() {
+            self.enforce_controls(&self.view.unfinished());
+        }
         self.evict().await;
         self.match_cursors().await;
         self.match_holdings();
@@ -156,6 +180,7 @@ impl<'a> Worker<'a> {
         }
 
         let unfinished = self.view.unfinished();
+        self.enforce_controls(&unfinished);
         self.serve(&unfinished).await;
         self.tidy(&classes).await;
         self.report(&classes, &unfinished);

@@ -129,9 +129,10 @@ impl Appender {
 
         let (Ingest { log, meters, .. }, shard) = (&*self.ingest, &self.shard);
         let records = std::mem::take(&mut page.records);
+        let bytes = records.bytes().len();
         if !records.is_empty() {
             meters.records.increment(records.len() as u64);
-            meters.bytes.increment(records.bytes().len() as u64);
+            meters.bytes.increment(bytes as u64);
             meters.lookalikes.increment(page.lookalikes);
             log.append(shard, records, std::mem::take(&mut page.reservation).into_permit())?;
             (self.detour, self.doubted_end) = (None, false);
@@ -143,7 +144,7 @@ impl Appender {
         }
         let (state, health) = (ShardState::reading(self.ingest.settings.mode), &self.ingest.health);
         let first = !std::mem::replace(&mut stream.has_begun, true);
-        if !self.doubted_end && health.heard(&self.shard, state, page.behind, first) {
+        if !self.doubted_end && health.heard(&self.shard, state, page.behind, bytes, first) {
             tracing::info!(parent: &self.span, "reading again");
         }
         if had_records && page.goes_on() {

@@ -55,7 +55,7 @@ impl Discovery {
 impl Ingest {
     /// Waits for a discovery that begins after this call, and gives its listing. That vouches for the
     /// stream's identity too. Gives `None` if that discovery fails, or takes too long.
-    pub(super) async fn rediscover(&self) -> Option<Arc<Listing>> {
+    pub(crate) async fn rediscover(&self) -> Option<Arc<Listing>> {
         let begun = self.discovery.begun.load(Ordering::SeqCst);
         let mut views = self.discovery.subscribe();
         self.discovery.request();

@@ -17,6 +17,8 @@ pub(crate) struct Reading {
     pub trouble: Option<Trouble>,
     /// How far the last page was from the shard's tip.
     pub behind: Option<Duration>,
+    /// What has been appended since the task began.
+    pub bytes: u64,
     /// When the last page came, or the task began.
     pub heard: Instant,
     /// When the task last had a page, a failure or a reason to wait.
@@ -25,7 +27,7 @@ pub(crate) struct Reading {
 
 impl Reading {
     fn new(state: ShardState, now: Instant) -> Self {
-        Self { state, trouble: None, behind: None, heard: now, active: now }
+        Self { state, trouble: None, behind: None, bytes: 0, heard: now, active: now }
     }
 
     pub fn state(&self, timing: &Timing, now: Instant) -> ShardState {
@@ -79,8 +81,9 @@ impl Health {
 
     pub(super) fn set(&self, shard: &ShardId, state: ShardState) {
         let (mut shards, now) = (self.shards.lock(), Instant::now());
-        let heard = shards.get(shard).map_or(now, |reading| reading.heard);
-        shards.insert(shard.clone(), Reading { heard, ..Reading::new(state, now) });
+        let (heard, bytes) =
+            shards.get(shard).map_or((now, 0), |reading| (reading.heard, reading.bytes));
+        shards.insert(shard.clone(), Reading { heard, bytes, ..Reading::new(state, now) });
     }
 
     /// Notes that every task has a reason to wait: the log has no room.
@@ -96,11 +99,13 @@ impl Health {
         shard: &ShardId,
         state: ShardState,
         behind: Option<Duration>,
+        bytes: usize,
         first: bool,
     ) -> bool {
         self.shards.lock().get_mut(shard).is_some_and(|reading| {
             let now = Instant::now();
             (reading.behind, reading.heard, reading.active) = (behind, now, now);
+            reading.bytes += bytes as u64;
             let was_stopped = std::mem::replace(&mut reading.state, state) != state;
             (first || was_stopped) && reading.trouble.take().is_some()
         })
@@ -157,7 +162,7 @@ mod tests {
         fall_silent_for(121);
         health.fail(&shard, "no answer".into(), false);
         assert_eq!(verdict(), (ShardState::Retrying, false));
-        health.heard(&shard, ShardState::Subscribed, None, true);
+        health.heard(&shard, ShardState::Subscribed, None, 0, true);
         assert_eq!(verdict(), (ShardState::Subscribed, true));
     }
 }

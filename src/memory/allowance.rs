@@ -21,7 +21,7 @@ pub(crate) struct Allowance {
     /// So many bytes are shared equally by the cursors that are `open`.
     shared: usize,
     open: TaskTracker,
-    decodes: bool,
+    pub decodes: bool,
     used: [AtomicUsize; 3],
     /// Those who wait for each use, first come first served.
     lines: [Mutex<()>; 3],

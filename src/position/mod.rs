@@ -10,6 +10,8 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use fanlog_storage::{self as storage, CursorName, Log, Shard, ShardId, State, Stream, Timestamp};
+#[cfg(feature = "fleet")]
+pub(crate) use plan::Kept;
 pub use plan::{SeekPlan, ShardSeek};
 pub(crate) use seek::Move;
 pub use seek::SeekTo;

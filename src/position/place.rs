@@ -197,9 +197,14 @@ fn find(log: &Log, id: &ShardId, shard: &Shard, mark: &Mark) -> Result<Lookup> {
     })
 }
 
+/// A number that no record's exceeds.
+pub(crate) fn above_all() -> Result<SequenceNumber> {
+    Ok("9".repeat(129).parse()?)
+}
+
 /// Passes every record of a shard whose end the log does not have yet.
 fn beyond_all() -> Option<Mark> {
-    Some(Mark { sequence: "9".repeat(129).parse().ok()?, done: None })
+    Some(Mark { sequence: above_all().ok()?, done: None })
 }
 
 fn end_of(shard: Option<&Shard>) -> LogPosition {

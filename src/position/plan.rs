@@ -1,6 +1,6 @@
 //! What a move means for a cursor, counted in records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use fanlog_storage::{Counts, CursorName, Log, LogPosition, Shard, ShardId, State};
@@ -45,29 +45,39 @@ pub struct ShardSeek {
     pub refetched: u64,
     /// Whether there are more, which this log cannot count.
     pub uncounted: bool,
+    /// The other worker of a fleet that holds the shard, and so can count them.
+    pub worker: Option<String>,
+}
+
+/// Where a fleet has a cursor, and which shards this worker holds.
+pub(crate) struct Kept {
+    pub places: BTreeMap<ShardId, Place>,
+    pub held: HashSet<String>,
 }
 
 impl SeekPlan {
-    /// `kept` is where the cursor is, if a store other than the log keeps that. This blocks.
+    /// This blocks.
     pub(crate) fn new(
         log: &Log,
         cursor: &CursorName,
         located: &BTreeMap<ShardId, Located>,
-        kept: Option<BTreeMap<ShardId, Place>>,
+        kept: Option<Kept>,
     ) -> Result<Self> {
         let state = log.state(State::clone);
         let (log_counts, mut shards) = (state.counts(), Vec::new());
         for (id, shard, to) in
             located.iter().filter_map(|(id, to)| Some((id, state.shards.get(id)?, to)))
         {
-            let from = match (kept.as_ref().and_then(|it| it.get(id)), state.cursors.get(cursor)) {
-                (Some(place), _) => place.locate(log, id)?.position,
-                (None, Some(cursor)) => cursor.positions.get(id).cloned().unwrap_or_default(),
-                (None, None) => LogPosition::at(&shard.trimmed),
-            };
+            let from =
+                match (kept.as_ref().and_then(|it| it.places.get(id)), state.cursors.get(cursor)) {
+                    (Some(place), _) => place.locate(log, id)?.position,
+                    (None, Some(cursor)) => cursor.positions.get(id).cloned().unwrap_or_default(),
+                    (None, None) => LogPosition::at(&shard.trimmed),
+                };
             let mut counts = count(&log_counts, id, shard, &from, to);
             // Another worker's log may have more of the shard than this one.
-            counts.uncounted |= kept.is_some() && !shard.ended;
+            counts.uncounted |=
+                kept.as_ref().is_some_and(|it| !it.held.contains(id.as_str())) && !shard.ended;
             if counts.uncounted || counts.replayed + counts.skipped > 0 {
                 shards.push(counts);
             }
@@ -112,5 +122,6 @@ fn count(
         skipped: records(old..new),
         refetched: counts.missing_in(id, new..old),
         uncounted: is_ahead || is_vague(from) || is_vague(&to.position),
+        worker: None,
     }
 }

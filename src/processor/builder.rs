@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
 
 use super::dead_letters::DeadLetter;
 use super::rules::{OnExhausted, Rules};
@@ -25,11 +26,19 @@ pub struct ProcessorBuilder {
     cursor: CursorBuilder,
     pub(crate) rules: Rules,
     forward: Option<Forward>,
+    /// Has it finish its calls and stop, while the consumer goes on.
+    pub(crate) stop: CancellationToken,
 }
 
 impl ProcessorBuilder {
     pub(crate) fn new(processors: Arc<Processors>, cursor: CursorBuilder) -> Self {
-        Self { processors, cursor, rules: Rules::default(), forward: None }
+        Self {
+            processors,
+            cursor,
+            rules: Rules::default(),
+            forward: None,
+            stop: CancellationToken::new(),
+        }
     }
 
     /// Sets the cursor's own options. Its batch sizes have no effect here.
@@ -160,7 +169,7 @@ impl ProcessorBuilder {
     /// A setting is out of range or can have no effect, or the cursor cannot be
     /// [opened](CursorBuilder::open).
     pub async fn open(self) -> Result<Processor> {
-        let Self { processors, cursor, rules, forward } = self;
+        let Self { processors, cursor, rules, forward, stop } = self;
         rules
             .check(forward.is_some())
             .map_err(|(name, why)| Error::invalid(format_args!("{name} {why}")))?;
@@ -169,8 +178,7 @@ impl ProcessorBuilder {
         let cursor = cursor.max_batch_records(BATCH_RECORDS).max_batch_bytes(BATCH_BYTES);
         let cursor = cursor.window(window.saturating_mul(2), rules.decoding()).open().await?;
         let store = processors.shelf.store(cursor.name().parse()?);
-        let mut running = Running::new(&processors.registry.source.stream, store, rules, forward);
-        running.selection = cursor.readers().selection.get().cloned();
+        let running = Running::new(&cursor, store, rules, forward, stop.child_token());
         Ok(Processor { processors, cursor, running: running.into() })
     }
 }

@@ -2,9 +2,10 @@
 //! failure it splits the call, tries it again or gives it up.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use futures_util::future::OptionFuture;
+use futures_util::FutureExt;
 
 use super::call::{Call, Failure, Item};
 use super::checkpointer::NEEDS_ONE_LANE;
@@ -13,22 +14,24 @@ use super::handler::{Handled, Handler};
 use super::queue::{ShardQueue, Work};
 use super::retry::{Fate, RetryState};
 use super::rules::OnExhausted;
-use super::running::Running;
+use super::running::{Flow, Running};
+use super::seat::{Seat, TurnEnd};
 use super::session::{Session, guarded};
-use super::slots::{FIRST_TURN, Slot};
 use super::stalls::{Command, StallReport, Stalled};
 use crate::record::RecordId;
-use crate::{Error, ErrorKind, Result, Stall, StallKind};
+use crate::{Error, Result, Stall, StallKind};
 
-/// How often a lane looks whether dead letters have been purged.
-const FULL_POLL: Duration = Duration::from_millis(500);
-
-/// How long to wait before the next try. The records are let go of first, since the queue may give
+/// What to wait for before the next try. The records are let go of first, since the queue may give
 /// their memory back meanwhile.
-type Wait = Option<Duration>;
+#[derive(Clone, Copy)]
+enum Wait {
+    Delay(Duration),
+    Resumption,
+}
 
 pub(super) struct Lane<H: Handler> {
     running: Arc<Running>,
+    flow: Arc<Flow>,
     queue: Arc<ShardQueue>,
     number: usize,
     session: Session<H>,
@@ -40,16 +43,13 @@ pub(super) struct Lane<H: Handler> {
     unsent: u32,
     /// Tries in a row to keep a dead letter.
     unkept: u32,
-    slot: Option<Slot>,
-    /// How long its handler's state keeps a slot that another shard wants.
-    turn: Duration,
-    /// When the last call ended, if it left records pending.
-    pending_since: Option<Instant>,
+    seat: Seat,
 }
 
 impl<H: Handler> Lane<H> {
     pub fn new(
         running: Arc<Running>,
+        flow: Arc<Flow>,
         queue: Arc<ShardQueue>,
         number: usize,
         handler: Arc<H>,
@@ -65,15 +65,14 @@ impl<H: Handler> Lane<H> {
                 long_calls,
             ),
             running,
+            flow,
             queue,
             number,
             retries: RetryState::default(),
             faults: (0, Instant::now()),
             unsent: 0,
             unkept: 0,
-            slot: None,
-            turn: FIRST_TURN,
-            pending_since: None,
+            seat: Seat::default(),
         }
     }
 
@@ -96,19 +95,21 @@ impl<H: Handler> Lane<H> {
     }
 
     async fn work(&mut self) -> Result<()> {
-        let (queue, number) = (self.queue.clone(), self.number);
+        let (queue, flow, number) = (self.queue.clone(), self.flow.clone(), self.number);
         loop {
-            let most = self.running.rate.longest_call();
-            let overdue = self.checkpoint_due().map(|due| tokio::time::sleep_until(due.into()));
+            if self.session.is_started() && self.is_paused() {
+                self.make_way().await;
+            }
+            let (most, may_pause) =
+                (flow.rate.longest_call(), self.session.is_started() && !flow.rate.is_paused());
             let wait = tokio::select! {
                 biased;
                 () = queue.stopping.cancelled() => match queue.try_next(number, &self.retries, most) {
-                    Ok(Work::Records(items)) if self.report.current.is_none() && !self.lacks_kept_slot() => self.attempt(items).await?,
+                    Ok(Work::Records(items)) if self.report.current.is_none() && !self.is_paused() && !self.seat.lacks_kept_slot(&self.running) => self.attempt(items).await?,
                     _ => break,
                 },
                 idle = self.session.idle() => self.tick(idle).await,
-                () = wanted_back(&self.running, self.slot.as_ref()) => self.make_way().await,
-                Some(()) = OptionFuture::from(overdue) => match self.pending_since.take().is_some() && self.session.has_pending() {
+                end = self.seat.turn_ends(&self.running) => match end == TurnEnd::Wanted || self.session.has_pending() {
                     true => self.make_way().await,
                     false => None,
                 },
@@ -119,8 +120,9 @@ impl<H: Handler> Lane<H> {
                 work = queue.next(number, &self.retries, most) => match work {
                     Work::Records(items) => self.attempt(items).await?,
                     Work::Nothing => break,
+                    Work::End if self.is_paused() => Some(Wait::Resumption),
                     Work::End if !self.take_slot().await => None,
-                    Work::End => match self.session.end().await {
+                    Work::End => match self.end().await {
                         Ok(()) => {
                             queue.finish_shard();
                             return Ok(());
@@ -128,9 +130,10 @@ impl<H: Handler> Lane<H> {
                         Err(failure) => self.fault(failure).await,
                     },
                 },
+                () = flow.rate.until_paused(true), if may_pause => None,
             };
-            if let Some(delay) = wait {
-                self.wait(delay).await;
+            if let Some(wait) = wait {
+                self.wait(wait).await;
             }
             self.report.isolating.take_if(|_| self.retries.is_clear());
             // A handler that never waits must not keep the thread to itself.
@@ -142,7 +145,7 @@ impl<H: Handler> Lane<H> {
         Ok(())
     }
 
-    async fn attempt(&mut self, mut items: Arc<[Item]>) -> Result<Wait> {
+    async fn attempt(&mut self, mut items: Arc<[Item]>) -> Result<Option<Wait>> {
         let (running, retry) =
             (self.running.clone(), self.retries.get(&items[0]).unwrap_or_default());
         match &retry.fate {
@@ -155,14 +158,17 @@ impl<H: Handler> Lane<H> {
                 return Ok(None);
             }
         }
+        if self.is_paused() {
+            return Ok(Some(Wait::Resumption));
+        }
         // Decoded data must not wait for a slot whose holder waits for that memory.
-        if self.lacks_kept_slot() && !self.take_slot().await {
+        if self.seat.lacks_kept_slot(&self.running) && !self.take_slot().await {
             return Ok(None);
         }
         let (given, _memory) = match running.transform(&items, self.queue.claim.memory()).await? {
             Ok(transformed) => transformed,
             Err(failure) => {
-                running.failures.add(1);
+                running.meters.failures.add(1);
                 return Ok(self.exhaust(&items[..1], &failure, 1).await);
             }
         };
@@ -173,7 +179,7 @@ impl<H: Handler> Lane<H> {
         }
         tokio::select! {
             biased;
-            fits = running.rate.admit(items.len()) => if !fits { return Ok(None) },
+            fits = self.flow.rate.admit(items.len()) => if !fits { return Ok(None) },
             () = self.queue.stopping.cancelled() => {}
             (command, stalled) = self.report.command() => {
                 self.obey(command, &stalled).await;
@@ -190,8 +196,8 @@ impl<H: Handler> Lane<H> {
             // Its generation is about to become void, which ends the lane.
             return std::future::pending().await;
         }
-        let call_slot = self.slot.take_if(|_| running.slots.iter().all(|it| !it.are_kept));
-        if !self.queue.begin(self.number, items.len()) {
+        let call_slot = self.seat.for_one_call(&running);
+        if self.is_paused() || !self.queue.begin(self.number, items.len()) {
             return Ok(None);
         }
         let started = Instant::now();
@@ -210,7 +216,7 @@ impl<H: Handler> Lane<H> {
             }
         };
         drop((call_slot, _memory));
-        running.call_time.record(started.elapsed());
+        running.meters.note_call(started.elapsed());
         match result {
             Ok(Handled::Pending) if running.rules.parallelism > 1 => {
                 Err(Error::invalid(NEEDS_ONE_LANE))
@@ -229,7 +235,8 @@ impl<H: Handler> Lane<H> {
 
     fn succeed(&mut self, items: &[Item]) {
         let Some(first) = items.first() else { return };
-        self.running.handled.add(items.len());
+        self.running.meters.handled.add(items.len());
+        self.flow.handled.fetch_add(items.len() as u64, Relaxed);
         let may_ack = self.finish(items.len());
         self.retries.finish(first);
         // A replay up to the records that failed is no recovery yet.
@@ -248,15 +255,8 @@ impl<H: Handler> Lane<H> {
         if !may_ack && !self.session.has_pending() {
             self.queue.claim.ack_released();
         }
-        self.pending_since = (!may_ack).then(Instant::now);
+        self.seat.pending_since = (!may_ack).then(Instant::now);
         may_ack
-    }
-
-    /// When to stop a child so that it checkpoints. One that does so only in a call would otherwise
-    /// keep the cursor where it is for as long as the filters admit nothing.
-    fn checkpoint_due(&self) -> Option<Instant> {
-        let applies = self.running.selection.is_some() && self.slot.is_some();
-        Some(self.pending_since.filter(|_| applies)? + self.turn.max(self.running.rules.timeout))
     }
 
     /// Finishes a record without the handler, now or when its turn comes. While earlier records are
@@ -268,11 +268,7 @@ impl<H: Handler> Lane<H> {
         }
     }
 
-    fn lacks_kept_slot(&self) -> bool {
-        self.slot.is_none() && self.running.slots.as_ref().is_some_and(|slots| slots.are_kept)
-    }
-
-    async fn tick(&mut self, idle: Result<(), Failure>) -> Wait {
+    async fn tick(&mut self, idle: Result<(), Failure>) -> Option<Wait> {
         let ticked = match idle {
             Ok(()) if self.queue.claim.may_deliver() => self.session.tick().await,
             idle => idle,
@@ -282,28 +278,39 @@ impl<H: Handler> Lane<H> {
 
     /// Says whether it has a slot, or needs none. If not, the shard is stopping or a command came.
     async fn take_slot(&mut self) -> bool {
-        let running = self.running.clone();
-        let Some(slots) = running.slots.as_ref().filter(|_| self.slot.is_none()) else {
-            return true;
-        };
+        let (running, are_kept) = (self.running.clone(), self.seat.lacks_kept_slot(&self.running));
         tokio::select! {
             biased;
-            slot = slots.take(self.turn) => self.slot = slot,
+            has_slot = self.seat.take(&running) => return has_slot,
             // Calls end soon, and what other lanes have overtaken is still to be handled.
-            () = self.queue.stopping.cancelled(), if slots.are_kept => {}
+            () = self.queue.stopping.cancelled(), if are_kept => {}
             (command, stalled) = self.report.command() => drop(self.obey(command, &stalled).await),
         }
-        self.slot.is_some()
+        false
+    }
+
+    /// An operator who waits for a record to be isolated has asked for the calls that find it.
+    fn is_paused(&self) -> bool {
+        self.flow.rate.is_paused()
+            && self.report.isolating.as_ref().is_none_or(|it| it.iter().all(|it| it.is_closed()))
+    }
+
+    /// A replay's shard has not ended, so its handler is only stopped.
+    async fn end(&mut self) -> Result<(), Failure> {
+        if self.queue.claim.is_replay() {
+            self.session.stop().await
+        } else {
+            self.session.end().await
+        }
     }
 
     /// Stops the handler's state, if it is started, which gives it a chance to checkpoint and frees
     /// its slot.
-    async fn make_way(&mut self) -> Wait {
+    async fn make_way(&mut self) -> Option<Wait> {
         let limit = self.running.rules.timeout + self.running.rules.shutdown_grace;
         if let Err(failure) = guarded(limit, self.session.stop()).await {
-            // A handler that checkpoints only on a timer gets nowhere in turns shorter than that.
-            self.turn = (self.turn * 2).min(Duration::from_secs(3600));
-            tracing::warn!(next_turn = ?self.turn, "{failure} before it was stopped");
+            let next_turn = self.seat.lengthen_turn();
+            tracing::warn!(?next_turn, "{failure} before it was stopped");
         }
         self.discard().await;
         None
@@ -313,15 +320,15 @@ impl<H: Handler> Lane<H> {
         if self.session.discard().await {
             self.queue.rewind();
         }
-        self.slot = None;
+        self.seat.leave();
     }
 
     async fn start_over(&mut self) {
-        self.running.failures.add(1);
+        self.running.meters.failures.add(1);
         self.discard().await;
     }
 
-    async fn fail(&mut self, items: &[Item], attempts: u32, failure: Failure) -> Wait {
+    async fn fail(&mut self, items: &[Item], attempts: u32, failure: Failure) -> Option<Wait> {
         let (rules, blamed) = (self.running.rules, failure.blamed(items.len()));
         let done = self.session.salvage(blamed.start);
         self.succeed(&items[..done]);
@@ -339,7 +346,7 @@ impl<H: Handler> Lane<H> {
             self.unsent = self.unsent.saturating_add(1);
             let stall = self.stall(StallKind::Retrying, items, attempts, &failure);
             tracing::warn!("{stall}");
-            return Some(rules.backoff(self.unsent));
+            return Some(Wait::Delay(rules.backoff(self.unsent)));
         }
         if (rules.bisect || self.report.isolating.is_some()) && items.len() > 1 {
             self.retries.bisect(items.len(), |index| items[index].record().id(), attempts);
@@ -363,11 +370,11 @@ impl<H: Handler> Lane<H> {
         }
         let stall = self.stall(StallKind::Retrying, left, attempts, &failure);
         tracing::warn!("{stall}");
-        Some(rules.backoff(attempts))
+        Some(Wait::Delay(rules.backoff(attempts)))
     }
 
     /// A failure that is no record's.
-    async fn fault(&mut self, failure: Failure) -> Wait {
+    async fn fault(&mut self, failure: Failure) -> Option<Wait> {
         self.start_over().await;
         // The replay in between succeeds each time, so only a long calm starts the count again.
         let (rules, (count, last)) = (self.running.rules, self.faults);
@@ -375,17 +382,17 @@ impl<H: Handler> Lane<H> {
         self.faults = (if in_a_row { count.saturating_add(1) } else { 1 }, Instant::now());
         let stall = self.stall(StallKind::Retrying, &[], self.faults.0, &failure);
         tracing::warn!("{stall}");
-        Some(rules.backoff(self.faults.0))
+        Some(Wait::Delay(rules.backoff(self.faults.0)))
     }
 
     /// Deals with records that will not be tried again.
-    async fn exhaust(&mut self, items: &[Item], failure: &Failure, attempts: u32) -> Wait {
+    async fn exhaust(&mut self, items: &[Item], failure: &Failure, attempts: u32) -> Option<Wait> {
         match self.running.rules.on_exhausted {
             OnExhausted::Stop => {
                 self.make_way().await;
                 let stall = self.stall(StallKind::Stopped, items, attempts, failure);
                 tracing::error!("{stall}");
-                return Some(Duration::MAX);
+                return Some(Wait::Delay(Duration::MAX));
             }
             OnExhausted::DeadLetter => {
                 let at = SystemTime::now();
@@ -397,21 +404,14 @@ impl<H: Handler> Lane<H> {
                     );
                 }
                 for item in items {
-                    if let Some(delay) = self.keep(item, failure, at, attempts).await {
-                        return Some(delay);
+                    if let Some(wait) = self.keep(item, failure, at, attempts).await {
+                        return Some(wait);
                     }
                 }
             }
             OnExhausted::Skip => {
                 for item in items {
-                    let (sequence, sub_sequence) = item.record().id();
-                    tracing::warn!(
-                        sequence = sequence.as_str(),
-                        sub_sequence,
-                        attempts,
-                        "skipped a record: {failure}"
-                    );
-                    self.running.skipped.add(1);
+                    self.running.skip(&item.record(), failure, attempts);
                     self.pass(item);
                 }
                 self.report.clear();
@@ -427,21 +427,11 @@ impl<H: Handler> Lane<H> {
         failure: &Failure,
         at: SystemTime,
         attempts: u32,
-    ) -> Wait {
+    ) -> Option<Wait> {
         let running = self.running.clone();
         let letter = DeadLetter::new(&running.name, &item.record(), failure, at, attempts);
         self.unkept = self.unkept.saturating_add(1);
-        let (why, delay) = if let Err(error) =
-            running.store.add(&letter, running.rules.max_dead_letter_bytes).await
-        {
-            (error.into(), FULL_POLL)
-        } else if let Err(failure) = running.forward(&letter).await {
-            let why = Failure::new(format_args!("cannot forward its dead letter: {failure}"));
-            (why, running.rules.backoff(self.unkept))
-        } else {
-            let (sequence, sub_sequence) = (letter.sequence_number(), letter.sub_sequence_number());
-            tracing::warn!(sequence, sub_sequence, attempts, "kept a dead letter: {failure}");
-            running.dead_lettered.add(1);
+        let Err((why, delay)) = running.keep(&letter, self.unkept).await else {
             self.unkept = 0;
             self.pass(item);
             self.report.clear();
@@ -453,14 +443,22 @@ impl<H: Handler> Lane<H> {
         if self.unkept.is_power_of_two() {
             tracing::error!("{stall}");
         }
-        Some(delay)
+        Some(Wait::Delay(delay))
     }
 
     /// A command that gives the lane something new to try ends the wait.
-    async fn wait(&mut self, delay: Duration) {
+    async fn wait(&mut self, wait: Wait) {
+        let (stopping, flow) = (self.queue.stopping.clone(), self.flow.clone());
+        let over = match wait {
+            Wait::Delay(delay) => tokio::time::sleep(delay).left_future(),
+            Wait::Resumption => {
+                // The pause can have come since the lane last looked.
+                self.make_way().await;
+                flow.rate.until_paused(false).right_future()
+            }
+        };
+        let mut over = std::pin::pin!(stopping.run_until_cancelled(over));
         self.queue.begin_wait(self.number);
-        let stopping = self.queue.stopping.clone();
-        let mut over = std::pin::pin!(stopping.run_until_cancelled(tokio::time::sleep(delay)));
         loop {
             tokio::select! {
                 _ = &mut over => break,
@@ -500,24 +498,12 @@ impl<H: Handler> Lane<H> {
     }
 
     async fn set_aside(&mut self, id: &RecordId, stalled: &Stalled) -> Result<DeadLetter> {
-        let mut item = self.queue.find(self.number, id);
-        if let Some((_, position)) = stalled.records.iter().find(|it| it.0 == *id && item.is_none())
-        {
-            let read = self.queue.claim.read_again(position.clone()).await?;
-            item = read.and_then(|slice| Item::all_of(slice.into()).find(|it| it.record().is(id)));
-        }
-        let gone =
-            || Error::new(ErrorKind::Unavailable, "the record cannot be read again just now");
-        let failure = Failure::new(format_args!("set aside after: {}", stalled.stall.error));
-        let (name, attempts) = (&self.running.name, stalled.stall.attempts);
-        let letter = DeadLetter::new(
-            name,
-            &item.ok_or_else(gone)?.record(),
-            &failure,
-            SystemTime::now(),
-            attempts,
-        );
-        self.running.set_aside(letter).await
+        let (name, claim) = (&self.running.name, &self.queue.claim);
+        let item = match self.queue.find(self.number, id) {
+            Some(item) => item,
+            None => stalled.read_again(id, claim).await?,
+        };
+        self.running.set_aside(DeadLetter::set_aside(name, &item.record(), &stalled.stall)).await
     }
 
     fn stall(
@@ -527,27 +513,10 @@ impl<H: Handler> Lane<H> {
         attempts: u32,
         failure: &Failure,
     ) -> Stall {
-        let (first, records) = (items.first().map(Item::record), items.iter().map(Item::record));
-        let stall = Stall {
-            kind,
-            shard_id: self.queue.claim.shard.to_string(),
-            sequence_number: first.map(|record| record.sequence_number().into()),
-            sub_sequence_number: first.map(|record| record.sub_sequence_number()),
-            records: items.len(),
-            attempts,
-            error: failure.to_string(),
-            since: SystemTime::now(),
-        };
-        self.queue.claim.note_failure();
-        self.report
-            .set(stall.clone(), records.map(|it| (it.id(), it.log_position_before())).collect());
-        stall
-    }
-}
-
-async fn wanted_back(running: &Running, slot: Option<&Slot>) {
-    match running.slots.as_ref().zip(slot) {
-        Some((slots, slot)) => slots.wanted_back(slot).await,
-        None => std::future::pending().await,
+        let (claim, records) = (&self.queue.claim, items.iter().map(Item::record));
+        let stall = Stall::new(kind, &claim.shard, records.clone(), attempts, failure);
+        claim.note_failure();
+        let records = records.map(|it| (it.id(), it.log_position_before())).collect();
+        self.report.set(Stall { replay: claim.is_replay(), ..stall }, records)
     }
 }

@@ -42,13 +42,22 @@ mod dead_letters;
 mod handler;
 mod lane;
 mod long_calls;
+mod meters;
+#[cfg(feature = "server")]
+mod pulled;
 mod queue;
 mod rate;
+#[cfg(feature = "fleet")]
+mod remote;
+mod replay;
 mod retry;
 mod rules;
 mod runner;
 mod running;
+mod seat;
+mod service;
 mod session;
+mod shards;
 mod slots;
 mod stalls;
 mod table;
@@ -59,6 +68,11 @@ pub use checkpointer::Checkpointer;
 pub(crate) use dead_letters::Shelf;
 pub use dead_letters::{DeadLetter, DeadLetters};
 pub use handler::{Handled, Handler};
+#[cfg(feature = "server")]
+pub(crate) use pulled::{Cause, Pulled};
+#[cfg(feature = "fleet")]
+pub(crate) use remote::obey_worker;
+pub use replay::Replay;
 pub use rules::OnExhausted;
 pub use runner::Processor;
 pub(crate) use table::Processors;

@@ -1,56 +1,82 @@
-//! The limit on the records a second that one processor gives its handler.
+//! Whether a processor's handler may be called, and how many records a second it gets.
 
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-/// Time lost up to this is made good, or the timer's coarseness would lower the rate.
-const SLACK: Duration = Duration::from_millis(10);
+use crate::cursor::control::{InForce, Pace};
 
 pub(super) struct Rate {
-    /// 0 stands for no limit.
-    per_second: AtomicU32,
-    /// When the next call may start. Lanes queue for the lock, so each gets its turn, and one that
-    /// leaves the queue has cost nothing.
-    free: tokio::sync::Mutex<Instant>,
+    /// The processor's own limit, which holds while an operator has set none. 0 stands for none.
+    own: AtomicU32,
+    control: watch::Receiver<InForce>,
+    /// Lanes queue for the lock, so each gets its turn, and one that leaves the queue has cost nothing.
+    pace: tokio::sync::Mutex<Pace>,
 }
 
 impl Rate {
-    pub fn new(per_second: Option<u32>) -> Self {
-        Self { per_second: per_second.unwrap_or(0).into(), free: Instant::now().into() }
+    pub fn new(own: Option<u32>, control: watch::Receiver<InForce>) -> Self {
+        Self { own: own.unwrap_or(0).into(), control, pace: Default::default() }
     }
 
     pub fn set(&self, per_second: Option<NonZeroU32>) {
-        self.per_second.store(per_second.map_or(0, NonZeroU32::get), Relaxed);
+        self.own.store(per_second.map_or(0, NonZeroU32::get), Relaxed);
     }
 
-    fn limit(&self) -> Option<NonZeroU32> {
-        NonZeroU32::new(self.per_second.load(Relaxed))
+    fn own(&self) -> Option<NonZeroU32> {
+        NonZeroU32::new(self.own.load(Relaxed))
     }
 
-    /// A call has at most a second's worth of records.
+    /// The limit as it was given, before a fleet shares it out.
+    pub fn nominal(&self) -> Option<NonZeroU32> {
+        self.control.borrow().control.max_records_per_second.or(self.own())
+    }
+
+    fn limit(&self) -> Option<f64> {
+        self.control.borrow().per_second().or(self.own().map(|it| it.get().into()))
+    }
+
     pub fn longest_call(&self) -> usize {
-        self.limit().map_or(usize::MAX, |limit| limit.get() as usize)
+        Pace::longest(self.limit())
     }
 
-    /// Waits until a call of `records` may start. Says no if the limit has fallen below that many
-    /// meanwhile, so that no call holds up the next for over a second. It is cancel-safe.
+    pub fn is_paused(&self) -> bool {
+        self.control.borrow().control.paused
+    }
+
+    /// Resolves once it is paused, or with `false` once it is not.
+    pub async fn until_paused(&self, paused: bool) {
+        if self.control.clone().wait_for(|it| it.control.paused == paused).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Waits until a call of `records` may start. Says no if an operator has made a change meanwhile,
+    /// or the limit has fallen below that many. It is cancel-safe.
     pub async fn admit(&self, records: usize) -> bool {
         if self.limit().is_none() {
             return true;
         }
-        let mut free = self.free.lock().await;
-        let Some(limit) = self.limit() else { return true };
-        if records > limit.get() as usize {
-            return false;
+        let mut control = self.control.clone();
+        control.mark_unchanged();
+        let admitting = async {
+            let mut pace = self.pace.lock().await;
+            let Some(limit) = self.limit() else { return true };
+            if records > Pace::longest(Some(limit)) {
+                return false;
+            }
+            if let Some(due) = pace.due(limit, Instant::now()) {
+                sleep_until(due).await;
+            }
+            pace.spend(records, limit, Instant::now());
+            true
+        };
+        tokio::select! {
+            biased;
+            Ok(()) = control.changed() => false,
+            fits = admitting => fits,
         }
-        if *free > Instant::now() {
-            sleep_until(*free).await;
-        }
-        let start = Instant::now().checked_sub(SLACK).map_or(*free, |it| it.max(*free));
-        *free = start + Duration::from_secs(records as u64) / limit.get();
-        true
     }
 }

@@ -1,7 +1,7 @@
 //! What the lanes of one processor share, and what status shows of them.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
 use fanlog_storage::{CursorName, Stream};
@@ -12,84 +12,125 @@ use tokio_util::sync::CancellationToken;
 use super::call::{Call, Failure, Item};
 use super::dead_letters::{DeadLetter, Store};
 use super::long_calls::LongCalls;
+use super::meters::Meters;
 use super::rate::Rate;
+use super::replay::Replaying;
 use super::rules::Rules;
+use super::service::Service;
 use super::session::guarded;
 use super::slots::Slots;
 use super::stalls::Stalls;
+use crate::cursor::{Cursor, Template};
 use crate::error::blocking;
 use crate::memory::{Allowance, Charge, Use};
-use crate::record::{Limit, Slice};
+use crate::record::{Limit, Record, Slice};
 use crate::transform::Selection;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Trouble};
 
-type Callback<T> = dyn Fn(T) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync;
-pub(super) type Forward = Arc<Callback<DeadLetter>>;
+pub(super) type Forward =
+    Arc<dyn Fn(DeadLetter) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
 
-/// A metric that status can read too.
-pub(super) struct Count(AtomicU64, metrics::Counter);
-
-impl Count {
-    pub fn add(&self, count: usize) {
-        self.0.fetch_add(count as u64, Relaxed);
-        self.1.increment(count as u64);
-    }
+/// What the lanes on one cursor share: the live one, or a replay's.
+pub(super) struct Flow {
+    pub rate: Rate,
+    pub handled: AtomicU64,
 }
 
 pub(super) struct Running {
     pub name: CursorName,
     pub rules: Rules,
     pub store: Store,
+    pub template: Template,
     pub selection: Option<Arc<Selection>>,
     forward: Option<Forward>,
-    pub rate: Rate,
+    pub live: Arc<Flow>,
+    pub replay: Mutex<Weak<Replaying>>,
     pub slots: Option<Slots>,
     pub stalls: Arc<Stalls>,
     pub long_calls: Arc<LongCalls>,
-    /// Gives a dead letter to the handler. It is locked meanwhile, so that none is handled twice at
-    /// once.
-    pub redrive: OnceLock<tokio::sync::Mutex<Box<Callback<Call>>>>,
+    pub service: OnceLock<Arc<dyn Service>>,
+    /// It is locked during a redrive, so that no letter is handled twice at once.
+    redriving: tokio::sync::Mutex<()>,
     pub stopping: CancellationToken,
-    pub handled: Count,
-    pub failures: Count,
-    pub dead_lettered: Count,
-    pub skipped: Count,
-    pub call_time: metrics::Histogram,
+    pub meters: Meters,
     /// Kept only to log it once: status lists gaps by themselves, and knows when one is accepted.
     gap: Mutex<Option<Trouble>>,
     damage: Mutex<Option<Trouble>>,
 }
 
 impl Running {
-    pub fn new(stream: &Stream, store: Store, rules: Rules, forward: Option<Forward>) -> Self {
-        let name = store.cursor.clone();
-        let labels = [("stream", stream.name().to_owned()), ("cursor", name.to_string())];
-        let count = |name: &'static str| Count(AtomicU64::new(0), metrics::counter!(name, &labels));
-        let stalled = metrics::gauge!("fanlog_processor_stalled_lanes", &labels);
+    pub fn new(
+        cursor: &Cursor,
+        store: Store,
+        rules: Rules,
+        forward: Option<Forward>,
+        stopping: CancellationToken,
+    ) -> Self {
+        let (name, readers) = (store.cursor.clone(), cursor.readers());
+        let meters = Meters::new(&readers.source.stream, name.clone());
+        let rate = Rate::new(rules.max_records_per_second, cursor.control());
         Self {
             slots: rules.bound.map(|bound| Slots::new(name.clone(), bound)),
-            stalls: Stalls::new(name.clone(), stalled).into(),
+            stalls: Stalls::new(name.clone(), meters.stalled.clone()).into(),
             name,
             rules,
             store,
-            selection: None,
+            template: cursor.template(),
+            selection: readers.selection.get().cloned(),
             forward,
-            rate: Rate::new(rules.max_records_per_second),
+            live: Flow { rate, handled: AtomicU64::new(0) }.into(),
+            replay: Mutex::default(),
             long_calls: Arc::default(),
-            redrive: OnceLock::new(),
-            stopping: CancellationToken::new(),
-            handled: count("fanlog_processor_handled_records_total"),
-            failures: count("fanlog_processor_failures_total"),
-            dead_lettered: count("fanlog_processor_dead_letters_total"),
-            skipped: count("fanlog_processor_skipped_records_total"),
-            call_time: metrics::histogram!("fanlog_processor_call_duration_seconds", &labels),
+            service: OnceLock::new(),
+            redriving: Default::default(),
+            stopping,
+            meters,
             gap: Mutex::default(),
             damage: Mutex::default(),
         }
     }
 
+    pub fn is_stopping(&self) -> Error {
+        Error::new(ErrorKind::Closed, format_args!("processor {} is stopping", self.name))
+    }
+
+    pub fn service(&self) -> Result<Arc<dyn Service>> {
+        self.service.get().cloned().ok_or_else(|| self.is_stopping())
+    }
+
+    /// Gives a dead letter to the handler. It is deleted if that succeeds, and otherwise gets the new error.
+    pub async fn redrive(&self, id: &str, stream: &Arc<Stream>) -> Result<Result<(), Failure>> {
+        let (service, _alone) = (self.service()?, self.redriving.lock().await);
+        while !self.live.rate.admit(1).await {}
+        let letter = self.store.get(id).await?;
+        let items =
+            Item::all_of(self.split(letter.to_slice(stream.clone())).await?.into()).collect();
+        let (attempt, memory) = (letter.attempts().saturating_add(1), Allowance::unlimited());
+        let transformed = self.transform(&items, &memory).await?;
+        let handling = async {
+            let (items, _) = transformed?;
+            if items.is_empty() {
+                Ok(())
+            } else {
+                service.redrive(self, Call { items, attempt }).await
+            }
+        };
+        let result = self.stopping.run_until_cancelled(handling).await;
+        let result = result.ok_or_else(|| self.is_stopping())?;
+        match &result {
+            Ok(()) => self.store.remove(id).await?,
+            Err(failure) => {
+                // It may have been purged meanwhile.
+                let mut letter = self.store.get(id).await?;
+                letter.fail_again(failure);
+                self.store.add(&letter, u64::MAX).await?;
+            }
+        }
+        Ok(result)
+    }
+
     /// A dead letter's record or, if that is an envelope which now decodes, its log events.
-    pub async fn split(&self, letter: Slice) -> Result<Slice> {
+    async fn split(&self, letter: Slice) -> Result<Slice> {
         let selection = self.selection.clone().filter(|_| !letter.record(0).is_log_event());
         let Some(selection) = selection.filter(|it| it.splits()) else { return Ok(letter) };
         blocking(move || {
@@ -127,13 +168,44 @@ impl Running {
     }
 
     /// Tries once to hand a letter on, if that is asked for.
-    pub async fn forward(&self, letter: &DeadLetter) -> Result<(), Failure> {
+    async fn forward(&self, letter: &DeadLetter) -> Result<(), Failure> {
         let Some(forward) = &self.forward else { return Ok(()) };
         // A function's timeout is far longer.
         guarded(self.rules.timeout.min(Duration::from_secs(60)), async {
             forward(letter.clone()).await
         })
         .await
+    }
+
+    /// Tries once to store and forward a letter, which has been tried `tries` times in a row. After
+    /// a failure, gives the delay before the next try.
+    pub async fn keep(&self, letter: &DeadLetter, tries: u32) -> Result<(), (Failure, Duration)> {
+        /// How often a lane looks whether dead letters have been purged.
+        const FULL_POLL: Duration = Duration::from_millis(500);
+        let stored = self.store.add(letter, self.rules.max_dead_letter_bytes).await;
+        stored.map_err(|error| (error.into(), FULL_POLL))?;
+        self.forward(letter).await.map_err(|failure| {
+            (
+                Failure::new(format_args!("cannot forward its dead letter: {failure}")),
+                self.rules.backoff(tries),
+            )
+        })?;
+        let (sequence, sub_sequence) = (letter.sequence_number(), letter.sub_sequence_number());
+        tracing::warn!(
+            sequence,
+            sub_sequence,
+            attempts = letter.attempts(),
+            "kept a dead letter: {}",
+            letter.error()
+        );
+        self.meters.dead_lettered.add(1);
+        Ok(())
+    }
+
+    pub fn skip(&self, record: &Record<'_>, failure: &Failure, attempts: u32) {
+        let (sequence, sub_sequence) = (record.sequence_number(), record.sub_sequence_number());
+        tracing::warn!(sequence, sub_sequence, attempts, "skipped a record: {failure}");
+        self.meters.skipped.add(1);
     }
 
     /// Stores and forwards a letter with one try, because someone waits for the answer.
@@ -148,7 +220,7 @@ impl Running {
         }
         let (sequence, sub_sequence) = (letter.sequence_number(), letter.sub_sequence_number());
         tracing::warn!(sequence, sub_sequence, "set a record aside as a dead letter");
-        self.dead_lettered.add(1);
+        self.meters.dead_lettered.add(1);
         Ok(letter)
     }
 
@@ -160,16 +232,14 @@ impl Running {
     }
 
     pub fn status(&self) -> ProcessorStatus {
+        let replay = self.replay.lock().upgrade();
         ProcessorStatus {
-            name: self.name.to_string(),
-            handled_records: self.handled.0.load(Relaxed),
-            failures: self.failures.0.load(Relaxed),
-            dead_letters: self.dead_lettered.0.load(Relaxed),
-            skipped_records: self.skipped.0.load(Relaxed),
             stalls: self.stalls.all(),
             trouble: (self.damage.lock().clone())
                 .or_else(|| self.long_calls.trouble(SystemTime::now()))
                 .or_else(|| self.slots.as_ref()?.trouble()),
+            replay: replay.map(|it| it.status()),
+            ..self.meters.status()
         }
     }
 }

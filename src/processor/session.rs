@@ -107,6 +107,10 @@ impl<H: Handler> Session<H> {
         done
     }
 
+    pub fn is_started(&self) -> bool {
+        self.started.is_some()
+    }
+
     pub fn has_pending(&self) -> bool {
         self.started.as_ref().is_some_and(|(_, checkpointer)| checkpointer.has_pending())
     }

@@ -10,10 +10,6 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::Trouble;
 
-/// How long a child keeps its slot at first, though another shard waits. Starting one can take
-/// seconds.
-pub(super) const FIRST_TURN: Duration = Duration::from_secs(10);
-
 /// What takes a slot, and how many there are.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(feature = "cli"), expect(dead_code))]

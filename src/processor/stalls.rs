@@ -2,7 +2,7 @@
 //!
 //! A lane carries out a command itself, so a record is never set aside while a call has it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -10,7 +10,9 @@ use fanlog_storage::{CursorName, LogPosition, SequenceNumber, ShardId};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::call::Item;
 use super::dead_letters::DeadLetter;
+use crate::cursor::Claim;
 use crate::record::RecordId;
 use crate::{Error, ErrorKind, Result, Stall, StallKind};
 
@@ -26,6 +28,18 @@ pub(super) struct Stalled {
     /// The records that fail, each with the position from which it can be read again.
     pub records: Vec<(RecordId, LogPosition)>,
     pub commands: mpsc::Sender<Command>,
+}
+
+impl Stalled {
+    pub async fn read_again(&self, id: &RecordId, claim: &Claim) -> Result<Item> {
+        let (_, position) = self.records.iter().find(|it| it.0 == *id).ok_or_else(unreadable)?;
+        let slices = claim.readers().read_again(&claim.shard, position.clone(), 1).await?;
+        slices
+            .into_iter()
+            .flat_map(|it| Item::all_of(it.into()))
+            .find(|it| it.record().is(id))
+            .ok_or_else(unreadable)
+    }
 }
 
 type LaneId = (ShardId, u64);
@@ -68,10 +82,7 @@ impl Stalls {
         let stuck =
             Vec::from_iter(self.lanes.lock().values().filter(|it| !it.records.is_empty()).cloned());
         if stuck.is_empty() {
-            return Err(not_stuck(format_args!(
-                "processor {} is not stuck on a record; `fanlog status` shows what it is doing",
-                self.processor
-            )));
+            return Err(not_stuck_at_all(&self.processor));
         }
         Ok(stuck)
     }
@@ -97,33 +108,56 @@ impl Stalls {
     ) -> Result<DeadLetter> {
         let (name, stuck) = (&self.processor, self.stuck()?);
         let in_shard = || stuck.iter().filter(|lane| lane.stall.shard_id == shard.as_str());
-        let mut named = Vec::new();
-        for lane in in_shard() {
-            let ids = lane.records.iter().map(|(id, _)| id);
-            let ids = ids.filter(|id| id.0 == *number && sub.is_none_or(|sub| sub == id.1));
-            named.extend(ids.map(|id| (lane, id.clone())));
-        }
-        if named.len() > 1 {
-            return Err(Error::invalid(format_args!(
-                "{} of the records that {name} is stuck on are in the aggregate {number}; give a \
-                 sub-sequence number, which `fanlog dead-letters isolate` finds",
-                named.len()
-            )));
-        }
-        let Some((lane, id)) = named.pop() else {
-            let stall = &in_shard().next().unwrap_or(&stuck[0]).stall;
-            return Err(not_stuck(format_args!("{name} is not stuck on that record: {stall}")));
+        let ids = in_shard().flat_map(|lane| &lane.records).map(|(id, _)| id.clone());
+        let Some(id) = named(ids, number, sub)? else {
+            return Err(not_stuck_on(name, &in_shard().next().unwrap_or(&stuck[0]).stall));
         };
-        if lane.stall.kind == StallKind::DeadLettering {
-            let message =
-                format_args!("{name} is making that record a dead letter already: {}", lane.stall);
-            return Err(Error::new(ErrorKind::InUse, message));
+        let mut result = Err(not_stuck(format_args!("{name} is no longer stuck on that record")));
+        // A replay can be stuck on the same record as the live lane.
+        for lane in in_shard().filter(|lane| lane.records.iter().any(|it| it.0 == id)) {
+            if lane.stall.kind == StallKind::DeadLettering {
+                let message = format_args!(
+                    "{name} is making that record a dead letter already: {}",
+                    lane.stall
+                );
+                return result.or(Err(Error::new(ErrorKind::InUse, message)));
+            }
+            let (reply, answer) = oneshot::channel();
+            let _ = lane.commands.send(Command::SetAside(id.clone(), reply)).await;
+            result = answer.await.unwrap_or(result);
         }
-        let (reply, answer) = oneshot::channel();
-        let _ = lane.commands.send(Command::SetAside(id, reply)).await;
-        let moved = |_| not_stuck(format_args!("{name} is no longer stuck on that record"));
-        answer.await.map_err(moved)?
+        result
     }
+}
+
+/// The one of `ids` that a user means.
+pub(super) fn named(
+    ids: impl Iterator<Item = RecordId>,
+    number: &SequenceNumber,
+    sub: Option<u32>,
+) -> Result<Option<RecordId>> {
+    let mut ids: BTreeSet<_> =
+        ids.filter(|id| id.0 == *number && sub.is_none_or(|sub| sub == id.1)).collect();
+    match ids.len() {
+        0 | 1 => Ok(ids.pop_first()),
+        count => Err(Error::invalid(format_args!(
+            "{count} of those records are in the aggregate {number}; give a sub-sequence number too"
+        ))),
+    }
+}
+
+pub(super) fn not_stuck_at_all(name: &CursorName) -> Error {
+    not_stuck(format_args!(
+        "{name} is not stuck on a record; `fanlog status` shows what it is doing"
+    ))
+}
+
+pub(super) fn not_stuck_on(name: &CursorName, instead: &Stall) -> Error {
+    not_stuck(format_args!("{name} is not stuck on that record: {instead}"))
+}
+
+pub(super) fn unreadable() -> Error {
+    Error::new(ErrorKind::Unavailable, "the record cannot be read again just now")
 }
 
 /// One lane's side of [`Stalls`].
@@ -142,14 +176,18 @@ impl StallReport {
         Self { stalls, lane, current: None, commands: mpsc::channel(1), isolating: None }
     }
 
-    pub fn set(&mut self, mut stall: Stall, records: Vec<(RecordId, LogPosition)>) {
+    pub fn set(&mut self, mut stall: Stall, records: Vec<(RecordId, LogPosition)>) -> Stall {
         stall.since = self.current.as_ref().map_or(stall.since, |before| before.stall.since);
         if let ([_], Some(askers)) = (&records[..], &mut self.isolating) {
             askers.drain(..).for_each(|asker| drop(asker.send(stall.clone())));
         }
-        self.current =
-            Some(Arc::new(Stalled { stall, records, commands: self.commands.0.clone() }));
+        self.current = Some(Arc::new(Stalled {
+            stall: stall.clone(),
+            records,
+            commands: self.commands.0.clone(),
+        }));
         self.stalls.set(&self.lane, self.current.clone());
+        stall
     }
 
     pub fn clear(&mut self) {

@@ -6,18 +6,26 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanlog_storage::CursorName;
+use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 use tokio::sync::watch;
 
-use super::dead_letters::Shelf;
+use super::Failure;
+#[cfg(feature = "server")]
+use super::Pulled;
+use super::dead_letters::{DeadLetter, Shelf};
 use super::running::Running;
 use crate::cursor::Registry;
-use crate::{Error, ErrorKind, ProcessorStatus, Result};
+use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall};
 
 pub(crate) struct Processors {
     pub(super) registry: Arc<Registry>,
     pub shelf: Shelf,
     entries: watch::Sender<BTreeMap<String, Arc<Entry>>>,
+    /// The cursors whose last holders were clients of the HTTP API. This outlives those.
+    #[cfg(feature = "server")]
+    pulled: parking_lot::Mutex<BTreeMap<CursorName, Arc<Pulled>>>,
+    #[cfg(feature = "fleet")]
+    pub fleet: std::sync::OnceLock<std::sync::Weak<crate::fleet::Fleet>>,
 }
 
 pub(super) enum Entry {
@@ -25,6 +33,13 @@ pub(super) enum Entry {
     /// It has failed, and is waiting to be started again.
     #[cfg(feature = "cli")]
     Down(ProcessorStatus),
+}
+
+#[cfg(feature = "server")]
+impl Entry {
+    fn is_running(&self) -> bool {
+        matches!(self, Self::Running(_))
+    }
 }
 
 /// Takes a processor off the list when it is dropped.
@@ -38,11 +53,21 @@ impl Drop for Listed<'_> {
 
 impl Processors {
     pub fn new(registry: Arc<Registry>, shelf: Shelf) -> Arc<Self> {
-        Arc::new(Self { registry, shelf, entries: Default::default() })
+        Arc::new(Self {
+            registry,
+            shelf,
+            entries: Default::default(),
+            #[cfg(feature = "server")]
+            pulled: Default::default(),
+            #[cfg(feature = "fleet")]
+            fleet: Default::default(),
+        })
     }
 
     /// This takes the place of anything that is listed under that name.
     pub(super) fn list(&self, name: &str, entry: Entry) -> Listed<'_> {
+        #[cfg(feature = "server")]
+        self.pulled.lock().retain(|pulled, _| pulled.as_str() != name || !entry.is_running());
         let entry = Arc::new(entry);
         self.entries.send_modify(|all| drop(all.insert(name.into(), entry.clone())));
         Listed(self, entry)
@@ -53,22 +78,74 @@ impl Processors {
         self.list(&status.name.clone(), Entry::Down(status))
     }
 
-    /// The processor called `name`, which someone needs in order to do `deed`.
-    pub(super) fn running(&self, name: &CursorName, deed: &str) -> Result<Arc<Running>> {
-        if let Some(Entry::Running(running)) =
-            self.entries.borrow().get(name.as_str()).map(|it| &**it)
-        {
-            return Ok(running.clone());
+    pub(super) fn running(&self, name: &CursorName) -> Result<Arc<Running>> {
+        match self.entries.borrow().get(name.as_str()).map(|it| &**it) {
+            Some(Entry::Running(running)) => Ok(running.clone()),
+            _ if !self.registry.has(name) => Err(self.registry.no_such_cursor(name)),
+            _ => Err(self.not_running(name)),
         }
-        if !self.registry.has(name) {
-            return Err(self.registry.no_such_cursor(name));
+    }
+
+    pub(super) fn not_running(&self, name: &CursorName) -> Error {
+        let message = format_args!("processor {name} is not running; start it, then try again");
+        Error::new(ErrorKind::Unavailable, message)
+    }
+
+    /// What is known of a cursor's pull clients, from now on if it is new.
+    #[cfg(feature = "server")]
+    pub fn pulled(&self, name: &CursorName) -> Arc<Pulled> {
+        let new = || Pulled::new(self.registry.clone(), self.shelf.store(name.clone())).into();
+        self.pulled.lock().entry(name.clone()).or_insert_with(new).clone()
+    }
+
+    #[cfg(feature = "server")]
+    fn if_pulled(&self, name: &CursorName) -> Option<Arc<Pulled>> {
+        self.pulled.lock().get(name).cloned()
+    }
+
+    pub(super) async fn isolate(&self, name: &CursorName) -> Result<Vec<Stall>> {
+        #[cfg(feature = "server")]
+        if let Some(pulled) = self.if_pulled(name) {
+            return pulled.isolate().await;
         }
-        let message = format_args!("processor {name} is not running; start it, then {deed}");
-        Err(Error::new(ErrorKind::Unavailable, message))
+        self.running(name)?.stalls.isolate().await
+    }
+
+    pub(super) async fn set_aside(
+        &self,
+        name: &CursorName,
+        shard: &ShardId,
+        number: &SequenceNumber,
+        sub: Option<u32>,
+    ) -> Result<DeadLetter> {
+        #[cfg(feature = "server")]
+        if let Some(pulled) = self.if_pulled(name) {
+            return pulled.set_aside(shard, number, sub).await;
+        }
+        self.running(name)?.stalls.set_aside(shard, number, sub).await
+    }
+
+    pub(super) async fn redrive(
+        &self,
+        name: &CursorName,
+        ids: &[String],
+    ) -> Result<Vec<Result<(), Failure>>> {
+        #[cfg(feature = "server")]
+        if self.if_pulled(name).is_some() {
+            let remedy = "feed it what `fanlog dead-letters list --json` prints, and purge those";
+            return Err(Error::invalid(format_args!(
+                "{name} pulls its records, so none can be sent to it; {remedy}"
+            )));
+        }
+        let (running, mut results) = (self.running(name)?, Vec::new());
+        for id in ids {
+            results.push(running.redrive(id, &self.registry.source.stream).await?);
+        }
+        Ok(results)
     }
 
     pub fn limit(&self, name: &CursorName, per_second: Option<NonZeroU32>) -> Result<()> {
-        self.running(name, "limit it")?.rate.set(per_second);
+        self.running(name)?.live.rate.set(per_second);
         match per_second {
             Some(per_second) => tracing::info!(processor = %name, per_second, "limited the rate"),
             None => tracing::info!(processor = %name, "lifted the limit on the rate"),
@@ -82,7 +159,20 @@ impl Processors {
             #[cfg(feature = "cli")]
             Entry::Down(status) => status.clone(),
         };
-        self.entries.borrow().values().map(status).collect()
+        let statuses = Vec::from_iter(self.entries.borrow().values().map(status)).into_iter();
+        #[cfg(feature = "server")]
+        let statuses = {
+            let mut pulled = self.pulled.lock();
+            pulled.retain(|name, _| self.registry.has(name));
+            statuses.chain(Vec::from_iter(pulled.values().filter_map(|it| it.status())))
+        };
+        statuses.collect()
+    }
+
+    /// Waits until it runs, or has failed to.
+    #[cfg(feature = "cli")]
+    pub async fn until_listed(&self, name: &CursorName) {
+        let _ = self.entries.subscribe().wait_for(|all| all.contains_key(name.as_str())).await;
     }
 
     /// The longest that any may take to stop.

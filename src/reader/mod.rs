@@ -12,15 +12,15 @@ mod sieve;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use fanlog_storage::{Log, Stream, Visibility};
+use fanlog_storage::{Log, LogPosition, ShardId, Stream, Timestamp, Visibility};
 pub(crate) use shard::{Read, ShardReader};
 use tokio_util::task::TaskTracker;
 
-use crate::Error;
 use crate::kinesis::Api;
 use crate::memory::{Allowance, Pool, Use};
-use crate::record::{Aggregates, Limit};
+use crate::record::{Aggregates, Limit, Slice};
 use crate::transform::Selection;
+use crate::{Error, Result};
 
 /// Whether more records can come.
 #[derive(Clone, Debug)]
@@ -63,6 +63,9 @@ pub(crate) struct Group {
     pub aggregates: Aggregates,
     /// It is set before the first read, if at all.
     pub selection: OnceLock<Arc<Selection>>,
+    /// If set, a shard ends before its first record that arrived at this time or later. What lies
+    /// between the log's last record and that one is a hole.
+    pub until: Option<Timestamp>,
     pub memory: Arc<Allowance>,
     pub refetched: metrics::Counter,
     pub strays: metrics::Counter,
@@ -90,6 +93,7 @@ impl Group {
             visibility,
             aggregates,
             selection,
+            until: None,
             memory,
             refetched,
             strays,
@@ -98,6 +102,39 @@ impl Group {
             judging,
             behind,
         }
+    }
+
+    /// Another that gives the same records.
+    pub fn alike(&self, memory: Arc<Allowance>) -> Self {
+        let group = Self::new(self.source.clone(), self.visibility, self.aggregates, memory);
+        Self { selection: self.selection.clone(), ..group }
+    }
+
+    /// Up to `records` from `position` on, read beside any cursor, as far as they are still to be had.
+    pub async fn read_again(
+        &self,
+        shard: &ShardId,
+        position: LogPosition,
+        mut records: usize,
+    ) -> Result<Vec<Slice>> {
+        let range = self.source.log.state(|state| Some(state.shards.get(shard)?.hash_range));
+        let (Some(range), mut slices) = (range, Vec::new()) else { return Ok(Vec::new()) };
+        let group = self.alike(Allowance::unlimited()).into();
+        let mut reader = ShardReader::new(group, shard.clone(), range, position);
+        while records > 0 && reader.trouble.is_none() {
+            let limit = Limit { records, bytes: 1 << 20 };
+            match reader.next(limit).await? {
+                Read::Records(slice) => {
+                    records = records.saturating_sub(slice.len());
+                    slices.push(slice);
+                }
+                Read::Hole(hole) if !reader.after(&hole).1 => {
+                    reader.refetch(hole, Timestamp::default(), limit)?
+                }
+                _ => break,
+            }
+        }
+        Ok(slices)
     }
 
     fn selection(&self) -> Option<&Arc<Selection>> {

@@ -242,14 +242,15 @@ impl Refetch {
             records = records.iter().take(inside).collect();
         }
 
+        // Only a hole inside the log is known to have had records.
+        let had_records = self.hole.indexes.start != super::shard::PAST_THE_LOG;
         // A record that is done with can age out harmlessly while the shard is quiet.
-        let head_is_lost = self
-            .anchor
-            .as_ref()
-            .is_some_and(|gone| gone.needed || self.may_have_expired() || inside == 0);
+        let head_is_lost = self.anchor.as_ref().is_some_and(|gone| {
+            gone.needed || self.may_have_expired() || (had_records && inside == 0)
+        });
         let ran_out = exhausted && !reached_end && inside == 0;
         // Without a record to start at, the hole's may all lie before what is wanted.
-        let tail_is_lost = ran_out && self.anchor().is_some();
+        let tail_is_lost = ran_out && had_records && self.anchor().is_some();
         let is_lost = head_is_lost || tail_is_lost || self.starts_blind();
         let lost = is_lost.then(|| self.lost_range(next_arrival));
         self.is_finished = reached_end || ran_out;

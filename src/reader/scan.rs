@@ -1,4 +1,4 @@
-//! Looking through the log without a cursor: nothing is stored, and nothing is refetched.
+//! Looking through the log without a cursor: nothing is stored, and by default nothing is refetched.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
@@ -7,16 +7,17 @@ use std::task::Poll;
 use std::time::Duration;
 
 use fanlog_storage::{
-    Log, LogPosition, Lookup, SequenceNumber, ShardId, Timestamp, Visibility, Watch,
+    Log, LogPosition, Lookup, Mark, SequenceNumber, ShardId, Timestamp, Visibility, Watch,
 };
 
 use super::{Group, Phase, Read, ShardReader, Source};
 use crate::error::blocking;
 use crate::lineage::ParentsFirst;
 use crate::memory::Allowance;
+use crate::position::{At, Place};
 use crate::record::{Aggregates, Limit, Slice};
 use crate::transform::Selection;
-use crate::{Error, ErrorKind, Gap, Result};
+use crate::{Error, ErrorKind, Gap, Result, text};
 
 const LIMIT: Limit = Limit { records: 10_000, bytes: 1 << 20 };
 
@@ -28,6 +29,8 @@ pub(crate) struct Range {
     pub since: Option<Timestamp>,
     /// Whether to wait for more at the log's end.
     pub follow: bool,
+    /// If set, what the log lacks up to this time is read from Kinesis.
+    pub refetch_until: Option<Timestamp>,
     pub aggregates: Aggregates,
     pub selection: Arc<Selection>,
 }
@@ -37,6 +40,8 @@ pub(crate) enum Seen {
     Records(Slice),
     /// Something that the reader should know is not shown.
     Notice(String),
+    /// A step of a refetch.
+    Nothing,
 }
 
 /// Gives parents before children, and each shard in order.
@@ -66,8 +71,9 @@ impl Scan {
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         let watch = source.log.watch(Visibility::Received);
-        let group =
+        let mut group =
             Group::new(source, Visibility::Received, range.aggregates, Allowance::unlimited());
+        group.until = range.refetch_until;
         group.selection.get_or_init(|| range.selection.clone());
         let (shards, ready, order) = Default::default();
         let mut scan = Self { group: group.into(), range, watch, shards, ready, order };
@@ -94,10 +100,15 @@ impl Scan {
                 && let Some(shard) = log.state(|state| state.shards.get(&id).cloned())
             {
                 let (log, range, of) = (log.clone(), self.range.clone(), id.clone());
-                let index = blocking(move || start_of(&log, &of, &range)).await?;
-                let at = at(index.unwrap_or(shard.trimmed.index));
+                let at = blocking(move || start_of(&log, &of, &range))
+                    .await?
+                    .unwrap_or(at(shard.trimmed.index));
                 let reader = ShardReader::new(self.group.clone(), id.clone(), shard.hash_range, at);
-                let end = if self.range.follow { u64::MAX } else { shard.tip.index };
+                let end = if self.range.follow || self.group.until.is_some() {
+                    u64::MAX
+                } else {
+                    shard.tip.index
+                };
                 self.shards
                     .insert(id.clone(), Some(Unfinished { reader, parents: shard.parents, end }));
             }
@@ -148,15 +159,34 @@ impl Scan {
         let Some(Some(Unfinished { reader, end, .. })) = self.shards.get_mut(id) else {
             return Ok(None);
         };
-        let index = reader.position().index;
-        let read = if index < *end { reader.next(LIMIT).await } else { Ok(Read::End) };
+        let (from, refetches) = (reader.position().clone(), self.group.until.is_some());
+        let read = if from.index < *end { reader.next(LIMIT).await } else { Ok(Read::End) };
         let (past, notice) = match read {
             Ok(Read::Records(slice)) => return Ok(Some(Seen::Records(slice))),
-            Ok(Read::Gap(gap)) => (index + 1, Gap::from(&gap).to_string()),
+            Ok(Read::Gap(gap)) => (from.index + 1, Gap::from(&gap).to_string()),
+            Ok(Read::Hole(hole)) if refetches => {
+                let trouble = reader.trouble.as_ref().filter(|it| it.attempts.is_power_of_two());
+                let notice = trouble.map(|it| format!("{}; retrying", it.reason));
+                match reader.after(&hole) {
+                    (after, true) => reader.seek(after),
+                    _ => reader.refetch(hole, Timestamp::default(), LIMIT)?,
+                }
+                return Ok(Some(notice.map_or(Seen::Nothing, Seen::Notice)));
+            }
+            // A scan from the start, or from any number, wants whatever is still there.
+            Ok(Read::Expired(_)) if from.mark.is_some() == from.seeking => {
+                return Ok(Some(Seen::Nothing));
+            }
+            Ok(Read::Expired((from, to))) => {
+                let (from, to) = (text::time(from), text::time(to));
+                return Ok(Some(Seen::Notice(format!(
+                    "records that reached {id} from {from} to {to} have left Kinesis"
+                ))));
+            }
             Ok(Read::Hole(hole)) => {
                 (hole.indexes.end, format!("the log no longer holds some earlier records of {id}"))
             }
-            Ok(Read::CaughtUp | Read::Expired(_)) => return Ok(None),
+            Ok(Read::CaughtUp) => return Ok(None),
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
             Err(_) => (u64::MAX, format!("{id} has left the log, with any records not shown")),
             Ok(Read::End) => {
@@ -165,7 +195,7 @@ impl Scan {
                 return Ok(None);
             }
         };
-        reader.seek(at(past));
+        reader.seek(if refetches { LogPosition { index: past, ..from } } else { at(past) });
         Ok(Some(Seen::Notice(notice)))
     }
 }
@@ -174,12 +204,23 @@ fn at(index: u64) -> LogPosition {
     LogPosition { index, ..LogPosition::default() }
 }
 
-fn start_of(log: &Log, shard: &ShardId, range: &Range) -> Result<Option<u64>> {
+/// `None` stands for the log's oldest record.
+fn start_of(log: &Log, shard: &ShardId, range: &Range) -> Result<Option<LogPosition>> {
+    if range.refetch_until.is_some() {
+        let place = match (range.from_sequence.clone(), range.since) {
+            (Some(sequence), _) => {
+                Place { at: At::Record(Mark { sequence, done: Some(0) }), time: Timestamp::now() }
+            }
+            (None, Some(time)) => Place { at: At::Time, time },
+            (None, None) => return Ok(Some(at(0))),
+        };
+        return Ok(Some(place.locate(log, shard)?.position));
+    }
     let by_number = range.from_sequence.as_ref().map(|number| log.find(shard, number));
     let by_time = range.since.map(|time| log.find_time(shard, time));
     let index = |lookup| {
         let (Lookup::Found(index) | Lookup::Absent(index) | Lookup::Missing(index)) = lookup;
         index
     };
-    Ok(by_number.transpose()?.map(index).max(by_time.transpose()?.map(index)))
+    Ok(by_number.transpose()?.map(index).max(by_time.transpose()?.map(index)).map(at))
 }

@@ -4,9 +4,10 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use fanlog_storage::{
-    Gap, HashRange, Hole, HoleEnd, LogPosition, Mark, Next, ShardId, Stored, Timestamp,
+    Gap, HashRange, Hole, HoleEnd, LogPosition, Mark, Next, Records, ShardId, Stored, Timestamp,
 };
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::AbortOnDropHandle;
@@ -18,12 +19,17 @@ use super::refetch::{Found, Lost, Refetch};
 use super::sieve::{self, Sieve, Tally};
 use crate::error::blocking;
 use crate::memory::{Charge, Use};
+use crate::position::place::above_all;
 use crate::record::{Aggregates, Buffer, Cut, Limit, Slice};
 use crate::transform::Selection;
 use crate::{Error, ErrorKind, Result, Trouble};
 
 /// The most that is read from the log at once.
 const MAX_READ: usize = 1 << 20;
+/// The index of all that Kinesis has past the log's last record, for a reader with an end in time.
+pub(super) const PAST_THE_LOG: u64 = u64::MAX - 1;
+/// The log is taken to have all records up to a time once it has been whole for this much longer.
+const SETTLED: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(crate) enum Read {
@@ -73,6 +79,8 @@ pub(crate) struct ShardReader {
     behind: Option<TaskTrackerToken>,
     refetch: Option<Box<Refetch>>,
     lost: Option<Lost>,
+    /// The buffer stops at the group's end in time.
+    has_reached_end: bool,
     /// The latest arrival for which the stream has been asked how it places records.
     asked_until: Option<Timestamp>,
     /// Why the last step of a refetch failed.
@@ -95,6 +103,7 @@ impl ShardReader {
             behind: None,
             refetch: None,
             lost: None,
+            has_reached_end: false,
             asked_until: None,
             trouble: None,
         }
@@ -113,6 +122,7 @@ impl ShardReader {
     pub fn forget(&mut self) {
         (self.buffer, self.load, self.behind, self.refetch, self.lost, self.sieve) =
             Default::default();
+        self.has_reached_end = false;
         self.charge.set(0);
     }
 
@@ -144,18 +154,49 @@ impl ShardReader {
                     None => continue,
                 }
             }
-            let (Group { source, visibility, .. }, index) = (&*self.group, self.position.index);
-            let next =
-                source.log.peek(&self.shard, index, *visibility, input.bytes.min(MAX_READ))?;
+            let Group { source, visibility, until, .. } = &*self.group;
+            let next = match self.position.index {
+                _ if self.has_reached_end => Next::End,
+                u64::MAX => Next::End,
+                PAST_THE_LOG => Next::Missing(Hole {
+                    indexes: PAST_THE_LOG..u64::MAX,
+                    end: HoleEnd::Before(above_all()?),
+                }),
+                index => {
+                    source.log.peek(&self.shard, index, *visibility, input.bytes.min(MAX_READ))?
+                }
+            };
             self.behind.take_if(|_| !matches!(next, Next::OnDisk | Next::Missing(_)));
             match next {
                 Next::Records(stored) => self.fill(stored, Origin::Memory),
                 Next::OnDisk => self.read_disk(input),
+                Next::Gap(gap) if until.is_some_and(|it| gap.from >= it) => {
+                    self.has_reached_end = true
+                }
+                Next::Pending if until.is_some() => self.leave_the_log(),
                 Next::Gap(gap) => return Poll::Ready(Ok(Read::Gap(gap))),
                 Next::Missing(hole) => return Poll::Ready(Ok(Read::Hole(hole))),
                 Next::Pending => return Poll::Ready(Ok(Read::CaughtUp)),
                 Next::End => return Poll::Ready(Ok(Read::End)),
             }
+        }
+    }
+
+    /// At the log's last record: ends the shard if nothing more can come before the group's end, and
+    /// otherwise goes on in Kinesis. In a fleet, a log that has none of a shard knows nothing of it.
+    fn leave_the_log(&mut self) {
+        let whole_until = self.group.source.log.state(|state| {
+            let shard = state.shards.get(&self.shard)?;
+            let has_all = self.position.index >= shard.tip.index
+                && (state.lease_table.is_none() || shard.tip.index > 0);
+            has_all.then(|| state.whole_until(shard))
+        });
+        self.has_reached_end = whole_until.is_some_and(|it| Some(it - SETTLED) >= self.group.until);
+        if !self.has_reached_end {
+            self.position.index = PAST_THE_LOG;
+        }
+        if let Some(time) = whole_until.filter(|_| !self.position.seeking) {
+            self.position.time = self.position.time.max(time.min(self.group.until.unwrap_or(time)));
         }
     }
 
@@ -249,7 +290,7 @@ impl ShardReader {
     /// The first of `stored` holds the position, and may start before it.
     fn fill(&mut self, stored: Vec<Stored>, origin: Origin) {
         for Stored { index, records } in stored {
-            self.buffer.push(match self.position.index.saturating_sub(index) {
+            self.push(match self.position.index.saturating_sub(index) {
                 0 => records,
                 behind => records.skip(behind as usize),
             });
@@ -260,6 +301,19 @@ impl ShardReader {
             self.charge.set(self.buffer.size());
         }
         self.ask_placement();
+    }
+
+    fn push(&mut self, mut records: Records) {
+        if let Some(until) = self.group.until {
+            let inside = records
+                .iter()
+                .take_while(|it| !self.has_reached_end && it.arrival() < until)
+                .count();
+            if inside < records.len() {
+                (records, self.has_reached_end) = (records.iter().take(inside).collect(), true);
+            }
+        }
+        self.buffer.push(records);
     }
 
     fn spawn(&mut self, load: impl Future<Output = Result<Loaded>> + Send + 'static) {
@@ -352,8 +406,10 @@ impl ShardReader {
         match found {
             Ok(Found { records, lost }) => {
                 self.group.refetched.increment(records.len() as u64);
-                (self.lost, self.trouble) = (lost, None);
-                self.buffer.push(records);
+                let is_wanted =
+                    |(from, _): &Lost| self.group.until.is_none_or(|until| *from < until);
+                (self.lost, self.trouble) = (lost.filter(is_wanted), None);
+                self.push(records);
                 self.charge.set(self.buffer.size());
                 self.ask_placement();
             }

@@ -61,6 +61,24 @@ impl Access {
         Self { allows_anonymous: true, ..self }
     }
 
+    /// Fails unless it may guard `addr`.
+    pub(crate) fn check(&self, addr: std::net::SocketAddr) -> Result<()> {
+        let is_loopback = addr.ip().to_canonical().is_loopback();
+        if self.allows_anonymous && !is_loopback {
+            let why = "is not loopback, so every client needs a token; do not allow anonymous ones";
+            return Err(Error::invalid(format_args!("{addr} {why}")));
+        }
+        if self.tokens.is_empty() && !self.allows_anonymous {
+            let or =
+                if is_loopback { ", or --allow-anonymous for reading and pulling" } else { "" };
+            let remedy = format_args!("give --token-file or FANLOG_TOKEN{or}");
+            return Err(Error::invalid(format_args!(
+                "listening on {addr} needs a token; {remedy}"
+            )));
+        }
+        Ok(())
+    }
+
     pub(crate) fn reserve(mut self, cursors: impl IntoIterator<Item = CursorName>) -> Self {
         Arc::make_mut(&mut self.reserved).extend(cursors);
         self

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -10,7 +11,7 @@ use axum::http::StatusCode;
 use super::holders::Session;
 use super::limits::MAX_ACK_TIME;
 use super::problem::{Refusal, Reply, parse};
-use super::wire::{Ack, Extend, Nothing};
+use super::wire::{Ack, DeadLetterId, Extend, GiveUp, Nothing, Return};
 
 pub(super) async fn ack(
     State(session): State<Arc<Session>>,
@@ -30,8 +31,8 @@ pub(super) async fn give_back(
     Path(id): Path<String>,
     body: Bytes,
 ) -> Reply<StatusCode> {
-    let Nothing {} = parse(&body)?;
-    session.holders.give_back(&id)?;
+    let Return { error } = parse(&body)?;
+    session.holders.give_back(&id, error.as_deref())?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -51,8 +52,26 @@ pub(super) async fn extend(
     body: Bytes,
 ) -> Reply<StatusCode> {
     let Extend { lease_ms } = parse(&body)?;
-    session.holders.extend(&id, ack_time(lease_ms)?)?;
+    let length = ack_time(lease_ms)?;
+    session.holders.with_batch(&id, |out| out.extend(length))?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// The batch stays out, so the record is passed only when that is acknowledged.
+pub(super) async fn dead_letter(
+    State(session): State<Arc<Session>>,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Reply<Json<DeadLetterId>> {
+    let GiveUp { sequence_number, sub_sequence_number: sub, error } = parse(&body)?;
+    let number = sequence_number.parse()?;
+    let (letter, pulled) = session.holders.with_batch(&id, |out| {
+        let pulled = out.cursor.pulled.clone();
+        (pulled.letter(&out.batch, &number, sub, &error, out.attempt), pulled)
+    })?;
+    let letter = letter?;
+    pulled.keep(&letter).await?;
+    Ok(Json(DeadLetterId { id: letter.id().into() }))
 }
 
 pub(super) fn ack_time(lease_ms: Option<u64>) -> Reply<Option<Duration>> {

@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
+use axum::http::request::Parts;
 use axum::http::{HeaderValue, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -103,8 +105,12 @@ impl Listener {
         let session = Arc::new(self.holders.session());
         let router = routes::router(session.clone());
         let due = Due::new(Some(Instant::now() + READ_TIME));
+        let last = Mutex::new(None);
         let service =
-            hyper::service::service_fn(|request| self.answer(&router, &due, peer, request));
+            hyper::service::service_fn(|request| self.answer(&router, &due, &last, peer, request));
+        // A read can go on for ever, and a connection can hold a cursor.
+        let may_go_on =
+            || last.lock().as_ref().is_none_or(|head| self.guard.identify(head).is_ok());
         let mut builder = hyper::server::conn::http1::Builder::new();
         // Hyper's own refusal has no body, so it is only the backstop for ours.
         builder.max_header_size(4 * HEAD_BYTES);
@@ -112,6 +118,7 @@ impl Listener {
         let result = tokio::select! {
             biased;
             result = &mut served => result,
+            () = self.guard.revoked(may_go_on) => return None,
             () = overdue(&due, &session) => return None,
             () = self.closing.cancelled() => {
                 served.as_mut().graceful_shutdown();
@@ -125,11 +132,12 @@ impl Listener {
         &self,
         router: &Router,
         due: &Due,
+        last: &Mutex<Option<Parts>>,
         peer: &str,
         request: Request<Incoming>,
     ) -> Result<Response, Infallible> {
         due.send_replace(None);
-        let (mut response, is_refused) = match self.receive(request).await {
+        let (mut response, is_refused) = match self.receive(request, last).await {
             Ok((mut request, caller)) => {
                 // Whatever the request changes is logged in this span, which says by whom.
                 let span = tracing::info_span!("request", by = %caller.name, from = %peer);
@@ -147,8 +155,12 @@ impl Listener {
         Ok(response)
     }
 
-    /// Checks a request, and only then reads its body.
-    async fn receive(&self, request: Request<Incoming>) -> Reply<(Request<Body>, Caller)> {
+    /// Checks a request, and only then reads its body. `last` gets the head of one from TCP.
+    async fn receive(
+        &self,
+        request: Request<Incoming>,
+        last: &Mutex<Option<Parts>>,
+    ) -> Reply<(Request<Body>, Caller)> {
         let (head, body) = request.into_parts();
         let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
         if headers.sum::<usize>() + head.uri.path().len() > HEAD_BYTES {
@@ -157,6 +169,7 @@ impl Listener {
             return Err(Refusal::new(status, "too_large", message));
         }
         let caller = self.guard.identify(&head)?;
+        *last.lock() = matches!(self.guard, Guard::Tcp(_)).then(|| head.clone());
         caller.check(&head.method, head.uri.path(), |batch| self.holders.cursor_of(batch))?;
 
         let is_import = head.uri.path().ends_with("/positions");

@@ -1,4 +1,4 @@
-//! Listing cursors, and holding, fetching from, limiting and deleting one.
+//! Listing cursors, and holding, fetching from, pausing, limiting and deleting one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,11 +16,13 @@ use super::batches::ack_time;
 use super::connection::AckTime;
 use super::guard::is_media_type;
 use super::holders::Session;
+use super::in_flight::InFlight;
 use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT, REST};
 use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{JSON, Refusal, Reply, parse};
-use super::wire::{BATCH_HEADER, Cursors, Fetch, Limit, Nothing, Options};
+use super::wire::{ATTEMPT_HEADER, BATCH_HEADER, Cursors, Fetch, Limit, Nothing, Options};
+use crate::processor::Cause;
 use crate::reader::Phase;
 use crate::{Error, ErrorKind};
 
@@ -90,7 +92,7 @@ pub(super) async fn fetch(
     let Ok(batch) = tokio::time::timeout(wait, cursor.take(most)).await else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
-    let batch = batch?.ok_or_else(|| match session.consumer.registry().phase() {
+    let (batch, attempt) = batch?.ok_or_else(|| match session.consumer.registry().phase() {
         Phase::Offline => Refusal::new(StatusCode::GONE, "end_of_log", "the log has no more"),
         _ => Refusal::shutting_down(),
     })?;
@@ -98,6 +100,8 @@ pub(super) async fn fetch(
     let (Page { lines, skipped, failure, extent }, mut batch) = form.run(work).await?;
     // Records before a failure are sent alone. It is met again once they are acknowledged.
     if let Some(failure) = failure.filter(|_| extent.end == 0) {
+        batch.truncate(1);
+        cursor.pulled.note_returned(&batch, 0, attempt, Cause::Failed(&failure.as_error()));
         // Its shard sits out for a while, so that the others go on at full speed.
         tokio::spawn(tokio::time::sleep(REST).map(|()| drop(batch)));
         let status = StatusCode::UNPROCESSABLE_ENTITY;
@@ -107,13 +111,15 @@ pub(super) async fn fetch(
     batch.truncate(extent.end);
     batch.charge(lines.len());
     let shard = batch.shard_id().to_owned();
-    let id = session.holders.lend(cursor, batch.hand_out(), extent, ack_time)?;
+    let id =
+        session.holders.lend(InFlight::new(cursor, batch.hand_out(), attempt, extent, ack_time))?;
+    let about = [(BATCH_HEADER, id.clone()), (ATTEMPT_HEADER, attempt.to_string())];
     let mut response = if wants_lines(&headers) {
         let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
-        (kind, [(BATCH_HEADER, id)], page::as_lines(lines, skipped)).into_response()
+        (kind, about, page::as_lines(lines, skipped)).into_response()
     } else {
-        let body = page::as_json(&id, &shard, &lines, &skipped);
-        ([(header::CONTENT_TYPE, JSON)], [(BATCH_HEADER, id)], body).into_response()
+        let body = page::as_json(&id, &shard, attempt, &lines, &skipped);
+        ([(header::CONTENT_TYPE, JSON)], about, body).into_response()
     };
     response.extensions_mut().insert(AckTime(ack_time.unwrap_or(DEFAULT_ACK_TIME)));
     Ok(response)
@@ -142,7 +148,27 @@ pub(super) async fn limit(
     body: Bytes,
 ) -> Reply<StatusCode> {
     let Limit { max_records_per_second } = parse(&body)?;
-    session.consumer.limit_processor(&name, max_records_per_second)?;
+    session.consumer.limit_cursor(&name, max_records_per_second).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn pause(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<StatusCode> {
+    let Nothing {} = parse(&body)?;
+    session.consumer.pause_cursor(&name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn resume(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<StatusCode> {
+    let Nothing {} = parse(&body)?;
+    session.consumer.resume_cursor(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -8,8 +8,10 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 
 use super::holders::Session;
-use super::problem::{Reply, parse};
-use super::wire::{DeadLetterIds, Isolated, Nothing, Redriven, SetAside};
+use super::problem::{Refusal, Reply, parse};
+use super::wire::{
+    DeadLetterCursors, DeadLetterIds, Isolated, MAX_REDRIVES, Nothing, Redriven, Redrives, SetAside,
+};
 use crate::processor::DeadLetter;
 
 type Named = Path<(String, String)>;
@@ -19,6 +21,12 @@ pub(super) async fn list(
     Path(name): Path<String>,
 ) -> Reply<Json<DeadLetterIds>> {
     Ok(Json(DeadLetterIds { ids: session.consumer.dead_letters(&name)?.ids().await? }))
+}
+
+pub(super) async fn cursors(State(session): State<Arc<Session>>) -> Reply<Json<DeadLetterCursors>> {
+    // A stopped worker cannot see those in the lease table.
+    session.consumer.registry().store()?;
+    Ok(Json(DeadLetterCursors { cursors: session.consumer.processors().shelf.cursors().await? }))
 }
 
 pub(super) async fn get(
@@ -61,4 +69,19 @@ pub(super) async fn redrive(
 ) -> Reply<Json<Redriven>> {
     let result = session.consumer.dead_letters(&name)?.redrive(&id).await?;
     Ok(Json(Redriven { error: result.err().map(|failure| failure.to_string()) }))
+}
+
+pub(super) async fn redrive_all(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<Json<Redrives>> {
+    let DeadLetterIds { ids } = parse(&body)?;
+    if ids.len() > MAX_REDRIVES {
+        return Err(Refusal::invalid(format_args!("give at most {MAX_REDRIVES} ids at a time")));
+    }
+    let results = session.consumer.dead_letters(&name)?.redrive_all(&ids).await?.into_iter();
+    Ok(Json(Redrives {
+        errors: results.map(|it| it.err().map(|failure| failure.to_string())).collect(),
+    }))
 }

@@ -8,6 +8,7 @@ use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{Method, StatusCode, header};
 use subtle::ConstantTimeEq;
+use tokio::sync::watch;
 
 use super::access::{Access, Caller};
 use super::limits::{MAX_TOKEN, MIN_TOKEN};
@@ -18,13 +19,14 @@ use crate::{Error, Result};
 pub(super) enum Guard {
     /// The socket has checked the client already.
     Owner,
-    Tcp(Arc<Access>),
+    Tcp(watch::Receiver<Access>),
 }
 
 impl Guard {
     /// Finds out who has made a request. No web page in a browser on this machine may.
     pub fn identify(&self, request: &Parts) -> Reply<Caller> {
         let Self::Tcp(access) = self else { return Ok(Caller::owner()) };
+        let access = access.borrow();
         let text = |name| request.headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let forbidden = |why| Err(Refusal::new(StatusCode::FORBIDDEN, "forbidden", why));
         if is_from_a_page(request) {
@@ -52,10 +54,25 @@ impl Guard {
         Ok(caller)
     }
 
+    /// Resolves once the tokens have changed so that `may_go_on` fails.
+    pub async fn revoked(&self, may_go_on: impl Fn() -> bool) {
+        if let Self::Tcp(access) = self {
+            let mut changes = access.clone();
+            changes.mark_unchanged();
+            while changes.changed().await.is_ok() {
+                if !may_go_on() {
+                    return;
+                }
+            }
+        }
+        std::future::pending().await
+    }
+
     /// For Kinesis's clients, which can carry a token only as their endpoint's path. Any token will
     /// do, since each can read every record through its cursors.
     pub fn check_path(&self, request: &Parts) -> Result<(), &'static str> {
         let Self::Tcp(access) = self else { return Ok(()) };
+        let access = access.borrow();
         if is_from_a_page(request) {
             return Err("requests from web pages are refused");
         }

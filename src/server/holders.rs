@@ -15,13 +15,14 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::limits::{DEFAULT_ACK_TIME, LINGER, RELEASED_BATCHES};
+use super::in_flight::InFlight;
+use super::limits::{LINGER, RELEASED_BATCHES};
 use super::open::{Holder, Open};
-use super::page::Extent;
 use super::problem::{Refusal, Reply};
 use super::wire::{NOT_OUT, Options};
+use crate::processor::Cause;
 use crate::reader::Phase;
-use crate::{Batch, Consumer, Error, ErrorKind, Receipt, text};
+use crate::{Consumer, Error, ErrorKind, Receipt, text};
 
 /// How often ack deadlines are looked at, while any cursor is open.
 const TICK: Duration = Duration::from_millis(50);
@@ -45,22 +46,6 @@ struct Table {
     /// Each cursor, and when it was last seen in use.
     cursors: HashMap<CursorName, (Arc<Open>, Instant)>,
     is_closed: bool,
-}
-
-/// A batch that a client has.
-#[derive(Debug)]
-struct InFlight {
-    batch: Batch,
-    extent: Extent,
-    /// Its length and its end. A held cursor's batch needs none.
-    ack_time: Option<(Duration, Instant)>,
-    cursor: Arc<Open>,
-}
-
-impl InFlight {
-    fn is_late(&self, now: Instant) -> bool {
-        self.ack_time.is_some_and(|(_, end)| end <= now)
-    }
 }
 
 pub(super) fn not_out(id: &str) -> Refusal {
@@ -106,6 +91,7 @@ impl Table {
         for (_, out) in self.batches.extract_if(|_, out| out.is_late(now)) {
             let (cursor, shard) = (&out.cursor.name, out.batch.shard_id());
             tracing::warn!(%cursor, %shard, "a batch's lease ended, so it comes again");
+            out.give_back(Cause::Other("its lease ended with no answer"));
         }
         self.cursors.retain(|_, (open, used)| {
             if open.holder != Holder::Anyone || !is_idle(open) {
@@ -162,21 +148,13 @@ impl Holders {
     }
 
     /// Keeps a batch for the client that it is being sent to, and gives its id.
-    pub fn lend(
-        &self,
-        cursor: Arc<Open>,
-        batch: Batch,
-        extent: Extent,
-        ack_time: Option<Duration>,
-    ) -> Reply<String> {
-        let ack_time = ack_time.or((cursor.holder == Holder::Anyone).then_some(DEFAULT_ACK_TIME));
-        let ack_time = ack_time.map(|length| (length, Instant::now() + length));
+    pub fn lend(&self, out: InFlight) -> Reply<String> {
         let id = format!("{}-{}", self.epoch, self.serial.fetch_add(1, Relaxed));
         let mut table = self.table.lock();
         if table.is_closed {
             return Err(Refusal::shutting_down());
         }
-        table.batches.insert(id.clone(), InFlight { batch, extent, ack_time, cursor });
+        table.batches.insert(id.clone(), out);
         Ok(id)
     }
 
@@ -194,7 +172,7 @@ impl Holders {
         let out = table.valid_batch(id)?;
         let (count, cursor) = (out.extent.covered_by(count)?, out.cursor.clone());
         if let Some(out) = table.batches.remove(id) {
-            out.batch.ack_first(count);
+            out.ack(count);
         }
         Ok(cursor)
     }
@@ -213,7 +191,7 @@ impl Holders {
             return Err(Refusal::invalid(message));
         }
         if let Some((id, out)) = table.batches.remove_entry(id) {
-            table.released.insert(id, (out.batch.pass_on(), cursor));
+            table.released.insert(id, (out.release(), cursor));
         }
         Ok(())
     }
@@ -225,20 +203,18 @@ impl Holders {
         Some(table.batches.get(id).map(|out| &out.cursor).or_else(released)?.name.clone())
     }
 
-    pub fn give_back(&self, id: &str) -> Reply<()> {
+    pub fn give_back(&self, id: &str, error: Option<&str>) -> Reply<()> {
         let mut table = self.table.lock();
         table.batch(id)?;
-        table.batches.remove(id);
+        if let Some(out) = table.batches.remove(id) {
+            out.give_back(error.map_or(Cause::Other("the client gave it back"), Cause::Failed));
+        }
         Ok(())
     }
 
-    /// Starts a batch's ack deadline again, with a new length if one is given.
-    pub fn extend(&self, id: &str, length: Option<Duration>) -> Reply<()> {
-        let mut table = self.table.lock();
-        let out = table.valid_batch(id)?;
-        let length = length.or(out.ack_time.map(|(length, _)| length));
-        out.ack_time = length.map(|length| (length, Instant::now() + length));
-        Ok(())
+    /// Runs `work` on a batch that is out, and is not void.
+    pub fn with_batch<T>(&self, id: &str, work: impl FnOnce(&mut InFlight) -> T) -> Reply<T> {
+        self.table.lock().valid_batch(id).map(work)
     }
 
     /// Ends ack deadlines, rests and lingering as their times come. It never returns.
@@ -310,7 +286,9 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let mut table = self.holders.table.lock();
-        table.batches.retain(|_, out| out.cursor.holder != self.holder);
+        for (_, out) in table.batches.extract_if(|_, out| out.cursor.holder == self.holder) {
+            out.give_back(Cause::Other("the client's connection closed with no answer"));
+        }
         table.released.retain(|_, (_, open)| open.holder != self.holder);
         table.cursors.retain(|_, (open, _)| open.holder != self.holder);
     }

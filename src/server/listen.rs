@@ -5,9 +5,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::watch;
 
 use super::Access;
 use super::connection::{Accept, Io};
@@ -23,6 +27,57 @@ pub struct Listen {
     pub(super) tls: Option<Arc<ServerConfig>>,
     address: SocketAddr,
     pub(super) guard: Guard,
+    pub(crate) keys: Keys,
+}
+
+/// Replaces a listener's clients and its certificate while it serves.
+#[derive(Clone, Debug)]
+pub(crate) struct Keys {
+    access: watch::Sender<Access>,
+    certificate: Arc<Current>,
+}
+
+impl Keys {
+    /// A connection whose client is no longer let in is closed.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub fn set_access(&self, access: Access) {
+        self.access.send_modify(|current| *current = access);
+    }
+
+    pub fn set_certificate(&self, certificate: Certificate) {
+        *self.certificate.0.lock() = Some(certificate);
+    }
+}
+
+#[derive(Debug, Default)]
+struct Current(parking_lot::Mutex<Option<Certificate>>);
+
+impl ResolvesServerCert for Current {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0.lock().clone().map(|it| it.0)
+    }
+}
+
+/// A certificate with its chain and its key.
+#[derive(Clone, Debug)]
+pub(crate) struct Certificate(Arc<CertifiedKey>);
+
+impl Certificate {
+    /// Both are in PEM form. An error says whether the key is at fault, and why.
+    pub fn new(certificates: &[u8], key: &[u8]) -> Result<Self, (bool, String)> {
+        let chain = CertificateDer::pem_slice_iter(certificates).collect::<Result<Vec<_>, _>>();
+        let chain = chain.ok().filter(|it| !it.is_empty());
+        let chain = chain.ok_or((false, "the TLS certificate is not in PEM form".into()))?;
+        let key = PrivateKeyDer::from_pem_slice(key).or(Err((
+            true,
+            "the TLS key is not a private key in PEM form with no password".into(),
+        )))?;
+        let certified =
+            CertifiedKey::from_der(chain, key, &default_provider()).map_err(|error| {
+                (true, format!("the TLS key and certificate do not go together: {error}"))
+            })?;
+        Ok(Self(certified.into()))
+    }
 }
 
 impl Listen {
@@ -45,20 +100,9 @@ impl Listen {
     /// No client could get in, anonymous ones are allowed beyond loopback, or the address cannot be
     /// bound.
     pub fn bind_with(addr: SocketAddr, access: Access) -> Result<Self> {
-        let is_loopback = addr.ip().to_canonical().is_loopback();
-        if access.allows_anonymous && !is_loopback {
-            let why = "is not loopback, so every client needs a token; do not allow anonymous ones";
-            return Err(Error::invalid(format_args!("{addr} {why}")));
-        }
-        if access.tokens.is_empty() && !access.allows_anonymous {
-            let or =
-                if is_loopback { ", or --allow-anonymous for reading and pulling" } else { "" };
-            let remedy = format_args!("give --token-file or FANLOG_TOKEN{or}");
-            return Err(Error::invalid(format_args!(
-                "listening on {addr} needs a token; {remedy}"
-            )));
-        }
-        let guard = Guard::Tcp(access.into());
+        access.check(addr)?;
+        let (access, certificate) = (watch::Sender::new(access), Arc::default());
+        let (guard, keys) = (Guard::Tcp(access.subscribe()), Keys { access, certificate });
         let bound = (|| {
             let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -66,7 +110,13 @@ impl Listen {
             socket.set_keepalive(true)?;
             socket.bind(addr)?;
             let listener = socket.listen(1024)?;
-            io::Result::Ok(Self { address: listener.local_addr()?, listener, tls: None, guard })
+            io::Result::Ok(Self {
+                address: listener.local_addr()?,
+                listener,
+                tls: None,
+                guard,
+                keys,
+            })
         })();
         bound.map_err(|error| {
             let in_use = error.kind() == io::ErrorKind::AddrInUse;
@@ -82,21 +132,17 @@ impl Listen {
     ///
     /// Either cannot be read, or the key is not the certificate's.
     pub fn with_tls(self, certificates: &[u8], key: &[u8]) -> Result<Self> {
-        let chain = CertificateDer::pem_slice_iter(certificates).collect::<Result<Vec<_>, _>>();
-        let chain = chain.ok().filter(|it| !it.is_empty());
-        let chain =
-            chain.ok_or_else(|| Error::invalid("the TLS certificate is not in PEM form"))?;
-        let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| {
-            Error::invalid("the TLS key is not a private key in PEM form with no password")
-        })?;
-        let config = ServerConfig::builder_with_provider(
-            rustls::crypto::aws_lc_rs::default_provider().into(),
-        )
-        .with_safe_default_protocol_versions()
-        .and_then(|it| it.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|error| {
-            Error::invalid(format_args!("the TLS key and certificate do not go together: {error}"))
-        })?;
+        let certificate =
+            Certificate::new(certificates, key).map_err(|(_, why)| Error::invalid(why))?;
+        self.with_certificate(certificate)
+    }
+
+    pub(crate) fn with_certificate(self, certificate: Certificate) -> Result<Self> {
+        self.keys.set_certificate(certificate);
+        let config = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions();
+        let config = config.map_err(|error| Error::new(ErrorKind::Internal, error))?;
+        let config = config.with_no_client_auth().with_cert_resolver(self.keys.certificate.clone());
         Ok(Self { tls: Some(config.into()), ..self })
     }
 

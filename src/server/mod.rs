@@ -14,6 +14,7 @@ mod cursors;
 mod dead_letters;
 mod guard;
 mod holders;
+mod in_flight;
 mod kinesis;
 mod limits;
 pub(crate) mod lines;
@@ -23,6 +24,7 @@ mod page;
 mod positions;
 mod problem;
 mod records;
+mod replay;
 mod routes;
 pub(crate) mod socket;
 pub(crate) mod wire;
@@ -36,6 +38,8 @@ use holders::Holders;
 #[cfg(feature = "cli")]
 pub(crate) use kinesis::NOT_IN_A_FLEET;
 pub use listen::Listen;
+#[cfg(feature = "cli")]
+pub(crate) use listen::{Certificate, Keys};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;

@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 use super::limits::{BATCH_BYTES, LINGER};
 use super::problem::{Refusal, Reply};
 use super::wire::Options;
+use crate::processor::Pulled;
 use crate::reader::Group;
 use crate::transform::Selection;
 use crate::{Batch, Consumer, Cursor, Flusher, Result};
@@ -30,6 +31,7 @@ pub(super) struct Open {
     cursor: Mutex<Cursor>,
     flusher: Flusher,
     readers: Arc<Group>,
+    pub pulled: Arc<Pulled>,
 }
 
 impl Open {
@@ -48,7 +50,8 @@ impl Open {
         let cursor = builder.open().await?;
         options.when_full = consumer.registry().when_full(&name);
         let (flusher, readers) = (cursor.flusher(), cursor.readers().clone());
-        Ok(Self { name, holder, options, flusher, readers, cursor: cursor.into() })
+        let pulled = consumer.processors().pulled(&name);
+        Ok(Self { name, holder, options, flusher, readers, pulled, cursor: cursor.into() })
     }
 
     /// Refuses options other than the cursor's. None at all stands for those of the connection's
@@ -82,9 +85,15 @@ impl Open {
         Refusal::new(StatusCode::CONFLICT, "options_differ", message)
     }
 
-    /// The next batch, not yet counted as delivered. It is cancel-safe.
-    pub async fn take(&self, max_records: usize) -> Result<Option<Batch>> {
-        self.cursor.lock().await.take(max_records).await
+    /// The next batch, not yet counted as delivered, and its attempt. It is cancel-safe.
+    pub async fn take(&self, max_records: usize) -> Result<Option<(Batch, u32)>> {
+        let mut cursor = self.cursor.lock().await;
+        while let Some(batch) = cursor.take(max_records).await? {
+            if let Some(prepared) = self.pulled.prepare(batch) {
+                return Ok(Some(prepared));
+            }
+        }
+        Ok(None)
     }
 
     pub async fn flush(&self) -> Result<()> {

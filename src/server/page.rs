@@ -131,8 +131,16 @@ pub(super) fn as_lines(mut lines: Vec<u8>, skipped: Vec<Undecodable>) -> Vec<u8>
 }
 
 /// A batch as one JSON object. Neither id has a character that JSON escapes.
-pub(super) fn as_json(id: &str, shard: &str, lines: &[u8], skipped: &[Undecodable]) -> Vec<u8> {
-    let mut out = format!(r#"{{"batch_id":"{id}","shard_id":"{shard}","records":["#).into_bytes();
+pub(super) fn as_json(
+    id: &str,
+    shard: &str,
+    attempt: u32,
+    lines: &[u8],
+    skipped: &[Undecodable],
+) -> Vec<u8> {
+    let mut out =
+        format!(r#"{{"batch_id":"{id}","shard_id":"{shard}","attempt":{attempt},"records":["#)
+            .into_bytes();
     let records = lines.trim_ascii_end().iter();
     out.extend(records.map(|&byte| if byte == b'\n' { b',' } else { byte }));
     out.extend(br#"],"skipped":"#);

@@ -1,13 +1,17 @@
 //! Showing the log's records, without a cursor.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Extension;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
+use fanlog_storage::Timestamp;
+use futures_util::FutureExt;
 use futures_util::stream::{StreamExt, unfold};
 
 use super::connection::Streaming;
@@ -17,8 +21,12 @@ use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{Refusal, Reply, parse};
 use super::wire::{Aside, Read};
+use crate::reader::Phase;
 use crate::reader::scan::{Range, Scan, Seen};
-use crate::{Record, Result};
+use crate::{Record, Result, Status, text};
+
+/// How far back arrival times are taken to go within a shard, where reading on would cost calls.
+const DISORDER: Duration = Duration::from_secs(10);
 
 /// Streams JSON lines: records, and asides about what cannot be shown.
 pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Reply {
@@ -27,7 +35,19 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
         return Err(Refusal::invalid("a sequence number needs its shard"));
     }
     let form = Form::new(request.base64, request.decode, request.on_exhausted)?;
+    let (consumer, now) = (&session.consumer, Timestamp::now());
+    let is_running = matches!(consumer.registry().phase(), Phase::Running);
+    // A worker's log has only some of the stream, and Kinesis has the rest.
+    let refetches = consumer.lease_table().is_some() && is_running && !request.follow;
+    let until = request.until.map_or(now, |until| now.min(Timestamp::from(until.0) + DISORDER));
+    let left_out = match refetches {
+        true => consumer.learn_shards().map(|()| None).await,
+        false => consumer
+            .lease_table()
+            .and_then(|_| left_out(&consumer.status(), request.shard_id.as_deref())),
+    };
     let range = Range {
+        refetch_until: refetches.then_some(until),
         shard: request.shard_id.as_deref().map(str::parse).transpose()?,
         from_sequence: request.from_sequence_number.as_deref().map(str::parse).transpose()?,
         since: request.since.map(|time| time.0.into()),
@@ -37,7 +57,8 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
     };
     let scan = Scan::new(session.consumer.registry().source.clone(), range).await?;
     let left = request.limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
-    let reading = Reading { scan, request: Arc::new(request), form, left, unfinished: None };
+    let unfinished = left_out.map(|notice| (Seen::Notice(notice), 0));
+    let reading = Reading { scan, request: Arc::new(request), form, left, unfinished };
     let pages = unfold(reading, async |mut reading| Some((reading.next().await?, reading)));
     // A scan is not cancel-safe, but a wait for the stream that owns it is.
     let chunks = unfold(Box::pin(pages), async |mut pages| {
@@ -47,6 +68,33 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
     });
     let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
     Ok((kind, Extension(Streaming), Body::from_stream(chunks)).into_response())
+}
+
+/// What a worker's log lacks of one shard or of all, and who has that.
+fn left_out(status: &Status, only: Option<&str>) -> Option<String> {
+    let fleet = status.fleet.as_ref()?;
+    if !fleet.has_lease {
+        let remedy = "a worker that is running shows the whole stream";
+        return Some(format!(
+            "this log has only the shards that its worker held, while it held them; {remedy}"
+        ));
+    }
+    let mut workers = BTreeMap::<_, Vec<_>>::new();
+    for lease in fleet
+        .leases
+        .iter()
+        .filter(|it| it.worker != fleet.worker && only.is_none_or(|only| only == it.shard_id))
+    {
+        workers.entry(lease.worker.as_deref()).or_default().push(lease.shard_id.as_str());
+    }
+    let describe = |(worker, shards): (Option<&str>, Vec<&str>)| {
+        let worker =
+            worker.map_or("no worker".into(), |it| format!("worker {}", text::printable(it)));
+        format!("{worker} has {}", shards.join(", "))
+    };
+    let workers: Vec<_> = workers.into_iter().map(describe).collect();
+    (!workers.is_empty())
+        .then(|| format!("other workers' shards are not followed: {}", workers.join("; ")))
 }
 
 struct Reading {
@@ -82,6 +130,7 @@ impl Reading {
         let (slice, start) = match next {
             Some((Seen::Records(slice), start)) => (slice, start),
             Some((Seen::Notice(notice), _)) => return Ok(Some(line(&Aside::Notice(notice)))),
+            Some((Seen::Nothing, _)) => return Ok(Some(Vec::new())),
             None => return Ok(None),
         };
         let (request, form, left) = (self.request.clone(), self.form, self.left);

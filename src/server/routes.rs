@@ -14,8 +14,9 @@ use axum::{Json, Router};
 use super::holders::Session;
 use super::problem::{Reply, parse};
 use super::wire::{FLEET_HEADER, Nothing};
-use super::{batches, cursors, dead_letters, positions, records};
+use super::{batches, cursors, dead_letters, positions, records, replay};
 use crate::Status;
+use crate::consumer::reload::Reloaded;
 
 /// A request gets here with its client checked and its body read.
 pub(super) fn router(session: Arc<Session>) -> Router {
@@ -24,6 +25,8 @@ pub(super) fn router(session: Arc<Session>) -> Router {
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/read", post(records::read))
+        .route("/v1/reload", post(reload))
+        .route("/v1/dead-letters", get(dead_letters::cursors))
         .route("/v1/cursors", get(cursors::list))
         .route("/v1/cursors/{name}", post(positions::create).delete(cursors::delete))
         .route("/v1/cursors/{name}/seek", post(positions::seek))
@@ -35,6 +38,10 @@ pub(super) fn router(session: Arc<Session>) -> Router {
         .route("/v1/cursors/{name}/isolate", post(dead_letters::isolate))
         .route("/v1/cursors/{name}/set-aside", post(dead_letters::set_aside))
         .route("/v1/cursors/{name}/limit", post(cursors::limit))
+        .route("/v1/cursors/{name}/pause", post(cursors::pause))
+        .route("/v1/cursors/{name}/resume", post(cursors::resume))
+        .route("/v1/cursors/{name}/replay", post(replay::replay))
+        .route("/v1/cursors/{name}/redrive", post(dead_letters::redrive_all))
         .route(
             "/v1/cursors/{name}/dead-letters/{id}",
             get(dead_letters::get).delete(dead_letters::purge),
@@ -44,6 +51,7 @@ pub(super) fn router(session: Arc<Session>) -> Router {
         .route("/v1/batches/{id}/return", post(batches::give_back))
         .route("/v1/batches/{id}/release", post(batches::release))
         .route("/v1/batches/{id}/extend", post(batches::extend))
+        .route("/v1/batches/{id}/dead-letter", post(batches::dead_letter))
         .route("/v1/gaps/{id}/accept", post(accept_gap))
         .layer(map_response(move |response: Response| ready((fleet.clone(), response))))
         // Each body has been held to its route's own limit.
@@ -53,6 +61,10 @@ pub(super) fn router(session: Arc<Session>) -> Router {
 
 async fn status(State(session): State<Arc<Session>>) -> Json<Status> {
     Json(session.consumer.full_status().await)
+}
+
+async fn reload(State(session): State<Arc<Session>>, body: Bytes) -> Reply<Json<Reloaded>> {
+    Ok(Json(session.consumer.reload(parse(&body)?).await?))
 }
 
 async fn accept_gap(

@@ -1,5 +1,6 @@
 //! The bodies of requests and replies, which the server and the commands share.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::num::NonZeroU32;
 use std::time::SystemTime;
@@ -7,10 +8,15 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::text::rfc3339;
-use crate::{Aggregates, CursorStatus, Decode, Filter, OnGap, Position, Record, Stall, WhenFull};
+use crate::{
+    Aggregates, CursorStatus, Decode, Filter, OnGap, Position, Record, ReplayStatus, Stall,
+    WhenFull,
+};
 
 /// The header that gives a fetched batch's id.
 pub(crate) const BATCH_HEADER: &str = "fanlog-batch";
+/// The header that says which try a fetched batch is, from 1.
+pub(crate) const ATTEMPT_HEADER: &str = "fanlog-attempt";
 /// The header by which a worker of a fleet says that it serves only its own shards.
 pub(crate) const FLEET_HEADER: &str = "fanlog-lease-table";
 /// The kind of refusal for a batch that can no longer be acknowledged.
@@ -18,6 +24,9 @@ pub(crate) const NOT_OUT: &str = "not_out";
 
 /// The most bytes of [`Positions`], which for 10,000 shards take about half of this.
 pub(crate) const MAX_POSITIONS: usize = 8 << 20;
+
+/// The most dead letters in one request to redrive.
+pub(crate) const MAX_REDRIVES: usize = 100;
 
 /// What a cursor is opened with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +66,27 @@ pub(crate) struct Ack {
     /// How many of the records that were sent; the rest come again.
     pub count: Option<usize>,
     pub durable: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Return {
+    /// Why the client failed, if it did.
+    pub error: Option<String>,
+}
+
+/// The record of its batch that a client gives up on, and why.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct GiveUp {
+    pub sequence_number: String,
+    pub sub_sequence_number: Option<u32>,
+    pub error: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct DeadLetterId {
+    pub id: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -154,7 +184,7 @@ impl fmt::Display for Undecodable {
 }
 
 /// What to show of the log.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Read {
     pub shard_id: Option<String>,
@@ -195,6 +225,12 @@ pub(crate) struct Problem {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct DeadLetterCursors {
+    pub cursors: BTreeSet<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct DeadLetterIds {
     pub ids: Vec<String>,
 }
@@ -226,5 +262,29 @@ pub(crate) struct Limit {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Redriven {
     /// `None` if the handler succeeded.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Redrives {
+    /// For each letter, `None` if the handler succeeded.
+    pub errors: Vec<Option<String>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Replay {
+    pub since: Time,
+    pub until: Time,
+    pub max_records_per_second: Option<NonZeroU32>,
+}
+
+/// A line of a replay's progress.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Replayed {
+    #[serde(flatten)]
+    pub progress: ReplayStatus,
+    pub stalls: Vec<Stall>,
+    pub finished: bool,
     pub error: Option<String>,
 }

@@ -1,10 +1,12 @@
 //! A look at a fleet, as one worker last saw it in the lease table.
 
+use std::num::NonZeroU32;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Trouble;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "fleet")]
 impl crate::Status {
     /// Its trouble, unless that only repeats the fleet's.
     pub(crate) fn own_trouble(&self) -> Option<&Trouble> {
@@ -66,6 +68,22 @@ pub struct WorkerStatus {
     pub cursors: Vec<String>,
     /// The worst lag of any cursor in its shards.
     pub lag_ms: u64,
+    /// What needs attention there, as it last said. Each kind of problem comes before a second of any.
+    #[serde(default)]
+    pub problems: Vec<Problem>,
+    /// How many more it has, which only its own status shows.
+    #[serde(default)]
+    pub more_problems: usize,
+}
+
+/// Something that needs an operator's attention, in words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// What is wrong, and where.
+    pub summary: String,
+    /// More about it, such as a handler's error.
+    pub detail: Option<String>,
 }
 
 /// Who reads a shard.
@@ -91,4 +109,12 @@ pub struct FleetCursorStatus {
     /// In how many shards nothing reads it: they have no worker, or it is not in use there. Its
     /// checkpoints are kept.
     pub unserved_shards: usize,
+    /// The workers on which it is failing.
+    #[serde(default)]
+    pub failing_on: Vec<String>,
+    /// Whether an operator has paused it.
+    #[serde(default)]
+    pub paused: bool,
+    /// The limit that an operator has set, which the workers share.
+    pub max_records_per_second: Option<NonZeroU32>,
 }

@@ -1,12 +1,17 @@
 //! A look at a consumer: its log, shards, cursors and gaps.
 
 mod fleet;
+#[cfg(feature = "fleet")]
+pub(crate) mod problems;
+mod processor;
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::time::{Duration, SystemTime};
 
 use fanlog_storage::GapReason;
-pub use fleet::{FleetCursorStatus, FleetStatus, LeaseStatus, WorkerStatus};
+pub use fleet::{FleetCursorStatus, FleetStatus, LeaseStatus, Problem, WorkerStatus};
+pub use processor::{ProcessorStatus, ReplayStatus, Stall, StallKind};
 use serde::{Deserialize, Serialize};
 
 use crate::text::{self, rfc3339};
@@ -49,7 +54,8 @@ pub struct Status {
     pub shards: Vec<ShardStatus>,
     /// Each cursor, open or not.
     pub cursors: Vec<CursorStatus>,
-    /// Each processor that is running.
+    /// Each processor that is running, and then each cursor that has a pull client or a batch that
+    /// keeps coming back.
     pub processors: Vec<ProcessorStatus>,
     /// Each client that has read through the Kinesis endpoint in the last five minutes.
     #[serde(default)]
@@ -58,6 +64,21 @@ pub struct Status {
     pub gaps: Vec<Gap>,
     /// The whole fleet, if there is a lease table. All the above is then of this worker's shards.
     pub fleet: Option<FleetStatus>,
+    /// Set for `fanlog run`.
+    pub configuration: Option<Configuration>,
+}
+
+/// How `fanlog run` stands to its configuration.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Configuration {
+    /// When the one in effect was read.
+    #[serde(with = "rfc3339")]
+    pub loaded: SystemTime,
+    /// Why the last reload changed nothing.
+    pub trouble: Option<Trouble>,
+    /// The settings that were changed, and take effect only at a restart.
+    pub needs_restart: Vec<String>,
 }
 
 /// A client of the Kinesis endpoint.
@@ -143,6 +164,12 @@ pub struct ShardStatus {
     pub lag_ms: Option<u64>,
     /// How many of its records the log holds.
     pub records: u64,
+    /// How many it has ever had. The change in this is the shard's rate.
+    #[serde(default)]
+    pub appended_records: u64,
+    /// The bytes of those that have come since this process began to read the shard.
+    #[serde(default)]
+    pub appended_bytes: u64,
     /// The last one that was appended.
     pub last_sequence_number: Option<String>,
 }
@@ -237,6 +264,11 @@ pub struct CursorStatus {
     /// Whether ingest is running, and the cursor has had no holder since that started.
     #[serde(default)]
     pub unused: bool,
+    /// Whether an operator has [paused](crate::Consumer::pause_cursor) it.
+    #[serde(default)]
+    pub paused: bool,
+    /// The [limit](crate::Consumer::limit_cursor) that an operator has set.
+    pub max_records_per_second: Option<NonZeroU32>,
     /// How many records the log has had that it has not acknowledged. An aggregate counts as one.
     pub lag_records: u64,
     /// How many of those the log no longer holds.
@@ -276,111 +308,6 @@ impl CursorStatus {
             _ => "",
         };
         Some(format!("its oldest unread record, in {shard}, {when}{log}"))
-    }
-}
-
-/// What a processor has done since it was started, and where it is stuck.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ProcessorStatus {
-    /// The processor, and its cursor.
-    pub name: String,
-    /// How many records its handler has succeeded on.
-    pub handled_records: u64,
-    /// How often its handler, or decoding, has failed.
-    pub failures: u64,
-    /// How many records it has made dead letters.
-    pub dead_letters: u64,
-    /// How many it has skipped.
-    pub skipped_records: u64,
-    /// Each lane that is not moving.
-    pub stalls: Vec<Stall>,
-    /// Damage that its cursor has met, an error after which it will be started again, or a lack of
-    /// file descriptors.
-    pub trouble: Option<Trouble>,
-}
-
-impl ProcessorStatus {
-    /// That of one that has done nothing.
-    #[cfg(feature = "cli")]
-    pub(crate) fn new(name: &str) -> Self {
-        let (handled_records, failures, dead_letters, skipped_records, stalls, trouble) =
-            Default::default();
-        Self {
-            name: name.into(),
-            handled_records,
-            failures,
-            dead_letters,
-            skipped_records,
-            stalls,
-            trouble,
-        }
-    }
-}
-
-/// Why one lane of a processor is not moving.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Stall {
-    /// What the lane is doing about it.
-    pub kind: StallKind,
-    /// The shard.
-    pub shard_id: String,
-    /// The first of the records that fail, unless the handler failed between calls.
-    pub sequence_number: Option<String>,
-    /// That record's place within its aggregate.
-    pub sub_sequence_number: Option<u32>,
-    /// How many records fail together.
-    pub records: usize,
-    /// How often they have been tried.
-    pub attempts: u32,
-    /// The last failure.
-    pub error: String,
-    /// When the lane stopped moving.
-    #[serde(with = "rfc3339")]
-    pub since: SystemTime,
-}
-
-/// What a lane that is not moving is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum StallKind {
-    /// It will call the handler again.
-    Retrying,
-    /// It has given up, and waits for the processor to be started again.
-    Stopped,
-    /// It cannot store or forward a dead letter yet.
-    DeadLettering,
-}
-
-impl Stall {
-    /// The shard, what its lane is doing, and at which records.
-    pub(crate) fn place(&self) -> impl fmt::Display {
-        fmt::from_fn(|f| {
-            let doing = match self.kind {
-                StallKind::Retrying => "is retrying",
-                StallKind::Stopped => "has stopped",
-                StallKind::DeadLettering => "is waiting",
-            };
-            write!(f, "{} {doing}", self.shard_id)?;
-            if let Some(number) = &self.sequence_number {
-                write!(f, " at record {number}")?;
-            }
-            if let Some(sub @ 1..) = self.sub_sequence_number {
-                write!(f, ", sub-sequence {sub}")?;
-            }
-            match self.records.saturating_sub(1) {
-                0 => Ok(()),
-                others => write!(f, " and {others} more"),
-            }
-        })
-    }
-}
-
-impl fmt::Display for Stall {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (attempts: {}): {}", self.place(), self.attempts, self.error)
     }
 }
 

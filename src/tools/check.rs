@@ -9,8 +9,9 @@ use super::policy::{Needs, Policy};
 use super::target::{Found, Target};
 use super::{leases, takeover};
 use crate::aws::signed::Signed;
+use crate::config::listing::Key;
 use crate::config::processor::HandlerConfig;
-use crate::config::{Config, Settings, reach};
+use crate::config::{Config, Facts, Settings, reach};
 use crate::daemon::{self, monitoring};
 use crate::handler::destination::Destination;
 use crate::handler::function::{FunctionName, INVOKE};
@@ -100,7 +101,11 @@ async fn probe_processors(config: &Config, region: &str) -> Outcome<Vec<Finding>
 }
 
 /// Fails where the settings leave nothing more to look at.
-pub(crate) async fn examine(mut config: Config, findings: &mut Vec<Finding>) -> Outcome {
+pub(crate) async fn examine(
+    mut config: Config,
+    findings: &mut Vec<Finding>,
+    ignored: &mut Vec<(Key, &'static str)>,
+) -> Outcome {
     findings.extend(takeover::apply(&mut config).await.transpose().map(|how| {
         let verdict =
             how.map_or_else(|why| Verdict::Failed(why.to_string()), |it| Verdict::Ok(it.into()));
@@ -118,6 +123,8 @@ pub(crate) async fn examine(mut config: Config, findings: &mut Vec<Finding>) -> 
     let own = target.own_consumer(fixed.clone().ok().flatten()).unwrap_or_else(make_up_name);
     let (consumer, Target { found, api, table }) = (consumer(settings, own)?, target);
     let is_new = matches!(found, Found::Nothing) && !matches!(fixed, Ok(Some(_)));
+    let has_cursor = &|name: &str| name.parse().is_ok_and(|name| found.has_cursor(&name));
+    *ignored = config.ignored(&Facts { is_new, has_table: table.is_some(), has_cursor });
     let (is_running, held) = match found {
         Found::Stopped(log) => (false, Some(log.stream())),
         found => (matches!(found, Found::Running(_)), None),

@@ -4,10 +4,13 @@ use std::time::{Duration, Instant};
 
 use fanlog_storage::Stream;
 
+use crate::aws::Arn;
+use crate::config::{Settings, reach};
 use crate::fleet::Table;
 use crate::kinesis::Api;
 use crate::kinesis::probe::{Finding, Verdict};
-use crate::{Error, ErrorKind, Result};
+use crate::outcome::Outcome;
+use crate::{Error, ErrorKind, FleetStatus, Result};
 
 /// What the fleet's first worker fixed, if there was one.
 pub(crate) async fn fixed(table: &Table, api: &Api) -> Result<Option<Stream>> {
@@ -38,6 +41,20 @@ pub(crate) async fn live_worker(
             return Ok(live.map(|(worker, _)| worker.clone()));
         }
     }
+}
+
+/// The stream and the fleet of the table that the settings name.
+pub(crate) async fn survey(settings: &Settings) -> Outcome<(String, FleetStatus)> {
+    let name = settings.lease_table.as_deref().unwrap_or_default().trim();
+    let in_arn =
+        settings.stream.as_deref().filter(|it| it.starts_with("arn:")).map(|it| Arn::of(it).region);
+    let table =
+        Table::connect(name, reach::dynamo(settings)?, in_arn.or(settings.region.as_deref()))
+            .await?;
+    Ok(table
+        .survey()
+        .await?
+        .ok_or(format!("no fleet has a lease table {name} there; check the name and the region"))?)
 }
 
 fn verdict(error: &Error) -> Verdict {

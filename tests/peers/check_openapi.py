@@ -119,9 +119,14 @@ call(204, "post", f"{CURSOR}/flush", "a")
 call(422, "post", FETCH, "a", {"decode": "gzip"})
 batch = call(200, "post", FETCH, "a", SKIP)
 assert batch["skipped"] and not batch["records"]
-call(204, "post", f"{BATCH}/return", batch["batch_id"])
-batch = call(200, "post", FETCH, "a", {"base64": True, "max_records": 5})["batch_id"]
-call(204, "post", f"{BATCH}/ack", batch)
+call(204, "post", f"{BATCH}/return", batch["batch_id"], {"error": "no database"})
+batch = call(200, "post", FETCH, "a", {"base64": True, "max_records": 5})
+assert batch["attempt"] == 2
+given_up = {"sequence_number": batch["records"][0]["sequence_number"], "error": "not gzip"}
+call(200, "post", f"{BATCH}/dead-letter", batch["batch_id"], given_up)
+call(400, "post", f"{BATCH}/dead-letter", batch["batch_id"], {})
+call(204, "post", f"{BATCH}/ack", batch["batch_id"])
+assert "a" in call(200, "get", "/v1/dead-letters")["cursors"]
 assert call(409, "post", FETCH, "a")["kind"] == "gap"
 call(200, "post", FETCH, "b", SKIP, {"Accept": LINES})
 
@@ -156,8 +161,17 @@ LETTERS = f"{CURSOR}/dead-letters"
 letter = call(200, "get", LETTERS)["ids"][0]
 assert "data_base64" in call(200, "get", f"{LETTERS}/{{id}}", letter)
 assert call(200, "post", f"{LETTERS}/{{id}}/redrive", letter)["error"]
+assert call(200, "post", f"{CURSOR}/redrive", "p", {"ids": [letter]})["errors"][0]
 call(204, "delete", f"{LETTERS}/{{id}}", letter)
 call(404, "get", f"{LETTERS}/{{id}}", letter)
+
+call(204, "post", f"{CURSOR}/pause", "f", {})
+call(204, "post", f"{CURSOR}/resume", "f", {})
+call(404, "post", f"{CURSOR}/pause", "g", {})
+times = {"since": last["arrival_time"], "until": datetime.now().astimezone().isoformat()}
+assert call(200, "post", f"{CURSOR}/replay", "p", times)[-1]["finished"]
+call(400, "post", f"{CURSOR}/replay", "p", {})
+assert call(200, "post", "/v1/reload", body={"dry_run": True, "restart": ["p"]})["restarted"]
 
 call(204, "post", f"{CURSOR}/limit", "q", {"max_records_per_second": 100})
 call(400, "post", f"{CURSOR}/limit", "q", {"max_records_per_second": 0})

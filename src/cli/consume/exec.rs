@@ -9,11 +9,12 @@ use tokio::process::Command;
 use crate::outcome::Outcome;
 
 /// Dropping the future kills the command's shell.
-pub(super) async fn run(command: &str, lines: Vec<Bytes>) -> Outcome {
+pub(super) async fn run(command: &str, lines: Vec<Bytes>, attempt: &str) -> Outcome {
     if lines.iter().all(Bytes::is_empty) {
         return Ok(());
     }
     let mut shell = Command::new("/bin/sh");
+    shell.env("FANLOG_ATTEMPT", attempt);
     let started = shell.arg("-c").arg(command).stdin(Stdio::piped()).kill_on_drop(true).spawn();
     let mut child = started.map_err(|error| format!("cannot start /bin/sh: {error}"))?;
     let mut input = child.stdin.take().ok_or("the command has no input")?;
@@ -31,6 +32,6 @@ pub(super) async fn run(command: &str, lines: Vec<Bytes>) -> Outcome {
     };
     match status.success() {
         true => Ok(()),
-        false => Err(format!("the command ended with {status}; its batch will come again").into()),
+        false => Err(format!("the command ended with {status}").into()),
     }
 }

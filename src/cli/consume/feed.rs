@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::future::{Shared, try_join};
+use futures_util::future::{Shared, join};
 use futures_util::{FutureExt, TryStreamExt};
 use http::{Method, StatusCode};
 use http_body_util::BodyExt;
@@ -17,7 +17,7 @@ use crate::cli::lines::sift;
 use crate::cli::output::{self, Stdout};
 use crate::outcome::CommandError::{Lost, NotInFlight, ReaderLeft};
 use crate::outcome::Outcome;
-use crate::server::wire::{Ack, BATCH_HEADER, Fetch, Nothing};
+use crate::server::wire::{ATTEMPT_HEADER, Ack, BATCH_HEADER, Fetch, Nothing, Return};
 use crate::tools::client::Client;
 
 /// After a signal, how long a batch may still take to be written, and a command to end.
@@ -38,11 +38,11 @@ enum Sink {
 }
 
 impl Sink {
-    async fn take(&self, lines: Vec<Bytes>) -> Outcome {
+    async fn take(&self, lines: Vec<Bytes>, attempt: &str) -> Outcome {
         match self {
             Self::Direct(stdout) => stdout.write_durably(lines).await,
             Self::Pipe(pipe) => pipe.write(lines).await,
-            Self::Command(command) => exec::run(command, lines).await,
+            Self::Command(command) => exec::run(command, lines, attempt).await,
         }
     }
 }
@@ -50,6 +50,7 @@ impl Sink {
 /// A batch as lines, in the pieces in which they came.
 struct Page {
     batch: String,
+    attempt: String,
     lines: Vec<Bytes>,
 }
 
@@ -125,7 +126,7 @@ impl<Stop: Future<Output = ()>> Feed<'_, Stop> {
                     fetched = self.source.fetch(left, None) => fetched,
                 },
             };
-            let Page { batch, lines } = match fetched? {
+            let Page { batch, attempt, lines } = match fetched? {
                 Fetched::Page(page) => page,
                 Fetched::Nothing => continue,
                 Fetched::EndOfLog => break,
@@ -140,12 +141,24 @@ impl<Stop: Future<Output = ()>> Feed<'_, Stop> {
                 if is_quick && bytes >= LONG_PAGE && left != Some(0) {
                     prefetched = Some(self.source.fetch(left, Some(0)).await);
                 }
-                Ok(())
             };
-            let (began, handing) = (Instant::now(), try_join(self.sink.take(lines), prefetch));
+            let (began, handing) = (
+                Instant::now(),
+                join(self.sink.take(lines, &attempt), prefetch).map(|(taken, ())| taken),
+            );
             let is_command = matches!(self.sink, Sink::Command(_));
             let grace = if is_command { COMMAND_GRACE } else { WRITE_GRACE };
-            let is_done = within(self.stop.clone(), grace, handing).await?;
+            let is_done = match within(self.stop.clone(), grace, handing).await {
+                Err(error) if is_command => {
+                    // The command's failure is the one to tell.
+                    let _ = self
+                        .source
+                        .settle(&batch, "return", &Return { error: Some(error.to_string()) })
+                        .await;
+                    return Err(format!("{error}; its batch will come again").into());
+                }
+                is_done => is_done?,
+            };
             // A command often gets the same signal, and can then exit with 0 in mid-batch.
             if !is_done || (is_command && self.is_stopped()) {
                 // The pipe has bytes that the trail knows nothing of.
@@ -222,7 +235,9 @@ impl Source<'_> {
             StatusCode::GONE => return Ok(Fetched::EndOfLog),
             _ => {}
         }
-        let batch = response.headers().get(BATCH_HEADER).ok_or(Lost)?.to_str()?.to_owned();
+        let header =
+            |name| Outcome::Ok(response.headers().get(name).ok_or(Lost)?.to_str()?.to_owned());
+        let (batch, attempt) = (header(BATCH_HEADER)?, header(ATTEMPT_HEADER)?);
         let pieces = response.into_body().into_data_stream().try_collect();
         let mut lines: Vec<Bytes> = pieces.await.or(Err(Lost))?;
         // Only records that are skipped put other lines among them.
@@ -231,7 +246,7 @@ impl Source<'_> {
             sift(&lines.concat(), &mut records)?;
             lines = vec![records.into()];
         }
-        Ok(Fetched::Page(Page { batch, lines }))
+        Ok(Fetched::Page(Page { batch, attempt, lines }))
     }
 
     /// Says whether the batch was still out. One that has become void gets a warning.

@@ -38,7 +38,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME")]
     cursor: CursorName,
     /// Run this shell command for each batch, with the records on its stdin, and acknowledge them
-    /// when it exits with 0
+    /// when it exits with 0. FANLOG_ATTEMPT says which try it is
     #[arg(long, value_name = "COMMAND", value_parser = command)]
     exec: Option<String>,
     /// Stop after exactly this many records
@@ -73,7 +73,7 @@ fn command(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
-    Client::with(&args.dir.data_dir, Purpose::Change, async |client| {
+    Client::with(&args.dir.path()?, Purpose::Change, async |client| {
         look_first(client, args.cursor.as_str()).await?;
         let options = Options {
             aggregates: args.aggregates.0,
@@ -97,7 +97,14 @@ async fn look_first(client: &mut Client, name: &str) -> Outcome {
             Some(cursor) if cursor.in_use && started.elapsed() < HANDOVER => {
                 tokio::time::sleep(HANDOVER / 20).await;
             }
-            Some(_) => return Ok(()),
+            Some(cursor) => {
+                if cursor.paused {
+                    output::warn(format_args!(
+                        "cursor {name} is paused, until `fanlog cursor resume {name}`"
+                    ));
+                }
+                return Ok(());
+            }
             None => {
                 if let Some(meant) = text::nearest(name, known.iter().map(|it| &it.name)) {
                     output::warn(format_args!("cursor {name} is new; did you mean {meant}?"));

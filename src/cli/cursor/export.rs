@@ -59,15 +59,16 @@ pub(super) async fn run(args: Args) -> Outcome {
 
 async fn positions(args: &Args) -> Outcome<Positions> {
     let path = format!("cursors/{}/positions", args.name);
-    Client::with(&args.dir.data_dir, Purpose::Look, async |client| client.get(&path).await).await
+    Client::with(&args.dir.path()?, Purpose::Look, async |client| client.get(&path).await).await
 }
 
 async fn to_kcl(args: &Args, name: &str) -> Outcome {
-    let (mut settings, cursor) = (Settings::from(args.reach.clone()), &args.name);
+    let (mut settings, cursor) =
+        (args.dir.settings(Settings::from(args.reach.clone()))?, &args.name);
     if let Some(path) = &args.kcl_properties {
         settings = settings.or(crate::config::kcl::load(path)?.0);
     }
-    let status = client::status(&args.dir.data_dir).await?;
+    let status = client::status(&args.dir.path()?).await?;
     let api = target::api(StreamRef::Arn(status.stream_arn.clone()), &settings).await?;
     let stream = api.describe_with_retry().await?;
     let positions = match &status.fleet {

@@ -75,15 +75,6 @@ struct Source {
     reach: Reach,
 }
 
-impl Source {
-    fn settings(&self, stream: &StreamRef, dir: &Path) -> Settings {
-        let mut settings = Settings::from(self.reach.clone());
-        (settings.stream, settings.data_dir) = (Some(stream.to_string()), Some(dir.into()));
-        settings.lease_table.clone_from(&self.lease_table);
-        settings
-    }
-}
-
 /// What `--json` adds to the plan.
 #[derive(Serialize)]
 struct More<'a> {
@@ -93,17 +84,26 @@ struct More<'a> {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let Args { dir: DataDir { data_dir: dir }, name, file, consent, kcl, source } = args;
+    let Args { dir, name, file, consent, kcl, source } = args;
+    let (mut given, path) = (Settings::from(source.reach), dir.path()?);
+    (given.stream, given.lease_table, given.from) =
+        (source.stream, source.lease_table, source.from);
+    let (mut settings, dir) = (dir.settings(given)?, path);
     let exported = file.as_deref().map(read_export).transpose()?;
-    let (stream, new_directory) = find_stream(&dir, &source).await?;
+    let (stream, new_directory) = find_stream(&dir, &settings).await?;
+    if source.from.is_some() && !new_directory {
+        output::warn("--from is ignored: the directory has a start already");
+    }
+    settings.stream = Some(stream.to_string());
     let migration = match &kcl.from_kcl {
-        Some(table) => Some(migrate(table, &stream, &kcl, &source.settings(&stream, &dir)).await?),
+        Some(table) => Some(migrate(table, &stream, &kcl, &settings).await?),
         None => None,
     };
     let positions =
         migration.as_ref().map(|it| it.positions.clone()).or(exported).unwrap_or_default();
     let needed = migration.as_ref().and_then(|it| it.earliest).map(StartFrom::Time);
-    let start = source.from.map(|it| it.0).or(needed).unwrap_or_default();
+    let start =
+        source.from.map(|it| it.0).or(needed).or(settings.from.map(|it| it.0)).unwrap_or_default();
 
     let mut preface = migration.as_ref().map(describe).unwrap_or_default();
     if new_directory {
@@ -112,7 +112,7 @@ pub(super) async fn run(args: Args) -> Outcome {
             StartFrom::Latest => "now".into(),
             StartFrom::TrimHorizon => "its oldest record".into(),
         };
-        preface += &match &source.lease_table {
+        preface += &match &settings.lease_table {
             None => format!(
                 "{dir:?} is new, and `fanlog run` will read {stream} into it from {from}.\n"
             ),
@@ -125,13 +125,11 @@ pub(super) async fn run(args: Args) -> Outcome {
         let positions = positions.clone();
         match (new_directory, dry_run) {
             (true, true) => Ok(None),
-            (true, false) => create(
-                daemon::builder(source.settings(&stream, &dir))?.start_from(start),
-                &name,
-                positions,
-            )
-            .await
-            .map(|()| None),
+            (true, false) => {
+                create(daemon::builder(settings.clone())?.start_from(start), &name, positions)
+                    .await
+                    .map(|()| None)
+            }
             (false, _) => {
                 let path = format!("cursors/{name}/positions");
                 let request = Positions { cursor: None, positions, dry_run };
@@ -163,8 +161,8 @@ fn read_export(path: &Path) -> Outcome<Vec<Position>> {
 }
 
 /// The directory's stream, or else the named one; and whether the directory is new.
-async fn find_stream(dir: &Path, source: &Source) -> Outcome<(StreamRef, bool)> {
-    let named = source.stream.as_deref().map(StreamRef::parse).transpose()?;
+async fn find_stream(dir: &Path, settings: &Settings) -> Outcome<(StreamRef, bool)> {
+    let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;
     let Status { stream_arn: held, fleet, .. } = match client::status(dir).await {
         Ok(status) => status,
         Err(error) if error.is(ErrorKind::NotFound) => {
@@ -173,7 +171,7 @@ async fn find_stream(dir: &Path, source: &Source) -> Outcome<(StreamRef, bool)> 
         }
         Err(error) => return Err(error),
     };
-    if let Some(table) = &source.lease_table
+    if let Some(table) = &settings.lease_table
         && fleet.is_none_or(|fleet| fleet.table != *table)
     {
         let remedy = "import into a new directory, or into a running worker's";

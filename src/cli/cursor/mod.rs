@@ -1,4 +1,4 @@
-//! `fanlog cursor`: lists, creates, moves, copies, limits and deletes cursors.
+//! `fanlog cursor`: lists, creates, moves, copies, pauses, limits and deletes cursors.
 
 mod delete;
 mod export;
@@ -17,7 +17,7 @@ use super::DataDir;
 use super::output::{self, count, span, table};
 use crate::CursorStatus;
 use crate::outcome::Outcome;
-use crate::server::wire::{Create, Cursors, Limit};
+use crate::server::wire::{Create, Cursors, Limit, Nothing};
 use crate::tools::client::{Client, Purpose};
 
 #[derive(Debug, clap::Subcommand)]
@@ -88,14 +88,34 @@ Examples:
         #[command(flatten)]
         consent: Consent,
     },
-    /// Limit the records a second that a running processor gets, until it is started again
+    /// Stop a cursor's deliveries, through restarts and on the whole fleet
+    #[command(after_help = "Isolating, setting aside, redriving and replaying still work.
+
+Example:
+  fanlog cursor pause billing --data-dir ./orders")]
+    Pause {
+        #[command(flatten)]
+        dir: DataDir,
+        /// The cursor
+        name: CursorName,
+    },
+    /// End a cursor's pause
+    #[command(after_help = "Example:
+  fanlog cursor resume billing --data-dir ./orders")]
+    Resume {
+        #[command(flatten)]
+        dir: DataDir,
+        /// The cursor
+        name: CursorName,
+    },
+    /// Limit the records a second that a cursor delivers, through restarts and over the whole fleet
     #[command(after_help = "Examples:
   fanlog cursor limit billing 500 --data-dir ./orders
   fanlog cursor limit billing off --data-dir ./orders")]
     Limit {
         #[command(flatten)]
         dir: DataDir,
-        /// The processor's cursor
+        /// The cursor
         name: CursorName,
         /// Records a second over all shards, or off
         rate: Rate,
@@ -103,7 +123,7 @@ Examples:
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rate(Option<NonZeroU32>);
+pub(super) struct Rate(pub Option<NonZeroU32>);
 
 impl std::str::FromStr for Rate {
     type Err = &'static str;
@@ -120,7 +140,7 @@ impl std::str::FromStr for Rate {
 pub(super) async fn run(command: Command) -> Outcome {
     match command {
         Command::List { dir, json } => {
-            let Cursors { cursors } = Client::with(&dir.data_dir, Purpose::Look, async |client| {
+            let Cursors { cursors } = Client::with(&dir.path()?, Purpose::Look, async |client| {
                 client.get("cursors").await
             })
             .await?;
@@ -132,7 +152,7 @@ pub(super) async fn run(command: Command) -> Outcome {
         }
         Command::Create { dir, name, at, within, json } => {
             let (path, request) = (format!("cursors/{name}"), Create { at: within.target(&at)? });
-            let plan = Client::with(&dir.data_dir, Purpose::Change, async |client| {
+            let plan = Client::with(&dir.path()?, Purpose::Change, async |client| {
                 client.post(&path, &request).await
             })
             .await?;
@@ -143,23 +163,40 @@ pub(super) async fn run(command: Command) -> Outcome {
             }
         }
         Command::Seek { dir, name, to, within, consent } => {
-            seek::run(&dir.data_dir, &name, within.target(&to)?, consent).await
+            seek::run(&dir.path()?, &name, within.target(&to)?, consent).await
         }
         Command::Export(args) => export::run(*args).await,
         Command::Import(args) => import::run(*args).await,
-        Command::Delete { dir, name, consent } => delete::run(&dir.data_dir, &name, consent).await,
+        Command::Delete { dir, name, consent } => delete::run(&dir.path()?, &name, consent).await,
+        Command::Pause { dir, name } => {
+            let said = format!(
+                "Paused {name}; what it has been given already goes on. `fanlog cursor resume {name}` ends that."
+            );
+            control(&dir, &format!("{name}/pause"), &Nothing {}, said).await
+        }
+        Command::Resume { dir, name } => {
+            control(&dir, &format!("{name}/resume"), &Nothing {}, format!("Resumed {name}.")).await
+        }
         Command::Limit { dir, name, rate: Rate(rate) } => {
-            let (path, limit) =
-                (format!("cursors/{name}/limit"), Limit { max_records_per_second: rate });
-            let send =
-                async |client: &mut Client| client.send(Method::POST, &path, Some(&limit)).await;
-            Client::with(&dir.data_dir, Purpose::Look, send).await?;
-            let rate =
-                rate.map(|it| format!("at most {} records a second", count(it.get().into())));
-            let rate = rate.unwrap_or("records as fast as it takes them".into());
-            output::print(format!("Until it is started again, {name} gets {rate}.\n")).await
+            let said = match rate {
+                Some(rate) => format!(
+                    "{name} gets at most {} records a second, until `fanlog cursor limit {name} off`.",
+                    count(rate.get().into())
+                ),
+                None => format!("{name} has no limit now, but for any in its own settings."),
+            };
+            control(&dir, &format!("{name}/limit"), &Limit { max_records_per_second: rate }, said)
+                .await
         }
     }
+}
+
+async fn control(dir: &DataDir, path: &str, body: &impl serde::Serialize, said: String) -> Outcome {
+    let send = async |client: &mut Client| {
+        client.send(Method::POST, &format!("cursors/{path}"), Some(body)).await.map(drop)
+    };
+    Client::with(&dir.path()?, Purpose::Change, send).await?;
+    output::print(said + "\n").await
 }
 
 fn render(cursors: &[CursorStatus]) -> String {
@@ -170,7 +207,11 @@ fn render(cursors: &[CursorStatus]) -> String {
         };
         [
             cursor.name.clone(),
-            if cursor.in_use { "in use" } else { "idle" }.into(),
+            super::status::with_control(
+                if cursor.in_use { "in use" } else { "idle" },
+                cursor.paused,
+                cursor.max_records_per_second,
+            ),
             format!("{:?}", cursor.when_full).to_lowercase(),
             format!("{}{missing}", count(cursor.lag_records)),
             cursor.lag_ms.map_or("?".into(), |lag| span(Duration::from_millis(lag))),

@@ -12,7 +12,7 @@ use crate::config::values;
 use crate::outcome::Outcome;
 use crate::server::wire::{Seek, Target};
 use crate::tools::client::{Client, Purpose};
-use crate::{SeekPlan, ShardSeek};
+use crate::{SeekPlan, ShardSeek, text};
 
 /// The text shows no more shards than this.
 const SHOWN: usize = 20;
@@ -115,8 +115,12 @@ pub(super) fn render(plan: &SeekPlan, is_applied: bool) -> String {
     shards.retain(|shard| shard.replayed + shard.skipped > 0 || shard.uncounted);
     shards.sort_by_key(|shard| std::cmp::Reverse((shard.skipped, shard.replayed)));
     let row = |shard: &&ShardSeek| {
-        let note = if shard.uncounted { "and more, uncounted" } else { "" };
-        [shard.shard_id.clone(), count(shard.replayed), count(shard.skipped), note.into()]
+        let note = match &shard.worker {
+            Some(worker) => format!("and more, on worker {}", text::printable(worker)),
+            None if shard.uncounted => "and more, uncounted".into(),
+            None => String::new(),
+        };
+        [shard.shard_id.clone(), count(shard.replayed), count(shard.skipped), note]
     };
     let mut text = match shards.is_empty() {
         true => String::new(),
@@ -139,7 +143,14 @@ pub(super) fn render(plan: &SeekPlan, is_applied: bool) -> String {
             count(plan.refetched)
         );
     }
-    if plan.uncounted {
+    let elsewhere = plan.shards.iter().filter(|shard| shard.worker.is_some()).count() as u64;
+    if elsewhere > 0 {
+        text += &format!(
+            "Shards that other workers hold, and only they can count: {}.\n",
+            count(elsewhere)
+        );
+    }
+    if plan.shards.iter().any(|shard| shard.uncounted && shard.worker.is_none()) {
         text += "There can be more, which this log does not hold and cannot count.\n";
     }
     text

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::layout::{Section, clip_start};
-use super::{is_late, millis};
-use crate::cli::output::{Tone, count};
+use super::layout::{Section, clip_start, wrap};
+use super::{is_late, millis, with_control};
+use crate::cli::output::{Line, Tone, count};
 use crate::{FleetCursorStatus, FleetStatus, Status, WorkerStatus};
 
 /// What the workers' table needs beside their names.
@@ -14,7 +14,12 @@ const BESIDE_NAME: usize = 44;
 pub(super) fn summary(status: &Status, fleet: &FleetStatus) -> (String, bool) {
     let table = &fleet.table;
     if status.mode.is_none() {
-        return (format!("the cursors are in lease table {table}; `fanlog run` shows them"), true);
+        return (
+            format!(
+                "the cursors are in lease table {table}; `fanlog status --lease-table {table}` shows them"
+            ),
+            true,
+        );
     }
     if fleet.workers.is_empty() {
         return (format!("{table}; this worker is joining"), true);
@@ -30,16 +35,43 @@ pub(super) fn summary(status: &Status, fleet: &FleetStatus) -> (String, bool) {
     }
 }
 
+/// The summary of a fleet that is seen from outside.
+pub(super) fn overview(stream_arn: &str, fleet: &FleetStatus, width: usize) -> Vec<Line> {
+    let [workers, leases, unowned] =
+        [fleet.workers.len(), fleet.leases.len(), fleet.unowned_shards()]
+            .map(|it| count(it as u64));
+    let text = format!("{}; workers: {workers}; leases: {leases}", fleet.table);
+    let (text, tone) = match fleet.unowned_shards() {
+        0 => (text, Tone::Plain),
+        _ => (format!("{text}, {unowned} with no worker"), Tone::Warning),
+    };
+    let name = stream_arn.rsplit('/').next().unwrap_or_default();
+    [wrap("stream  ", name, Tone::Plain, width), wrap("fleet   ", &text, tone, width)].concat()
+}
+
 pub(super) fn cursors(fleet: Option<&FleetStatus>, width: usize) -> Section {
     let mut cursors: Vec<_> = fleet.iter().flat_map(|it| &it.cursors).collect();
-    cursors.sort_by_key(|it| (it.unserved_shards == 0, Reverse(it.lag_ms / 10_000)));
+    cursors.sort_by_key(|it| {
+        (it.failing_on.is_empty(), it.unserved_shards == 0, Reverse(it.lag_ms / 10_000))
+    });
     let row = |cursor: &FleetCursorStatus| {
-        let is_amiss = cursor.unserved_shards > 0 || is_late(Some(cursor.lag_ms));
+        let is_amiss = cursor.paused || cursor.unserved_shards > 0 || is_late(Some(cursor.lag_ms));
         let unserved = count(cursor.unserved_shards as u64);
-        let tone = if is_amiss { Tone::Warning } else { Tone::Plain };
-        (tone, [cursor.name.clone(), millis(cursor.lag_ms), unserved])
+        let (tone, state) = match cursor.failing_on.is_empty() {
+            true => (if is_amiss { Tone::Warning } else { Tone::Plain }, "ok"),
+            false => (Tone::Alarm, "failing"),
+        };
+        (
+            tone,
+            [
+                cursor.name.clone(),
+                with_control(state, cursor.paused, cursor.max_records_per_second),
+                millis(cursor.lag_ms),
+                unserved,
+            ],
+        )
     };
-    let header = ["CURSOR IN THE FLEET", "BEHIND", "UNSERVED SHARDS"];
+    let header = ["CURSOR IN THE FLEET", "STATE", "BEHIND", "UNSERVED SHARDS"];
     Section::table("fleet's cursors", header, cursors.into_iter().map(row), width).reserving(2)
 }
 
@@ -48,7 +80,13 @@ pub(super) fn workers(fleet: Option<&FleetStatus>, width: usize) -> Section {
     let (me, cursors) = fleet.map_or((None, 0), |it| (it.worker.as_ref(), it.cursors.len()));
     let mut workers: Vec<_> = fleet.iter().flat_map(|it| &it.workers).collect();
     workers.sort_by_key(|it| {
-        (Some(&it.name) != me, it.cursors.len(), Reverse(it.lag_ms / 10_000), !it.leaving)
+        (
+            Some(&it.name) != me,
+            it.problems.is_empty(),
+            it.cursors.len(),
+            Reverse(it.lag_ms / 10_000),
+            !it.leaving,
+        )
     });
     let row = |worker: &WorkerStatus| {
         let state = match (worker.leaving, Some(&worker.name) == me) {
@@ -56,7 +94,9 @@ pub(super) fn workers(fleet: Option<&FleetStatus>, width: usize) -> Section {
             (false, true) => "this one",
             (false, false) => "-",
         };
-        let is_amiss = worker.cursors.len() < cursors || is_late(Some(worker.lag_ms));
+        let is_amiss = !worker.problems.is_empty()
+            || worker.cursors.len() < cursors
+            || is_late(Some(worker.lag_ms));
         let cells = [
             clip_start(&worker.name, width.saturating_sub(BESIDE_NAME)),
             state.into(),

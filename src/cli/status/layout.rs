@@ -78,12 +78,35 @@ impl Section {
     }
 }
 
-/// Lays out the sections in order. The earlier ones have first claim to the rows.
-pub(super) fn fit<const N: usize>(mut sections: [Section; N], height: Option<usize>) -> Vec<Line> {
-    let mut room = height.unwrap_or(usize::MAX / 2);
-    sections.iter_mut().for_each(|section| section.grow(section.reserved, &mut room));
-    sections.iter_mut().for_each(|section| section.grow(usize::MAX, &mut room));
-    sections.into_iter().filter(|it| it.shown > 0).flat_map(Section::into_lines).collect()
+/// Lays out the sections in order. The earlier ones have first claim to the rows, and a last row
+/// names those that got none.
+pub(super) fn fit<const N: usize>(
+    mut sections: [Section; N],
+    Size { width, height }: Size,
+) -> Vec<Line> {
+    let mut share_out = |mut room: usize| {
+        sections.iter_mut().for_each(|section| section.shown = 0);
+        sections.iter_mut().for_each(|section| section.grow(section.reserved, &mut room));
+        sections.iter_mut().for_each(|section| section.grow(usize::MAX, &mut room));
+        Vec::from_iter(
+            sections.iter().filter(|it| it.shown == 0 && !it.items.is_empty()).map(|it| it.noun),
+        )
+    };
+    let (rows, mut hidden) = (height.unwrap_or(usize::MAX / 2), None);
+    if !share_out(rows).is_empty() {
+        let text = format!(
+            "no room for {}; see `fanlog status --all`",
+            share_out(rows.saturating_sub(1)).join(", ")
+        );
+        hidden = Some(Line::new(Tone::Faint, &clip(&text, width)));
+    }
+    sections
+        .into_iter()
+        .filter(|it| it.shown > 0)
+        .flat_map(Section::into_lines)
+        .chain(hidden)
+        .take(rows)
+        .collect()
 }
 
 /// The longest start of `text` that fits in `width` columns, and the rest.
@@ -156,7 +179,7 @@ mod tests {
                 let items = heights.into_iter().map(|rows| vec![line.clone(); rows]).collect();
                 Section::new("items", Some(line.clone()), items).reserving(2)
             };
-            assert!(fit(lists.map(section), Some(height)).len() <= height);
+            assert!(fit(lists.map(section), Size { width: 80, height: Some(height) }).len() <= height);
         }
     }
 }

@@ -5,7 +5,8 @@ mod layout;
 mod problems;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -13,10 +14,13 @@ use layout::{Section, wrap};
 pub(super) use layout::{Size, clip_start};
 
 use super::DataDir;
-use super::output::{self, Line, Tone, count, span};
+use super::output::{self, Line, Tone, count};
+use super::which::Reach;
+use crate::config::Settings;
 use crate::outcome::Outcome;
-use crate::tools::client;
-use crate::{CursorStatus, ShardState, ShardStatus, Status};
+pub(super) use crate::text::millis;
+use crate::tools::{client, leases};
+use crate::{CursorStatus, ErrorKind, ReplayStatus, ShardState, ShardStatus, Status};
 
 /// A lag from here on is pointed out.
 const LATE: Duration = Duration::from_secs(60);
@@ -24,37 +28,97 @@ const LATE: Duration = Duration::from_secs(60);
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   fanlog status --data-dir ./orders
+  fanlog status --lease-table orders-leases --region us-east-1
   fanlog status --data-dir ./orders --all | less
   fanlog status --data-dir ./orders --json | jq '.cursors[] | {name, lag_ms}'")]
 pub(super) struct Args {
     #[command(flatten)]
     dir: DataDir,
+    /// Show the fleet from its lease table, which needs no directory and no worker
+    #[arg(long, value_name = "TABLE")]
+    lease_table: Option<String>,
     /// Show every shard, cursor, worker and problem, however many screens that takes
     #[arg(long)]
     all: bool,
     /// Print everything, as one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten, next_help_heading = "To reach the lease table")]
+    reach: Reach,
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let status = client::status(&args.dir.data_dir).await?;
-    if args.json {
-        return output::print_json([status]).await;
+    let status = match args.lease_table {
+        None => async { client::status(&args.dir.path()?).await }.await.map_err(Some),
+        Some(_) => Err(None),
+    };
+    let status = match status {
+        Ok(status) => status,
+        Err(error) => {
+            let mut given = Settings::from(args.reach.clone());
+            given.lease_table = args
+                .lease_table
+                .clone()
+                .or(std::env::var("FANLOG_LEASE_TABLE").ok().filter(|it| !it.is_empty()));
+            return match (args.dir.settings(given), error) {
+                (settings, None) => of_table(&args, &settings?).await,
+                // A fleet's configuration can be used where there is no worker.
+                (Ok(settings), Some(error))
+                    if settings.lease_table.is_some()
+                        && (settings.data_dir.is_none() || error.is(ErrorKind::NotFound)) =>
+                {
+                    of_table(&args, &settings).await
+                }
+                (_, Some(error)) => Err(error),
+            };
+        }
+    };
+    match args.json {
+        true => output::print_json([status]).await,
+        false => {
+            show(args.all, |width| summary(&status, width), |size| details(&status, size)).await
+        }
     }
+}
+
+async fn of_table(args: &Args, settings: &Settings) -> Outcome {
+    let (stream_arn, fleet) = leases::survey(settings).await?;
+    if args.json {
+        return output::print_json([
+            serde_json::json!({ "stream_arn": stream_arn, "fleet": fleet }),
+        ])
+        .await;
+    }
+    let details = |size: Size| {
+        let (problems, fleet) = (problems::section(problems::of_fleet(&fleet), size), Some(&fleet));
+        layout::fit(
+            [fleet::cursors(fleet, size.width), problems, fleet::workers(fleet, size.width)],
+            size,
+        )
+    };
+    show(args.all, |width| fleet::overview(&stream_arn, &fleet, width), details).await
+}
+
+async fn show(
+    all: bool,
+    summary: impl FnOnce(usize) -> Vec<Line>,
+    details: impl FnOnce(Size) -> Vec<Line>,
+) -> Outcome {
     let terminal = terminal_size::terminal_size_of(std::io::stdout());
     let (width, height) = terminal.map_or((80, 24), |(width, height)| (width.0, height.0));
     let width = usize::from(width).max(40);
-    let mut lines = summary(&status, width);
+    let mut lines = summary(width);
     // The last row is the prompt's.
     let rows = usize::from(height).max(24) - 1;
-    let height = (!args.all).then_some(rows.saturating_sub(lines.len()));
-    lines.extend(details(&status, Size { width, height }));
+    let height = (!all).then_some(rows.saturating_sub(lines.len()));
+    lines.extend(details(Size { width, height }));
     output::print_lines(&lines).await
 }
 
-pub(super) fn millis(ms: u64) -> String {
-    span(Duration::from_millis(ms))
+/// A cursor's state, with what an operator has set.
+pub(super) fn with_control(state: &str, paused: bool, limit: Option<NonZeroU32>) -> String {
+    let limit = limit.map(|it| format!(", {}/s", count(it.get().into()))).unwrap_or_default();
+    format!("{}{limit}", if paused { "paused" } else { state })
 }
 
 fn is_late(ms: Option<u64>) -> bool {
@@ -100,24 +164,31 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
         ("disk    ", disk, warns(log.paused.is_some())),
     ];
     let fleet = status.fleet.iter().map(|it| fleet::summary(status, it));
-    let rows = rows.into_iter().chain(fleet.map(|(text, is_so)| ("fleet   ", text, warns(is_so))));
+    let replays = status.processors.iter().filter_map(|processor| {
+        let ReplayStatus { percent, handled_records, .. } = processor.replay.as_ref()?;
+        Some((
+            "replay  ",
+            format!("{}: {percent}%, {} records", processor.name, count(*handled_records)),
+            Tone::Plain,
+        ))
+    });
+    let rows = rows
+        .into_iter()
+        .chain(fleet.map(|(text, is_so)| ("fleet   ", text, warns(is_so))))
+        .chain(replays);
     rows.flat_map(|(label, text, tone)| wrap(label, &text, tone, width)).collect()
 }
 
 /// As much of the cursors, problems, processors, workers and shards as fits, the worst of each first.
 pub(super) fn details(status: &Status, size: Size) -> Vec<Line> {
-    let mut shards: Vec<_> = status.shards.iter().collect();
-    shards.sort_by_key(|it| {
-        (!it.state.is_due(), it.delivering, it.trouble.is_none(), it.state, Reverse(it.lag_ms))
-    });
-    let problems = problems::section(status, &shards, size);
+    let (shards, problems) = (status.worst_shards_first(), problems::of_status(status, size));
     let (cursors, processors) = (cursors(status, size.width), processors(status, size.width));
     let (fleet, shards) = (status.fleet.as_ref(), self::shards(&shards, size.width));
     let (in_fleet, workers) =
         (fleet::cursors(fleet, size.width), fleet::workers(fleet, size.width));
     layout::fit(
         [cursors, problems, in_fleet, processors, clients(status, size.width), workers, shards],
-        size.height,
+        size,
     )
 }
 
@@ -130,11 +201,17 @@ fn cursors(status: &Status, width: usize) -> Section {
         let hint = "No cursor yet; `fanlog consume --cursor NAME` makes one.";
         return Section::new("cursors", None, vec![wrap("", hint, Tone::Plain, width)]);
     }
-    let is_stuck = |cursor: &CursorStatus| {
-        let mut processors = status.processors.iter().filter(|it| it.name == cursor.name);
-        cursor.trouble.is_some()
-            || processors.any(|it| !it.stalls.is_empty() || it.trouble.is_some())
-    };
+    let in_fleet = status.fleet.iter().flat_map(|fleet| &fleet.cursors);
+    let fails_elsewhere: HashSet<_> = in_fleet
+        .filter(|it| {
+            it.failing_on.iter().any(|it| {
+                status.fleet.as_ref().is_some_and(|fleet| fleet.worker.as_ref() != Some(it))
+            })
+        })
+        .map(|it| &it.name)
+        .collect();
+    let is_stuck =
+        |cursor: &CursorStatus| status.is_failing(cursor) || fails_elsewhere.contains(&cursor.name);
     let mut cursors: Vec<_> = status.cursors.iter().collect();
     // Cursors that are all but caught up keep their places from one look to the next.
     cursors.sort_by_key(|it| (!is_stuck(it), Reverse(it.lag_ms.unwrap_or(u64::MAX) / 10_000)));
@@ -142,7 +219,7 @@ fn cursors(status: &Status, width: usize) -> Section {
         let (tone, state) = match (is_stuck(cursor), cursor.in_use) {
             (true, _) => (Tone::Alarm, "failing"),
             (false, in_use) => (
-                if is_late(cursor.lag_ms) { Tone::Warning } else { Tone::Plain },
+                if cursor.paused || is_late(cursor.lag_ms) { Tone::Warning } else { Tone::Plain },
                 if in_use {
                     "in use"
                 } else if cursor.unused {
@@ -154,7 +231,7 @@ fn cursors(status: &Status, width: usize) -> Section {
         };
         let cells = [
             cursor.name.clone(),
-            state.into(),
+            with_control(state, cursor.paused, cursor.max_records_per_second),
             count(cursor.lag_records),
             cursor.lag_ms.map_or("?".into(), millis),
             cursor.expires_in_ms.map_or("-".into(), millis),
@@ -162,7 +239,8 @@ fn cursors(status: &Status, width: usize) -> Section {
         ];
         (tone, cells)
     };
-    let header = ["CURSOR", "STATE", "UNREAD", "BEHIND", "EXPIRES IN", "WHEN FULL"];
+    let unread = if status.fleet.is_some() { "UNREAD HERE" } else { "UNREAD" };
+    let header = ["CURSOR", "STATE", unread, "BEHIND", "EXPIRES IN", "WHEN FULL"];
     let reserved = if status.fleet.is_some() { 2 } else { 4 };
     Section::table("cursors", header, cursors.into_iter().map(row), width).reserving(reserved)
 }

@@ -58,8 +58,9 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let (mut hangup, mut quit) = (signal(SignalKind::hangup())?, signal(SignalKind::quit())?);
     let watch = async {
         // A wrong directory is told before the screen is taken.
-        let first = client::status(&args.dir.data_dir).await?;
-        let mut looks = pin!(looks(args.dir.data_dir, first.mode.is_some(), args.interval));
+        let dir = args.dir.path()?;
+        let first = client::status(&dir).await?;
+        let mut looks = pin!(looks(dir, first.mode.is_some(), args.interval));
         if !args.json {
             return show(View::new(first, args.interval), looks).await;
         }

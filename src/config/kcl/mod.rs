@@ -12,7 +12,8 @@ use fanlog_storage::CursorName;
 use file::Properties;
 
 use super::Settings;
-use super::processor::{ProcessorConfig, ProcessorTable};
+use super::processor::ProcessorConfig;
+use super::processor_table::ProcessorTable;
 use super::values::{Choice, Time, TimeSpan, keyword};
 use crate::aws::Arn;
 use crate::fleet::kcl::WATCH;

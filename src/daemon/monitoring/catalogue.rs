@@ -33,6 +33,7 @@ const COUNTERS: &[(&str, &str)] = &[
 const GAUGES: &[(&str, &str)] = &[
     ("fanlog_build_info", "Always 1, labelled with the release."),
     ("fanlog_ready", "1 while /readyz succeeds."),
+    ("fanlog_reload_refused", "1 while the last reload was refused."),
     ("fanlog_runtime_tasks", "Async tasks that are alive in the process."),
     ("fanlog_unaccepted_gaps", "Gaps that nobody has accepted."),
     ("fanlog_ingest_lag_seconds", "How far the log is behind Kinesis in a shard."),
@@ -48,6 +49,7 @@ const GAUGES: &[(&str, &str)] = &[
     ("fanlog_cursor_expiry_seconds", "Time until the oldest unacknowledged record leaves Kinesis."),
     ("fanlog_cursor_at_risk_seconds", "The same, with the shard, in retention's last quarter."),
     ("fanlog_cursor_in_use", "1 while the cursor has a holder."),
+    ("fanlog_cursor_paused", "1 while an operator has paused the cursor."),
     ("fanlog_cursor_dead_letters", "Dead letters that wait to be redriven or purged."),
     ("fanlog_client_lag_seconds", "How far a client of the Kinesis endpoint is behind."),
     ("fanlog_processor_stalled_lanes", "Lanes that are retrying, stopped or waiting."),

@@ -33,6 +33,8 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
     set("fanlog_log_unsynced_seconds", None, seconds(Some(status.log.unsynced_ms)));
     let gaps = status.gaps.iter().filter(|gap| !gap.accepted);
     set("fanlog_unaccepted_gaps", None, Some(gaps.count() as f64));
+    let configuration = status.configuration.as_ref();
+    set("fanlog_reload_refused", None, flag(configuration.is_some_and(|it| it.trouble.is_some())));
     status.fleet.iter().for_each(|fleet| set_fleet(&stream, fleet));
 
     for shard in status.shards.iter().filter(|shard| shard.state.is_due()) {
@@ -56,6 +58,7 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
         set("fanlog_cursor_missing_records", label, Some(cursor.missing_records as f64));
         set("fanlog_cursor_expiry_seconds", label, seconds(cursor.expires_in_ms));
         set("fanlog_cursor_in_use", label, flag(cursor.in_use));
+        set("fanlog_cursor_paused", label, flag(cursor.paused));
         let count = letters.as_ref().ok().map(|counts| counts.get(&cursor.name).copied());
         set("fanlog_cursor_dead_letters", label, count.map(|it| it.unwrap_or(0) as f64));
         if let Some((shard, left)) =

@@ -31,7 +31,7 @@ pub(crate) struct Found {
 
 impl Table {
     pub async fn connect(name: &str, aws: AwsSettings, api: &Api) -> Result<Self> {
-        Ok(Self { name: name.into(), dynamo: Dynamo::new(aws, api.region()).await? })
+        Ok(Self { name: name.into(), dynamo: Dynamo::new(aws, Some(api.region())).await? })
     }
 
     pub fn region(&self) -> &str {

@@ -1,7 +1,7 @@
 //! Dead letters on disk: `dead-letters/CURSOR/ID.json`, a file each.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 
 use super::DeadLetter;
 use crate::error::blocking;
-use crate::{Error, ErrorKind, Result, text};
+use crate::{Error, ErrorKind, Result, durable, text};
 
 const FOLDER: &str = "dead-letters";
 /// A file takes whole blocks.
@@ -127,7 +127,7 @@ impl Files {
     }
 
     /// The ids of each cursor that has a folder. This blocks.
-    #[cfg(feature = "fleet")]
+    #[cfg(any(feature = "fleet", feature = "server"))]
     pub fn all_ids(data_dir: &Path) -> Result<std::collections::HashMap<CursorName, Vec<String>>> {
         let cursors =
             entries_of(&data_dir.join(FOLDER))?.into_iter().filter(|it| it.path().is_dir());
@@ -169,15 +169,11 @@ impl Files {
         .await
     }
 
-    /// A letter is whole before it has its name, and its name is durable before this returns.
     fn write(&self, path: &Path, json: &[u8], is_first: bool) -> io::Result<()> {
         // An earlier process may have made the directories, and died before it synced them.
-        let levels = if is_first || !self.dir.is_dir() { 3 } else { 1 };
+        let levels = if is_first || !self.dir.is_dir() { 2 } else { 0 };
         DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
-        let mut draft = tempfile::Builder::new().suffix(".tmp").tempfile_in(&self.dir)?;
-        draft.write_all(json)?;
-        draft.as_file().sync_data()?;
-        draft.persist(path)?;
-        self.dir.ancestors().take(levels).try_for_each(|dir| File::open(dir)?.sync_all())
+        durable::replace(path, json)?;
+        self.dir.ancestors().skip(1).take(levels).try_for_each(|dir| File::open(dir)?.sync_all())
     }
 }

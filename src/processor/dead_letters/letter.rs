@@ -6,11 +6,11 @@ use std::time::SystemTime;
 use fanlog_storage::{CursorName, Stream, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::Record;
 use crate::processor::Failure;
 use crate::record::json::RecordJson;
 use crate::record::{Envelope, Slice};
 use crate::text::rfc3339;
+use crate::{Record, Stall};
 
 /// A whole record as it came, before any decoding, or one log event, with the reason that it failed.
 ///
@@ -31,6 +31,18 @@ pub struct DeadLetter {
     failed_at: SystemTime,
 }
 
+/// A shard, as an id names it.
+fn short(shard: &str) -> String {
+    let shard = shard.trim_start_matches("shardId-");
+    shard.parse::<u64>().map_or(format!("{shard:.64}"), |number| number.to_string())
+}
+
+#[cfg(feature = "fleet")]
+pub(in crate::processor) fn is_of_shard(id: &str, shard: &str) -> bool {
+    let before_number = id.rsplitn(3, '-').nth(2);
+    before_number.and_then(|it| it.split_once('-')).is_some_and(|(_, named)| named == short(shard))
+}
+
 impl DeadLetter {
     pub(in crate::processor) fn new(
         cursor: &CursorName,
@@ -43,10 +55,9 @@ impl DeadLetter {
         let sub_sequence_number = record.sub_sequence_number();
         // The same record always gets the same id, so a crash before its commit leaves one letter.
         let arrival = Timestamp::from(record.arrival_time()).as_millis();
-        let shard = record.shard_id().trim_start_matches("shardId-");
-        let shard = shard.parse::<u64>().map_or(shard.into(), |number| number.to_string());
+        let shard = short(record.shard_id());
         Self {
-            id: format!("{arrival:013}-{shard:.64}-{sequence_number}-{sub_sequence_number:05}"),
+            id: format!("{arrival:013}-{shard}-{sequence_number}-{sub_sequence_number:05}"),
             record: RecordJson::copy_of(record),
             log_event: record.is_log_event(),
             cursor: cursor.clone(),
@@ -56,12 +67,21 @@ impl DeadLetter {
         }
     }
 
-    pub(super) fn fail_again(&mut self, failure: &Failure) {
+    pub(in crate::processor) fn set_aside(
+        cursor: &CursorName,
+        record: &Record<'_>,
+        stall: &Stall,
+    ) -> Self {
+        let failure = Failure::new(format_args!("set aside after: {}", stall.error));
+        Self::new(cursor, record, &failure, SystemTime::now(), stall.attempts)
+    }
+
+    pub(in crate::processor) fn fail_again(&mut self, failure: &Failure) {
         (self.error, self.failed_at) = (failure.to_string(), SystemTime::now());
         self.attempts = self.attempts.saturating_add(1);
     }
 
-    pub(super) fn to_slice(&self, stream: Arc<Stream>) -> Slice {
+    pub(in crate::processor) fn to_slice(&self, stream: Arc<Stream>) -> Slice {
         let envelope = Envelope {
             sequence: self.sequence_number(),
             sub_sequence: self.record.sub_sequence_number,
@@ -85,6 +105,11 @@ impl DeadLetter {
     /// Its id, which is the same whenever the same record fails.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// The cursor that it is of.
+    pub fn cursor(&self) -> &str {
+        self.cursor.as_str()
     }
 
     /// The record's shard.

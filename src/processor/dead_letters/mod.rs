@@ -10,17 +10,19 @@ use fanlog_storage::CursorName;
 #[cfg(feature = "cli")]
 pub(crate) use files::is_id;
 pub use letter::DeadLetter;
+#[cfg(feature = "fleet")]
+pub(super) use letter::is_of_shard;
 pub(crate) use store::Shelf;
 pub(super) use store::Store;
 
 use super::Processors;
-use super::call::{Call, Failure, Item};
+use super::call::Failure;
 use crate::cursor::KeepAlive;
-use crate::memory::Allowance;
 use crate::{Error, ErrorKind, Result, Stall};
 
 /// One cursor's dead letters. They can be listed, redriven and purged while its processor runs.
-/// They are files in the data directory or, in a fleet, rows in the lease table.
+/// They are files in the data directory or, in a fleet, rows in the lease table. There, isolating,
+/// setting aside and redriving are done by the worker that has the shard.
 ///
 /// ```
 /// # #[cfg(feature = "sim")]
@@ -106,7 +108,11 @@ impl DeadLetters {
     ///
     /// The processor is not running, or is not stuck on any record.
     pub async fn isolate(&self) -> Result<Vec<Stall>> {
-        self.processors.running(&self.store.cursor, "isolate")?.stalls.isolate().await
+        #[cfg(feature = "fleet")]
+        if let Some(workers) = self.workers() {
+            return workers.isolate().await;
+        }
+        self.processors.isolate(&self.store.cursor).await
     }
 
     /// Makes a dead letter of one record that the running processor retries or has stopped on,
@@ -127,8 +133,11 @@ impl DeadLetters {
         sub_sequence_number: Option<u32>,
     ) -> Result<DeadLetter> {
         let (shard, number) = (shard_id.parse()?, sequence_number.parse()?);
-        let running = self.processors.running(&self.store.cursor, "set the record aside")?;
-        running.stalls.set_aside(&shard, &number, sub_sequence_number).await
+        #[cfg(feature = "fleet")]
+        if let Some(workers) = self.workers() {
+            return self.get(&workers.set_aside(shard, number, sub_sequence_number).await?).await;
+        }
+        self.processors.set_aside(&self.store.cursor, &shard, &number, sub_sequence_number).await
     }
 
     /// Gives one to the running processor's handler again, outside its key's order. If that
@@ -138,32 +147,24 @@ impl DeadLetters {
     ///
     /// The processor is not running, there is no such letter, or the disk fails.
     pub async fn redrive(&self, id: &str) -> Result<Result<(), Failure>> {
-        let name = &self.store.cursor;
-        let running = self.processors.running(name, "redrive")?;
-        let stopping =
-            || Error::new(ErrorKind::Closed, format_args!("processor {name} is stopping"));
-        let redrive = running.redrive.get().ok_or_else(stopping)?.lock().await;
-        running.rate.admit(1).await;
-        let mut letter = self.store.get(id).await?;
-        let slice = letter.to_slice(self.processors.registry.source.stream.clone());
-        let items = Item::all_of(running.split(slice).await?.into()).collect();
-        let (attempt, memory) = (letter.attempts().saturating_add(1), Allowance::unlimited());
-        let transformed = running.transform(&items, &memory).await?;
-        let handling = async {
-            let (items, _) = transformed?;
-            if items.is_empty() { Ok(()) } else { redrive(Call { items, attempt }).await }
-        };
-        let result = running.stopping.run_until_cancelled(handling).await;
-        let result = result.ok_or_else(stopping)?;
-        match &result {
-            Ok(()) => self.store.remove(id).await?,
-            Err(failure) => {
-                // It may have been purged meanwhile.
-                letter = self.store.get(id).await?;
-                letter.fail_again(failure);
-                self.store.add(&letter, u64::MAX).await?;
-            }
+        self.redrive_all(&[id.into()])
+            .await?
+            .pop()
+            .ok_or_else(|| Error::new(ErrorKind::Internal, "no redrive was made"))
+    }
+
+    /// As [`redrive`](Self::redrive), for one after another.
+    pub(crate) async fn redrive_all(&self, ids: &[String]) -> Result<Vec<Result<(), Failure>>> {
+        #[cfg(feature = "fleet")]
+        if let Some(workers) = self.workers() {
+            return workers.redrive(ids).await;
         }
-        Ok(result)
+        self.processors.redrive(&self.store.cursor, ids).await
+    }
+
+    #[cfg(feature = "fleet")]
+    fn workers(&self) -> Option<super::remote::Workers<'_>> {
+        let fleet = self.processors.fleet.get()?.upgrade()?;
+        Some(super::remote::Workers { fleet, here: &self.processors, cursor: &self.store.cursor })
     }
 }

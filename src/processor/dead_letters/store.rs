@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 #[cfg(feature = "fleet")]
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use fanlog_storage::CursorName;
 
@@ -50,7 +50,7 @@ impl Store {
         Ok(ids)
     }
 
-    pub(super) async fn get(&self, id: &str) -> Result<DeadLetter> {
+    pub async fn get(&self, id: &str) -> Result<DeadLetter> {
         if let Some(letter) = self.files.get(id).await? {
             return Ok(letter);
         }
@@ -124,17 +124,29 @@ impl Shelf {
         }
     }
 
-    #[cfg(feature = "fleet")]
-    async fn ids_in_files(&self) -> Result<HashMap<CursorName, Vec<String>>> {
+    /// The cursors that have dead letters, with any that were deleted.
+    #[cfg(feature = "server")]
+    pub async fn cursors(&self) -> Result<std::collections::BTreeSet<String>> {
+        let in_files = self.ids_in_files().await?.into_iter().filter(|(_, ids)| !ids.is_empty());
+        let cursors = in_files.map(|(cursor, _)| cursor.to_string());
+        #[cfg(feature = "fleet")]
+        if let Some(table) = &self.table {
+            return Ok(cursors.chain(table.cursors().await?).collect());
+        }
+        Ok(cursors.collect())
+    }
+
+    #[cfg(any(feature = "fleet", feature = "server"))]
+    async fn ids_in_files(&self) -> Result<std::collections::HashMap<CursorName, Vec<String>>> {
         let data_dir = self.data_dir.clone();
         crate::error::blocking(move || Files::all_ids(&data_dir)).await
     }
 
     /// How many dead letters each cursor has, of those that have ever had any.
     #[cfg(feature = "cli")]
-    pub async fn count(&self) -> Result<HashMap<String, usize>> {
+    pub async fn count(&self) -> Result<std::collections::HashMap<String, usize>> {
         let in_files = self.ids_in_files().await?.into_iter();
-        let mut counts: HashMap<_, _> =
+        let mut counts: std::collections::HashMap<_, _> =
             in_files.map(|(it, ids)| (it.to_string(), ids.len())).collect();
         if let Some(table) = self.table.clone() {
             // A scrape must not wait for a table that hangs. The count goes on for the next one.

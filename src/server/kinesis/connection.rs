@@ -11,6 +11,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -48,7 +49,11 @@ async fn serve(endpoint: Arc<Endpoint>, listen: Arc<Listen>, socket: TcpStream, 
     let (admitted, closed) = (CancellationToken::new(), CancellationToken::new());
     // HTTP/2's requests are tasks of their own, which must not outlive the connection.
     let _closing = closed.clone().drop_guard();
-    let service = hyper::service::service_fn(|request| {
+    let last = Mutex::new(None);
+    let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
+        let (head, body) = request.into_parts();
+        *last.lock() = Some(head.clone());
+        let request = http::Request::from_parts(head, body);
         let (endpoint, listen, admitted, closed) =
             (endpoint.clone(), listen.clone(), admitted.clone(), closed.clone());
         async move {
@@ -81,6 +86,7 @@ async fn serve(endpoint: Arc<Endpoint>, listen: Arc<Listen>, socket: TcpStream, 
     };
     tokio::select! {
         () = serving => {}
+        () = listen.guard.revoked(|| last.lock().as_ref().is_none_or(|head| listen.guard.check_path(head).is_ok())) => {}
         // Whoever has no token cannot keep a connection.
         Err(_) = timeout(READ_TIME, admitted.cancelled()) => {}
     }

@@ -62,7 +62,8 @@ fn a_wrong_name_or_target_is_refused_with_the_cause() {
         ("seek a --to 49681471684603130977403969913042434", "needs --shard"),
         ("seek a --to oldest --shard 0", "a sequence number"),
         ("seek a --to 1 --shard 7", "shardId-000000000007"),
-        ("limit a 5", "not running"),
+        ("limit biling 5", "billing"),
+("pause biling", "billing"),
     ] {
         world.start(&format!("cursor {words}")).finish().failed(&[cause]);
     }

@@ -1,34 +1,39 @@
 //! `fanlog read`: prints records from the log, and moves no cursor.
 
-use std::io::IsTerminal;
+mod before;
+mod raw;
 
-use bytes::BytesMut;
+use std::io::IsTerminal;
+use std::ops::ControlFlow;
+
 use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
 use http::Method;
-use http_body_util::BodyExt;
+use raw::{Delimiter, Raw};
 use serde::Deserialize;
 
 use super::DataDir;
-use super::lines::{note_fleet, sift};
+use super::lines::{each_run, sift};
 use super::output::Stdout;
-use super::raw::{Delimiter, Raw};
 use crate::config::values::{self, Choice, Time};
-use crate::outcome::CommandError::Lost;
 use crate::outcome::Outcome;
 use crate::server::wire::{self, OnExhausted, Read};
-use crate::tools::client::{Client, Purpose};
-use crate::{Aggregates, Decode, Filter, Status};
+use crate::tools::client::{self, Client, Purpose};
+use crate::{Aggregates, Decode, Filter};
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Prints one shard after another, parents before children.
+#[command(
+    after_help = "Prints one shard after another, parents before children. A worker of a fleet reads what its log \
+lacks from Kinesis, except with --follow.
 
 Examples:
   fanlog read --data-dir ./orders --since '10m ago' --key user-7
   fanlog read --data-dir ./orders --since 2026-03-01T02:09:50Z --until 2026-03-01T02:10:10Z
   fanlog read --data-dir ./orders --shard 3 --from-sequence 4968147139 --limit 5
+  fanlog read --data-dir ./orders --shard 3 --sequence 4968147139 --before 20
   fanlog read --data-dir ./orders --shard 3 --sequence 4968147139 --raw --delimiter none > record
   fanlog read --data-dir ./orders --filter '{\"data\":{\"type\":[\"refund\"]}}'
-  fanlog read --data-dir ./orders --since now --follow --raw")]
+  fanlog read --data-dir ./orders --since now --follow --raw"
+)]
 pub(super) struct Args {
     #[command(flatten)]
     dir: DataDir,
@@ -39,12 +44,15 @@ pub(super) struct Args {
     #[arg(long, allow_hyphen_values = true)]
     key: Option<String>,
     /// Start at this sequence number, or the next above it
-    #[arg(long, value_name = "NUMBER", requires = "shard")]
+    #[arg(long, value_name = "NUMBER", requires = "shard", group = "record")]
     from_sequence: Option<SequenceNumber>,
     /// Only the record with this sequence number, or the records of that aggregate
-    #[arg(long, value_name = "NUMBER", requires = "shard")]
+    #[arg(long, value_name = "NUMBER", requires = "shard", group = "record")]
     #[arg(conflicts_with_all = ["from_sequence", "follow"])]
     sequence: Option<SequenceNumber>,
+    /// Start this many records before that one
+    #[arg(long, value_name = "N", requires = "record")]
+    before: Option<u32>,
     /// Only records that arrived at this time or later
     #[arg(long, value_name = "TIME")]
     since: Option<Time>,
@@ -94,11 +102,11 @@ pub(super) async fn run(args: Args) -> Outcome {
         return Err("--since must be earlier than --until".into());
     }
     let sent = |time: Time| wire::Time(Timestamp::from(time.0).into());
-    let from = args.from_sequence.as_ref().or(args.sequence.as_ref());
-    let request = Read {
+    let from = args.from_sequence.or(args.sequence.clone());
+    let mut request = Read {
         shard_id: args.shard.as_ref().map(ToString::to_string),
         partition_key: args.key,
-        from_sequence_number: from.map(ToString::to_string),
+        from_sequence_number: from.as_ref().map(ToString::to_string),
         since: args.since.map(sent),
         until: args.until.map(sent),
         limit: args.limit,
@@ -114,14 +122,17 @@ pub(super) async fn run(args: Args) -> Outcome {
         false => Raw::Exact(args.delimiter.map(|choice| choice.0).unwrap_or_default()),
     });
     let mut view = View { raw, only: args.sequence, has_shown: false, is_past: false };
-    Client::with(&args.dir.data_dir, Purpose::Look, async |client| {
-        if let Some(shard) = &args.shard {
-            let shards = client.get::<Status>("status").await?.shards;
-            values::known_shard(shard, shards.iter().map(|it| it.shard_id.as_str()))?;
-        }
-        copy(client, &request, &mut view).await
-    })
-    .await?;
+    let dir = args.dir.path()?;
+    if let Some(shard) = &args.shard {
+        let shards = client::status(&dir).await?.shards;
+        values::known_shard(shard, shards.iter().map(|it| it.shard_id.as_str()))?;
+    }
+    if let Some((count, number)) = args.before.zip(from) {
+        let start = before::start(&dir, &request, &number, count).await?;
+        request.from_sequence_number = Some(start.unwrap_or(number).to_string());
+    }
+    Client::with(&dir, Purpose::Look, async |client| copy(client, &request, &mut view).await)
+        .await?;
     match view.only {
         Some(number) if !view.has_shown && request.limit != Some(0) => {
             let remedy = "--from-sequence shows those after it";
@@ -132,29 +143,21 @@ pub(super) async fn run(args: Args) -> Outcome {
 }
 
 async fn copy(client: &mut Client, request: &Read, view: &mut View) -> Outcome {
-    let response = client.send(Method::POST, "read", Some(request)).await?;
-    note_fleet(&response);
-    let mut body = response.into_body();
-    let (stdout, mut pending) = (Stdout::new()?, BytesMut::new());
-    while let Some(frame) = body.frame().await {
-        let chunk = frame.or(Err(Lost))?.into_data().unwrap_or_default();
-        let whole = memchr::memrchr(b'\n', &chunk).map(|last| pending.len() + last + 1);
-        pending.extend_from_slice(&chunk);
+    let (response, stdout) =
+        (client.send(Method::POST, "read", Some(request)).await?, Stdout::new()?);
+    each_run(response, async |lines| {
         let mut records = Vec::new();
-        let sifted = sift(&pending.split_to(whole.unwrap_or(0)), &mut records);
+        let sifted = sift(lines, &mut records);
         stdout.write(view.show(records)?).await?;
-        if view.is_past {
-            break;
-        }
-        sifted?;
-    }
-    Ok(())
+        if view.is_past { Ok(ControlFlow::Break(())) } else { sifted.map(ControlFlow::Continue) }
+    })
+    .await
 }
 
 /// What is printed of the lines that the server sends.
 struct View {
     raw: Option<Raw>,
-    /// The number of the records to print, which come first.
+    /// The number of the last records to print.
     only: Option<SequenceNumber>,
     has_shown: bool,
     is_past: bool,
@@ -175,11 +178,14 @@ impl View {
         let mut out = Vec::new();
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
             let Line { sequence_number, data_base64 } = serde_json::from_slice(line)?;
-            if self.only.as_ref().is_some_and(|only| only.as_str() != sequence_number) {
-                self.is_past = true;
-                break;
+            if let Some(only) = &self.only {
+                let number: SequenceNumber = sequence_number.parse()?;
+                self.is_past = number != *only && (self.has_shown || number > *only);
+                if self.is_past {
+                    break;
+                }
+                self.has_shown |= number == *only;
             }
-            self.has_shown = true;
             match self.raw {
                 Some(raw) => {
                     raw.write(&base64_simd::STANDARD.decode_to_vec(data_base64)?, &mut out)?

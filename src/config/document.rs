@@ -1,0 +1,183 @@
+//! The configuration file, from its text to checked tables.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use toml::de::DeValue;
+
+use super::Settings;
+use super::declared::Declared;
+use super::file::{File, Tree, retain};
+use super::listing::{Key, Listing, Origin, Section};
+use super::processor::ProcessorConfig;
+use super::secrets::Named;
+use super::values::UserPath;
+use crate::outcome::Outcome;
+use crate::server::Access;
+
+#[derive(Default)]
+pub(super) struct Document {
+    /// Its tables are taken out.
+    pub settings: Settings,
+    pub processors: Vec<ProcessorConfig>,
+    pub cursors: Vec<Declared>,
+    /// Set if it has tokens.
+    pub access: Option<Access>,
+    /// The variables that its tokens and processors name.
+    pub named: Named,
+    /// Its tables.
+    pub listing: Listing,
+}
+
+fn section(kind: &str, name: &str) -> Option<Section> {
+    match kind {
+        "processor" => Some(Section::Processor(name.into())),
+        "cursor" => Some(Section::Cursor(name.into())),
+        "token" => Some(Section::Token(name.into())),
+        _ => None,
+    }
+}
+
+/// A value as it was typed, less its layout.
+fn spell(value: &DeValue<'_>, is_inside: bool) -> String {
+    let list = |items: Vec<String>| items.join(", ");
+    match value {
+        DeValue::String(text) if is_inside => format!("{text:?}"),
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(number) => number.to_string(),
+        DeValue::Float(number) => number.to_string(),
+        DeValue::Boolean(flag) => flag.to_string(),
+        DeValue::Datetime(time) => time.to_string(),
+        DeValue::Array(items) => {
+            format!("[{}]", list(items.iter().map(|it| spell(it.get_ref(), true)).collect()))
+        }
+        DeValue::Table(table) => {
+            format!(
+                "{{{}}}",
+                list(
+                    table
+                        .iter()
+                        .map(|(key, it)| format!(
+                            "{key:?} = {}",
+                            spell(it.get_ref(), true),
+                            key = key.get_ref()
+                        ))
+                        .collect()
+                )
+            )
+        }
+    }
+}
+
+/// Lists each table's keys as they were typed, and gives where they are in the file.
+fn list(tree: &Tree<'_>, listing: &mut Listing) -> BTreeMap<Key, usize> {
+    let mut offsets = BTreeMap::new();
+    for (kind, tables) in tree.get_ref() {
+        for (name, table) in tables.get_ref().as_table().into_iter().flatten() {
+            let Some(section) = section(kind.get_ref(), name.get_ref()) else { continue };
+            for (key, value) in table.get_ref().as_table().into_iter().flatten() {
+                offsets.insert(Key(section.clone(), key.get_ref().to_string()), key.span().start);
+                let mut add = |key, value| {
+                    listing.add(Key(section.clone(), key), &spell(value, false), Origin::File)
+                };
+                match value.get_ref() {
+                    DeValue::Table(inner) => inner
+                        .iter()
+                        .for_each(|(name, it)| add(format!("{key}.{name}"), it.get_ref())),
+                    value => add(key.to_string(), value),
+                }
+            }
+        }
+    }
+    offsets
+}
+
+/// Puts the variables in, and gives those that each table names.
+fn settings_of(
+    file: &File<'_>,
+    mut tree: Tree<'_>,
+) -> Outcome<(Settings, BTreeMap<Section, Named>)> {
+    let mut named = BTreeMap::<_, Named>::new();
+    for (kind, value) in tree.get_mut().iter_mut() {
+        let DeValue::Table(tables) = value.get_mut() else {
+            file.expand(kind.get_ref(), value, &mut Named::default())?;
+            continue;
+        };
+        for (name, table) in tables.iter_mut() {
+            let section = section(kind.get_ref(), name.get_ref()).unwrap_or(Section::Top);
+            file.expand(name.get_ref(), table, named.entry(section).or_default())?;
+        }
+    }
+    let mut settings: Settings = file.parse(tree)?;
+    let Settings { data_dir, token_file, tls_cert_file, tls_key_file, .. } = &mut settings;
+    for path in [data_dir, token_file, tls_cert_file, tls_key_file].into_iter().flatten() {
+        let found = UserPath(path.clone()).within(file.base());
+        *path = found.map_err(|why| format!("{:?}: {why}", file.path))?;
+    }
+    Ok((settings, named))
+}
+
+/// A file's settings. Its tables are left out, since only `run` has their variables.
+pub(crate) fn read_settings(path: &Path) -> Outcome<Settings> {
+    let file = File::read(path)?;
+    let mut tree = file.tree()?;
+    retain(&mut tree, |kind| section(kind, "").is_none());
+    Ok(settings_of(&file, tree)?.0)
+}
+
+/// Even from a file that a reload has refused, so that status can say why.
+pub(crate) fn read_data_dir(path: &Path) -> Outcome<Option<PathBuf>> {
+    let file = File::read(path)?;
+    Ok(settings_of(&file, file.tree_of("data_dir")?)?.0.data_dir)
+}
+
+impl Document {
+    pub fn read(path: &Path) -> Outcome<Self> {
+        let (file, mut it) = (File::read(path)?, Self::default());
+        let (tree, base) = (file.tree()?, file.base());
+        let offsets = list(&tree, &mut it.listing);
+        let mut named;
+        (it.settings, named) = settings_of(&file, tree)?;
+        for (name, table) in std::mem::take(&mut it.settings.processor) {
+            let section = Section::Processor(name.to_string());
+            let mut processor =
+                table.check(name.get_ref().clone(), base).map_err(|(key, why)| {
+                    let offset = offsets
+                        .get(&Key(section.clone(), key.into()))
+                        .copied()
+                        .unwrap_or(name.span().start);
+                    file.at(offset, &format!("processor {name}: {why}"))
+                })?;
+            processor.named = named.remove(&section).unwrap_or_default();
+            processor.list(&mut it.listing, Origin::Default);
+            it.named.add(&processor.named);
+            it.processors.push(processor);
+        }
+        for (name, table) in std::mem::take(&mut it.settings.cursor) {
+            let cursor = match it.processors.iter().any(|it| it.name == *name.get_ref()) {
+                true => Err("a processor has this name; put these keys in its table".into()),
+                false => table.check(name.get_ref().clone()),
+            };
+            it.cursors.push(
+                cursor
+                    .map_err(|why| file.at(name.span().start, &format!("cursor {name}: {why}")))?,
+            );
+            it.listing.add(
+                Key(Section::Cursor(name.to_string()), "from".into()),
+                "oldest",
+                Origin::Default,
+            );
+        }
+        for (name, table) in std::mem::take(&mut it.settings.token) {
+            let (access, section) =
+                (it.access.take().unwrap_or_default(), Section::Token(name.to_string()));
+            let added = table.add_to(access, name.get_ref(), base);
+            let (access, token) =
+                added.map_err(|why| file.at(name.span().start, &format!("token {name}: {why}")))?;
+            it.named.add(&named.remove(&section).unwrap_or_default());
+            it.listing.tie(&Key(section, "file".into()), token);
+            it.access = Some(access);
+        }
+        Ok(it)
+    }
+}

@@ -1,0 +1,81 @@
+//! Who may use the TCP addresses, and their TLS. Both addresses share these.
+
+use std::path::Path;
+
+use super::Settings;
+use super::file::read_text;
+use super::listing::{HIDDEN, Key, Listing, Origin};
+use crate::outcome::Outcome;
+use crate::server::{Access, Certificate, NOT_IN_A_FLEET};
+
+#[derive(Debug, Default)]
+pub(crate) struct Doors {
+    pub access: Access,
+    pub certificate: Option<Certificate>,
+}
+
+impl Doors {
+    /// `access` has the file's tokens, if there are any. Each file is read once, since it can be a pipe.
+    pub(super) fn read(
+        settings: &Settings,
+        access: Option<Access>,
+        listing: &mut Listing,
+    ) -> Outcome<Self> {
+        if settings.kinesis_listen.is_some() && settings.lease_table.is_some() {
+            return Err(NOT_IN_A_FLEET.into());
+        }
+        let mut read =
+            |key, path: &Path| read_text(path).inspect(|text| listing.tie(&Key::top(key), text));
+        let certificate = match (&settings.tls_cert_file, &settings.tls_key_file) {
+            (Some(chain), Some(key)) => {
+                let pair = Certificate::new(
+                    read("tls_cert_file", chain)?.as_bytes(),
+                    read("tls_key_file", key)?.as_bytes(),
+                );
+                Some(pair.map_err(|(is_keys, why)| {
+                    format!("{:?}: {why}", if is_keys { key } else { chain })
+                })?)
+            }
+            (None, None) => None,
+            _ => return Err("give both --tls-cert-file and --tls-key-file".into()),
+        };
+        let allows_anonymous = settings.allow_anonymous == Some(true);
+        if settings.listen.or(settings.kinesis_listen).is_none() {
+            let given = [
+                ("--token-file", settings.token_file.is_some()),
+                ("--allow-anonymous", allows_anonymous),
+                ("a token", access.is_some()),
+                ("--tls-cert-file", certificate.is_some()),
+            ];
+            return match given.iter().find(|(_, is_given)| *is_given) {
+                Some((what, _)) => {
+                    Err(format!("{what} has no meaning without --listen or --kinesis-listen")
+                        .into())
+                }
+                None => Ok(Self::default()),
+            };
+        }
+        let access = access.unwrap_or_default();
+        let add = |access: Access, token: &str, source: &dyn std::fmt::Debug| {
+            access
+                .admin_token("default", token.trim())
+                .map_err(|error| format!("{source:?}: {error}"))
+        };
+        let access = match (
+            &settings.token_file,
+            std::env::var_os("FANLOG_TOKEN").filter(|it| !it.is_empty()),
+        ) {
+            (Some(_), Some(_)) => return Err("give --token-file or FANLOG_TOKEN, not both".into()),
+            (Some(file), None) => add(access, &read("token_file", file)?, file)?,
+            (None, Some(token)) => {
+                listing.add(Key::top("token"), HIDDEN, Origin::Variable);
+                add(access, &token.to_string_lossy(), &format_args!("FANLOG_TOKEN"))?
+            }
+            (None, None) => access,
+        };
+        Ok(Self {
+            access: if allows_anonymous { access.allow_anonymous() } else { access },
+            certificate,
+        })
+    }
+}

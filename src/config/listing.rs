@@ -1,0 +1,161 @@
+//! The settings in effect, as they may be shown, with where each came from. Two listings say what a
+//! reload changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Settings;
+use crate::consumer::reload::Changed;
+use crate::text;
+
+pub(super) const HIDDEN: &str = "(hidden)";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Origin {
+    Flag,
+    Variable,
+    File,
+    /// Or KCL's own default.
+    KclProperties,
+    Default,
+}
+
+/// The table that a key is in.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Section {
+    Top,
+    Processor(String),
+    Cursor(String),
+    Token(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key(pub Section, pub String);
+
+impl Key {
+    pub fn top(name: &str) -> Self {
+        Self(Section::Top, name.into())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::printable(&match self {
+            Self(Section::Top, key) => key.clone(),
+            Self(Section::Processor(name), key) => format!("processor.{name}.{key}"),
+            Self(Section::Cursor(name), key) => format!("cursor.{name}.{key}"),
+            Self(Section::Token(name), key) => format!("token.{name}.{key}"),
+        }))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub shown: String,
+    pub origin: Origin,
+    /// All that the setting stands for, secrets included. It is only compared.
+    exact: String,
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shown.fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Listing(BTreeMap<Key, Entry>);
+
+/// A value as it may be shown. A file's are as typed, so that a variable is only named.
+fn shown(key: &str, value: &str) -> String {
+    let name =
+        value.trim_start_matches("Bearer ").strip_prefix("${").and_then(|it| it.strip_suffix('}'));
+    let is_a_variable =
+        name.is_some_and(|name| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_'));
+    match key.split('.').next().unwrap_or(key) {
+        _ if is_a_variable => value.into(),
+        "headers"
+        | "dead_letter_headers"
+        | "env"
+        | "value"
+        | "external_id"
+        | "lease_external_id" => HIDDEN.into(),
+        "webhook" | "dead_letter_url" | "endpoint_url" | "lease_endpoint_url" => {
+            let (scheme, rest) = value.split_once("://").unwrap_or(("", value));
+            let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+            let host = authority.rsplit('@').next().unwrap_or_default();
+            let (scheme, path) = (
+                if scheme.is_empty() { String::new() } else { format!("{scheme}://") },
+                if path.len() > 1 { "/…" } else { "" },
+            );
+            format!("{scheme}{host}{path}")
+        }
+        _ => value.into(),
+    }
+}
+
+/// The keys that are set, and their values.
+pub(super) fn values(settings: &Settings) -> BTreeMap<String, String> {
+    let Ok(Value::Object(values)) = serde_json::to_value(settings) else { return BTreeMap::new() };
+    let set = values.into_iter().filter(|(_, value)| !value.is_null());
+    set.map(|(key, value)| (key, value.as_str().map_or_else(|| value.to_string(), Into::into)))
+        .collect()
+}
+
+impl Listing {
+    /// The first value for a key wins.
+    pub(super) fn add(&mut self, key: Key, value: &str, origin: Origin) {
+        let shown = text::printable(&shown(&key.1, value));
+        self.0.entry(key).or_insert(Entry { shown, origin, exact: value.into() });
+    }
+
+    /// Has the setting change whenever `more` does, such as the content of the file that it names.
+    pub(super) fn tie(&mut self, key: &Key, more: impl fmt::Debug) {
+        self.0.get_mut(key).into_iter().for_each(|entry| entry.exact += &format!("\0{more:?}"));
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.0.iter()
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&Entry> {
+        self.0.get(key)
+    }
+
+    pub fn differences<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Key> {
+        let exact = |listing: &'a Self, key| listing.get(key).map(|it| &it.exact);
+        // Where a new directory starts can be a span ago, and is nothing to a running one.
+        let keys = self.0.keys().chain(other.0.keys()).filter(|key| **key != Key::top("from"));
+        keys.filter(|key| exact(self, key) != exact(other, key)).collect()
+    }
+
+    pub fn describe_change(&self, new: &Self, key: &Key) -> Changed {
+        let shown = |listing: &Self| listing.get(key).map(|it| it.shown.clone());
+        Changed { setting: key.to_string(), before: shown(self), after: shown(new) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_hidden_and_a_variable_is_only_named() {
+        for (key, value, expected) in [
+            ("headers.Authorization", "Bearer ${TOKEN}", "Bearer ${TOKEN}"),
+            ("headers.Authorization", "Bearer s3cret", HIDDEN),
+            ("env.URL", "s3cret@${HOST}", HIDDEN),
+            ("env.KEY", "${KEY:-s3cret}", HIDDEN),
+            ("webhook", "https://me:s3cret@hooks.test:8/s3cret?a=s3cret", "https://hooks.test:8/…"),
+            ("webhook", "${BASE}/s3cret", "${BASE}/…"),
+            ("endpoint_url", "http://localhost:4567/", "http://localhost:4567"),
+            ("max_attempts", "5", "5"),
+        ] {
+            assert_eq!(shown(key, value), expected);
+        }
+    }
+}

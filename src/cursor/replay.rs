@@ -1,0 +1,92 @@
+//! A second cursor under a name, for a range of time. Its positions are in memory, so the first
+//! never notices.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use fanlog_storage::{CursorName, LogPosition, ShardId, Timestamp};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::assignment::Everything;
+use super::context::{Context, Options};
+use super::scheduler::Scheduler;
+use super::{Registry, target};
+use crate::error::blocking;
+use crate::memory::Allowance;
+use crate::position::{At, Place, SeekTo};
+use crate::reader::Group;
+use crate::{Error, Result, text};
+
+/// How a cursor reads.
+pub(crate) struct Template {
+    pub(super) name: CursorName,
+    pub(super) options: Options,
+    pub(super) readers: Arc<Group>,
+}
+
+pub(super) struct Positions {
+    range: Range<Timestamp>,
+    shards: Mutex<HashMap<ShardId, LogPosition>>,
+}
+
+impl Positions {
+    pub fn get(&self, shard: &ShardId) -> LogPosition {
+        let start = LogPosition { index: 0, mark: None, time: self.range.start, seeking: true };
+        self.shards.lock().get(shard).cloned().unwrap_or(start)
+    }
+
+    pub fn set(&self, shard: &ShardId, position: LogPosition) {
+        self.shards.lock().insert(shard.clone(), position);
+    }
+}
+
+pub(super) async fn open(
+    registry: &Registry,
+    like: &Template,
+    range: Range<Timestamp>,
+) -> Result<Arc<Scheduler>> {
+    let (since, until) = (text::time(range.start), text::time(range.end));
+    if range.is_empty() {
+        return Err(Error::invalid(format_args!("the range from {since} to {until} is empty")));
+    }
+    if range.end > Timestamp::now() + target::CLOCK_TOLERANCE {
+        return Err(Error::invalid(format_args!(
+            "{until} is in the future; end the range at `now` or earlier"
+        )));
+    }
+    let start = registry.resolve(&SeekTo::Time(range.start.into())).await?.others;
+    let (start, log) =
+        (start.unwrap_or(Place { at: At::Time, time: range.start }), registry.log().clone());
+    let shards = blocking(move || {
+        let ids = log.outline().shards.into_keys();
+        ids.map(|id| start.locate(&log, &id).map(|it| (id, it.position))).collect::<Result<_>>()
+    });
+    let positions = Positions { range: range.clone(), shards: Mutex::new(shards.await?) };
+
+    let (count, decodes) = (&registry.open.count, like.readers.memory.decodes);
+    let mut readers = like.readers.alike(Allowance::new(registry.memory, count.clone(), decodes));
+    readers.until = Some(range.end);
+    let (assignment, control) =
+        (Arc::new(Everything), tokio::sync::watch::channel(Default::default()).1);
+    let context = Context::new(
+        like.name.clone(),
+        like.options,
+        readers,
+        assignment,
+        control,
+        Some(positions),
+    );
+    Ok(Scheduler::new(context, count.token()))
+}
+
+/// How far a replay has come.
+pub(crate) struct Progress(pub(super) Arc<Scheduler>);
+
+impl Progress {
+    /// For each shard that is not finished, the time up to which it is done; and how many are.
+    pub fn shards(&self) -> (Vec<Timestamp>, usize) {
+        let (unfinished, finished) = self.0.census();
+        (unfinished.iter().map(|id| self.0.context.acked(id).time).collect(), finished)
+    }
+}

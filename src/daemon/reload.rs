@@ -1,0 +1,209 @@
+//! Reading the configuration again, and applying what differs.
+//!
+//! 1. All that can be wrong with it is found before any processor is stopped or token replaced.
+//! 2. A processor whose settings are the same is not touched, and neither is ingest.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::time::{Duration, SystemTime};
+
+use fanlog_storage::CursorName;
+use tokio::time::{Instant, timeout_at};
+
+use super::roster::Roster;
+use crate::config::doors::Doors;
+use crate::config::listing::{Key, Listing, Origin, Section};
+use crate::config::{Config, Sources};
+use crate::consumer::reload::{Reload, Reloaded};
+use crate::outcome::Outcome;
+use crate::server::Keys;
+use crate::{Configuration, Consumer, Error, Trouble, text};
+
+/// How long the answer waits for processors to finish their calls, and for the next to start.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub(super) struct Reloader {
+    consumer: Consumer,
+    sources: Sources,
+    keys: Vec<(SocketAddr, Keys)>,
+    /// The settings at the start, and at the last reload.
+    first: Listing,
+    last: Listing,
+    processors: BTreeSet<CursorName>,
+    status: Configuration,
+}
+
+impl Reloader {
+    pub fn new(
+        consumer: Consumer,
+        sources: Sources,
+        keys: Vec<(SocketAddr, Keys)>,
+        config: &Config,
+    ) -> Self {
+        let status =
+            Configuration { loaded: SystemTime::now(), trouble: None, needs_restart: Vec::new() };
+        consumer.set_configuration(status.clone());
+        let (first, last, processors) =
+            (config.listing.clone(), config.listing.clone(), names(config));
+        Self { consumer, sources, keys, first, last, processors, status }
+    }
+
+    pub async fn reload(
+        &mut self,
+        request: &Reload,
+        roster: &mut Roster,
+    ) -> crate::Result<Reloaded> {
+        let result = self.try_reload(request, roster).await;
+        if !request.dry_run {
+            if let Err(error) = &result {
+                tracing::error!("a reload was refused, and changed nothing: {error}");
+                self.status.trouble = Some(Trouble::new(error.to_string()));
+            }
+            self.consumer.set_configuration(self.status.clone());
+        }
+        result.map_err(Error::invalid)
+    }
+
+    async fn try_reload(&mut self, request: &Reload, roster: &mut Roster) -> Outcome<Reloaded> {
+        let sources = self.sources.clone();
+        let config = tokio::task::spawn_blocking(move || Config::load(&sources, drop)).await??;
+        let mut reloaded = self.plan(&config, request)?;
+        self.check(&config).await?;
+        if request.dry_run {
+            return Ok(reloaded);
+        }
+        self.declare(&config).await?;
+
+        super::note_starts(&self.consumer, &config);
+        roster.prepare(&config.named, config.processors.len());
+        self.processors = names(&config);
+        let Config { processors, doors, listing, .. } = config;
+        let Doors { access, certificate } = doors?;
+        for (_, keys) in &self.keys {
+            keys.set_access(access.clone());
+            certificate.iter().for_each(|it| keys.set_certificate(it.clone()));
+        }
+        let mut waits =
+            Vec::from_iter(reloaded.stopped.iter().map(|name| (name.clone(), roster.stop(name))));
+        let is_due = |name: &CursorName| {
+            reloaded.started.contains(name) || reloaded.restarted.contains(name)
+        };
+        waits.extend(
+            processors
+                .into_iter()
+                .filter(|it| is_due(&it.name))
+                .map(|it| (it.name.clone(), roster.replace(it))),
+        );
+
+        let Reloaded { changes, started, stopped, restarted, needs_restart, .. } = &reloaded;
+        let [started, stopped, restarted] = [started, stopped, restarted]
+            .map(|it| Vec::from_iter(it.iter().map(CursorName::as_str)).join(" "));
+        tracing::info!(changes = changes.len(), started, stopped, restarted, "reloaded");
+        if !needs_restart.is_empty() {
+            tracing::warn!(
+                "these settings take effect only at a restart: {}",
+                needs_restart.join(", ")
+            );
+        }
+        self.last = listing;
+        self.status = Configuration {
+            loaded: SystemTime::now(),
+            trouble: None,
+            needs_restart: needs_restart.clone(),
+        };
+
+        let deadline = Instant::now() + PATIENCE;
+        for (name, stopped) in waits {
+            if timeout_at(deadline, stopped.cancelled()).await.is_err() {
+                reloaded.finishing.push(name);
+            } else if self.processors.contains(&name) {
+                let _ = timeout_at(deadline, self.consumer.processors().until_listed(&name)).await;
+            }
+        }
+        Ok(Reloaded { applied: true, ..reloaded })
+    }
+
+    fn plan(&self, config: &Config, request: &Reload) -> Outcome<Reloaded> {
+        let (new, after, differences) =
+            (&config.listing, names(config), self.last.differences(&config.listing));
+        if let Some(name) = request.restart.iter().find(|it| !after.contains(*it)) {
+            let hint = text::suggestion(name.as_str(), after.iter().map(CursorName::as_str));
+            return Err(format!("the configuration has no processor {name}{hint}").into());
+        }
+        // Only a start looks at KCL's checkpoints.
+        if differences.contains(&Key::top("applicationName")) {
+            return Err("another applicationName needs a restart".into());
+        }
+        let has_changed = |name: &&CursorName| {
+            request.restart.contains(name)
+                || differences.iter().any(|key| key.0 == Section::Processor(name.to_string()))
+        };
+        let has_tls =
+            [&self.first, new].iter().all(|it| it.get(&Key::top("tls_cert_file")).is_some());
+        let needs_restart = |Key(section, key): &&Key| match key.as_str() {
+            _ if *section != Section::Top => false,
+            "token" | "token_file" | "allow_anonymous" => false,
+            "tls_cert_file" | "tls_key_file" => !has_tls,
+            _ => true,
+        };
+        // Of a processor that comes or goes, the defaults say nothing.
+        let is_telling = |key: &&&Key| {
+            let entries = [&self.last, new].map(|it| it.get(key));
+            entries.iter().all(Option::is_some)
+                || entries.iter().flatten().any(|it| it.origin != Origin::Default)
+        };
+        Ok(Reloaded {
+            changes: differences
+                .iter()
+                .filter(is_telling)
+                .map(|key| self.last.describe_change(new, key))
+                .collect(),
+            started: after.difference(&self.processors).cloned().collect(),
+            stopped: self.processors.difference(&after).cloned().collect(),
+            restarted: after.intersection(&self.processors).filter(has_changed).cloned().collect(),
+            needs_restart: self
+                .first
+                .differences(new)
+                .into_iter()
+                .filter(needs_restart)
+                .map(Key::to_string)
+                .collect(),
+            ..Reloaded::default()
+        })
+    }
+
+    /// Fails for what a start would fail for, so that the next one does not.
+    async fn check(&self, config: &Config) -> Outcome {
+        super::builder(config.settings.clone())?.check()?;
+        let (settings, doors) = (&config.settings, config.doors.as_ref().map_err(String::clone)?);
+        let wanted = settings.listen.into_iter().chain(settings.kinesis_listen);
+        if wanted.clone().next().is_some() {
+            wanted
+                .chain(self.keys.iter().map(|it| it.0))
+                .try_for_each(|it| doors.access.check(it))?;
+        }
+        for (name, from) in super::starts(config) {
+            let registry = self.consumer.registry();
+            if !registry.has(&name) && !registry.store()?.has(&name).await? {
+                let plan = self.consumer.plan_seek(name.as_str(), from).await;
+                plan.map_err(|error| error.context(format_args!("cannot create cursor {name}")))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn declare(&self, config: &Config) -> Outcome {
+        let (registry, differences) =
+            (self.consumer.registry(), self.last.differences(&config.listing));
+        for cursor in &config.cursors {
+            if differences.iter().any(|key| key.0 == Section::Cursor(cursor.name.to_string())) {
+                registry.declare(&cursor.name, cursor.from.clone(), cursor.when_full).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn names(config: &Config) -> BTreeSet<CursorName> {
+    config.processors.iter().map(|it| it.name.clone()).collect()
+}

@@ -1,0 +1,147 @@
+//! Isolating, setting aside and redriving on whichever worker of a fleet has the shard.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fanlog_storage::{CursorName, SequenceNumber, ShardId};
+use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::dead_letters::is_of_shard;
+use super::stalls::not_stuck_at_all;
+use super::{Failure, Processors};
+use crate::fleet::{Fleet, no_answer};
+use crate::{Error, ErrorKind, Result, Stall};
+
+/// An answer has to fit a row, which every worker reads.
+const MAX_STALLS: usize = 50;
+
+/// Workers of other releases read this.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Command {
+    Isolate,
+    SetAside(ShardId, SequenceNumber, Option<u32>),
+    Redrive(Vec<String>),
+}
+
+async fn obey(processors: &Processors, cursor: &CursorName, command: Command) -> Result<Value> {
+    Ok(match command {
+        Command::Isolate => {
+            json!(Vec::from_iter(processors.isolate(cursor).await?.into_iter().take(MAX_STALLS)))
+        }
+        Command::SetAside(shard, number, sub) => {
+            json!(processors.set_aside(cursor, &shard, &number, sub).await?.id())
+        }
+        Command::Redrive(ids) => {
+            let results = processors.redrive(cursor, &ids).await?.into_iter();
+            json!(Vec::from_iter(
+                results.map(|it| it.err().map(|it| format!("{:.300}", it.to_string())))
+            ))
+        }
+    })
+}
+
+/// Carries out what another worker asks.
+pub(crate) async fn obey_worker(processors: &Processors, request: Value) -> Result<Value> {
+    let (cursor, command) = serde_json::from_value(request)
+        .map_err(|_| Error::invalid("its release does not know this command"))?;
+    obey(processors, &cursor, command).await
+}
+
+pub(super) struct Workers<'a> {
+    pub fleet: Arc<Fleet>,
+    pub here: &'a Processors,
+    pub cursor: &'a CursorName,
+}
+
+impl Workers<'_> {
+    /// `None` stands for this worker. Gives `None` if the worker does not take the command.
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        worker: Option<&str>,
+        command: Command,
+    ) -> Result<Option<T>> {
+        let answer = match worker {
+            None => Some(obey(self.here, self.cursor, command).await?),
+            Some(worker) => self.fleet.relay.ask(worker, json!((self.cursor, command))).await?,
+        };
+        let answer = answer.map(serde_json::from_value).transpose();
+        answer
+            .map_err(|_| Error::invalid("another worker's answer cannot be read; upgrade them all"))
+    }
+
+    /// What the workers that can carry the command out say. Fails if none can.
+    async fn ask_all<T: DeserializeOwned>(&self, command: Command) -> Result<Vec<T>> {
+        let others = self.fleet.others();
+        let ask = async |worker: Option<&str>| {
+            self.ask(worker, command.clone())
+                .await?
+                .ok_or_else(|| no_answer(worker.unwrap_or_default()))
+        };
+        let workers = [None].into_iter().chain(others.iter().map(|it| Some(it.name.as_str())));
+        let (mut answers, mut errors) = (Vec::new(), Vec::new());
+        for result in join_all(workers.map(ask)).await {
+            result.map_or_else(|error| errors.push(error), |answer| answers.push(answer));
+        }
+        // Most workers only say that they do not run it, or are not stuck, which tells the least.
+        let usual = [self.here.not_running(self.cursor), not_stuck_at_all(self.cursor)]
+            .map(|it| it.to_string());
+        let weight = |error: &Error| {
+            let text = error.to_string();
+            (
+                usual.iter().position(|it| text.ends_with(it)).unwrap_or(usual.len()),
+                error.kind() != ErrorKind::NotFound,
+            )
+        };
+        match errors.into_iter().max_by_key(weight) {
+            Some(error) if answers.is_empty() => Err(error),
+            _ => Ok(answers),
+        }
+    }
+
+    pub async fn isolate(&self) -> Result<Vec<Stall>> {
+        Ok(self.ask_all::<Vec<_>>(Command::Isolate).await?.concat())
+    }
+
+    /// Gives the letter's id. Any worker's replay can be stuck on the record, so all are asked.
+    pub async fn set_aside(
+        &self,
+        shard: ShardId,
+        number: SequenceNumber,
+        sub: Option<u32>,
+    ) -> Result<String> {
+        Ok(self.ask_all(Command::SetAside(shard, number, sub)).await?.swap_remove(0))
+    }
+
+    /// A letter goes to its shard's worker if that runs the processor, or else to any that does.
+    pub async fn redrive(&self, ids: &[String]) -> Result<Vec<Result<(), Failure>>> {
+        let (leases, mut others) = (self.fleet.status().leases, self.fleet.others());
+        others.retain(|it| it.cursors.iter().any(|it| it == self.cursor.as_str()));
+        let runs_here = self.here.running(self.cursor).is_ok();
+        let any = others.first().map(|it| it.name.as_str()).filter(|_| !runs_here);
+        let mut shares = BTreeMap::<_, Vec<_>>::new();
+        for id in ids {
+            let owner = leases
+                .iter()
+                .find(|it| is_of_shard(id, &it.shard_id))
+                .and_then(|it| it.worker.as_deref());
+            let owner = owner.filter(|owner| others.iter().any(|it| it.name == *owner));
+            shares.entry(owner.or(any)).or_default().push(id.clone());
+        }
+        let mut failures = BTreeMap::new();
+        for (worker, ids) in shares {
+            let command = Command::Redrive(ids.clone());
+            let answer: Option<Vec<Option<String>>> =
+                match self.ask(worker, command.clone()).await? {
+                    None => self.ask(None, command).await?,
+                    answer => answer,
+                };
+            failures.extend(ids.into_iter().zip(answer.unwrap_or_default()));
+        }
+        let result = |id| failures.get(id).cloned().unwrap_or(Some("no worker redrove it".into()));
+        Ok(ids.iter().map(|id| result(id).map_or(Ok(()), |why| Err(Failure::new(why)))).collect())
+    }
+}

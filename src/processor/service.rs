@@ -1,0 +1,77 @@
+//! What is asked of a running processor's handler beside its live records.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::call::{Call, Failure};
+use super::handler::Handler;
+use super::running::{Flow, Running};
+use super::session::{Session, guarded};
+use super::shards::{Ending, Shards};
+use crate::Result;
+use crate::cursor::Cursor;
+
+/// A handler, without its type.
+pub(super) trait Service: Send + Sync {
+    /// Gives it a dead letter, in a state of its own.
+    fn redrive<'a>(
+        self: Arc<Self>,
+        running: &'a Running,
+        call: Call,
+    ) -> BoxFuture<'a, Result<(), Failure>>;
+
+    fn replay(
+        self: Arc<Self>,
+        running: Arc<Running>,
+        cursor: Cursor,
+        flow: Arc<Flow>,
+    ) -> BoxFuture<'static, Result<()>>;
+}
+
+impl<H: Handler> Service for H {
+    fn redrive<'a>(
+        self: Arc<Self>,
+        running: &'a Running,
+        call: Call,
+    ) -> BoxFuture<'a, Result<(), Failure>> {
+        let (rules, shard) = (running.rules, call.items[0].record().shard().clone());
+        let mut session = Session::new(self, shard, None, &rules, running.long_calls.clone());
+        async move {
+            let attempt = async {
+                session.start().await?;
+                // An envelope's log events can take several calls.
+                let mut left = &call.items[..];
+                while !left.is_empty() {
+                    let items = left[..left.len().min(rules.max_batch_records)].into();
+                    let mut part = Call { items, attempt: call.attempt };
+                    session.fit(&mut part);
+                    left = &left[part.len()..];
+                    session.handle(&part.items.clone(), part).await?;
+                }
+                session.stop().await
+            };
+            let result = guarded(rules.timeout + rules.shutdown_grace, attempt).await;
+            session.discard().await;
+            result
+        }
+        .boxed()
+    }
+
+    fn replay(
+        self: Arc<Self>,
+        running: Arc<Running>,
+        mut cursor: Cursor,
+        flow: Arc<Flow>,
+    ) -> BoxFuture<'static, Result<()>> {
+        async move {
+            match Shards::new(running.clone(), self, flow).run(&mut cursor).await? {
+                Ending::Stopped => Err(running.is_stopping()),
+                Ending::Obstacle(error) => Err(error),
+                Ending::Exhausted => Ok(()),
+            }
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,147 @@
+//! Taking batches from a cursor, and starting each shard's lanes.
+
+use std::sync::Arc;
+
+use fanlog_storage::ShardId;
+use foldhash::HashMap;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::handler::Handler;
+use super::lane::Lane;
+use super::queue::ShardQueue;
+use super::running::{Flow, Running};
+use crate::cursor::{Claim, Cursor, Delivery};
+use crate::reader::Phase;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) enum Ending {
+    /// The cursor has had all that there is.
+    Exhausted,
+    /// A gap or damage keeps a shard from that.
+    Obstacle(Error),
+    Stopped,
+}
+
+pub(super) struct Shards<H> {
+    running: Arc<Running>,
+    handler: Arc<H>,
+    flow: Arc<Flow>,
+    stopping: CancellationToken,
+    queues: HashMap<ShardId, Arc<ShardQueue>>,
+    lanes: JoinSet<Result<()>>,
+}
+
+impl<H: Handler> Shards<H> {
+    pub fn new(running: Arc<Running>, handler: Arc<H>, flow: Arc<Flow>) -> Self {
+        let (stopping, (queues, lanes)) = (running.stopping.child_token(), Default::default());
+        Self { running, handler, flow, stopping, queues, lanes }
+    }
+
+    /// Goes on until the cursor has no more or the processor is to stop, and lets the lanes finish.
+    pub async fn run(mut self, cursor: &mut Cursor) -> Result<Ending> {
+        let (result, running) = (self.feed(cursor).await, &self.running);
+        // Only a shutdown is in a hurry, and a handler that fails is not worth waiting for.
+        let is_unhurried = running.stopping.is_cancelled()
+            && matches!(cursor.readers().source.phase(), Phase::Running)
+            && running.stalls.shards().is_empty();
+        let mut grace = running.rules.shutdown_grace;
+        if is_unhurried {
+            grace += running.rules.timeout;
+        }
+        self.stopping.cancel();
+        let stopped = async { while self.lanes.join_next().await.is_some() {} };
+        if tokio::time::timeout(grace, stopped).await.is_err() {
+            tracing::warn!(
+                processor = cursor.name(),
+                "calls were cut short; their records will come again"
+            );
+        }
+        self.lanes.shutdown().await;
+        result
+    }
+
+    async fn feed(&mut self, cursor: &mut Cursor) -> Result<Ending> {
+        // A gap is kept by its shard.
+        let mut obstacles = HashMap::<Option<String>, Error>::default();
+        let (is_replay, stopping) =
+            (!Arc::ptr_eq(&self.flow, &self.running.live), self.stopping.clone());
+        let mut stopping = std::pin::pin!(stopping.cancelled());
+        loop {
+            let delivery = tokio::select! {
+                () = &mut stopping => return Ok(Ending::Stopped),
+                delivery = cursor.next_delivery() => delivery,
+                Some(ended) = self.lanes.join_next() => {
+                    ended.map_err(Error::task)??;
+                    self.queues.retain(|_, queue| !queue.is_over());
+                    continue;
+                }
+            };
+            match delivery {
+                Ok(Some(Delivery::Batch(batch))) => {
+                    obstacles.retain(|shard, _| shard.as_deref() != Some(batch.shard_id()));
+                    if let Some(queue) = self.queue(&batch.claim) {
+                        queue.push(batch.hand_out());
+                    }
+                }
+                Ok(Some(Delivery::End(claim, number))) => {
+                    obstacles.retain(|shard, _| shard.as_deref() != Some(claim.shard.as_str()));
+                    self.queue(&claim).inspect(|queue| queue.push_end(number));
+                }
+                Ok(Some(Delivery::Starved)) => {
+                    let stalled = match self.flow.rate.is_paused() {
+                        true => self.queues.keys().cloned().collect(),
+                        false => self.running.stalls.shards(),
+                    };
+                    stalled.iter().filter_map(|it| self.queues.get(it)).for_each(|it| it.starved());
+                }
+                Ok(None) if matches!(cursor.readers().source.phase(), Phase::ShutDown) => {
+                    return Ok(Ending::Stopped);
+                }
+                Ok(None) => {
+                    return Ok(obstacles
+                        .into_values()
+                        .next()
+                        .map_or(Ending::Exhausted, Ending::Obstacle));
+                }
+                // These stop one shard, until someone deals with them.
+                Err(error)
+                    if !is_replay
+                        && matches!(error.kind(), ErrorKind::Gap | ErrorKind::Damaged) =>
+                {
+                    self.running.note_cursor_error(&error);
+                    obstacles.insert(error.gap().map(|gap| gap.shard_id.clone()), error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// The shard's queue, unless it is going. Each generation of a shard starts lanes of its own.
+    fn queue(&mut self, claim: &Claim) -> Option<&ShardQueue> {
+        let (Self { running, handler, flow, stopping, queues, lanes }, shard) =
+            (self, &claim.shard);
+        if claim.is_draining() {
+            return None;
+        }
+        if queues.get(shard).is_none_or(|it| !Arc::ptr_eq(&it.claim.generation, &claim.generation))
+        {
+            let queue =
+                Arc::new(ShardQueue::new(claim.clone(), running.rules, stopping.child_token()));
+            for number in 0..running.rules.parallelism {
+                let lane = Lane::new(
+                    running.clone(),
+                    flow.clone(),
+                    queue.clone(),
+                    number,
+                    handler.clone(),
+                );
+                let span = tracing::info_span!("processor", name = %running.name, %shard);
+                lanes.spawn(lane.run().instrument(span));
+            }
+            queues.insert(shard.clone(), queue);
+        }
+        queues.get(shard).map(|queue| &**queue)
+    }
+}
