@@ -97,7 +97,8 @@ mod tests {
 
     #[test]
     fn a_variable_has_a_default_and_an_escape_and_its_value_stays_out_of_messages() {
-        let (path, expand) = (std::env::var("PATH").unwrap(), |it| Named::default().expand(it, false));
+        let (path, expand) =
+            (std::env::var("PATH").unwrap(), |it| Named::default().expand(it, false));
         assert_eq!(
             expand("a${PATH:-b}${NOT_SET:-c}${NOT_SET:-}$${PATH}$"),
             Ok(format!("a{path}c${{PATH}}$"))

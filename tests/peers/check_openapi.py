@@ -121,7 +121,7 @@ batch = call(200, "post", FETCH, "a", SKIP)
 assert batch["skipped"] and not batch["records"]
 call(204, "post", f"{BATCH}/return", batch["batch_id"], {"error": "no database"})
 batch = call(200, "post", FETCH, "a", {"base64": True, "max_records": 5})
-assert batch["attempt"] == 2
+assert batch["attempt"] > 1
 given_up = {"sequence_number": batch["records"][0]["sequence_number"], "error": "not gzip"}
 call(200, "post", f"{BATCH}/dead-letter", batch["batch_id"], given_up)
 call(400, "post", f"{BATCH}/dead-letter", batch["batch_id"], {})

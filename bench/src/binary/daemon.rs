@@ -55,6 +55,10 @@ impl Daemon {
         command
     }
 
+    pub fn config_file(&self) -> PathBuf {
+        self.dir.join("fanlog.toml")
+    }
+
     /// The URL of its Kinesis endpoint.
     pub fn endpoint(&self) -> Outcome<String> {
         let log = std::fs::read_to_string(self.dir.join("fanlog.log"))?;

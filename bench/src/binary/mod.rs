@@ -4,6 +4,7 @@
 mod daemon;
 pub mod function;
 pub mod kcl_handler;
+mod reloader;
 mod webhook;
 
 use std::io::{BufRead, BufReader};
@@ -14,6 +15,8 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 pub use daemon::Daemon;
+pub use reloader::RELOAD_EVERY;
+use reloader::Reloader;
 use serde::Deserialize;
 use webhook::Webhook;
 
@@ -32,6 +35,8 @@ pub enum Readers {
     None,
     /// So many processors, each with a webhook on loopback.
     Webhooks(usize),
+    /// Two of those, of which the second is changed and reloaded again and again.
+    Reloading,
     /// One webhook beside another that never answers, in the least memory that is allowed.
     Squeezed,
     /// A KCL handler that checkpoints after every call.
@@ -53,6 +58,7 @@ pub struct Deployment {
     webhooks: Vec<Webhook>,
     /// The port of a webhook that never answers.
     _silent: Option<TcpListener>,
+    reloader: Option<Reloader>,
     consume: Option<(Process, JoinHandle<Outcome>)>,
 }
 
@@ -69,6 +75,7 @@ impl Deployment {
             Readers::Webhooks(count) => {
                 webhooks = (0..count).map(|_| Webhook::start(load)).collect::<Outcome<_>>()?;
             }
+            Readers::Reloading => webhooks = vec![Webhook::start(load)?, Webhook::start(load)?],
             Readers::Squeezed => {
                 let address = silent.insert(TcpListener::bind("127.0.0.1:0")?).local_addr()?;
                 config += &format!(
@@ -99,7 +106,8 @@ impl Deployment {
         }
         let daemon = start(&config)?;
         let consume = (readers == Readers::Consume).then(|| consume(&daemon, load)).transpose()?;
-        Ok(Self { daemon, load, readers, webhooks, _silent: silent, consume })
+        let reloader = (readers == Readers::Reloading).then(|| Reloader::start(&daemon, config));
+        Ok(Self { daemon, load, readers, webhooks, _silent: silent, reloader, consume })
     }
 
     /// Whether the readers have had `records` each, and the log has synced them.
@@ -143,11 +151,19 @@ impl Deployment {
         Ok(Usage { wall: clock::now(), cpu, syncs: self.daemon.status()?.log.syncs })
     }
 
+    /// From put to the first webhook, for each timed record.
+    pub fn latencies(&self) -> Vec<Duration> {
+        self.webhooks.first().map(Webhook::latencies).unwrap_or_default()
+    }
+
     /// Stops it, and fails unless the readers have had every record once and in order.
     pub fn finish(self) -> Outcome {
         if let Some((mut process, reader)) = self.consume {
             reader.join().or(Err("the pipe's reader panicked"))??;
             process.0.wait()?;
+        }
+        if self.reloader.map(Reloader::finish).transpose()? == Some(0) {
+            return Err("the turn was over before the first reload".into());
         }
         self.daemon.stop()?;
         let all = |webhook: &Webhook| Ok(webhook.received()? == self.load.total());

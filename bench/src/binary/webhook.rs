@@ -1,6 +1,7 @@
 //! A webhook on a thread of the suite's own, which checks every record that it is given.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -63,6 +64,10 @@ impl Webhook {
         let tally = Arc::new(Mutex::new(Ok(Tally::new(load))));
         runtime.spawn(serve(listener, tally.clone()));
         Ok(Self { url, tally, _runtime: runtime })
+    }
+
+    pub fn latencies(&self) -> Vec<Duration> {
+        self.tally.lock().as_ref().map(|tally| tally.latencies.clone()).unwrap_or_default()
     }
 
     /// How many records it has had. Fails if any was out of turn.

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::stage::{Stage, Who, bare, kcl, kcl_rs, library};
+use super::stage::{Stage, Who, bare, binary, kcl, kcl_rs, library};
 use super::turns::{Peer, in_ms};
 use super::{Bench, SHARDS};
 use crate::Outcome;
+use crate::binary::{RELOAD_EVERY, Readers};
 use crate::figures::{
     FIRST, FROM_DISK, P50, P99, P999, REPLAYED, SAMPLES, SERVER_LATE, SUBSCRIPTIONS, SYNC_RATE,
 };
@@ -147,6 +148,25 @@ pub fn stuck(bench: &Bench) -> Outcome<Table> {
         let reader = Reader::Processors(Processors { beside_stuck, ..Processors::default() });
         stage.turn(Who::Rust(reader), load)
     })
+}
+
+pub fn reload(bench: &Bench) -> Outcome<Table> {
+    let load = Load::steady(SHARDS, bench.sized(2000, 200), bench.sized(12_000, 200));
+    let about = format!(
+        "From put to the first of the binary's two webhooks, at {}. The second has a setting \
+         changed and is restarted by `fanlog reload`, every {}. Both get every record once.",
+        describe(load),
+        in_ms(RELOAD_EVERY)
+    );
+    let text = "A webhook's p99 while another is reloaded, as a multiple of its steady p99";
+    let table = Table::new(about, &[P50, P99], &[P999, SAMPLES, SERVER_LATE])
+        .target(Target::new(text, "reloading", P99).over("steady").at_most(2.0));
+    let peers = [
+        binary(bench, "steady", "Steady", Who::Binary(Readers::Webhooks(2))),
+        binary(bench, "reloading", "Across reloads", Who::Binary(Readers::Reloading)),
+    ];
+    let mut stage = Stage::new(bench)?;
+    bench.take_turns(table, peers, |who| stage.turn(who, load))
 }
 
 pub fn start(bench: &Bench) -> Outcome<Table> {

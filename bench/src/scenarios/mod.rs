@@ -72,6 +72,8 @@ pub enum Scenario {
     Lanes,
     /// A processor's latency beside one that is stuck
     Stuck,
+    /// A webhook's latency while another processor is reloaded
+    Reload,
     /// Opening a 1 GiB and a 10 GiB log
     Open,
 }
@@ -102,6 +104,7 @@ impl Scenario {
             Self::Memory => cost::memory(bench),
             Self::Lanes => scale::lanes(bench),
             Self::Stuck => latency::stuck(bench),
+            Self::Reload => latency::reload(bench),
             Self::Open => storage::open(bench),
         }
     }

@@ -151,6 +151,7 @@ impl<'a> Stage<'a> {
             }
             Ok(Figures::of_cost(load, used).with(RSS, clock::peak_rss(deployment.daemon.pid)))
         })?;
+        let figures = figures.with_latencies(deployment.latencies());
         deployment.finish()?;
         if readers == Readers::None {
             let mut reader =

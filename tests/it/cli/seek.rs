@@ -63,7 +63,7 @@ fn a_wrong_name_or_target_is_refused_with_the_cause() {
         ("seek a --to oldest --shard 0", "a sequence number"),
         ("seek a --to 1 --shard 7", "shardId-000000000007"),
         ("limit biling 5", "billing"),
-("pause biling", "billing"),
+        ("pause biling", "billing"),
     ] {
         world.start(&format!("cursor {words}")).finish().failed(&[cause]);
     }
