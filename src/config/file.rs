@@ -1,8 +1,10 @@
 //! Reading the small files that users write.
 
+use std::collections::BTreeMap;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -109,7 +111,16 @@ impl<'a> File<'a> {
 
 /// A small text file, without any byte-order mark.
 pub(crate) fn read_text(path: &Path) -> Outcome<String> {
-    read_text_from(std::fs::File::open(path), path, MAX_FILE)
+    /// A pipe can be read only once, so a reload gets what it had.
+    static PIPES: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
+    if let Some(text) = PIPES.lock().get(path) {
+        return Ok(text.clone());
+    }
+    let text = read_text_from(std::fs::File::open(path), path, MAX_FILE)?;
+    if path.metadata().is_ok_and(|it| !it.is_file()) {
+        PIPES.lock().insert(path.into(), text.clone());
+    }
+    Ok(text)
 }
 
 /// As [`read_text`], of at most `longest` bytes from `source`, which errors call `path`.

@@ -40,12 +40,9 @@ pub(super) fn words<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<Vec<String>>, D::Error> {
     match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(line) => {
-            let words = Vec::from_iter(line.split_whitespace());
-            Err(de::Error::custom(format!(
-                "give the program and its arguments as a list, such as {words:?}"
-            )))
-        }
+        toml::Value::String(_) => Err(de::Error::custom(
+            r#"give the program and its arguments as a list, such as ["python3", "handler.py"]"#,
+        )),
         value => value.try_into().map(Some).map_err(|error| de::Error::custom(error.message())),
     }
 }

@@ -259,7 +259,13 @@ pub(crate) fn reword(message: &str) -> String {
             None => format!("unknown {ours} {typed:?}; use one of {}", names.join(", ")),
         };
     }
-    ["expected u32", "expected usize"].into_iter().fold(message.into(), |message, theirs| {
+    // A value in the wrong place can be a secret, and status shows why a reload was refused.
+    let wrong = message.strip_prefix("invalid type: ").and_then(|it| it.rsplit_once(", expected "));
+    let message = wrong.map_or(message.into(), |(found, expected)| {
+        let kind = found.split(['"', '`']).next().unwrap_or_default().trim();
+        format!("invalid type: {kind}, expected {expected}")
+    });
+    ["expected u32", "expected usize"].into_iter().fold(message, |message, theirs| {
         message.replace(theirs, "expected a whole number, without quotes")
     })
 }

@@ -139,7 +139,9 @@ impl Feed {
     }
 
     fn is_forgotten(&self, context: &Context, error: &Error) -> bool {
+        // A replay holds nothing back, so for it the shard's records are lost.
         error.kind() == ErrorKind::NotFound
+            && context.replay.is_none()
             && context.log().state(|state| !state.shards.contains_key(&self.id))
     }
 

@@ -22,6 +22,8 @@ use crate::{Error, ErrorKind, Result, text};
 const ASKED: u64 = 1;
 const TAKEN: u64 = 2;
 const ANSWERED: u64 = 3;
+/// A row takes 400 KB.
+const MAX_ANSWER: usize = 300_000;
 
 type Requests = BTreeMap<String, Row<RequestData>>;
 /// An answer as it is stored.
@@ -121,9 +123,7 @@ impl Relay {
                     let requests = inbox.borrow_and_update().clone();
                     working.extend(requests.into_iter().map(|(id, row)| self.carry_out(Key::Request(id), row.data, &answer)));
                 }
-                Some(result) = working.next() => if let Err(error) = result {
-                    tracing::warn!("cannot answer another worker: {error}");
-                },
+                Some(()) = working.next() => {}
             }
         }
     }
@@ -133,18 +133,29 @@ impl Relay {
         key: Key,
         request: RequestData,
         answer: &impl Fn(Value) -> F,
-    ) -> Result<()> {
+    ) {
         let row =
             |counter, body| Row::new(counter, RequestData { worker: request.worker.clone(), body });
         let result =
             match self.table.put(&key, &row(TAKEN, Value::Null), When::Unchanged(ASKED)).await {
-                Ok(false) => return Ok(()),
+                Ok(false) => return,
                 Ok(true) => answer(request.body.clone()).await,
                 // It may have been taken all the same.
                 Err(error) => Err(error),
             };
         let result: Answer = result.map_err(|error| (error.kind(), error.to_string()));
-        let answered = row(ANSWERED, json!(result));
-        with_retry(|| self.table.put(&key, &answered, When::Ours(None))).await.map(drop)
+        let too_long = || {
+            json!(Answer::Err((
+                ErrorKind::Unavailable,
+                "it is done, but its answer is too long".into()
+            )))
+        };
+        let body = Some(json!(result)).filter(|it| it.to_string().len() < MAX_ANSWER);
+        let answered = row(ANSWERED, body.unwrap_or_else(too_long));
+        // Whoever asked waits for as long as this worker is in the fleet.
+        while let Err(error) = self.table.put(&key, &answered, When::Ours(None)).await {
+            tracing::warn!("cannot answer another worker yet: {error}");
+            tokio::time::sleep(self.intervals.look_every()).await;
+        }
     }
 }

@@ -178,7 +178,14 @@ impl ProcessorBuilder {
         let cursor = cursor.max_batch_records(BATCH_RECORDS).max_batch_bytes(BATCH_BYTES);
         let cursor = cursor.window(window.saturating_mul(2), rules.decoding()).open().await?;
         let store = processors.shelf.store(cursor.name().parse()?);
-        let running = Running::new(&cursor, store, rules, forward, stop.child_token());
+        let running = Running::new(
+            &cursor,
+            store,
+            processors.handover.clone(),
+            rules,
+            forward,
+            stop.child_token(),
+        );
         Ok(Processor { processors, cursor, running: running.into() })
     }
 }

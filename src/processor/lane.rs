@@ -53,6 +53,7 @@ impl<H: Handler> Lane<H> {
         queue: Arc<ShardQueue>,
         number: usize,
         handler: Arc<H>,
+        retries: RetryState,
     ) -> Self {
         let (claim, long_calls) = (queue.claim.clone(), running.long_calls.clone());
         Self {
@@ -68,7 +69,7 @@ impl<H: Handler> Lane<H> {
             flow,
             queue,
             number,
-            retries: RetryState::default(),
+            retries,
             faults: (0, Instant::now()),
             unsent: 0,
             unkept: 0,
@@ -142,6 +143,8 @@ impl<H: Handler> Lane<H> {
         if let Err(failure) = self.session.stop().await {
             tracing::info!("{failure}; what is not acknowledged will come again");
         }
+        self.retries.forget(|| queue.claim.acked());
+        self.running.handover.leave(&self.running.name, &queue.claim, self.retries.passed());
         Ok(())
     }
 
@@ -295,9 +298,10 @@ impl<H: Handler> Lane<H> {
             && self.report.isolating.as_ref().is_none_or(|it| it.iter().all(|it| it.is_closed()))
     }
 
-    /// A replay's shard has not ended, so its handler is only stopped.
+    /// A replay's shard has not ended, so its handler is only stopped. One that fails to checkpoint at
+    /// that is told that the shard has ended, where it has to.
     async fn end(&mut self) -> Result<(), Failure> {
-        if self.queue.claim.is_replay() {
+        if self.queue.claim.is_replay() && self.faults.0 == 0 {
             self.session.stop().await
         } else {
             self.session.end().await

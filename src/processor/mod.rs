@@ -40,6 +40,7 @@ mod call;
 mod checkpointer;
 mod dead_letters;
 mod handler;
+mod handover;
 mod lane;
 mod long_calls;
 mod meters;

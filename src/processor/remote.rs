@@ -82,9 +82,20 @@ impl Workers<'_> {
                 .ok_or_else(|| no_answer(worker.unwrap_or_default()))
         };
         let workers = [None].into_iter().chain(others.iter().map(|it| Some(it.name.as_str())));
-        let (mut answers, mut errors) = (Vec::new(), Vec::new());
-        for result in join_all(workers.map(ask)).await {
-            result.map_or_else(|error| errors.push(error), |answer| answers.push(answer));
+        let cursors = self.fleet.status().cursors.into_iter();
+        let failing =
+            cursors.filter(|it| it.name == self.cursor.as_str()).flat_map(|it| it.failing_on);
+        let (failing, mut answers, mut errors) = (Vec::from_iter(failing), Vec::new(), Vec::new());
+        for (worker, result) in workers.clone().zip(join_all(workers.map(ask)).await) {
+            let is_failing = worker.is_some_and(|worker| failing.iter().any(|it| it == worker));
+            match result {
+                Ok(answer) => answers.push(answer),
+                // Another worker's success must not hide that this one stays stuck.
+                Err(error) if is_failing && error.kind() != ErrorKind::NotFound => {
+                    return Err(error);
+                }
+                Err(error) => errors.push(error),
+            }
         }
         // Most workers only say that they do not run it, or are not stuck, which tells the least.
         let usual = [self.here.not_running(self.cursor), not_stuck_at_all(self.cursor)]

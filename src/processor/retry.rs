@@ -33,6 +33,17 @@ pub(super) enum Fate {
 pub(super) struct RetryState(BTreeMap<RecordId, Retry>);
 
 impl RetryState {
+    pub fn passing(records: &[RecordId]) -> Self {
+        let mut it = Self::default();
+        records.iter().for_each(|id| it.give_up(id.clone(), 0, Fate::Passed));
+        it
+    }
+
+    pub fn passed(&self) -> Vec<RecordId> {
+        let passed = self.0.iter().filter(|(_, retry)| matches!(retry.fate, Fate::Passed));
+        passed.map(|(id, _)| id.clone()).collect()
+    }
+
     pub fn get(&self, first: &Item) -> Option<Retry> {
         if self.0.is_empty() { None } else { self.0.get(&first.record().id()).cloned() }
     }

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Failure, Item};
 use super::dead_letters::{DeadLetter, Store};
+use super::handover::Handover;
 use super::long_calls::LongCalls;
 use super::meters::Meters;
 use super::rate::Rate;
@@ -40,6 +41,7 @@ pub(super) struct Running {
     pub name: CursorName,
     pub rules: Rules,
     pub store: Store,
+    pub handover: Arc<Handover>,
     pub template: Template,
     pub selection: Option<Arc<Selection>>,
     forward: Option<Forward>,
@@ -62,6 +64,7 @@ impl Running {
     pub fn new(
         cursor: &Cursor,
         store: Store,
+        handover: Arc<Handover>,
         rules: Rules,
         forward: Option<Forward>,
         stopping: CancellationToken,
@@ -75,6 +78,7 @@ impl Running {
             name,
             rules,
             store,
+            handover,
             template: cursor.template(),
             selection: readers.selection.get().cloned(),
             forward,
@@ -210,9 +214,14 @@ impl Running {
 
     /// Stores and forwards a letter with one try, because someone waits for the answer.
     pub async fn set_aside(&self, letter: DeadLetter) -> Result<DeadLetter> {
+        // Another lane may have passed the record already, if one of the two is a replay's.
+        let is_new =
+            self.store.get(letter.id()).await.is_err_and(|it| it.kind() == ErrorKind::NotFound);
         self.store.add(&letter, self.rules.max_dead_letter_bytes).await?;
         if let Err(failure) = self.forward(&letter).await {
-            self.store.remove(letter.id()).await?;
+            if is_new {
+                self.store.remove(letter.id()).await?;
+            }
             let message = format_args!(
                 "the record stays, because its dead letter was not forwarded: {failure}"
             );

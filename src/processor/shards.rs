@@ -11,6 +11,7 @@ use tracing::Instrument;
 use super::handler::Handler;
 use super::lane::Lane;
 use super::queue::ShardQueue;
+use super::retry::RetryState;
 use super::running::{Flow, Running};
 use crate::cursor::{Claim, Cursor, Delivery};
 use crate::reader::Phase;
@@ -129,6 +130,7 @@ impl<H: Handler> Shards<H> {
         {
             let queue =
                 Arc::new(ShardQueue::new(claim.clone(), running.rules, stopping.child_token()));
+            let passed = running.handover.take(&running.name, claim);
             for number in 0..running.rules.parallelism {
                 let lane = Lane::new(
                     running.clone(),
@@ -136,6 +138,7 @@ impl<H: Handler> Shards<H> {
                     queue.clone(),
                     number,
                     handler.clone(),
+                    RetryState::passing(&passed),
                 );
                 let span = tracing::info_span!("processor", name = %running.name, %shard);
                 lanes.spawn(lane.run().instrument(span));

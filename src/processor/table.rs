@@ -13,6 +13,7 @@ use super::Failure;
 #[cfg(feature = "server")]
 use super::Pulled;
 use super::dead_letters::{DeadLetter, Shelf};
+use super::handover::Handover;
 use super::running::Running;
 use crate::cursor::Registry;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall};
@@ -20,6 +21,7 @@ use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall};
 pub(crate) struct Processors {
     pub(super) registry: Arc<Registry>,
     pub shelf: Shelf,
+    pub(super) handover: Arc<Handover>,
     entries: watch::Sender<BTreeMap<String, Arc<Entry>>>,
     /// The cursors whose last holders were clients of the HTTP API. This outlives those.
     #[cfg(feature = "server")]
@@ -56,6 +58,7 @@ impl Processors {
         Arc::new(Self {
             registry,
             shelf,
+            handover: Arc::default(),
             entries: Default::default(),
             #[cfg(feature = "server")]
             pulled: Default::default(),

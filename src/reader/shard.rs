@@ -191,7 +191,9 @@ impl ShardReader {
                 && (state.lease_table.is_none() || shard.tip.index > 0);
             has_all.then(|| state.whole_until(shard))
         });
-        self.has_reached_end = whole_until.is_some_and(|it| Some(it - SETTLED) >= self.group.until);
+        // A worker's progress can be ahead of its records, until it has noted what others have read.
+        self.has_reached_end = whole_until.is_some_and(|it| Some(it - SETTLED) >= self.group.until)
+            && self.group.source.log.state(|state| state.lease_table.is_none());
         if !self.has_reached_end {
             self.position.index = PAST_THE_LOG;
         }

@@ -109,8 +109,16 @@ impl Listener {
         let service =
             hyper::service::service_fn(|request| self.answer(&router, &due, &last, peer, request));
         // A read can go on for ever, and a connection can hold a cursor.
-        let may_go_on =
-            || last.lock().as_ref().is_none_or(|head| self.guard.identify(head).is_ok());
+        let is_allowed = |head: &Parts, caller: Caller| {
+            let path = head.uri.path();
+            session.held_cursors().iter().all(|it| caller.may_pull(it))
+                && (path.starts_with("/v1/batches/")
+                    || caller.check(&head.method, path, |_| None).is_ok())
+        };
+        let may_go_on = || {
+            let last = last.lock().clone();
+            last.is_none_or(|head| self.guard.identify(&head).is_ok_and(|it| is_allowed(&head, it)))
+        };
         let mut builder = hyper::server::conn::http1::Builder::new();
         // Hyper's own refusal has no body, so it is only the backstop for ours.
         builder.max_header_size(4 * HEAD_BYTES);
@@ -198,7 +206,7 @@ async fn overdue(due: &Due, session: &Session) {
     let mut changes = due.subscribe();
     loop {
         let deadline = *changes.borrow_and_update();
-        match deadline.filter(|_| !session.holds_a_cursor()) {
+        match deadline.filter(|_| session.held_cursors().is_empty()) {
             Some(deadline) if timeout_at(deadline, changes.changed()).await.is_err() => return,
             Some(_) => {}
             None => drop(changes.changed().await),

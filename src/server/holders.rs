@@ -278,8 +278,10 @@ impl Session {
         Ok(open)
     }
 
-    pub fn holds_a_cursor(&self) -> bool {
-        self.holders.table.lock().cursors.values().any(|(open, _)| open.holder == self.holder)
+    pub fn held_cursors(&self) -> Vec<CursorName> {
+        let table = self.holders.table.lock();
+        let held = table.cursors.iter().filter(|(_, (open, _))| open.holder == self.holder);
+        held.map(|(name, _)| name.clone()).collect()
     }
 }
 

@@ -81,6 +81,8 @@ struct Home {
     folder: TempDir,
     dir: PathBuf,
     env: BTreeMap<&'static str, String>,
+    /// The binary that commands run.
+    program: PathBuf,
 }
 
 impl Home {
@@ -96,7 +98,7 @@ impl Home {
             ("AWS_EC2_METADATA_DISABLED", "true"),
         ];
         let env = env.into_iter().map(|(name, value)| (name, value.into())).collect();
-        Self { dir: folder.path().join("data"), folder, env }
+        Self { dir: folder.path().join("data"), folder, env, program: FANLOG.into() }
     }
 
     fn command(&self, program: impl AsRef<OsStr>) -> Command {
@@ -107,7 +109,7 @@ impl Home {
 
     /// Starts `fanlog` with these words, and the data directory.
     fn start(&self, words: &str) -> Process {
-        let mut command = self.command(FANLOG);
+        let mut command = self.command(&self.program);
         command.args(words.split(' ')).arg("--data-dir").arg(&self.dir);
         // Into a pipe, `consume` acknowledges late.
         match words.starts_with("consume") {

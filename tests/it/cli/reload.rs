@@ -6,6 +6,7 @@ use serde_json::json;
 use super::http::{Api, TOKEN};
 use super::isolation::shell_handler;
 use super::monitoring::Monitor;
+use super::webhooks::{configure, serve, texts};
 use super::{FANLOG, Process, World, until};
 
 /// A processor that writes its child's process id to the file `name` at each call.
@@ -25,11 +26,19 @@ fn sighup_starts_stops_and_restarts_only_the_processors_that_differ() {
     world.put(1);
     await_calls(&world, &["same", "changed", "removed"], 1);
 
-    world.file("fanlog.toml", ["same", "new", "changed"].map(noting).concat() + "max_batch_records = 7");
+    world.file(
+        "fanlog.toml",
+        ["same", "new", "changed"].map(noting).concat() + "max_batch_records = 7",
+    );
     let plan = world.ok("reload --dry-run --json").records().remove(0);
     let deeds = ["started", "restarted", "stopped"].map(|it| plan[it].clone());
     assert_eq!(deeds, [json!(["new"]), json!(["changed"]), json!(["removed"])]);
-    assert!(world.ok("reload --dry-run").stdout.contains("processor.changed.max_batch_records = 7, was"));
+    assert!(
+        world
+            .ok("reload --dry-run")
+            .stdout
+            .contains("processor.changed.max_batch_records = 7, was")
+    );
     assert!(world.lines("new").is_empty());
 
     run.send(Signal::HUP);
@@ -79,12 +88,15 @@ fn a_bad_file_changes_nothing_and_a_setting_that_needs_a_restart_is_named() {
         (good.clone() + &noting("q") + "max_record = 1", "max_record"),
         (good.clone() + &noting("q") + "[processor.r]\nkcl = ['./missing']", "missing"),
         (good.clone() + "[processor.r]\nwebhook = '${NOT_SET}'", "NOT_SET"),
+        (good.clone() + "[processor.r]\nheaders = 'Bearer s3cret'", "line 11"),
+        (good.clone() + "[processor.r]\nkcl = 'run --password s3cret'", "list"),
         (good.clone() + "[processor.r", "fanlog.toml"),
     ];
     for (calls, (file, cause)) in bad.into_iter().enumerate() {
         world.file("fanlog.toml", file);
         world.start("reload").finish().failed(&[cause]);
-        assert!(status(&world).contains(cause), "{}", status(&world));
+        let screen = Vec::from_iter(status(&world).split_whitespace()).join(" ");
+        assert!(screen.contains(cause) && !screen.contains("s3cret"), "{screen}");
         world.put(1);
         await_calls(&world, &["p"], calls + 1);
     }
@@ -111,6 +123,56 @@ fn a_new_token_takes_the_old_ones_place_even_on_an_open_connection() {
     assert_eq!(open.rest(), "");
     api.post("cursors/a/pause", json!({})).is(401);
     api.ask("GET /v1/status", &super::http::USUAL.replace(TOKEN, &new), "").is(200);
+}
+
+#[test]
+fn a_token_that_loses_a_cursor_loses_its_hold_on_it() {
+    let world = World::new(1);
+    let grant = |cursor| {
+        world.file("fanlog.toml", format!("[token.t]\nvalue = '{TOKEN}'\ncursors = ['{cursor}']"))
+    };
+    grant("a");
+    let (_run, api) = Api::start_with(&world, "--config fanlog.toml");
+    let mut open = api.connect();
+    open.post("cursors/a/hold", json!({})).answer().is(204);
+    grant("b");
+    world.ok("reload");
+    assert_eq!(open.rest(), "");
+    world.await_free_cursors();
+}
+
+#[test]
+fn a_configuration_that_came_through_a_pipe_is_kept() {
+    let world = World::new(1);
+    world.file("fanlog.toml", noting("p"));
+    let script = "exec \"$0\" run --stream orders --data-dir data --config <(cat fanlog.toml)";
+    let run = Process::start(world.command("bash").args(["-c", script, FANLOG]));
+    until("fanlog to run", || run.stderr().contains("running"));
+    assert!(world.ok("reload").stdout.contains("Nothing has changed"));
+}
+
+#[test]
+fn a_record_that_is_set_aside_in_a_pause_stays_aside_when_its_processor_is_reloaded() {
+    let mut world = World::new(1);
+    world.put(5);
+    let poison = world.stream.put("key", "poison").unwrap();
+    world.put(5);
+    let is_good = |event: &_| !texts(event).contains(&"poison".into());
+    let (url, requests) =
+        serve(&world, move |it| (if is_good(it) { 200 } else { 500 }, String::new()));
+    configure(&world, &url, "");
+    let _run = world.run("--config fanlog.toml");
+    until("it to be stuck", || world.status()["processors"][0]["stalls"][0]["records"] == 11);
+    world.ok("cursor pause p");
+    world.ok(&format!(
+        "dead-letters set-aside --cursor p --shard 0 --sequence {}",
+        poison.sequence_number()
+    ));
+    world.ok("reload --restart p");
+    requests.lock().clear();
+    world.ok("cursor resume p");
+    world.await_caught_up(11);
+    world.check(&Vec::from_iter(requests.lock().iter().flat_map(|(_, event)| texts(event))));
 }
 
 #[test]
@@ -148,7 +210,7 @@ fn a_flag_that_counts_for_nothing_says_so() {
 fn an_error_in_the_file_names_the_file_and_the_true_cause() {
     let world = World::new(1);
     for (table, cause) in [
-        ("kcl = 'python3 h.py'", r#"["python3", "h.py"]"#),
+        ("kcl = 'python3 h.py'", "as a list"),
         ("webhook = 'http://127.0.0.1:1'\nheaders.A = 'café'", "ASCII"),
         ("webhook = 'https://localhost:1'\nca_file = 'none.pem'", "none.pem"),
     ] {

@@ -87,6 +87,19 @@ fn a_kcl_handlers_checkpoints_in_a_replay_move_nothing() {
 }
 
 #[test]
+fn a_replay_ends_for_a_kcl_handler_that_checkpoints_only_at_a_shards_end() {
+    let mut world = World::new(1);
+    let checkpoint = r#"echo '{"action":"checkpoint"}'; read -r line;"#;
+    let handler = shell_handler("p", "").replace(checkpoint, "");
+    let at_end = format!("*shardEnded*) {checkpoint} status shardEnded;;\n  *) exit");
+    world.file("fanlog.toml", handler.replace("*) exit", &at_end));
+    world.put(5);
+    let _run = world.run("--config fanlog.toml");
+    world.ok(&format!("replay p --since 2000-01-01T00:00:00Z --until {}", mark()));
+    assert_eq!(world.status()["cursors"][0]["lag_records"], 5);
+}
+
+#[test]
 fn a_stuck_replay_holds_up_no_live_record_and_says_how_to_go_on_when_it_is_stopped() {
     let mut world = World::new(1);
     let since = mark();

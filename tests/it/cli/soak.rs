@@ -1,25 +1,23 @@
-//! A long run under traffic, reshards and faults, in which nothing may be lost and nothing may grow.
+//! A long run under traffic, reshards, faults and reloads, in which nothing may be lost and nothing may grow.
 //!
-//! Everything is scheduled by the count of ticks, and a tick waits for the slowest processor. A busy
+//! Everything is scheduled by the count of ticks, and a tick waits for the slowest reader. A busy
 //! machine therefore gets the same run, only less of it.
 
 mod ledger;
+mod readers;
 mod usage;
 mod weather;
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fanlog::sim::Simulator;
-use ledger::{Ledger, POISON};
-use parking_lot::Mutex;
+use ledger::POISON;
+use readers::Readers;
 use usage::{Probe, Sample};
 use weather::Weather;
 
-use super::webhooks::{serve, texts};
-use super::{FANLOG, Process, World, source, until};
+use super::http::TOKEN;
+use super::{Process, World, until};
 
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_A_SAMPLE: u64 = 10;
@@ -27,99 +25,79 @@ const MAX_DISK: u64 = 32 << 20;
 /// The traffic waits while a processor is this many records behind.
 const MOST_BEHIND: u64 = 3000;
 
+const TICKS_A_RELOAD: u64 = 70;
+const TICKS_A_PAUSE: u64 = 310;
+
 struct Soak {
     world: World,
     weather: Weather,
-    /// Retries each of its failures.
-    retrying: Arc<Mutex<Ledger>>,
-    /// Refuses the poison, which becomes dead letters.
-    picky: Arc<Mutex<Ledger>>,
-    kcl: Ledger,
-    kcl_lines: BufReader<File>,
-    partial_line: String,
-    /// Drop the requests that the webhooks' servers keep.
-    forget: Vec<Box<dyn Fn()>>,
+    readers: Readers,
+    reloads: usize,
+    replays: usize,
 }
 
 impl Soak {
     fn new() -> Self {
         let mut world = World::with(Simulator::builder().heartbeat(Duration::from_secs(1)), 2);
         world.home.use_test_tools();
-        let mut soak = Self {
-            weather: Weather::default(),
-            retrying: Arc::default(),
-            picky: Arc::default(),
-            kcl: Ledger::default(),
-            kcl_lines: BufReader::new(File::open(world.file("handled", "")).unwrap()),
-            partial_line: String::new(),
-            forget: Vec::new(),
-            world,
-        };
-        let retrying = soak.webhook("retrying", soak.retrying.clone(), |_| fastrand::u8(..50) == 0);
-        let picky = soak.webhook("picky", soak.picky.clone(), |texts| {
-            texts.iter().any(|text| text.starts_with(POISON))
-        });
-        let handler = source("tests/peers/kcl_soak.py");
+        world.home.env.insert("FANLOG_TOKEN", TOKEN.into());
+        if let Some(binary) = std::env::var_os("FANLOG_SOAK_BINARY") {
+            world.home.program =
+                std::fs::canonicalize(binary).expect("FANLOG_SOAK_BINARY names no file");
+        }
+        let (weather, readers) = (Weather::default(), Readers::new(&world));
+        Self { world, weather, readers, reloads: 0, replays: 0 }
+    }
+
+    fn configure(&self) {
         let config = format!(
             "stream = 'orders'\ndata_dir = 'data'\nmetrics_listen = '127.0.0.1:0'\n\
-             max_disk = '{MAX_DISK} B'\nmax_memory = '64MiB'\nrenew_after = '8s'\n\
-             {retrying}parallelism = 3\n\
-             {picky}max_attempts = 3\nbisect = true\non_exhausted = 'dead-letter'\n\
-             [processor.kcl]\nkcl = ['python3', {handler:?}]\n"
+             listen = '127.0.0.1:0'\nkinesis_listen = '127.0.0.1:0'\n\
+             max_disk = '{MAX_DISK} B'\nmax_memory = '64MiB'\nrenew_after = '8s'\n"
         );
-        soak.world.file("fanlog.toml", config);
-        soak
+        self.world.file("fanlog.toml", config + &self.readers.tables(self.reloads));
     }
 
-    /// Serves a webhook, and gives the start of its table.
-    fn webhook(
-        &mut self,
-        name: &str,
-        ledger: Arc<Mutex<Ledger>>,
-        refuses: fn(&[String]) -> bool,
-    ) -> String {
-        let (url, requests) = serve(&self.world, move |event| {
-            let texts = texts(event);
-            if refuses(&texts) {
-                return (500, String::new());
-            }
-            texts.iter().for_each(|text| ledger.lock().note(text));
-            (200, String::new())
-        });
-        self.forget.push(Box::new(move || requests.lock().clear()));
-        let pem = self.world.folder.path().join(format!("{name}.pem"));
-        std::fs::rename(pem.with_file_name("hook.pem"), &pem).unwrap();
-        format!("[processor.{name}]\nwebhook = {url:?}\nca_file = {pem:?}\n")
-    }
-
-    fn start(&self) -> (Process, Probe) {
-        let binary = std::env::var_os("FANLOG_SOAK_BINARY").unwrap_or(FANLOG.into());
-        let binary = std::fs::canonicalize(&binary).expect("FANLOG_SOAK_BINARY names no file");
+    fn start(&mut self) -> (Process, Probe) {
+        self.configure();
         // The shell says its process id, which fanlog then has.
         let mut command = self.world.command("sh");
-        command.args(["-c", r#"echo $$; exec "$0" run --config fanlog.toml"#]).arg(binary);
+        command
+            .args(["-c", r#"echo $$; exec "$0" run --config fanlog.toml"#])
+            .arg(&self.world.program);
         let mut run = Process::start(&mut command);
         until("fanlog to run", || run.has_exited() || run.stderr().contains("running"));
         assert!(!run.has_exited());
         run.await_lines(1);
+        self.readers.connect(&self.world, &run);
         let probe = Probe::new(&run);
         (run, probe)
     }
 
-    /// How many records the slowest processor has yet to get. Fails if any got one out of turn.
+    /// How many records the slowest reader has yet to get. Fails if any got one out of turn.
     fn behind(&mut self) -> u64 {
-        self.forget.iter().for_each(|forget| forget());
-        while self.kcl_lines.read_line(&mut self.partial_line).unwrap() > 0 {
-            if self.partial_line.ends_with('\n') {
-                self.kcl.note(&std::mem::take(&mut self.partial_line));
-            }
+        self.weather.records() - self.readers.handled(self.weather.poisons())
+    }
+
+    /// What an operator does now and then.
+    fn operate(&mut self, tick: u64) {
+        if tick.is_multiple_of(TICKS_A_RELOAD) {
+            self.reloads += 1;
+            self.configure();
+            assert!(self.world.ok("reload").stdout.contains("Restarted"));
         }
-        let handled = [
-            self.retrying.lock().handled("retrying"),
-            self.picky.lock().handled("picky") + self.weather.poisons(),
-            self.kcl.handled("kcl"),
-        ];
-        handled.into_iter().map(|count| self.weather.records() - count).max().unwrap()
+        if tick.is_multiple_of(TICKS_A_PAUSE) {
+            // A replay that overtook the live records would be out of turn.
+            self.weather.calm(&self.world);
+            until("every record", || self.behind() == 0);
+            let [since, end] = [5, 0]
+                .map(|it| humantime::format_rfc3339(SystemTime::now() - Duration::from_secs(it)));
+            self.world.ok(&format!("replay retrying --since {since} --until {end}"));
+            self.replays += 1;
+            self.world.ok("cursor pause kcl");
+        } else if tick % TICKS_A_PAUSE == 20 {
+            self.world.ok("cursor resume kcl");
+        }
     }
 
     /// Runs for `duration`, or until there are enough samples after the warm-up, and gives those.
@@ -129,6 +107,7 @@ impl Soak {
             let next = Instant::now() + TICK;
             assert!(!run.has_exited(), "fanlog has exited");
             self.weather.tick(&self.world, tick);
+            self.operate(tick);
             if self.behind() > MOST_BEHIND {
                 self.weather.calm(&self.world);
                 until("the processors to keep up", || self.behind() <= MOST_BEHIND);
@@ -151,6 +130,7 @@ impl Soak {
 
     fn assert_nothing_is_lost(&mut self) {
         self.weather.calm(&self.world);
+        self.world.ok("cursor resume kcl");
         until("every record", || self.behind() == 0);
         until("every acknowledgement", || {
             let status = self.world.status();
@@ -184,8 +164,9 @@ fn nothing_is_lost_and_nothing_grows_in_a_long_run() {
     println!("{} s: {}", began.elapsed().as_secs(), soak.weather);
     let grown = usage::report(&samples);
     soak.assert_nothing_is_lost();
-    let repeats = [soak.retrying.lock().repeats, soak.picky.lock().repeats, soak.kcl.repeats];
-    println!("Each processor got every record in order, with {repeats:?} repeats.");
+    let repeats = soak.readers.disconnect();
+    println!("{} reloads, {} replays and pauses.", soak.reloads, soak.replays);
+    println!("Each reader got every record in order, with these repeats: {repeats:?}");
 
     let total = |name| probe.total(&format!("fanlog_{name}_total"));
     let (subscriptions, failures) = (total("ingest_subscriptions"), total("ingest_failures"));
