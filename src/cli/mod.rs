@@ -101,8 +101,8 @@ pub fn main() -> ExitCode {
     variables::warn_of_slips(&Cli::command());
     let parsed = Cli::from_arg_matches(&parser.get_matches_mut());
     let command = parsed.unwrap_or_else(|error| error.format(&mut parser).exit()).command;
-    // `run` starts its own, once it has read its settings.
-    if !matches!(command, Command::Run(_)) {
+    // `run` starts its own, once it has read its settings, and the demo tells of failures itself.
+    if !matches!(command, Command::Run(_) | Command::Demo) {
         logging::start_for_command();
     }
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {

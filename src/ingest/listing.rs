@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use fanlog_storage::{Shard, ShardId, State, Timestamp};
+use fanlog_storage::{Log, Shard, ShardId, State, Timestamp};
 
-use crate::kinesis::Listed;
+use crate::aws::CallError;
+use crate::kinesis::{Api, Listed};
 use crate::lineage::{Lineage, with_ancestors};
 
 pub(super) type Listing = BTreeMap<ShardId, Listed>;
@@ -43,6 +44,16 @@ pub(super) fn has_expired(state: &State, listing: &Listing, id: &ShardId) -> boo
     let ancestors = with_ancestors(state, &shard.parents);
     !ancestors.into_iter().filter_map(|it| listing.get(it)).any(shares_keys)
         && listing.values().any(shares_keys)
+}
+
+/// Whether a new listing confirms that a shard which a call did not find has left Kinesis.
+pub(crate) async fn has_left(api: &Api, log: &Log, id: &ShardId) -> Result<bool, CallError> {
+    let listing: Listing =
+        api.list_shards().await?.into_iter().map(|it| (it.id.clone(), it)).collect();
+    Ok(log.state(|state| match state.shards.contains_key(id) {
+        true => has_expired(state, &listing, id),
+        false => !listing.contains_key(id),
+    }))
 }
 
 /// The listed shards that the log lacks, or whose lineage a repair has had to guess, parents

@@ -12,7 +12,7 @@ mod assignment;
 mod discovery;
 mod health;
 mod horizon;
-mod listing;
+pub(crate) mod listing;
 mod meters;
 mod readers;
 mod repeats;

@@ -10,6 +10,7 @@ use fanlog_storage::{
 
 use super::Group;
 use crate::aws::{Backoff, CallError, Cause};
+use crate::ingest::listing::has_left;
 use crate::kinesis::{Api, Event, Poller, Start};
 use crate::memory::{Charge, Use};
 use crate::record::Limit;
@@ -195,10 +196,9 @@ impl Refetch {
             match sought {
                 // Records are not given up on the word of one reply.
                 Err(failure @ CallError { cause: Cause::NotFound, .. }) => {
-                    let listing = self.api.list_shards().await?;
-                    return match listing.iter().any(|listed| listed.id == self.shard) {
-                        true => Err(Error::new(ErrorKind::Unavailable, failure)),
-                        false => Ok(None),
+                    return match has_left(&self.api, &self.log, &self.shard).await? {
+                        true => Ok(None),
+                        false => Err(Error::new(ErrorKind::Unavailable, failure)),
                     };
                 }
                 sought => sought?,

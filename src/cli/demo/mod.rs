@@ -1,28 +1,33 @@
-//! `fanlog demo`: a simulated stream, a producer, the log, and a quick and a slow cursor, in one
-//! process. It reads no AWS settings, and leaves nothing behind.
+//! `fanlog demo`: a simulated stream, a producer, the log, a cursor and a processor that meets a bad
+//! record, in one process. It reads no AWS settings, and leaves nothing behind.
 
-mod reader;
+mod ledger;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use reader::{Reader, Sent};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use ledger::{Ledger, Sent};
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, interval_at, sleep};
 
 use super::output::{count, print};
-use crate::Consumer;
 use crate::outcome::Outcome;
+use crate::processor::{Call, Failure, OnExhausted};
 use crate::sim::{SimStream, Simulator};
+use crate::{Consumer, SeekTo};
 
 const SHARDS: usize = 3;
 const KEYS: u64 = 100;
 const PER_SECOND: u64 = 2000;
-const PUT_FOR: Duration = Duration::from_secs(13);
+const TOTAL: u64 = PER_SECOND * 11;
+/// The record that billing fails on, until it is mended.
+const BAD: u64 = PER_SECOND * 3 / 2;
+const ATTEMPTS: u32 = 5;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 const RENEW_AFTER: Duration = Duration::from_secs(6);
 const SPLIT_AFTER: Duration = Duration::from_millis(8500);
-const GIVE_UP_AFTER: Duration = Duration::from_secs(28);
-const TOTAL: u64 = PER_SECOND * PUT_FOR.as_secs();
+const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(stop: impl Future<Output = ()>) -> Outcome {
     let dir = tempfile::Builder::new().prefix("fanlog-demo-").tempdir()?;
@@ -30,115 +35,174 @@ pub(super) async fn run(stop: impl Future<Output = ()>) -> Outcome {
     let stream = kinesis.create_stream("demo", SHARDS)?;
     let builder = Consumer::builder("demo", dir.path()).aws_config(&kinesis.sdk_config());
     let consumer = builder.renew_after(RENEW_AFTER).max_disk(256 << 20).start().await?;
+    let started = Instant::now();
+    let (search, billing) = (Ledger::new("search", started)?, Ledger::new("billing", started)?);
+    let (put, is_mended) = Default::default();
+    let demo =
+        Arc::new(Demo { kinesis, stream, consumer, started, put, search, billing, is_mended });
+
+    let mut readers = JoinSet::new();
+    readers.spawn(demo.clone().search());
+    readers.spawn(demo.clone().billing());
     let result = tokio::select! {
-        result = show(&kinesis, &stream, &consumer) => result,
-        () = sleep(GIVE_UP_AFTER) => Err("the cursors did not get every record in time".into()),
+        result = demo.show() => result,
+        Some(ended) = readers.join_next() => ended?.and(Err("a reader has stopped".into())),
+        () = sleep(GIVE_UP_AFTER) => Err("the readers did not get every record in time".into()),
         () = stop => Err("the demo was interrupted".into()),
     };
-    consumer.shutdown().await?;
+    readers.shutdown().await;
+    demo.consumer.shutdown().await?;
     result
 }
 
-async fn show(kinesis: &Simulator, stream: &SimStream, consumer: &Consumer) -> Outcome {
-    print(format!(
-        "A simulated stream of {SHARDS} shards gets {} records a second. Subscriptions are\n\
-         renewed after {RENEW_AFTER:?} here, in place of 4m30s. Two cursors read the one log.\n\
-         Latency is from the put to the quick cursor, with the sync to disk.\n\n\
-         {:>4} {:>7} | {:>7} {:>5} {:>8} {:>8} | {:>7} {:>6} |\n",
-        count(PER_SECOND),
-        "time",
-        "put",
-        "quick",
-        "lag",
-        "p50",
-        "p99",
-        "slow",
-        "lag",
-    ))
-    .await?;
-    let (started, put) = (Instant::now(), AtomicU64::new(0));
-    let (quick, slow) = (Arc::new(Reader::new(started)?), Arc::new(Reader::new(started)?));
-    let quick_cursor = consumer.cursor("quick").open().await?;
-    let slow_cursor = consumer.cursor("slow").max_batch_records(40).open().await?;
-    let mut readers = tokio::task::JoinSet::new();
-    readers.spawn(quick.clone().read(quick_cursor, Duration::ZERO));
-    readers.spawn(slow.clone().read(slow_cursor, Duration::from_micros(650)));
-
-    let mut renewals = 0;
-    let report = async {
-        let mut ticks = tokio::time::interval_at(
-            (started + Duration::from_secs(1)).into(),
-            Duration::from_secs(1),
-        );
-        let mut shards = SHARDS;
-        while quick.received() < TOTAL || slow.received() < TOTAL {
-            ticks.tick().await;
-            while let Some(ended) = readers.try_join_next() {
-                ended??;
-            }
-            let mut events = Vec::new();
-            let renewed = count_renewals(kinesis) - renewals;
-            if renewed > 0 {
-                events.push(format!("{renewed} renewed"));
-                renewals += renewed;
-            }
-            if std::mem::replace(&mut shards, stream.shards().len()) != shards {
-                events.push("a shard split".into());
-            }
-            print(row(started.elapsed(), put.load(Relaxed), &quick, &slow, &events)).await?;
-        }
-        Outcome::Ok(())
-    };
-    tokio::try_join!(produce(stream, started, &put), report)?;
-
-    let (p50, p99) = quick.latency();
-    print(format!(
-        "\nOK: both cursors got all {} records, once and in order for each key,\n\
-         across {renewals} renewals and a split. Put to quick cursor: p50 {p50}, p99 {p99}.\n",
-        count(TOTAL),
-    ))
-    .await
+struct Demo {
+    kinesis: Simulator,
+    stream: SimStream,
+    consumer: Consumer,
+    started: Instant,
+    put: AtomicU64,
+    search: Ledger,
+    billing: Ledger,
+    is_mended: AtomicBool,
 }
 
-async fn produce(stream: &SimStream, started: Instant, put: &AtomicU64) -> Outcome {
-    let mut ticks = interval(Duration::from_millis(2));
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let mut to_split = stream.open_shards().into_iter().next();
-    while put.load(Relaxed) < TOTAL {
-        ticks.tick().await;
-        if let Some(shard) = to_split.take_if(|_| started.elapsed() >= SPLIT_AFTER) {
-            stream.split(&shard)?;
+impl Demo {
+    async fn search(self: Arc<Self>) -> Outcome {
+        let mut cursor = self.consumer.cursor("search").open().await?;
+        while let Some(batch) = cursor.recv().await? {
+            batch.records().for_each(|record| self.search.note(record.data()));
+            batch.ack();
         }
-        let due = (started.elapsed().as_secs_f64() * PER_SECOND as f64) as u64;
-        for number in put.load(Relaxed)..due.min(TOTAL) {
-            let sent = Sent { number, at: started.elapsed() };
-            stream.put(&format!("user-{}", number % KEYS), sent.encode())?;
-            put.store(number + 1, Relaxed);
-        }
+        Ok(())
     }
-    Ok(())
-}
 
-/// The subscriptions that Kinesis has accepted beyond each shard's first.
-fn count_renewals(kinesis: &Simulator) -> usize {
-    let calls = kinesis.calls();
-    let accepted =
-        calls.iter().filter(|it| it.operation() == "SubscribeToShard" && it.error().is_none());
-    let shards: std::collections::HashSet<_> = accepted.clone().map(|it| it.shard_id()).collect();
-    accepted.count() - shards.len()
-}
+    async fn billing(self: Arc<Self>) -> Outcome {
+        let processor = self.consumer.processor("billing").max_attempts(ATTEMPTS);
+        let processor = processor.first_backoff(RETRY_AFTER).max_backoff(RETRY_AFTER).bisect(true);
+        let processor = processor.on_exhausted(OnExhausted::DeadLetter).open().await?;
+        Ok(processor.run(move |call| std::future::ready(self.bill(&call))).await?)
+    }
 
-fn row(elapsed: Duration, put: u64, quick: &Reader, slow: &Reader, events: &[String]) -> String {
-    let (p50, p99) = quick.take_recent_latency();
-    let [quick, slow] = [quick.received(), slow.received()];
-    let [quick_lag, slow_lag] = [quick, slow].map(|got| count(put.saturating_sub(got)));
-    let line = format!(
-        "{:>3}s {:>7} | {:>7} {quick_lag:>5} {p50:>8} {p99:>8} | {:>7} {slow_lag:>6} | {}",
-        elapsed.as_secs(),
-        count(put),
-        count(quick),
-        count(slow),
-        events.join(", "),
-    );
-    format!("{}\n", line.trim_end())
+    fn bill(&self, call: &Call) -> Result<(), Failure> {
+        let is_bad = |data| Sent::decode(data).is_some_and(|it| it.number == BAD);
+        if !self.is_mended.load(Relaxed) && call.records().any(|it| is_bad(it.data())) {
+            return Err(Failure::new(format_args!("order {BAD} has no price")));
+        }
+        call.records().for_each(|record| self.billing.note(record.data()));
+        Ok(())
+    }
+
+    async fn show(&self) -> Outcome {
+        print(format!(
+            "A simulated stream of {SHARDS} shards gets {} records a second, and fanlog reads it once.\n\
+             Two readers share its log. Billing has a bug, and fails on one record.\n\
+             Subscriptions are renewed after {RENEW_AFTER:?} here, in place of 4m30s.\n\n\
+             time     put |  search   lag      p50 | billing    lag |\n",
+            count(PER_SECOND),
+        ))
+        .await?;
+        self.billing.restart(Some(BAD));
+        tokio::try_join!(self.produce(), self.report())?;
+
+        let letters = self.consumer.dead_letters("billing")?;
+        let [id] = &letters.ids().await?[..] else {
+            return Err("there is not one dead letter".into());
+        };
+        let letter = letters.get(id).await?;
+        print(format!(
+            "\nBilling kept a dead letter after {} attempts: {}.\n\
+             Its bug is now mended, and its cursor is moved back to the first record.\n",
+            letter.attempts(),
+            letter.error()
+        ))
+        .await?;
+        let rewind = self.rewind().await?;
+        let (p50, p99) = self.search.latency();
+        print(format!(
+            "It read all {} again from the local disk, in {rewind:.1?}.\n\n\
+             OK: both readers got every record, in order for each key, across {} renewals\n\
+             and a split. From put to search: p50 {p50}, p99 {p99}.\n",
+            count(TOTAL),
+            self.renewals(),
+        ))
+        .await
+    }
+
+    async fn produce(&self) -> Outcome {
+        let (Self { stream, started, put, .. }, mut ticks) =
+            (self, interval(Duration::from_millis(2)));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut to_split = stream.open_shards().into_iter().next();
+        while put.load(Relaxed) < TOTAL {
+            ticks.tick().await;
+            if let Some(shard) = to_split.take_if(|_| started.elapsed() >= SPLIT_AFTER) {
+                stream.split(&shard)?;
+            }
+            let due = (started.elapsed().as_secs_f64() * PER_SECOND as f64) as u64;
+            for number in put.load(Relaxed)..due.min(TOTAL) {
+                let sent = Sent { number, at: started.elapsed() };
+                stream.put(&format!("user-{}", number % KEYS), sent.encode())?;
+                put.store(number + 1, Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Prints a row each second, until both readers have had all that they can.
+    async fn report(&self) -> Outcome {
+        let second = Duration::from_secs(1);
+        let mut ticks = interval_at((self.started + second).into(), second);
+        let (mut renewals, mut shards, mut letters) = (0, SHARDS, 0);
+        while self.search.received()? < TOTAL || self.billing.received()? + letters < TOTAL {
+            ticks.tick().await;
+            let billing = self.consumer.status().processors.pop();
+            let (is_failing, kept) =
+                billing.map_or((false, 0), |it| (!it.stalls.is_empty(), it.dead_letters));
+            let (renewed, now) = (self.renewals(), self.stream.shards().len());
+            let events = [
+                (is_failing, "one shard is retrying"),
+                (kept > letters, "a dead letter"),
+                (renewed > renewals, "renewed"),
+                (now > shards, "a shard split"),
+            ];
+            (renewals, shards, letters) = (renewed, now, kept);
+            let events = Vec::from_iter(events.into_iter().filter(|it| it.0).map(|it| it.1));
+            print(self.row(letters, &events.join(", "))?).await?;
+        }
+        Ok(())
+    }
+
+    fn row(&self, letters: u64, events: &str) -> Outcome<String> {
+        let (put, search, billing) =
+            (self.put.load(Relaxed), self.search.received()?, self.billing.received()?);
+        let lags = [search, billing + letters].map(|got| count(put.saturating_sub(got)));
+        let [put, search, billing] = [put, search, billing].map(count);
+        let (seconds, p50) = (self.started.elapsed().as_secs(), self.search.take_recent_median());
+        let line = format!(
+            "{seconds:>3}s {put:>7} | {search:>7} {:>5} {p50:>8} | {billing:>7} {:>6} | {events}",
+            lags[0], lags[1]
+        );
+        Ok(format!("{}\n", line.trim_end()))
+    }
+
+    async fn rewind(&self) -> Outcome<Duration> {
+        let began = Instant::now();
+        self.is_mended.store(true, Relaxed);
+        self.billing.restart(None);
+        self.consumer.seek("billing", SeekTo::Oldest).await?;
+        while self.billing.received()? < TOTAL {
+            sleep(Duration::from_millis(2)).await;
+        }
+        Ok(began.elapsed())
+    }
+
+    /// The subscriptions that Kinesis has accepted beyond each shard's first.
+    fn renewals(&self) -> usize {
+        let calls = self.kinesis.calls();
+        let accepted =
+            calls.iter().filter(|it| it.operation() == "SubscribeToShard" && it.error().is_none());
+        let shards: std::collections::HashSet<_> =
+            accepted.clone().map(|it| it.shard_id()).collect();
+        accepted.count() - shards.len()
+    }
 }

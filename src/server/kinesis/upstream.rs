@@ -11,6 +11,7 @@ use super::fault::Fault;
 use crate::Aggregates;
 use crate::aws::{CallError, Cause};
 use crate::error::blocking;
+use crate::ingest::listing::has_left;
 use crate::kinesis::{Event, Poller, Start};
 use crate::memory::{Charge, Use};
 use crate::record::{Buffer, Cut, Limit, Slice};
@@ -40,10 +41,9 @@ fn poller(endpoint: &Endpoint, shard: &ShardId) -> Poller {
     Poller::new(endpoint.api.clone(), shard.clone(), endpoint.readers.source.replies.clone())
 }
 
-/// Says whether a shard that a call did not find is missing from a new listing too.
 async fn is_gone(endpoint: &Endpoint, shard: &ShardId, failure: &CallError) -> Result<bool, Fault> {
     Ok(failure.cause == Cause::NotFound
-        && !endpoint.api.list_shards().await?.iter().any(|it| it.id == *shard))
+        && has_left(&endpoint.api, &endpoint.readers.source.log, shard).await?)
 }
 
 fn not_found(shard: &ShardId) -> Fault {

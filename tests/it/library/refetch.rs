@@ -139,6 +139,27 @@ async fn a_shard_that_expires_before_it_is_refetched_is_a_gap() {
 }
 
 #[tokio::test]
+async fn a_new_shard_that_is_neither_found_nor_listed_yet_is_no_gap() {
+    let rig = Rig::new(1).await;
+    rig.put(FIRST, &["read"]);
+    rig.stream.freeze_listing(true);
+    let [child, _] = rig.stream.split(FIRST).unwrap();
+    rig.put(&child, &["a"]);
+    fall_behind(&rig, 2).await;
+    rig.sim.inject(
+        Fault::error("ResourceNotFoundException")
+            .operation("GetShardIterator")
+            .shard(&child)
+            .times(1),
+    );
+
+    let (consumer, mut cursor) = rig.start().await;
+    expect(&mut cursor, &["a"]).await;
+    assert!(consumer.status().gaps.is_empty());
+    assert!(rig.sim.calls().iter().any(|it| it.error() == Some("ResourceNotFoundException")));
+}
+
+#[tokio::test]
 async fn a_refetch_that_keeps_failing_shows_in_status_and_gives_up_nothing() {
     let rig = behind_by_two(quick()).await;
     let (consumer, mut cursor) = rig.start().await;

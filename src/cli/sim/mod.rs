@@ -1,20 +1,26 @@
 //! `fanlog sim`: serves a simulated Kinesis on loopback until stopped.
 
+mod feed;
+
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use futures_util::future::OptionFuture;
 use humantime::parse_duration;
 
 use crate::outcome::Outcome;
-use crate::sim::{Continuation, EarlyRepeat, Simulator, SimulatorBuilder, Takeover, TrimmedStart};
+use crate::sim::{
+    Continuation, EarlyRepeat, SimStream, Simulator, SimulatorBuilder, Takeover, TrimmedStart,
+};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Prints the variables that lead an AWS client to it.
 
 Examples:
-  fanlog sim --stream orders:4
+  fanlog sim --stream orders:4 --traffic 10
+  fanlog sim --stream orders:4 --stdin --key-field customer < orders.jsonl
   fanlog sim --port 0 --stream orders --subscription-life 20s --quirk quiet-takeover")]
 pub(super) struct Args {
     /// The port to listen on, at 127.0.0.1; 0 picks a free one
@@ -23,6 +29,15 @@ pub(super) struct Args {
     /// Create this stream, with one shard unless told; may be repeated
     #[arg(long = "stream", value_name = "NAME[:SHARDS]", value_parser = parse_stream)]
     streams: Vec<(String, usize)>,
+    /// Put this many made-up orders and refunds a second into each stream
+    #[arg(long, value_name = "N", requires = "streams", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    traffic: Option<u32>,
+    /// Put each line of stdin into the first stream, as a record
+    #[arg(long, requires = "streams")]
+    stdin: bool,
+    /// The field of each line's JSON that has its partition key [default: one key for all]
+    #[arg(long, value_name = "NAME", requires = "stdin")]
+    key_field: Option<String>,
     /// Serve TLS under a new certificate authority
     #[arg(long, requires = "ca_file")]
     tls: bool,
@@ -89,11 +104,11 @@ enum Quirk {
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let simulator = builder(&args).start().await?;
-    for (name, shards) in &args.streams {
-        simulator
-            .create_stream(name, *shards)
-            .map_err(|error| format!("cannot create stream {name}: {}", error.message()))?;
-    }
+    let create = |(name, shards): &(String, usize)| {
+        let stream = simulator.create_stream(name, *shards);
+        stream.map_err(|error| format!("cannot create stream {name}: {}", error.message()))
+    };
+    let streams: Vec<_> = args.streams.iter().map(create).collect::<Result<_, _>>()?;
 
     let mut exports = [
         export("AWS_ENDPOINT_URL", simulator.endpoint_url()),
@@ -114,9 +129,27 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     // One write, so that a reader who takes the first line and leaves causes no error.
     std::io::stdout().write_all(exports.as_bytes())?;
 
-    stop.await;
+    let result = tokio::select! {
+        () = stop => Ok(()),
+        Err(error) = put_records(args, &streams) => Err(error),
+    };
     simulator.shutdown().await;
-    Ok(())
+    result
+}
+
+async fn put_records(
+    Args { traffic, stdin, key_field, .. }: Args,
+    streams: &[SimStream],
+) -> Outcome {
+    let traffic = OptionFuture::from(traffic.map(|rate| feed::traffic(streams, rate)));
+    let lines = OptionFuture::from(streams.first().filter(|_| stdin).cloned().map(|stream| {
+        tokio::task::spawn_blocking(move || {
+            feed::lines(std::io::stdin().lock(), &stream, key_field.as_deref())
+        })
+    }));
+    let (traffic, lines) =
+        (async { traffic.await.unwrap_or(Ok(())) }, async { lines.await.unwrap_or(Ok(Ok(())))? });
+    tokio::try_join!(traffic, lines).map(drop)
 }
 
 fn builder(args: &Args) -> SimulatorBuilder {
