@@ -60,8 +60,10 @@ spec:
       containers:
         - name: fanlog
           image: registry.example.com/fanlog:0.1.0
-          args: [run, --config, /etc/fanlog/fanlog.toml, --lease-table, orders-leases]
+          args: [run, --lease-table, orders-leases]
           env:
+            - name: FANLOG_CONFIG
+              value: /etc/fanlog/fanlog.toml
             - name: AWS_REGION
               value: us-east-1
             # Below the mount, so that fanlog makes the directory and owns it.

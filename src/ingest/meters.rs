@@ -1,4 +1,4 @@
-//! Ingest's metrics. `docs/operations.md` says what each one counts.
+//! Ingest's metrics. `docs/metrics.md` says what each one counts.
 
 use metrics::{Counter, Gauge, counter, gauge};
 

@@ -3,7 +3,7 @@
 //! **This crate's API promises nothing.** It is published only because `fanlog` needs it, at one
 //! exact version, and any release may change any of it. Applications use the `fanlog` crate. The
 //! exceptions are [`GapReason`] and [`WhenFull`], which `fanlog` re-exports and so keeps working,
-//! and the files, whose format `docs/storage.md` gives. It knows nothing of AWS or the network.
+//! and the files, whose format `docs/internals/storage.md` gives. It knows nothing of AWS or the network.
 //!
 //! Invariants:
 //!

@@ -1,4 +1,4 @@
-//! Each metric's help. A test holds a real scrape against this and `docs/operations.md`.
+//! Each metric's help. A test holds a real scrape against this and `docs/metrics.md`.
 
 use metrics::{describe_counter, describe_gauge, describe_histogram};
 

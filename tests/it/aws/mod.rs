@@ -1,4 +1,6 @@
-//! The one test that can reach real AWS. It runs only when asked for; the README says how.
+//! The one test that can reach real AWS. It runs only when asked for; `CONTRIBUTING.md` says how.
+
+mod assumptions;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -26,6 +28,11 @@ async fn a_real_stream_is_read_whole_across_renewals_and_a_restart() -> Outcome 
     let result = async {
         run.exchange(&consumer, Duration::from_secs(seconds)).await?;
         consumer.shutdown().await?;
+        let arn = arn.as_deref().ok_or("there is no consumer")?;
+        assumptions::report(&config, &run.stream, arn)
+            .await?
+            .iter()
+            .for_each(|it| println!("{it}"));
         run.put().await?;
         let consumer = builder.start().await?;
         run.exchange(&consumer, Duration::from_secs(10)).await?;

@@ -258,7 +258,9 @@ fn the_demo_checks_itself_and_reads_no_aws_settings() {
     world.home.env.extend([("AWS_PROFILE", "missing".into()), ("AWS_CA_BUNDLE", "missing".into())]);
     let demo = Process::start(world.command(FANLOG).arg("demo")).finish().ok().stdout;
     assert!(
-        ["renewed", "a shard split", "OK: both cursors"].iter().all(|it| demo.contains(it)),
+        ["retrying", "a dead letter", "renewed", "a shard split", "again from", "OK: both"]
+            .iter()
+            .all(|it| demo.contains(it)),
         "{demo}"
     );
     assert!(world.kinesis.calls().is_empty());

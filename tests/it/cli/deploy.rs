@@ -4,7 +4,7 @@ use std::fs::read_to_string;
 
 use serde_json::Value;
 
-use super::{World, source};
+use super::{Process, World, source, tool};
 
 #[test]
 fn each_example_policy_is_what_check_prints() {
@@ -25,7 +25,13 @@ fn each_example_policy_is_what_check_prints() {
 #[test]
 fn the_deployment_examples_set_only_variables_that_run_takes() {
     let help = World::new(1).ok("run --help").stdout;
-    for file in ["fanlog.service", "Dockerfile", "kubernetes.yaml"] {
+    for file in [
+        "fanlog@.service",
+        "Dockerfile",
+        "handler.Dockerfile",
+        "kubernetes.yaml",
+        "ecs/task-definition.json",
+    ] {
         let text = read_to_string(source("examples").join(file)).unwrap();
         let words = text.split(|it: char| !it.is_ascii_uppercase() && it != '_');
         let variables: Vec<_> = words.filter(|word| word.starts_with("FANLOG_")).collect();
@@ -35,4 +41,23 @@ fn the_deployment_examples_set_only_variables_that_run_takes() {
             assert!(is_taken, "{file} sets {variable}");
         }
     }
+}
+
+#[test]
+fn the_task_definition_fits_ecss_api_and_the_collector_names_real_metrics() {
+    let script = "import json, sys, botocore.session, botocore.validate
+model = botocore.session.get_session().get_service_model('ecs')
+shape = model.operation_model('RegisterTaskDefinition').input_shape
+botocore.validate.validate_parameters(json.load(open(sys.argv[1])), shape)";
+    let mut python = World::new(1).command(tool("bin/python"));
+    python.current_dir(source("examples/ecs")).args(["-c", script, "task-definition.json"]);
+    Process::start(&mut python).finish().ok();
+
+    let [collector, manual] = ["examples/ecs/collector.yaml", "docs/metrics.md"]
+        .map(|it| read_to_string(source(it)).unwrap());
+    let names = Vec::from_iter(collector.split('^').skip(1).filter_map(|it| it.split('$').next()));
+    assert!(
+        names.len() > 4 && names.iter().all(|it| manual.contains(&format!("`{it}`"))),
+        "{names:?}"
+    );
 }

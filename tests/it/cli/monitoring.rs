@@ -44,7 +44,7 @@ impl Monitor {
         promtool(|it| it.args(["check", "metrics"]).stdin(file));
         let types = scrape.lines().filter(|line| line.starts_with("# TYPE")).collect::<String>();
         let served = metrics_in(&types);
-        let [rules, manual] = ["examples/alerts.yml", "docs/operations.md"]
+        let [rules, manual] = ["examples/alerts.yml", "docs/metrics.md"]
             .map(|it| read_to_string(source(it)).unwrap());
         let (mut used, documented) = (metrics_in(&rules), metrics_in(&manual));
         used.retain(|name| name.starts_with("fanlog_fleet_") == of_fleet);

@@ -1,0 +1,135 @@
+"""A simulated stream with a fanlog that reads it, for tests. Nothing here reaches AWS."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sysconfig
+import time
+from collections.abc import Callable
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
+
+from ._client import Client
+from ._errors import FanlogError
+
+STREAM = "test"
+PATIENCE = 60.0
+
+
+def _binary() -> str:
+    places = [sysconfig.get_path("scripts"), *os.get_exec_path()]
+    if found := shutil.which("fanlog", path=os.pathsep.join(places)):
+        return found
+    raise FanlogError("the fanlog binary is not installed; it runs only on Linux")
+
+
+def _stop(process: subprocess.Popen[str]) -> None:
+    process.terminate()
+    try:
+        process.communicate(timeout=PATIENCE)
+    finally:
+        process.kill()
+
+
+class Sandbox:
+    """Runs `fanlog sim` and `fanlog run` in an empty `directory`, for the length of a `with`.
+
+    `config` is the text of a configuration file, for processors. The stream is named `test`.
+    """
+
+    def __init__(self, directory: Path, *, shards: int = 1, config: str = "") -> None:
+        self.data_dir = directory.absolute() / "data"
+        self.config_file = directory.absolute() / "fanlog.toml"
+        self.log_file = directory.absolute() / "fanlog.log"
+        self.client = Client(self.data_dir)
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "FANLOG_"))}
+        """The environment that leads a program, or boto3, to the simulator."""
+        self.config_file.write_text(config, encoding="utf-8")
+        self._shards = shards
+        self._simulator: subprocess.Popen[str] | None = None
+        self._daemon: subprocess.Popen[str] | None = None
+
+    def __enter__(self) -> Sandbox:  # noqa: PYI034 (Python 3.9 has no Self)
+        try:
+            self._start_simulator()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+        try:
+            self.stop()
+        finally:
+            if self._simulator:
+                _stop(self._simulator)
+
+    def start(self) -> None:
+        """Starts `fanlog run` after `stop`, and waits until its processors run."""
+        where = ["--data-dir", str(self.data_dir), "--config", str(self.config_file)]
+        with self.log_file.open("ab") as log:
+            begin = log.tell()
+            command = [_binary(), "run", "--stream", STREAM, *where]
+            self._daemon = subprocess.Popen(command, env=self.env, stderr=log, text=True)
+        self._wait("start", lambda: b"running" in self.log_file.read_bytes()[begin:])
+
+    def stop(self) -> None:
+        """Stops `fanlog run`. The stream stays."""
+        daemon, self._daemon = self._daemon, None
+        if daemon:
+            _stop(daemon)
+
+    def put(self, data: bytes | str, key: str = "key") -> str:
+        """Puts a record, and gives its sequence number once fanlog's log has it."""
+        encoded = base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
+        body = json.dumps({"StreamName": STREAM, "PartitionKey": key, "Data": encoded})
+        headers = {
+            "Content-Type": "application/x-amz-json-1.1",
+            "X-Amz-Target": "Kinesis_20131202.PutRecord",
+            # The simulator wants a signature, and does not check it.
+            "Authorization": "AWS4-HMAC-SHA256 Credential=simulator/20260101/us-east-1/kinesis/"
+            "aws4_request, SignedHeaders=host, Signature=0",
+        }
+        address = self.env["AWS_ENDPOINT_URL"].removeprefix("http://")
+        with closing(HTTPConnection(address, timeout=PATIENCE)) as connection:
+            connection.request("POST", "/", body, headers)
+            stored = json.load(connection.getresponse())
+        if "SequenceNumber" not in stored:
+            raise FanlogError(f"the simulator refused the record: {stored}")
+
+        def has_it() -> bool:
+            shards = (
+                s for s in self.client.status()["shards"] if s["shard_id"] == stored["ShardId"]
+            )
+            last = max((int(s["last_sequence_number"] or 0) for s in shards), default=0)
+            return last >= int(stored["SequenceNumber"])
+
+        if self._daemon:
+            self._wait("get the record", has_it)
+        return str(stored["SequenceNumber"])
+
+    def _start_simulator(self) -> None:
+        quick = ["--takeover-window", "0s", "--consumer-activation", "0s"]
+        command = [_binary(), "sim", "--port", "0", "--stream", f"{STREAM}:{self._shards}", *quick]
+        self._simulator = subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, text=True)
+        for line in self._simulator.stdout or ():
+            name, _, value = line.removeprefix("export ").strip().partition("=")
+            self.env[name] = value
+            if name == "AWS_EC2_METADATA_DISABLED":
+                return
+        raise FanlogError("fanlog sim did not start")
+
+    def _wait(self, what: str, is_done: Callable[[], bool]) -> None:
+        end = time.monotonic() + PATIENCE
+        while self._daemon and self._daemon.poll() is None and time.monotonic() < end:
+            if is_done():
+                return
+            time.sleep(0.002)
+        raise FanlogError(f"fanlog did not {what}:\n{self.log_file.read_text(encoding='utf-8')}")

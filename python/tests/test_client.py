@@ -1,0 +1,147 @@
+import gzip
+import os
+import re
+import threading
+import time
+from datetime import datetime, timezone
+
+import pytest
+
+import fanlog
+from fanlog.testing import Sandbox
+
+TOKEN = "a-token-for-these-tests"
+
+
+def data(batch):
+    return [record.data for record in batch.records]
+
+
+@pytest.fixture
+def cursor(fanlog_sandbox):
+    for text in "abc":
+        fanlog_sandbox.put(text)
+    return fanlog_sandbox.client.cursor("c")
+
+
+def test_a_record_has_its_exact_bytes_and_its_place(fanlog_sandbox):
+    number = fanlog_sandbox.put(b"\xff\x00", key="é")
+    fanlog_sandbox.put('{"a": 1}')
+    first, second = fanlog_sandbox.client.cursor("c").fetch()
+    assert (first.data, first.partition_key, first.sequence_number) == (b"\xff\x00", "é", number)
+    assert abs(datetime.now(timezone.utc) - first.arrival_time).total_seconds() < 600
+    assert second.json() == {"a": 1}
+
+
+def test_leaving_the_block_acknowledges(cursor):
+    with next(cursor) as batch:
+        assert [record.data for record in batch] == [b"a", b"b", b"c"]
+    assert cursor.fetch(timeout=0.2) is None
+
+
+def test_an_exception_gives_the_batch_back_and_shows_in_status(cursor, fanlog_sandbox):
+    with pytest.raises(ValueError), next(cursor):
+        raise ValueError("no \udcff database" * 10_000)
+    stall = fanlog_sandbox.client.status()["processors"][0]["stalls"][0]
+    assert stall["error"].startswith("ValueError: no ? database")
+    again = next(cursor)
+    assert (again.attempt, data(again)) == (2, [b"a", b"b", b"c"])
+
+
+def test_leaving_in_the_middle_of_the_loop_loses_nothing(cursor):
+    with next(cursor) as batch:
+        for record in batch:
+            if record.data == b"b":
+                break
+    assert data(next(cursor)) == [b"b", b"c"]
+
+
+def test_a_record_becomes_a_dead_letter_and_the_rest_go_on(cursor, fanlog_sandbox):
+    with next(cursor) as batch:
+        letter = batch.dead_letter(batch.records[1], KeyError("total"))
+    assert "KeyError" in (fanlog_sandbox.data_dir / f"dead-letters/c/{letter}.json").read_text()
+    assert cursor.fetch(timeout=0.2) is None
+
+
+def test_a_late_batch_comes_again_unless_it_is_extended(cursor, fanlog_sandbox, caplog):
+    with fanlog_sandbox.client.cursor("c", lease=0.001).fetch() as late:
+        time.sleep(0.1)
+    assert "may come again" in caplog.text
+    with pytest.raises(fanlog.BatchExpiredError):
+        late.ack()
+    batch = next(cursor)
+    batch.extend(0.001)
+    assert data(next(cursor)) == data(batch)
+
+
+def test_iterating_waits_through_a_restart(cursor, fanlog_sandbox):
+    next(cursor).ack(durable=True)
+    fanlog_sandbox.stop()
+    with pytest.raises(fanlog.UnavailableError):
+        cursor.fetch()
+    fanlog_sandbox.put("later")
+    restart = threading.Timer(0.3, fanlog_sandbox.start)
+    restart.start()
+    assert data(next(cursor)) == [b"later"]
+    restart.join()
+
+
+def test_a_connection_that_the_server_has_closed_is_replaced(cursor, fanlog_sandbox):
+    other = fanlog.Client(fanlog_sandbox.data_dir)
+    other.status()
+    fanlog_sandbox.stop()
+    fanlog_sandbox.start()
+    assert other.status()["log"]["records"] == 3
+
+
+def test_a_forked_process_leaves_its_parents_connections_alone(cursor, fanlog_sandbox):
+    if (child := os.fork()) == 0:
+        try:
+            fanlog_sandbox.client.cursor("idle", filters={"partitionKey": ["none"]}).fetch(1)
+        finally:
+            os._exit(0)
+    time.sleep(0.2)
+    assert fanlog_sandbox.client.status()["log"]["records"] == 3
+    os.waitpid(child, 0)
+
+
+def test_records_are_decoded_and_filtered(fanlog_sandbox):
+    for text in (b'{"type": "order"}', b'{"type": "refund"}'):
+        fanlog_sandbox.put(gzip.compress(text))
+    fanlog_sandbox.put("plain")
+    options = {"decode": "gzip", "filters": [{"data": {"type": ["refund"]}}]}
+    strict = fanlog_sandbox.client.cursor("strict", **options)
+    with next(strict) as batch:
+        assert data(batch) == [b'{"type": "refund"}']
+    with pytest.raises(fanlog.UndecodableError):
+        next(strict)
+    with next(fanlog_sandbox.client.cursor("strict", skip_undecodable=True, **options)) as batch:
+        assert list(batch) == []
+    assert strict.fetch(timeout=0.2) is None
+
+
+def test_a_url_needs_its_token_and_errors_have_types(tmp_path):
+    config = (
+        f"listen = '127.0.0.1:0'\n[token.t]\nvalue = '{TOKEN}'\nadmin = true\n"
+        "[processor.taken]\nkcl = ['cat']"
+    )
+    deep = tmp_path / ("d" * 120)
+    deep.mkdir()
+    with Sandbox(deep, shards=2, config=config) as sandbox:
+        url = "http://" + re.search(r"listening address=(\S+)", sandbox.log_file.read_text())[1]
+        with pytest.raises(fanlog.UnauthorizedError):
+            next(fanlog.Client(url).cursor("c"))
+        with fanlog.Client(url, token=TOKEN + "\n") as client:
+            assert client.cursor("c").fetch(timeout=0) is None
+            with pytest.raises(fanlog.CursorInUseError):
+                next(client.cursor("taken"))
+            with pytest.raises(fanlog.InvalidInputError):
+                next(client.cursor("a/../b"))
+    with pytest.raises(fanlog.InvalidInputError) as refusal:
+        fanlog.Client(url, token="secret\nvalue")
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_sandbox_that_cannot_start_says_why(tmp_path):
+    with pytest.raises(fanlog.FanlogError, match="max_disk"), Sandbox(tmp_path, config="max_dsk=1"):
+        pass
