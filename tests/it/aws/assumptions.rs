@@ -44,7 +44,7 @@ async fn streams_a_connection(config: &SdkConfig) -> Outcome<String> {
         let mut pings = connection.ping_pong().ok_or("no ping")?;
         // The server's settings come before its answer.
         tokio::select! {
-            pong = timeout(PATIENCE, pings.ping(h2::Ping::opaque())) => _ = pong??,
+            pong = timeout(PATIENCE, pings.ping(h2::Ping::opaque())) => { pong??; }
             closed = &mut connection => closed.map_err(Box::from).and(Outcome::Err("it was closed".into()))?,
         }
         Ok(connection.max_concurrent_send_streams().to_string())
