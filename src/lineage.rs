@@ -68,6 +68,17 @@ pub(crate) fn with_ancestors<'a>(
     walk(of.into_iter().collect(), |id| state.shards.get(id).into_iter().flat_map(|it| &it.parents))
 }
 
+/// Whether the log still lacks the end of a shard that comes before a child of these `parents`.
+///
+/// The end of a shard with no records needs no room, so a full log can store it before that shard's
+/// own parent's last records, and then be closed.
+pub(crate) fn lacks_an_end(state: &State, parents: &[ShardId]) -> bool {
+    let empty = |id: &ShardId| state.shards.get(id).filter(|it| it.tip.index == 0);
+    let before =
+        walk(parents.iter().collect(), |id| empty(id).into_iter().flat_map(|it| &it.parents));
+    before.into_iter().filter_map(|id| state.shards.get(id)).any(|it| !it.ended)
+}
+
 fn walk<'a, I: IntoIterator<Item = &'a ShardId>>(
     mut from: Vec<&'a ShardId>,
     next: impl Fn(&ShardId) -> I,

@@ -117,7 +117,7 @@ impl<'a> Look<'a> {
             appended_bytes: reading.as_ref().map_or(0, |it| it.bytes),
             last_sequence_number: shard.tip.last.as_ref().map(ToString::to_string),
         };
-        let waits = ids.filter_map(|id| self.state.shards.get(id)).any(|parent| !parent.ended);
+        let waits = !shard.ended && crate::lineage::lacks_an_end(self.state, &shard.parents);
         // Each arm says what lag and health a shard in that state has.
         match self.online {
             _ if shard.ended => status.state = ShardState::Ended,

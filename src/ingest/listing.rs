@@ -6,15 +6,14 @@ use fanlog_storage::{Log, Shard, ShardId, State, Timestamp};
 
 use crate::aws::CallError;
 use crate::kinesis::{Api, Listed};
-use crate::lineage::{Lineage, with_ancestors};
+use crate::lineage::{Lineage, lacks_an_end, with_ancestors};
 
 pub(super) type Listing = BTreeMap<ShardId, Listed>;
 
-/// The shards that have not ended and whose known parents have.
+/// The shards that have not ended and whose known ancestors have.
 pub(super) fn readable(state: &State) -> Vec<ShardId> {
-    let has_ended = |id| state.shards.get(id).is_none_or(|parent| parent.ended);
     let shards = state.shards.iter();
-    let readable = shards.filter(|(_, shard)| !shard.ended && shard.parents.iter().all(has_ended));
+    let readable = shards.filter(|(_, shard)| !shard.ended && !lacks_an_end(state, &shard.parents));
     readable.map(|(id, _)| id.clone()).collect()
 }
 

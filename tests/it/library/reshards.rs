@@ -148,3 +148,31 @@ async fn a_shard_is_forgotten_once_it_has_left_kinesis_and_the_log() {
     rig.expect_no_more(&mut cursor, &child).await;
     assert_eq!((consumer.status().shards.len(), consumer.status().gaps.len()), (2, 0));
 }
+
+#[tokio::test]
+async fn a_shard_waits_for_its_grandparent_though_its_empty_parent_has_ended() {
+    let rig = Rig::new(1).await;
+    rig.put(FIRST, &["old"]);
+    let [parent, _] = rig.stream.split(FIRST).unwrap();
+    let [child, _] = rig.stream.split(&parent).unwrap();
+    rig.put(&child, &["new"]);
+    rig.sim.inject(Fault::error("InternalFailure").operation(SUBSCRIBE).shard(FIRST));
+    let consumer = rig.builder().start().await.unwrap();
+    status_when(&consumer, |status| status.shards.len() == 5).await;
+    consumer.shutdown().await.unwrap();
+    let log = fanlog_storage::Directory::lock(rig.dir.path(), Default::default())
+        .unwrap()
+        .open()
+        .unwrap();
+    log.end_shard(&parent.parse().unwrap()).unwrap();
+    log.close().unwrap();
+    drop(log);
+
+    let (consumer, mut cursor) = rig.start().await;
+    let failures = rig.calls(SUBSCRIBE).len();
+    until(|| rig.calls(SUBSCRIBE).len() > failures + 2).await;
+    let status = consumer.status();
+    assert_eq!((shard(&status, &child).state, status.log.records), (ShardState::Waiting, 0));
+    rig.sim.clear_faults();
+    expect(&mut cursor, &["old", "new"]).await;
+}
