@@ -6,13 +6,15 @@ import base64
 import json
 import logging
 import math
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from types import TracebackType
 from typing import Any
 
-from ._errors import BatchExpiredError, UnavailableError
+from ._errors import BatchExpiredError, InvalidInputError, UnavailableError
 from ._transport import Transport
 
 log = logging.getLogger("fanlog")
@@ -23,6 +25,12 @@ MAX_REASON = 2000
 
 def milliseconds(seconds: float) -> int:
     return math.ceil(seconds * 1000)
+
+
+def lease_ms(seconds: float) -> int:
+    if not 0 < seconds <= 3600:
+        raise InvalidInputError(f"a lease is in seconds, up to 3600, and cannot be {seconds}")
+    return milliseconds(seconds)
 
 
 def _reason(cause: str | BaseException) -> str:
@@ -61,10 +69,11 @@ class Batch:
     """Consecutive records of one shard, which sends no more until these are settled.
 
     Leaving a `with` block acknowledges the batch, and an exception gives it back. If the block is
-    left in the middle of `for record in batch`, that record and the rest come again.
+    left in the middle of `for record in batch`, that record and the rest come again. That loop
+    also extends the lease for as long as it moves on.
     """
 
-    def __init__(self, transport: Transport, reply: dict[str, Any]) -> None:
+    def __init__(self, transport: Transport, reply: dict[str, Any], lease: float) -> None:
         self.shard_id: str = reply["shard_id"]
         self.attempt: int = reply["attempt"]
         """1 the first time, and more when the batch has come back."""
@@ -72,7 +81,8 @@ class Batch:
         self._transport = transport
         self._route = f"batches/{reply['batch_id']}"
         self._is_settled = False
-        # How many records the furthest loop has finished, if there has been one.
+        self._lease, self._leased_at = lease, time.monotonic()
+        # How many records the latest loop has finished, if there has been one.
         self._finished: int | None = None
 
     def __repr__(self) -> str:
@@ -85,10 +95,17 @@ class Batch:
         return True
 
     def __iter__(self) -> Iterator[Record]:
-        self._finished = self._finished or 0
+        self._finished = 0
+        return self._loop()
+
+    def _loop(self) -> Iterator[Record]:
         for count, record in enumerate(self.records, 1):
+            if not self._is_settled and time.monotonic() - self._leased_at > self._lease / 2:
+                # The acknowledgement will fail too, and say so.
+                with suppress(BatchExpiredError, UnavailableError):
+                    self.extend()
             yield record
-            self._finished = max(self._finished, count)
+            self._finished = count
 
     def __enter__(self) -> Batch:  # noqa: PYI034 (Python 3.9 has no Self)
         return self
@@ -102,11 +119,20 @@ class Batch:
         if self._is_settled:
             return
         try:
-            if error is None:
-                self.ack(None if self._finished == len(self) else self._finished)
-            else:
+            # A generator that is closed in its loop has only been left early.
+            is_left = error is None or (
+                kind is GeneratorExit and 0 < (self._finished or 0) < len(self)
+            )
+            if not is_left:
                 # Ctrl-C is no fault of the records'.
                 self.give_back(error if isinstance(error, Exception) else None)
+            elif self._finished in (None, len(self)):
+                self.ack()
+            elif self._finished:
+                self.ack(self._finished)
+            else:
+                log.warning("%r comes again: its loop was left at the first record", self)
+                self.give_back("the loop was left at the first record")
         except (BatchExpiredError, UnavailableError) as failure:
             log.warning("%r may come again: %s", self, failure)
 
@@ -123,8 +149,8 @@ class Batch:
 
     def extend(self, lease: float | None = None) -> None:
         """Starts the lease again from now, with this many seconds or as many as before."""
-        body = {"lease_ms": None if lease is None else milliseconds(lease)}
-        self._transport.call("POST", f"{self._route}/extend", body)
+        self._lease, self._leased_at = lease or self._lease, time.monotonic()
+        self._transport.call("POST", f"{self._route}/extend", {"lease_ms": lease_ms(self._lease)})
 
     def dead_letter(self, record: Record, reason: str | BaseException) -> str:
         """Keeps one of the records as a dead letter, and gives its id. Go on with the batch."""

@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from ._batch import milliseconds
+from ._batch import lease_ms
 from ._cursor import Cursor
 from ._transport import Transport
 
@@ -57,7 +57,7 @@ class Client:
         request = {
             "base64": True,
             "max_records": max_records,
-            "lease_ms": milliseconds(lease),
+            "lease_ms": lease_ms(lease),
             "filters": [filters] if isinstance(filters, (str, Mapping)) else list(filters),
             "decode": decode,
             "on_exhausted": "skip" if skip_undecodable else None,

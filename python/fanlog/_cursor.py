@@ -30,6 +30,7 @@ class Cursor:
         self.name = name
         self._transport = transport
         self._request = request
+        self._lease = request["lease_ms"] / 1000
         self._last_shard: str | None = None
 
     def __iter__(self) -> Cursor:
@@ -50,7 +51,10 @@ class Cursor:
                 return self._pace(batch)
 
     def fetch(self, timeout: float = 20.0) -> Batch | None:
-        """Gives the next batch, or None if none comes in this many seconds."""
+        """Gives the next batch, or None if none comes in this many seconds.
+
+        A timeout near 0 can end while the records are still being read from disk.
+        """
         route, end = f"cursors/{quote(self.name, safe='')}/fetch", time.monotonic() + timeout
         while True:
             wait = milliseconds(min(max(end - time.monotonic(), 0.0), MAX_WAIT))
@@ -58,7 +62,7 @@ class Cursor:
             if reply is not None:
                 for skipped in reply["skipped"]:
                     log.warning("skipping a record that does not decode: %s", skipped)
-                return Batch(self._transport, reply)
+                return Batch(self._transport, reply, self._lease)
             if time.monotonic() >= end:
                 return None
 
@@ -66,5 +70,9 @@ class Cursor:
         """Delays a batch that keeps coming back, but only if no other shard has records."""
         last, self._last_shard = self._last_shard, batch.shard_id
         if batch.attempt > 1 and last == batch.shard_id:
-            time.sleep(min(0.05 * batch.attempt, 1.0, self._request["lease_ms"] / 10_000))
+            try:
+                time.sleep(min(0.05 * batch.attempt, 1.0, self._lease / 10))
+            except BaseException:
+                with batch:
+                    raise
         return batch

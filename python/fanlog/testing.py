@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
+from typing import IO
 
 from ._client import Client
 from ._errors import FanlogError
@@ -28,12 +29,24 @@ def _binary() -> str:
     raise FanlogError("the fanlog binary is not installed; it runs only on Linux")
 
 
-def _stop(process: subprocess.Popen[str]) -> None:
-    process.terminate()
-    try:
-        process.communicate(timeout=PATIENCE)
-    finally:
-        process.kill()
+class _Fanlog:
+    """A `fanlog` process that does not outlive this one, even if this one is killed."""
+
+    def __init__(self, args: list[str], env: dict[str, str], log: IO[bytes] | None = None) -> None:
+        self.process = subprocess.Popen(
+            [_binary(), *args], env=env, stdout=subprocess.PIPE, stderr=log, text=True
+        )
+        watch = ["sh", "-c", 'read -r _; kill "$0"', str(self.process.pid)]
+        self._watcher = subprocess.Popen(watch, stdin=subprocess.PIPE)
+
+    def stop(self) -> None:
+        with self._watcher:
+            self._watcher.kill()
+        self.process.terminate()
+        try:
+            self.process.communicate(timeout=PATIENCE)
+        finally:
+            self.process.kill()
 
 
 class Sandbox:
@@ -51,8 +64,8 @@ class Sandbox:
         """The environment that leads a program, or boto3, to the simulator."""
         self.config_file.write_text(config, encoding="utf-8")
         self._shards = shards
-        self._simulator: subprocess.Popen[str] | None = None
-        self._daemon: subprocess.Popen[str] | None = None
+        self._simulator: _Fanlog | None = None
+        self._daemon: _Fanlog | None = None
 
     def __enter__(self) -> Sandbox:  # noqa: PYI034 (Python 3.9 has no Self)
         try:
@@ -69,22 +82,21 @@ class Sandbox:
             self.stop()
         finally:
             if self._simulator:
-                _stop(self._simulator)
+                self._simulator.stop()
 
     def start(self) -> None:
         """Starts `fanlog run` after `stop`, and waits until its processors run."""
         where = ["--data-dir", str(self.data_dir), "--config", str(self.config_file)]
         with self.log_file.open("ab") as log:
             begin = log.tell()
-            command = [_binary(), "run", "--stream", STREAM, *where]
-            self._daemon = subprocess.Popen(command, env=self.env, stderr=log, text=True)
+            self._daemon = _Fanlog(["run", "--stream", STREAM, *where], self.env, log)
         self._wait("start", lambda: b"running" in self.log_file.read_bytes()[begin:])
 
     def stop(self) -> None:
         """Stops `fanlog run`. The stream stays."""
         daemon, self._daemon = self._daemon, None
         if daemon:
-            _stop(daemon)
+            daemon.stop()
 
     def put(self, data: bytes | str, key: str = "key") -> str:
         """Puts a record, and gives its sequence number once fanlog's log has it."""
@@ -117,9 +129,9 @@ class Sandbox:
 
     def _start_simulator(self) -> None:
         quick = ["--takeover-window", "0s", "--consumer-activation", "0s"]
-        command = [_binary(), "sim", "--port", "0", "--stream", f"{STREAM}:{self._shards}", *quick]
-        self._simulator = subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, text=True)
-        for line in self._simulator.stdout or ():
+        command = ["sim", "--port", "0", "--stream", f"{STREAM}:{self._shards}", *quick]
+        self._simulator = _Fanlog(command, self.env)
+        for line in self._simulator.process.stdout or ():
             name, _, value = line.removeprefix("export ").strip().partition("=")
             self.env[name] = value
             if name == "AWS_EC2_METADATA_DISABLED":
@@ -128,7 +140,7 @@ class Sandbox:
 
     def _wait(self, what: str, is_done: Callable[[], bool]) -> None:
         end = time.monotonic() + PATIENCE
-        while self._daemon and self._daemon.poll() is None and time.monotonic() < end:
+        while self._daemon and self._daemon.process.poll() is None and time.monotonic() < end:
             if is_done():
                 return
             time.sleep(0.002)

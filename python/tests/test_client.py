@@ -1,9 +1,12 @@
 import gzip
 import os
 import re
+import subprocess
+import sys
 import threading
 import time
 from datetime import datetime, timezone
+from itertools import islice
 
 import pytest
 
@@ -48,12 +51,63 @@ def test_an_exception_gives_the_batch_back_and_shows_in_status(cursor, fanlog_sa
     assert (again.attempt, data(again)) == (2, [b"a", b"b", b"c"])
 
 
+def test_an_interrupt_acknowledges_nothing_since_the_work_may_not_be_committed(cursor):
+    with pytest.raises(KeyboardInterrupt), next(cursor) as batch:
+        list(batch)
+        raise KeyboardInterrupt
+    assert data(next(cursor)) == [b"a", b"b", b"c"]
+
+
 def test_leaving_in_the_middle_of_the_loop_loses_nothing(cursor):
     with next(cursor) as batch:
         for record in batch:
             if record.data == b"b":
                 break
     assert data(next(cursor)) == [b"b", b"c"]
+
+
+def test_only_the_latest_loop_counts_and_one_that_never_starts_finishes_nothing(cursor, caplog):
+    with next(cursor) as batch:
+        assert len(list(batch)) == 3
+        assert list(islice(batch, 0)) == []
+    assert "first record" in caplog.text
+    assert data(next(cursor)) == [b"a", b"b", b"c"]
+
+
+def test_a_generator_that_is_closed_keeps_what_was_finished(cursor):
+    def records():
+        for batch in cursor:
+            with batch:
+                yield from batch
+
+    reader = records()
+    assert len(list(islice(reader, 2))) == 2
+    reader.close()
+    assert data(next(cursor)) == [b"b", b"c"]
+
+
+def test_a_loop_that_moves_on_keeps_its_lease(fanlog_sandbox):
+    for number in range(12):
+        fanlog_sandbox.put(str(number))
+    batch = fanlog_sandbox.client.cursor("c", lease=3).fetch()
+    for _ in batch:
+        time.sleep(0.3)
+    batch.ack()
+    assert fanlog_sandbox.client.status()["cursors"][0]["lag_records"] == 0
+
+
+def test_a_sandbox_does_not_outlive_a_test_that_is_killed(tmp_path):
+    script = (
+        "import fanlog.testing, os, pathlib, sys\n"
+        "with fanlog.testing.Sandbox(pathlib.Path(sys.argv[1])): os.kill(os.getpid(), 9)"
+    )
+    # The simulator has this stderr too, so it is read until that has gone.
+    killed = subprocess.run(
+        [sys.executable, "-c", script, tmp_path], capture_output=True, timeout=60, check=False
+    )
+    assert killed.returncode == -9
+    while (tmp_path / "data/fanlog.sock").exists():
+        time.sleep(0.05)
 
 
 def test_a_record_becomes_a_dead_letter_and_the_rest_go_on(cursor, fanlog_sandbox):

@@ -113,11 +113,12 @@ impl<'a> File<'a> {
 pub(crate) fn read_text(path: &Path) -> Outcome<String> {
     /// A pipe can be read only once, so a reload gets what it had.
     static PIPES: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
-    if let Some(text) = PIPES.lock().get(path) {
+    let is_pipe = path.metadata().is_ok_and(|it| !it.is_file());
+    if let Some(text) = PIPES.lock().get(path).filter(|_| is_pipe) {
         return Ok(text.clone());
     }
     let text = read_text_from(std::fs::File::open(path), path, MAX_FILE)?;
-    if path.metadata().is_ok_and(|it| !it.is_file()) {
+    if is_pipe {
         PIPES.lock().insert(path.into(), text.clone());
     }
     Ok(text)

@@ -50,7 +50,9 @@ impl Consumer {
     /// There is no such cursor, shard or record; the target has left both the log and Kinesis, or
     /// lies before the log's start time or in the future; or the log or the lease table has failed.
     pub async fn seek(&self, name: &str, to: SeekTo) -> Result<SeekPlan> {
-        self.0.registry.seek(&name.parse()?, to, Intent::Move).await
+        let name = name.parse()?;
+        let moved = self.0.registry.seek(&name, to, Intent::Move).await;
+        moved.inspect(|_| self.processors().handover.forget(&name))
     }
 
     /// What [`seek`](Self::seek) or [`create_cursor`](Self::create_cursor) would do now.
@@ -117,6 +119,7 @@ impl Consumer {
         if !self.0.registry.store()?.delete(&name).await? {
             return Err(self.0.registry.no_such_cursor(&name));
         }
+        self.processors().handover.forget(&name);
         tracing::info!(cursor = %name, "deleted a cursor");
         Ok(self.0.log.sync_cursor(&name).await?)
     }

@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall};
 pub(crate) struct Processors {
     pub(super) registry: Arc<Registry>,
     pub shelf: Shelf,
-    pub(super) handover: Arc<Handover>,
+    pub handover: Arc<Handover>,
     entries: watch::Sender<BTreeMap<String, Arc<Entry>>>,
     /// The cursors whose last holders were clients of the HTTP API. This outlives those.
     #[cfg(feature = "server")]

@@ -183,17 +183,14 @@ impl ShardReader {
     }
 
     /// At the log's last record: ends the shard if nothing more can come before the group's end, and
-    /// otherwise goes on in Kinesis. In a fleet, a log that has none of a shard knows nothing of it.
+    /// otherwise goes on in Kinesis. A worker's log cannot vouch for what other workers have read.
     fn leave_the_log(&mut self) {
         let whole_until = self.group.source.log.state(|state| {
             let shard = state.shards.get(&self.shard)?;
-            let has_all = self.position.index >= shard.tip.index
-                && (state.lease_table.is_none() || shard.tip.index > 0);
+            let has_all = self.position.index >= shard.tip.index && state.lease_table.is_none();
             has_all.then(|| state.whole_until(shard))
         });
-        // A worker's progress can be ahead of its records, until it has noted what others have read.
-        self.has_reached_end = whole_until.is_some_and(|it| Some(it - SETTLED) >= self.group.until)
-            && self.group.source.log.state(|state| state.lease_table.is_none());
+        self.has_reached_end = whole_until.is_some_and(|it| Some(it - SETTLED) >= self.group.until);
         if !self.has_reached_end {
             self.position.index = PAST_THE_LOG;
         }

@@ -17,7 +17,7 @@ use super::connection::AckTime;
 use super::guard::is_media_type;
 use super::holders::Session;
 use super::in_flight::InFlight;
-use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT, REST};
+use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT, REST, WAITING_FETCHES};
 use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{JSON, Refusal, Reply, parse};
@@ -89,9 +89,15 @@ pub(super) async fn fetch(
     let selection = form.selection(request.filters)?;
     let cursor = session.cursor(name, request.options).await?;
     cursor.select(selection)?;
+    let Ok(place) = cursor.waiting.try_acquire() else {
+        let message = format_args!("{WAITING_FETCHES} fetches are waiting on this cursor already");
+        let busy = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "busy", message);
+        return Ok(([(header::CONNECTION, "close")], busy).into_response());
+    };
     let Ok(batch) = tokio::time::timeout(wait, cursor.take(most)).await else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
+    drop(place);
     let (batch, attempt) = batch?.ok_or_else(|| match session.consumer.registry().phase() {
         Phase::Offline => Refusal::new(StatusCode::GONE, "end_of_log", "the log has no more"),
         _ => Refusal::shutting_down(),

@@ -13,6 +13,8 @@ pub(super) const IDLE_TIME: Duration = Duration::from_secs(30);
 /// These are counted apart, so that the network cannot lock the owner's commands out.
 pub(super) const TCP_CONNECTIONS: usize = 256;
 pub(super) const SOCKET_CONNECTIONS: usize = 128;
+/// For each cursor, so that one reader's long polls cannot take every connection.
+pub(super) const WAITING_FETCHES: usize = 100;
 pub(super) const MIN_TOKEN: usize = 16;
 pub(super) const MAX_TOKEN: usize = 1024;
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use fanlog_storage::CursorName;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 
-use super::limits::{BATCH_BYTES, LINGER};
+use super::limits::{BATCH_BYTES, LINGER, WAITING_FETCHES};
 use super::problem::{Refusal, Reply};
 use super::wire::Options;
 use crate::processor::Pulled;
@@ -29,6 +29,7 @@ pub(super) struct Open {
     options: Options,
     /// Fetches wait here in turn.
     cursor: Mutex<Cursor>,
+    pub waiting: Semaphore,
     flusher: Flusher,
     readers: Arc<Group>,
     pub pulled: Arc<Pulled>,
@@ -51,7 +52,8 @@ impl Open {
         options.when_full = consumer.registry().when_full(&name);
         let (flusher, readers) = (cursor.flusher(), cursor.readers().clone());
         let pulled = consumer.processors().pulled(&name);
-        Ok(Self { name, holder, options, flusher, readers, pulled, cursor: cursor.into() })
+        let waiting = Semaphore::new(WAITING_FETCHES);
+        Ok(Self { name, holder, options, waiting, flusher, readers, pulled, cursor: cursor.into() })
     }
 
     /// Refuses options other than the cursor's. None at all stands for those of the connection's

@@ -104,3 +104,17 @@ fn a_command_under_consume_is_told_its_attempt() {
     until("it to succeed", || super::Process::start(&mut consume).finish().status.success());
     assert_eq!(world.lines("attempts"), ["1", "2", "3"]);
 }
+
+#[test]
+fn one_cursors_long_polls_leave_connections_for_others() {
+    let world = World::new(1);
+    let (_run, api) = Api::start(&world);
+    let poll = |_| {
+        let mut connection = api.connect();
+        connection.post("cursors/greedy/fetch", json!({ "wait_ms": 60_000 }));
+        connection
+    };
+    let _polls = Vec::from_iter((0..110).map(poll));
+    until("a refusal", || api.post("cursors/greedy/fetch", json!({ "wait_ms": 0 })).status == 503);
+    api.post("cursors/other/fetch", json!({ "wait_ms": 0 })).is(204);
+}

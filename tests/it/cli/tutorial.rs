@@ -26,18 +26,15 @@ struct Shell<'a> {
 
 impl Shell<'_> {
     fn start(&self, command: &str) -> Process {
-        let script = format!("{}exec {command}", self.settings);
+        let script = format!("{}{command}", self.settings);
         Process::start(self.world.command("sh").args(["-c", &script]))
     }
 
     fn obey(&mut self, command: &str, shown: &str) {
-        if let Some(file) = command.strip_prefix(". ./") {
-            until(file, || !self.world.lines(file).is_empty());
-        }
         if command.starts_with(". ") || command.starts_with("export ") {
             self.settings += &format!("{command}\n");
         } else if let Some(command) = command.strip_suffix(" &") {
-            self.jobs.push(self.start(command));
+            self.jobs.push(self.start(&format!("exec {command}")));
         } else if command.starts_with("kill ") {
             assert_eq!(command.matches('%').count(), self.jobs.len());
             for mut job in self.jobs.drain(..).rev() {
