@@ -6,6 +6,7 @@ import base64
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sysconfig
 import time
@@ -39,10 +40,10 @@ class _Fanlog:
         watch = ["sh", "-c", 'read -r _; kill "$0"', str(self.process.pid)]
         self._watcher = subprocess.Popen(watch, stdin=subprocess.PIPE)
 
-    def stop(self) -> None:
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         with self._watcher:
             self._watcher.kill()
-        self.process.terminate()
+        self.process.send_signal(how)
         try:
             self.process.communicate(timeout=PATIENCE)
         finally:
@@ -78,11 +79,10 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self.client.close()
-        try:
-            self.stop()
-        finally:
-            if self._simulator:
-                self._simulator.stop()
+        # A clean stop would wait for the batches that a test has left out.
+        for running in filter(None, (self._daemon, self._simulator)):
+            running.stop(signal.SIGKILL)
+        self._daemon = self._simulator = None
 
     def start(self) -> None:
         """Starts `fanlog run` after `stop`, and waits until its processors run."""
