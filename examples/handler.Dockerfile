@@ -4,7 +4,7 @@
 #
 # Then build this in the folder that has your code, requirements.txt and fanlog.toml.
 FROM fanlog:python
-USER root
+USER 0
 WORKDIR /app
 COPY requirements.txt .
 RUN pip install --no-cache-dir --requirement requirements.txt awslambdaric==4.2.3
