@@ -52,7 +52,7 @@ impl Consumer {
     pub async fn seek(&self, name: &str, to: SeekTo) -> Result<SeekPlan> {
         let name = name.parse()?;
         let moved = self.0.registry.seek(&name, to, Intent::Move).await;
-        moved.inspect(|_| self.processors().handover.forget(&name))
+        moved.inspect(|_| self.0.processors.handover.forget(&name))
     }
 
     /// What [`seek`](Self::seek) or [`create_cursor`](Self::create_cursor) would do now.
@@ -119,7 +119,7 @@ impl Consumer {
         if !self.0.registry.store()?.delete(&name).await? {
             return Err(self.0.registry.no_such_cursor(&name));
         }
-        self.processors().handover.forget(&name);
+        self.0.processors.handover.forget(&name);
         tracing::info!(cursor = %name, "deleted a cursor");
         Ok(self.0.log.sync_cursor(&name).await?)
     }
