@@ -265,9 +265,15 @@ impl Queue {
 
         self.flushes.serve(!items.is_empty(), now);
         let taken = self.items.front().map_or(self.pushed, |first| first.number);
+        // A seek is stored whole at any index, so it does not wait for records that have no room.
+        let is_stored = |name: &CursorName| {
+            let newest = |id| head.cursors.get(name)?.positions.get(id);
+            let is_seek =
+                |id| written.shards.contains_key(id) && newest(id).is_some_and(|it| it.seeking);
+            self.commits.get(name).is_none_or(|pending| pending.keys().all(is_seek))
+        };
         let served = |waiter: &mut Waiter| {
-            waiter.pushed <= taken
-                || waiter.cursor.as_ref().is_some_and(|name| !self.commits.contains_key(name))
+            waiter.pushed <= taken || waiter.cursor.as_ref().is_some_and(is_stored)
         };
         let waiters = self.waiters.extract_if(.., served).map(|waiter| waiter.done).collect();
         Taken { items, waiters }

@@ -91,6 +91,22 @@ async fn without_a_cursor_nothing_is_deleted_and_polling_waits() {
 }
 
 #[tokio::test]
+async fn a_seek_past_records_that_have_no_room_returns_and_lasts() {
+    let rig = Rig::new(1).await;
+    put_mebibytes(&rig, FIRST, 0..TOO_MANY, HOUR);
+    let consumer = rig.builder().start().await.unwrap();
+    drop(open(&consumer, "idle").await);
+    status_when(&consumer, |it| it.log.paused.is_some() && it.log.unsynced_records > 0).await;
+    let later = fanlog::SeekTo::Time(SystemTime::now() - HOUR / 2);
+    soon(consumer.seek("c", later)).await.unwrap();
+    consumer.shutdown().await.unwrap();
+
+    rig.put(FIRST, &["next"]);
+    let (_consumer, mut cursor) = rig.start().await;
+    expect(&mut cursor, &["next"]).await;
+}
+
+#[tokio::test]
 async fn age_deletes_only_what_every_cursor_has_read() {
     let rig = Rig::new(1).await;
     let (consumer, mut quick) = start(rig.builder().max_age(WINDOW / 10)).await;
