@@ -98,7 +98,7 @@ async fn a_seek_past_records_that_have_no_room_returns_and_lasts() {
     drop(open(&consumer, "idle").await);
     status_when(&consumer, |it| it.log.paused.is_some() && it.log.unsynced_records > 0).await;
     let later = fanlog::SeekTo::Time(SystemTime::now() - HOUR / 2);
-    soon(consumer.seek("c", later)).await.unwrap();
+    soon(consumer.create_cursor("c", later)).await.unwrap();
     consumer.shutdown().await.unwrap();
 
     rig.put(FIRST, &["next"]);
