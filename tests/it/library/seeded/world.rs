@@ -143,7 +143,8 @@ impl World {
             }
         });
         let consumer = consumer.await;
-        for reader in &mut self.readers {
+        // The first can start far ahead, and age would then delete what a cursor yet to be made is owed.
+        for reader in self.readers.iter_mut().rev() {
             reader.open(&consumer, &mut self.rng).await;
         }
         consumer
