@@ -396,6 +396,7 @@ impl Log {
             }
             for (shard, position) in positions {
                 Self::note_commit(inner, name, &shard, position);
+                inner.queue.note_placed(name, &shard);
             }
             Ok(())
         })

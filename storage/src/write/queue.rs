@@ -185,6 +185,13 @@ impl Queue {
         self.commits_due.get_or_insert_with(|| Instant::now() + self.sync_interval);
     }
 
+    /// Until the records that this commit passes are written, it is stored as a seek to its mark.
+    pub fn note_placed(&mut self, cursor: &CursorName, shard: &ShardId) {
+        if let Some(position) = self.commits.get_mut(cursor).and_then(|it| it.get_mut(shard)) {
+            position.seeking |= position.mark.is_some();
+        }
+    }
+
     pub fn drop_commits(&mut self, cursor: &CursorName) {
         self.commits.remove(cursor);
     }
@@ -267,10 +274,9 @@ impl Queue {
         let taken = self.items.front().map_or(self.pushed, |first| first.number);
         // A seek is stored whole at any index, so it does not wait for records that have no room.
         let is_stored = |name: &CursorName| {
-            let newest = |id| head.cursors.get(name)?.positions.get(id);
             let is_seek =
-                |id| written.shards.contains_key(id) && newest(id).is_some_and(|it| it.seeking);
-            self.commits.get(name).is_none_or(|pending| pending.keys().all(is_seek))
+                |(id, it): (_, &LogPosition)| it.seeking && written.shards.contains_key(id);
+            self.commits.get(name).is_none_or(|pending| pending.iter().all(is_seek))
         };
         let served = |waiter: &mut Waiter| {
             waiter.pushed <= taken || waiter.cursor.as_ref().is_some_and(is_stored)
@@ -312,16 +318,17 @@ impl Queue {
         let mut changes = Vec::new();
         self.commits.retain(|name, pending| {
             let mut positions = Vec::new();
-            pending.retain(|id, position| {
+            pending.retain(|id, queued| {
                 // Heartbeats may have moved its time on since it was queued.
                 let newest = head.cursors.get(name).and_then(|cursor| cursor.positions.get(id));
-                let position = newest.unwrap_or(position);
+                let position = newest.unwrap_or(queued);
                 let tip = moved.get(id).or(written.shards.get(id).map(|shard| &shard.tip));
                 if drained || tip.is_some_and(|tip| position.needs() <= tip.index) {
                     positions.push((id.clone(), position.clone()));
                     return false;
                 }
                 let stored = written.cursors.get(name).and_then(|cursor| cursor.positions.get(id));
+                let position = LogPosition { seeking: queued.seeking, ..position.clone() };
                 let limited = tip.map(|tip| position.limited_to(tip, stored));
                 // Where only their times differ, heartbeats have made the stored one the later.
                 let is_new = |new: &LogPosition| match stored {

@@ -107,6 +107,25 @@ async fn a_seek_past_records_that_have_no_room_returns_and_lasts() {
 }
 
 #[tokio::test]
+async fn a_seek_to_a_record_that_has_no_room_returns_and_lasts() {
+    let rig = Rig::new(1).await;
+    let put = |number| rig.stream.put_to(FIRST, None, padded(number, MIB)).unwrap();
+    let stored = Vec::from_iter((0..TOO_MANY).map(put));
+    let consumer = rig.builder().start().await.unwrap();
+    drop((open(&consumer, "idle").await, open(&consumer, "c").await));
+    let status =
+        status_when(&consumer, |it| it.log.paused.is_some() && it.log.unsynced_records > 0).await;
+    let last = status.log.records as usize - 1;
+    let sequence_number = stored[last].sequence_number().to_string();
+    let to = fanlog::SeekTo::Record { shard_id: FIRST.into(), sequence_number };
+    soon(consumer.seek("c", to)).await.unwrap();
+    consumer.shutdown().await.unwrap();
+
+    let (_consumer, mut cursor) = rig.start().await;
+    assert_eq!(take(&mut cursor, TOO_MANY - last).await, numbers(last..TOO_MANY));
+}
+
+#[tokio::test]
 async fn age_deletes_only_what_every_cursor_has_read() {
     let rig = Rig::new(1).await;
     let (consumer, mut quick) = start(rig.builder().max_age(WINDOW / 10)).await;

@@ -103,6 +103,27 @@ async fn positions_that_a_power_cut_leaves_ahead_of_the_log_cost_no_loss_and_no_
 }
 
 #[tokio::test]
+async fn a_cursor_placed_after_an_unsynced_record_gets_a_lower_number_that_follows_it() {
+    let rig = Rig::on(quick().heartbeat(Duration::MAX).heartbeat_at_once(false), 1).await;
+    rig.put(FIRST, &["first"]);
+    let (consumer, mut cursor, brake) = Brake::start(rig.builder()).await;
+    expect(&mut cursor, &["first"]).await;
+    brake.stop();
+    let low = rig.stream.reserve_sequence_number(FIRST).unwrap();
+    rig.put(FIRST, &["high"]);
+    rig.stream.put_numbered(FIRST, &low, None, "low").unwrap();
+    let high = next(&mut cursor).await.get(0).unwrap().position();
+
+    let release = async {
+        status_when(&consumer, |it| it.cursors.len() == 2).await;
+        drop(brake);
+    };
+    let (placed, ()) = tokio::join!(consumer.cursor("placed").start_after([high]).open(), release);
+    rig.put(FIRST, &["last"]);
+    expect(&mut placed.unwrap(), &["low", "last"]).await;
+}
+
+#[tokio::test]
 async fn a_cursor_can_flush_and_shut_down_with_no_repeat_while_another_has_paused_the_log() {
     const RECORDS: usize = 400;
     let rig = Rig::new(1).await;
