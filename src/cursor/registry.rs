@@ -4,7 +4,7 @@
 //! 2. A seek leaves no child ahead of a parent that is to be read, so each key stays in order.
 //! 3. All of a seek takes effect at once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -28,6 +28,9 @@ pub(crate) struct Registry {
     pub(super) memory: usize,
     /// Where these cursors start if they are new, whoever opens them first.
     pub starts: Mutex<HashMap<CursorName, SeekTo>>,
+    /// The configured processors' cursors, which no client gets, even while a processor is down.
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    pub reserved: Mutex<BTreeSet<CursorName>>,
     store: OnceLock<Result<Arc<dyn CheckpointStore>>>,
 }
 
@@ -37,9 +40,9 @@ pub(crate) fn exists_already(name: &CursorName) -> Error {
 
 impl Registry {
     pub fn new(source: Arc<Source>, memory: usize) -> Arc<Self> {
-        let (open, (starts, store)) =
+        let (open, (starts, reserved, store)) =
             (OpenCursors::new(source.log.clone()).into(), Default::default());
-        Arc::new(Self { source, open, memory, starts, store })
+        Arc::new(Self { source, open, memory, starts, reserved, store })
     }
 
     /// Keeps checkpoints there, or says why they are out of reach. This or the next comes before any

@@ -56,7 +56,7 @@ impl Daemon {
             () = &mut stop => return Ok(()),
         };
         let (consumer, is_new) = (launch.consumer.clone(), launch.chose_start);
-        note_starts(&consumer, &config);
+        note_cursors(&consumer, &config);
         self.monitor.iter().for_each(|monitor| monitor.watch(&consumer));
         let mut reloader = Reloader::new(consumer.clone(), sources, self.addresses.keys(), &config);
         let mut requests = consumer.take_reloads();
@@ -106,8 +106,10 @@ fn starts(config: &Config) -> Vec<(CursorName, SeekTo)> {
     starts.chain(config.cursors.iter().map(|it| (it.name.clone(), it.from.clone()))).collect()
 }
 
-fn note_starts(consumer: &Consumer, config: &Config) {
-    *consumer.registry().starts.lock() = starts(config).into_iter().collect();
+fn note_cursors(consumer: &Consumer, config: &Config) {
+    let registry = consumer.registry();
+    *registry.starts.lock() = starts(config).into_iter().collect();
+    *registry.reserved.lock() = config.processors.iter().map(|it| it.name.clone()).collect();
 }
 
 /// A file is read at every start, so what it has for the first is no cause for a warning.

@@ -74,7 +74,7 @@ impl Reloader {
         }
         self.declare(&config).await?;
 
-        super::note_starts(&self.consumer, &config);
+        super::note_cursors(&self.consumer, &config);
         roster.prepare(&config.named, config.processors.len());
         self.processors = names(&config);
         let Config { processors, doors, listing, .. } = config;

@@ -252,12 +252,14 @@ pub(super) struct Session {
 impl Session {
     /// Opens a cursor for this connection alone.
     pub async fn hold(&self, name: CursorName, options: Options) -> Reply<()> {
+        self.check_unreserved(&name)?;
         let _changing = self.holders.make_way(&name).await;
         self.holders.open(name, self.holder, options).await.map(drop)
     }
 
     /// The cursor to fetch from: this connection's own, or else one that all clients share.
     pub async fn cursor(&self, name: CursorName, options: Option<Options>) -> Reply<Arc<Open>> {
+        self.check_unreserved(&name)?;
         let holders = &self.holders;
         let open = match holders.find(&name) {
             Some(open) => open,
@@ -276,6 +278,15 @@ impl Session {
         }
         open.check(options)?;
         Ok(open)
+    }
+
+    /// A reload can give a processor a cursor that clients have open, so each fetch asks.
+    fn check_unreserved(&self, name: &CursorName) -> Reply<()> {
+        if self.consumer.registry().reserved.lock().contains(name) {
+            let message = format_args!("cursor {name} belongs to a processor; use another name");
+            return Err(Error::new(ErrorKind::InUse, message).into());
+        }
+        Ok(())
     }
 
     pub fn held_cursors(&self) -> Vec<CursorName> {

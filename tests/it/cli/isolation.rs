@@ -140,6 +140,8 @@ fn a_processor_that_meets_an_error_is_started_again_while_the_others_go_on() {
     until("the other processor", || !world.lines("ahead").is_empty());
 
     std::fs::rename(world.dir.join("aside"), &first).unwrap();
+    let refused = world.start("consume --cursor behind --limit 1").finish();
+    assert!(refused.stderr.contains("cursor behind belongs to a processor"), "{}", refused.stdout);
     until("it to recover", || processor(&world, "behind")["handled_records"] == 31);
     run.stop();
 }

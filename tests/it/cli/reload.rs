@@ -142,6 +142,25 @@ fn a_token_that_loses_a_cursor_loses_its_hold_on_it() {
 }
 
 #[test]
+fn a_new_processor_takes_its_cursor_over_from_clients_that_keep_fetching() {
+    let mut world = World::new(1);
+    world.file("fanlog.toml", "");
+    world.file("token", TOKEN);
+    let (_run, api) = Api::start_with(&world, "--config fanlog.toml --token-file token");
+    world.put(1);
+    let batch = api.fetch(json!({}));
+    world.file("fanlog.toml", noting("a"));
+    world.ok("reload");
+    api.settle(&batch, "ack", json!({})).is(204);
+
+    world.put(1);
+    until("the processor", || {
+        api.post("cursors/a/fetch", json!({})).is(409);
+        !world.lines("a").is_empty()
+    });
+}
+
+#[test]
 fn a_configuration_that_came_through_a_pipe_is_kept() {
     let world = World::new(1);
     world.file("fanlog.toml", noting("p"));
