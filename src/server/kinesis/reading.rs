@@ -31,6 +31,13 @@ pub(super) enum Stop {
     End,
 }
 
+enum Step {
+    Records(Slice),
+    /// It has only changed its source or its place, and is to be taken again.
+    Again,
+    Stop(Stop),
+}
+
 pub(super) struct Reading {
     pub shard: ShardId,
     pub at: Bookmark,
@@ -65,18 +72,20 @@ impl Reading {
                 break Stop::ForNow;
             }
             match self.step(endpoint, limit).await? {
-                Ok(None) => {}
+                Step::Again => {}
                 // Only one long record goes past the limit, and a reply has room for that alone.
-                Ok(Some(slice)) if page.records > 0 && slice.record(0).size() > limit.bytes => {
+                Step::Records(slice)
+                    if page.records > 0 && slice.record(0).size() > limit.bytes =>
+                {
                     self.source = None;
                     break Stop::ForNow;
                 }
-                Ok(Some(slice)) => {
+                Step::Records(slice) => {
                     let last = slice.record(slice.len() - 1);
                     (self.at, self.arrival) = (Bookmark::After(last.id().0), Some(last.arrival()));
                     page.extend(slice.records());
                 }
-                Err(stop) => break stop,
+                Step::Stop(stop) => break stop,
             }
         };
         let memory = &endpoint.readers.memory;
@@ -101,12 +110,7 @@ impl Reading {
         if let Some(Source::Log(reader)) = &self.source { Some(reader) } else { None }
     }
 
-    /// Gives some records, or none if it is only to be taken again, or why there are none.
-    async fn step(
-        &mut self,
-        endpoint: &Endpoint,
-        limit: Limit,
-    ) -> Result<Result<Option<Slice>, Stop>, Fault> {
+    async fn step(&mut self, endpoint: &Endpoint, limit: Limit) -> Result<Step, Fault> {
         let from_kinesis = |shard, resume| Source::Kinesis(Upstream::new(endpoint, shard, resume));
         let is_known = || endpoint.log().state(|state| state.shards.contains_key(&self.shard));
         let next = match &mut self.source {
@@ -116,10 +120,12 @@ impl Reading {
             }
             Some(Source::Kinesis(upstream)) => {
                 match upstream.next(endpoint, &self.shard, &self.at, limit).await? {
-                    Fetched::Records(slice) if slice.len() == 0 => return Ok(Err(Stop::ForNow)),
-                    Fetched::Records(slice) => return Ok(Ok(Some(slice))),
-                    Fetched::CaughtUp => return Ok(Err(Stop::CaughtUp)),
-                    Fetched::End => return Ok(Err(Stop::End)),
+                    Fetched::Records(slice) if slice.len() == 0 => {
+                        return Ok(Step::Stop(Stop::ForNow));
+                    }
+                    Fetched::Records(slice) => return Ok(Step::Records(slice)),
+                    Fetched::CaughtUp => return Ok(Step::Stop(Stop::CaughtUp)),
+                    Fetched::End => return Ok(Step::Stop(Stop::End)),
                     Fetched::InLog(index) => {
                         self.check_hole_is_read(endpoint, index);
                         Source::Log(self.open(endpoint, self.at.seeking_from(index)))
@@ -127,22 +133,23 @@ impl Reading {
                 }
             }
             Some(Source::Log(reader)) => match reader.next(limit).await {
-                Ok(Read::Records(slice)) => return Ok(Ok(Some(slice).filter(|it| it.len() > 0))),
+                Ok(Read::Records(slice)) if slice.len() == 0 => return Ok(Step::Again),
+                Ok(Read::Records(slice)) => return Ok(Step::Records(slice)),
                 Ok(Read::CaughtUp | Read::Expired(_)) => {
                     endpoint.wakes.note_caught_up();
-                    return Ok(Err(Stop::CaughtUp));
+                    return Ok(Step::Stop(Stop::CaughtUp));
                 }
-                Ok(Read::End) => return Ok(Err(Stop::End)),
+                Ok(Read::End) => return Ok(Step::Stop(Stop::End)),
                 Ok(Read::Gap(gap)) => {
                     let is_passed = !seeks_past(reader.position(), &gap);
                     reader.pass_gap(&gap);
                     is_passed.then(|| self.note_gap(endpoint, Some(&gap)));
-                    return Ok(Ok(None));
+                    return Ok(Step::Again);
                 }
                 Ok(Read::Hole(hole)) => match reader.after(&hole) {
                     (after, true) => {
                         reader.seek(after);
-                        return Ok(Ok(None));
+                        return Ok(Step::Again);
                     }
                     _ => from_kinesis(&self.shard, Some(hole.indexes.end)),
                 },
@@ -153,7 +160,7 @@ impl Reading {
             },
         };
         self.source = Some(next);
-        Ok(Ok(None))
+        Ok(Step::Again)
     }
 
     fn open(&self, endpoint: &Endpoint, position: LogPosition) -> Box<ShardReader> {
