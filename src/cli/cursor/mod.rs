@@ -217,8 +217,5 @@ fn render(cursors: &[CursorStatus]) -> String {
             cursor.lag_ms.map_or("?".into(), |lag| span(Duration::from_millis(lag))),
         ]
     };
-    table(
-        ["CURSOR", "STATE", "WHEN FULL", "RECORDS BEHIND", "TIME BEHIND"],
-        cursors.iter().map(row),
-    )
+    table(["CURSOR", "STATE", "WHEN FULL", "UNREAD", "BEHIND"], cursors.iter().map(row))
 }

@@ -138,8 +138,8 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
     let mut ingest = Vec::from_iter(status.mode.is_none().then(|| "not running".to_owned()));
     ingest.extend(log.lag_ms.map(|ms| format!("{} behind Kinesis", millis(ms))));
     ingest.extend(log.expires_in_ms.map(|ms| match ms {
-        0 => "unread records may be expiring now".into(),
-        ms => format!("unread records expire in {}", millis(ms)),
+        0 => "records not yet fetched may be expiring now".into(),
+        ms => format!("Kinesis keeps the rest for {}", millis(ms)),
     }));
     if ingest.is_empty() {
         ingest.push("no shard to read".into());

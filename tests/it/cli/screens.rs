@@ -27,7 +27,9 @@ fn status_fits_one_screen_with_a_thousand_failing_shards_and_a_stuck_processor()
         assert_fits(&screen, 23);
         screen.contains("999 retrying") && screen.contains(record.sequence_number())
     });
-    for fact in ["pinned by", "expire in", "more, for", "InternalFailure", "the child ended"] {
+    for fact in
+        ["pinned by", "keeps the rest for", "more, for", "InternalFailure", "the child ended"]
+    {
         assert!(screen.contains(fact), "{fact} is not in {screen}");
     }
     let all = world.ok("status --all").stdout;
