@@ -7,6 +7,7 @@ mod reload;
 mod roster;
 mod supervisor;
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 
 pub(crate) use addresses::Addresses;
@@ -106,10 +107,14 @@ fn starts(config: &Config) -> Vec<(CursorName, SeekTo)> {
     starts.chain(config.cursors.iter().map(|it| (it.name.clone(), it.from.clone()))).collect()
 }
 
+fn names(config: &Config) -> BTreeSet<CursorName> {
+    config.processors.iter().map(|it| it.name.clone()).collect()
+}
+
 fn note_cursors(consumer: &Consumer, config: &Config) {
     let registry = consumer.registry();
     *registry.starts.lock() = starts(config).into_iter().collect();
-    *registry.reserved.lock() = config.processors.iter().map(|it| it.name.clone()).collect();
+    *registry.reserved.lock() = names(config);
 }
 
 /// A file is read at every start, so what it has for the first is no cause for a warning.

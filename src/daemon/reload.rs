@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use fanlog_storage::CursorName;
 use tokio::time::{Instant, timeout_at};
 
+use super::names;
 use super::roster::Roster;
 use crate::config::doors::Doors;
 use crate::config::listing::{Key, Listing, Origin, Section};
@@ -202,8 +203,4 @@ impl Reloader {
         }
         Ok(())
     }
-}
-
-fn names(config: &Config) -> BTreeSet<CursorName> {
-    config.processors.iter().map(|it| it.name.clone()).collect()
 }
