@@ -7,12 +7,12 @@ import json
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from types import TracebackType
-from typing import Any
+from typing import Any, overload
 
 from ._errors import BatchExpiredError, InvalidInputError, UnavailableError
 from ._transport import Transport
@@ -65,11 +65,47 @@ def _record(fields: dict[str, Any]) -> Record:
     )
 
 
+@dataclass(eq=False)
+class _Loop:
+    """How far one loop over a batch has come."""
+
+    handed_out: int = 0
+    passed: int = 0
+    """The records after which the loop has asked for another."""
+
+
+class _Records(Sequence[Record]):
+    """A batch's records. A loop over them counts as a loop over the batch."""
+
+    def __init__(self, batch: Batch, records: tuple[Record, ...]) -> None:
+        self._batch = batch
+        self._records = records
+
+    def __repr__(self) -> str:
+        return repr(self._records)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __contains__(self, record: object) -> bool:
+        return record in self._records
+
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self._batch)
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Record]: ...
+    def __getitem__(self, index: int | slice) -> Record | Sequence[Record]:
+        return self._records[index]
+
+
 class Batch:
     """Consecutive records of one shard, which sends no more until these are settled.
 
-    Leaving a `with` block acknowledges the batch, and an exception gives it back. If the block is
-    left in the middle of `for record in batch`, that record and the rest come again. That loop
+    Leaving a `with` block acknowledges the records that a loop over the batch, or over its
+    `records`, has gone past. The rest come again, and an exception gives the batch back. A loop
     also extends the lease for as long as it moves on.
     """
 
@@ -77,35 +113,53 @@ class Batch:
         self.shard_id: str = reply["shard_id"]
         self.attempt: int = reply["attempt"]
         """1 the first time, and more when the batch has come back."""
-        self.records = tuple(map(_record, reply["records"]))
+        self._records = tuple(map(_record, reply["records"]))
         self._transport = transport
         self._route = f"batches/{reply['batch_id']}"
         self._is_settled = False
         self._lease, self._leased_at = lease, time.monotonic()
-        # How many records the latest loop has finished, if there has been one.
-        self._finished: int | None = None
+        self._running_loops: list[_Loop] = []
+        self._last_loop: _Loop | None = None
+        # How many records `ack` has covered from inside a loop.
+        self._acked = 0
+
+    @property
+    def records(self) -> Sequence[Record]:
+        """The records, in order."""
+        return _Records(self, self._records)
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self)} records of {self.shard_id}, attempt {self.attempt}>"
 
     def __len__(self) -> int:
-        return len(self.records)
+        return len(self._records)
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Iterator[Record]:
-        self._finished = 0
-        return self._loop()
+        self._last_loop = _Loop()
+        return self._run(self._last_loop)
 
-    def _loop(self) -> Iterator[Record]:
-        for count, record in enumerate(self.records, 1):
-            if not self._is_settled and time.monotonic() - self._leased_at > self._lease / 2:
-                # The acknowledgement will fail too, and say so.
-                with suppress(BatchExpiredError, UnavailableError):
-                    self.extend()
-            yield record
-            self._finished = count
+    def _run(self, loop: _Loop) -> Iterator[Record]:
+        self._running_loops.append(loop)
+        try:
+            for record in self._records:
+                if not self._is_settled and time.monotonic() - self._leased_at > self._lease / 2:
+                    # The acknowledgement will fail too, and say so.
+                    with suppress(BatchExpiredError, UnavailableError):
+                        self.extend()
+                loop.handed_out += 1
+                yield record
+                loop.passed += 1
+        finally:
+            self._running_loops.remove(loop)
+            self._last_loop = loop
+
+    def _progress(self) -> _Loop | None:
+        """The loop that counts. One that runs inside another must not speak for the outer one."""
+        slowest = min(self._running_loops, key=lambda loop: loop.passed, default=None)
+        return slowest or self._last_loop
 
     def __enter__(self) -> Batch:  # noqa: PYI034 (Python 3.9 has no Self)
         return self
@@ -118,29 +172,38 @@ class Batch:
     ) -> None:
         if self._is_settled:
             return
+        done = max((self._progress() or _Loop()).passed, self._acked)
         try:
             # A generator that is closed in its loop has only been left early.
-            is_left = error is None or (
-                kind is GeneratorExit and 0 < (self._finished or 0) < len(self)
-            )
+            is_left = error is None or (kind is GeneratorExit and 0 < done < len(self))
             if not is_left:
                 # Ctrl-C is no fault of the records'.
                 self.give_back(error if isinstance(error, Exception) else None)
-            elif self._finished in (None, len(self)):
-                self.ack()
-            elif self._finished:
-                self.ack(self._finished)
+            elif done > 0 or len(self) == 0:
+                self.ack(done)
             else:
-                log.warning("%r comes again: its loop was left at the first record", self)
-                self.give_back("the loop was left at the first record")
+                why = "`with` was left before a loop had gone past the first record"
+                log.warning("%r comes again: %s; without a loop, call ack()", self, why)
+                self.give_back(why)
         except (BatchExpiredError, UnavailableError) as failure:
             log.warning("%r may come again: %s", self, failure)
 
     def ack(self, count: int | None = None, *, durable: bool = False) -> None:
-        """Acknowledges all records, or the first `count`; the rest come again.
+        """Acknowledges the first `count` records; the rest come again.
 
-        That is on disk within about 100 ms, or with `durable` when this returns.
+        With no count, it covers the records that the loop has handed out, or all if there was no
+        loop. Inside the loop the batch then stays yours, so you can call this after each record.
+
+        The acknowledgement is on disk within about 100 ms, or with `durable` when this returns.
         """
+        loop = self._progress()
+        if count is None and loop is not None:
+            count = loop.handed_out
+            if self._running_loops and count < len(self):
+                body = {"count": count, "durable": durable, "keep": True}
+                self._transport.call("POST", f"{self._route}/ack", body)
+                self._acked = count
+                return
         self._settle("ack", {"count": count, "durable": durable})
 
     def give_back(self, reason: str | BaseException | None = None) -> None:

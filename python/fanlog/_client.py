@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from ._batch import lease_ms
+from ._batch import lease_ms, milliseconds
 from ._cursor import Cursor
 from ._transport import Transport
 
@@ -45,13 +45,15 @@ class Client:
         *,
         max_records: int = 100,
         lease: float = 60.0,
+        batch_window: float = 0.0,
         filters: Sequence[Mapping[str, Any] | str] = (),
         decode: Literal["gzip", "cloudwatch-logs"] | None = None,
         skip_undecodable: bool = False,
     ) -> Cursor:
         """The cursor of this name. A new one starts at the log's oldest record.
 
-        A batch that is not settled within `lease` seconds comes again. `filters` are Lambda's
+        A batch that is not settled within `lease` seconds comes again. One that is not full waits
+        for more records until its first is `batch_window` seconds old. `filters` are Lambda's
         patterns, of which a record must match one.
         """
         request = {
@@ -62,6 +64,8 @@ class Client:
             "decode": decode,
             "on_exhausted": "skip" if skip_undecodable else None,
         }
+        if batch_window:
+            request["batch_window_ms"] = milliseconds(batch_window)
         return Cursor(self._transport, name, request)
 
     def status(self) -> dict[str, Any]:

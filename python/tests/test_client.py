@@ -66,6 +66,73 @@ def test_leaving_in_the_middle_of_the_loop_loses_nothing(cursor):
     assert data(next(cursor)) == [b"b", b"c"]
 
 
+def test_leaving_before_the_loop_acknowledges_nothing_and_warns(cursor, caplog):
+    with next(cursor) as batch:
+        assert batch.records[2] in batch.records
+    assert "comes again" in caplog.text
+    assert data(next(cursor)) == [b"a", b"b", b"c"]
+
+
+def test_a_loop_over_records_counts_as_one_over_the_batch(cursor, caplog):
+    with next(cursor) as batch:
+        for record in batch.records:
+            if record.data == b"b":
+                break
+    with next(cursor) as batch:
+        assert data(batch) == [b"b", b"c"]
+    assert (cursor.fetch(timeout=0.2), caplog.text) == (None, "")
+
+
+def test_a_loop_inside_the_loop_does_not_finish_the_batch(cursor):
+    with next(cursor) as batch:
+        for record in batch:
+            assert len(list(batch.records)) == 3
+            if record.data == b"b":
+                break
+    assert data(next(cursor)) == [b"b", b"c"]
+
+
+def test_an_ack_inside_the_loop_covers_what_was_handed_out_and_the_loop_goes_on(cursor):
+    with pytest.raises(ValueError), next(cursor) as batch:
+        for record in batch:
+            if record.data == b"c":
+                raise ValueError
+            batch.ack()
+    with next(cursor) as batch:
+        assert batch.attempt == 2
+        for record in batch:
+            assert record.data == b"c"
+            batch.ack()
+    assert cursor.fetch(timeout=0.2) is None
+
+
+def test_an_ack_inside_the_loop_outlives_the_server(cursor, fanlog_sandbox):
+    batch = next(cursor)
+    loop = iter(batch)
+    next(loop)
+    batch.ack(durable=True)
+    fanlog_sandbox.stop()
+    fanlog_sandbox.start()
+    assert data(next(cursor)) == [b"b", b"c"]
+
+
+def test_an_ack_after_a_break_leaves_the_records_that_were_not_handed_out(cursor):
+    batch = next(cursor)
+    for _ in batch:
+        break
+    batch.ack()
+    assert data(next(cursor)) == [b"b", b"c"]
+
+
+def test_a_window_gathers_records_that_come_one_by_one(fanlog_sandbox):
+    cursor = fanlog_sandbox.client.cursor("c", max_records=2, batch_window=5)
+    fanlog_sandbox.put("a")
+    assert cursor.fetch(timeout=0.2) is None
+    fanlog_sandbox.put("b")
+    batch = next(cursor)
+    assert (batch.attempt, data(batch)) == (1, [b"a", b"b"])
+
+
 def test_only_the_latest_loop_counts_and_one_that_never_starts_finishes_nothing(cursor, caplog):
     with next(cursor) as batch:
         assert len(list(batch)) == 3
@@ -113,6 +180,7 @@ def test_a_sandbox_does_not_outlive_a_test_that_is_killed(tmp_path):
 def test_a_record_becomes_a_dead_letter_and_the_rest_go_on(cursor, fanlog_sandbox):
     with next(cursor) as batch:
         letter = batch.dead_letter(batch.records[1], KeyError("total"))
+        batch.ack()
     assert "KeyError" in (fanlog_sandbox.data_dir / f"dead-letters/c/{letter}.json").read_text()
     assert cursor.fetch(timeout=0.2) is None
 
