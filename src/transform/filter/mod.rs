@@ -4,7 +4,9 @@
 //!    if all its conditions do, for some choice of one element from each array in the record.
 //! 2. Where AWS's sources disagree, the reading that passes over fewer records is taken.
 
+mod caseless;
 mod matcher;
+mod number;
 mod pattern;
 mod rule;
 mod skim;

@@ -1,5 +1,7 @@
 //! Reading a pattern's fields and `$or`s, and saying where it is wrong.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::rule::Rule;
@@ -23,7 +25,23 @@ pub(super) struct Condition {
 }
 
 pub(super) fn parse(pattern: &Value) -> Result<Vec<Alternative>, String> {
-    fields(pattern, &[])
+    let alternatives = fields(pattern, &[])?;
+    alternatives.iter().try_for_each(check_once_each)?;
+    Ok(alternatives)
+}
+
+/// Of two conditions on one field, AWS's engine keeps only the later. Requiring both would pass over
+/// records that Lambda delivers, and keeping one would be a guess at what was meant.
+fn check_once_each(alternative: &Alternative) -> Result<(), String> {
+    let mut paths = HashSet::new();
+    match alternative.iter().find(|condition| !paths.insert(&condition.path)) {
+        None => Ok(()),
+        Some(again) => {
+            let why = "it has two conditions on this field, as one beside an $or and one inside \
+                       it, and AWS would apply only the later; keep one";
+            Err(wrong(&again.path, why))
+        }
+    }
 }
 
 fn wrong(path: &[String], why: impl std::fmt::Display) -> String {

@@ -8,6 +8,8 @@ use std::ops::RangeBounds;
 use ipnet::IpNet;
 use serde_json::Value;
 
+use super::caseless::{Caseless, Part};
+use super::number::Number;
 use crate::text;
 
 const OPERATORS: [&str; 8] = [
@@ -21,25 +23,23 @@ const OPERATORS: [&str; 8] = [
     "cidr",
 ];
 
-/// A value that is neither an object nor an array. Numbers are compared as doubles.
+/// A value that is neither an object nor an array.
 #[derive(Debug, PartialEq)]
 pub(super) enum Leaf<'a> {
     Null,
     Bool(bool),
-    Number(f64),
+    Number(Number),
     Text(Cow<'a, str>),
 }
 
 #[derive(Debug)]
 pub(super) enum Rule {
     Equals(Leaf<'static>),
-    /// These parts in order, with anything between them. They are in lower case if case is ignored.
-    Like {
-        parts: Vec<String>,
-        ignores_case: bool,
-    },
+    /// These parts in order, with anything between them.
+    Like(Vec<String>),
+    Caseless(Caseless),
     AnythingBut(Vec<Rule>),
-    Within((Bound<f64>, Bound<f64>)),
+    Within((Bound<Number>, Bound<Number>)),
     Exists(bool),
     Network(IpNet),
 }
@@ -49,7 +49,10 @@ impl Rule {
         let leaf = match rule {
             Value::Null => Leaf::Null,
             Value::Bool(it) => Leaf::Bool(*it),
-            Value::Number(it) => Leaf::Number(it.as_f64().unwrap_or(f64::NAN)),
+            Value::Number(number) if Number::of_pattern(number).is_inexact() => {
+                return Err("a number this large must be an integer of at most 64 bits".into());
+            }
+            Value::Number(number) => Leaf::Number(Number::of_pattern(number)),
             Value::String(it) => Leaf::Text(it.clone().into()),
             _ => return only_field(rule).and_then(|(name, operand)| Self::operator(name, operand)),
         };
@@ -77,14 +80,14 @@ impl Rule {
             _ => (operand, name == "equals-ignore-case"),
         };
         let text = operand.as_str().ok_or_else(|| format!("{name} takes a string"))?;
-        let text = if ignores_case { lower(text) } else { text.into() };
-        let parts = match name {
-            "prefix" => vec![text, String::new()],
-            "suffix" => vec![String::new(), text],
-            "wildcard" => between_stars(&text)?,
-            _ => vec![text],
-        };
-        Ok(Self::Like { parts, ignores_case })
+        Ok(match (name, ignores_case) {
+            ("prefix", false) => Self::Like(vec![text.into(), String::new()]),
+            ("suffix", false) => Self::Like(vec![String::new(), text.into()]),
+            (_, false) => Self::Like(between_stars(text)?),
+            ("prefix", true) => Self::Caseless(Caseless::new(text, Part::Start)),
+            ("suffix", true) => Self::Caseless(Caseless::new(text, Part::End)),
+            (_, true) => Self::Caseless(Caseless::new(text, Part::Whole)),
+        })
     }
 
     fn excluded(operand: &Value) -> Result<Vec<Self>, String> {
@@ -115,10 +118,8 @@ impl Rule {
             (Self::Equals(wanted), Some(leaf)) => wanted == leaf,
             (Self::AnythingBut(rules), Some(_)) => !rules.iter().any(|rule| rule.holds(leaf)),
             (Self::Within(range), Some(Leaf::Number(number))) => range.contains(number),
-            (Self::Like { parts, ignores_case }, Some(Leaf::Text(text))) => match ignores_case {
-                true => is_like(parts, &lower(text)),
-                false => is_like(parts, text),
-            },
+            (Self::Like(parts), Some(Leaf::Text(text))) => is_like(parts, text),
+            (Self::Caseless(wanted), Some(Leaf::Text(text))) => wanted.matches(text),
             (Self::Network(network), Some(Leaf::Text(text))) => {
                 text.parse::<IpAddr>().is_ok_and(|address| network.contains(&address))
             }
@@ -131,11 +132,6 @@ fn only_field(object: &Value) -> Result<(&str, &Value), String> {
     let field = object.as_object().filter(|it| it.len() == 1).and_then(|it| it.iter().next());
     let field = field.map(|(name, value)| (name.as_str(), value));
     field.ok_or_else(|| "each entry of a list is a value, or an object with one operator".into())
-}
-
-/// Letter by letter, since `str::to_lowercase` treats a word's last sigma apart.
-fn lower(text: &str) -> String {
-    text.chars().flat_map(char::to_lowercase).collect()
 }
 
 fn between_stars(wildcard: &str) -> Result<Vec<String>, String> {
@@ -165,10 +161,10 @@ fn is_like(parts: &[String], text: &str) -> bool {
         .is_some()
 }
 
-fn range(operand: &Value) -> Option<(Bound<f64>, Bound<f64>)> {
+fn range(operand: &Value) -> Option<(Bound<Number>, Bound<Number>)> {
     let (mut low, mut high) = (Unbounded, Unbounded);
     for comparison in operand.as_array().filter(|it| !it.is_empty())?.chunks(2) {
-        let number = comparison.get(1)?.as_f64()?;
+        let number = Number::of_pattern(comparison.get(1)?.as_number()?);
         match (comparison[0].as_str()?, low, high) {
             ("=", Unbounded, Unbounded) => (low, high) = (Included(number), Included(number)),
             (">", Unbounded, _) => low = Excluded(number),

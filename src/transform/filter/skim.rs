@@ -9,6 +9,7 @@ use std::fmt;
 use serde::Deserializer as _;
 use wide::u8x16;
 
+use super::number::Number;
 use super::rule::Leaf;
 
 /// What is still to be read. Each method gives `None` where that cannot be JSON.
@@ -83,7 +84,7 @@ impl<'a> Skim<'a> {
             b"null" => Leaf::Null,
             b"true" => Leaf::Bool(true),
             b"false" => Leaf::Bool(false),
-            number => Leaf::Number(str::from_utf8(number).ok()?.parse().ok()?),
+            number => Leaf::Number(Number::of_record(str::from_utf8(number).ok()?)?),
         })
     }
 

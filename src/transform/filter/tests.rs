@@ -16,6 +16,17 @@ fn each_operator_admits_what_lambdas_does() {
         ("null", &["null"], &[r#""null""#, "0", r#""""#]),
         (r#""""#, &[r#""""#], &["null"]),
         ("300", &["300", "300.0", "3e2"], &[r#""300""#, "301"]),
+        (
+            "1234567890123456789",
+            &["1234567890123456789", "1234567890123456789.0"],
+            &["1234567890123456788", "1234567890123456790.00"],
+        ),
+        (r#"{"anything-but":9007199254740993}"#, &["9007199254740992"], &["9007199254740993"]),
+        (r#"{"numeric":[">",9007199254740992]}"#, &["9007199254740993"], &["9007199254740992"]),
+        (r#"{"equals-ignore-case":"straße"}"#, &[r#""STRASSE""#, r#""STRAẞE""#], &[r#""STRASE""#]),
+        (r#"{"equals-ignore-case":"οδός"}"#, &[r#""ΟΔΌΣ""#, r#""Οδός""#], &[r#""ΟΔΌ""#]),
+        (r#"{"prefix":{"equals-ignore-case":"maß"}}"#, &[r#""MASSE""#], &[r#""MAST""#]),
+        (r#"{"suffix":{"equals-ignore-case":"ός"}}"#, &[r#""ΟΔΌΣ""#], &[r#""ΌΣΟ""#]),
         ("true", &["true"], &["false", r#""true""#]),
         (r#"{"prefix":"ab"}"#, &[r#""abc""#, r#""ab\ud83d""#], &[r#""Abc""#, "1"]),
         (r#"{"suffix":{"equals-ignore-case":".PNG"}}"#, &[r#""a.png""#], &[r#""png""#]),
@@ -35,6 +46,19 @@ fn each_operator_admits_what_lambdas_does() {
             assert_eq!(is_admitted, admitted.contains(value), "{rule} on {value}");
         }
     }
+}
+
+#[test]
+fn a_pattern_that_could_not_be_matched_as_meant_is_refused() {
+    for (pattern, why) in [
+        (r#"{"data":{"a":[1],"$or":[{"a":[2]},{"b":[3]}]}}"#, "at data.a: it has two conditions"),
+        (r#"{"data":{"a":{"b":[1]},"a.b":[2]}}"#, "at data.a.b: it has two conditions"),
+        (r#"{"data":{"id":[123456789012345678901234]}}"#, "at most 64 bits"),
+    ] {
+        let refusal = pattern.parse::<Filter>().unwrap_err().to_string();
+        assert!(refusal.contains(why), "{refusal}");
+    }
+    assert!(admits(r#"{"data":{"$or":[{"a":[1]},{"a":[2]}]}}"#, None, r#"{"a":2}"#));
 }
 
 #[test]
