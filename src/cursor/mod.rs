@@ -39,6 +39,8 @@ pub(crate) use registry::Registry;
 pub(crate) use replay::{Progress, Template};
 use scheduler::{Next, Scheduler};
 pub(crate) use store::Intent;
+#[cfg(feature = "server")]
+pub(crate) use target::arrival;
 use tokio::sync::watch;
 #[cfg(feature = "fleet")]
 pub(crate) use {

@@ -95,7 +95,7 @@ pub(super) fn whole_since(log: &Log, state: &State) -> Result<Option<Timestamp>>
 }
 
 /// When the record at `index` arrived, if the log holds it.
-pub(super) fn arrival(log: &Log, id: &ShardId, index: u64) -> Result<Option<Timestamp>> {
+pub(crate) fn arrival(log: &Log, id: &ShardId, index: u64) -> Result<Option<Timestamp>> {
     let Next::Records(batches) = log.read(id, index, Visibility::Received, 0)? else {
         return Ok(None);
     };

@@ -13,6 +13,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use fanlog_storage::{Log, LogPosition, ShardId, Stream, Timestamp, Visibility};
+#[cfg(feature = "server")]
+pub(crate) use refetch::CLOCK_SKEW;
 pub(crate) use shard::{Read, ShardReader};
 use tokio_util::task::TaskTracker;
 

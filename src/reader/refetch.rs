@@ -17,7 +17,7 @@ use crate::record::Limit;
 use crate::{Error, ErrorKind, Result};
 
 /// How far our clock may be from Kinesis's.
-const CLOCK_SKEW: Duration = Duration::from_secs(300);
+pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(300);
 /// A second of a shard's quota, beside which a call's round trip is short.
 const MAX_REPLY: usize = 2 << 20;
 

@@ -14,6 +14,7 @@ mod consumers;
 mod fault;
 mod listing;
 mod memory;
+mod numbers;
 mod polling;
 mod reading;
 mod reply;
@@ -166,6 +167,9 @@ impl Endpoint {
         let bookmark = Bookmark::of_request(at, known.as_ref(), &self.api)?;
         if known.is_none() {
             upstream::check_exists(self, &shard).await?;
+        }
+        if let Bookmark::At(number) | Bookmark::After(number) = &bookmark {
+            numbers::check(self, &shard, number).await?;
         }
         Ok((shard, bookmark))
     }

@@ -124,6 +124,10 @@ impl Reading {
                         return Ok(Step::Stop(Stop::ForNow));
                     }
                     Fetched::Records(slice) => return Ok(Step::Records(slice)),
+                    Fetched::Expired => {
+                        self.note_gap(endpoint, None);
+                        return Ok(Step::Again);
+                    }
                     Fetched::CaughtUp => return Ok(Step::Stop(Stop::CaughtUp)),
                     Fetched::End => return Ok(Step::Stop(Stop::End)),
                     Fetched::InLog(index) => {
@@ -201,6 +205,12 @@ impl Reading {
         let is_unread = match (hole.map(|it| it.end), &self.at) {
             (Some(HoleEnd::After { last, .. }), Bookmark::After(number)) => *number < last,
             (Some(HoleEnd::After { last, .. }), Bookmark::At(number)) => *number <= last,
+            (Some(HoleEnd::After { last, .. }), Bookmark::Time(time)) => {
+                endpoint.log().state(|state| {
+                    let trimmed = state.shards.get(&self.shard).map(|shard| &shard.trimmed);
+                    trimmed.is_some_and(|it| it.last == Some(last) && it.latest >= *time)
+                })
+            }
             _ => false,
         };
         is_unread.then(|| self.note_gap(endpoint, None));

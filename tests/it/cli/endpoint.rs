@@ -10,6 +10,7 @@ use fanlog::sim::Simulator;
 use serde_json::{Value, json};
 
 use super::http::Api;
+use super::monitoring::Monitor;
 use super::{Process, World, tool, until};
 
 const SHARD: &str = "shardId-000000000000";
@@ -256,6 +257,53 @@ fn a_client_that_passes_a_gap_is_logged() {
     let served = Served::start(&world, "");
     assert_eq!(served.read(&mut iterator, 1), world.sent[1..]);
     until("the warning", || served.run.stderr().contains("a Kinesis client has passed"));
+}
+
+#[test]
+fn a_client_that_passes_the_expired_start_of_a_hole_is_logged_and_counted() {
+    let mut world = World::with(Simulator::builder().stream_age(HOUR * 100), 1);
+    let put_aged = |text: &'static str, age| {
+        world.stream.put_at(SHARD, SystemTime::now() - age, Some("key"), text).unwrap()
+    };
+    let last_read = put_aged("read", HOUR * 20);
+    put_aged("expires", HOUR * 20);
+    let kept = put_aged("kept", HOUR);
+    world.put_padded(34, 1_000_000);
+    let served = Served::start(&world, "--max-disk 32MiB --metrics-listen 127.0.0.1:0");
+    world.ok("consume --cursor a --limit 37");
+    until("the log to move on", || world.ok("read --limit 1").data() != ["read"]);
+    world.stream.age(HOUR * 10);
+
+    let read_after = |stored: &fanlog::sim::Stored| {
+        let number = Some(stored.sequence_number());
+        served.read(&mut served.iterator(SHARD, "AFTER_SEQUENCE_NUMBER", number), 1).remove(0)
+    };
+    let gaps = || Monitor::of(&served.run).value("fanlog_client_gaps_total", "orders").unwrap();
+    assert!(read_after(&kept) == world.sent[0]);
+    assert_eq!(gaps(), 0.0);
+    assert_eq!(read_after(&last_read), "kept");
+    assert_eq!(gaps(), 1.0);
+    until("the warning", || served.run.stderr().contains("a Kinesis client has passed"));
+}
+
+#[test]
+fn another_shards_sequence_number_is_refused() {
+    let world = World::new(2);
+    let put = |shard| world.stream.put_to(shard, Some("key"), "text").unwrap();
+    let other = "shardId-000000000001";
+    let [below, own, between, _, above] = [other, SHARD, other, SHARD, other].map(put);
+    let served = Served::start(&world, "");
+    world.await_records(5);
+    let start_after = |stored: &fanlog::sim::Stored| {
+        let (kind, number) = ("AFTER_SEQUENCE_NUMBER", stored.sequence_number());
+        let start =
+            json!({"ShardId": SHARD, "ShardIteratorType": kind, "StartingSequenceNumber": number});
+        served.call("GetShardIterator", start)
+    };
+    for foreign in [below, between, above] {
+        assert_eq!(start_after(&foreign)["__type"], "InvalidArgumentException");
+    }
+    assert!(start_after(&own)["ShardIterator"].is_string());
 }
 
 #[test]

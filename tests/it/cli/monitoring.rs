@@ -16,9 +16,14 @@ pub struct Monitor(Api);
 impl Monitor {
     pub fn start(home: &Home, flags: &str) -> (Process, Self) {
         let run = home.run(flags);
+        let monitor = Self::of(&run);
+        (run, monitor)
+    }
+
+    pub fn of(run: &Process) -> Self {
         let log = run.stderr();
         let address = log.split_once("url=http://").unwrap().1.split('/').next().unwrap();
-        (run, Self(Api(address.into())))
+        Self(Api(address.into()))
     }
 
     pub fn get(&self, path: &str) -> (u16, String) {

@@ -1,0 +1,78 @@
+//! Refusing a sequence number that is not from the shard that a client names. Taken as a place in
+//! that shard, it would pass every record below it.
+//!
+//! Numbers are opaque, so only Kinesis can say where one is from, unless the log has it.
+
+use std::time::Duration;
+
+use fanlog_storage::{Lookup, SequenceNumber, ShardId};
+
+use super::Endpoint;
+use super::bookmark::tip_number;
+use super::fault::Fault;
+use super::upstream::{may_have_expired, poller};
+use crate::aws::Cause;
+use crate::cursor::arrival;
+use crate::error::blocking;
+use crate::kinesis::Start;
+
+/// How long a client waits for Kinesis's answer, when the log could serve it.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) async fn check(
+    endpoint: &Endpoint,
+    shard: &ShardId,
+    number: &SequenceNumber,
+) -> Result<(), Fault> {
+    let Some(known) = endpoint.log().state(|state| state.shards.get(shard).cloned()) else {
+        return match poller(endpoint, shard).seek(&Start::At(number.clone())).await {
+            Err(refusal) if refusal.cause == Cause::Invalid => Err(foreign(shard, number)),
+            sought => Ok(sought?),
+        };
+    };
+    // The endpoint gives out both of these itself.
+    let tip = tip_number(&known);
+    if number.to_string() == "0" || tip.as_ref() == Some(number) {
+        return Ok(());
+    }
+    let (log, id, sought) = (endpoint.log().clone(), shard.clone(), number.clone());
+    let looking = blocking(move || {
+        let found = log.find(&id, &sought)?;
+        let before = match found {
+            Lookup::Absent(index @ 1..) => arrival(&log, &id, index - 1)?,
+            _ => None,
+        };
+        Ok((found, before))
+    });
+    let (found, arrival_before) = looking.await?;
+    if matches!(found, Lookup::Found(_)) {
+        return Ok(());
+    }
+
+    let is_past_the_log = Some(number) > tip.as_ref().max(known.tip.highest.as_ref());
+    let mut asking = poller(endpoint, shard);
+    match tokio::time::timeout(PATIENCE, asking.seek(&Start::At(number.clone()))).await {
+        Ok(Ok(())) => Ok(()),
+        // Kinesis can also refuse the shard's own numbers once they have expired.
+        Ok(Err(refusal)) if refusal.cause == Cause::Invalid => {
+            let earliest = arrival_before.unwrap_or(endpoint.stream().created);
+            let may_be_own = match found {
+                _ if is_past_the_log => may_have_expired(endpoint, known.progress.time),
+                Lookup::Missing(_) if known.first.as_ref() <= Some(number) => true,
+                _ => may_have_expired(endpoint, earliest),
+            };
+            if may_be_own { Ok(()) } else { Err(foreign(shard, number)) }
+        }
+        // The log is served through an outage, and after Kinesis has dropped the shard.
+        _ if !is_past_the_log => Ok(()),
+        Ok(Err(failure)) if failure.cause == Cause::NotFound && known.ended => Ok(()),
+        Ok(Err(failure)) => Err(failure.into()),
+        Err(_) => Err(Fault::unavailable("fanlog is waiting for Kinesis")),
+    }
+}
+
+fn foreign(shard: &ShardId, number: &SequenceNumber) -> Fault {
+    Fault::invalid(format_args!(
+        "sequence number {number} did not come from {shard} of this stream"
+    ))
+}
