@@ -5,6 +5,7 @@ mod builder;
 pub(crate) mod clients;
 mod cursors;
 mod leases;
+mod placement;
 mod processors;
 #[cfg(feature = "server")]
 pub(crate) mod reload;

@@ -56,6 +56,7 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let (found, stream) = blocking(move || find(&data_dir, options, named)).await?;
 
     let api = Arc::new(Api::new(stream, settings.aws.clone(), settings.timing).await?);
+    super::placement::restore(&settings.data_dir, &api).await?;
     let is_new = matches!(found, Found::Empty(_));
     let table = settings.table_for(match &found {
         Found::Log(log) => log.state(|state| state.lease_table.clone()),
@@ -249,6 +250,8 @@ impl Launch {
 
         #[cfg(feature = "fleet")]
         tokio::spawn(super::sharing::run(consumer.0.0.clone()));
+        let storing = super::placement::store(consumer.data_dir().into(), ingest.api.clone());
+        tokio::spawn(consumer.0.stop.clone().run_until_cancelled_owned(storing));
         let every = ingest.api.timing.takeover_window;
         tokio::spawn(super::risks::keep_warning(consumer.0.0.clone(), every));
 

@@ -29,6 +29,8 @@ pub(super) fn key_item(partition: impl Into<String>, name: impl Into<String>) ->
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Key {
     Stream,
+    /// It is there once any worker has seen the stream place records by `AUTO`.
+    WasAuto,
     Worker(String),
     Cursor(CursorName),
     /// It is there only while the cursor is paused or limited.
@@ -41,6 +43,7 @@ impl Key {
     pub fn item(&self) -> Item {
         match self {
             Self::Stream => key_item(FLEET, "stream"),
+            Self::WasAuto => key_item(FLEET, "was-auto"),
             Self::Worker(worker) => key_item(FLEET, format!("worker/{worker}")),
             Self::Cursor(cursor) => key_item(FLEET, format!("cursor/{cursor}")),
             Self::Control(cursor) => key_item(FLEET, format!("control/{cursor}")),
@@ -54,6 +57,7 @@ impl Key {
         let (partition, name) = (text(item, PARTITION)?, text(item, NAME)?);
         match (partition, name.split_once('/').unwrap_or((name, ""))) {
             (FLEET, ("stream", "")) => Some(Self::Stream),
+            (FLEET, ("was-auto", "")) => Some(Self::WasAuto),
             (FLEET, ("worker", worker)) => Some(Self::Worker(worker.into())),
             (FLEET, ("cursor", cursor)) => cursor.parse().ok().map(Self::Cursor),
             (FLEET, ("control", cursor)) => cursor.parse().ok().map(Self::Control),

@@ -38,6 +38,7 @@ pub(super) enum When<'a> {
 #[derive(Clone, Debug, Default)]
 pub(super) struct FleetRows {
     pub stream: Option<Row<StreamData>>,
+    pub was_auto: bool,
     pub workers: BTreeMap<String, Row<WorkerData>>,
     pub cursors: BTreeMap<CursorName, Row<CursorData>>,
     pub controls: BTreeMap<CursorName, Row<Control>>,
@@ -182,6 +183,7 @@ impl Table {
             let Some(key) = Key::of(item) else { continue };
             match key.clone() {
                 Key::Stream => rows.stream = Some(self.read(&key, item)?),
+                Key::WasAuto => rows.was_auto = true,
                 Key::Worker(id) => drop(rows.workers.insert(id, self.read(&key, item)?)),
                 Key::Cursor(name) => drop(rows.cursors.insert(name, self.read(&key, item)?)),
                 Key::Control(name) => drop(rows.controls.insert(name, self.read(&key, item)?)),

@@ -110,7 +110,9 @@ impl<'a> Worker<'a> {
     }
 
     async fn look(&mut self) -> Result<()> {
-        let FleetRows { mut workers, cursors, controls, requests, .. } = self.fleet_rows().await?;
+        let FleetRows { mut workers, cursors, controls, requests, was_auto, .. } =
+            self.fleet_rows().await?;
+        self.share_placement(was_auto).await;
         self.stale_requests =
             self.fleet.relay.notice(&requests, &self.member.id, |id| workers.contains_key(id));
         let others = workers.iter().filter(|(id, _)| **id != self.member.id);
@@ -129,6 +131,18 @@ impl<'a> Worker<'a> {
         (self.view.workers, self.view.cursors, self.view.controls) = (workers, cursors, controls);
         self.view.retention = self.fleet.log.state(|state| state.retention);
         Ok(())
+    }
+
+    /// What one worker knows of the stream's having been `AUTO`, all must know.
+    async fn share_placement(&mut self, is_in_table: bool) {
+        let api = &self.fleet.ingest.api;
+        if is_in_table {
+            api.note_was_auto();
+        } else if api.was_auto() {
+            let stored =
+                self.fleet.table.put(&Key::WasAuto, &Row::new(1, true), When::Absent).await;
+            self.noting(stored);
+        }
     }
 
     /// A scan is no snapshot: it can show a new child and miss its parent, which was written first.

@@ -2,6 +2,7 @@
 
 use fanlog_storage::Timestamp;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::Api;
 
@@ -10,6 +11,8 @@ pub(super) struct Placement {
     seen: Mutex<Seen>,
     /// Held while the stream is asked, so that shards share a call.
     asking: tokio::sync::Mutex<()>,
+    /// Is cancelled once the stream is known to have been `AUTO`.
+    was_auto: CancellationToken,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,12 +27,30 @@ enum Seen {
 impl Placement {
     pub fn note(&self, is_by_key: bool, time: Timestamp) {
         let seen = &mut *self.seen.lock();
-        *seen =
-            if is_by_key && !matches!(seen, Seen::Auto) { Seen::ByKeyAt(time) } else { Seen::Auto };
+        if is_by_key && !matches!(seen, Seen::Auto) {
+            *seen = Seen::ByKeyAt(time);
+        } else {
+            *seen = Seen::Auto;
+            self.was_auto.cancel();
+        }
     }
 }
 
 impl Api {
+    /// For a stream that an earlier start, or another worker, has seen as `AUTO`.
+    pub fn note_was_auto(&self) {
+        self.placement.note(false, Timestamp::default());
+    }
+
+    #[cfg(feature = "fleet")]
+    pub fn was_auto(&self) -> bool {
+        self.placement.was_auto.is_cancelled()
+    }
+
+    pub async fn until_auto(&self) {
+        self.placement.was_auto.cancelled().await;
+    }
+
     /// The last time at which the stream was seen to place records by key, unless it ever did not.
     pub fn by_key_until(&self) -> Option<Timestamp> {
         match *self.placement.seen.lock() {

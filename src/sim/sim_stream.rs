@@ -163,6 +163,11 @@ impl SimStream {
         self.stream.settings.write().reports_auto = on;
     }
 
+    /// Has the stream say that KMS encrypts it with this key. Nothing is encrypted.
+    pub fn report_kms_key(&self, key: &str) {
+        self.stream.settings.write().kms_key = Some(key.into());
+    }
+
     /// While on, `ListShards` and `DescribeStream` show the shards as they were at this call.
     pub fn freeze_listing(&self, on: bool) {
         self.stream.freeze_listing(on);

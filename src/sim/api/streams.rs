@@ -172,5 +172,9 @@ fn description(stream: &Stream) -> Value {
         description["RecordDistributionStrategy"] = "AUTO".into();
     }
     description["EncryptionType"] = "NONE".into();
+    if let Some(key) = &stream.settings.read().kms_key {
+        description["EncryptionType"] = "KMS".into();
+        description["KeyId"] = key.as_str().into();
+    }
     description
 }

@@ -33,13 +33,14 @@ pub(in crate::sim) struct Stream {
     trimming: Mutex<()>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(in crate::sim) struct Settings {
     pub retention: Millis,
     pub max_record_kib: usize,
     pub on_demand: bool,
     pub hide_children: bool,
     pub reports_auto: bool,
+    pub kms_key: Option<String>,
 }
 
 impl Stream {
@@ -68,6 +69,7 @@ impl Stream {
                 on_demand: false,
                 hide_children: false,
                 reports_auto: false,
+                kms_key: None,
             }),
             frozen_listing: Mutex::default(),
             trimming: Mutex::default(),

@@ -107,3 +107,18 @@ async fn a_batchs_limit_counts_a_shared_key_for_each_record() {
         batch.ack();
     }
 }
+
+#[tokio::test]
+async fn a_stream_that_once_was_auto_is_remembered_through_a_restart() {
+    let rig = Rig::new(2).await;
+    rig.stream.report_auto_distribution(true);
+    rig.stream.put_to(FIRST, Some("a"), aggregate([("b", 0), ("a", 1), ("b", 2)])).unwrap();
+    let (consumer, _) = rig.start().await;
+    until(|| rig.dir.path().join("was-auto").exists()).await;
+    consumer.shutdown().await.unwrap();
+
+    rig.stream.report_auto_distribution(false);
+    let (consumer, _) = rig.start().await;
+    let in_range = consumer.cursor("in-range").aggregates(Aggregates::ExpandInRange);
+    assert_eq!(texts(&next(&mut in_range.open().await.unwrap()).await), numbers(0..3));
+}

@@ -407,3 +407,18 @@ async fn a_polling_fleet_reads_from_its_start_however_long_ago_that_is() {
         start(worker.start_from(StartFrom::Time(SystemTime::now() - HOUR * 5))).await;
     expect(&mut cursor, &["old", "new"]).await;
 }
+
+#[tokio::test]
+async fn a_worker_on_an_empty_disk_learns_that_the_stream_once_was_auto() {
+    let fleet = Fleet::new(2).await;
+    fleet.stream.report_auto_distribution(true);
+    fleet.stream.put_to(FIRST, Some("a"), aggregate([("b", 0), ("a", 1), ("b", 2)])).unwrap();
+    let (_dir, first, _) = fleet.join().await;
+    until_it_holds(&first, 2).await;
+    first.shutdown().await.unwrap();
+
+    fleet.stream.report_auto_distribution(false);
+    let (_dir, second, _) = fleet.join().await;
+    let in_range = second.cursor("in-range").aggregates(fanlog::Aggregates::ExpandInRange);
+    assert_eq!(texts(&next(&mut in_range.open().await.unwrap()).await), numbers(0..3));
+}
