@@ -80,6 +80,9 @@ paths:
     post:
       operationId: release
       summary: Let a held cursor's next batch come, and acknowledge this one later, whole
+      description: >
+        Each released batch needs its own acknowledgement. A shard's checkpoint stops at the first
+        that has none, and the shard's children wait for it.
       requestBody:
         content:
           application/json:
@@ -543,6 +546,12 @@ components:
       properties:
         max_records: { type: integer, minimum: 1 }
         wait_ms: { type: integer, minimum: 0, maximum: 60000, default: 20000 }
+        batch_window_ms:
+          type: integer
+          minimum: 0
+          maximum: 300000
+          default: 0
+          description: A batch that is not full waits for more records until its first is this old.
         lease_ms:
           $ref: "#/components/schemas/LeaseMs"
           description: 60000 by default; a held cursor's batches have no lease by default.
@@ -559,7 +568,11 @@ components:
         count:
           type: integer
           minimum: 0
-          description: How many of `records`, all by default. The rest come again.
+          description: How many of `records`, all by default.
+        keep:
+          type: boolean
+          default: false
+          description: Whether the rest stay out under the same id. If not, they come again.
         durable:
           type: boolean
           default: false

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 
 use anstyle::{AnsiColor, Style};
@@ -21,6 +22,11 @@ pub(super) struct Stdout(Arc<File>);
 impl Stdout {
     pub fn new() -> Outcome<Self> {
         Ok(Self(Arc::new(io::stdout().as_fd().try_clone_to_owned()?.into())))
+    }
+
+    pub fn is_pipe_or_socket(&self) -> Outcome<bool> {
+        let kind = self.0.metadata()?.file_type();
+        Ok(kind.is_fifo() || kind.is_socket())
     }
 
     pub async fn write(&self, bytes: impl Into<Bytes>) -> Outcome {
@@ -46,7 +52,7 @@ impl Stdout {
 }
 
 /// What the result of a write to stdout means for a command.
-pub(super) fn written(result: io::Result<()>) -> Outcome {
+fn written(result: io::Result<()>) -> Outcome {
     match result {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft),
         result => result.map_err(|error| format!("cannot write to stdout: {error}").into()),

@@ -93,8 +93,11 @@ impl Batch {
         self.claim.is_void()
     }
 
-    /// Acknowledges the batch, and any that were released before it on the same shard. This does
-    /// not wait; [`Cursor::flush`](super::Cursor::flush) makes it durable.
+    /// Acknowledges the batch. This does not wait; [`Cursor::flush`](super::Cursor::flush) makes it
+    /// durable.
+    ///
+    /// A shard has one checkpoint, so this also acknowledges every batch of the shard that was
+    /// [released](Self::release) before it, whatever became of their receipts.
     pub fn ack(mut self) {
         // `Drop` carries out the verdict.
         self.verdict = Verdict::Ack;
@@ -109,30 +112,20 @@ impl Batch {
     }
 
     /// Frees the batch's memory and lets the shard's next batch come, without acknowledging it.
-    /// Unless the receipt or a later batch is acknowledged, the records come again when the cursor
-    /// is next opened, and the shard's children do not start.
+    /// The shard's children wait for the acknowledgement.
+    ///
+    /// Acknowledging any later batch or receipt of the shard acknowledges this batch too. So release
+    /// the later ones as well until this one's records are safe. If they cannot be made safe, drop
+    /// the cursor and open it again: all that is not acknowledged then comes again.
     pub fn release(mut self) -> Receipt {
         self.verdict = Verdict::Release;
         self.receipt()
     }
 
-    /// Releases it for a holder that acknowledges in the order of delivery, so that the shard's
-    /// children need not wait.
+    /// Has the records come again, with no failure counted against them.
     #[cfg(feature = "server")]
-    pub(crate) fn pass_on(mut self) -> Receipt {
-        self.verdict = Verdict::PassOn;
-        self.receipt()
-    }
-
-    /// Passes the first record with no delivery, and says whether it is acknowledged. While batches
-    /// before it are not, it goes with the next acknowledgement.
-    #[cfg(feature = "server")]
-    pub(crate) fn pass_first(mut self) -> bool {
-        self.truncate(1);
-        let may_ack =
-            self.claim.update(|feed, _| feed.state.is_acked_before(self.number)) == Some(true);
-        self.verdict = if may_ack { Verdict::Ack } else { Verdict::PassOn };
-        may_ack
+    pub(crate) fn put_back(mut self) {
+        self.verdict = Verdict::PutBack;
     }
 
     fn receipt(&self) -> Receipt {
@@ -174,7 +167,7 @@ impl Batch {
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        let kept = if self.verdict == Verdict::Nack { 0 } else { self.len };
+        let kept = if self.verdict.comes_again() { 0 } else { self.len };
         // A shutdown waits for the memory, which is therefore freed after the acknowledgement.
         let charge = self.charge.take();
         self.claim.update(|feed, context| {
@@ -197,6 +190,9 @@ impl fmt::Debug for Batch {
 }
 
 /// The right to acknowledge a batch that was [released](Batch::release).
+///
+/// Dropping a receipt does not hold the checkpoint back: a later acknowledgement in the same shard
+/// passes its records.
 pub struct Receipt {
     claim: Claim,
     number: u64,
@@ -209,7 +205,7 @@ impl Receipt {
         self.claim.is_void()
     }
 
-    /// Acknowledges the batch, and all before it on the same shard.
+    /// Acknowledges the batch and all before it in the same shard, whatever became of their receipts.
     pub fn ack(self) {
         self.claim.update(|feed, context| feed.ack(context, self.number, || self.end));
     }

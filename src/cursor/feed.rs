@@ -29,8 +29,15 @@ pub(super) enum Verdict {
     Ack,
     Nack,
     Release,
-    /// As `Release`, but the shard's children do not wait.
-    PassOn,
+    /// As `Nack`, for a batch that its holder has not tried.
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    PutBack,
+}
+
+impl Verdict {
+    pub fn comes_again(self) -> bool {
+        matches!(self, Self::Nack | Self::PutBack)
+    }
 }
 
 pub(super) struct Feed {
@@ -213,12 +220,14 @@ impl Feed {
         verdict: Verdict,
         end: impl FnOnce() -> LogPosition,
     ) {
-        if verdict == Verdict::Nack {
+        if verdict.comes_again() {
             if let Some(from) = self.state.nack(number) {
                 self.reader.seek(from);
-                context.watch.note_failure(&self.id);
+                if verdict == Verdict::Nack {
+                    context.watch.note_failure(&self.id);
+                }
             }
-        } else if self.state.release(number, verdict == Verdict::PassOn) {
+        } else if self.state.release(number) {
             match verdict {
                 Verdict::Ack => self.ack(context, number, end),
                 _ if self.state.is_last(number) => {

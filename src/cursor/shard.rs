@@ -20,7 +20,7 @@ pub(super) enum ShardCursor {
     },
     /// Its holder has been told of the shard's end, and has yet to finish it.
     Ending(Batches),
-    /// Its children may start. Batches that were passed on may still be acknowledged.
+    /// Its children may start.
     Finished(Batches),
 }
 
@@ -35,8 +35,6 @@ pub(super) struct Batches {
     issued: u64,
     delivered: u64,
     acked: u64,
-    /// The last batch was released by a holder that acknowledges in the order of delivery.
-    is_passed_on: bool,
 }
 
 #[derive(Debug)]
@@ -98,20 +96,12 @@ impl ShardCursor {
         self.batches().is_some_and(|it| it.acked == it.delivered)
     }
 
-    /// Whether all before a batch in flight is acknowledged.
-    #[cfg(feature = "server")]
-    pub fn is_acked_before(&self, number: u64) -> bool {
-        self.batches().is_some_and(|all| {
-            all.in_flight.iter().any(|it| it.number == number && it.follows <= all.acked)
-        })
-    }
-
     /// Notes a batch that starts at `from`, and gives its number.
     pub fn deliver(&mut self, from: LogPosition, records: usize, bytes: usize) -> u64 {
         let Some(it) = self.batches_mut() else { return 0 };
         let (number, follows) = (it.issued + 1, it.delivered);
         it.in_flight.push_back(InFlight { number, follows, from, records, bytes });
-        (it.issued, it.delivered, it.is_passed_on) = (number, number, false);
+        (it.issued, it.delivered) = (number, number);
         (it.records, it.bytes) = (it.records + records, it.bytes + bytes);
         number
     }
@@ -130,12 +120,8 @@ impl ShardCursor {
     }
 
     /// Ends a batch's flight with no acknowledgement. Says whether it was in flight.
-    pub fn release(&mut self, number: u64, passes_on: bool) -> bool {
-        self.batches_mut().is_some_and(|it| {
-            let batch = it.remove(number);
-            it.is_passed_on = passes_on && batch.is_some();
-            batch.is_some()
-        })
+    pub fn release(&mut self, number: u64) -> bool {
+        self.batches_mut().is_some_and(|it| it.remove(number).is_some())
     }
 
     /// Acknowledges a released batch, which ends at `end`, and all before it. Gives the position to
@@ -202,7 +188,7 @@ impl ShardCursor {
                 *self = Self::Ending(batches);
                 AtEnd::Announce(number)
             }
-            Self::Reading(it) if it.acked == it.delivered || it.is_passed_on => {
+            Self::Reading(it) if it.acked == it.delivered => {
                 *self = Self::Finished(std::mem::take(it));
                 AtEnd::Finished
             }
@@ -249,10 +235,10 @@ mod tests {
     #[test]
     fn an_ack_takes_in_what_was_passed_over_and_never_goes_back() {
         let mut cursor = delivering(&[0, 12, 25]);
-        assert!(cursor.release(1, false) && cursor.release(2, false));
+        assert!(cursor.release(1) && cursor.release(2));
         assert_eq!(cursor.ack(2, || at(22), &at(40)), Some(at(25)));
         assert_eq!(cursor.ack(1, || at(10), &at(40)), None);
-        assert!(!cursor.is_acked() && cursor.release(3, false));
+        assert!(!cursor.is_acked() && cursor.release(3));
         assert_eq!(cursor.ack(3, || at(35), &at(40)), Some(at(40)));
         assert!(cursor.is_acked());
     }
@@ -262,22 +248,21 @@ mod tests {
         let mut cursor = delivering(&[0, 10, 20]);
         assert_eq!(cursor.nack(2), Some(at(10)));
         assert_eq!(cursor.deliver(at(10), 10, 100), 4);
-        assert!(!cursor.release(3, false) && cursor.nack(2).is_none() && cursor.is_in_flight(1));
+        assert!(!cursor.release(3) && cursor.nack(2).is_none() && cursor.is_in_flight(1));
         assert_eq!(cursor.pause(), 4);
         assert!(!cursor.has_room(ONE) && !cursor.is_acked());
         cursor.resume();
-        assert!(!cursor.release(1, false) && cursor.is_acked());
+        assert!(!cursor.release(1) && cursor.is_acked());
         assert_eq!(cursor.deliver(at(0), 10, 100), 5);
     }
 
     #[test]
-    fn children_wait_for_acknowledgements_unless_those_will_come_in_order() {
-        for (passes_on, at_end) in [(false, AtEnd::Wait), (true, AtEnd::Finished)] {
-            let mut cursor = delivering(&[0]);
-            cursor.release(1, passes_on);
-            assert_eq!(cursor.reach_end(false), at_end);
-            assert_eq!(cursor.ack(1, || at(10), &at(10)), Some(at(10)));
-        }
+    fn children_wait_for_a_released_batch_to_be_acknowledged() {
+        let mut cursor = delivering(&[0]);
+        cursor.release(1);
+        assert_eq!(cursor.reach_end(false), AtEnd::Wait);
+        assert_eq!(cursor.ack(1, || at(10), &at(10)), Some(at(10)));
+        assert_eq!(cursor.reach_end(false), AtEnd::Finished);
     }
 
     #[test]

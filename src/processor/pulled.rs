@@ -95,13 +95,18 @@ impl Pulled {
     }
 
     /// Cuts a batch to what a client is to get, and gives its attempt. Gives `None` if it starts with
-    /// a record that was set aside, which is then passed.
-    pub fn prepare(&self, mut batch: Batch) -> Option<(Batch, u32)> {
+    /// a record that was set aside, which then goes to `ack`. That says whether the checkpoint moved.
+    pub fn prepare(
+        &self,
+        mut batch: Batch,
+        ack: impl FnOnce(Batch) -> bool,
+    ) -> Option<(Batch, u32)> {
         let mut shards = self.shards.lock();
         let Some(shard) = shards.get_mut(&batch.claim.shard) else { return Some((batch, 1)) };
         let first = batch.slice.record(0).id();
         if shard.set_aside.contains(&first) {
-            if batch.pass_first() {
+            batch.truncate(1);
+            if ack(batch) {
                 shard.set_aside.remove(&first);
             }
             return None;

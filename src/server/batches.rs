@@ -18,8 +18,8 @@ pub(super) async fn ack(
     Path(id): Path<String>,
     body: Bytes,
 ) -> Reply<StatusCode> {
-    let Ack { count, durable } = parse(&body)?;
-    let cursor = session.holders.ack(&id, count)?;
+    let Ack { count, keep, durable } = parse(&body)?;
+    let cursor = session.holders.ack(&id, count, keep)?;
     if durable {
         cursor.flush().await?;
     }

@@ -17,10 +17,11 @@ use super::connection::AckTime;
 use super::guard::is_media_type;
 use super::holders::Session;
 use super::in_flight::InFlight;
-use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT, REST, WAITING_FETCHES};
+use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT, MAX_WINDOW, REST, WAITING_FETCHES};
 use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{JSON, Refusal, Reply, parse};
+use super::window::Window;
 use super::wire::{ATTEMPT_HEADER, BATCH_HEADER, Cursors, Fetch, Limit, Nothing, Options};
 use crate::processor::Cause;
 use crate::reader::Phase;
@@ -80,6 +81,15 @@ pub(super) async fn fetch(
         let longest = MAX_WAIT.as_millis();
         return Err(Refusal::invalid(format_args!("wait_ms must be from 0 to {longest}")));
     }
+    let mut window = Duration::from_millis(request.batch_window_ms.unwrap_or(0));
+    if window > MAX_WINDOW {
+        let longest = MAX_WINDOW.as_secs();
+        return Err(Refusal::invalid(format_args!("a batch window is at most {longest} s")));
+    }
+    if !matches!(session.consumer.registry().phase(), Phase::Running) {
+        // No more records can come.
+        window = Duration::ZERO;
+    }
     if most == 0 {
         return Err(Refusal::invalid("max_records must be at least 1"));
     }
@@ -94,7 +104,8 @@ pub(super) async fn fetch(
         let busy = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "busy", message);
         return Ok(([(header::CONNECTION, "close")], busy).into_response());
     };
-    let Ok(batch) = tokio::time::timeout(wait, cursor.take(most)).await else {
+    let window = Window { time: window, records: most };
+    let Ok(batch) = tokio::time::timeout(wait, cursor.take(window)).await else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
     drop(place);

@@ -16,13 +16,14 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::in_flight::InFlight;
-use super::limits::{LINGER, RELEASED_BATCHES};
+use super::limits::LINGER;
 use super::open::{Holder, Open};
 use super::problem::{Refusal, Reply};
+use super::receipts::Acked;
 use super::wire::{NOT_OUT, Options};
 use crate::processor::Cause;
 use crate::reader::Phase;
-use crate::{Consumer, Error, ErrorKind, Receipt, text};
+use crate::{Consumer, Error, ErrorKind, text};
 
 /// How often ack deadlines are looked at, while any cursor is open.
 const TICK: Duration = Duration::from_millis(50);
@@ -42,7 +43,6 @@ pub(super) struct Holders {
 #[derive(Debug, Default)]
 struct Table {
     batches: HashMap<String, InFlight>,
-    released: HashMap<String, (Receipt, Arc<Open>)>,
     /// Each cursor, and when it was last seen in use.
     cursors: HashMap<CursorName, (Arc<Open>, Instant)>,
     is_closed: bool,
@@ -66,7 +66,7 @@ fn void(id: &str) -> Refusal {
 }
 
 fn is_idle(open: &Arc<Open>) -> bool {
-    Arc::strong_count(open) == 1
+    Arc::strong_count(open) == 1 && open.receipts.lock().is_empty()
 }
 
 impl Table {
@@ -85,6 +85,14 @@ impl Table {
         }
         self.batches.remove(id);
         Err(void(id))
+    }
+
+    /// The cursor of a batch that is released, and not yet acknowledged.
+    fn released_by(&self, id: &str) -> Option<&Arc<Open>> {
+        if self.batches.contains_key(id) {
+            return None;
+        }
+        self.cursors.values().map(|(open, _)| open).find(|open| open.receipts.lock().awaits(id))
     }
 
     fn expire(&mut self, now: Instant) {
@@ -158,20 +166,24 @@ impl Holders {
         Ok(id)
     }
 
-    /// Acknowledges the first `count` records that were sent, or all, and gives their cursor.
-    pub fn ack(&self, id: &str, count: Option<usize>) -> Reply<Arc<Open>> {
+    /// Acknowledges the first `count` records that were sent, or all, and gives their cursor. With
+    /// `keep` any others stay out, and without it they come again.
+    pub fn ack(&self, id: &str, count: Option<usize>, keep: bool) -> Reply<Arc<Open>> {
         let mut table = self.table.lock();
-        if count.is_some() && table.released.contains_key(id) {
-            return Err(Refusal::invalid("a batch that was released is acknowledged whole"));
-        }
-        if let Some((receipt, cursor)) = table.released.remove(id) {
-            let is_void = receipt.is_void();
-            receipt.ack();
-            return if is_void { Err(void(id)) } else { Ok(cursor) };
+        if let Some(cursor) = table.released_by(id) {
+            if count.is_some() {
+                return Err(Refusal::invalid("a batch that was released is acknowledged whole"));
+            }
+            return match cursor.receipts.lock().ack_released(id) {
+                Some(Acked::Done) => Ok(cursor.clone()),
+                Some(Acked::Void) | None => Err(void(id)),
+            };
         }
         let out = table.valid_batch(id)?;
         let (count, cursor) = (out.extent.covered_by(count)?, out.cursor.clone());
-        if let Some(out) = table.batches.remove(id) {
+        if keep && count < out.batch.len() {
+            out.ack_and_keep(count);
+        } else if let Some(out) = table.batches.remove(id) {
             out.ack(count);
         }
         Ok(cursor)
@@ -180,18 +192,13 @@ impl Holders {
     /// Frees a held cursor's batch, and keeps the right to acknowledge it.
     pub fn release(&self, id: &str) -> Reply<()> {
         let mut table = self.table.lock();
-        let cursor = table.valid_batch(id)?.cursor.clone();
+        let cursor = &table.valid_batch(id)?.cursor;
         if cursor.holder == Holder::Anyone {
             return Err(Refusal::invalid("only a held cursor's batch can be released"));
         }
-        // Each has a clone of its cursor.
-        if Arc::strong_count(&cursor) > RELEASED_BATCHES {
-            let message =
-                format_args!("a cursor has at most {RELEASED_BATCHES} unacknowledged batches");
-            return Err(Refusal::invalid(message));
-        }
+        cursor.receipts.lock().check_room()?;
         if let Some((id, out)) = table.batches.remove_entry(id) {
-            table.released.insert(id, (out.release(), cursor));
+            out.release(id);
         }
         Ok(())
     }
@@ -199,8 +206,8 @@ impl Holders {
     /// The cursor of a batch that is out or released.
     pub fn cursor_of(&self, id: &str) -> Option<CursorName> {
         let table = self.table.lock();
-        let released = || table.released.get(id).map(|(_, cursor)| cursor);
-        Some(table.batches.get(id).map(|out| &out.cursor).or_else(released)?.name.clone())
+        let cursor = table.batches.get(id).map(|out| &out.cursor);
+        Some(cursor.or_else(|| table.released_by(id))?.name.clone())
     }
 
     pub fn give_back(&self, id: &str, error: Option<&str>) -> Reply<()> {
@@ -302,7 +309,6 @@ impl Drop for Session {
         for (_, out) in table.batches.extract_if(|_, out| out.cursor.holder == self.holder) {
             out.give_back(Cause::Other("the client's connection closed with no answer"));
         }
-        table.released.retain(|_, (_, open)| open.holder != self.holder);
         table.cursors.retain(|_, (open, _)| open.holder != self.holder);
     }
 }

@@ -8,14 +8,16 @@ use tokio::time::Instant;
 use super::limits::DEFAULT_ACK_TIME;
 use super::open::{Holder, Open};
 use super::page::Extent;
+use crate::Batch;
 use crate::processor::Cause;
-use crate::{Batch, Receipt};
 
 #[derive(Debug)]
 pub(super) struct InFlight {
     pub batch: Batch,
     pub extent: Extent,
     pub attempt: u32,
+    /// How many of its records the client has acknowledged while it keeps the rest.
+    acked: usize,
     sent: Instant,
     /// Its length and its end. A held cursor's batch needs none.
     ack_time: Option<(Duration, Instant)>,
@@ -38,6 +40,7 @@ impl InFlight {
             batch,
             extent,
             attempt,
+            acked: 0,
             sent,
             ack_time: ack_time.map(|length| (length, sent + length)),
             cursor,
@@ -54,27 +57,40 @@ impl InFlight {
         self.ack_time = length.map(|length| (length, Instant::now() + length));
     }
 
-    /// Acknowledges the first `count` records. The rest come again.
-    pub fn ack(self, count: usize) {
-        let Self { batch, cursor, attempt, sent, .. } = self;
-        cursor.pulled.note_done(&batch, count, sent.elapsed());
-        let attempts = if count == 0 { attempt } else { 1 };
-        cursor.pulled.note_returned(
-            &batch,
-            count,
-            attempts,
-            Cause::Other("the client did not acknowledge it"),
-        );
-        batch.ack_first(count);
+    /// Acknowledges the first `count` records, and keeps the rest out.
+    pub fn ack_and_keep(&mut self, count: usize) {
+        if count > self.acked {
+            self.acked = count;
+            if !self.cursor.receipts.lock().holds_back(&self.batch) {
+                self.batch.settle_first(count, true);
+            }
+        }
     }
 
-    pub fn release(self) -> Receipt {
-        self.cursor.pulled.note_done(&self.batch, self.batch.len(), self.sent.elapsed());
-        self.batch.pass_on()
+    /// Acknowledges the first `count` records. The rest come again.
+    pub fn ack(self, count: usize) {
+        self.end(count, Cause::Other("the client did not acknowledge it"));
     }
 
     pub fn give_back(self, cause: Cause<'_>) {
-        self.cursor.pulled.note_done(&self.batch, 0, self.sent.elapsed());
-        self.cursor.pulled.note_returned(&self.batch, 0, self.attempt, cause);
+        self.end(0, cause);
+    }
+
+    fn end(self, count: usize, cause: Cause<'_>) {
+        let Self { mut batch, cursor, attempt, acked, sent, .. } = self;
+        let count = count.max(acked);
+        cursor.pulled.note_done(&batch, count, sent.elapsed());
+        let attempts = if count == 0 { attempt } else { 1 };
+        cursor.pulled.note_returned(&batch, count, attempts, cause);
+        if count > 0 {
+            batch.truncate(count);
+            cursor.ack(batch);
+        }
+    }
+
+    /// Lets the shard's next batch come. This one is to be acknowledged later, under `id`.
+    pub fn release(self, id: String) {
+        self.cursor.pulled.note_done(&self.batch, self.batch.len(), self.sent.elapsed());
+        self.cursor.receipts.lock().release(id, self.batch);
     }
 }

@@ -20,6 +20,7 @@ pub(super) const MAX_TOKEN: usize = 1024;
 
 pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(20);
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(60);
+pub(super) const MAX_WINDOW: Duration = Duration::from_secs(300);
 pub(super) const DEFAULT_ACK_TIME: Duration = Duration::from_secs(60);
 pub(super) const MAX_ACK_TIME: Duration = Duration::from_secs(3600);
 

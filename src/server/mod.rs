@@ -23,10 +23,12 @@ mod open;
 mod page;
 mod positions;
 mod problem;
+mod receipts;
 mod records;
 mod replay;
 mod routes;
 pub(crate) mod socket;
+mod window;
 pub(crate) mod wire;
 
 use std::sync::Arc;

@@ -8,6 +8,8 @@ use tokio::sync::{Mutex, Semaphore};
 
 use super::limits::{BATCH_BYTES, LINGER, WAITING_FETCHES};
 use super::problem::{Refusal, Reply};
+use super::receipts::Receipts;
+use super::window::{Gathering, Window};
 use super::wire::Options;
 use crate::processor::Pulled;
 use crate::reader::Group;
@@ -28,11 +30,12 @@ pub(super) struct Open {
     pub holder: Holder,
     options: Options,
     /// Fetches wait here in turn.
-    cursor: Mutex<Cursor>,
+    cursor: Mutex<(Cursor, Gathering)>,
     pub waiting: Semaphore,
     flusher: Flusher,
     readers: Arc<Group>,
     pub pulled: Arc<Pulled>,
+    pub receipts: parking_lot::Mutex<Receipts>,
 }
 
 impl Open {
@@ -53,7 +56,9 @@ impl Open {
         let (flusher, readers) = (cursor.flusher(), cursor.readers().clone());
         let pulled = consumer.processors().pulled(&name);
         let waiting = Semaphore::new(WAITING_FETCHES);
-        Ok(Self { name, holder, options, waiting, flusher, readers, pulled, cursor: cursor.into() })
+        let cursor = Mutex::new((cursor, Gathering::default()));
+        let receipts = Receipts::default().into();
+        Ok(Self { name, holder, options, cursor, waiting, flusher, readers, pulled, receipts })
     }
 
     /// Refuses options other than the cursor's. None at all stands for those of the connection's
@@ -88,14 +93,20 @@ impl Open {
     }
 
     /// The next batch, not yet counted as delivered, and its attempt. It is cancel-safe.
-    pub async fn take(&self, max_records: usize) -> Result<Option<(Batch, u32)>> {
-        let mut cursor = self.cursor.lock().await;
-        while let Some(batch) = cursor.take(max_records).await? {
-            if let Some(prepared) = self.pulled.prepare(batch) {
+    pub async fn take(&self, window: Window) -> Result<Option<(Batch, u32)>> {
+        let (cursor, gathering) = &mut *self.cursor.lock().await;
+        while let Some(batch) = cursor.take(window.records).await? {
+            let Some(batch) = gathering.admit(batch, window) else { continue };
+            if let Some(prepared) = self.pulled.prepare(batch, |aside| self.ack(aside)) {
                 return Ok(Some(prepared));
             }
         }
         Ok(None)
+    }
+
+    /// Says whether the checkpoint has moved past the batch, or waits for a released one.
+    pub fn ack(&self, batch: Batch) -> bool {
+        self.receipts.lock().ack(batch)
     }
 
     pub async fn flush(&self) -> Result<()> {

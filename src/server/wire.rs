@@ -51,6 +51,8 @@ impl Default for Options {
 pub(crate) struct Fetch {
     pub max_records: Option<usize>,
     pub wait_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_window_ms: Option<u64>,
     pub lease_ms: Option<u64>,
     pub base64: bool,
     pub decode: Option<Decode>,
@@ -63,8 +65,11 @@ pub(crate) struct Fetch {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Ack {
-    /// How many of the records that were sent; the rest come again.
+    /// How many of the records that were sent.
     pub count: Option<usize>,
+    /// Whether the client keeps the rest. If not, they come again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep: bool,
     pub durable: bool,
 }
 

@@ -41,6 +41,7 @@ mod pipes;
 mod process;
 mod pull_failures;
 mod read;
+mod receipts;
 mod reload;
 mod replay;
 mod runbook;
@@ -115,7 +116,7 @@ impl Home {
     fn start(&self, words: &str) -> Process {
         let mut command = self.command(&self.program);
         command.args(words.split(' ')).arg("--data-dir").arg(&self.dir);
-        // Into a pipe, `consume` acknowledges late.
+        // `consume` refuses a pipe.
         match words.starts_with("consume") {
             true => Process::start_into_file(&mut command),
             false => Process::start(&mut command),

@@ -188,7 +188,7 @@ fn consume(daemon: &Daemon, load: Load) -> Outcome<(Process, JoinHandle<Outcome>
     }
 
     let mut command = daemon.command("consume");
-    command.args(["--cursor", "bench", "--limit", &load.total().to_string()]);
+    command.args(["--cursor", "bench", "--ack-on-write", "--limit", &load.total().to_string()]);
     let mut process = Process::start(command.stdout(Stdio::piped()))?;
     let pipe = process.0.stdout.take().ok_or("no pipe")?;
     let reader = std::thread::spawn(move || {

@@ -10,12 +10,11 @@ use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use serde::Serialize;
 
-use super::pipe::Pipe;
-use super::trail::Trail;
-use super::{Args, exec};
+use super::Args;
+use super::sink::Sink;
 use crate::cli::lines::sift;
-use crate::cli::output::{self, Stdout};
-use crate::outcome::CommandError::{Lost, NotInFlight, ReaderLeft};
+use crate::cli::output;
+use crate::outcome::CommandError::{Lost, NotInFlight};
 use crate::outcome::Outcome;
 use crate::server::wire::{ATTEMPT_HEADER, Ack, BATCH_HEADER, Fetch, Nothing, Return};
 use crate::tools::client::Client;
@@ -27,25 +26,6 @@ const COMMAND_GRACE: Duration = Duration::from_secs(10);
 const LONG_PAGE: usize = 64 << 10;
 /// A reader that takes longer over a page gains nothing from having the next fetched meanwhile.
 const QUICK_WRITE: Duration = Duration::from_millis(100);
-/// How long a fetch waits while batches are to be acknowledged, which takes the same connection.
-const SHORT_WAIT_MS: u64 = 250;
-
-enum Sink {
-    /// A file or a terminal, which has a batch once it is written.
-    Direct(Stdout),
-    Pipe(Pipe),
-    Command(String),
-}
-
-impl Sink {
-    async fn take(&self, lines: Vec<Bytes>, attempt: &str) -> Outcome {
-        match self {
-            Self::Direct(stdout) => stdout.write_durably(lines).await,
-            Self::Pipe(pipe) => pipe.write(lines).await,
-            Self::Command(command) => exec::run(command, lines, attempt).await,
-        }
-    }
-}
 
 /// A batch as lines, in the pieces in which they came.
 struct Page {
@@ -71,7 +51,6 @@ struct Source<'a> {
 struct Feed<'a, Stop: Future> {
     source: Source<'a>,
     sink: &'a Sink,
-    trail: Trail,
     stop: Shared<Stop>,
 }
 
@@ -80,28 +59,10 @@ pub(super) async fn run(
     client: &mut Client,
     cursor: &str,
     args: &Args,
+    sink: &Sink,
     stop: impl Future<Output = ()>,
 ) -> Outcome {
-    let sink = &match (&args.exec, Pipe::of_stdout()?) {
-        (Some(command), _) => Sink::Command(command.clone()),
-        (None, Some(pipe)) => Sink::Pipe(pipe),
-        (None, None) => Sink::Direct(Stdout::new()?),
-    };
-    let (source, stop) = (Source { client, cursor, args }, stop.shared());
-    let mut feed = Feed { source, sink, trail: Trail::default(), stop };
-    let Sink::Pipe(pipe) = sink else { return feed.copy().await };
-    let copied = tokio::select! {
-        biased;
-        copied = feed.copy() => copied,
-        closed = pipe.until_closed() => closed,
-    };
-    match copied {
-        Err(error @ (ReaderLeft | Lost)) => Err(error),
-        copied => {
-            let is_complete = copied.is_ok() && !feed.is_stopped();
-            copied.and(feed.finish(pipe, is_complete).await)
-        }
-    }
+    Feed { source: Source { client, cursor, args }, sink, stop: stop.shared() }.copy().await
 }
 
 impl<Stop: Future<Output = ()>> Feed<'_, Stop> {
@@ -112,15 +73,8 @@ impl<Stop: Future<Output = ()>> Feed<'_, Stop> {
     async fn copy(&mut self) -> Outcome {
         let (mut left, mut prefetched, mut is_quick) = (self.source.args.limit, None, false);
         while left != Some(0) && !self.is_stopped() {
-            if let Sink::Pipe(pipe) = self.sink {
-                self.source.ack_released(pipe.due(&mut self.trail)?).await?;
-            }
             let fetched = match prefetched.take() {
                 Some(fetched) => fetched,
-                // Dropping a fetch closes the connection, and with it all that is to be acknowledged.
-                None if !self.trail.is_empty() => {
-                    self.source.fetch(left, Some(SHORT_WAIT_MS)).await
-                }
                 None => tokio::select! {
                     () = self.stop.clone() => return Ok(()),
                     fetched = self.source.fetch(left, None) => fetched,
@@ -132,7 +86,7 @@ impl<Stop: Future<Output = ()>> Feed<'_, Stop> {
                 Fetched::EndOfLog => break,
             };
             let records = lines.iter().map(|it| memchr::memchr_iter(b'\n', it).count()).sum();
-            let bytes = lines.iter().map(Bytes::len).sum();
+            let bytes: usize = lines.iter().map(Bytes::len).sum();
             left = left.map(|left| left.saturating_sub(records));
 
             // Another shard's batch is fetched while a long one is written. That fetch does not
@@ -161,39 +115,15 @@ impl<Stop: Future<Output = ()>> Feed<'_, Stop> {
             };
             // A command often gets the same signal, and can then exit with 0 in mid-batch.
             if !is_done || (is_command && self.is_stopped()) {
-                // The pipe has bytes that the trail knows nothing of.
-                self.trail.take_all();
                 break;
             }
-            if let Sink::Pipe(_) = self.sink {
-                if self.source.settle(&batch, "release", &Nothing {}).await? {
-                    self.trail.push(batch, bytes, records);
-                }
-            } else {
-                self.source.settle(&batch, "ack", &Ack::default()).await?;
-            }
+            self.source.settle(&batch, "ack", &Ack::default()).await?;
             // While a page waits for a slow reader, a seek can make it void or a shutdown come.
             is_quick = began.elapsed() < QUICK_WRITE;
             if !is_quick && let Some(Ok(Fetched::Page(Page { batch, .. }))) = prefetched.take() {
                 self.source.settle(&batch, "return", &Nothing {}).await?;
             }
         }
-        self.source.flush().await
-    }
-
-    /// After the limit or the log's end nothing will follow the last batches, so they are
-    /// acknowledged once the reader has taken them and is still there.
-    async fn finish(&mut self, pipe: &Pipe, is_complete: bool) -> Outcome {
-        if self.trail.is_empty() {
-            return Ok(());
-        }
-        if !is_complete || !within(self.stop.clone(), Duration::ZERO, pipe.finish()).await? {
-            output::warn(
-                "the reader may not have finished its last records, which will come again",
-            );
-            return Ok(());
-        }
-        self.source.ack_released(self.trail.take_all()).await?;
         self.source.flush().await
     }
 }
@@ -218,10 +148,12 @@ impl Source<'_> {
         max_records: Option<usize>,
         wait_ms: Option<u64>,
     ) -> Outcome<Fetched> {
-        let Args { base64, decoding, .. } = self.args;
+        let Args { base64, batch_window, decoding, .. } = self.args;
         let request = Fetch {
             max_records,
             wait_ms,
+            batch_window_ms: batch_window
+                .map(|span| span.0.as_millis().try_into().unwrap_or(u64::MAX)),
             base64: *base64,
             decode: decoding.decode.map(|choice| choice.0),
             on_exhausted: decoding.on_exhausted.map(|choice| choice.0),
@@ -249,22 +181,11 @@ impl Source<'_> {
         Ok(Fetched::Page(Page { batch, attempt, lines }))
     }
 
-    /// Says whether the batch was still out. One that has become void gets a warning.
-    async fn settle(&mut self, batch: &str, how: &str, body: &impl Serialize) -> Outcome<bool> {
+    /// A batch that has become void only gets a warning.
+    async fn settle(&mut self, batch: &str, how: &str, body: &impl Serialize) -> Outcome {
         match self.client.send(Method::POST, &format!("batches/{batch}/{how}"), Some(body)).await {
             Err(NotInFlight(void)) => output::warn(void),
-            settled => return settled.map(|_| true),
-        }
-        Ok(false)
-    }
-
-    /// A seek or a handover can have made hundreds void, and their records simply come again.
-    async fn ack_released(&mut self, batches: Vec<String>) -> Outcome {
-        for batch in batches {
-            match self.client.call(Method::POST, &format!("batches/{batch}/ack")).await {
-                Err(NotInFlight(_)) => {}
-                acked => acked?,
-            }
+            settled => drop(settled?),
         }
         Ok(())
     }

@@ -1,19 +1,19 @@
-//! `fanlog consume`: gives a cursor's records to a command, a pipe or a file, and acknowledges them.
+//! `fanlog consume`: gives a cursor's records to a command or to stdout, and acknowledges them.
 
 mod exec;
 mod feed;
-mod pipe;
-mod trail;
+mod sink;
 
 use std::time::{Duration, Instant};
 
 use fanlog_storage::CursorName;
 use http::Method;
+use sink::Sink;
 
 use super::lines::note_fleet;
 use super::read::Decoding;
 use super::{DataDir, output};
-use crate::config::values::Choice;
+use crate::config::values::{Choice, TimeSpan};
 use crate::outcome::Outcome;
 use crate::server::wire::Options;
 use crate::tools::client::{Client, Purpose};
@@ -28,7 +28,7 @@ const HANDOVER: Duration = Duration::from_secs(1);
 To look at a few records and make no cursor, use `fanlog read --limit`.
 
 Examples:
-  fanlog consume --data-dir ./orders --cursor billing --exec ./bill
+  fanlog consume --data-dir ./orders --cursor billing --exec ./bill --batch-window 5s
   fanlog consume --data-dir ./orders --cursor archive >> orders.jsonl"
 )]
 pub(super) struct Args {
@@ -38,9 +38,16 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME")]
     cursor: CursorName,
     /// Run this shell command for each batch, with the records on its stdin, and acknowledge them
-    /// when it exits with 0. FANLOG_ATTEMPT says which try it is
+    /// when it has read them all and exits with 0. FANLOG_ATTEMPT says which try it is
     #[arg(long, value_name = "COMMAND", value_parser = command)]
     exec: Option<String>,
+    /// Write to a pipe or a socket, and acknowledge each batch once it is written, whatever its
+    /// reader does with it
+    #[arg(long, conflicts_with = "exec")]
+    ack_on_write: bool,
+    /// Let a batch that is not full wait for more records until its first is this old, up to 5m
+    #[arg(long, value_name = "DURATION")]
+    batch_window: Option<TimeSpan>,
     /// Stop after exactly this many records
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -73,7 +80,8 @@ fn command(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
-    Client::with(&args.dir.path()?, Purpose::Change, async |client| {
+    let (dir, sink) = (args.dir.path()?, Sink::new(&args).await?);
+    Client::with(&dir, Purpose::Change, async |client| {
         look_first(client, args.cursor.as_str()).await?;
         let options = Options {
             aggregates: args.aggregates.0,
@@ -83,7 +91,7 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
         };
         let cursor = format!("cursors/{}", args.cursor);
         note_fleet(&client.send(Method::POST, &format!("{cursor}/hold"), Some(&options)).await?);
-        feed::run(client, &cursor, &args, stop).await
+        feed::run(client, &cursor, &args, &sink, stop).await
     })
     .await
 }

@@ -78,7 +78,7 @@ fn consume_prints_no_batch_that_it_fetched_before_a_seek_while_its_reader_was_st
     let _run = world.run("");
     world.await_records(3000);
     let (pipe, into) = std::io::pipe().unwrap();
-    let args = ["consume", "--cursor", "a", "--data-dir", "data"];
+    let args = ["consume", "--cursor", "a", "--data-dir", "data", "--ack-on-write"];
     let _consume = Process::start_into(world.command(FANLOG).args(args), into);
     let parse = |line: std::io::Result<String>| line.unwrap().parse::<serde_json::Value>().unwrap();
     let mut records = BufReader::new(pipe).lines().map(parse);

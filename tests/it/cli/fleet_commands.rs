@@ -174,7 +174,10 @@ fn consume_says_that_it_has_one_workers_shards_and_goes_on_when_its_batch_is_voi
     // The pipe takes only part of the record, so its batch stays out.
     let (pipe, writer) = std::io::pipe().unwrap();
     let consume = Process::start_into(
-        world.command(FANLOG).args(["consume", "--cursor", "a", "--data-dir"]).arg(&world.dir),
+        world
+            .command(FANLOG)
+            .args(["consume", "--cursor", "a", "--ack-on-write", "--data-dir"])
+            .arg(&world.dir),
         writer,
     );
     let mut pipe = BufReader::new(pipe);

@@ -1,8 +1,7 @@
 //! `consume` feeding a program that can die.
 
-use std::collections::HashSet;
-use std::io::{BufRead, BufReader, PipeReader, Read};
-use std::time::Duration;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 
 use serde_json::Value;
 
@@ -11,59 +10,85 @@ use super::{FANLOG, Process, World, until};
 
 const CONSUME: [&str; 5] = ["consume", "--cursor", "a", "--data-dir", "data"];
 
-fn consume_into_a_pipe(world: &World, flags: &[&str]) -> (Process, BufReader<PipeReader>) {
-    let (pipe, into) = std::io::pipe().unwrap();
-    let consume = Process::start_into(world.command(FANLOG).args(CONSUME).args(flags), into);
-    (consume, BufReader::with_capacity(64 << 10, pipe))
+/// Its stdout is a pipe.
+fn consume(world: &World, flags: &[&str]) -> Process {
+    Process::start(world.command(FANLOG).args(CONSUME).args(flags))
 }
 
 fn data(line: &str) -> String {
     serde_json::from_str::<Value>(line).unwrap()["data"].as_str().unwrap().into()
 }
 
-fn firsts(mut records: Vec<String>) -> Vec<String> {
-    let mut seen = HashSet::new();
-    records.retain(|data| seen.insert(data.clone()));
-    records
+fn stopped_with(records: usize) -> World {
+    let mut world = World::new(1);
+    world.put(records);
+    let run = world.run("");
+    world.await_records(records);
+    run.stop();
+    world
 }
 
 #[test]
-fn a_reader_that_dies_gets_repeats_and_loses_nothing() {
-    for (records, handled, pause) in [(200, 5, 0), (200, 5, 1000), (40_000, 35_000, 0)] {
-        let mut world = World::new(2);
-        world.put(records);
-        let run = world.run("");
-        world.await_records(records);
-        let (consume, pipe) = consume_into_a_pipe(&world, &[]);
-        let handle = |line: std::io::Result<String>| {
-            std::thread::sleep(Duration::from_millis(pause));
-            data(&line.unwrap())
-        };
-        let mut got: Vec<_> = pipe.lines().take(handled).map(handle).collect();
-        assert_eq!(consume.finish().ok().stderr, "");
-        run.stop();
-        let rest = world.ok("consume --cursor a").data();
-        assert!(records == 200 || rest.len() < records, "nothing was acknowledged");
-        got.extend(rest);
-        world.check(&firsts(got));
+fn a_pipe_or_a_socket_is_refused_before_a_cursor_is_made() {
+    let world = stopped_with(5);
+    let (socket, _other_end) = UnixStream::pair().unwrap();
+    let into_socket =
+        Process::start_into(world.command(FANLOG).args(CONSUME), OwnedFd::from(socket));
+    for refused in [consume(&world, &[]).finish(), into_socket.finish()] {
+        assert_eq!((refused.status.code(), &*refused.stdout), (Some(2), ""));
+        for way in ["--exec", "fanlog read", "--ack-on-write"] {
+            assert!(refused.stderr.contains(way), "{}", refused.stderr);
+        }
     }
+    assert_eq!(world.status()["cursors"], serde_json::json!([]));
 }
 
 #[test]
-fn a_reader_that_lives_to_the_end_gets_each_record_once_across_a_split() {
+fn with_ack_on_write_a_pipe_gets_each_record_once_across_a_split() {
     let mut world = World::new(1);
     world.put(100);
     world.stream.split(SHARDS[0]).unwrap();
     world.put(100);
     let _run = world.run("");
-    let mut got = Vec::new();
-    for limit in ["150", "50"] {
-        let (consume, pipe) = consume_into_a_pipe(&world, &["--limit", limit]);
-        got.extend(pipe.lines().map(|line| data(&line.unwrap())));
-        consume.finish().ok();
-    }
-    world.check(&got);
+    let take = |limit| consume(&world, &["--ack-on-write", "--limit", limit]).finish().ok().data();
+    world.check(&[take("150"), take("50")].concat());
     assert_eq!(world.status()["cursors"][0]["lag_records"], 0);
+}
+
+#[test]
+fn a_failure_inside_a_pipeline_fails_the_batch() {
+    let world = stopped_with(200);
+    let failed = consume(&world, &["--exec", "{ cat; exit 3; } | tee log >/dev/null"]).finish();
+    failed.failed(&["exit status: 3", "come again"]);
+    world.check(&world.ok("consume --cursor a").data());
+}
+
+#[test]
+fn input_that_a_command_leaves_unread_fails_the_batch() {
+    // The larger batch does not fit a pipe.
+    for records in [2, 2000] {
+        let world = stopped_with(records);
+        let buffered = "python3 -c 'import sys; sys.stdin.readline()'";
+        for command in ["true", "read -r line", "head -n 1", buffered] {
+            consume(&world, &["--exec", command]).finish().failed(&["not read all", "come again"]);
+        }
+        world.check(&world.ok("consume --cursor a").data());
+    }
+}
+
+#[test]
+fn a_batch_window_gives_records_that_come_one_by_one_to_one_command() {
+    let mut world = World::new(1);
+    let _run = world.run("");
+    let exec = "echo $FANLOG_ATTEMPT $(wc -l) >>calls";
+    let consume = consume(&world, &["--exec", exec, "--batch-window", "8s", "--limit", "5"]);
+    until("the cursor to be held", || world.status()["cursors"][0]["in_use"] == true);
+    for count in 1..=5 {
+        world.put(1);
+        world.await_records(count);
+    }
+    consume.finish().ok();
+    assert_eq!(world.lines("calls"), ["1 5"]);
 }
 
 #[test]
@@ -72,8 +97,7 @@ fn a_command_acknowledges_its_batch_only_by_exiting_with_0() {
     world.put(200);
     let _run = world.run("");
     world.await_records(200);
-    let exec =
-        |command| Process::start(world.command(FANLOG).args(CONSUME).args(["--exec", command]));
+    let exec = |command| consume(&world, &["--exec", command]);
     exec("cat >/dev/null; exit 3").finish().failed(&["exit status: 3", "come again"]);
     exec("kill -9 $$").finish().failed(&["signal"]);
     assert_eq!(exec(" ").finish().status.code(), Some(2));
@@ -84,15 +108,11 @@ fn a_command_acknowledges_its_batch_only_by_exiting_with_0() {
 }
 
 #[test]
-fn a_signal_acknowledges_nothing_that_a_reader_or_a_command_may_have_left_unfinished() {
+fn a_signal_acknowledges_nothing_that_a_command_may_have_left_unfinished() {
     let mut world = World::new(1);
     world.put(200);
     let _run = world.run("");
     world.await_records(200);
-    let (consume, mut pipe) = consume_into_a_pipe(&world, &[]);
-    assert_eq!(pipe.by_ref().lines().take(200).count(), 200);
-    consume.stop();
-    let interrupted = ["--exec", "kill $PPID; sleep 0.2"];
-    Process::start(world.command(FANLOG).args(CONSUME).args(interrupted)).finish().ok();
+    consume(&world, &["--exec", "cat >/dev/null; kill $PPID; sleep 0.2"]).finish().ok();
     assert_eq!(world.status()["cursors"][0]["lag_records"], 200);
 }
