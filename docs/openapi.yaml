@@ -281,6 +281,48 @@ paths:
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
 
+  /v1/cursors/{name}/rename:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: renameCursor
+      summary: Rename a cursor, first stopping any configured processor of that name
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Rename" }
+      responses:
+        "204": { description: Renamed. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/disown:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: disownCursor
+      summary: Forget that a cursor is a processor's
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Nothing" }
+      responses:
+        "204": { description: It is nobody's. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
+  /v1/cursors/{name}/kcl:
+    parameters: [{ $ref: "#/components/parameters/Cursor" }]
+    post:
+      operationId: markKcl
+      summary: Store what KCL's lease table says, as `cursor import` and `export` do
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/KclMark" }
+      responses:
+        "204": { description: Stored. }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
   /v1/cursors/{name}/pause:
     parameters: [{ $ref: "#/components/parameters/Cursor" }]
     post:
@@ -578,6 +620,30 @@ components:
           default: false
           description: Whether to reply only once the acknowledgement is on disk.
 
+    Rename:
+      type: object
+      additionalProperties: false
+      required: [to]
+      properties:
+        to: { type: string, description: The new name. }
+
+    KclMark:
+      type: object
+      additionalProperties: false
+      minProperties: 1
+      maxProperties: 1
+      properties:
+        taken_over: { $ref: "#/components/schemas/LeaseChecksums" }
+        handed_back: { $ref: "#/components/schemas/LeaseChecksums" }
+
+    LeaseChecksums:
+      type: object
+      additionalProperties: false
+      required: [checkpoints, counters]
+      properties:
+        checkpoints: { type: integer, minimum: 0 }
+        counters: { type: integer, minimum: 0 }
+
     Return:
       type: object
       additionalProperties: false
@@ -799,6 +865,9 @@ components:
       properties:
         dry_run: { type: boolean, default: false }
         restart: { $ref: "#/components/schemas/Names", description: Processors to restart anyway. }
+        stop:
+          $ref: "#/components/schemas/Names"
+          description: Processors to stop until the next reload. If there are any, no file is read.
         local: { type: boolean, default: false, description: Leave the other workers alone. }
 
     Reloaded:
@@ -1082,6 +1151,7 @@ components:
         skipped_records: { type: integer }
         calls: { type: integer }
         call_time_us: { type: integer, description: How long those calls took together. }
+        warnings: { type: array, items: { type: string }, description: These hold nothing up. }
         replay: { $ref: "#/components/schemas/ReplayStatus" }
         stalls: { type: array, items: { $ref: "#/components/schemas/Stall" } }
         trouble: { $ref: "#/components/schemas/Trouble" }

@@ -35,7 +35,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { dir, restart, local, dry_run, json }: Args) -> Outcome {
-    let request = Reload { dry_run, restart, local };
+    let request = Reload { stop: Vec::new(), dry_run, restart, local };
     let reload = async |client: &mut Client| client.post("reload", &request).await;
     let reloaded: Reloaded = Client::with(&dir.path()?, Purpose::Look, reload).await?;
     let printed = match json {

@@ -5,6 +5,7 @@ use fanlog_storage::CursorName;
 use super::listing::{Key, Listing, Origin, Section};
 use super::secrets::Named;
 use super::values::{Choice, Size, TimeSpan};
+use crate::cursor::control::HandlerId;
 use crate::handler::child::Program;
 use crate::handler::destination::Destination;
 use crate::handler::function::FunctionName;
@@ -37,6 +38,21 @@ pub(crate) enum HandlerConfig {
     Lambda(Program, lambda::Limits),
     Function(FunctionName),
     Webhook(Endpoint),
+}
+
+impl HandlerConfig {
+    /// It is the same on every worker, wherever the program is installed.
+    pub fn id(&self) -> HandlerId {
+        let words = match self {
+            Self::Kcl(program, _) | Self::Lambda(program, _) => {
+                let name = program.path.file_name().unwrap_or_default().to_string_lossy();
+                [&[name.into()], &program.args[..]].concat()
+            }
+            Self::Function(name) => vec![name.to_string()],
+            Self::Webhook(endpoint) => vec![endpoint.url().to_string()],
+        };
+        HandlerId(crc32fast::hash(words.join("\0").as_bytes()))
+    }
 }
 
 impl ProcessorConfig {

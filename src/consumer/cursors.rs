@@ -108,6 +108,38 @@ impl Consumer {
         self.0.registry.control(&name.parse()?, Change::Limit(per_second)).await
     }
 
+    /// Gives a cursor another name. Its checkpoints, its pause, its limit and its dead letters go
+    /// with it. In a fleet it is renamed on every worker.
+    ///
+    /// # Errors
+    ///
+    /// There is no such cursor, it is in use, the new name is taken, or the log or the lease table
+    /// has failed. After such a failure, call this again.
+    pub async fn rename_cursor(&self, name: &str, new_name: &str) -> Result<()> {
+        let (name, new_name) = (name.parse()?, new_name.parse()?);
+        let store = self.0.registry.store()?;
+        self.0.registry.check_rename(&name, &new_name).await?;
+        store.check_free(&name).await?;
+        // The letters go first, so that a second try finds the cursor and moves the rest.
+        self.0.processors.shelf.rename(&name, &new_name).await?;
+        store.rename(&name, &new_name).await?;
+        self.0.processors.handover.forget(&name);
+        tracing::info!(cursor = %name, %new_name, "renamed a cursor");
+        Ok(())
+    }
+
+    /// Forgets that a cursor is a processor's, so that clients and commands may take its records or
+    /// delete it. It is the processor's again when that next starts.
+    ///
+    /// # Errors
+    ///
+    /// There is no such cursor, it is in use, or the disk or the lease table has failed.
+    pub async fn disown_cursor(&self, name: &str) -> Result<()> {
+        let name = name.parse()?;
+        self.0.registry.store()?.check_free(&name).await?;
+        self.0.registry.control(&name, Change::Disown).await
+    }
+
     /// Deletes a cursor, so that it no longer holds records in the log. In a fleet it is deleted
     /// on every worker.
     ///

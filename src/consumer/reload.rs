@@ -20,6 +20,9 @@ pub(crate) struct Reload {
     pub dry_run: bool,
     /// Processors to start again though their settings are the same.
     pub restart: Vec<CursorName>,
+    /// Processors to stop until the next reload. If there are any, no file is read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stop: Vec<CursorName>,
     /// Whether to leave the other workers of a fleet alone.
     pub local: bool,
 }
@@ -90,6 +93,21 @@ impl Consumer {
         let (sender, receiver) = mpsc::channel(16);
         self.0.reloads.0.get_or_init(|| sender);
         receiver
+    }
+
+    /// Whether `fanlog run` gives it its processors.
+    pub(crate) fn is_configured(&self) -> bool {
+        self.0.reloads.0.get().is_some()
+    }
+
+    /// Stops a configured processor on every worker, until the next reload. Says whether any had it.
+    pub(crate) async fn stop_processor(&self, name: &CursorName) -> Result<bool> {
+        if !self.is_configured() {
+            return Ok(false);
+        }
+        let here = self.reload(Reload { stop: vec![name.clone()], ..Reload::default() }).await?;
+        let elsewhere = here.other_workers.iter().filter_map(|worker| worker.reloaded.as_ref());
+        Ok(elsewhere.chain([&here]).any(|reloaded| !reloaded.stopped.is_empty()))
     }
 
     /// Other workers are asked only once this one has taken its own file.

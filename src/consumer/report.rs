@@ -182,7 +182,7 @@ impl<'a> Look<'a> {
         let age = oldest.map(|(arrival, _)| self.now.since(arrival));
         let is_kept = when_full == WhenFull::Block && missing_records == 0;
         let is_at_risk = !is_kept && age > Some(self.state.retention / 4 * 3);
-        let Control { paused, max_records_per_second } = self.inner.registry.open.control(name);
+        let Control { paused, max_records_per_second, .. } = self.inner.registry.open.control(name);
         CursorStatus {
             name: name.to_string(),
             paused,

@@ -46,7 +46,7 @@ use tokio::sync::watch;
 pub(crate) use {
     assignment::Assignment,
     open::OpenCursors,
-    registry::exists_already,
+    registry::{exists_already, name_is_taken},
     store::{Answer, CheckpointStore, Seek},
 };
 

@@ -139,6 +139,23 @@ impl OpenCursors {
         })
     }
 
+    /// Gives it another name in the log. A crash leaves the old one, the new one, or both alike.
+    pub fn rename(&self, name: &CursorName, new_name: &CursorName) -> Result<bool> {
+        self.while_free(name, |schedulers| {
+            let is_copied = self.log.copy_cursor(name, new_name)?;
+            if is_copied {
+                schedulers.remove(name);
+                self.log.delete_cursor(name)?;
+            }
+            Ok(is_copied)
+        })
+    }
+
+    /// Fails if it has a holder.
+    pub fn check_free(&self, name: &CursorName) -> Result<()> {
+        self.while_free(name, |_| Ok(()))
+    }
+
     /// Waits until no cursor has a batch in flight.
     pub async fn drained(&self) {
         for scheduler in self.all() {

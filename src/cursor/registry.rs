@@ -38,6 +38,10 @@ pub(crate) fn exists_already(name: &CursorName) -> Error {
     Error::invalid(format_args!("cursor {name} exists; move it with `fanlog cursor seek`"))
 }
 
+pub(crate) fn name_is_taken(name: &CursorName) -> Error {
+    Error::invalid(format_args!("cursor {name} exists; choose another name, or delete that one"))
+}
+
 impl Registry {
     pub fn new(source: Arc<Source>, memory: usize) -> Arc<Self> {
         let (open, (starts, reserved, store)) =
@@ -119,8 +123,31 @@ impl Registry {
                 tracing::info!(cursor = %name, per_second, "limited a cursor's rate")
             }
             Change::Limit(None) => tracing::info!(cursor = %name, "lifted a cursor's limit"),
+            Change::Disown => tracing::info!(cursor = %name, "a cursor no longer has an owner"),
+            Change::Own(_) | Change::Kcl(_) => {}
         }
         Ok(())
+    }
+
+    /// Stores whose a cursor is, unless that is known. A processor must run on a full disk too, so a
+    /// failure is only logged.
+    pub async fn note_owner(&self, name: &CursorName, change: Change) {
+        let known = self.open.control(name);
+        if known.with(change) != known
+            && let Err(error) = self.control(name, change).await
+        {
+            tracing::warn!(cursor = %name, "cannot store whose cursor this is: {error}");
+        }
+    }
+
+    /// Fails unless the one exists and the other does not.
+    pub async fn check_rename(&self, name: &CursorName, new_name: &CursorName) -> Result<()> {
+        let store = self.store()?;
+        match (store.has(name).await?, store.has(new_name).await?) {
+            (false, _) => Err(self.no_such_cursor(name)),
+            (_, true) => Err(name_is_taken(new_name)),
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn resolve(&self, to: &SeekTo) -> Result<Move> {

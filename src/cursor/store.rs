@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 use super::assignment::{Assignment, Everything};
 use super::control::{Change, Control, ControlFile, Controls};
 use super::open::OpenCursors;
+use super::registry::name_is_taken;
 use super::target::whole_since;
 use crate::error::blocking;
 use crate::position::{self, At, Located, Move, Place, Position, SeekPlan, SeekTo, place};
@@ -60,6 +61,16 @@ pub(crate) trait CheckpointStore: Debug + Send + Sync {
 
     /// Stores the change, and puts it in force. Says whether there is such a cursor.
     fn control<'a>(&'a self, cursor: &'a CursorName, change: Change) -> Answer<'a, bool>;
+
+    /// As they are stored now, which a fleet's worker may not have seen yet.
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    fn controls(&self) -> Answer<'_, Controls>;
+
+    /// Fails if the cursor has a holder anywhere.
+    fn check_free<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, ()>;
+
+    /// Moves a free cursor's checkpoints and its control to a name that no cursor has.
+    fn rename<'a>(&'a self, cursor: &'a CursorName, new_name: &'a CursorName) -> Answer<'a, ()>;
 
     /// Says whether there was such a cursor. Its control goes with it.
     fn delete<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool>;
@@ -160,6 +171,36 @@ impl CheckpointStore for LogStore {
                 self.set_control(cursor, |control| control.with(change)).await?;
             }
             Ok(exists)
+        }
+        .boxed()
+    }
+
+    fn controls(&self) -> Answer<'_, Controls> {
+        async { Ok(self.controls.lock().await.clone()) }.boxed()
+    }
+
+    fn check_free<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, ()> {
+        async { self.open.check_free(cursor) }.boxed()
+    }
+
+    fn rename<'a>(&'a self, cursor: &'a CursorName, new_name: &'a CursorName) -> Answer<'a, ()> {
+        async move {
+            if self.log.state(|state| {
+                state.gaps.values().any(|gap| gap.cursor.as_ref() == Some(cursor) && !gap.accepted)
+            }) {
+                return Err(Error::invalid(format_args!(
+                    "cursor {cursor} is at a gap of its own; see `fanlog gaps list`, and accept it first"
+                )));
+            }
+            // Whichever name a crash leaves has the control.
+            let control = self.open.control(cursor);
+            self.set_control(new_name, |_| control).await?;
+            self.log.sync_cursor(cursor).await?;
+            let renamed = self.open.rename(cursor, new_name);
+            let unused = if matches!(renamed, Ok(true)) { cursor } else { new_name };
+            self.log.sync_cursor(unused).await?;
+            self.set_control(unused, |_| Control::default()).await?;
+            if renamed? { Ok(()) } else { Err(name_is_taken(new_name)) }
         }
         .boxed()
     }

@@ -4,6 +4,7 @@ mod addresses;
 mod descriptors;
 pub(crate) mod monitoring;
 mod reload;
+pub(crate) mod renames;
 mod roster;
 mod supervisor;
 
@@ -19,9 +20,11 @@ use roster::Roster;
 use tokio::signal::unix::Signal;
 use tracing::Instrument;
 
+use crate::config::kcl::Application;
 use crate::config::listing::Origin;
 use crate::config::{Config, Facts, Settings, Sources, reach};
 use crate::consumer::reload::Reload;
+use crate::cursor::control::Change;
 use crate::outcome::Outcome;
 use crate::server::Server;
 use crate::{Consumer, ConsumerBuilder, SeekTo};
@@ -57,6 +60,9 @@ impl Daemon {
             () = &mut stop => return Ok(()),
         };
         let (consumer, is_new) = (launch.consumer.clone(), launch.chose_start);
+        if let Err(error) = renames::check(&consumer, &config).await {
+            return Err(launch.abandon(error).await.into());
+        }
         note_cursors(&consumer, &config);
         self.monitor.iter().for_each(|monitor| monitor.watch(&consumer));
         let mut reloader = Reloader::new(consumer.clone(), sources, self.addresses.keys(), &config);
@@ -74,6 +80,9 @@ impl Daemon {
             }
             roster.prepare(&config.named, config.processors.len());
             roster.start(config.processors).await?;
+            if let Some(Application { cursor, mark: Some(mark), .. }) = &config.application {
+                consumer.registry().note_owner(cursor, Change::Kcl(*mark)).await;
+            }
             let status = consumer.status();
             tracing::info!(stream = %status.stream_arn, shards = status.shards.len(), "running");
             loop {

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use fanlog_storage::CursorName;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use super::names;
 use super::roster::Roster;
@@ -54,6 +55,9 @@ impl Reloader {
         request: &Reload,
         roster: &mut Roster,
     ) -> crate::Result<Reloaded> {
+        if !request.stop.is_empty() {
+            return Ok(self.stop(request, roster).await);
+        }
         let result = self.try_reload(request, roster).await;
         if !request.dry_run {
             if let Err(error) = &result {
@@ -65,10 +69,27 @@ impl Reloader {
         result.map_err(Error::invalid)
     }
 
+    /// The next reload starts them again, if it has them.
+    async fn stop(&mut self, request: &Reload, roster: &Roster) -> Reloaded {
+        let stopped = request.stop.iter().filter(|name| self.processors.contains(*name)).cloned();
+        let reloaded = Reloaded { stopped: stopped.collect(), ..Reloaded::default() };
+        if request.dry_run {
+            return reloaded;
+        }
+        let mut waits = Vec::new();
+        for name in &reloaded.stopped {
+            tracing::info!(processor = %name, "stopping a processor until the next reload");
+            self.processors.remove(name);
+            self.consumer.registry().reserved.lock().remove(name);
+            waits.push((name.clone(), roster.stop(name)));
+        }
+        self.finish(reloaded, waits).await
+    }
+
     async fn try_reload(&mut self, request: &Reload, roster: &mut Roster) -> Outcome<Reloaded> {
         let sources = self.sources.clone();
         let config = tokio::task::spawn_blocking(move || Config::load(&sources, drop)).await??;
-        let mut reloaded = self.plan(&config, request)?;
+        let reloaded = self.plan(&config, request)?;
         self.check(&config).await?;
         if request.dry_run {
             return Ok(reloaded);
@@ -113,6 +134,15 @@ impl Reloader {
             needs_restart: needs_restart.clone(),
         };
 
+        Ok(self.finish(reloaded, waits).await)
+    }
+
+    /// Waits for each of these processors to stop, and for any successor to start.
+    async fn finish(
+        &self,
+        mut reloaded: Reloaded,
+        waits: Vec<(CursorName, CancellationToken)>,
+    ) -> Reloaded {
         let deadline = Instant::now() + PATIENCE;
         for (name, stopped) in waits {
             if timeout_at(deadline, stopped.cancelled()).await.is_err() {
@@ -121,7 +151,7 @@ impl Reloader {
                 let _ = timeout_at(deadline, self.consumer.processors().until_listed(&name)).await;
             }
         }
-        Ok(Reloaded { applied: true, ..reloaded })
+        Reloaded { applied: true, ..reloaded }
     }
 
     fn plan(&self, config: &Config, request: &Reload) -> Outcome<Reloaded> {
@@ -183,6 +213,7 @@ impl Reloader {
                 .chain(self.keys.iter().map(|it| it.0))
                 .try_for_each(|it| doors.access.check(it))?;
         }
+        super::renames::check(&self.consumer, config).await?;
         for (name, from) in super::starts(config) {
             let registry = self.consumer.registry();
             if !registry.has(&name) && !registry.store()?.has(&name).await? {

@@ -79,6 +79,7 @@ impl Supervisor {
             _ => Some(Bound::Calls(descriptors.max(1))),
         };
         (builder.rules, builder.stop) = (Rules { bound, ..processor.rules }, self.stop.clone());
+        builder.handler = processor.handler.id();
         let opened = self.forwarding(builder).await?.open().await?;
         let (reaper, stream) = (self.reaper.clone(), &consumer.stream().arn);
         Ok(match processor.handler.clone() {

@@ -100,8 +100,8 @@ impl Worker<'_> {
     }
 
     /// Stores the checkpoints that are due, in one write a shard. An end is due at once, because
-    /// children wait for it.
-    pub async fn checkpoint(&mut self) {
+    /// children wait for it, and with `at_once` all are.
+    pub async fn checkpoint(&mut self, at_once: bool) {
         let mut due = Vec::new();
         for (id, owned) in self.owned.iter().filter(|(_, owned)| owned.stage != Stage::Released) {
             let Some((data, row)) = self.current(id).zip(self.view.shards.get(id)) else {
@@ -118,7 +118,7 @@ impl Worker<'_> {
             let ends =
                 data.ended != row.data.ended || moved.iter().any(|it| it.1.place.at == At::End);
             let is_time = owned.checkpointed.elapsed() >= self.fleet.intervals.checkpoint_after();
-            if ends || (is_time && !moved.is_empty()) {
+            if ends || ((is_time || at_once) && !moved.is_empty()) {
                 self.has_news |= ends;
                 due.push((id.clone(), data));
             }

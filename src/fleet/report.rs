@@ -142,7 +142,11 @@ impl Worker<'_> {
             lease_ms: old.lease_ms,
             version: old.version + u64::from(self.has_news),
             leaving: self.is_leaving(),
-            serves: cursors.iter().filter(|it| registry.open.is_held(it)).cloned().collect(),
+            serves: cursors
+                .iter()
+                .filter(|it| self.held.contains(*it) || registry.open.is_held(it))
+                .cloned()
+                .collect(),
             pins,
             lag_ms: self.view.cursors.keys().filter_map(lag).collect(),
             trouble: self.fleet.told.lock().clone(),

@@ -33,7 +33,7 @@ pub(super) enum Key {
     WasAuto,
     Worker(String),
     Cursor(CursorName),
-    /// It is there only while the cursor is paused or limited.
+    /// It is there only while the cursor is paused, limited or owned.
     Control(CursorName),
     Request(String),
     Shard(ShardId),

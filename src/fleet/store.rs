@@ -13,8 +13,11 @@ use super::grants::Grants;
 use super::rows::{Checkpoint, CursorData, Key, Row, WorkerData};
 use super::table::{FleetRows, Table, When};
 use super::view::View;
-use crate::cursor::control::{Change, Control};
-use crate::cursor::{Answer, Assignment, CheckpointStore, Intent, Seek, exists_already};
+use crate::aws::retry;
+use crate::cursor::control::{Change, Control, Controls};
+use crate::cursor::{
+    Answer, Assignment, CheckpointStore, Intent, Seek, exists_already, name_is_taken,
+};
 use crate::error::blocking;
 use crate::position::{At, Kept, Located, Move, Place, Position, SeekPlan};
 use crate::{Error, ErrorKind, FleetStatus, Result, text};
@@ -96,7 +99,7 @@ impl Table {
     }
 
     /// Says whether there is such a cursor.
-    pub(super) async fn control(
+    pub async fn control(
         &self,
         cursor: &CursorName,
         new: impl Fn(Control) -> Control,
@@ -110,6 +113,7 @@ impl Table {
             let is_stored = match (new(before.map(|row| row.data).unwrap_or_default()), before) {
                 (new, None) if new.is_unset() => true,
                 (new, None) => self.put(&key, &Row::new(1, new), When::Absent).await?,
+                (new, Some(row)) if new == row.data => true,
                 (new, Some(row)) if new.is_unset() => self.delete(&key, row.counter).await?,
                 (new, Some(row)) => {
                     self.put(&key, &Row::new(row.counter + 1, new), When::Unchanged(row.counter))
@@ -121,6 +125,13 @@ impl Table {
             }
         }
         Err(self.contended())
+    }
+
+    pub async fn controls(&self) -> Result<Controls> {
+        let FleetRows { cursors, controls, .. } = with_retry(|| self.fleet_rows()).await?;
+        // A crash can come between deleting a cursor and deleting its control.
+        let controls = controls.into_iter().filter(|(name, _)| cursors.contains_key(name));
+        Ok(controls.map(|(name, row)| (name, row.data)).collect())
     }
 
     pub(super) async fn enrol(&self, cursor: &CursorName) -> Result<bool> {
@@ -140,19 +151,42 @@ impl Fleet {
         }
     }
 
-    async fn delete(&self, cursor: &CursorName) -> Result<bool> {
-        let (FleetRows { workers, cursors, controls, .. }, me) =
-            (self.table.fleet_rows().await?, self.status.lock().worker.clone());
+    fn check_free(&self, cursor: &CursorName, rows: &FleetRows) -> Result<()> {
+        let me = self.status.lock().worker.clone();
         let serves = |(id, row): &(&String, &Row<WorkerData>)| match &me {
             Some(me) if me == *id => self.registry.open.is_held(cursor),
             _ => row.data.serves.contains(cursor),
         };
-        if let Some((worker, _)) = workers.iter().find(serves) {
-            let worker = text::printable(worker);
-            let message =
-                format_args!("cursor {cursor} is in use on worker {worker}; stop it there");
-            return Err(Error::new(ErrorKind::InUse, message));
+        let Some((worker, _)) = rows.workers.iter().find(serves) else { return Ok(()) };
+        let worker = text::printable(worker);
+        let message = format_args!("cursor {cursor} is in use on worker {worker}; stop it there");
+        Err(Error::new(ErrorKind::InUse, message))
+    }
+
+    /// The new cursor is whole before the old one is deleted.
+    async fn rename(&self, cursor: &CursorName, new_name: &CursorName) -> Result<()> {
+        // This worker stores its last checkpoints of the cursor. Any other has, once it is free there.
+        self.catch_up().await;
+        let rows = self.table.fleet_rows().await?;
+        self.check_free(cursor, &rows)?;
+        let retention = self.log.state(|state| state.retention);
+        let places = self.table.places(cursor, retention).await?;
+        let (shards, row) = places
+            .zip(rows.cursors.get(cursor))
+            .ok_or_else(|| self.registry.no_such_cursor(cursor))?;
+        let to = Move { shards, others: Some(row.data.from.place.clone()) };
+        if !self.table.seek(new_name, &to, true).await? {
+            return Err(name_is_taken(new_name));
         }
+        let control = rows.controls.get(cursor).map(|row| row.data).unwrap_or_default();
+        with_retry(|| self.table.control(new_name, move |_| control)).await?;
+        with_retry(|| self.delete(cursor)).await.map(drop)
+    }
+
+    async fn delete(&self, cursor: &CursorName) -> Result<bool> {
+        let rows = self.table.fleet_rows().await?;
+        self.check_free(cursor, &rows)?;
+        let FleetRows { cursors, controls, .. } = rows;
         let deleted = cursors.contains_key(cursor)
             && self.table.delete(&Key::Cursor(cursor.clone()), u64::MAX).await?;
         if controls.contains_key(cursor) {
@@ -270,6 +304,25 @@ impl CheckpointStore for TableStore {
             Ok(exists)
         }
         .boxed()
+    }
+
+    fn controls(&self) -> Answer<'_, Controls> {
+        async { self.fleet()?.table.controls().await }.boxed()
+    }
+
+    fn check_free<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, ()> {
+        async {
+            let fleet = self.fleet()?;
+            // The others' rows tell of a holder that has just left only after their next look.
+            let mut waits = [fleet.intervals.look_every() / 2; 6].into_iter();
+            let look = || async { fleet.check_free(cursor, &fleet.table.fleet_rows().await?) };
+            retry(look, |error| waits.next().filter(|_| error.kind() == ErrorKind::InUse)).await
+        }
+        .boxed()
+    }
+
+    fn rename<'a>(&'a self, cursor: &'a CursorName, new_name: &'a CursorName) -> Answer<'a, ()> {
+        async { self.fleet()?.rename(cursor, new_name).await }.boxed()
     }
 
     fn delete<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool> {

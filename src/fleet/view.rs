@@ -184,7 +184,7 @@ impl View {
                 data.trouble.as_ref().is_some_and(|it| it.failing.contains(cursor.as_str()))
             };
             let failing = self.workers.iter().filter(|(_, row)| fails(&row.data));
-            let Control { paused, max_records_per_second } =
+            let Control { paused, max_records_per_second, .. } =
                 self.controls.get(cursor).map(|row| row.data).unwrap_or_default();
             FleetCursorStatus {
                 name: cursor.to_string(),

@@ -1,6 +1,6 @@
 //! A worker's round: look at the table, work out who should have what, and do its own part.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use fanlog_storage::{CursorName, ShardId};
@@ -27,6 +27,9 @@ pub(super) struct Worker<'a> {
     pub owned: BTreeMap<ShardId, Owned>,
     /// The cursors that are in both the log and the table, and when that last changed.
     pub cursors: (Vec<CursorName>, Instant),
+    /// The cursors that had a holder here when this round began. Any other's checkpoints are stored
+    /// in this round, before the worker's row says that the cursor is free.
+    pub held: BTreeSet<CursorName>,
     /// Whether a shard's row was changed in a way that the others act on.
     pub has_news: bool,
     /// The first failure of this round's writes.
@@ -59,6 +62,7 @@ impl<'a> Worker<'a> {
             view: View::default(),
             owned: BTreeMap::new(),
             cursors: (Vec::new(), now),
+            held: BTreeSet::new(),
             has_news: false,
             failure: Ok(()),
             listed: now,
@@ -162,6 +166,9 @@ impl<'a> Worker<'a> {
     /// A limit is shared by the shards in which its cursor is due.
     fn enforce_controls(&self, unfinished: &Unfinished) {
         let in_force = |(cursor, row): (&CursorName, &Row<Control>)| {
+            if row.data.max_records_per_second.is_none() {
+                return (cursor.clone(), row.data.into());
+            }
             let due = self
                 .view
                 .shards
@@ -176,13 +183,16 @@ impl<'a> Worker<'a> {
 
     async fn act(&mut self) {
         // The writes below can take long, and a pause must not wait for them.
-        if !self.view.controls.is_empty() {
+        if self.view.controls.values().any(|row| row.data.paused) {
             self.enforce_controls(&self.view.unfinished());
         }
         self.evict().await;
         self.match_cursors().await;
         self.match_holdings();
-        self.checkpoint().await;
+        let held = self.cursors.0.iter().filter(|name| self.fleet.registry.open.is_held(name));
+        self.held = held.cloned().collect();
+        let has_left = !self.member.data.borrow().serves.is_subset(&self.held);
+        self.checkpoint(has_left).await;
         self.add_rows().await;
 
         let classes = self.view.classes(&self.view.unfinished());

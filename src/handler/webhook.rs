@@ -51,6 +51,10 @@ impl Endpoint {
         Ok(Self { url, headers, transport })
     }
 
+    pub fn url(&self) -> &Uri {
+        &self.url
+    }
+
     /// Gives the body of a 2xx reply, or as much of it as came within the limit. Redirects are not
     /// followed.
     async fn post(&self, body: SdkBody, len: usize) -> Result<Vec<u8>, Failure> {

@@ -12,6 +12,7 @@ use super::rules::{OnExhausted, Rules};
 use super::running::{Forward, Running};
 use super::{Failure, Processor, Processors};
 use crate::cursor::CursorBuilder;
+use crate::cursor::control::{Change, HandlerId};
 use crate::transform::Decode;
 use crate::{Error, Result};
 
@@ -25,6 +26,7 @@ pub struct ProcessorBuilder {
     processors: Arc<Processors>,
     cursor: CursorBuilder,
     pub(crate) rules: Rules,
+    pub(crate) handler: HandlerId,
     forward: Option<Forward>,
     /// Has it finish its calls and stop, while the consumer goes on.
     pub(crate) stop: CancellationToken,
@@ -36,6 +38,7 @@ impl ProcessorBuilder {
             processors,
             cursor,
             rules: Rules::default(),
+            handler: HandlerId::default(),
             forward: None,
             stop: CancellationToken::new(),
         }
@@ -162,14 +165,15 @@ impl ProcessorBuilder {
         self
     }
 
-    /// Opens the cursor.
+    /// Opens the cursor, which from then on is refused to the HTTP API's clients; see
+    /// [`Consumer::disown_cursor`](crate::Consumer::disown_cursor).
     ///
     /// # Errors
     ///
     /// A setting is out of range or can have no effect, or the cursor cannot be
     /// [opened](CursorBuilder::open).
     pub async fn open(self) -> Result<Processor> {
-        let Self { processors, cursor, rules, forward, stop } = self;
+        let Self { processors, cursor, rules, handler, forward, stop } = self;
         rules
             .check(forward.is_some())
             .map_err(|(name, why)| Error::invalid(format_args!("{name} {why}")))?;
@@ -178,6 +182,7 @@ impl ProcessorBuilder {
         let cursor = cursor.max_batch_records(BATCH_RECORDS).max_batch_bytes(BATCH_BYTES);
         let cursor = cursor.window(window.saturating_mul(2), rules.decoding()).open().await?;
         let store = processors.shelf.store(cursor.name().parse()?);
+        processors.registry.note_owner(&store.cursor, Change::Own(handler)).await;
         let running = Running::new(
             &cursor,
             store,

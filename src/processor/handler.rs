@@ -101,6 +101,11 @@ pub trait Handler: Send + Sync + 'static {
         async {}
     }
 
+    /// What an operator should know, though it holds nothing up. Status shows these.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// If so, the processor's timeout does not apply, and a call that is long shows in status.
     fn keeps_own_deadlines(&self) -> bool {
         false

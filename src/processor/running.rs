@@ -247,6 +247,7 @@ impl Running {
             trouble: (self.damage.lock().clone())
                 .or_else(|| self.long_calls.trouble(SystemTime::now()))
                 .or_else(|| self.slots.as_ref()?.trouble()),
+            warnings: self.service.get().map(|handler| handler.warnings()).unwrap_or_default(),
             replay: replay.map(|it| it.status()),
             ..self.meters.status()
         }

@@ -15,6 +15,8 @@ use crate::cursor::Cursor;
 
 /// A handler, without its type.
 pub(super) trait Service: Send + Sync {
+    fn warnings(&self) -> Vec<String>;
+
     /// Gives it a dead letter, in a state of its own.
     fn redrive<'a>(
         self: Arc<Self>,
@@ -31,6 +33,10 @@ pub(super) trait Service: Send + Sync {
 }
 
 impl<H: Handler> Service for H {
+    fn warnings(&self) -> Vec<String> {
+        Handler::warnings(self)
+    }
+
     fn redrive<'a>(
         self: Arc<Self>,
         running: &'a Running,

@@ -34,7 +34,7 @@ pub(super) enum Entry {
     Running(Arc<Running>),
     /// It has failed, and is waiting to be started again.
     #[cfg(feature = "cli")]
-    Down(ProcessorStatus),
+    Down(Box<ProcessorStatus>),
 }
 
 #[cfg(feature = "server")]
@@ -78,7 +78,7 @@ impl Processors {
 
     #[cfg(feature = "cli")]
     pub fn list_down(&self, status: ProcessorStatus) -> Listed<'_> {
-        self.list(&status.name.clone(), Entry::Down(status))
+        self.list(&status.name.clone(), Entry::Down(status.into()))
     }
 
     pub(super) fn running(&self, name: &CursorName) -> Result<Arc<Running>> {
@@ -160,7 +160,7 @@ impl Processors {
         let status = |entry: &Arc<Entry>| match &**entry {
             Entry::Running(running) => running.status(),
             #[cfg(feature = "cli")]
-            Entry::Down(status) => status.clone(),
+            Entry::Down(status) => (**status).clone(),
         };
         let statuses = Vec::from_iter(self.entries.borrow().values().map(status)).into_iter();
         #[cfg(feature = "server")]

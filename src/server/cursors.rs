@@ -193,7 +193,9 @@ pub(super) async fn delete(
     State(session): State<Arc<Session>>,
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
-    let _changing = session.holders.make_way(&name.parse()?).await;
-    session.consumer.delete_cursor(&name).await?;
+    let name = name.parse()?;
+    super::owners::check_deletion(&session.consumer, &name).await?;
+    let _changing = session.holders.make_way(&name).await;
+    session.consumer.delete_cursor(name.as_str()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep};
 use super::in_flight::InFlight;
 use super::limits::LINGER;
 use super::open::{Holder, Open};
+use super::owners;
 use super::problem::{Refusal, Reply};
 use super::receipts::Acked;
 use super::wire::{NOT_OUT, Options};
@@ -136,6 +137,7 @@ impl Holders {
         if matches!(self.consumer.registry().phase(), Phase::ShutDown) {
             return Err(Refusal::shutting_down());
         }
+        owners::check_stored(&self.consumer, &name).await?;
         let open = Arc::new(Open::new(&self.consumer, name.clone(), holder, options).await?);
         self.table.lock().cursors.insert(name, (open.clone(), Instant::now()));
         self.opened.notify_one();
@@ -259,14 +261,14 @@ pub(super) struct Session {
 impl Session {
     /// Opens a cursor for this connection alone.
     pub async fn hold(&self, name: CursorName, options: Options) -> Reply<()> {
-        self.check_unreserved(&name)?;
+        owners::check_known(&self.consumer, &name)?;
         let _changing = self.holders.make_way(&name).await;
         self.holders.open(name, self.holder, options).await.map(drop)
     }
 
     /// The cursor to fetch from: this connection's own, or else one that all clients share.
     pub async fn cursor(&self, name: CursorName, options: Option<Options>) -> Reply<Arc<Open>> {
-        self.check_unreserved(&name)?;
+        owners::check_known(&self.consumer, &name)?;
         let holders = &self.holders;
         let open = match holders.find(&name) {
             Some(open) => open,
@@ -285,15 +287,6 @@ impl Session {
         }
         open.check(options)?;
         Ok(open)
-    }
-
-    /// A reload can give a processor a cursor that clients have open, so each fetch asks.
-    fn check_unreserved(&self, name: &CursorName) -> Reply<()> {
-        if self.consumer.registry().reserved.lock().contains(name) {
-            let message = format_args!("cursor {name} belongs to a processor; use another name");
-            return Err(Error::new(ErrorKind::InUse, message).into());
-        }
-        Ok(())
     }
 
     pub fn held_cursors(&self) -> Vec<CursorName> {

@@ -20,6 +20,7 @@ mod limits;
 pub(crate) mod lines;
 mod listen;
 mod open;
+mod owners;
 mod page;
 mod positions;
 mod problem;

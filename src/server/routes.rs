@@ -14,7 +14,7 @@ use axum::{Json, Router};
 use super::holders::Session;
 use super::problem::{Reply, parse};
 use super::wire::{FLEET_HEADER, Nothing};
-use super::{batches, cursors, dead_letters, positions, records, replay};
+use super::{batches, cursors, dead_letters, owners, positions, records, replay};
 use crate::Status;
 use crate::consumer::reload::Reloaded;
 
@@ -31,6 +31,9 @@ pub(super) fn router(session: Arc<Session>) -> Router {
         .route("/v1/cursors/{name}", post(positions::create).delete(cursors::delete))
         .route("/v1/cursors/{name}/seek", post(positions::seek))
         .route("/v1/cursors/{name}/positions", get(positions::export).post(positions::import))
+        .route("/v1/cursors/{name}/rename", post(owners::rename))
+        .route("/v1/cursors/{name}/disown", post(owners::disown))
+        .route("/v1/cursors/{name}/kcl", post(owners::mark_kcl))
         .route("/v1/cursors/{name}/hold", post(cursors::hold))
         .route("/v1/cursors/{name}/fetch", post(cursors::fetch))
         .route("/v1/cursors/{name}/flush", post(cursors::flush))

@@ -137,6 +137,12 @@ pub(crate) struct Seek {
     pub dry_run: bool,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Rename {
+    pub to: fanlog_storage::CursorName,
+}
+
 /// An export, which is also the body of an import.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

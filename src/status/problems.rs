@@ -128,7 +128,9 @@ fn of_processor(processor: &ProcessorStatus) -> Vec<Problem> {
         }
     };
     let damage = processor.trouble.iter().map(|it| Problem::new(troubled(&processor.name, it)));
-    damage.chain(stalls.into_iter().map(describe)).collect()
+    let warn = |warning| Problem::new(format!("{}: {warning}", processor.name));
+    let warnings = processor.warnings.iter().map(warn);
+    damage.chain(stalls.into_iter().map(describe)).chain(warnings).collect()
 }
 
 fn of_cursors(status: &Status) -> Vec<Problem> {

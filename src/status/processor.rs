@@ -34,6 +34,9 @@ pub struct ProcessorStatus {
     /// Damage that its cursor has met, an error after which it will be started again, or a lack of
     /// file descriptors.
     pub trouble: Option<Trouble>,
+    /// What its handler has to say that holds nothing up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Its replay, while it has one.
     pub replay: Option<ReplayStatus>,
 }
@@ -51,6 +54,7 @@ impl ProcessorStatus {
             call_time_us: 0,
             stalls: Vec::new(),
             trouble: None,
+            warnings: Vec::new(),
             replay: None,
         }
     }

@@ -119,6 +119,7 @@ pub(crate) async fn examine(
     };
     findings.push(("directory", directory));
     let target = Target::new(found.unwrap_or(Found::Nothing), settings).await?;
+    findings.extend(judge_names(&target, &config).await);
     let fixed = target.fixed().await;
     let own = target.own_consumer(fixed.clone().ok().flatten()).unwrap_or_else(make_up_name);
     let (consumer, Target { found, api, table }) = (consumer(settings, own)?, target);
@@ -145,6 +146,19 @@ pub(crate) async fn examine(
     }
     findings.extend(of_processors);
     Ok(())
+}
+
+/// A finding, if a processor has only changed its name. A store that fails has findings of its own.
+async fn judge_names(target: &Target, config: &Config) -> Option<Finding> {
+    let controls = target.controls(config.settings.data_dir.as_deref()).await.ok()?;
+    let mut new = Vec::new();
+    for name in config.processors.iter().map(|it| &it.name).filter(|_| !controls.is_empty()) {
+        if !controls.contains_key(name) && !target.has_cursor(name).await.ok()? {
+            new.push(name.as_str());
+        }
+    }
+    let refusal = daemon::renames::check_against(&controls, config, |name| new.contains(&name));
+    Some(("processors' names", Verdict::Failed(refusal.err()?.to_string())))
 }
 
 fn judge_directory(found: &Found, dir: Option<&Path>) -> Verdict {

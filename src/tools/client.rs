@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use fanlog_storage::CursorName;
 use http::{Method, Request, Response, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -14,6 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::cursor::control::KclMark;
 use crate::outcome::CommandError::{Lost, NotInFlight};
 use crate::outcome::Outcome;
 use crate::server::wire::{NOT_OUT, Problem};
@@ -147,4 +149,11 @@ async fn body_of(response: Response<Incoming>) -> Outcome<Bytes> {
 
 pub(crate) async fn status(dir: &Path) -> Outcome<Status> {
     Client::with(dir, Purpose::Look, async |client| client.get("status").await).await
+}
+
+/// Stores with a cursor what KCL's lease table says now.
+pub(crate) async fn mark_kcl(dir: &Path, cursor: &CursorName, mark: KclMark) -> Outcome {
+    let path = format!("cursors/{cursor}/kcl");
+    let send = async |client: &mut Client| client.send(Method::POST, &path, Some(&mark)).await;
+    Client::with(dir, Purpose::Change, send).await.map(drop)
 }

@@ -8,6 +8,7 @@ use fanlog_storage::{CursorName, Stream};
 use super::client::{self, Purpose};
 use super::leases;
 use crate::config::{Settings, reach};
+use crate::cursor::control::{ControlFile, Controls};
 use crate::fleet::Table;
 use crate::kinesis::schedule::Timing;
 use crate::kinesis::{Api, StreamRef};
@@ -54,6 +55,27 @@ impl Target {
         match &self.table {
             Some(table) => leases::fixed(table, &self.api).await,
             None => Ok(None),
+        }
+    }
+
+    /// What is stored with the cursors, in the fleet's table or else in `data_dir`.
+    pub async fn controls(&self, data_dir: Option<&Path>) -> crate::Result<Controls> {
+        match (&self.table, data_dir) {
+            (Some(table), _) if self.found.is_in_fleet_or_new() => match table.is_ready().await? {
+                Some(true) => table.controls().await,
+                _ => Ok(Controls::new()),
+            },
+            (_, Some(dir)) => ControlFile::of(dir).read().await,
+            (_, None) => Ok(Controls::new()),
+        }
+    }
+
+    /// Whether the directory or its fleet has this cursor.
+    pub async fn has_cursor(&self, name: &CursorName) -> crate::Result<bool> {
+        match &self.table {
+            _ if self.found.has_cursor(name) => Ok(true),
+            Some(table) => table.has_cursor(name).await,
+            None => Ok(false),
         }
     }
 
@@ -110,6 +132,11 @@ impl Found {
             Self::Stopped(consumer) => consumer.registry().has(name),
             Self::Running(status) => status.cursors.iter().any(|it| it.name == name.as_str()),
         }
+    }
+
+    /// A directory that has run alone keeps its own controls until it joins a fleet.
+    fn is_in_fleet_or_new(&self) -> bool {
+        matches!(self, Self::Nothing) || self.lease_table().is_some()
     }
 
     /// The lease table that the directory is tied to.

@@ -411,6 +411,20 @@ impl Log {
         }
     }
 
+    /// Makes a copy of a cursor under a name that no other has. Says whether it did. Sync the cursor first, so that
+    /// its positions cannot be durable before their records.
+    pub fn copy_cursor(&self, name: &CursorName, new_name: &CursorName) -> Result<bool> {
+        self.change(|inner, _| {
+            let cursors = &inner.head.cursors;
+            let Some(cursor) = cursors.get(name).filter(|_| !cursors.contains_key(new_name)) else {
+                return Ok(false);
+            };
+            let positions = cursor.positions.clone().into_iter().collect();
+            Self::push_urgent(inner, Change::Commit(new_name.clone(), cursor.when_full, positions));
+            Ok(true)
+        })
+    }
+
     /// Deletes a cursor. Says whether there was one.
     pub fn delete_cursor(&self, name: &CursorName) -> Result<bool> {
         self.change(|inner, _| {

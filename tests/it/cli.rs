@@ -37,6 +37,7 @@ mod manual;
 mod ministack;
 mod monitoring;
 mod network;
+mod owners;
 mod pipes;
 mod process;
 mod pull_failures;

@@ -168,6 +168,11 @@ call(404, "get", f"{LETTERS}/{{id}}", letter)
 call(204, "post", f"{CURSOR}/pause", "f", {})
 call(204, "post", f"{CURSOR}/resume", "f", {})
 call(404, "post", f"{CURSOR}/pause", "g", {})
+call(204, "post", f"{CURSOR}/kcl", "f", {"taken_over": {"checkpoints": 1, "counters": 2}})
+call(204, "post", f"{CURSOR}/disown", "f", {})
+call(409, "post", f"{CURSOR}/disown", "p", {})
+call(204, "post", f"{CURSOR}/rename", "f", {"to": "h"})
+call(404, "post", f"{CURSOR}/rename", "f", {"to": "i"})
 times = {"since": last["arrival_time"], "until": datetime.now().astimezone().isoformat()}
 assert call(200, "post", f"{CURSOR}/replay", "p", times)[-1]["finished"]
 call(400, "post", f"{CURSOR}/replay", "p", {})

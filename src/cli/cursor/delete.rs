@@ -1,6 +1,5 @@
 //! Deleting a cursor, once the user has seen what it has not read.
 
-use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::time::Duration;
 
@@ -30,8 +29,7 @@ pub(super) async fn run(dir: &Path, name: &CursorName, consent: Consent) -> Outc
     let behind = behind.map(|it| format!(", and is {it} behind")).unwrap_or_default();
     let what = format!("Cursor {name} has {} unread records{place}{behind}.", count(unread));
 
-    // A script that has no terminal has always been taken at its word.
-    let asks = !consent.yes && !consent.dry_run && io::stdin().is_terminal();
+    let asks = !consent.yes && !consent.dry_run;
     if asks {
         confirm::ask(format!("{what} Delete it?")).await?;
     }

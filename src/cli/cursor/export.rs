@@ -10,6 +10,7 @@ use crate::cli::which::Reach;
 use crate::cli::{DataDir, confirm, output};
 use crate::config::values::{self, TimeSpan};
 use crate::config::{Settings, reach};
+use crate::cursor::control::{Change, KclMark};
 use crate::fleet::Table;
 use crate::fleet::kcl::{self, Handback};
 use crate::kinesis::StreamRef;
@@ -71,6 +72,7 @@ async fn to_kcl(args: &Args, name: &str) -> Outcome {
     let status = client::status(&args.dir.path()?).await?;
     let api = target::api(StreamRef::Arn(status.stream_arn.clone()), &settings).await?;
     let stream = api.describe_with_retry().await?;
+    let mut fleets_table = None;
     let positions = match &status.fleet {
         // A fleet's checkpoints can be had while none of its workers runs.
         Some(fleet) => {
@@ -79,6 +81,7 @@ async fn to_kcl(args: &Args, name: &str) -> Outcome {
             let fixed = table.stream(&stream.arn, stream.created).await?;
             let (fixed, places) = (fixed.zip(table.places(cursor, stream.retention).await?))
                 .ok_or_else(|| format!("lease table {} has no cursor {cursor}", fleet.table))?;
+            fleets_table = Some(table);
             position::export(&fixed, places)
         }
         None => positions(args).await?.positions,
@@ -88,7 +91,7 @@ async fn to_kcl(args: &Args, name: &str) -> Outcome {
 
     let table = kcl::Table::connect(name, reach::dynamo(&settings)?, &api).await?;
     let exists = table.is_ready().await?.is_some();
-    let found = table.read(&stream, args.watch.map_or(kcl::WATCH, |it| it.0)).await?;
+    let found = table.read(&(&stream).into(), args.watch.map_or(kcl::WATCH, |it| it.0)).await?;
     if let Some(workers) = found.as_ref().and_then(|found| found.live.as_ref()) {
         return Err(format!("nothing was changed: {workers}; stop it first").into());
     }
@@ -128,6 +131,12 @@ async fn to_kcl(args: &Args, name: &str) -> Outcome {
     if !dry_run {
         let written = handback.write(&table, &found.map(|it| it.leases).unwrap_or_default()).await;
         written.map_err(|error| format!("{error}. Export again before KCL starts"))?;
+        let leases = table.scan(&(&stream).into()).await?.unwrap_or_default();
+        let mark = KclMark::HandedBack(kcl::id_of(&leases));
+        match fleets_table {
+            Some(ours) => drop(ours.control(cursor, |it| it.with(Change::Kcl(mark))).await?),
+            None => client::mark_kcl(&args.dir.path()?, cursor, mark).await?,
+        }
     }
     let shards = handback.shards().map(|[id, at]| json!({"shard_id": id, "checkpoint": at}));
     let report = json!({"cursor": cursor, "table": name, "applied": !dry_run, "shards": Vec::from_iter(shards)});

@@ -12,6 +12,7 @@ use crate::cli::{DataDir, output};
 use crate::config::file::read_text_from;
 use crate::config::values::{Start, Time, TimeSpan};
 use crate::config::{Settings, reach};
+use crate::cursor::control::{Change, KclMark};
 use crate::fleet::kcl::{self, Migration};
 use crate::kinesis::StreamRef;
 use crate::outcome::Outcome;
@@ -95,10 +96,11 @@ pub(super) async fn run(args: Args) -> Outcome {
         output::warn("--from is ignored: the directory has a start already");
     }
     settings.stream = Some(stream.to_string());
-    let migration = match &kcl.from_kcl {
+    let migrated = match &kcl.from_kcl {
         Some(table) => Some(migrate(table, &stream, &kcl, &settings).await?),
         None => None,
     };
+    let (migration, mark) = migrated.unzip();
     let positions =
         migration.as_ref().map(|it| it.positions.clone()).or(exported).unwrap_or_default();
     let needed = migration.as_ref().and_then(|it| it.earliest).map(StartFrom::Time);
@@ -126,7 +128,7 @@ pub(super) async fn run(args: Args) -> Outcome {
         match (new_directory, dry_run) {
             (true, true) => Ok(None),
             (true, false) => {
-                create(daemon::builder(settings.clone())?.start_from(start), &name, positions)
+                create(daemon::builder(settings.clone())?.start_from(start), &name, positions, mark)
                     .await
                     .map(|()| None)
             }
@@ -134,9 +136,12 @@ pub(super) async fn run(args: Args) -> Outcome {
                 let path = format!("cursors/{name}/positions");
                 let request = Positions { cursor: None, positions, dry_run };
                 let access = if dry_run { Purpose::Look } else { Purpose::Change };
-                Client::with(&dir, access, async |client| client.post(&path, &request).await)
-                    .await
-                    .map(Some)
+                let post = async |client: &mut Client| client.post(&path, &request).await;
+                let plan = Client::with(&dir, access, post).await?;
+                if let Some(mark) = mark.filter(|_| !dry_run) {
+                    client::mark_kcl(&dir, &name, mark).await?;
+                }
+                Ok(Some(plan))
             }
         }
     };
@@ -185,11 +190,12 @@ async fn migrate(
     stream: &StreamRef,
     kcl: &Kcl,
     settings: &Settings,
-) -> Outcome<Migration> {
+) -> Outcome<(Migration, KclMark)> {
     let api = target::api(stream.clone(), settings).await?;
     let description = api.describe_with_retry().await?;
     let table = kcl::Table::connect(name, reach::dynamo(settings)?, &api).await?;
-    let found = table.read(&description, kcl.watch.map_or(kcl::WATCH, |span| span.0)).await?;
+    let found =
+        table.read(&(&description).into(), kcl.watch.map_or(kcl::WATCH, |span| span.0)).await?;
     let found = found.ok_or_else(|| {
         let (name, region) = (text::printable(name), table.region());
         let remedy = "KCL names it after the application, unless told otherwise";
@@ -207,7 +213,7 @@ async fn migrate(
                 .into(),
         );
     }
-    Ok(migration)
+    Ok((migration, KclMark::TakenOver(kcl::id_of(&found.leases))))
 }
 
 fn describe(migration: &Migration) -> String {
@@ -217,9 +223,17 @@ fn describe(migration: &Migration) -> String {
 
 /// Makes the log and its cursor. The log has to learn the shards first, and polling does that
 /// without registering a consumer.
-async fn create(builder: ConsumerBuilder, name: &CursorName, positions: Vec<Position>) -> Outcome {
+async fn create(
+    builder: ConsumerBuilder,
+    name: &CursorName,
+    positions: Vec<Position>,
+    mark: Option<KclMark>,
+) -> Outcome {
     let consumer = builder.mode(Mode::Polling).start().await?;
     let plan = consumer.create_cursor(name.as_str(), SeekTo::Positions(positions)).await;
+    if let Some(mark) = mark.filter(|_| plan.is_ok()) {
+        consumer.registry().note_owner(name, Change::Kcl(mark)).await;
+    }
     consumer.shutdown().await?;
     let dir = consumer.data_dir();
     plan.map_err(|error| format!("{error}. {dir:?} now has a log, and no cursor"))?;

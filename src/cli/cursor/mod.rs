@@ -1,4 +1,4 @@
-//! `fanlog cursor`: lists, creates, moves, copies, pauses, limits and deletes cursors.
+//! `fanlog cursor`: lists, creates, moves, copies, renames, pauses, limits and deletes cursors.
 
 mod delete;
 mod export;
@@ -17,7 +17,7 @@ use super::DataDir;
 use super::output::{self, count, span, table};
 use crate::CursorStatus;
 use crate::outcome::Outcome;
-use crate::server::wire::{Create, Cursors, Limit, Nothing};
+use crate::server::wire::{Create, Cursors, Limit, Nothing, Rename};
 use crate::tools::client::{Client, Purpose};
 
 #[derive(Debug, clap::Subcommand)]
@@ -74,8 +74,37 @@ Examples:
     Export(Box<export::Args>),
     /// Move a cursor to exported positions, or to where a KCL application stopped
     Import(Box<import::Args>),
+    /// Give a cursor another name, with its positions, pause, limit and dead letters
+    #[command(
+        after_help = "A processor of that name is stopped first, on the whole fleet. Then give it \
+its new name in the configuration, and run `fanlog reload`.
+
+Example:
+  fanlog cursor rename billing invoicing --data-dir ./orders"
+    )]
+    Rename {
+        #[command(flatten)]
+        dir: DataDir,
+        /// The cursor
+        name: CursorName,
+        /// Its new name
+        new_name: CursorName,
+    },
+    /// Forget that a cursor is a processor's, so that it can be consumed or deleted
+    #[command(
+        after_help = "For a KCL application, this also forgets what its lease table last said.
+
+Example:
+  fanlog cursor disown billing --data-dir ./orders"
+    )]
+    Disown {
+        #[command(flatten)]
+        dir: DataDir,
+        /// The cursor
+        name: CursorName,
+    },
     /// Delete a cursor, and with it the record of what it has read
-    #[command(after_help = "Shows what is unread, and on a terminal asks.
+    #[command(after_help = "Shows what is unread, and asks.
 
 Examples:
   fanlog cursor delete audit --data-dir ./orders
@@ -168,6 +197,16 @@ pub(super) async fn run(command: Command) -> Outcome {
         Command::Export(args) => export::run(*args).await,
         Command::Import(args) => import::run(*args).await,
         Command::Delete { dir, name, consent } => delete::run(&dir.path()?, &name, consent).await,
+        Command::Rename { dir, name, new_name } => {
+            let said = format!(
+                "Renamed {name} to {new_name}. Use that name in the configuration, then reload or start `fanlog run`."
+            );
+            control(&dir, &format!("{name}/rename"), &Rename { to: new_name }, said).await
+        }
+        Command::Disown { dir, name } => {
+            let said = format!("{name} is nobody's now, until a processor of that name starts.");
+            control(&dir, &format!("{name}/disown"), &Nothing {}, said).await
+        }
         Command::Pause { dir, name } => {
             let said = format!(
                 "Paused {name}; what it has been given already goes on. `fanlog cursor resume {name}` ends that."

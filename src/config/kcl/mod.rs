@@ -16,6 +16,7 @@ use super::processor::ProcessorConfig;
 use super::processor_table::ProcessorTable;
 use super::values::{Choice, Time, TimeSpan, keyword};
 use crate::aws::Arn;
+use crate::cursor::control::KclMark;
 use crate::fleet::kcl::WATCH;
 use crate::kinesis::StreamRef;
 use crate::outcome::Outcome;
@@ -38,6 +39,8 @@ pub(crate) struct Application {
     pub watch: Duration,
     /// The consumer that KCL would subscribe as.
     pub consumer: (Option<String>, Option<String>),
+    /// What is to be stored with the cursor, once KCL's table has been looked at.
+    pub mark: Option<KclMark>,
 }
 
 /// The settings leave out the start, which depends on KCL's checkpoints.
@@ -59,6 +62,7 @@ pub(crate) fn load(path: &Path) -> Outcome<(Settings, ProcessorConfig, Applicati
         initial: initial_position(file)?,
         watch: (failover / 2).clamp(WATCH, Duration::from_secs(600)),
         consumer: (settings.consumer_name.clone(), settings.consumer_arn.clone()),
+        mark: None,
     };
     let pace = if mode == Some(Mode::Polling) { idle } else { HEARTBEAT };
     let beside = path.parent().unwrap_or(Path::new(""));

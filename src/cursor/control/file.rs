@@ -30,7 +30,8 @@ impl ControlFile {
         blocking(move || {
             let failed = |kind, why: &dyn std::fmt::Display| {
                 let why = text::printable(&why.to_string());
-                let remedy = "deleting it lifts every pause and limit";
+                let remedy =
+                    "deleting it lifts every pause and limit, and forgets the cursors' owners";
                 Error::new(kind, format_args!("cannot read {path:?}: {why}; {remedy}"))
             };
             let json = match std::fs::read(&path) {

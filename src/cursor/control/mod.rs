@@ -1,6 +1,7 @@
-//! What an operator has set for a cursor: a pause, and a limit on its rate.
+//! What is stored with a cursor beside its checkpoints: a pause, a limit on its rate, and its owner.
 
 mod file;
+mod owner;
 mod pace;
 
 use std::collections::BTreeMap;
@@ -8,6 +9,9 @@ use std::num::NonZeroU32;
 
 use fanlog_storage::CursorName;
 pub(crate) use file::ControlFile;
+#[cfg(feature = "cli")]
+pub(crate) use owner::LeasesId;
+pub(crate) use owner::{HandlerId, KclMark};
 pub(crate) use pace::{Pace, Throttle};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +20,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Control {
     pub paused: bool,
     pub max_records_per_second: Option<NonZeroU32>,
+    /// Set if the cursor is a processor's. No client may then take its records.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub processor: Option<HandlerId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kcl: Option<KclMark>,
 }
 
 /// Those of the cursors that have any.
@@ -25,6 +34,10 @@ pub(crate) type Controls = BTreeMap<CursorName, Control>;
 pub(crate) enum Change {
     Pause(bool),
     Limit(Option<NonZeroU32>),
+    Own(HandlerId),
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    Kcl(KclMark),
+    Disown,
 }
 
 impl Control {
@@ -32,6 +45,9 @@ impl Control {
         match change {
             Change::Pause(paused) => Self { paused, ..self },
             Change::Limit(max_records_per_second) => Self { max_records_per_second, ..self },
+            Change::Own(handler) => Self { processor: Some(handler), ..self },
+            Change::Kcl(mark) => Self { kcl: Some(mark), ..self },
+            Change::Disown => Self { processor: None, kcl: None, ..self },
         }
     }
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_dynamodb::types::AttributeValue;
-use fanlog_storage::{SequenceNumber, ShardId};
+use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
 
 use crate::aws::Arn;
+use crate::cursor::control::LeasesId;
 use crate::fleet::client::Item;
-use crate::kinesis::Description;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -35,6 +35,29 @@ pub(crate) struct Lease {
 }
 
 pub(crate) type Leases = BTreeMap<ShardId, Lease>;
+
+/// What tells a stream's leases from others in the same table.
+#[derive(Clone, Debug)]
+pub(crate) struct WhichStream {
+    pub arn: String,
+    pub created: Timestamp,
+}
+
+impl From<&crate::kinesis::Description> for WhichStream {
+    fn from(description: &crate::kinesis::Description) -> Self {
+        Self { arn: description.arn.clone(), created: description.created }
+    }
+}
+
+/// These are stored, so what goes into them must not change.
+pub(crate) fn id_of(leases: &Leases) -> LeasesId {
+    let (mut checkpoints, mut counters) = (crc32fast::Hasher::new(), crc32fast::Hasher::new());
+    for (shard, lease) in leases {
+        checkpoints.update(format!("{shard} {}\n", lease.checkpoint).as_bytes());
+        counters.update(format!("{shard} {}\n", lease.counter.unwrap_or(0)).as_bytes());
+    }
+    LeasesId { checkpoints: checkpoints.finalize(), counters: counters.finalize() }
+}
 
 impl std::fmt::Display for Checkpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -86,7 +109,7 @@ fn lease(row: &Item) -> Result<Lease, String> {
 
 /// Picks out the leases of `stream`, or gives `None` if the table has no leases at all. One that
 /// cannot be read is an error, and never passed over.
-pub(super) fn pick(table: &str, rows: &[Item], stream: &Description) -> Result<Option<Leases>> {
+pub(super) fn pick(table: &str, rows: &[Item], stream: &WhichStream) -> Result<Option<Leases>> {
     let refuse = |why: String| Error::invalid(printable(&format!("table {table} {why}")));
     let account = Arn::of(&stream.arn).account;
     let stream_name = stream.arn.rsplit('/').next().unwrap_or_default();

@@ -11,8 +11,9 @@ use std::time::Duration;
 
 pub(crate) use export::Handback;
 pub(crate) use import::{Migration, migrate};
+pub(crate) use leases::{WhichStream, id_of};
 pub(crate) use record::with_retry;
-pub(crate) use table::Table;
+pub(crate) use table::{Found, Table};
 
 /// By default KCL renews a lease every 3.3 s.
 pub(crate) const WATCH: Duration = Duration::from_secs(5);

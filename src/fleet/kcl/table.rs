@@ -8,11 +8,11 @@ use aws_sdk_dynamodb::types::{
     ScalarAttributeType, TableStatus,
 };
 
-use super::leases::{self, KEY, Leases};
+use super::leases::{self, KEY, Leases, WhichStream};
 use crate::aws::{AwsSettings, CallError, Cause};
 use crate::fleet::client::{Dynamo, Item, with_retry};
 use crate::fleet::table::is_met;
-use crate::kinesis::{Api, Description};
+use crate::kinesis::Api;
 use crate::{Error, ErrorKind, Result, text};
 
 #[derive(Debug)]
@@ -38,7 +38,8 @@ impl Table {
         self.dynamo.region()
     }
 
-    async fn scan(&self, stream: &Description) -> Result<Option<Leases>> {
+    /// `None` if there is no such table, or no lease in it.
+    pub async fn scan(&self, stream: &WhichStream) -> Result<Option<Leases>> {
         let scan = || async { Ok(self.dynamo.scan(&self.name, |key| key).await?) };
         match with_retry(scan).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -46,9 +47,8 @@ impl Table {
         }
     }
 
-    /// `None` if there is no such table, or no lease in it. If any lease has an owner, it is read
-    /// again after `watch`.
-    pub async fn read(&self, stream: &Description, watch: Duration) -> Result<Option<Found>> {
+    /// As [`scan`](Self::scan). If any lease has an owner, the table is read again after `watch`.
+    pub async fn read(&self, stream: &WhichStream, watch: Duration) -> Result<Option<Found>> {
         let Some(before) = self.scan(stream).await? else { return Ok(None) };
         if before.values().all(|lease| lease.owner.is_none()) {
             return Ok(Some(Found { leases: before, live: None }));

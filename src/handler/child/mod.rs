@@ -1,5 +1,6 @@
 //! A handler's process, which never outlives fanlog.
 
+pub(super) mod family;
 mod lines;
 pub(crate) mod reaper;
 

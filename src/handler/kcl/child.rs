@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::messages::{FromChild, ToChild};
+use super::pipes::Pipes;
 use super::{Kcl, output};
 use crate::handler::child::{EXIT_GRACE, Process};
 use crate::processor::Failure;
@@ -20,6 +21,7 @@ use crate::processor::Failure;
 pub(crate) struct Child {
     process: Process,
     input: Option<ChildStdin>,
+    pipes: Option<Pipes>,
     messages: mpsc::Receiver<Result<FromChild, String>>,
     reader: AbortOnDropHandle<()>,
     /// How long it may take over each message.
@@ -31,11 +33,19 @@ pub(crate) struct Child {
 impl Child {
     pub fn start(Kcl { program, timing, reaper, .. }: &Kcl) -> Result<Self, Failure> {
         let (mut process, stdout, stderr) = program.start(reaper, |it| it.stdin(Stdio::piped()))?;
+        let ends = process.child.id().zip(process.child.stdin.as_ref());
+        let pipes = ends.and_then(|(pid, stdin)| Pipes::of(pid, stdin, &stdout, &stderr));
         let (sender, messages) = mpsc::channel(16);
         let reading = output::read(stdout, stderr, sender).in_current_span();
         let reader = AbortOnDropHandle::new(tokio::spawn(reading));
         let (input, limit) = (process.child.stdin.take(), timing.timeout.unwrap_or(Duration::MAX));
-        Ok(Self { input, process, messages, reader, limit, said: 0 })
+        Ok(Self { input, pipes, process, messages, reader, limit, said: 0 })
+    }
+
+    /// Ask once the child has answered, since any wrapper has then started the handler.
+    pub async fn is_stderr_redirected(&self) -> bool {
+        let Some(pipes) = self.pipes.clone() else { return false };
+        tokio::task::spawn_blocking(move || pipes.is_stderr_redirected()).await.unwrap_or(false)
     }
 
     pub(super) async fn send(&mut self, message: &ToChild<'_>) -> Result<(), Failure> {

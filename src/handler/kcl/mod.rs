@@ -9,6 +9,7 @@
 mod child;
 mod messages;
 mod output;
+mod pipes;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -17,6 +18,7 @@ use std::time::Duration;
 use child::Child;
 use futures_util::future::OptionFuture;
 use messages::{FromChild, ToChild};
+use tokio::sync::OnceCell;
 
 use super::child::Program;
 use super::child::reaper::Reaper;
@@ -41,6 +43,8 @@ pub(crate) struct Kcl {
     dialect: OnceLock<Dialect>,
     /// Until then, each two of these turn the guess. Dying at a word counts twice.
     doubts: AtomicU32,
+    /// The first child is looked at for all, since that reads all of `/proc`.
+    is_stderr_redirected: OnceCell<bool>,
 }
 
 /// A child does not say which version of the protocol it speaks, and dies at a word of the other.
@@ -52,7 +56,25 @@ enum Dialect {
 
 impl Kcl {
     pub fn new(program: Program, timing: Timing, reaper: Arc<Reaper>) -> Self {
-        Self { program, timing, reaper, dialect: OnceLock::new(), doubts: AtomicU32::new(0) }
+        Self {
+            program,
+            timing,
+            reaper,
+            dialect: OnceLock::new(),
+            doubts: AtomicU32::new(0),
+            is_stderr_redirected: OnceCell::new(),
+        }
+    }
+
+    async fn check_stderr(&self, child: &Child) {
+        let look = async || {
+            let is_redirected = child.is_stderr_redirected().await;
+            if is_redirected {
+                tracing::warn!("{}", pipes::REDIRECTED);
+            }
+            is_redirected
+        };
+        self.is_stderr_redirected.get_or_init(look).await;
     }
 
     fn dialect(&self, doubts: u32) -> Dialect {
@@ -164,7 +186,10 @@ impl Handler for Kcl {
         let mut it =
             Conversation { child: Child::start(self)?, checkpointer, sent: None, has_ended: false };
         match it.ask(ToChild::Initialize { shard_id, sequence_number, sub_sequence_number }).await {
-            Ok(()) => Ok(it),
+            Ok(()) => {
+                self.check_stderr(&it.child).await;
+                Ok(it)
+            }
             Err(failure) => {
                 it.child.kill().await;
                 Err(failure)
@@ -231,6 +256,11 @@ impl Handler for Kcl {
 
     async fn discard(&self, it: Conversation) {
         it.child.kill().await;
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let is_redirected = self.is_stderr_redirected.get() == Some(&true);
+        is_redirected.then(|| pipes::REDIRECTED.into()).into_iter().collect()
     }
 
     fn keeps_own_deadlines(&self) -> bool {

@@ -7,8 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::net::SocketAddr;
 
-/// No wrapper scripts go deeper.
-const MAX_GENERATIONS: usize = 32;
+use crate::handler::child::family;
 
 /// Whether the process `child`, or one that it has started, has the client's end. This blocks.
 pub(super) fn is_child(client: SocketAddr, server: SocketAddr, child: u32) -> io::Result<bool> {
@@ -24,12 +23,7 @@ pub(super) fn is_child(client: SocketAddr, server: SocketAddr, child: u32) -> io
             .filter_map(|file| fs::read_link(file.path()).ok())
             .any(|it| it.as_os_str() == &*socket)
     };
-    if has_it(child) {
-        return Ok(true);
-    }
-    let all = fs::read_dir("/proc")?.flatten();
-    let mut all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    Ok(all.any(|pid| descends(pid, child) && has_it(pid)))
+    Ok(family::members(child).any(has_it))
 }
 
 /// The inode of the socket at `local` that is connected to `remote`. A table writes an address as
@@ -54,21 +48,4 @@ fn inode(
         }
     }
     Ok(None)
-}
-
-/// Whether `pid`, or one of its ancestors, is in the process group that `child` leads.
-fn descends(mut pid: u32, child: u32) -> bool {
-    for _ in 0..MAX_GENERATIONS {
-        let Ok(stat) = fs::read(format!("/proc/{pid}/stat")) else { break };
-        // The program's name comes in parentheses, and can hold anything.
-        let stat = String::from_utf8_lossy(&stat);
-        let fields = stat.rsplit(')').next().unwrap_or_default().split_ascii_whitespace();
-        let mut numbers = fields.skip(1).map_while(|it| it.parse().ok());
-        match (numbers.next(), numbers.next()) {
-            (_, Some(group)) if group == child => return true,
-            (Some(parent), _) => pid = parent,
-            _ => break,
-        }
-    }
-    false
 }

@@ -44,6 +44,10 @@ pub(in crate::processor) fn is_of_shard(id: &str, shard: &str) -> bool {
 }
 
 impl DeadLetter {
+    pub(super) fn for_cursor(self, cursor: &CursorName) -> Self {
+        Self { cursor: cursor.clone(), ..self }
+    }
+
     pub(in crate::processor) fn new(
         cursor: &CursorName,
         record: &Record<'_>,

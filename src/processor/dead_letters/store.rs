@@ -124,6 +124,16 @@ impl Shelf {
         }
     }
 
+    /// Moves a cursor's letters to another name, one by one.
+    pub async fn rename(&self, cursor: &CursorName, new_name: &CursorName) -> Result<()> {
+        let (old, new) = (self.store(cursor.clone()), self.store(new_name.clone()));
+        for id in old.ids().await? {
+            new.add(&old.get(&id).await?.for_cursor(new_name), u64::MAX).await?;
+            old.remove(&id).await?;
+        }
+        Ok(())
+    }
+
     /// The cursors that have dead letters, with any that were deleted.
     #[cfg(feature = "server")]
     pub async fn cursors(&self) -> Result<std::collections::BTreeSet<String>> {

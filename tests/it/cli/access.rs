@@ -122,7 +122,7 @@ fn only_an_admin_moves_or_deletes_a_cursor_and_the_log_says_who() {
     assert_eq!(listed["cursors"].as_array().unwrap().len(), 1);
 
     ask(&api, Some(TOKEN), "POST cursors/billing/seek", json!({"to": "oldest"})).is(200);
-    world.ok("cursor delete mine");
+    world.ok("cursor delete mine --yes");
     let log = run.stop().stderr;
     for (deed, who) in [("moved a cursor", "token on-call"), ("deleted a cursor", "the socket")] {
         assert!(log.lines().any(|line| line.contains(deed) && line.contains(who)), "{log}");

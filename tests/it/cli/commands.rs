@@ -114,12 +114,12 @@ fn a_cursor_has_one_holder_and_is_free_once_that_is_killed() {
     let holder = world.start("consume --cursor a");
     holder.await_lines(1);
     world.start("consume --cursor a").finish().failed(&["cursor a is in use"]);
-    world.start("cursor delete a").finish().failed(&["cursor a is in use"]);
+    world.start("cursor delete a --yes").finish().failed(&["cursor a is in use"]);
     holder.kill();
     world.await_free_cursors();
     world.ok("consume --cursor a --limit 0");
     world.await_free_cursors();
-    world.ok("cursor delete a");
+    world.ok("cursor delete a --yes");
     assert_eq!(world.ok("cursor list --json").stdout, "");
 }
 

@@ -157,7 +157,7 @@ fn a_pulled_cursor_gives_way_once_idle_and_a_held_one_once_its_connection_closes
     let batch = api.fetch(json!({}));
     assert_eq!(batch.data(), ["2"]);
     api.settle(&batch, "ack", json!({})).is(204);
-    world.ok("cursor delete a");
+    world.ok("cursor delete a --yes");
 }
 
 #[test]

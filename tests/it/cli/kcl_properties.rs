@@ -187,3 +187,93 @@ fn a_stopped_fleet_goes_back_to_the_table_that_the_properties_lead_to() {
     world.ok("cursor export billing --to-kcl billing --yes --kcl-properties conf/app.properties");
     assert_eq!(table.0.items("billing")[0]["checkpoint"]["S"], number);
 }
+
+#[test]
+fn a_trials_directory_restarts_as_a_trial_and_is_refused_for_the_move() {
+    const TRIAL: &str = "--from trim-horizon --consumer-name trial";
+    let mut world = World::new(1);
+    let number = put(&world, SHARDS[0], &["done", "a"]);
+    let table = Table::new(&mut world, [lease(SHARDS[0], "TRIM_HORIZON", 0)]);
+    configure(&mut world, "");
+    handles(&world, TRIAL, &["done", "a"]);
+    table.put(lease(SHARDS[0], &number, 0));
+    put(&world, SHARDS[0], &["b"]);
+    handles(&world, TRIAL, &["b"]);
+
+    start(&world, "").finish().failed(&["trial", "cursor import billing --from-kcl billing"]);
+    world.ok("cursor import billing --from-kcl billing --yes");
+    handles(&world, "", &["a", "b"]);
+}
+
+#[test]
+fn after_the_way_back_it_does_not_start_while_kcl_is_live_or_once_kcl_has_moved_on() {
+    for flags in ["", "--lease-table leases"] {
+        let mut world = World::new(1);
+        let table = Table::new(&mut world, [lease(SHARDS[0], "TRIM_HORIZON", 0)]);
+        configure(&mut world, "");
+        put(&world, SHARDS[0], &["a"]);
+        handles(&world, flags, &["a"]);
+        // The export alone is no move of KCL's.
+        world.ok("cursor export billing --to-kcl billing --yes");
+        let last = put(&world, SHARDS[0], &["b"]);
+        handles(&world, flags, &["b"]);
+        world.ok("cursor export billing --to-kcl billing --yes");
+
+        let live = table.renew_during(lease(SHARDS[0], &last, 0), start(&world, flags));
+        live.failed(&["worker-1", "stop it first"]);
+        table.put(lease(SHARDS[0], &put(&world, SHARDS[0], &["by KCL"]), 0));
+        start(&world, flags).finish().failed(&["has moved on", "cursor import"]);
+    }
+}
+
+#[test]
+fn a_table_that_cannot_be_read_keeps_it_down_only_after_the_way_back() {
+    let mut world = World::new(1);
+    let table = Table::new(&mut world, [lease(SHARDS[0], "TRIM_HORIZON", 0)]);
+    configure(&mut world, "");
+    put(&world, SHARDS[0], &["a"]);
+    handles(&world, "", &["a"]);
+    table.0.main.fault("deny");
+    put(&world, SHARDS[0], &["b"]);
+    handles(&world, "", &["b"]);
+    table.0.main.fault("none");
+    world.ok("cursor export billing --to-kcl billing --yes");
+    table.0.main.fault("deny");
+    start(&world, "").finish().failed(&["cannot tell whether KCL is ahead", "cursor disown"]);
+}
+
+#[test]
+fn an_application_that_polls_does_not_start_at_latest_on_an_empty_disk() {
+    let mut world = World::new(1);
+    let _table = Table::absent(&mut world);
+    configure(&mut world, "maxRecords = 500");
+    start(&world, "").finish().failed(&["polls", "LATEST", "--lease-table", "--from"]);
+    assert!(!world.dir.exists());
+}
+
+#[test]
+fn a_missing_stream_name_is_named() {
+    let mut world = World::new(1);
+    configure(&mut world, "");
+    world.file("conf/app.properties", "applicationName = billing\nexecutableName = python3 app.py");
+    start(&world, "").finish().failed(&["streamName"]);
+}
+
+#[test]
+fn a_wrapper_that_redirects_the_handlers_stderr_shows_in_the_log_and_in_status() {
+    for (line, is_told) in [
+        ("exec python3 app.py plain 2>>handler.log", true),
+        ("python3 app.py plain 2>/dev/null; exit", true),
+        ("python3 app.py plain 2>&1; exit", false),
+    ] {
+        let mut world = World::new(1);
+        configure(&mut world, "");
+        world.file("start.sh", line);
+        world.file("fanlog.toml", "[processor.app]\nkcl = ['sh', 'start.sh']");
+        put(&world, SHARDS[0], &["a"]);
+        let run = world.run("--config fanlog.toml");
+        until("the record", || world.lines("handled") == ["a"]);
+        assert_eq!(world.ok("status").stdout.contains("stderr is redirected"), is_told, "{line}");
+        assert_eq!(run.stop().stderr.contains("stderr is redirected"), is_told, "{line}");
+    }
+}

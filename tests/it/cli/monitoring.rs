@@ -112,7 +112,7 @@ fn the_series_of_an_ended_shard_and_a_deleted_cursor_disappear() {
 
     world.stream.split(SHARDS[0]).unwrap();
     until("the cursor to be free", || {
-        world.start("cursor delete doomed").finish().status.success()
+        world.start("cursor delete doomed --yes").finish().status.success()
     });
     until("the series to go", || {
         let scrape = monitor.scrape();

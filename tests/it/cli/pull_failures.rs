@@ -114,7 +114,11 @@ fn one_cursors_long_polls_leave_connections_for_others() {
         connection.post("cursors/greedy/fetch", json!({ "wait_ms": 60_000 }));
         connection
     };
-    let _polls = Vec::from_iter((0..110).map(poll));
-    until("a refusal", || api.post("cursors/greedy/fetch", json!({ "wait_ms": 0 })).status == 503);
+    let mut polls = Vec::from_iter((0..110).map(poll));
+    until("a refusal", || {
+        // The short fetch can have had a place that a long one was refused.
+        polls.push(poll(0));
+        api.post("cursors/greedy/fetch", json!({ "wait_ms": 0 })).status == 503
+    });
     api.post("cursors/other/fetch", json!({ "wait_ms": 0 })).is(204);
 }

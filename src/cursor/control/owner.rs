@@ -1,0 +1,28 @@
+//! Whose a cursor is. This is stored with it, so that it holds while its processor is not running.
+
+use serde::{Deserialize, Serialize};
+
+/// A checksum of what a processor calls, by which the same handler is known under another name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct HandlerId(pub u32);
+
+/// What fanlog last knew of the lease table of the KCL application that a cursor belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(crate) enum KclMark {
+    /// The cursor was started with `--from`, as for a trial, and owes nothing to KCL's checkpoints.
+    LeftAside,
+    /// The cursor has gone on from the table as it was then.
+    TakenOver(LeasesId),
+    /// The table was written from the cursor, so KCL may have been started on it.
+    HandedBack(LeasesId),
+}
+
+/// Checksums of a stream's leases in KCL's table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct LeasesId {
+    pub checkpoints: u32,
+    /// A live worker changes these every few seconds.
+    pub counters: u32,
+}

@@ -1,0 +1,102 @@
+//! Keeping clients off a processor's cursor, and the routes that change whose a cursor is.
+//!
+//! A cursor is a processor's while the configuration names the processor, and afterwards until it is
+//! disowned. So it is safe while the processor is starting or down, and while `run` is stopped.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use fanlog_storage::CursorName;
+
+use super::holders::Session;
+use super::problem::{Reply, parse};
+use super::wire::{Nothing, Rename};
+use crate::cursor::control::Change;
+use crate::{Consumer, Error, ErrorKind, Result};
+
+/// Asks only memory, since each fetch does this: a reload can give a processor a cursor that
+/// clients have open.
+pub(super) fn check_known(consumer: &Consumer, name: &CursorName) -> Result<()> {
+    check_unconfigured(consumer, name)?;
+    consumer.registry().open.control(name).processor.map_or(Ok(()), |_| Err(owned(name)))
+}
+
+/// Asks the store, of which a worker that has just started has seen nothing.
+pub(super) async fn check_stored(consumer: &Consumer, name: &CursorName) -> Result<()> {
+    let controls = consumer.registry().store()?.controls().await?;
+    controls.get(name).and_then(|control| control.processor).map_or(Ok(()), |_| Err(owned(name)))
+}
+
+/// A lone `run` knows that a processor which its configuration lacks is gone. A stopped directory
+/// does not, and neither does a worker, whose peers can have other configurations.
+pub(super) async fn check_deletion(consumer: &Consumer, name: &CursorName) -> Result<()> {
+    check_unconfigured(consumer, name)?;
+    if consumer.is_configured() && consumer.lease_table().is_none() {
+        return Ok(());
+    }
+    check_stored(consumer, name).await
+}
+
+fn check_unconfigured(consumer: &Consumer, name: &CursorName) -> Result<()> {
+    if !consumer.registry().reserved.lock().contains(name) {
+        return Ok(());
+    }
+    let message = format_args!(
+        "cursor {name} belongs to a processor; use another name or `fanlog read`, or first take \
+         the processor out of the configuration and reload"
+    );
+    Err(Error::new(ErrorKind::InUse, message))
+}
+
+fn owned(name: &CursorName) -> Error {
+    let message = format_args!(
+        "cursor {name} belongs to a processor, which would miss its records; use another name or \
+         `fanlog read`, or if that is meant, first run `fanlog cursor disown {name}`"
+    );
+    Error::new(ErrorKind::InUse, message)
+}
+
+pub(super) async fn disown(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<StatusCode> {
+    let (Nothing {}, name) = (parse(&body)?, name.parse()?);
+    check_unconfigured(&session.consumer, &name)?;
+    let _changing = session.holders.make_way(&name).await;
+    session.consumer.disown_cursor(name.as_str()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// A configured processor is stopped first. It starts again, under its new name, at the next reload.
+pub(super) async fn rename(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<StatusCode> {
+    let (Rename { to }, name, consumer) = (parse(&body)?, name.parse()?, &session.consumer);
+    consumer.registry().check_rename(&name, &to).await?;
+    let was_running = consumer.stop_processor(&name).await?;
+    let _changing = session.holders.make_way(&name).await;
+    consumer.rename_cursor(name.as_str(), to.as_str()).await.map_err(
+        |error| match was_running {
+            true => {
+                let remedy = "its processor is stopped, so try again, or reload to start it";
+                Error::new(error.kind(), format_args!("{error}; {remedy}"))
+            }
+            false => error,
+        },
+    )?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn mark_kcl(
+    State(session): State<Arc<Session>>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<StatusCode> {
+    session.consumer.registry().control(&name.parse()?, Change::Kcl(parse(&body)?)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
