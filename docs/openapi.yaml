@@ -743,7 +743,7 @@ components:
 
     Target:
       oneOf:
-        - { type: string, enum: [oldest, latest] }
+        - { type: string, enum: [oldest, OLDEST, trim-horizon, trim_horizon, TRIM_HORIZON, latest, LATEST] }
         - type: object
           minProperties: 1
           maxProperties: 1

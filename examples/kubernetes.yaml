@@ -69,6 +69,9 @@ spec:
             # Below the mount, so that fanlog makes the directory and owns it.
             - name: FANLOG_DATA_DIR
               value: /var/lib/fanlog/orders
+            # This says that the nodes' disks are encrypted. Take it out if they are not.
+            - name: FANLOG_ENCRYPTED_VOLUME
+              value: "true"
             - name: FANLOG_METRICS_LISTEN
               value: 0.0.0.0:9464
           ports:

@@ -82,6 +82,7 @@ mod position;
 pub mod processor;
 mod reader;
 mod record;
+mod secret;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "sim")]

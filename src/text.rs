@@ -58,6 +58,19 @@ pub(crate) fn printable(text: &str) -> String {
     printable
 }
 
+/// What is wrong with JSON that holds a record, with none of the values that serde would quote.
+pub(crate) fn json_fault(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    match error.is_data() && !message.starts_with("missing field") {
+        true => format!(
+            "a value is not as expected, at line {} column {}",
+            error.line(),
+            error.column()
+        ),
+        false => message,
+    }
+}
+
 /// The one of `known` that `typed` is most likely a slip for, if any is close. Case, and the
 /// choice between `-` and `_`, count for nothing.
 pub(crate) fn nearest<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> Option<S> {

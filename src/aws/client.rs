@@ -16,6 +16,7 @@ use super::deadline::Deadlines;
 use super::identity::Identity;
 use super::{CallError, Cause};
 use crate::net::{Dialer, Protocols, Transport};
+use crate::secret::SecretUrl;
 use crate::{Error, ErrorKind, Result};
 
 /// Refused credentials are loaded again no more often than this.
@@ -29,7 +30,7 @@ pub(crate) struct AwsSettings {
     pub ca_pem: Option<Vec<u8>>,
     /// These win over `config` and the chain.
     pub region: Option<String>,
-    pub endpoint_url: Option<String>,
+    pub endpoint_url: Option<SecretUrl>,
     /// This counts only without `config`.
     pub identity: Identity,
 }
@@ -61,7 +62,7 @@ impl Service for Client {
 pub(crate) struct Clients<C = Client> {
     given: Option<SdkConfig>,
     region: Option<Region>,
-    endpoint_url: Option<String>,
+    endpoint_url: Option<SecretUrl>,
     identity: Identity,
     limit: Duration,
     deadlines: Deadlines,
@@ -156,7 +157,7 @@ impl<C: Service> Clients<C> {
             .retry_config(RetryConfig::disabled())
             .timeout_config(TimeoutConfig::disabled())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
-        C::build(&config.build(), self.endpoint_url.as_deref())
+        C::build(&config.build(), self.endpoint_url.as_ref().map(SecretUrl::expose))
     }
 
     /// Makes one call, within its deadline.

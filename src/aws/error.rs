@@ -158,6 +158,10 @@ impl CallError {
         if let Some(CredentialsError::CredentialsNotLoaded(_)) = credentials {
             return Self::new(operation, Cause::Credentials, "no AWS credentials were found");
         }
+        // The SDK quotes the URL, which can end with a token.
+        if chain().any(|error| error.to_string().starts_with("failed to apply endpoint")) {
+            return Self::new(operation, Cause::Setting, BadSetting::of_url());
+        }
         let mut texts: Vec<_> = chain().map(ToString::to_string).collect();
         texts.retain(|text| !["", "io error", "other"].contains(&text.as_str()));
         texts.dedup();

@@ -14,11 +14,13 @@ use aws_credential_types::credential_fn::provide_credentials_fn;
 use aws_credential_types::provider::SharedCredentialsProvider as Provider;
 use aws_credential_types::provider::error::CredentialsError;
 
+use crate::secret::Secret;
+
 /// The first of its sources that has credentials. With none it is the standard chain.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Identity(pub Vec<Source>);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) enum Source {
     Standard,
@@ -31,11 +33,11 @@ pub(crate) enum Source {
     Role(Box<Role>),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Role {
     pub arn: String,
     pub session: Option<String>,
-    pub external_id: Option<String>,
+    pub external_id: Option<Secret>,
     pub sts_region: Option<String>,
     pub sts_url: Option<String>,
     /// Who assumes it.
@@ -152,6 +154,12 @@ impl Role {
         let sts = self.sts_url.iter().fold(sts, ConfigLoader::endpoint_url).load().await;
         let role = AssumeRoleProvider::builder(&self.arn).configure(&sts);
         let role = role.session_name(self.session.as_deref().unwrap_or("fanlog"));
-        Some(self.external_id.iter().fold(role, |role, id| role.external_id(id)).build().await)
+        Some(
+            self.external_id
+                .iter()
+                .fold(role, |role, id| role.external_id(id.expose()))
+                .build()
+                .await,
+        )
     }
 }

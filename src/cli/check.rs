@@ -85,6 +85,7 @@ fn parts(verdict: &Verdict) -> (&'static str, &str) {
         Verdict::Ok(detail) => ("ok", detail),
         Verdict::Missing(detail) => ("missing", detail),
         Verdict::Failed(detail) => ("failed", detail),
+        Verdict::Warning(detail) => ("warning", detail),
         Verdict::Untried(detail) => ("untried", detail),
     }
 }

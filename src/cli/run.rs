@@ -77,6 +77,7 @@ impl Args {
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let (sources, hangup) = (args.sources(), signal(SignalKind::hangup())?);
     let mut config = Config::load(&sources, logging::start_for_daemon)?;
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let (daemon, mut stop) = (Daemon::bind(&config)?, pin!(stop));
     tokio::select! {
         how = takeover::apply(&mut config) => how?.inspect(|how| tracing::info!("{how}")),

@@ -10,14 +10,19 @@ const PREFIX: &str = "FANLOG_";
 const OTHERS: [&str; 3] = ["ATTEMPT", "LOG", "TOKEN"];
 
 /// Makes an empty variable count as unset, and drops the line ending from any that has one.
+/// Help shows no variable's value, since any can be a secret.
 pub(super) fn tidy(command: Command) -> Command {
     let tidy_arg = |arg: Arg| {
         let value = arg.get_env().and_then(|name| std::env::var(name).ok());
         let Some(value) = value else { return arg };
+        let arg = arg.hide_env_values(true);
         match value.trim_end_matches(['\r', '\n']) {
             "" => arg.env(None),
             whole if whole == value => arg,
-            line => arg.env(None).required(false).default_value(&*line.to_owned().leak()),
+            line => {
+                let arg = arg.env(None).required(false).hide_default_value(true);
+                arg.default_value(&*line.to_owned().leak())
+            }
         }
     };
     command.mut_args(tidy_arg).mut_subcommands(tidy)

@@ -3,6 +3,7 @@
 use super::DataDir;
 use crate::config::Settings;
 use crate::outcome::Outcome;
+use crate::secret::{Secret, SecretUrl};
 
 /// These of `run`'s settings, for a command that takes few others.
 #[derive(Clone, Debug, clap::Args)]
@@ -12,7 +13,7 @@ pub(super) struct Reach {
     region: Option<String>,
     /// Kinesis's URL [default: the usual AWS settings]
     #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
-    endpoint_url: Option<String>,
+    endpoint_url: Option<SecretUrl>,
     /// The AWS profile [default: the standard chain of credentials]
     #[arg(long, env = "FANLOG_PROFILE", value_name = "NAME")]
     profile: Option<String>,
@@ -21,13 +22,13 @@ pub(super) struct Reach {
     role_arn: Option<String>,
     /// The external id that the role asks for
     #[arg(long, env = "FANLOG_EXTERNAL_ID", value_name = "ID")]
-    external_id: Option<String>,
+    external_id: Option<Secret>,
     /// DynamoDB's region [default: the stream's]
     #[arg(long, env = "FANLOG_LEASE_REGION", value_name = "REGION")]
     lease_region: Option<String>,
     /// DynamoDB's URL [default: the usual AWS settings]
     #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
-    lease_endpoint_url: Option<String>,
+    lease_endpoint_url: Option<SecretUrl>,
     /// The profile for DynamoDB [default: the credentials for Kinesis]
     #[arg(long, env = "FANLOG_LEASE_PROFILE", value_name = "NAME")]
     lease_profile: Option<String>,
@@ -36,7 +37,7 @@ pub(super) struct Reach {
     lease_role_arn: Option<String>,
     /// The external id that DynamoDB's role asks for
     #[arg(long, env = "FANLOG_LEASE_EXTERNAL_ID", value_name = "ID")]
-    lease_external_id: Option<String>,
+    lease_external_id: Option<Secret>,
 }
 
 impl From<Reach> for Settings {

@@ -1,5 +1,7 @@
 //! The `[cursor.NAME]` and `[token.NAME]` tables of the configuration, for clients that pull.
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use fanlog_storage::CursorName;
@@ -7,6 +9,7 @@ use serde::Deserialize;
 
 use super::file::read_text;
 use super::values::{self, Choice, UserPath, typed};
+use crate::secret::Secret;
 use crate::server::Access;
 use crate::{SeekTo, WhenFull};
 
@@ -44,19 +47,14 @@ impl CursorTable {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct TokenTable {
     file: Option<UserPath>,
-    value: Option<String>,
+    value: Option<Secret>,
     cursors: Vec<CursorName>,
+    read_stream: bool,
     admin: bool,
-}
-
-impl std::fmt::Debug for TokenTable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("TokenTable").field("cursors", &self.cursors).finish_non_exhaustive()
-    }
 }
 
 impl TokenTable {
@@ -66,22 +64,42 @@ impl TokenTable {
         access: Access,
         name: &str,
         dir: &Path,
-    ) -> Result<(Access, String), String> {
+        warnings: &mut Vec<String>,
+    ) -> Result<(Access, Secret), String> {
         let (token, source) = match (self.file, self.value) {
             (Some(file), None) => {
                 let path = file.within(dir)?;
-                (read_text(&path).map_err(|error| error.to_string())?, format!("{path:?}: "))
+                if self.admin {
+                    warnings.extend(check_admins_file(&path)?);
+                }
+                let text = read_text(&path).map_err(|error| error.to_string())?;
+                (Secret::from(text), format!("{path:?}: "))
             }
             (None, Some(value)) => (value, String::new()),
             _ => return Err("set either file or value".into()),
         };
-        let added = match (self.admin, self.cursors.is_empty()) {
-            (true, true) => access.admin_token(name, token.trim()),
-            (false, false) => {
-                access.cursor_token(name, token.trim(), self.cursors.iter().map(CursorName::as_str))
-            }
-            _ => return Err("set either cursors or admin = true".into()),
+        let (text, cursors) = (token.expose().trim(), self.cursors.iter().map(CursorName::as_str));
+        let added = match (self.admin, self.cursors.is_empty(), self.read_stream) {
+            (true, true, _) => access.admin_token(name, text),
+            (false, _, true) => access.stream_token(name, text, cursors),
+            (false, false, false) => access.cursor_token(name, text, cursors),
+            _ => return Err("set either admin = true, or cursors or read_stream = true".into()),
         };
         Ok((added.map_err(|error| format!("{source}{error}"))?, token))
+    }
+}
+
+/// Fails if other users can write an admin's token file, and gives a warning if they can read it.
+pub(super) fn check_admins_file(path: &Path) -> Result<Option<String>, String> {
+    // Reading it tells of a file that is missing.
+    let Some(file) = path.metadata().ok().filter(Metadata::is_file) else { return Ok(None) };
+    // Many systems give each user a group, and let that write the user's files.
+    let is_our_group = file.gid() == rustix::process::getegid().as_raw();
+    let others = file.mode() & if is_our_group { 0o007 } else { 0o027 };
+    let about =
+        |deed| format!("other users can {deed} the admin's token in {path:?}; use chmod 600");
+    match others & 0o022 {
+        0 => Ok((others & 0o004 != 0).then(|| about("read"))),
+        _ => Err(about("replace")),
     }
 }

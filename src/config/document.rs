@@ -10,7 +10,7 @@ use super::declared::Declared;
 use super::file::{File, Tree, retain};
 use super::listing::{Key, Listing, Origin, Section};
 use super::processor::ProcessorConfig;
-use super::secrets::Named;
+use super::secrets::{Named, SECRET_KEYS, Text};
 use super::values::UserPath;
 use crate::outcome::Outcome;
 use crate::server::Access;
@@ -23,8 +23,9 @@ pub(super) struct Document {
     pub cursors: Vec<Declared>,
     /// Set if it has tokens.
     pub access: Option<Access>,
-    /// The variables that its tokens and processors name.
+    /// The variables that its tokens, its processors and its other secrets name.
     pub named: Named,
+    pub warnings: Vec<String>,
     /// Its tables.
     pub listing: Listing,
 }
@@ -99,13 +100,23 @@ fn settings_of(
 ) -> Outcome<(Settings, BTreeMap<Section, Named>)> {
     let mut named = BTreeMap::<_, Named>::new();
     for (kind, value) in tree.get_mut().iter_mut() {
+        let key = kind.get_ref();
         let DeValue::Table(tables) = value.get_mut() else {
-            file.expand(kind.get_ref(), value, &mut Named::default())?;
+            // A child may well need the stream's name, but none needs fanlog's own secrets.
+            let is_secret = SECRET_KEYS.contains(&key.replace('-', "_").as_str());
+            let mut public = Named::default();
+            let names =
+                if is_secret { named.entry(Section::Top).or_default() } else { &mut public };
+            file.expand(key, value, Text::Plain, names)?;
             continue;
         };
         for (name, table) in tables.iter_mut() {
-            let section = section(kind.get_ref(), name.get_ref()).unwrap_or(Section::Top);
-            file.expand(name.get_ref(), table, named.entry(section).or_default())?;
+            let names =
+                named.entry(section(key, name.get_ref()).unwrap_or(Section::Top)).or_default();
+            let DeValue::Table(table) = table.get_mut() else { continue };
+            for (key, value) in table.iter_mut() {
+                file.expand(key.get_ref(), value, Text::of(key.get_ref()), names)?;
+            }
         }
     }
     let mut settings: Settings = file.parse(tree)?;
@@ -138,6 +149,7 @@ impl Document {
         let offsets = list(&tree, &mut it.listing);
         let mut named;
         (it.settings, named) = settings_of(&file, tree)?;
+        it.named = named.remove(&Section::Top).unwrap_or_default();
         for (name, table) in std::mem::take(&mut it.settings.processor) {
             let section = Section::Processor(name.to_string());
             let mut processor =
@@ -171,7 +183,7 @@ impl Document {
         for (name, table) in std::mem::take(&mut it.settings.token) {
             let (access, section) =
                 (it.access.take().unwrap_or_default(), Section::Token(name.to_string()));
-            let added = table.add_to(access, name.get_ref(), base);
+            let added = table.add_to(access, name.get_ref(), base, &mut it.warnings);
             let (access, token) =
                 added.map_err(|why| file.at(name.span().start, &format!("token {name}: {why}")))?;
             it.named.add(&named.remove(&section).unwrap_or_default());

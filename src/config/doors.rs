@@ -4,8 +4,10 @@ use std::path::Path;
 
 use super::Settings;
 use super::file::read_text;
-use super::listing::{HIDDEN, Key, Listing, Origin};
+use super::listing::{Key, Listing, Origin};
+use super::{declared, secrets};
 use crate::outcome::Outcome;
+use crate::secret::HIDDEN;
 use crate::server::{Access, Certificate, NOT_IN_A_FLEET};
 
 #[derive(Debug, Default)]
@@ -20,6 +22,7 @@ impl Doors {
         settings: &Settings,
         access: Option<Access>,
         listing: &mut Listing,
+        warnings: &mut Vec<String>,
     ) -> Outcome<Self> {
         if settings.kinesis_listen.is_some() && settings.lease_table.is_some() {
             return Err(NOT_IN_A_FLEET.into());
@@ -66,7 +69,15 @@ impl Doors {
             std::env::var_os("FANLOG_TOKEN").filter(|it| !it.is_empty()),
         ) {
             (Some(_), Some(_)) => return Err("give --token-file or FANLOG_TOKEN, not both".into()),
-            (Some(file), None) => add(access, &read("token_file", file)?, file)?,
+            (Some(file), None) => {
+                warnings.extend(declared::check_admins_file(file)?);
+                add(access, &read("token_file", file)?, file)?
+            }
+            (None, Some(token)) if secrets::is_unexpanded(&token.to_string_lossy()) => {
+                let why =
+                    "holds a variable's name, which nothing has expanded; give the token itself";
+                return Err(format!("FANLOG_TOKEN {why}").into());
+            }
             (None, Some(token)) => {
                 listing.add(Key::top("token"), HIDDEN, Origin::Variable);
                 add(access, &token.to_string_lossy(), &format_args!("FANLOG_TOKEN"))?

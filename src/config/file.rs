@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::secrets::{Named, conceal};
+use super::secrets::{Named, Text, conceal};
 use super::values::reword;
 use crate::outcome::Outcome;
 use crate::text;
@@ -83,22 +83,23 @@ impl<'a> File<'a> {
         &self,
         key: &str,
         value: &mut Spanned<DeValue<'_>>,
+        kind: Text,
         named: &mut Named,
     ) -> Result<(), String> {
         let offset = value.span().start;
         match value.get_mut() {
             DeValue::String(text) => {
                 *text = named
-                    .expand(text, matches!(key, "kcl" | "lambda"))
+                    .expand(text, kind)
                     .map_err(|why| self.at(offset, &format!("{key} {why}")))?
                     .into()
             }
             DeValue::Array(items) => {
-                items.iter_mut().try_for_each(|it| self.expand(key, it, named))?
+                items.iter_mut().try_for_each(|it| self.expand(key, it, kind, named))?
             }
-            DeValue::Table(table) => {
-                table.iter_mut().try_for_each(|(key, it)| self.expand(key.get_ref(), it, named))?
-            }
+            DeValue::Table(table) => table
+                .iter_mut()
+                .try_for_each(|(key, it)| self.expand(key.get_ref(), it, kind, named))?,
             _ => {}
         }
         Ok(())

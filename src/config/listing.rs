@@ -3,15 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use serde::Serialize;
 use serde_json::Value;
 
 use super::Settings;
 use crate::consumer::reload::Changed;
+use crate::secret::{HIDDEN, SecretUrl};
 use crate::text;
-
-pub(super) const HIDDEN: &str = "(hidden)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -53,18 +53,16 @@ impl fmt::Display for Key {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub shown: String,
     pub origin: Origin,
-    /// All that the setting stands for, secrets included. It is only compared.
-    exact: String,
+    /// A hash of all that the setting stands for, secrets included.
+    exact: u64,
 }
 
-impl fmt::Debug for Entry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.shown.fmt(f)
-    }
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 #[derive(Clone, Debug, Default)]
@@ -78,22 +76,8 @@ fn shown(key: &str, value: &str) -> String {
         name.is_some_and(|name| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_'));
     match key.split('.').next().unwrap_or(key) {
         _ if is_a_variable => value.into(),
-        "headers"
-        | "dead_letter_headers"
-        | "env"
-        | "value"
-        | "external_id"
-        | "lease_external_id" => HIDDEN.into(),
-        "webhook" | "dead_letter_url" | "endpoint_url" | "lease_endpoint_url" => {
-            let (scheme, rest) = value.split_once("://").unwrap_or(("", value));
-            let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-            let host = authority.rsplit('@').next().unwrap_or_default();
-            let (scheme, path) = (
-                if scheme.is_empty() { String::new() } else { format!("{scheme}://") },
-                if path.len() > 1 { "/…" } else { "" },
-            );
-            format!("{scheme}{host}{path}")
-        }
+        "headers" | "dead_letter_headers" | "env" | "value" | "external_id" => HIDDEN.into(),
+        "webhook" | "dead_letter_url" => SecretUrl::from(value.to_owned()).to_string(),
         _ => value.into(),
     }
 }
@@ -110,12 +94,12 @@ impl Listing {
     /// The first value for a key wins.
     pub(super) fn add(&mut self, key: Key, value: &str, origin: Origin) {
         let shown = text::printable(&shown(&key.1, value));
-        self.0.entry(key).or_insert(Entry { shown, origin, exact: value.into() });
+        self.0.entry(key).or_insert(Entry { shown, origin, exact: hash(value) });
     }
 
     /// Has the setting change whenever `more` does, such as the content of the file that it names.
-    pub(super) fn tie(&mut self, key: &Key, more: impl fmt::Debug) {
-        self.0.get_mut(key).into_iter().for_each(|entry| entry.exact += &format!("\0{more:?}"));
+    pub(super) fn tie(&mut self, key: &Key, more: impl Hash) {
+        self.0.get_mut(key).into_iter().for_each(|entry| entry.exact = hash((entry.exact, &more)));
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&Key, &Entry)> {
@@ -152,7 +136,6 @@ mod tests {
             ("env.KEY", "${KEY:-s3cret}", HIDDEN),
             ("webhook", "https://me:s3cret@hooks.test:8/s3cret?a=s3cret", "https://hooks.test:8/…"),
             ("webhook", "${BASE}/s3cret", "${BASE}/…"),
-            ("endpoint_url", "http://localhost:4567/", "http://localhost:4567"),
             ("max_attempts", "5", "5"),
         ] {
             assert_eq!(shown(key, value), expected);

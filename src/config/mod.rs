@@ -22,7 +22,7 @@ use document::Document;
 pub(crate) use document::{read_data_dir, read_settings};
 use doors::Doors;
 use kcl::Application;
-use listing::{HIDDEN, Key, Listing, Origin, Section};
+use listing::{Key, Listing, Origin, Section};
 use processor::ProcessorConfig;
 use secrets::Named;
 pub(crate) use settings::{LogFormat, Settings};
@@ -30,6 +30,7 @@ pub(crate) use settings::{LogFormat, Settings};
 use crate::Mode;
 use crate::aws::Arn;
 use crate::outcome::Outcome;
+use crate::secret::HIDDEN;
 
 /// Where a configuration comes from, so that it can be read again.
 #[derive(Clone, Debug)]
@@ -49,8 +50,10 @@ pub(crate) struct Config {
     pub cursors: Vec<Declared>,
     /// Not every command needs these, or can read their files.
     pub doors: Result<Doors, String>,
-    /// The variables that its tokens and processors name.
+    /// The variables that its tokens, its processors and its other secrets name.
     pub named: Named,
+    /// What `run` logs and `check` reports, though neither stops for it.
+    pub warnings: Vec<String>,
     /// Set if KCL's properties gave one of the processors.
     pub application: Option<Application>,
     pub listing: Listing,
@@ -60,8 +63,15 @@ impl Config {
     /// `start_logging` is called before anything is logged.
     pub fn load(sources: &Sources, start_logging: impl FnOnce(LogFormat)) -> Outcome<Self> {
         let document = sources.file.as_deref().map(Document::read).transpose()?;
-        let Document { settings: of_file, mut processors, cursors, access, named, mut listing } =
-            document.unwrap_or_default();
+        let Document {
+            settings: of_file,
+            mut processors,
+            cursors,
+            access,
+            named,
+            mut warnings,
+            mut listing,
+        } = document.unwrap_or_default();
         let (given, in_file) = (listing::values(&sources.given), listing::values(&of_file));
         let mut settings = sources.given.clone().or(of_file);
         start_logging(settings.log_format.map(|it| it.0).unwrap_or_default());
@@ -101,6 +111,11 @@ impl Config {
             };
             listing.add(Key::top(&key), &value, origin);
         }
+        // These are listed in their hidden forms, and a reload must see a change all the same.
+        listing.tie(&Key::top("endpoint_url"), &settings.endpoint_url);
+        listing.tie(&Key::top("lease_endpoint_url"), &settings.lease_endpoint_url);
+        listing.tie(&Key::top("external_id"), &settings.external_id);
+        listing.tie(&Key::top("lease_external_id"), &settings.lease_external_id);
         for (key, value) in listing::values(&Settings::defaults()) {
             listing.add(Key::top(&key), &value, Origin::Default);
         }
@@ -109,10 +124,10 @@ impl Config {
             access: doors.access.reserve(processors.iter().map(|it| it.name.clone())),
             ..doors
         };
-        let doors = Doors::read(&settings, access, &mut listing)
+        let doors = Doors::read(&settings, access, &mut listing, &mut warnings)
             .map(reserve)
             .map_err(|error| error.to_string());
-        Ok(Self { settings, processors, cursors, doors, named, application, listing })
+        Ok(Self { settings, processors, cursors, doors, named, warnings, application, listing })
     }
 
     /// Each setting that was given and has no effect, and why.

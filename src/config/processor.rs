@@ -41,6 +41,14 @@ pub(crate) enum HandlerConfig {
 }
 
 impl HandlerConfig {
+    /// What it runs as children, if it runs any.
+    pub fn program(&self) -> Option<&Program> {
+        match self {
+            Self::Kcl(program, _) | Self::Lambda(program, _) => Some(program),
+            Self::Function(_) | Self::Webhook(_) => None,
+        }
+    }
+
     /// It is the same on every worker, wherever the program is installed.
     pub fn id(&self) -> HandlerId {
         let words = match self {
@@ -49,13 +57,18 @@ impl HandlerConfig {
                 [&[name.into()], &program.args[..]].concat()
             }
             Self::Function(name) => vec![name.to_string()],
-            Self::Webhook(endpoint) => vec![endpoint.url().to_string()],
+            Self::Webhook(endpoint) => vec![endpoint.url().expose().into()],
         };
         HandlerId(crc32fast::hash(words.join("\0").as_bytes()))
     }
 }
 
 impl ProcessorConfig {
+    /// Says which variables its children lack because `others` name them, if they lack any.
+    pub fn describe_hidden(&self, others: &Named) -> Option<String> {
+        others.describe_hidden(self.name.as_str(), &self.named, self.handler.program()?)
+    }
+
     /// Adds the settings that were not typed. Those that KCL has too are from `of_kcl`.
     pub(super) fn list(&self, listing: &mut Listing, of_kcl: Origin) {
         let (key, rules) =
@@ -90,7 +103,7 @@ impl ProcessorConfig {
             ("unsynced", &self.unsynced),
         ];
         defaults.into_iter().for_each(|(name, value)| add(name, value, Origin::Default));
-        if let HandlerConfig::Kcl(program, _) | HandlerConfig::Lambda(program, _) = &self.handler {
+        if let Some(program) = self.handler.program() {
             // Which file its name stands for is part of the settings.
             add("program", &program.path.display(), of_kcl);
             listing.tie(&key("program"), &program.args);

@@ -18,6 +18,7 @@ use crate::handler::webhook::Endpoint;
 use crate::handler::{kcl, lambda};
 use crate::net::load_roots;
 use crate::processor::{OnExhausted, Rules};
+use crate::secret::{Secret, SecretUrl};
 use crate::{Aggregates, Decode, Filter, OnGap, WhenFull};
 
 /// One table as it was typed.
@@ -32,9 +33,9 @@ pub(crate) struct ProcessorTable {
     #[serde(deserialize_with = "typed")]
     max_idle: Option<TimeSpan>,
     function: Option<String>,
-    env: BTreeMap<String, String>,
-    webhook: Option<String>,
-    headers: BTreeMap<String, String>,
+    env: BTreeMap<String, Secret>,
+    webhook: Option<SecretUrl>,
+    headers: BTreeMap<String, Secret>,
     ca_file: Option<UserPath>,
     #[serde(deserialize_with = "typed")]
     from: Option<String>,
@@ -66,8 +67,8 @@ pub(crate) struct ProcessorTable {
     max_decoded_bytes: Option<Size>,
     #[serde(deserialize_with = "typed")]
     max_dead_letter_bytes: Option<Size>,
-    dead_letter_url: Option<String>,
-    dead_letter_headers: BTreeMap<String, String>,
+    dead_letter_url: Option<SecretUrl>,
+    dead_letter_headers: BTreeMap<String, Secret>,
     dead_letter_destination: Option<String>,
     #[serde(deserialize_with = "typed")]
     pub shutdown_grace: Option<TimeSpan>,
@@ -260,8 +261,8 @@ fn interval(key: &'static str, span: Option<TimeSpan>) -> Result<Option<Duration
 
 fn endpoint(
     [url_key, headers_key]: [&'static str; 2],
-    url: &str,
-    headers: &BTreeMap<String, String>,
+    url: &SecretUrl,
+    headers: &BTreeMap<String, Secret>,
     ca_pem: &Option<Vec<u8>>,
 ) -> Result<Endpoint, Mistake> {
     let headers = read_headers(headers).map_err(|why| mistake(headers_key, why))?;
@@ -279,9 +280,10 @@ fn read_certificates(file: &UserPath, dir: &Path) -> Result<Vec<u8>, Mistake> {
     Ok(pem.into())
 }
 
-fn read_headers(typed: &BTreeMap<String, String>) -> Result<HeaderMap, String> {
+fn read_headers(typed: &BTreeMap<String, Secret>) -> Result<HeaderMap, String> {
     let mut headers = HeaderMap::new();
     for (name, text) in typed {
+        let text = text.expose();
         let ours = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
         let parsed = HeaderName::try_from(name).ok().filter(|name| !ours.contains(name));
         let parsed = parsed.ok_or_else(|| format!("cannot have one called {name:?}"))?;

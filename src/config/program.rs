@@ -7,11 +7,12 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::values::UserPath;
 use crate::handler::child::Program;
+use crate::secret::Secret;
 
 /// `beside` is the directory of the file that names it.
 pub(super) fn find(
     words: &[String],
-    env: BTreeMap<String, String>,
+    env: BTreeMap<String, Secret>,
     runs_in: &Path,
     beside: &Path,
 ) -> Result<Program, String> {
@@ -25,11 +26,10 @@ pub(super) fn find(
     Ok(Program { path, args: args.into(), dir, hidden: Vec::new(), env })
 }
 
-pub(super) fn check_environment(env: &BTreeMap<String, String>) -> Result<(), String> {
-    match env
-        .iter()
-        .find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
-    {
+pub(super) fn check_environment(env: &BTreeMap<String, Secret>) -> Result<(), String> {
+    match env.iter().find(|(name, value)| {
+        name.is_empty() || name.contains(['=', '\0']) || value.expose().contains('\0')
+    }) {
         Some((name, _)) => Err(format!("cannot set {name:?} to that")),
         None => Ok(()),
     }
@@ -51,13 +51,13 @@ pub(super) fn words<'de, D: Deserializer<'de>>(
 /// that names it.
 fn find_file(
     name: &str,
-    env: &BTreeMap<String, String>,
+    env: &BTreeMap<String, Secret>,
     dir: &Path,
     beside: &Path,
 ) -> Result<PathBuf, String> {
     let typed = UserPath(name.into());
     let file = if name.starts_with("~/") { typed.within(dir)? } else { typed.0 };
-    let search_path = env.get("PATH").map(Into::into).or(std::env::var_os("PATH"));
+    let search_path = env.get("PATH").map(|path| path.expose().into()).or(std::env::var_os("PATH"));
     let search_path = search_path.unwrap_or_default();
     let places = std::env::split_paths(&search_path).map(|place| dir.join(place));
     let places = std::env::join_paths(places.chain([dir.into(), beside.into()])).ok();

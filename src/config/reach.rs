@@ -4,6 +4,7 @@ use super::Settings;
 use crate::aws::AwsSettings;
 use crate::aws::identity::{Identity, Role, Source};
 use crate::outcome::Outcome;
+use crate::secret::Secret;
 
 pub(crate) fn kinesis(settings: &Settings) -> Outcome<AwsSettings> {
     let Settings { profile, role_arn, external_id, .. } = settings;
@@ -57,7 +58,7 @@ fn identity(
     prefix: &str,
     profile: Option<&String>,
     role: Option<&String>,
-    external_id: Option<&String>,
+    external_id: Option<&Secret>,
 ) -> Outcome<Option<Identity>> {
     let by =
         Identity(profile.map(|name| Source::Profile(Some(name.clone()))).into_iter().collect());

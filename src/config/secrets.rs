@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use crate::handler::child::Program;
+
 /// Every program expects these, whichever setting names them.
-const COMMON: [&str; 9] = [
+const COMMON: [&str; 10] = [
     "PATH",
     "HOME",
     "USER",
@@ -13,7 +15,12 @@ const COMMON: [&str; 9] = [
     "TMPDIR",
     "AWS_REGION",
     "AWS_DEFAULT_REGION",
+    "AWS_ENDPOINT_URL",
 ];
+
+/// The keys outside any table whose values are secrets. Each has a `FANLOG_*` variable too.
+pub(super) const SECRET_KEYS: [&str; 5] =
+    ["endpoint_url", "external_id", "lease_endpoint_url", "lease_external_id", "token"];
 
 const LITERAL: &str = "write $${ for a plain ${";
 /// A shorter value is no secret, and would be found all over a message.
@@ -24,8 +31,58 @@ fn value_of(name: &str) -> Option<String> {
 }
 
 fn is_variable(name: &str) -> bool {
-    name.starts_with(|it: char| !it.is_ascii_digit())
-        && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+    name.starts_with(|it: char| !it.is_ascii_digit()) && name.chars().all(is_name_character)
+}
+
+fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+/// Whether all of `text` is `$NAME` or `${NAME}`, as when a file of variables is read without a shell.
+pub(super) fn is_unexpanded(text: &str) -> bool {
+    text.trim().strip_prefix('$').is_some_and(|name| is_variable(name.trim_matches(['{', '}'])))
+}
+
+/// What a `$` without braces means in a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Text {
+    /// Most likely a variable, so it is refused.
+    Plain,
+    /// A program's argument can be a script, whose `$` and other uses of `${` are its shell's.
+    Argument,
+    /// A filter has `$or`, and any text of the records'.
+    Filter,
+    /// A function can have the version `$LATEST`.
+    Function,
+}
+
+impl Text {
+    /// For a key of a processor's table.
+    pub fn of(key: &str) -> Self {
+        match key {
+            "kcl" | "lambda" => Self::Argument,
+            "filters" => Self::Filter,
+            "function" => Self::Function,
+            _ => Self::Plain,
+        }
+    }
+
+    /// Fails for a `$NAME` in `literal`. Taken as it stands, that would become a token or a folder.
+    fn check(self, literal: &str) -> Result<(), String> {
+        let words = literal.split('$').skip(1);
+        let mut names = words.filter_map(|rest| rest.split(|it| !is_name_character(it)).next());
+        let is_slip = |name: &&str| match self {
+            Self::Argument | Self::Filter => false,
+            Self::Function if *name == "LATEST" => false,
+            Self::Plain | Self::Function => is_variable(name),
+        };
+        let Some(name) = names.find(is_slip) else { return Ok(()) };
+        // What follows a `$` can also be the rest of a password.
+        let is_safe =
+            value_of(name).is_some() || name.chars().all(|it| it.is_ascii_uppercase() || it == '_');
+        let name = if is_safe { name } else { "NAME" };
+        Err(format!("has ${name}; write ${{{name}}} for a variable, or ${{$}} for a plain $"))
+    }
 }
 
 /// `message`, with the name in place of the value of each variable that `file` names.
@@ -46,12 +103,16 @@ pub(crate) struct Named(BTreeSet<String>);
 
 impl Named {
     /// Puts each `${NAME}` variable's value in its place, or else the default in `${NAME:-default}`.
-    /// `$${` stands for `${`. An error never holds a value.
-    ///
-    /// A program's argument can be a script, whose other uses of `${` are left to its shell.
-    pub fn expand(&mut self, mut template: &str, is_argument: bool) -> Result<String, String> {
+    /// `$${` stands for `${`, and `${$}` for `$`. An error never holds a value.
+    pub(super) fn expand(&mut self, mut template: &str, kind: Text) -> Result<String, String> {
         let mut expanded = String::new();
         while let Some((before, rest)) = template.split_once("${") {
+            kind.check(before)?;
+            if let Some(after) = rest.strip_prefix("$}").filter(|_| kind != Text::Argument) {
+                expanded.extend([before, "$"]);
+                template = after;
+                continue;
+            }
             if let Some(before) = before.strip_suffix('$') {
                 expanded.extend([before, "${"]);
                 template = rest;
@@ -61,7 +122,8 @@ impl Named {
                 rest.split_once('}').ok_or(format!("has a ${{ without its }}; {LITERAL}"))?;
             let (name, default) =
                 inside.split_once(":-").map_or((inside, None), |(name, it)| (name, Some(it)));
-            if is_argument && !is_variable(name) {
+            default.map_or(Ok(()), |default| kind.check(default))?;
+            if kind == Text::Argument && !is_variable(name) {
                 expanded.extend([before, "${"]);
                 template = rest;
                 continue;
@@ -74,6 +136,7 @@ impl Named {
             self.0.insert(name.into());
             template = after;
         }
+        kind.check(template)?;
         Ok(expanded + template)
     }
 
@@ -81,13 +144,27 @@ impl Named {
         self.0.extend(other.0.iter().cloned());
     }
 
-    /// Those that a child with `own` settings must not get, with the API's token.
+    /// The variables that a child with `own` settings must not get.
     pub fn hidden_from(&self, own: &Self) -> Vec<String> {
-        let others = self.0.iter().map(String::as_str).chain(["FANLOG_TOKEN"]);
-        others
-            .filter(|name| !own.0.contains(*name) && !COMMON.contains(name))
-            .map(Into::into)
-            .collect()
+        let ours = SECRET_KEYS.map(|key| format!("FANLOG_{}", key.to_uppercase()));
+        let ours = ours.into_iter().filter(|name| !own.0.contains(name));
+        self.named_only_by_others(own).map(Into::into).chain(ours).collect()
+    }
+
+    fn named_only_by_others<'a>(&'a self, own: &'a Self) -> impl Iterator<Item = &'a str> {
+        self.0.difference(&own.0).map(String::as_str).filter(|name| !COMMON.contains(name))
+    }
+
+    /// Says which variables of the environment a processor's children lack, if they lack any.
+    pub fn describe_hidden(&self, name: &str, own: &Self, program: &Program) -> Option<String> {
+        let is_missed = |name: &&str| value_of(name).is_some() && !program.env.contains_key(*name);
+        let names: Vec<_> = self.named_only_by_others(own).filter(is_missed).collect();
+        let first = names.first()?;
+        Some(format!(
+            "processor {name} does not get {}, which only other settings name; to pass one on, add \
+             env.{first} = \"${{{first}}}\" to its table",
+            names.join(", ")
+        ))
     }
 }
 
@@ -98,7 +175,7 @@ mod tests {
     #[test]
     fn a_variable_has_a_default_and_an_escape_and_its_value_stays_out_of_messages() {
         let (path, expand) =
-            (std::env::var("PATH").unwrap(), |it| Named::default().expand(it, false));
+            (std::env::var("PATH").unwrap(), |it| Named::default().expand(it, Text::Plain));
         assert_eq!(
             expand("a${PATH:-b}${NOT_SET:-c}${NOT_SET:-}$${PATH}$"),
             Ok(format!("a{path}c${{PATH}}$"))
@@ -107,7 +184,26 @@ mod tests {
             ["${NOT_SET}", "${PATH", "${}", "${A=b}"].into_iter().all(|it| expand(it).is_err())
         );
         let script = "echo ${1} ${line#*id} ${#all} ${x%${PATH}}";
-        assert_eq!(Named::default().expand(script, true), Ok(script.replace("${PATH}", &path)));
+        assert_eq!(
+            Named::default().expand(script, Text::Argument),
+            Ok(script.replace("${PATH}", &path))
+        );
         assert_eq!(conceal(&format!("bad {path}!"), "a = '${PATH:-x}'"), "bad ${PATH}!");
+    }
+
+    #[test]
+    fn a_variable_without_braces_is_refused_and_a_password_is_not_quoted() {
+        let expand = |text, kind| Named::default().expand(text, kind);
+        for text in ["$BILLING_TOKEN", "a/$BILLING_TOKEN/${PATH}", "${NOT_SET:-$BILLING_TOKEN}"] {
+            assert!(expand(text, Text::Plain).unwrap_err().contains("write ${BILLING_TOKEN}"));
+        }
+        assert!(!expand("pa$sw0rd", Text::Plain).unwrap_err().contains("sw0rd"));
+        assert_eq!(expand("pa${$}sw0rd $5 $", Text::Plain), Ok("pa$sw0rd $5 $".into()));
+        for (text, kind) in
+            [("f:$LATEST", Text::Function), ("$or", Text::Filter), ("$X", Text::Argument)]
+        {
+            assert_eq!(expand(text, kind), Ok(text.into()));
+        }
+        assert!(expand("f:$STAGE", Text::Function).is_err());
     }
 }

@@ -1,7 +1,6 @@
 //! The settings of `run`: flags, then `FANLOG_*` variables, then the configuration file.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
@@ -11,10 +10,11 @@ use toml::Spanned;
 
 use super::declared::{CursorTable, TokenTable};
 use super::processor_table::ProcessorTable;
-use super::values::{self, Choice, Size, Start, TimeSpan, typed};
+use super::values::{self, Address, Choice, Size, Start, TimeSpan, typed};
 use crate::aws::identity::Identity;
 use crate::kinesis::ConsumerRef;
 use crate::outcome::Outcome;
+use crate::secret::{Secret, SecretUrl};
 use crate::{ConsumerBuilder, Mode};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub(crate) struct Settings {
     /// Kinesis's URL [default: the usual AWS settings]
     #[arg(long, env = "FANLOG_ENDPOINT_URL", value_name = "URL")]
     #[serde(alias = "endpoint-url")]
-    pub endpoint_url: Option<String>,
+    pub endpoint_url: Option<SecretUrl>,
     /// The AWS profile [default: the standard chain of credentials]
     #[arg(long, env = "FANLOG_PROFILE", value_name = "NAME")]
     pub profile: Option<String>,
@@ -52,8 +52,8 @@ pub(crate) struct Settings {
     /// The external id that the role asks for
     #[arg(long, env = "FANLOG_EXTERNAL_ID", value_name = "ID")]
     #[serde(alias = "external-id")]
-    pub external_id: Option<String>,
-    /// Where a new directory starts: trim-horizon (the default), latest, or a time
+    pub external_id: Option<Secret>,
+    /// Where a new directory starts: oldest or trim-horizon (the default), latest, or a time
     #[arg(long, env = "FANLOG_FROM", value_name = "WHERE")]
     #[serde(deserialize_with = "typed")]
     pub from: Option<Start>,
@@ -82,7 +82,7 @@ pub(crate) struct Settings {
     #[arg(long, env = "FANLOG_SILENCE_TIMEOUT", value_name = "DURATION")]
     #[serde(alias = "silence-timeout", deserialize_with = "typed")]
     pub silence_timeout: Option<TimeSpan>,
-    /// The limit on records in memory, at least 64MiB [default: 256MiB]
+    /// The limit on records in memory, from 64MiB to 2GiB [default: 256MiB]
     #[arg(long, env = "FANLOG_MAX_MEMORY", value_name = "SIZE")]
     #[serde(alias = "max-memory", deserialize_with = "typed")]
     pub max_memory: Option<Size>,
@@ -94,6 +94,11 @@ pub(crate) struct Settings {
     #[arg(long, env = "FANLOG_MAX_AGE", value_name = "DURATION")]
     #[serde(alias = "max-age", deserialize_with = "typed")]
     pub max_age: Option<TimeSpan>,
+    /// Say that the directory is on an encrypted volume, which a stream that KMS encrypts needs
+    #[arg(long, env = "FANLOG_ENCRYPTED_VOLUME", value_name = "BOOL", require_equals = true)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[serde(alias = "encrypted-volume")]
+    pub encrypted_volume: Option<bool>,
     /// Share shards with other workers, and keep checkpoints, in this DynamoDB table
     #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
     #[serde(alias = "lease-table")]
@@ -101,7 +106,7 @@ pub(crate) struct Settings {
     /// DynamoDB's URL [default: the usual AWS settings]
     #[arg(long, env = "FANLOG_LEASE_ENDPOINT_URL", value_name = "URL")]
     #[serde(alias = "lease-endpoint-url")]
-    pub lease_endpoint_url: Option<String>,
+    pub lease_endpoint_url: Option<SecretUrl>,
     /// DynamoDB's region [default: the stream's]
     #[arg(long, env = "FANLOG_LEASE_REGION", value_name = "REGION")]
     #[serde(alias = "lease-region")]
@@ -117,19 +122,24 @@ pub(crate) struct Settings {
     /// The external id that DynamoDB's role asks for
     #[arg(long, env = "FANLOG_LEASE_EXTERNAL_ID", value_name = "ID")]
     #[serde(alias = "lease-external-id")]
-    pub lease_external_id: Option<String>,
+    pub lease_external_id: Option<Secret>,
+    /// The KMS key that a new lease table is encrypted with: its id, its ARN or alias/NAME
+    #[arg(long, env = "FANLOG_LEASE_KMS_KEY", value_name = "KEY")]
+    #[serde(alias = "lease-kms-key")]
+    pub lease_kms_key: Option<String>,
     /// How long after its last renewal a worker's shards go to others [default: 10s]
     #[arg(long, env = "FANLOG_LEASE_TIME", value_name = "DURATION")]
     #[serde(alias = "lease-time", deserialize_with = "typed")]
     pub lease_time: Option<TimeSpan>,
     /// Also serve the HTTP API on TCP, such as 127.0.0.1:7070, to clients with a token
     #[arg(long, env = "FANLOG_LISTEN", value_name = "ADDR")]
-    pub listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "typed")]
+    pub listen: Option<Address>,
     /// Serve Kinesis's read API from the log, such as on 127.0.0.1:4567, to clients whose endpoint
     /// ends with a token
     #[arg(long, env = "FANLOG_KINESIS_LISTEN", value_name = "ADDR")]
-    #[serde(alias = "kinesis-listen")]
-    pub kinesis_listen: Option<SocketAddr>,
+    #[serde(alias = "kinesis-listen", deserialize_with = "typed")]
+    pub kinesis_listen: Option<Address>,
     /// A certificate and its chain, as PEM, with which --listen and --kinesis-listen serve TLS
     #[arg(long, env = "FANLOG_TLS_CERT_FILE", value_name = "FILE", value_parser = values::path())]
     #[serde(alias = "tls-cert-file", serialize_with = "values::lossy")]
@@ -149,8 +159,8 @@ pub(crate) struct Settings {
     pub allow_anonymous: Option<bool>,
     /// Serve /metrics, /healthz and /readyz on this address, such as 0.0.0.0:9464, with no token
     #[arg(long, env = "FANLOG_METRICS_LISTEN", value_name = "ADDR")]
-    #[serde(alias = "metrics-listen")]
-    pub metrics_listen: Option<SocketAddr>,
+    #[serde(alias = "metrics-listen", deserialize_with = "typed")]
+    pub metrics_listen: Option<Address>,
     /// The form of the logs on stderr: text (the default) or json
     #[arg(long, env = "FANLOG_LOG_FORMAT", value_name = "FORMAT")]
     #[serde(alias = "log-format", deserialize_with = "typed")]
@@ -187,6 +197,7 @@ impl Settings {
             max_memory: Some(Size(usual.max_memory)),
             max_disk: Some(Size(usual.max_disk)),
             lease_time: Some(TimeSpan(usual.leases.time)),
+            encrypted_volume: Some(false),
             allow_anonymous: Some(false),
             log_format: Some(Choice(LogFormat::default())),
             ..Self::default()
@@ -214,6 +225,8 @@ impl Settings {
             max_memory: self.max_memory.or(file.max_memory),
             max_disk: self.max_disk.or(file.max_disk),
             max_age: self.max_age.or(file.max_age),
+            encrypted_volume: self.encrypted_volume.or(file.encrypted_volume),
+            lease_kms_key: self.lease_kms_key.or(file.lease_kms_key),
             lease_table: self.lease_table.or(file.lease_table),
             lease_endpoint_url: self.lease_endpoint_url.or(file.lease_endpoint_url),
             lease_time: self.lease_time.or(file.lease_time),

@@ -1,6 +1,7 @@
 //! Sizes, durations, times and choices as people type them, in flags, variables and files alike.
 
 use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
@@ -86,10 +87,7 @@ impl FromStr for Time {
                 );
             }
             Some(SystemTime::UNIX_EPOCH + Duration::from_millis((seconds * 1000.0).round() as u64))
-        } else if let Ok(time) = without_word(text, "UTC")
-            .map_or(text.into(), |time| format!("{time}Z"))
-            .parse::<jiff::Timestamp>()
-        {
+        } else if let Ok(time) = with_zone_joined(text).parse::<jiff::Timestamp>() {
             time.try_into().ok()
         } else if text.parse::<jiff::civil::DateTime>().is_ok()
             || text.parse::<jiff::civil::Time>().is_ok()
@@ -107,6 +105,17 @@ impl FromStr for Time {
     }
 }
 
+/// `git log` and `date` put a space before the offset, and Go adds the zone's name after it.
+fn with_zone_joined(text: &str) -> String {
+    let offset = text.split(' ').skip(1).find(|word| word.starts_with(['+', '-']));
+    match offset.and_then(|offset| Some((text.split_once(&format!(" {offset}"))?, offset))) {
+        Some(((time, name), offset)) if name.trim().chars().all(char::is_uppercase) => {
+            format!("{}{offset}", time.trim_end())
+        }
+        _ => without_word(text, "UTC").map_or(text.into(), |time| format!("{time}Z")),
+    }
+}
+
 /// What comes before `word`, in either case, at the end of `text`.
 fn without_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
     let (before, end) = text.split_at_checked(text.len().checked_sub(word.len())?)?;
@@ -116,23 +125,55 @@ fn without_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Start(pub StartFrom);
 
+/// The words for a start. Every setting that takes a start takes all of them.
+const STARTS: [&str; 3] = ["oldest", "trim-horizon", "latest"];
+
 impl FromStr for Start {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Self(match keyword(text).as_str() {
-            "trim-horizon" => StartFrom::TrimHorizon,
-            "latest" => StartFrom::Latest,
-            word => {
-                if let Some(meant) = text::nearest(word, ["trim-horizon", "latest"]) {
-                    return Err(format!("unknown start; did you mean {meant}?"));
-                }
-                let time = text.parse::<Time>();
-                StartFrom::Time(
-                    time.map_err(|why| format!("not trim-horizon or latest, and {why}"))?.0,
-                )
+        Ok(Self(match (keyword(text).as_str(), text.parse::<Time>()) {
+            ("oldest" | "trim-horizon", _) => StartFrom::TrimHorizon,
+            ("latest", _) => StartFrom::Latest,
+            (_, Ok(time)) => StartFrom::Time(time.0),
+            (word, Err(why)) => {
+                return Err(match text::nearest(word, STARTS) {
+                    Some(meant) => format!("unknown start; did you mean {meant}?"),
+                    None => format!("not oldest, trim-horizon or latest, and {why}"),
+                });
             }
         }))
+    }
+}
+
+impl Start {
+    /// As the first time of a range.
+    pub fn as_time(self) -> Time {
+        Time(match self.0 {
+            StartFrom::TrimHorizon => SystemTime::UNIX_EPOCH,
+            StartFrom::Latest => SystemTime::now(),
+            StartFrom::Time(time) => time,
+        })
+    }
+}
+
+/// An address to listen on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Address(pub SocketAddr);
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let address = match text.trim().split_once(':') {
+            Some((host, port)) if host.eq_ignore_ascii_case("localhost") => {
+                port.parse().ok().map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port))
+            }
+            _ => text.trim().parse().ok(),
+        };
+        address
+            .map(Self)
+            .ok_or("expected an address and a port, such as localhost:7070 or 0.0.0.0:7070")
     }
 }
 
@@ -177,17 +218,12 @@ pub(crate) fn target(to: &str, shard: Option<&ShardId>, shard_key: &str) -> Resu
             sequence_number: number.to_string(),
         });
     }
-    match (keyword(to).as_str(), to.parse::<Time>()) {
-        ("oldest", _) => Ok(Target::Oldest),
-        ("latest", _) => Ok(Target::Latest),
-        (_, Ok(time)) => Ok(Target::Time(time.0)),
-        (_, Err(why)) if number.is_ok() => {
-            Err(format!("{why}; a sequence number needs {shard_key}"))
-        }
-        (word, Err(why)) => {
-            let hint = text::suggestion(word, ["oldest", "latest"]);
-            Err(format!("{to:?} is not oldest or latest, and {why}{hint}"))
-        }
+    match to.parse::<Start>().map(|start| start.0) {
+        Ok(StartFrom::TrimHorizon) => Ok(Target::Oldest),
+        Ok(StartFrom::Latest) => Ok(Target::Latest),
+        Ok(StartFrom::Time(time)) => Ok(Target::Time(time)),
+        Err(why) if number.is_ok() => Err(format!("{why}; a sequence number needs {shard_key}")),
+        Err(why) => Err(format!("{to:?}: {why}")),
     }
 }
 
@@ -217,7 +253,14 @@ impl UserPath {
 /// The parser of a flag that takes a path, which can also come as a variable or after `=`.
 pub(crate) fn path() -> impl clap::builder::TypedValueParser<Value = PathBuf> {
     use clap::builder::{PathBufValueParser, TypedValueParser};
-    PathBufValueParser::new().try_map(|path| UserPath(path).within(Path::new("")))
+    PathBufValueParser::new().try_map(|path| {
+        let is_variable =
+            |part: &std::ffi::OsStr| super::secrets::is_unexpanded(&part.to_string_lossy());
+        match path.iter().any(is_variable) && !path.exists() {
+            true => Err("it has a variable that nothing has expanded; give the path itself".into()),
+            false => UserPath(path).within(Path::new("")),
+        }
+    })
 }
 
 /// One of an enum's variants, in either case and with `-` or `_`.
@@ -338,6 +381,9 @@ mod tests {
         for text in [
             "2026-03-01T02:05:00Z",
             "2026-03-01 03:05+01:00",
+            "2026-03-01 02:05:00 +0000",
+            "2026-02-28 21:05:00 -05:00",
+            "2026-03-01 02:05:00 +0000 UTC",
             "1772330700",
             "2026-03-01 02:05:00 UTC",
             "2026-03-01t02:05:00z\r",
@@ -373,6 +419,12 @@ mod tests {
         assert_eq!("FAN_OUT".parse(), Ok(Choice(Mode::FanOut)));
         assert_eq!("Trim Horizon".parse(), Ok(Start(StartFrom::TrimHorizon)));
         assert_eq!("trim-horizon".parse(), Ok(Start(StartFrom::TrimHorizon)));
+        for oldest in ["oldest", "OLDEST", "trim_horizon", "TRIM_HORIZON", "Trim-Horizon"] {
+            assert_eq!(oldest.parse(), Ok(Start(StartFrom::TrimHorizon)));
+            assert!(matches!(target(oldest, None, ""), Ok(Target::Oldest)));
+        }
+        assert_eq!("LocalHost:7070".parse(), Ok(Address(([127, 0, 0, 1], 7070).into())));
+        assert!("7070".parse::<Address>().unwrap_err().contains("localhost:7070"));
         assert_eq!(shard("SHARDID-3"), shard("3"));
         assert_eq!(shard("3").unwrap().as_str(), "shardId-000000000003");
         assert_eq!(shard("shardId-000000000003"), shard("3"));

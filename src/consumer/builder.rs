@@ -68,6 +68,7 @@ pub struct ConsumerBuilder {
     pub(crate) max_disk: u64,
     pub(super) max_age: Option<Duration>,
     pub(super) lock_wait: Duration,
+    pub(super) is_volume_encrypted: bool,
     pub(crate) leases: Leases,
     pub(super) file_system: Arc<dyn FileSystem>,
     allows_small_limits: bool,
@@ -89,6 +90,7 @@ impl ConsumerBuilder {
             max_disk: 10 << 30,
             max_age: None,
             lock_wait: Duration::from_secs(5),
+            is_volume_encrypted: false,
             leases: Leases::default(),
             file_system: Arc::new(Disk),
             allows_small_limits: false,
@@ -110,7 +112,7 @@ impl ConsumerBuilder {
 
     /// Kinesis's URL, in place of the configured or the region's one.
     pub fn endpoint_url(mut self, url: impl Into<String>) -> Self {
-        self.aws.endpoint_url = Some(url.into());
+        self.aws.endpoint_url = Some(url.into().into());
         self
     }
 
@@ -183,7 +185,8 @@ impl ConsumerBuilder {
     }
 
     /// The limit on records in memory, in bytes: those being received, queued for the disk, kept
-    /// at the tip, and out in batches. The default is 256 MiB, and the least 64 MiB.
+    /// at the tip, and out in batches. The default is 256 MiB, and the least 64 MiB. No more than
+    /// 2 GiB is used.
     ///
     /// glibc's allocator can keep much more resident than is in use. The `fanlog` binary uses
     /// jemalloc, and so should a program that has little memory to spare.
@@ -203,6 +206,13 @@ impl ConsumerBuilder {
     /// default only [`max_disk`](Self::max_disk) deletes any.
     pub fn max_age(mut self, age: Duration) -> Self {
         self.max_age = Some(age);
+        self
+    }
+
+    /// Says that the directory is on an encrypted volume. fanlog does not encrypt its log, so without
+    /// this it makes no new one for a stream that KMS encrypts, and warns on one that exists.
+    pub fn encrypted_volume(mut self, is_encrypted: bool) -> Self {
+        self.is_volume_encrypted = is_encrypted;
         self
     }
 

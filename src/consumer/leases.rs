@@ -12,11 +12,17 @@ pub(crate) struct Leases {
     /// These stand in for Kinesis's, except that the given configuration and certificates hold.
     pub aws: AwsSettings,
     pub time: Duration,
+    pub kms_key: Option<String>,
 }
 
 impl Default for Leases {
     fn default() -> Self {
-        Self { table: None, aws: AwsSettings::default(), time: Duration::from_secs(10) }
+        Self {
+            table: None,
+            aws: AwsSettings::default(),
+            time: Duration::from_secs(10),
+            kms_key: None,
+        }
     }
 }
 
@@ -42,7 +48,7 @@ impl ConsumerBuilder {
 
     /// DynamoDB's URL, in place of the configured or the region's one.
     pub fn lease_endpoint_url(mut self, url: impl Into<String>) -> Self {
-        self.leases.aws.endpoint_url = Some(url.into());
+        self.leases.aws.endpoint_url = Some(url.into().into());
         self
     }
 
@@ -50,6 +56,13 @@ impl ConsumerBuilder {
     /// that cannot renew stops delivering at four fifths of this.
     pub fn lease_time(mut self, time: Duration) -> Self {
         self.leases.time = time;
+        self
+    }
+
+    /// The KMS key that a new lease table is encrypted with, since it holds the dead letters: its id,
+    /// its ARN or `alias/NAME`. A table that exists is refused unless it has a key.
+    pub fn lease_kms_key(mut self, key: impl Into<String>) -> Self {
+        self.leases.kms_key = Some(key.into());
         self
     }
 
@@ -61,7 +74,14 @@ impl ConsumerBuilder {
     ) -> crate::Result<crate::fleet::Joining> {
         let AwsSettings { config, ca_pem, .. } = self.aws.clone();
         let aws = AwsSettings { config, ca_pem, ..self.leases.aws.clone() };
-        crate::fleet::Joining::new(table, aws, region, self.leases.time).await
+        crate::fleet::Joining::new(
+            table,
+            aws,
+            region,
+            self.leases.time,
+            self.leases.kms_key.as_deref(),
+        )
+        .await
     }
 }
 

@@ -4,6 +4,7 @@ mod arrivals;
 mod builder;
 pub(crate) mod clients;
 mod cursors;
+pub(crate) mod encryption;
 mod leases;
 mod placement;
 mod processors;

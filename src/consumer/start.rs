@@ -10,13 +10,14 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::encryption::Stores;
 use super::{Consumer, ConsumerBuilder, Inner, Online, StartFrom, ended};
 use crate::cursor::Registry;
 use crate::error::blocking;
 use crate::ingest::{self, Ingest};
 use crate::kinesis::consumers::make_up_name;
 use crate::kinesis::{Api, ConsumerRef, Description, StreamRef};
-use crate::memory::Shares;
+use crate::memory::{MAX_MEMORY, Shares};
 use crate::processor::{Processors, Shelf};
 use crate::reader::{Phase, Source};
 use crate::{Error, ErrorKind, Result, text};
@@ -28,6 +29,7 @@ pub(crate) struct Launch {
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub chose_start: bool,
     ingest: Arc<Ingest>,
+    stores: Stores,
     verdict: oneshot::Receiver<Result<()>>,
     outcome: watch::Sender<Option<Result<()>>>,
     /// Its part in a fleet, and where to tell how that ended.
@@ -42,6 +44,12 @@ enum Found {
 
 pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;
+    if settings.max_memory > MAX_MEMORY {
+        tracing::warn!(
+            "max_memory is above {} GiB, and no more than that will be used",
+            MAX_MEMORY >> 30
+        );
+    }
     let shares = Shares::new(settings.max_memory);
     let options = Options {
         max_disk: settings.max_disk,
@@ -67,11 +75,20 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         Found::Log(log) => Ok(log),
         Found::Empty(directory) => Err((directory, api.describe_with_retry().await?)),
     };
+    let stores =
+        Stores { is_volume_encrypted: settings.is_volume_encrypted, has_plain_table: false };
+    if let Some(complaint) = found.as_ref().err().and_then(|(_, new)| stores.volume_complaint(new))
+    {
+        return Err(Error::invalid(complaint));
+    }
     #[cfg(feature = "fleet")]
     let joining = match &table {
         Some(table) => Some(settings.joining(table, api.region()).await?),
         None => None,
     };
+    #[cfg(feature = "fleet")]
+    let stores =
+        Stores { has_plain_table: joining.as_ref().is_some_and(|it| !it.has_key()), ..stores };
     let mut chose_start = false;
     let log = Arc::new(match found {
         Ok(log) => log,
@@ -151,7 +168,16 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         reloads: Default::default(),
         stop,
     };
-    Ok(Launch { consumer: inner.into(), chose_start, ingest, verdict, outcome, worker, left })
+    Ok(Launch {
+        consumer: inner.into(),
+        chose_start,
+        ingest,
+        stores,
+        verdict,
+        outcome,
+        worker,
+        left,
+    })
 }
 
 /// Locks the directory, and opens its log if it has one. Gives the stream to read.
@@ -215,7 +241,7 @@ impl Launch {
     /// Starts ingest and waits for its verdict. On failure `clean_up` runs while the directory is
     /// still locked.
     pub async fn launch_or(self, clean_up: impl FnOnce()) -> Result<Consumer> {
-        let Self { consumer, ingest, verdict, outcome, worker, left, .. } = self;
+        let Self { consumer, ingest, stores, verdict, outcome, worker, left, .. } = self;
         let Inner { log, registry, stop, .. } = &*consumer.0.0;
         let span = tracing::info_span!("ingest", stream = %ingest.api.stream);
         let running = ingest.clone().run(stop.clone().cancelled_owned());
@@ -252,6 +278,8 @@ impl Launch {
         tokio::spawn(super::sharing::run(consumer.0.0.clone()));
         let storing = super::placement::store(consumer.data_dir().into(), ingest.api.clone());
         tokio::spawn(consumer.0.stop.clone().run_until_cancelled_owned(storing));
+        let warning = stores.warn(ingest.api.clone());
+        tokio::spawn(consumer.0.stop.clone().run_until_cancelled_owned(warning));
         let every = ingest.api.timing.takeover_window;
         tokio::spawn(super::risks::keep_warning(consumer.0.0.clone(), every));
 

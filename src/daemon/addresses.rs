@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use crate::config::Config;
 use crate::config::doors::Doors;
+use crate::config::values::Address;
 use crate::outcome::Outcome;
 use crate::server::{Keys, Listen, Server};
 
@@ -18,7 +19,7 @@ impl Addresses {
     pub fn bind(config: &Config) -> Outcome<Self> {
         let (settings, Doors { access, certificate }) =
             (&config.settings, config.doors.as_ref().map_err(String::clone)?);
-        let bind = |address: SocketAddr| {
+        let bind = |Address(address)| {
             let listen = Listen::bind_with(address, access.clone())?;
             certificate.iter().cloned().try_fold(listen, Listen::with_certificate)
         };

@@ -42,7 +42,7 @@ impl Daemon {
         Ok(Self {
             descriptors: descriptors::raise_limit(),
             addresses: Addresses::bind(config)?,
-            monitor: config.settings.metrics_listen.map(Monitor::start).transpose()?,
+            monitor: config.settings.metrics_listen.map(|it| Monitor::start(it.0)).transpose()?,
         })
     }
 
@@ -163,6 +163,8 @@ pub(crate) fn builder(settings: Settings) -> Outcome<ConsumerBuilder> {
     builder = set(builder, settings.max_memory.map(|it| it.0), Builder::max_memory);
     builder = set(builder, settings.max_disk.map(|it| it.0), Builder::max_disk);
     builder = set(builder, settings.lease_table, Builder::lease_table);
+    builder = set(builder, settings.lease_kms_key, Builder::lease_kms_key);
+    builder = set(builder, settings.encrypted_volume, Builder::encrypted_volume);
     builder = set(builder, settings.lease_time.map(|it| it.0), Builder::lease_time);
     Ok(set(builder, settings.max_age.map(|it| it.0), Builder::max_age))
 }

@@ -95,6 +95,7 @@ impl Reloader {
             return Ok(reloaded);
         }
         self.declare(&config).await?;
+        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
         super::note_cursors(&self.consumer, &config);
         roster.prepare(&config.named, config.processors.len());
@@ -207,7 +208,7 @@ impl Reloader {
     async fn check(&self, config: &Config) -> Outcome {
         super::builder(config.settings.clone())?.check()?;
         let (settings, doors) = (&config.settings, config.doors.as_ref().map_err(String::clone)?);
-        let wanted = settings.listen.into_iter().chain(settings.kinesis_listen);
+        let wanted = settings.listen.into_iter().chain(settings.kinesis_listen).map(|it| it.0);
         if wanted.clone().next().is_some() {
             wanted
                 .chain(self.keys.iter().map(|it| it.0))

@@ -59,6 +59,9 @@ impl Roster {
         {
             program.hidden = self.named.hidden_from(&processor.named);
         }
+        if let Some(hidden) = processor.describe_hidden(&self.named) {
+            tracing::info!("{hidden}");
+        }
         let (life, (_, descriptors)) = (Life::default(), self.descriptors);
         self.lives.insert(processor.name.clone(), life.clone());
         let (consumer, reaper, aws, stop) =

@@ -77,10 +77,22 @@ impl Table {
 }
 
 impl Joining {
-    pub async fn new(name: &str, aws: AwsSettings, region: &str, lease: Duration) -> Result<Self> {
+    pub async fn new(
+        name: &str,
+        aws: AwsSettings,
+        region: &str,
+        lease: Duration,
+        kms_key: Option<&str>,
+    ) -> Result<Self> {
         let table = Table::connect(name, aws, region).await?;
-        with_retry(|| table.ensure()).await?;
+        with_retry(|| table.ensure(kms_key)).await?;
+        table.check_key(kms_key)?;
         Ok(Self { table: table.into(), intervals: Intervals(lease) })
+    }
+
+    /// Whether KMS encrypts the table.
+    pub fn has_key(&self) -> bool {
+        self.table.kms_key().is_some()
     }
 
     pub fn letters(&self) -> Letters {

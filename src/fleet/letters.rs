@@ -114,8 +114,8 @@ impl Letters {
         let json = parts.map(Blob::as_ref).collect::<Vec<_>>().concat();
         let json = json.get(..head.bytes);
         let json = json.ok_or_else(|| self.unreadable(id, "it is partly deleted; purge it"))?;
-        let mut letter: Map<_, _> =
-            serde_json::from_slice(json).map_err(|error| self.unreadable(id, error))?;
+        let mut letter: Map<_, _> = serde_json::from_slice(json)
+            .map_err(|error| self.unreadable(id, crate::text::json_fault(&error)))?;
         letter.extend(head.changing);
         Ok(Some(letter.into()))
     }

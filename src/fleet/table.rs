@@ -7,7 +7,7 @@ use std::time::Duration;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::{
     AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType,
-    ScalarAttributeType, TableDescription, TableStatus,
+    ScalarAttributeType, SseSpecification, SseType, TableDescription, TableStatus,
 };
 use fanlog_storage::{CursorName, ShardId};
 use serde::Serialize;
@@ -49,6 +49,8 @@ pub(super) struct FleetRows {
 pub(crate) struct Table {
     pub name: String,
     dynamo: Dynamo,
+    /// The ARN of its KMS key, as it was last described.
+    kms_key: parking_lot::Mutex<Option<String>>,
 }
 
 /// Turns a failed condition into `false`.
@@ -64,7 +66,7 @@ pub(super) fn is_met<T, E: ProvideErrorMetadata>(
 
 impl Table {
     pub fn new(name: String, dynamo: Dynamo) -> Self {
-        Self { name, dynamo }
+        Self { name, dynamo, kms_key: None.into() }
     }
 
     fn error(&self, failure: CallError) -> Error {
@@ -81,7 +83,30 @@ impl Table {
         };
         let Some(table) = table else { return Ok(Some(false)) };
         self.check_keys(&table)?;
+        *self.kms_key.lock() = table.sse_description.and_then(|sse| sse.kms_master_key_arn);
         Ok(Some(!matches!(table.table_status, Some(TableStatus::Creating | TableStatus::Deleting))))
+    }
+
+    pub fn kms_key(&self) -> Option<String> {
+        self.kms_key.lock().clone()
+    }
+
+    /// Fails unless the table, which has been described, is encrypted as the user asks.
+    pub fn check_key(&self, wanted: Option<&str>) -> Result<()> {
+        let has = match (wanted, self.kms_key()) {
+            (None, _) => return Ok(()),
+            // Only KMS could say which key an alias stands for.
+            (Some(wanted), Some(key)) if wanted.contains("alias/") || key.ends_with(wanted) => {
+                return Ok(());
+            }
+            (_, key) => {
+                key.map_or("no KMS key".into(), |key| format!("the key {}", text::printable(&key)))
+            }
+        };
+        Err(Error::invalid(format_args!(
+            "lease table {} has {has}, and not lease_kms_key; change that with `aws dynamodb update-table`",
+            self.name
+        )))
     }
 
     fn check_keys(&self, table: &TableDescription) -> Result<()> {
@@ -99,13 +124,13 @@ impl Table {
     }
 
     /// Creates the table if it is missing, and waits until it is ready.
-    pub(super) async fn ensure(&self) -> Result<()> {
+    pub(super) async fn ensure(&self, kms_key: Option<&str>) -> Result<()> {
         let began = tokio::time::Instant::now();
         loop {
             match self.is_ready().await? {
                 Some(true) => return Ok(()),
                 Some(false) => tokio::time::sleep(Duration::from_secs(1)).await,
-                None => self.create().await?,
+                None => self.create(kms_key).await?,
             }
             if began.elapsed() > CREATION_TIME {
                 let message =
@@ -115,7 +140,9 @@ impl Table {
         }
     }
 
-    async fn create(&self) -> Result<()> {
+    async fn create(&self, kms_key: Option<&str>) -> Result<()> {
+        let encryption = SseSpecification::builder().enabled(true).sse_type(SseType::Kms);
+        let encryption = kms_key.map(|key| encryption.kms_master_key_id(key).build());
         let (mut keys, mut types) = (Vec::new(), Vec::new());
         for (name, kind) in [(PARTITION, KeyType::Hash), (NAME, KeyType::Range)] {
             keys.extend(KeySchemaElement::builder().attribute_name(name).key_type(kind).build());
@@ -126,6 +153,7 @@ impl Table {
             let request = client.create_table().table_name(&self.name);
             let request = request.set_key_schema(Some(keys.clone()));
             let request = request.set_attribute_definitions(Some(types.clone()));
+            let request = request.set_sse_specification(encryption.clone());
             request.billing_mode(BillingMode::PayPerRequest).send()
         });
         match created.await {

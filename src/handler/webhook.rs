@@ -9,6 +9,7 @@ use super::lambda_event::EventWriter;
 use super::reply;
 use crate::net::{Dialer, Protocols, RequestError, Transport};
 use crate::processor::{Call, Checkpointer, DeadLetter, Failure, Handled, Handler};
+use crate::secret::SecretUrl;
 
 const MAX_REPLY: usize = 1 << 20;
 /// How many characters of an error's reply are shown.
@@ -17,22 +18,28 @@ const SHOWN: usize = 200;
 const MIN_SECRET: usize = 6;
 
 /// Where to post. Its errors name the host alone, because a path or a query can be a secret.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Endpoint {
     url: Uri,
     headers: HeaderMap,
     transport: Transport,
 }
 
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Endpoint").field(&self.url()).finish()
+    }
+}
+
 impl Endpoint {
     /// Trusts `ca_pem`, or else `SSL_CERT_FILE` or the system's certificates.
     pub fn new(
-        url: &str,
+        url: &SecretUrl,
         mut headers: HeaderMap,
         ca_pem: Option<Vec<u8>>,
     ) -> Result<Self, &'static str> {
         let not_a_url = "is not an http:// or https:// URL";
-        let url: Uri = url.trim().parse().or(Err(not_a_url))?;
+        let url: Uri = url.expose().trim().parse().or(Err(not_a_url))?;
         let (Some("http" | "https"), Some(authority)) = (url.scheme_str(), url.authority()) else {
             return Err(not_a_url);
         };
@@ -51,8 +58,8 @@ impl Endpoint {
         Ok(Self { url, headers, transport })
     }
 
-    pub fn url(&self) -> &Uri {
-        &self.url
+    pub fn url(&self) -> SecretUrl {
+        self.url.to_string().into()
     }
 
     /// Gives the body of a 2xx reply, or as much of it as came within the limit. Redirects are not
@@ -164,8 +171,12 @@ mod tests {
         let mut token = HeaderValue::from_static("Bearer t0ken-123");
         token.set_sensitive(true);
         let headers = HeaderMap::from_iter([(header::AUTHORIZATION, token)]);
-        let endpoint =
-            Endpoint::new("http://localhost/billing/K3yK3y?sig=abc123", headers, None).unwrap();
+        let endpoint = Endpoint::new(
+            &"http://localhost/billing/K3yK3y?sig=abc123".parse().unwrap(),
+            headers,
+            None,
+        )
+        .unwrap();
         let quote = |reply: &str| endpoint.quote(reply.as_bytes());
         assert_eq!(quote(" \n"), "");
         assert_eq!(quote("billing:\r\n  no such row\n"), ": billing: no such row");

@@ -9,8 +9,8 @@ use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorConte
 use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
 use aws_sdk_kinesis::types::{
-    RecordDistributionStrategy, Shard, ShardFilter, ShardIteratorType, StartingPosition,
-    StreamStatus,
+    EncryptionType, RecordDistributionStrategy, Shard, ShardFilter, ShardIteratorType,
+    StartingPosition, StreamStatus,
 };
 use aws_smithy_types::DateTime;
 use aws_smithy_types::body::SdkBody;
@@ -84,6 +84,8 @@ pub(crate) struct Description {
     pub arn: String,
     pub created: Timestamp,
     pub retention: Duration,
+    /// Its KMS key, if Kinesis encrypts it.
+    pub kms_key: Option<String>,
     /// How many are registered.
     pub consumers: usize,
     /// The time of the call, by Kinesis's clock if ours is off.
@@ -91,6 +93,11 @@ pub(crate) struct Description {
 }
 
 impl Description {
+    /// Its key, unless that is AWS's own, which needs no permission.
+    pub fn customer_key(&self) -> Option<&str> {
+        self.kms_key.as_deref().filter(|key| !key.ends_with("alias/aws/kinesis"))
+    }
+
     /// Fails unless this is the very stream that the log was made for.
     pub fn check(&self, stream: &Stream) -> Result<()> {
         let problem = if self.arn != stream.arn {
@@ -159,6 +166,8 @@ pub(crate) struct Api {
     pub(super) registered: Mutex<Option<String>>,
     described: tokio::sync::Mutex<Option<(Instant, Result<Description>)>>,
     clock_lead: Mutex<Duration>,
+    /// The first description in which the stream was encrypted.
+    encrypted: tokio::sync::SetOnce<Description>,
 }
 
 impl Api {
@@ -166,9 +175,21 @@ impl Api {
         let arn = stream.arn();
         let region = arn.as_deref().map(|it| Arn::of(it).region);
         let clients = Clients::new(settings, region, timing.call_timeout());
-        let (paces, placement, registered, described, clock_lead) = Default::default();
-        let clients = clients.await?;
-        Ok(Self { clients, stream, timing, paces, placement, registered, described, clock_lead })
+        Ok(Self {
+            clients: clients.await?,
+            stream,
+            timing,
+            paces: Paces::default(),
+            placement: Placement::default(),
+            registered: Mutex::default(),
+            described: tokio::sync::Mutex::default(),
+            clock_lead: Mutex::default(),
+            encrypted: tokio::sync::SetOnce::new(),
+        })
+    }
+
+    pub async fn until_encrypted(&self) -> Description {
+        self.encrypted.wait().await.clone()
     }
 
     pub(super) async fn call<T, E, F>(
@@ -232,13 +253,19 @@ impl Api {
             strategy.is_none_or(|it| it == RecordDistributionStrategy::UserPartitionKey),
             now,
         );
-        Ok(Description {
+        let is_encrypted = summary.encryption_type == Some(EncryptionType::Kms);
+        let description = Description {
             arn: summary.stream_arn,
             created: timestamp(summary.stream_creation_timestamp),
             retention: Duration::from_secs(hours.unwrap_or(24) * 3600),
+            kms_key: is_encrypted.then(|| summary.key_id.unwrap_or_default()),
             consumers: summary.consumer_count.and_then(|it| it.try_into().ok()).unwrap_or(0),
             now,
-        })
+        };
+        if is_encrypted {
+            let _ = self.encrypted.set(description.clone());
+        }
+        Ok(description)
     }
 
     /// For a first start. It waits for a service that is busy, and briefly for one that is absent.

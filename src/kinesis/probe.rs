@@ -6,7 +6,7 @@
 //!    anything, and any other answer leaves it untried.
 
 use aws_sdk_kinesis::error::ProvideErrorMetadata;
-use aws_sdk_kinesis::types::{EncryptionType, ShardIteratorType, StartingPosition};
+use aws_sdk_kinesis::types::{ShardIteratorType, StartingPosition};
 
 use super::consumers::{self, is_made_up};
 use super::{Api, ConsumerRef};
@@ -21,6 +21,8 @@ pub(crate) enum Verdict {
     /// A permission is missing.
     Missing(String),
     Failed(String),
+    /// It works, but not as its owner may want.
+    Warning(String),
     Untried(String),
 }
 
@@ -52,17 +54,6 @@ impl Verdict {
 }
 
 impl Api {
-    /// The key that the stream is encrypted with, as it was given, unless it is Kinesis's own.
-    pub async fn customer_key(&self) -> Result<Option<String>, CallError> {
-        let output = self.call("DescribeStreamSummary", |client| {
-            let request = client.describe_stream_summary().set_stream_name(self.stream.name());
-            request.set_stream_arn(self.stream.arn()).send()
-        });
-        let summary = output.await?.stream_description_summary;
-        let summary = summary.filter(|it| it.encryption_type == Some(EncryptionType::Kms));
-        Ok(summary.and_then(|it| it.key_id).filter(|key| !key.ends_with("alias/aws/kinesis")))
-    }
-
     /// Lists the shards, and reads one record of one. `encrypted` asks for a word on the key.
     pub async fn probe_polling(&self, encrypted: bool) -> Vec<Finding> {
         let listing = self.list_shards().await;

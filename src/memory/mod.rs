@@ -14,6 +14,9 @@ use tokio::task::coop::unconstrained;
 /// The least that fits one 10 MiB record in each share.
 pub(crate) const MIN_MEMORY: u64 = 64 << 20;
 
+/// The most that is used. A pool counts its reservations in 32 bits.
+pub(crate) const MAX_MEMORY: u64 = 2 << 30;
+
 /// The shares of the limit. None can take from another, so a stuck cursor never stalls ingest.
 #[derive(Clone, Debug)]
 pub(crate) struct Shares {
@@ -29,7 +32,7 @@ pub(crate) struct Shares {
 
 impl Shares {
     pub fn new(limit: u64) -> Self {
-        let eighth = usize::try_from(limit / 8).unwrap_or(usize::MAX).min(1 << 28);
+        let eighth = (limit.min(MAX_MEMORY) / 8) as usize;
         Self {
             ingest: Pool::new(3 * eighth),
             refetch: Pool::new(eighth),

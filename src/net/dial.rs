@@ -29,6 +29,13 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 #[error("{0}")]
 pub(crate) struct BadSetting(pub String);
 
+impl BadSetting {
+    /// It does not quote the URL, since a token can be anywhere in one that is mistyped.
+    pub fn of_url() -> Self {
+        Self("the endpoint is not a URL of the form http://HOST:PORT/PATH or https://HOST".into())
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Dialer {
     proxies: Matcher,

@@ -65,8 +65,13 @@ impl Transport {
         let (Some(scheme @ ("http" | "https")), Some(authority)) =
             (uri.scheme_str(), uri.authority())
         else {
-            return Err(BadSetting(format!("{uri} is not an http:// or https:// URL")).into());
+            return Err(BadSetting::of_url().into());
         };
+        // A port that is no number would otherwise stand for the default one.
+        let has_bad_port = authority.as_str() != authority.host() && authority.port().is_none();
+        if has_bad_port || authority.as_str().contains('@') {
+            return Err(BadSetting::of_url().into());
+        }
         let root: http::Uri = format!("{scheme}://{authority}/").parse()?;
         let new = || Arc::new(Origin::new(root.clone(), self.dialer.clone(), self.protocols));
         Ok(self.origins.lock().entry(root.clone()).or_insert_with(new).clone())

@@ -50,9 +50,26 @@ impl Access {
         token: &str,
         cursors: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Self> {
-        let cursors = cursors.into_iter().map(|name| name.as_ref().parse());
-        let cursors: BTreeSet<CursorName> = cursors.collect::<Result<_, _>>()?;
-        self.reserve(cursors.clone()).with(name, token, Rights::Cursors(cursors.into()))
+        let cursors = parse_names(cursors)?;
+        let rights = Rights::Cursors { cursors: cursors.clone().into(), reads_stream: false };
+        self.reserve(cursors).with(name, token, rights)
+    }
+
+    /// As [`cursor_token`](Self::cursor_token), and lets them read the whole stream on the Kinesis
+    /// endpoint, as far back as Kinesis has it.
+    ///
+    /// # Errors
+    ///
+    /// As for `cursor_token`.
+    pub fn stream_token(
+        self,
+        name: &str,
+        token: &str,
+        cursors: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Self> {
+        let cursors = parse_names(cursors)?;
+        let rights = Rights::Cursors { cursors: cursors.clone().into(), reads_stream: true };
+        self.reserve(cursors).with(name, token, rights)
     }
 
     /// Lets a client with no token read the log and its status, and pull from any cursor that no
@@ -101,6 +118,10 @@ impl Access {
     }
 }
 
+fn parse_names(cursors: impl IntoIterator<Item: AsRef<str>>) -> Result<BTreeSet<CursorName>> {
+    cursors.into_iter().map(|name| Ok(name.as_ref().parse()?)).collect()
+}
+
 /// Who has made a request.
 #[derive(Clone, Debug)]
 pub(super) struct Caller {
@@ -111,7 +132,10 @@ pub(super) struct Caller {
 #[derive(Clone, Debug)]
 enum Rights {
     All,
-    Cursors(Arc<BTreeSet<CursorName>>),
+    Cursors {
+        cursors: Arc<BTreeSet<CursorName>>,
+        reads_stream: bool,
+    },
     /// With the cursors that are reserved.
     Anonymous(Arc<BTreeSet<CursorName>>),
 }
@@ -125,16 +149,21 @@ impl Caller {
         matches!(self.rights, Rights::All)
     }
 
+    /// Whether it may use the Kinesis endpoint.
+    pub fn may_read_stream(&self) -> bool {
+        !matches!(self.rights, Rights::Cursors { reads_stream: false, .. })
+    }
+
     pub fn may_pull(&self, cursor: &CursorName) -> bool {
         match &self.rights {
             Rights::All => true,
-            Rights::Cursors(cursors) => cursors.contains(cursor),
+            Rights::Cursors { cursors, .. } => cursors.contains(cursor),
             Rights::Anonymous(reserved) => !reserved.contains(cursor),
         }
     }
 
     pub fn may_see(&self, cursor: &str) -> bool {
-        !matches!(self.rights, Rights::Cursors(_))
+        !matches!(self.rights, Rights::Cursors { .. })
             || cursor.parse().is_ok_and(|it| self.may_pull(&it))
     }
 

@@ -1,8 +1,6 @@
 //! Who has made a request.
 
-use std::fmt;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
@@ -13,6 +11,7 @@ use tokio::sync::watch;
 use super::access::{Access, Caller};
 use super::limits::{MAX_TOKEN, MIN_TOKEN};
 use super::problem::{Refusal, Reply};
+use crate::secret::Secret;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -68,8 +67,7 @@ impl Guard {
         std::future::pending().await
     }
 
-    /// For Kinesis's clients, which can carry a token only as their endpoint's path. Any token will
-    /// do, since each can read every record through its cursors.
+    /// For Kinesis's clients, which can carry a token only as their endpoint's path.
     pub fn check_path(&self, request: &Parts) -> Result<(), &'static str> {
         let Self::Tcp(access) = self else { return Ok(()) };
         let access = access.borrow();
@@ -80,15 +78,16 @@ impl Guard {
         // SDKs differ in the slashes that they put around it.
         let plain = |text: &[u8]| Vec::from_iter(text.iter().copied().filter(|&byte| byte != b'/'));
         let host = request.headers.get(header::HOST).and_then(|it| it.to_str().ok());
-        let is_allowed = match plain(&given) {
-            given if given.is_empty() => {
-                access.allows_anonymous && host.or(request.uri.host()).is_some_and(is_loopback)
-            }
-            given => access.tokens.iter().any(|(token, _)| given.ct_eq(&plain(&token.0)).into()),
-        };
-        is_allowed.then_some(()).ok_or(
-            "put one of fanlog's tokens at the end of the endpoint, as in http://HOST:PORT/TOKEN",
-        )
+        let given = plain(&given);
+        let is_given = |token: &Token| bool::from(given.ct_eq(&plain(token.bytes())));
+        let is_local = host.or(request.uri.host()).is_some_and(is_loopback);
+        match access.tokens.iter().find(|(token, _)| is_given(token)) {
+            _ if given.is_empty() && access.allows_anonymous && is_local => Ok(()),
+            Some((_, caller)) if !given.is_empty() => caller.may_read_stream().then_some(()).ok_or(
+                "this token is only for its cursors; to read the stream here it needs read_stream = true",
+            ),
+            _ => Err("put one of fanlog's tokens at the end of the endpoint, as in http://HOST:PORT/TOKEN"),
+        }
     }
 }
 
@@ -110,8 +109,8 @@ fn is_loopback(host: &str) -> bool {
     })
 }
 
-#[derive(Clone, PartialEq)]
-pub(super) struct Token(Arc<[u8]>);
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Token(Secret);
 
 impl Token {
     pub fn new(token: &str) -> Result<Self> {
@@ -122,19 +121,17 @@ impl Token {
                  spaces; `openssl rand -hex 32` makes one"
             )));
         }
-        Ok(Self(token.as_bytes().into()))
+        Ok(Self(token.to_owned().into()))
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.0.expose().as_bytes()
     }
 
     /// The time that this takes does not depend on how much of the token is right.
     fn is_in(&self, authorization: &str) -> bool {
         let Some((scheme, given)) = authorization.split_once(' ') else { return false };
-        let is_same = given.trim_start().as_bytes().ct_eq(&self.0);
+        let is_same = given.trim_start().as_bytes().ct_eq(self.bytes());
         bool::from(is_same) && scheme.eq_ignore_ascii_case("bearer")
-    }
-}
-
-impl fmt::Debug for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Token(..)")
     }
 }

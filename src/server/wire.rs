@@ -114,7 +114,14 @@ pub(crate) struct Cursors {
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Target {
     #[default]
+    #[serde(
+        alias = "OLDEST",
+        alias = "TRIM_HORIZON",
+        alias = "trim_horizon",
+        alias = "trim-horizon"
+    )]
     Oldest,
+    #[serde(alias = "LATEST")]
     Latest,
     Time(#[serde(with = "rfc3339")] SystemTime),
     Record {

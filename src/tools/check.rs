@@ -12,14 +12,16 @@ use crate::aws::signed::Signed;
 use crate::config::listing::Key;
 use crate::config::processor::HandlerConfig;
 use crate::config::{Config, Facts, Settings, reach};
+use crate::consumer::encryption::Stores;
 use crate::daemon::{self, monitoring};
+use crate::fleet::Table;
 use crate::handler::destination::Destination;
 use crate::handler::function::{FunctionName, INVOKE};
 use crate::kinesis::consumers::make_up_name;
 use crate::kinesis::probe::{Finding, Verdict};
-use crate::kinesis::{Api, ConsumerRef, StreamRef};
+use crate::kinesis::{Api, ConsumerRef, Description, StreamRef};
 use crate::outcome::Outcome;
-use crate::{Error, ErrorKind, Mode};
+use crate::{ErrorKind, Mode};
 
 /// A start would wait for minutes if Kinesis throttled it.
 const REHEARSAL: std::time::Duration = std::time::Duration::from_secs(5);
@@ -47,7 +49,7 @@ pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Pol
     let consumer = consumer(&settings, own.unwrap_or("fanlog-*".into()))?;
     let (api, lease_table) = (target.api, target.table.map(|table| table.name));
     let (stream_arn, key) = match api.describe().await {
-        Ok(description) => (description.arn, api.customer_key().await.map_err(Error::from)?),
+        Ok(description) => (description.arn.clone(), description.customer_key().map(Into::into)),
         // The policy is wanted most by those who may not call Kinesis yet.
         Err(error) => {
             let arn = api.likely_arn();
@@ -58,7 +60,7 @@ pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Pol
             (arn, None)
         }
     };
-    let lease_region = settings.lease_region;
+    let (lease_region, lease_key) = (settings.lease_region, settings.lease_kms_key);
     Ok(Needs {
         stream_arn,
         consumer,
@@ -66,6 +68,7 @@ pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Pol
         lease_table,
         kcl_table,
         lease_region,
+        lease_key,
         functions,
         destinations,
     }
@@ -126,6 +129,14 @@ pub(crate) async fn examine(
     let is_new = matches!(found, Found::Nothing) && !matches!(fixed, Ok(Some(_)));
     let has_cursor = &|name: &str| name.parse().is_ok_and(|name| found.has_cursor(&name));
     *ignored = config.ignored(&Facts { is_new, has_table: table.is_some(), has_cursor });
+    let described = api.describe().await;
+    if let Ok(stream) = &described {
+        let has_log = !matches!(found, Found::Nothing);
+        findings.extend(judge_encryption(stream, settings, has_log, table.as_ref()).await);
+    }
+    let warnings = config.warnings.iter().cloned().map(|it| ("token", Verdict::Warning(it)));
+    let hidden = config.processors.iter().filter_map(|it| it.describe_hidden(&config.named));
+    findings.extend(warnings.chain(hidden.map(|it| ("variables", Verdict::Ok(it)))));
     let (is_running, held) = match found {
         Found::Stopped(log) => (false, Some(log.stream())),
         found => (matches!(found, Found::Running(_)), None),
@@ -139,7 +150,7 @@ pub(crate) async fn examine(
         Err(error) => Verdict::Failed(error.to_string()),
     };
     findings.push(("settings", verdict));
-    findings.extend(probe_kinesis(&api, held.as_ref(), consumer.as_ref()).await);
+    findings.extend(probe_kinesis(&api, described, held.as_ref(), consumer.as_ref()).await);
     if let Some(table) = &table {
         findings.extend(leases::probe(table).await);
         findings.push(("fleet", leases::judge(&fixed, held.as_ref())));
@@ -159,6 +170,30 @@ async fn judge_names(target: &Target, config: &Config) -> Option<Finding> {
     }
     let refusal = daemon::renames::check_against(&controls, config, |name| new.contains(&name));
     Some(("processors' names", Verdict::Failed(refusal.err()?.to_string())))
+}
+
+/// What a start would refuse, or warn of.
+async fn judge_encryption(
+    stream: &Description,
+    settings: &Settings,
+    has_log: bool,
+    table: Option<&Table>,
+) -> Vec<Finding> {
+    let (wanted, mut verdicts) = (settings.lease_kms_key.as_deref(), Vec::new());
+    let has_plain_table = match table {
+        Some(table) if matches!(table.is_ready().await, Ok(Some(_))) => {
+            verdicts
+                .extend(table.check_key(wanted).err().map(|it| Verdict::Failed(it.to_string())));
+            table.kms_key().is_none()
+        }
+        table => table.is_some() && wanted.is_none(),
+    };
+    let stores =
+        Stores { is_volume_encrypted: settings.encrypted_volume == Some(true), has_plain_table };
+    let of_volume = if has_log { Verdict::Warning } else { Verdict::Failed };
+    verdicts.extend(stores.volume_complaint(stream).map(of_volume));
+    verdicts.extend(stores.table_complaint(stream).map(Verdict::Warning));
+    verdicts.into_iter().map(|verdict| ("encryption", verdict)).collect()
 }
 
 fn judge_directory(found: &Found, dir: Option<&Path>) -> Verdict {
@@ -184,7 +219,7 @@ async fn rehearse(
 ) -> Outcome<Verdict> {
     // Both are bound at once, as they will be.
     let (api, mut settings) = (daemon::Addresses::bind(&config), config.settings);
-    let bound = (api, settings.metrics_listen.map(monitoring::bind).transpose());
+    let bound = (api, settings.metrics_listen.map(|it| monitoring::bind(it.0)).transpose());
     for error in [bound.0.err(), bound.1.err()].into_iter().flatten() {
         if !(error.is(ErrorKind::InUse) && is_running) {
             return Err(error);
@@ -195,7 +230,7 @@ async fn rehearse(
         Err(error) => return Ok(Verdict::Untried(format!("there is no scratch space: {error}"))),
     };
     (settings.data_dir, settings.stream) = (Some(scratch.path().into()), Some(stream.to_string()));
-    settings.lease_table = None;
+    (settings.lease_table, settings.encrypted_volume) = (None, Some(true));
     settings.from = settings.from.filter(|_| is_new);
     match tokio::time::timeout(REHEARSAL, daemon::builder(settings)?.prepare()).await {
         Ok(Err(error)) if error.kind() == ErrorKind::InvalidInput => Err(error.into()),
@@ -206,11 +241,13 @@ async fn rehearse(
 
 async fn probe_kinesis(
     api: &Api,
+    described: crate::Result<Description>,
     held: Option<&Stream>,
     consumer: Option<&ConsumerRef>,
 ) -> Vec<Finding> {
     const DESCRIBE: &str = "kinesis:DescribeStreamSummary";
-    let described = api.describe().await.and_then(|description| {
+    let encrypted = described.as_ref().is_ok_and(|stream| stream.customer_key().is_some());
+    let described = described.and_then(|description| {
         held.map_or(Ok(()), |held| description.check(held)).map(|()| description.arn)
     });
     let (verdict, arn) = match (described, &api.stream) {
@@ -224,7 +261,6 @@ async fn probe_kinesis(
         }
     };
     let mut findings = vec![(DESCRIBE, verdict)];
-    let encrypted = api.customer_key().await.is_ok_and(|key| key.is_some());
     findings.extend(api.probe_polling(encrypted).await);
     match (consumer, arn) {
         (None, _) => {}

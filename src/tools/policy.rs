@@ -24,6 +24,8 @@ pub(crate) struct Needs {
     pub kcl_table: Option<String>,
     /// The tables' region, if it is not the stream's.
     pub lease_region: Option<String>,
+    /// The lease table's KMS key, in any of those forms.
+    pub lease_key: Option<String>,
     pub functions: Vec<FunctionName>,
     pub destinations: Vec<Destination>,
 }
@@ -54,8 +56,14 @@ impl Needs {
     pub fn policy(&self) -> Policy {
         let on_kcl = |name| allow("ReadKclLeases", &["dynamodb:Scan"], vec![self.table_arn(name)]);
         let on_kcl = self.kcl_table.as_deref().map(on_kcl);
-        let statements =
-            [Some(self.on_stream()), self.on_consumer(), self.on_key(), self.on_table(), on_kcl];
+        let statements = [
+            Some(self.on_stream()),
+            self.on_consumer(),
+            self.on_key(),
+            self.on_table(),
+            self.on_lease_key(),
+            on_kcl,
+        ];
         let statement = statements.into_iter().flatten().chain(self.on_processors()).collect();
         Policy { version: "2012-10-17", statement }
     }
@@ -77,11 +85,6 @@ impl Needs {
             allow(sid, &[action], resources.collect())
         });
         statements.into_iter().filter(|it| !it.resource.is_empty())
-    }
-
-    /// The ARN of another service's resource, in the stream's region and account.
-    fn beside_stream(&self, service: &str, resource: &str) -> String {
-        Arn { service, resource, ..Arn::of(&self.stream_arn) }.to_string()
     }
 
     fn table_arn(&self, name: &str) -> String {
@@ -133,19 +136,39 @@ impl Needs {
     }
 
     fn on_key(&self) -> Option<Statement> {
-        let key = self.key.as_deref()?;
-        // An alias is no resource for this action; the key that it stands for is.
-        let alias = key.find("alias/").map(|start| key.split_at(start));
-        let resource = match alias {
-            Some(("", _)) => self.beside_stream("kms", "key/*"),
-            Some((place, _)) => format!("{place}key/*"),
-            None if key.starts_with("arn:") => key.into(),
-            None => self.beside_stream("kms", &format!("key/{key}")),
-        };
-        let condition = alias
-            .map(|(_, alias)| json!({"ForAnyValue:StringEquals": {"kms:ResourceAliases": alias}}));
-        Some(Statement { condition, ..allow("DecryptRecords", &["kms:Decrypt"], vec![resource]) })
+        let place = Arn::of(&self.stream_arn);
+        Some(allow_key("DecryptRecords", &["kms:Decrypt"], self.key.as_deref()?, place))
     }
+
+    /// DynamoDB uses the key on its caller's behalf. Only creating the table needs more than decrypting.
+    fn on_lease_key(&self) -> Option<Statement> {
+        let table = self.table_arn(self.lease_table.as_ref()?);
+        let actions = [
+            "kms:Decrypt",
+            "kms:Encrypt",
+            "kms:ReEncrypt*",
+            "kms:GenerateDataKey*",
+            "kms:DescribeKey",
+            "kms:CreateGrant",
+        ];
+        Some(allow_key("EncryptLeases", &actions, self.lease_key.as_deref()?, Arn::of(&table)))
+    }
+}
+
+/// A key that is not given by its ARN is in the region and account of `place`.
+fn allow_key(sid: &'static str, actions: &[&'static str], key: &str, place: Arn<'_>) -> Statement {
+    let in_place = |resource: &str| Arn { service: "kms", resource, ..place }.to_string();
+    // An alias is no resource for these actions; the key that it stands for is.
+    let alias = key.find("alias/").map(|start| key.split_at(start));
+    let resource = match alias {
+        Some(("", _)) => in_place("key/*"),
+        Some((place, _)) => format!("{place}key/*"),
+        None if key.starts_with("arn:") => key.into(),
+        None => in_place(&format!("key/{key}")),
+    };
+    let condition =
+        alias.map(|(_, alias)| json!({"ForAnyValue:StringEquals": {"kms:ResourceAliases": alias}}));
+    Statement { condition, ..allow(sid, actions, vec![resource]) }
 }
 
 #[cfg(test)]

@@ -35,7 +35,8 @@ impl<'a> Envelope<'a> {
             crate::text::printable(&format!("the record is not from CloudWatch Logs: {why}"))
         };
         let Fields { message_type, owner, log_group, log_stream, log_events } =
-            serde_json::from_slice(json).map_err(|error| other(&error))?;
+            serde_json::from_slice(json)
+                .map_err(|error| other(&crate::text::json_fault(&error)))?;
         let events = if message_type == "CONTROL_MESSAGE" { Vec::new() } else { log_events };
         if !events.iter().all(|event| event.get().starts_with('{')) {
             return Err(other(&"one of its logEvents is not an object"));

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use clap::builder::BoolishValueParser;
 use fanlog_storage::CursorName;
 use serde::Serialize;
 
@@ -72,6 +73,13 @@ struct Source {
     /// Keep the cursor in this lease table of fanlog's, for a fleet; it is created if it is missing
     #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
     lease_table: Option<String>,
+    /// The KMS key that a new lease table is encrypted with
+    #[arg(long, env = "FANLOG_LEASE_KMS_KEY", value_name = "KEY")]
+    lease_kms_key: Option<String>,
+    /// Say that a new directory is on an encrypted volume, which a stream that KMS encrypts needs
+    #[arg(long, env = "FANLOG_ENCRYPTED_VOLUME", value_name = "BOOL", require_equals = true)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    encrypted_volume: Option<bool>,
     #[command(flatten)]
     reach: Reach,
 }
@@ -89,6 +97,7 @@ pub(super) async fn run(args: Args) -> Outcome {
     let (mut given, path) = (Settings::from(source.reach), dir.path()?);
     (given.stream, given.lease_table, given.from) =
         (source.stream, source.lease_table, source.from);
+    (given.lease_kms_key, given.encrypted_volume) = (source.lease_kms_key, source.encrypted_volume);
     let (mut settings, dir) = (dir.settings(given)?, path);
     let exported = file.as_deref().map(read_export).transpose()?;
     let (stream, new_directory) = find_stream(&dir, &settings).await?;

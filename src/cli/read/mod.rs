@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::DataDir;
 use super::lines::{each_run, sift};
 use super::output::Stdout;
-use crate::config::values::{self, Choice, Time};
+use crate::config::values::{self, Choice, Start, Time};
 use crate::outcome::Outcome;
 use crate::server::wire::{self, OnExhausted, Read};
 use crate::tools::client::{self, Client, Purpose};
@@ -53,9 +53,9 @@ pub(super) struct Args {
     /// Start this many records before that one
     #[arg(long, value_name = "N", requires = "record")]
     before: Option<u32>,
-    /// Only records that arrived at this time or later
+    /// Only records that arrived at this time or later; also oldest, or latest
     #[arg(long, value_name = "TIME")]
-    since: Option<Time>,
+    since: Option<Start>,
     /// Only records that arrived before this time
     #[arg(long, value_name = "TIME", conflicts_with = "follow")]
     until: Option<Time>,
@@ -98,7 +98,8 @@ pub(super) struct Decoding {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    if args.since.zip(args.until).is_some_and(|(since, until)| since.0 >= until.0) {
+    let since = args.since.map(Start::as_time);
+    if since.zip(args.until).is_some_and(|(since, until)| since.0 >= until.0) {
         return Err("--since must be earlier than --until".into());
     }
     let sent = |time: Time| wire::Time(Timestamp::from(time.0).into());
@@ -107,7 +108,7 @@ pub(super) async fn run(args: Args) -> Outcome {
         shard_id: args.shard.as_ref().map(ToString::to_string),
         partition_key: args.key,
         from_sequence_number: from.as_ref().map(ToString::to_string),
-        since: args.since.map(sent),
+        since: since.map(sent),
         until: args.until.map(sent),
         limit: args.limit,
         follow: args.follow,

@@ -49,7 +49,7 @@ fn unknown(class: &str) -> String {
 fn with(role: Role, argument: &str) -> Result<Role, String> {
     let (key, value) = argument.split_once('=').unwrap_or_default();
     Ok(match (key, value.split_once('^')) {
-        ("externalId", _) => Role { external_id: Some(value.into()), ..role },
+        ("externalId", _) => Role { external_id: Some(value.to_owned().into()), ..role },
         ("endpointRegion", _) => Role { sts_region: Some(value.into()), ..role },
         ("endpoint", Some((url, region))) => {
             let url = if url.contains("://") { url.into() } else { format!("https://{url}") };
@@ -78,7 +78,7 @@ mod tests {
         let arn = "arn:aws:iam::1:role/reader";
         let role = Role {
             session: Some("app".into()),
-            external_id: Some("x".into()),
+            external_id: "x".parse().ok(),
             sts_url: Some("https://sts.test".into()),
             sts_region: Some("eu-west-1".into()),
             ..Role::new(arn).unwrap()

@@ -15,6 +15,7 @@ use reaper::{Group, Reaper};
 use tokio::process::{ChildStderr, ChildStdout, Command};
 
 use crate::processor::Failure;
+use crate::secret::Secret;
 
 /// How long a child has to exit once its output is closed, or it is killed.
 pub(super) const EXIT_GRACE: Duration = Duration::from_secs(2);
@@ -26,7 +27,7 @@ pub(crate) struct Program {
     pub dir: PathBuf,
     /// The variables of ours that it does not get, and those that it gets besides.
     pub hidden: Vec<String>,
-    pub env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, Secret>,
 }
 
 impl std::fmt::Debug for Program {
@@ -51,7 +52,8 @@ impl Program {
         let mut command = Command::new(&self.path);
         command.args(&self.args).current_dir(&self.dir);
         self.hidden.iter().for_each(|name| _ = command.env_remove(name));
-        prepare(command.envs(&self.env)).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.envs(self.env.iter().map(|(name, value)| (name, value.expose())));
+        prepare(&mut command).stdout(Stdio::piped()).stderr(Stdio::piped());
         // In a group of its own, Ctrl-C does not reach it before it is asked to shut down.
         let started = command.process_group(0).kill_on_drop(true).spawn();
         let mut child =

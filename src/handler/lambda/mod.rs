@@ -146,17 +146,16 @@ fn add_environment(program: &mut Program, function: Arn<'_>) {
     let name = function.resource.trim_start_matches("function:");
     let inherited =
         |name: &str| std::env::var(name).ok().filter(|_| !hidden.iter().any(|it| it == name));
-    let region = env.get("AWS_REGION").cloned().or(inherited("AWS_REGION"));
-    let region = region.unwrap_or(function.region.into());
+    let value = |name: &str| env.get(name).map(|it| it.expose().to_owned()).or(inherited(name));
+    let region = value("AWS_REGION").unwrap_or(function.region.into());
     // Some clients would send their calls of the Runtime API to a proxy.
-    let exempt =
-        ["no_proxy", "NO_PROXY"].iter().find_map(|&it| env.get(it).cloned().or(inherited(it)));
+    let exempt = ["no_proxy", "NO_PROXY"].into_iter().find_map(value);
     let exempt = match exempt.filter(|it| !it.is_empty()) {
         Some(all) if all == "*" => all,
         Some(hosts) => hosts + ",127.0.0.1",
         None => "127.0.0.1".into(),
     };
-    env.extend(["no_proxy", "NO_PROXY"].map(|name| (name.into(), exempt.clone())));
+    env.extend(["no_proxy", "NO_PROXY"].map(|name| (name.into(), exempt.clone().into())));
     for (variable, value) in [
         ("AWS_REGION", region.clone()),
         ("AWS_DEFAULT_REGION", region),
@@ -168,7 +167,7 @@ fn add_environment(program: &mut Program, function: Arn<'_>) {
         ("LAMBDA_TASK_ROOT", dir.to_string_lossy().into()),
         ("_HANDLER", args.last().cloned().unwrap_or("bootstrap".into())),
     ] {
-        env.entry(variable.into()).or_insert(value);
+        env.entry(variable.into()).or_insert(value.into());
     }
     // These would switch a client to another way of working.
     for variable in ["AWS_LAMBDA_MAX_CONCURRENCY", "AWS_LAMBDA_INITIALIZATION_TYPE"] {

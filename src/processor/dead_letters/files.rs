@@ -86,7 +86,7 @@ impl Files {
         self.with_file(id, "read", move |path| {
             let unreadable = |why: String| io::Error::other(text::printable(&why));
             let letter = serde_json::from_slice::<DeadLetter>(&fs::read(path)?);
-            let letter = letter.map_err(|error| unreadable(error.to_string()))?;
+            let letter = letter.map_err(|error| unreadable(text::json_fault(&error)))?;
             if letter.id() == named {
                 Ok(letter)
             } else {

@@ -59,7 +59,7 @@ impl Store {
             && let Some(json) = table.get(&self.cursor, id).await?
         {
             return serde_json::from_value(json).map_err(|error| {
-                let why = text::printable(&error.to_string());
+                let why = text::json_fault(&error);
                 Error::new(ErrorKind::Damaged, format_args!("cannot read dead letter {id}: {why}"))
             });
         }

@@ -231,6 +231,11 @@ fn awkward() -> impl Strategy<Value = Value> {
     })
 }
 
+fn names_each_field_once(pattern: &Value) -> bool {
+    let filter = Filter::new(json!({"data": pattern}));
+    !filter.is_err_and(|refusal| refusal.to_string().contains("two conditions"))
+}
+
 proptest! {
     #[test]
     fn a_field_is_found_after_any_value_and_nothing_is_admitted_unless_it_is_json(
@@ -247,7 +252,7 @@ proptest! {
 
     #[test]
     fn the_matcher_agrees_with_the_reference(
-        patterns in prop::collection::vec(patterns(), 1..3),
+        patterns in prop::collection::vec(patterns().prop_filter("refused", names_each_field_once), 1..3),
         records in prop::collection::vec(records(), 40),
     ) {
         let filters = patterns.iter().map(|it| Filter::new(json!({"data": it})).unwrap());

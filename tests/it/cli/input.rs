@@ -77,3 +77,12 @@ fn bash_completes_commands_and_flags() {
     let printed = Process::start(world.command("bash").args(["-c", script, FANLOG])).finish().ok();
     assert_eq!(printed.stdout, "deregister\n--follow\nread\n");
 }
+
+#[test]
+fn a_max_memory_that_will_not_be_used_says_so() {
+    let world = super::World::new(1);
+    let checked = world.ok("check --stream orders --max-memory 8GiB");
+    for said in [checked.stderr, world.run("--max-memory 8GiB").stop().stderr] {
+        assert!(said.contains("max_memory is above 2 GiB"), "{said}");
+    }
+}
