@@ -48,14 +48,19 @@ pub(crate) fn needs_escape(character: char) -> bool {
 /// A bounded copy of `text` that cannot move a terminal's cursor or start a line in a log.
 pub(crate) fn printable(text: &str) -> String {
     const LONGEST: usize = 1000;
-    let mut printable = String::new();
-    for character in text.chars().take(LONGEST) {
+    escaped(text.char_indices().nth(LONGEST).map_or(text, |(end, _)| &text[..end]))
+}
+
+/// As [`printable`], of all of `text`.
+pub(crate) fn escaped(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
         match needs_escape(character) {
-            true => printable.extend(character.escape_default()),
-            false => printable.push(character),
+            true => escaped.extend(character.escape_default()),
+            false => escaped.push(character),
         }
     }
-    printable
+    escaped
 }
 
 /// What is wrong with JSON that holds a record, with none of the values that serde would quote.

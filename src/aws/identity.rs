@@ -67,6 +67,26 @@ impl Identity {
         }))
     }
 
+    /// The same, with each role replaced by whoever assumes it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn without_roles(&self) -> Self {
+        let sources = self.0.iter().flat_map(|source| match source {
+            Source::Role(role) if role.by.0.is_empty() => vec![Source::Standard],
+            Source::Role(role) => role.by.without_roles().0,
+            other => vec![other.clone()],
+        });
+        Self(sources.collect())
+    }
+
+    /// The ARN of the first role that it assumes.
+    #[cfg(feature = "cli")]
+    pub(crate) fn role_arn(&self) -> Option<&str> {
+        self.0.iter().find_map(|source| match source {
+            Source::Role(role) => Some(role.arn.as_str()),
+            _ => None,
+        })
+    }
+
     /// The profile whose region and endpoints count, if one is named.
     pub(crate) fn profile(&self) -> Option<&str> {
         match self.0.first()? {

@@ -7,6 +7,8 @@ mod deadline;
 mod error;
 pub(crate) mod identity;
 #[cfg(feature = "cli")]
+pub(crate) mod partition;
+#[cfg(feature = "cli")]
 pub(crate) mod signed;
 
 pub(crate) use arn::Arn;

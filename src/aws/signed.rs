@@ -12,14 +12,19 @@ use aws_sigv4::http_request::{
     SigningSettings, UriPathNormalizationMode,
 };
 use aws_smithy_runtime_api::box_error::BoxError;
+use aws_smithy_types::DateTime;
 use aws_smithy_types::body::SdkBody;
+use aws_smithy_types::date_time::Format;
 use aws_types::service_config::ServiceConfigKey;
 use http::{Request, Response, header};
+use http_body_util::{BodyExt, Limited};
+use jiff::SignedDuration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use super::client::{Clients, Service};
+use super::partition::{self, Variant};
 use super::{AwsSettings, CallError, Cause};
 use crate::Result;
 use crate::net::Protocols;
@@ -28,6 +33,10 @@ const LOAD_TIME: Duration = Duration::from_secs(10);
 /// Credentials are loaded again this long before they expire, but no more often than `RELOAD`.
 const MARGIN: Duration = Duration::from_secs(300);
 const RELOAD: Duration = Duration::from_secs(30);
+
+/// AWS refuses a signature from five minutes off. A smaller difference is the network's delay.
+const SKEW: SignedDuration = SignedDuration::from_secs(60);
+const MAX_REPLY: usize = 1 << 20;
 
 /// One segment of a path.
 pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
@@ -89,21 +98,26 @@ impl Signer {
 }
 
 #[derive(Debug)]
-pub(crate) struct Signed(Clients<Signer>);
+pub(crate) struct Signed {
+    clients: Clients<Signer>,
+    /// How far AWS's clock was ahead of ours at its last reply, if that was far.
+    skew: parking_lot::Mutex<SignedDuration>,
+}
 
 impl Signed {
     /// `region` is the stream's.
     pub async fn new(settings: AwsSettings, region: &str) -> Result<Self> {
-        Clients::new(settings, Some(region), LOAD_TIME).await.map(Self)
+        let clients = Clients::new(settings, Some(region), LOAD_TIME).await?;
+        Ok(Self { clients, skew: SignedDuration::ZERO.into() })
     }
 
     pub fn region(&self) -> &str {
-        self.0.region()
+        self.clients.region()
     }
 
     /// The URL that the environment or the profile gives a service, with no slash at its end.
     pub async fn given_endpoint(&self, service: &str) -> Option<String> {
-        let shared = self.0.get().await.shared;
+        let shared = self.clients.get().await.shared;
         let key = ServiceConfigKey::builder().service_id(service).env("AWS_ENDPOINT_URL");
         let key = key.profile("endpoint_url").build().ok()?;
         let own = shared.service_config().and_then(|it| it.load_config(key));
@@ -112,9 +126,16 @@ impl Signed {
 
     /// AWS's own host for a service.
     pub async fn host(&self, service: &str, region: &str) -> String {
-        let fips = if self.0.get().await.shared.use_fips() == Some(true) { "-fips" } else { "" };
-        let country = if region.starts_with("cn-") { ".cn" } else { "" };
-        format!("{service}{fips}.{region}.amazonaws.com{country}")
+        let shared = self.clients.get().await.shared;
+        let (is_fips, is_dual_stack) =
+            (shared.use_fips() == Some(true), shared.use_dual_stack() == Some(true));
+        partition::host(service, region, Variant { is_fips, is_dual_stack })
+    }
+
+    /// They are fresh unless their source is down. `operation` is what an error says they were for.
+    pub async fn credentials(&self, operation: &'static str) -> Result<Credentials, CallError> {
+        let loaded = self.clients.get().await.credentials().await;
+        loaded.map_err(|error| CallError::from_chain(operation, &*error))
     }
 
     pub async fn endpoint(&self, service: &str, region: &str) -> String {
@@ -132,14 +153,54 @@ impl Signed {
         request: http::request::Builder,
         payload: Payload,
     ) -> Result<Response<SdkBody>, CallError> {
+        let credentials = self.credentials(operation).await?;
         let sending = async {
             let Payload { body, len, hash } = payload;
             let mut request = request.header(header::CONTENT_LENGTH, len).body(body)?;
             let service = operation.split(':').next().unwrap_or_default();
-            sign(&mut request, hash, self.0.get().await.credentials().await?, service, region)?;
-            Ok(self.0.transport.request(request).await?)
+            let now = jiff::Timestamp::now().checked_add(*self.skew.lock())?.try_into()?;
+            sign(&mut request, hash, credentials, (service, region), now)?;
+            let response = self.clients.transport.request(request).await?;
+            self.note_date(response.headers());
+            Ok(response)
         };
         sending.await.map_err(|error: BoxError| CallError::from_chain(operation, &*error))
+    }
+
+    /// For a short request that can be repeated. Gives the body of a success.
+    pub async fn ask(
+        &self,
+        operation: &'static str,
+        region: &str,
+        request: impl Fn() -> http::request::Builder,
+        body: Vec<u8>,
+    ) -> Result<Vec<u8>, CallError> {
+        loop {
+            let skew = *self.skew.lock();
+            let response = self.send(operation, region, request(), body.clone().into()).await?;
+            let (head, reply) = response.into_parts();
+            let reply = Limited::new(reply, MAX_REPLY).collect().await;
+            let reply =
+                reply.map_err(|error| CallError::from_chain(operation, &*error))?.to_bytes();
+            if head.status.is_success() {
+                return Ok(reply.into());
+            }
+            // The first reply has put the clock right.
+            if !skew.is_zero() || self.skew.lock().is_zero() {
+                return Err(self.refusal(operation, &head, &reply));
+            }
+        }
+    }
+
+    /// As the SDK's clients do, later requests are signed by AWS's clock if ours is off.
+    fn note_date(&self, headers: &http::HeaderMap) {
+        let date = headers.get(header::DATE).and_then(|date| date.to_str().ok());
+        let Some(date) = date.and_then(|date| DateTime::from_str(date, Format::HttpDate).ok())
+        else {
+            return;
+        };
+        let skew = SignedDuration::from_secs(date.secs() - jiff::Timestamp::now().as_second());
+        *self.skew.lock() = if skew.abs() > SKEW { skew } else { SignedDuration::ZERO };
     }
 
     /// Reads an error in any of these services' forms.
@@ -161,7 +222,7 @@ impl Signed {
             (None, status) => CallError::transient(operation, format_args!("HTTP status {status}")),
         };
         if error.cause == Cause::Credentials {
-            self.0.distrust_credentials();
+            self.clients.distrust_credentials();
         }
         error
     }
@@ -171,8 +232,8 @@ fn sign(
     request: &mut Request<SdkBody>,
     hash: Sha256,
     credentials: Credentials,
-    service: &str,
-    region: &str,
+    (service, region): (&str, &str),
+    now: SystemTime,
 ) -> Result<(), BoxError> {
     let mut settings = SigningSettings::default();
     if service == "s3" {
@@ -182,7 +243,7 @@ fn sign(
     }
     let identity = credentials.into();
     let params = aws_sigv4::sign::v4::SigningParams::builder().identity(&identity).region(region);
-    let params = params.name(service).time(SystemTime::now()).settings(settings).build()?;
+    let params = params.name(service).time(now).settings(settings).build()?;
     let hash = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
     let headers = request.headers().iter();
     let headers = headers.map(|(name, value)| (name.as_str(), value.to_str().unwrap_or_default()));

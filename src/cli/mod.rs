@@ -37,7 +37,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use data_dir::DataDir;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::handler::child::reaper;
+use crate::handler::child::{reaper, tmp};
 use crate::outcome::{CommandError, Outcome};
 
 /// Reads an Amazon Kinesis stream into a log on local disk, which any number of cursors share
@@ -91,12 +91,17 @@ enum Command {
     Completions(completions::Args),
     /// Serve a simulated Kinesis on loopback
     Sim(Box<sim::Args>),
-    #[command(name = reaper::COMMAND, hide = true)]
-    Reaper,
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    // These two run for each child, so they start no thread and build no other command's parser.
+    let words = || std::env::args_os().skip(1);
+    match words().next().as_ref().and_then(|word| word.to_str()) {
+        Some(reaper::COMMAND) => return reaper::main(Parser::parse_from(words())),
+        Some(tmp::COMMAND) => return tmp::main(Parser::parse_from(words())),
+        _ => {}
+    }
     let mut parser = variables::tidy(Cli::command());
     variables::warn_of_slips(&Cli::command());
     let parsed = Cli::from_arg_matches(&parser.get_matches_mut());
@@ -139,7 +144,6 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Shards(args) => shards::run(args).await,
         Command::Cursor(command) => cursor::run(command).await,
         Command::DeadLetters(command) => dead_letters::run(command).await,
-        Command::Reaper => Ok(tokio::task::spawn_blocking(reaper::serve).await?),
         Command::Gaps(command) => gaps::run(command).await,
         Command::Verify(args) => verify::run(args).await,
         Command::Check(args) => check::run(*args).await,

@@ -10,6 +10,7 @@ pub(crate) mod processor;
 mod processor_table;
 mod program;
 pub(crate) mod reach;
+pub(crate) mod role;
 pub(crate) mod secrets;
 mod settings;
 pub(crate) mod values;

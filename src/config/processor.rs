@@ -1,10 +1,14 @@
 //! A processor whose settings are right, and listing them.
 
+use std::time::Duration;
+
 use fanlog_storage::CursorName;
 
 use super::listing::{Key, Listing, Origin, Section};
+use super::role::ProcessorRole;
 use super::secrets::Named;
 use super::values::{Choice, Size, TimeSpan};
+use crate::aws::Arn;
 use crate::cursor::control::HandlerId;
 use crate::handler::child::Program;
 use crate::handler::destination::Destination;
@@ -23,6 +27,8 @@ pub(crate) struct ProcessorConfig {
     pub handler: HandlerConfig,
     pub from: Option<SeekTo>,
     pub rules: Rules,
+    pub tumbling_window: Option<Duration>,
+    pub role: ProcessorRole,
     pub filters: Vec<Filter>,
     pub forward: Option<Endpoint>,
     pub destination: Option<Destination>,
@@ -53,8 +59,7 @@ impl HandlerConfig {
     pub fn id(&self) -> HandlerId {
         let words = match self {
             Self::Kcl(program, _) | Self::Lambda(program, _) => {
-                let name = program.path.file_name().unwrap_or_default().to_string_lossy();
-                [&[name.into()], &program.args[..]].concat()
+                [&program.typed[..], &program.args].concat()
             }
             Self::Function(name) => vec![name.to_string()],
             Self::Webhook(endpoint) => vec![endpoint.url().expose().into()],
@@ -64,6 +69,15 @@ impl HandlerConfig {
 }
 
 impl ProcessorConfig {
+    /// A handler that is not deployed passes for a function with the processor's name.
+    pub fn function_arn(&self, stream: Arn<'_>) -> String {
+        let account = self.role.assumed().map_or(stream.account, |role| Arn::of(&role.arn).account);
+        match (&self.handler, Arn { account, ..stream }) {
+            (HandlerConfig::Function(name), caller) => name.arn(caller),
+            (_, caller) => caller.function(self.name.as_str()),
+        }
+    }
+
     /// Says which variables its children lack because `others` name them, if they lack any.
     pub fn describe_hidden(&self, others: &Named) -> Option<String> {
         others.describe_hidden(self.name.as_str(), &self.named, self.handler.program()?)
@@ -87,6 +101,7 @@ impl ProcessorConfig {
         if let HandlerConfig::Lambda(_, limits) = &self.handler {
             add("concurrency", &limits.concurrency, Origin::Default);
             add("max_idle", &TimeSpan(limits.max_idle), Origin::Default);
+            add("shared_tmp", &limits.shared_tmp, Origin::Default);
         }
         let defaults: [(_, &dyn ToString); 12] = [
             ("max_batch_bytes", &Size(rules.max_batch_bytes as u64)),
@@ -106,7 +121,7 @@ impl ProcessorConfig {
         if let Some(program) = self.handler.program() {
             // Which file its name stands for is part of the settings.
             add("program", &program.path.display(), of_kcl);
-            listing.tie(&key("program"), &program.args);
+            listing.tie(&key("program"), (&program.args, &program.dir));
         }
         listing.tie(&key("ca_file"), &self.ca_pem);
     }

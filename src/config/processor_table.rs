@@ -9,9 +9,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use serde::Deserialize;
 
 use super::processor::{HandlerConfig, ProcessorConfig};
+use super::program::Place;
+use super::role::ProcessorRole;
 use super::secrets::Named;
 use super::values::{Choice, Size, TimeSpan, UserPath, typed};
 use super::{declared, program};
+use crate::handler::child::credentials::OTHER_SOURCES;
 use crate::handler::destination::Destination;
 use crate::handler::function::FunctionName;
 use crate::handler::webhook::Endpoint;
@@ -32,7 +35,13 @@ pub(crate) struct ProcessorTable {
     concurrency: Option<usize>,
     #[serde(deserialize_with = "typed")]
     max_idle: Option<TimeSpan>,
+    shared_tmp: Option<bool>,
     function: Option<String>,
+    working_dir: Option<UserPath>,
+    role_arn: Option<String>,
+    external_id: Option<Secret>,
+    #[serde(deserialize_with = "typed")]
+    tumbling_window: Option<TimeSpan>,
     env: BTreeMap<String, Secret>,
     webhook: Option<SecretUrl>,
     headers: BTreeMap<String, Secret>,
@@ -102,8 +111,27 @@ impl ProcessorTable {
         Filter::check_count(&self.filters).map_err(|error| ("filters", error.to_string()))?;
         let has_url = self.webhook.is_some() || self.dead_letter_url.is_some();
         let is_lambda = self.lambda.is_some();
+        let has_children = self.kcl.is_some() || is_lambda;
+        let calls_aws =
+            has_children || self.function.is_some() || self.dead_letter_destination.is_some();
+        let role = self.role(&name)?;
         let needs = [
-            ("env", !self.env.is_empty(), self.kcl.is_some() || is_lambda, "kcl or lambda"),
+            ("env", !self.env.is_empty(), has_children, "kcl or lambda"),
+            ("working_dir", self.working_dir.is_some(), has_children, "kcl or lambda"),
+            ("shared_tmp", self.shared_tmp.is_some(), is_lambda, "lambda"),
+            (
+                "tumbling_window",
+                self.tumbling_window.is_some(),
+                self.kcl.is_none(),
+                "lambda, function or webhook",
+            ),
+            (
+                "role_arn",
+                self.role_arn.is_some(),
+                calls_aws,
+                "kcl, lambda, function or dead_letter_destination",
+            ),
+            ("external_id", self.external_id.is_some(), role.assumed().is_some(), "role_arn"),
             ("concurrency", self.concurrency.is_some(), is_lambda, "lambda"),
             ("max_idle", self.max_idle.is_some(), is_lambda, "lambda"),
             ("empty_calls", self.empty_calls.is_some(), self.kcl.is_some(), "kcl"),
@@ -149,6 +177,8 @@ impl ProcessorTable {
             handler,
             from,
             rules,
+            tumbling_window: self.tumbling_window()?,
+            role,
             filters: self.filters,
             forward,
             destination: destination.map_err(|why| mistake("dead_letter_destination", why))?,
@@ -161,9 +191,11 @@ impl ProcessorTable {
 
     fn handler(&self, dir: &Path, ca_pem: &Option<Vec<u8>>) -> Result<HandlerConfig, Mistake> {
         program::check_environment(&self.env).map_err(|why| mistake("env", why))?;
+        let usual = if self.as_under_kcl { Path::new("") } else { dir };
+        let place = Place::new(self.working_dir.as_ref(), usual, dir);
+        let place = place.map_err(|why| mistake("working_dir", why))?;
         let program = |key, words: &[String]| {
-            let runs_in = if self.as_under_kcl { Path::new("") } else { dir };
-            program::find(words, self.env.clone(), runs_in, dir).map_err(|why| mistake(key, why))
+            program::find(words, self.env.clone(), &place).map_err(|why| mistake(key, why))
         };
         Ok(match (&self.kcl, &self.lambda, &self.function, &self.webhook) {
             (Some(words), None, None, None) => {
@@ -195,6 +227,36 @@ impl ProcessorTable {
         })
     }
 
+    fn role(&self, name: &CursorName) -> Result<ProcessorRole, Mistake> {
+        let role = ProcessorRole::new(name, self.role_arn.as_deref(), self.external_id.clone());
+        let role = role.map_err(|why| mistake("role_arn", why))?;
+        let rival = OTHER_SOURCES.into_iter().find(|variable| self.env.contains_key(*variable));
+        match role.assumed().and(rival) {
+            Some(variable) => Err(mistake(
+                "role_arn",
+                format_args!(
+                    "and env.{variable} both say whose credentials its children use; keep one"
+                ),
+            )),
+            None => Ok(role),
+        }
+    }
+
+    /// As in Lambda, 0 stands for none.
+    fn tumbling_window(&self) -> Result<Option<Duration>, Mistake> {
+        const KEY: &str = "tumbling_window";
+        match self.tumbling_window.map(|it| it.0).filter(|it| !it.is_zero()) {
+            Some(length) if length.subsec_nanos() > 0 || length.as_secs() > 900 => {
+                Err(mistake(KEY, "must be whole seconds, and at most 15m"))
+            }
+            Some(_) if self.rules().parallelism > 1 => Err(mistake(
+                KEY,
+                "needs a parallelism of 1, since each call takes the state of the last",
+            )),
+            length => Ok(length),
+        }
+    }
+
     fn timing(&self) -> Result<kcl::Timing, Mistake> {
         let Rules { timeout, shutdown_grace: exit_grace, parallelism, .. } = self.rules();
         if parallelism > 1 {
@@ -214,7 +276,8 @@ impl ProcessorTable {
             return Err(mistake("concurrency", "must be from 1 to 1000"));
         }
         let max_idle = interval("max_idle", self.max_idle)?.unwrap_or(Duration::from_secs(300));
-        Ok(lambda::Limits { concurrency, timeout: self.rules().timeout, max_idle })
+        let (timeout, shared_tmp) = (self.rules().timeout, self.shared_tmp.unwrap_or_default());
+        Ok(lambda::Limits { concurrency, timeout, max_idle, shared_tmp })
     }
 
     fn rules(&self) -> Rules {

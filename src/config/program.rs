@@ -7,23 +7,53 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::values::UserPath;
 use crate::handler::child::Program;
+use crate::handler::child::tmp::Tmp;
 use crate::secret::Secret;
 
-/// `beside` is the directory of the file that names it.
+/// Where a program runs.
+pub(super) struct Place<'a> {
+    pub typed: String,
+    pub dir: PathBuf,
+    /// The directory of the file that names the program.
+    pub beside: &'a Path,
+}
+
+impl<'a> Place<'a> {
+    /// `usual` is where it runs if no directory is typed.
+    pub fn new(typed: Option<&UserPath>, usual: &Path, beside: &'a Path) -> Result<Self, String> {
+        let Some(typed) = typed else {
+            return Ok(Self { typed: String::new(), dir: usual.into(), beside });
+        };
+        match typed.within(beside)? {
+            dir if dir.is_dir() => {
+                Ok(Self { typed: typed.0.to_string_lossy().into(), dir, beside })
+            }
+            dir => Err(format!("names {dir:?}, which is not a directory")),
+        }
+    }
+}
+
 pub(super) fn find(
     words: &[String],
     env: BTreeMap<String, Secret>,
-    runs_in: &Path,
-    beside: &Path,
+    place: &Place<'_>,
 ) -> Result<Program, String> {
     let (name, args) = words.split_first().ok_or("is empty; give a program and its arguments")?;
     let absolute = |dir: &Path| {
         let dir = std::path::absolute(dir.join("."));
         dir.map_err(|error| format!("has no directory to run in: {error}"))
     };
-    let dir = absolute(runs_in)?;
-    let path = find_file(name, &env, &dir, &absolute(beside)?)?;
-    Ok(Program { path, args: args.into(), dir, hidden: Vec::new(), env })
+    let (dir, beside) = (absolute(&place.dir)?, absolute(place.beside)?);
+    Ok(Program {
+        path: find_file(name, &env, &dir, &beside)?,
+        typed: [place.typed.clone(), name.clone()],
+        args: args.into(),
+        dir,
+        beside,
+        hidden: Vec::new(),
+        env,
+        tmp: Tmp::Shared,
+    })
 }
 
 pub(super) fn check_environment(env: &BTreeMap<String, Secret>) -> Result<(), String> {

@@ -38,7 +38,7 @@ pub(crate) fn dynamo(settings: &Settings) -> Outcome<AwsSettings> {
 }
 
 fn has_role(identity: &Identity) -> bool {
-    identity.0.iter().any(|it| matches!(it, Source::Role(_)))
+    identity.role_arn().is_some()
 }
 
 /// Flags win over a properties file, but a profile alone only says who assumes the file's role.

@@ -120,6 +120,20 @@ impl Claim {
         })
     }
 
+    /// The time before which the holder has had all of the shard, unless a batch is in flight.
+    #[cfg(feature = "cli")]
+    pub fn delivered_until(&self) -> Option<Timestamp> {
+        let read = self.scheduler.released_position(&self.shard).filter(|_| !self.is_void())?;
+        // A quiet shard's heartbeats move the log's time on, by our clock.
+        let at_tip = self.context().log().state(|state| {
+            let shard = state.shards.get(&self.shard)?;
+            (read.index >= shard.tip.index && !self.is_replay()).then(|| state.whole_until(shard))
+        });
+        let clock_lead =
+            self.readers().source.api.as_ref().map(|api| api.clock_lead()).unwrap_or_default();
+        Some(at_tip.map_or(read.time, |time| time - clock_lead))
+    }
+
     /// The position after a record that was delivered, and is no longer at hand.
     pub async fn locate(&self, (sequence, sub_sequence): RecordId) -> Result<LogPosition> {
         let (log, shard, acked) = (self.context().log().clone(), self.shard.clone(), self.acked());

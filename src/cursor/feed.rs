@@ -207,7 +207,7 @@ impl Feed {
         let (stored, from) = (context.acked(&self.id), self.reader.position());
         let is_same = stored.mark == from.mark && from.sought_time().is_none();
         let since = if is_same { stored.time } else { from.time };
-        let _in_cursor = tracing::info_span!("cursor", name = %context.name).entered();
+        let _in_cursor = tracing::info_span!("cursor", id = %context.name).entered();
         let begun = self.reader.refetch(hole, since, limit);
         begun.map_err(|error| error.context(format_args!("cursor {}", context.name)))
     }

@@ -327,6 +327,14 @@ impl Scheduler {
         self.shards.lock().feeds.get(id).is_some_and(|it| it.state.has_room(self.context.window()))
     }
 
+    /// How far the shard has been read, if none of that is in flight.
+    #[cfg(feature = "cli")]
+    pub fn released_position(&self, id: &ShardId) -> Option<fanlog_storage::LogPosition> {
+        let shards = self.shards.lock();
+        let feed = shards.feeds.get(id)?;
+        feed.state.last_released().map(|_| feed.reader.position().clone())
+    }
+
     pub fn is_starved(&self) -> bool {
         self.shards.lock().is_starved
     }

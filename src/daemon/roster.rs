@@ -1,7 +1,6 @@
 //! The processors that the daemon runs: starting, stopping and replacing each by itself.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use fanlog_storage::CursorName;
 use futures_util::future::try_join_all;
@@ -13,13 +12,12 @@ use super::supervisor::Supervisor;
 use crate::aws::AwsSettings;
 use crate::config::processor::{HandlerConfig, ProcessorConfig};
 use crate::config::secrets::Named;
-use crate::handler::child::reaper::Reaper;
+use crate::handler::child::tmp;
 use crate::{Consumer, Result, ShardState};
 
 pub(super) struct Roster {
     consumer: Consumer,
     aws: AwsSettings,
-    reaper: Arc<Reaper>,
     /// How many files the process may have open, and how many a processor that starts now may.
     descriptors: (usize, usize),
     /// A secret stays in the environment when its processor or token is taken out.
@@ -38,8 +36,9 @@ struct Life {
 
 impl Roster {
     pub fn new(consumer: Consumer, aws: AwsSettings, descriptors: usize) -> Self {
-        let (reaper, named, lives, tasks) = Default::default();
-        Self { consumer, aws, reaper, descriptors: (descriptors, 0), named, lives, tasks }
+        tmp::remove_all(consumer.data_dir());
+        let (named, lives, tasks) = Default::default();
+        Self { consumer, aws, descriptors: (descriptors, 0), named, lives, tasks }
     }
 
     /// Notes what the processors that start from now on share.
@@ -64,9 +63,15 @@ impl Roster {
         }
         let (life, (_, descriptors)) = (Life::default(), self.descriptors);
         self.lives.insert(processor.name.clone(), life.clone());
-        let (consumer, reaper, aws, stop) =
-            (self.consumer.clone(), self.reaper.clone(), self.aws.clone(), life.stop.clone());
-        (Supervisor { processor, consumer, reaper, aws, descriptors, stop }, life)
+        let supervisor = Supervisor {
+            consumer: self.consumer.clone(),
+            aws: processor.role.aws(&self.aws),
+            processor,
+            descriptors,
+            stop: life.stop.clone(),
+            signed: Default::default(),
+        };
+        (supervisor, life)
     }
 
     fn spawn(&mut self, life: Life, work: impl Future<Output = ()> + Send + 'static) {

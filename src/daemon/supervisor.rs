@@ -3,22 +3,23 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::Semaphore;
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::aws::signed::Signed;
 use crate::aws::{Arn, AwsSettings};
 use crate::config::processor::{HandlerConfig, ProcessorConfig};
-use crate::handler::child::reaper::Reaper;
+use crate::handler::child::{Program, credentials};
 use crate::handler::destination::Sender;
 use crate::handler::function::Function;
+use crate::handler::invoker::{Invoker, Target};
 use crate::handler::kcl::Kcl;
 use crate::handler::lambda::Lambda;
-use crate::handler::webhook::Webhook;
-use crate::processor::{Bound, ProcessorBuilder, Rules};
+use crate::processor::forward::Forward;
+use crate::processor::{Bound, DeadLetter, Failure, Processor, Rules};
 use crate::reader::Phase;
 use crate::{Consumer, CursorBuilder, Error, ErrorKind, ProcessorStatus, Result, Trouble};
 
@@ -38,12 +39,13 @@ type Opened = Result<BoxFuture<'static, Result<()>>>;
 pub(crate) struct Supervisor {
     pub processor: ProcessorConfig,
     pub consumer: Consumer,
-    pub reaper: Arc<Reaper>,
-    /// For a function and a destination, which are called with Kinesis's credentials.
+    /// For its function, its destination and its role.
     pub aws: AwsSettings,
     /// How many file descriptors the processor may use.
     pub descriptors: usize,
     pub stop: CancellationToken,
+    /// Made from `aws` if anything needs it.
+    pub signed: OnceCell<Arc<Signed>>,
 }
 
 impl Supervisor {
@@ -80,74 +82,78 @@ impl Supervisor {
         };
         (builder.rules, builder.stop) = (Rules { bound, ..processor.rules }, self.stop.clone());
         builder.handler = processor.handler.id();
-        let opened = self.forwarding(builder).await?.open().await?;
-        let (reaper, stream) = (self.reaper.clone(), &consumer.stream().arn);
-        Ok(match processor.handler.clone() {
-            HandlerConfig::Kcl(program, timing) => {
-                opened.run_handler(Kcl::new(program, timing, reaper)).boxed()
+        builder.forwards = self.forwards().await?;
+        let opened = builder.open().await?;
+        let (running, credentials) = match processor.handler.clone() {
+            HandlerConfig::Kcl(mut program, timing) => {
+                let credentials = self.serve_role(&mut program).await?;
+                (opened.run_handler(Kcl::new(program, timing)).boxed(), credentials)
             }
-            HandlerConfig::Lambda(program, mut limits) => {
+            HandlerConfig::Lambda(mut program, mut limits) => {
+                let credentials = self.serve_role(&mut program).await?;
                 limits.concurrency =
                     limits.concurrency.min(descriptors / DESCRIPTORS_PER_FUNCTION).max(1);
-                opened
-                    .run_handler(Lambda::new(program, limits, reaper, stream, self.function_arn()))
-                    .boxed()
+                let lambda = Lambda::new(program, limits, self.function_arn(), consumer.data_dir());
+                (self.invoking(opened, lambda.await), credentials)
             }
             HandlerConfig::Function(name) => {
-                let (aws, timeout) = (self.signed().await?, processor.rules.timeout);
-                opened.run_handler(Function::new(name, aws, stream, timeout)).boxed()
+                let function = Function::new(name, self.signed().await?, processor.rules.timeout);
+                (self.invoking(opened, function), None)
             }
-            HandlerConfig::Webhook(endpoint) => {
-                opened.run_handler(Webhook::new(endpoint, stream)).boxed()
-            }
-        })
+            HandlerConfig::Webhook(endpoint) => (self.invoking(opened, endpoint), None),
+        };
+        Ok(running.inspect(move |_| drop(credentials)).boxed())
     }
 
-    async fn signed(&self) -> Result<Signed> {
-        Signed::new(self.aws.clone(), Arn::of(&self.consumer.stream().arn).region).await
+    fn invoking(&self, opened: Processor, target: impl Target) -> BoxFuture<'static, Result<()>> {
+        let (stream, window) = (&self.consumer.stream().arn, self.processor.tumbling_window);
+        opened.run_handler(Invoker::new(target, stream, window)).boxed()
     }
 
-    /// A handler that is not deployed passes for a function with the processor's name.
-    fn function_arn(&self) -> String {
-        let stream = self.consumer.stream();
-        let stream = Arn::of(&stream.arn);
-        match &self.processor.handler {
-            HandlerConfig::Function(name) => name.arn(stream),
-            _ => stream.function(self.processor.name.as_str()),
+    /// Gives the program's children the processor's role, if it has one, while the result lives.
+    async fn serve_role(&self, program: &mut Program) -> Result<Option<AbortOnDropHandle<()>>> {
+        match self.processor.role.assumed() {
+            Some(_) => credentials::serve(program, self.signed().await?).await.map(Some),
+            None => Ok(None),
         }
     }
 
-    /// Has dead letters sent to the processor's URL and destination.
-    async fn forwarding(&self, builder: ProcessorBuilder) -> Result<ProcessorBuilder> {
+    async fn signed(&self) -> Result<Arc<Signed>> {
+        let stream = self.consumer.stream();
+        let new = || Signed::new(self.aws.clone(), Arn::of(&stream.arn).region).map_ok(Arc::new);
+        self.signed.get_or_try_init(new).await.cloned()
+    }
+
+    fn function_arn(&self) -> String {
+        self.processor.function_arn(Arn::of(&self.consumer.stream().arn))
+    }
+
+    /// The ways to the processor's URL and destination for dead letters.
+    async fn forwards(&self) -> Result<Vec<Forward>> {
         let ProcessorConfig { forward, destination, rules, .. } = &self.processor;
-        let sender = match destination.clone() {
-            None if forward.is_none() => return Ok(builder),
-            None => None,
-            Some(destination) => Some(Sender {
-                destination,
+        let mut forwards = Vec::new();
+        if let Some(endpoint) = forward.clone() {
+            forwards.push(in_turns(endpoint.url().to_string(), move |letter| {
+                let endpoint = endpoint.clone();
+                async move { endpoint.forward(&letter).await }
+            }));
+        }
+        if let Some(destination) = destination {
+            let sender = Arc::new(Sender {
+                destination: destination.clone(),
                 aws: self.signed().await?,
                 stream: self.consumer.registry().source.stream.clone(),
                 function_arn: self.function_arn(),
                 max_attempts: rules.max_attempts,
                 max_record_age: rules.max_record_age,
                 bucket_region: Default::default(),
-            }),
-        };
-        let ways = Arc::new((forward.clone(), sender, Semaphore::new(FORWARDS_AT_ONCE)));
-        Ok(builder.forward_dead_letters(move |letter| {
-            let ways = ways.clone();
-            async move {
-                let (endpoint, sender, turns) = &*ways;
-                let _turn = turns.acquire().await;
-                if let Some(endpoint) = endpoint {
-                    endpoint.forward(&letter).await?;
-                }
-                match sender {
-                    Some(sender) => sender.send(&letter).await,
-                    None => Ok(()),
-                }
-            }
-        }))
+            });
+            forwards.push(in_turns(destination.to_string(), move |letter| {
+                let sender = sender.clone();
+                async move { sender.send(&letter).await }
+            }));
+        }
+        Ok(forwards)
     }
 
     async fn keep_running(self, mut opened: Opened) {
@@ -183,4 +189,22 @@ impl Supervisor {
             drop(shown);
         }
     }
+}
+
+/// A way for dead letters that only a few take at once.
+fn in_turns<Done>(
+    name: String,
+    send: impl Fn(DeadLetter) -> Done + Send + Sync + 'static,
+) -> Forward
+where
+    Done: Future<Output = Result<(), Failure>> + Send + 'static,
+{
+    let turns = Arc::new(Semaphore::new(FORWARDS_AT_ONCE));
+    Forward::new(name, move |letter| {
+        let (turns, sending) = (turns.clone(), send(letter));
+        async move {
+            let _turn = turns.acquire().await;
+            sending.await
+        }
+    })
 }

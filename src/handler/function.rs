@@ -1,22 +1,40 @@
 //! A function that is deployed in Lambda, and is invoked with each call's event.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use aws_smithy_types::body::SdkBody;
 use http::{Request, Response, StatusCode, header};
+use http_body_util::BodyExt;
 use sha2::{Digest, Sha256};
 
-use super::lambda_event::EventWriter;
-use super::reply::{self, MAX_RETURNED};
+use super::invoker::Target;
+use super::lambda_event::Event;
+use super::reply::{self, Form, MAX_RETURNED};
 use crate::aws::signed::{Payload, Signed, escape};
 use crate::aws::{Arn, CallError};
-use crate::processor::{Call, Checkpointer, Failure, Handled, Handler};
+use crate::processor::Failure;
 
 pub(crate) const INVOKE: &str = "lambda:InvokeFunction";
+pub(crate) const DESCRIBE: &str = "lambda:GetFunctionConfiguration";
+const INVOCATION_TYPE: &str = "x-amz-invocation-type";
+/// Lambda can hang up on a longer event without a word, which would look like a fault of the network.
+const MAX_PAYLOAD: usize = 6 << 20;
+/// Lambda gives a function this long to start, before its timeout begins.
+const INIT_TIME: Duration = Duration::from_secs(10);
+const DESCRIBE_TIME: Duration = Duration::from_secs(5);
 
-/// A function's ARN or its name, with any version or alias.
+/// A function's ARN, its name, or `ACCOUNT:function:NAME`, with any version or alias.
 #[derive(Clone, Debug)]
 pub(crate) struct FunctionName(String);
+
+/// The account and the name, if it has that form.
+fn in_account(text: &str) -> Option<(&str, &str)> {
+    let is_account =
+        |account: &str| account.len() == 12 && account.bytes().all(|it| it.is_ascii_digit());
+    text.split_once(":function:").filter(|(account, _)| is_account(account))
+}
 
 impl FunctionName {
     pub fn new(text: &str) -> Result<Self, &'static str> {
@@ -25,7 +43,7 @@ impl FunctionName {
             "lambda" if super::destination::is_region(arn.region) => {
                 arn.resource.strip_prefix("function:").unwrap_or_default()
             }
-            _ => text,
+            _ => in_account(text).map_or(text, |(_, name)| name),
         };
         let is_plain = |it: char| it.is_ascii_alphanumeric() || "-_.$".contains(it);
         let is_part = |it: &str| it.starts_with(|it| it != '.') && it.chars().all(is_plain);
@@ -35,30 +53,37 @@ impl FunctionName {
         }
     }
 
-    /// A name alone is taken to be in the stream's region and account.
-    pub fn arn(&self, stream: Arn<'_>) -> String {
-        if Arn::of(&self.0).service.is_empty() { stream.function(&self.0) } else { self.0.clone() }
+    /// Lambda looks for a name in the region and the account of its `caller`.
+    pub fn arn(&self, caller: Arn<'_>) -> String {
+        match in_account(&self.0) {
+            Some((account, name)) => Arn { account, ..caller }.function(name),
+            None if Arn::of(&self.0).service.is_empty() => caller.function(&self.0),
+            None => self.0.clone(),
+        }
     }
 
     /// Asks whether it could be invoked, and does not invoke it.
     pub async fn probe(&self, aws: &Signed) -> Result<(), CallError> {
-        let (head, body) = self.invoke(aws, "DryRun", Vec::new().into()).await?.into_parts();
-        let (body, _) = reply::read(body, MAX_RETURNED).await;
-        if head.status.is_success() { Ok(()) } else { Err(aws.refusal(INVOKE, &head, &body)) }
+        let (region, url) = self.url(aws, "invocations").await;
+        let request = || Request::post(&url).header(INVOCATION_TYPE, "DryRun");
+        aws.ask(INVOKE, region, request, Vec::new()).await.map(drop)
     }
 
-    async fn invoke(
-        &self,
-        aws: &Signed,
-        how: &str,
-        payload: Payload,
-    ) -> Result<Response<SdkBody>, CallError> {
+    /// How long Lambda lets it run.
+    pub async fn timeout(&self, aws: &Signed) -> Result<Duration, CallError> {
+        let (region, url) = self.url(aws, "configuration").await;
+        let body = aws.ask(DESCRIBE, region, || Request::get(&url), Vec::new()).await?;
+        let configuration: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let missing = || CallError::transient(DESCRIBE, "the reply has no timeout");
+        configuration["Timeout"].as_u64().map(Duration::from_secs).ok_or_else(missing)
+    }
+
+    /// Its region, and the URL of one of its resources.
+    async fn url<'a>(&'a self, aws: &'a Signed, resource: &str) -> (&'a str, String) {
         let region = Some(Arn::of(&self.0).region).filter(|it| !it.is_empty());
         let region = region.unwrap_or(aws.region());
         let (endpoint, name) = (aws.endpoint("lambda", region).await, escape(&self.0));
-        let request = Request::post(format!("{endpoint}/2015-03-31/functions/{name}/invocations"));
-        let request = request.header(header::CONTENT_TYPE, "application/json");
-        aws.send(INVOKE, region, request.header("x-amz-invocation-type", how), payload).await
+        (region, format!("{endpoint}/2015-03-31/functions/{name}/{resource}"))
     }
 }
 
@@ -71,32 +96,23 @@ impl std::fmt::Display for FunctionName {
 #[derive(Debug)]
 pub(crate) struct Function {
     name: FunctionName,
-    aws: Signed,
-    events: EventWriter,
+    aws: Arc<Signed>,
     timeout: Duration,
 }
 
 impl Function {
-    pub fn new(name: FunctionName, aws: Signed, stream_arn: &str, timeout: Duration) -> Self {
-        Self { name, aws, events: EventWriter::new(stream_arn), timeout }
+    pub fn new(name: FunctionName, aws: Arc<Signed>, timeout: Duration) -> Self {
+        Self { name, aws, timeout }
     }
 
     /// Only the function's own errors are attempts. Throttling, a missing permission and a fault of
     /// the network or of Lambda say nothing of the records.
-    async fn invoke(&self, call: &Call) -> Result<Handled, Failure> {
-        // The event is written twice, so that it is never in memory whole.
-        let mut hash = Sha256::new();
-        for piece in self.events.event(call.clone()) {
-            hash.update(piece?);
-            tokio::task::coop::consume_budget().await;
-        }
-        let (body, len) = self.events.body(call.clone())?;
-        let response = self.name.invoke(&self.aws, "RequestResponse", Payload { body, len, hash });
-        let (head, body) = response.await.map_err(|it| Failure::new(it).unsent())?.into_parts();
+    async fn call(&self, event: Event) -> Result<Vec<u8>, Failure> {
+        let (head, body) = self.send(event).await?.into_parts();
         let (body, read) = reply::read(body, MAX_RETURNED).await;
         let refusal = || Failure::new(self.aws.refusal(INVOKE, &head, &body));
         match (head.status, head.headers.get("x-amz-function-error"), read) {
-            (StatusCode::OK, None, Ok(())) => reply::judge_returned(&body, call),
+            (StatusCode::OK, None, Ok(_)) => Ok(body),
             (StatusCode::OK, None, Err(error)) => {
                 Err(Failure::new(format_args!("Lambda's reply broke off: {error}")).unsent())
             }
@@ -105,26 +121,87 @@ impl Function {
             _ => Err(refusal().unsent()),
         }
     }
+
+    async fn send(&self, event: Event) -> Result<Response<SdkBody>, Failure> {
+        // The event is written twice, so that it is never in memory whole.
+        let (body, len) = event.clone().body()?;
+        if len > MAX_PAYLOAD {
+            let why = format_args!("the event has {len} bytes, and Lambda takes {MAX_PAYLOAD}");
+            return Err(Failure::new(why).too_large());
+        }
+        let mut hash = Sha256::new();
+        for piece in event.pieces() {
+            hash.update(piece?);
+            tokio::task::coop::consume_budget().await;
+        }
+        let (body, sent) = counted(body);
+        let (region, url) = self.name.url(&self.aws, "invocations").await;
+        let request = Request::post(url).header(header::CONTENT_TYPE, "application/json");
+        let request = request.header(INVOCATION_TYPE, "RequestResponse");
+        let began = Instant::now();
+        match self.aws.send(INVOKE, region, request, Payload { body, len, hash }).await {
+            Ok(response) => Ok(response),
+            Err(error) if sent.load(Relaxed) < len => Err(Failure::new(error).unsent()),
+            Err(error) => Err(self.cut_off(&error, began).await),
+        }
+    }
+
+    /// The function may have the event, and runs on. A retry beside it could end first, and the
+    /// shard's later records would then be handled before these.
+    async fn cut_off(&self, error: &CallError, began: Instant) -> Failure {
+        let own = tokio::time::timeout(DESCRIBE_TIME, self.name.timeout(&self.aws)).await;
+        let own = own.ok().and_then(Result::ok).map(|timeout| timeout + INIT_TIME);
+        let longest = own.unwrap_or(self.timeout).min(self.timeout);
+        let wait = humantime::format_duration(longest);
+        let why = format_args!(
+            "{error}; the function may still be running, so the next try waits out {wait}"
+        );
+        Failure::new(why).unsent().not_before(began + longest)
+    }
 }
 
-impl Handler for Function {
-    type State = ();
+/// The same body, and how much of it has been taken to be sent.
+fn counted(body: SdkBody) -> (SdkBody, Arc<AtomicUsize>) {
+    let sent = Arc::<AtomicUsize>::default();
+    let counter = sent.clone();
+    let body = body.map_frame(move |frame| {
+        counter.fetch_add(frame.data_ref().map_or(0, bytes::Bytes::len), Relaxed);
+        frame
+    });
+    (SdkBody::from_body_1_x(body), sent)
+}
 
-    async fn start(&self, _: Checkpointer) -> Result<(), Failure> {
-        Ok(())
+impl Target for Function {
+    type Lease = ();
+    const REPLY: Form = Form::Returned;
+    /// Its timeout is long by default, so a call that hangs should show in status.
+    const KEEPS_OWN_DEADLINES: bool = true;
+
+    /// Getting credentials can take seconds, in which the cursor can be paused.
+    async fn lease(&self) -> Result<(), Failure> {
+        self.aws.credentials(INVOKE).await.map(drop).map_err(Failure::new)
     }
 
-    async fn handle(&self, (): &mut (), call: Call) -> Result<Handled, Failure> {
-        let answer = tokio::time::timeout(self.timeout, self.invoke(&call)).await;
+    async fn invoke(&self, (): (), event: Event) -> Result<Vec<u8>, Failure> {
+        let answer = tokio::time::timeout(self.timeout, self.call(event)).await;
         answer.unwrap_or_else(|_| Err(Failure::late(self.timeout)))
     }
+}
 
-    fn fit(&self, call: &Call) -> usize {
-        self.events.fit(call)
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// Its timeout is long by default, so a call that hangs should show in status.
-    fn keeps_own_deadlines(&self) -> bool {
-        true
+    #[test]
+    fn a_function_is_named_in_each_form_that_invoke_takes() {
+        let caller = Arn::of("arn:aws:kinesis:eu-west-1:111111111111:stream/s");
+        for (name, arn) in [
+            ("f:live", "arn:aws:lambda:eu-west-1:111111111111:function:f:live"),
+            ("222222222222:function:f", "arn:aws:lambda:eu-west-1:222222222222:function:f"),
+            ("arn:aws:lambda:us-east-1:3:function:f", "arn:aws:lambda:us-east-1:3:function:f"),
+        ] {
+            assert_eq!(FunctionName::new(name).unwrap().arn(caller), arn);
+        }
+        assert!(FunctionName::new("someone:function:f").is_err());
     }
 }

@@ -12,6 +12,7 @@ use http_body_util::StreamBody;
 use hyper::body::Frame;
 
 use super::pieces::{Format, Pieces};
+use super::window::Fields;
 use crate::aws::Arn;
 use crate::processor::Call;
 use crate::{Record, text};
@@ -24,6 +25,8 @@ const MAX_EVENT: usize = 6_000_000;
 pub(super) struct EventWriter {
     /// What each record starts with, up to the value of its `eventID`.
     record_start: Arc<str>,
+    /// As a JSON string.
+    stream_arn: Arc<str>,
 }
 
 impl EventWriter {
@@ -35,30 +38,60 @@ impl EventWriter {
              \"eventName\":\"aws:kinesis:record\",\"invokeIdentityArn\":\"\",\
              \"awsRegion\":{region},\"eventSourceARN\":{arn},\"eventID\":\""
         );
-        Self { record_start: record_start.into() }
+        Self { record_start: record_start.into(), stream_arn: arn.to_string().into() }
     }
 
-    pub fn event(&self, call: Call) -> Pieces<Self> {
-        Pieces::new(br#"{"Records":["#.into(), self.clone(), call)
+    pub fn event(&self, call: Call) -> Event {
+        Event { format: self.clone(), start: br#"{"Records":["#.into(), call }
     }
 
-    /// How many of the call's records fit one event.
-    pub fn fit(&self, call: &Call) -> usize {
-        let event = self.event(call.clone());
-        match event.rough_len() <= MAX_EVENT / 2 {
+    /// A window's final call has no records.
+    pub fn windowed(&self, fields: &Fields<'_>, call: Option<Call>) -> Event {
+        let Fields { shard_id, state, is_final, is_early, .. } = fields;
+        let [start, end] =
+            [fields.start, fields.end].map(|time| humantime::format_rfc3339_seconds(time.into()));
+        let arn = &self.stream_arn;
+        let start = format!(
+            "{{\"window\":{{\"start\":\"{start}\",\"end\":\"{end}\"}},\"state\":{state},\
+             \"shardId\":\"{shard_id}\",\"eventSourceARN\":{arn},\
+             \"isFinalInvokeForWindow\":{is_final},\"isWindowTerminatedEarly\":{is_early},\
+             \"Records\":["
+        );
+        Event { format: self.clone(), start: start.into(), call: call.unwrap_or_else(Call::empty) }
+    }
+
+    /// How many of the call's records fit one event that has `taken` bytes of other fields.
+    pub fn fit(&self, call: &Call, taken: usize) -> usize {
+        let (event, most) = (self.event(call.clone()).pieces(), MAX_EVENT - taken);
+        match event.rough_len() <= most / 2 {
             true => call.len(),
-            false => event.lengths().take_while(|&len| len <= MAX_EVENT).count(),
+            false => event.lengths().take_while(|&len| len <= most).count(),
         }
     }
+}
 
-    /// The event as an HTTP body, and its length.
-    pub fn body(&self, call: Call) -> io::Result<(SdkBody, usize)> {
-        let mut event = self.event(call);
+/// An event that is yet to be written.
+#[derive(Clone)]
+pub(crate) struct Event {
+    format: EventWriter,
+    /// All before the first record.
+    start: Vec<u8>,
+    call: Call,
+}
+
+impl Event {
+    pub(super) fn pieces(self) -> Pieces<EventWriter> {
+        Pieces::new(self.start, self.format, self.call)
+    }
+
+    /// It as an HTTP body, and its length.
+    pub fn body(self) -> io::Result<(SdkBody, usize)> {
+        let mut event = self.pieces();
         if let Some(json) = event.whole().transpose()? {
             let len = json.len();
             return Ok((json.into(), len));
         }
-        let len = event.lengths().last().unwrap_or_default();
+        let len = event.len();
         let frames = event.map(|piece| piece.map(|it| Frame::data(Bytes::from(it))));
         Ok((SdkBody::from_body_1_x(StreamBody::new(futures_util::stream::iter(frames))), len))
     }

@@ -5,9 +5,11 @@
 pub(crate) mod child;
 pub(crate) mod destination;
 pub(crate) mod function;
+pub(crate) mod invoker;
 pub(crate) mod kcl;
 pub(crate) mod lambda;
 mod lambda_event;
 mod pieces;
 mod reply;
 pub(crate) mod webhook;
+mod window;

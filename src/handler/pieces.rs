@@ -42,6 +42,11 @@ impl<F: Format> Pieces<F> {
         })
     }
 
+    /// Its length in bytes. This is asked before the first piece.
+    pub fn len(&self) -> usize {
+        self.lengths().last().unwrap_or(self.start.len() + F::END.len())
+    }
+
     /// Quicker to find than its length, and never below half of that.
     pub fn rough_len(&self) -> usize {
         // JSON can take six bytes for each of a key's.

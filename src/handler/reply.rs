@@ -1,48 +1,91 @@
 //! What a function, or a webhook that stands for one, says of its event.
 
+use http::HeaderMap;
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::processor::{Call, Failure, Handled};
+use crate::processor::{Call, Failure};
 
 /// Lambda's limit on what a function returns.
 pub(super) const MAX_RETURNED: usize = 6 << 20;
 /// How `batchItemFailures` starts, in any spelling.
 const FAILURES: &str = "batchitemfail";
 
+/// Who has written a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Whatever a function returns is a success, unless it reports failures.
+    Returned,
+    /// A webhook's body can also be a function's error, passed on by something in between.
+    Body,
+}
+
 fn plain(text: &str) -> String {
     text.replace(['_', '-'], "").to_lowercase()
 }
 
-/// A body, or the first `limit` bytes or so of it, and whether it came to its end or that limit.
+/// A body, or the first `limit` bytes or so of it, and its trailers unless it broke off.
 pub(super) async fn read<B: Body<Data = bytes::Bytes> + Unpin>(
     mut body: B,
     limit: usize,
-) -> (Vec<u8>, Result<(), B::Error>) {
-    let (mut reply, mut read) = (Vec::new(), Ok(()));
-    while read.is_ok()
-        && reply.len() < limit
+) -> (Vec<u8>, Result<HeaderMap, B::Error>) {
+    let (mut reply, mut trailers) = (Vec::new(), HeaderMap::new());
+    while reply.len() < limit
         && let Some(frame) = body.frame().await
     {
-        read = frame.map(|frame| reply.extend(frame.into_data().unwrap_or_default()));
+        match frame.map(|frame| frame.into_data()) {
+            Ok(Ok(data)) => reply.extend(data),
+            Ok(Err(other)) => trailers = other.into_trailers().unwrap_or_default(),
+            Err(error) => return (reply, Err(error)),
+        }
     }
-    (reply, read)
+    (reply, Ok(trailers))
 }
 
-/// A webhook's body can also be a function's error, passed on by something in between.
-pub(super) fn judge_body(body: &[u8], call: &Call) -> Result<Handled, Failure> {
-    judge(body, call.records().map(|it| it.sequence_number()), true).map(|()| Handled::Done)
+/// Fails if the reply says that the call did. A window's final call has no records.
+pub(super) fn judge(reply: &[u8], call: Option<&Call>, form: Form) -> Result<(), Failure> {
+    if form == Form::Returned {
+        let text = plain(&String::from_utf8_lossy(reply));
+        if !text.contains(FAILURES) && !text.contains("itemidentifier") {
+            return Ok(());
+        }
+    }
+    let numbers = call.into_iter().flat_map(Call::records).map(|record| record.sequence_number());
+    judge_report(reply, numbers, form == Form::Body)
 }
 
-/// Whatever a function returns is a success, unless it reports failures.
-pub(super) fn judge_returned(value: &[u8], call: &Call) -> Result<Handled, Failure> {
-    let text = plain(&String::from_utf8_lossy(value));
-    if text.contains(FAILURES) || text.contains("itemidentifier") {
-        judge(value, call.records().map(|it| it.sequence_number()), false)?;
+/// The reply's `state`, exactly as it was written, if that is an object.
+fn find_state(reply: &[u8]) -> Option<&RawValue> {
+    #[derive(Deserialize)]
+    struct Stateful<'a> {
+        #[serde(borrow)]
+        state: &'a RawValue,
     }
-    Ok(Handled::Done)
+
+    memchr::memmem::find(reply, br#""state""#)?;
+    let reply = Some(trimmed(reply)).filter(|reply| reply.starts_with(b"{"))?;
+    let Stateful { state } = serde_json::from_slice(reply).ok()?;
+    state.get().starts_with('{').then_some(state)
+}
+
+pub(super) fn state(reply: &[u8]) -> Result<Box<RawValue>, Failure> {
+    let why =
+        "the handler's reply has no state object, which each call of a tumbling window must return";
+    Ok(find_state(reply).ok_or(why)?.to_owned())
+}
+
+/// A function that is written for windows would have all its records acknowledged, and never give a
+/// result. That is no fault of the records', so it costs them no attempt.
+pub(super) fn check_stateless(reply: &[u8]) -> Result<(), Failure> {
+    let why = "the handler returned a state object, as for a tumbling window; set tumbling_window";
+    find_state(reply).map_or(Ok(()), |_| Err(Failure::new(why).unsent()))
+}
+
+fn trimmed(reply: &[u8]) -> &[u8] {
+    reply.strip_prefix("\u{feff}".as_bytes()).unwrap_or(reply).trim_ascii()
 }
 
 /// A function's error, as its type and its message. `kind` is the type that a header gave.
@@ -61,13 +104,13 @@ pub(super) fn describe_error(kind: Option<&http::HeaderValue>, body: &[u8]) -> S
 }
 
 /// Reads the reply to a call whose records have these sequence numbers.
-fn judge<'a>(
+fn judge_report<'a>(
     reply: &[u8],
     numbers: impl IntoIterator<Item = &'a str>,
     may_be_error: bool,
 ) -> Result<(), Failure> {
     let malformed = |why| Failure::new(format_args!("the handler's reply is malformed: {why}"));
-    let reply = reply.strip_prefix("\u{feff}".as_bytes()).unwrap_or(reply).trim_ascii();
+    let reply = trimmed(reply);
     if !reply.starts_with(b"{") {
         // A report can be encoded twice, or follow a warning that the handler's runtime printed.
         return match memchr::memmem::find(reply, b"itemIdentifier") {
@@ -79,7 +122,8 @@ fn judge<'a>(
         .map_err(|_| malformed("it starts as a JSON object, and cannot be read or is too long"))?;
     let failures = reply.remove("batchItemFailures");
     // Taking either of these for a success would lose records.
-    if reply.keys().any(|key| plain(key).starts_with(FAILURES)) {
+    let names_none = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
+    if reply.iter().any(|(key, value)| plain(key).starts_with(FAILURES) && !names_none(value)) {
         return Err(malformed("batchItemFailures is misspelt"));
     }
     if let Some(message) = reply.get("errorMessage").filter(|it| may_be_error && !it.is_null()) {
@@ -111,7 +155,7 @@ mod tests {
     use super::*;
 
     fn blamed(reply: &str) -> Option<std::ops::Range<usize>> {
-        judge(reply.as_bytes(), ["10", "20", "20", "30"], true)
+        judge_report(reply.as_bytes(), ["10", "20", "20", "30"], true)
             .err()
             .map(|failure| failure.blamed(4))
     }
@@ -130,6 +174,8 @@ mod tests {
             "{}",
             r#"{"batchItemFailures":null}"#,
             r#"{"batchItemFailures":[]}"#,
+            r#"{"BatchItemFailures":[]}"#,
+            r#"{"batch_item_failures":null}"#,
         ] {
             assert_eq!(blamed(reply), None, "{reply}");
         }
@@ -155,7 +201,7 @@ mod tests {
             "\u{feff}{'batchItemFailures': []}",
             "{",
             r#"{"batchItemFailures":{}}"#,
-            r#"{"batch_item_failures":[]}"#,
+            r#"{"batch_item_failures":[{"itemIdentifier":"30"}]}"#,
         ];
         for reply in lists.chain(others.map(String::from)).chain([r#"{"errorMessage":{}}"#.into()])
         {

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use aws_smithy_types::body::SdkBody;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
 
-use super::lambda_event::EventWriter;
-use super::reply;
+use super::invoker::Target;
+use super::lambda_event::Event;
+use super::reply::{self, Form, MAX_RETURNED};
 use crate::net::{Dialer, Protocols, RequestError, Transport};
-use crate::processor::{Call, Checkpointer, DeadLetter, Failure, Handled, Handler};
+use crate::processor::{DeadLetter, Failure};
 use crate::secret::SecretUrl;
 
-const MAX_REPLY: usize = 1 << 20;
+/// How much of an error's reply is read.
+const MAX_ERROR: usize = 64 << 10;
 /// How many characters of an error's reply are shown.
 const SHOWN: usize = 200;
 /// Shorter text is no secret, and would be found all over a reply.
@@ -72,7 +74,9 @@ impl Endpoint {
             Err(RequestError::CannotConnect(error)) => return Err(Failure::from(error).unsent()),
             response => response?.into_parts(),
         };
-        let (reply, read) = reply::read(body, MAX_REPLY).await;
+        let (reply, read) =
+            reply::read(body, if head.status.is_success() { MAX_RETURNED } else { MAX_ERROR })
+                .await;
         if !head.status.is_success() {
             let failure = Failure::new(format_args!(
                 "the webhook answered {}{}",
@@ -121,6 +125,11 @@ impl Endpoint {
         self.url.host().and_then(super::destination::queue_region).is_some()
     }
 
+    /// Connects, and sends nothing.
+    pub async fn probe(&self) -> Result<(), Failure> {
+        Ok(self.transport.probe(&self.url).await?)
+    }
+
     pub async fn forward(&self, letter: &DeadLetter) -> Result<(), Failure> {
         let json = serde_json::to_vec(letter)?;
         let len = json.len();
@@ -133,32 +142,18 @@ fn is_a_word(text: &str) -> bool {
     text.len() < 16 && text.bytes().all(|byte| byte.is_ascii_lowercase())
 }
 
-#[derive(Debug)]
-pub(crate) struct Webhook {
-    endpoint: Endpoint,
-    events: EventWriter,
-}
+impl Target for Endpoint {
+    type Lease = ();
+    const REPLY: Form = Form::Body;
+    const KEEPS_OWN_DEADLINES: bool = false;
 
-impl Webhook {
-    pub fn new(endpoint: Endpoint, stream_arn: &str) -> Self {
-        Self { endpoint, events: EventWriter::new(stream_arn) }
-    }
-}
-
-impl Handler for Webhook {
-    type State = ();
-
-    async fn start(&self, _: Checkpointer) -> Result<(), Failure> {
+    async fn lease(&self) -> Result<(), Failure> {
         Ok(())
     }
 
-    async fn handle(&self, (): &mut (), call: Call) -> Result<Handled, Failure> {
-        let (body, len) = self.events.body(call.clone())?;
-        reply::judge_body(&self.endpoint.post(body, len).await?, &call)
-    }
-
-    fn fit(&self, call: &Call) -> usize {
-        self.events.fit(call)
+    async fn invoke(&self, (): (), event: Event) -> Result<Vec<u8>, Failure> {
+        let (body, len) = event.body()?;
+        self.post(body, len).await
     }
 }
 

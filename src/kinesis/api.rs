@@ -308,11 +308,7 @@ impl Api {
     #[cfg(feature = "cli")]
     pub fn likely_arn(&self) -> String {
         let region = self.clients.region();
-        let partition = match region {
-            _ if region.starts_with("cn-") => "aws-cn",
-            _ if region.starts_with("us-gov-") => "aws-us-gov",
-            _ => "aws",
-        };
+        let partition = crate::aws::partition::Partition::of(region).name;
         let by_name = || format!("arn:{partition}:kinesis:{region}:*:stream/{}", self.stream);
         self.stream.arn().unwrap_or_else(by_name)
     }

@@ -61,6 +61,12 @@ impl Transport {
         Self { dialer, protocols, origins: Arc::default(), settings: Default::default() }
     }
 
+    /// Connects to a URL's host, with any TLS, and hangs up.
+    #[cfg(feature = "cli")]
+    pub async fn probe(&self, uri: &http::Uri) -> Result<(), BoxError> {
+        self.dialer.dial(uri, false, pool::CONNECT_TIMEOUT).await.map(drop)
+    }
+
     fn origin(&self, uri: &http::Uri) -> Result<Arc<Origin>, BoxError> {
         let (Some(scheme @ ("http" | "https")), Some(authority)) =
             (uri.scheme_str(), uri.authority())

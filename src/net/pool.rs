@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use super::connection::{Connection, Unsent};
 use super::{Dialer, Protocols};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a server on `http://` has to answer HTTP/2's preface.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A server that seemed to refuse HTTP/2 may only have been down or slow. It is asked again after

@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use super::dead_letters::DeadLetter;
+use super::forward::Forward;
 use super::rules::{OnExhausted, Rules};
-use super::running::{Forward, Running};
+use super::running::Running;
 use super::{Failure, Processor, Processors};
 use crate::cursor::CursorBuilder;
 use crate::cursor::control::{Change, HandlerId};
@@ -27,7 +27,7 @@ pub struct ProcessorBuilder {
     cursor: CursorBuilder,
     pub(crate) rules: Rules,
     pub(crate) handler: HandlerId,
-    forward: Option<Forward>,
+    pub(crate) forwards: Vec<Forward>,
     /// Has it finish its calls and stop, while the consumer goes on.
     pub(crate) stop: CancellationToken,
 }
@@ -39,7 +39,7 @@ impl ProcessorBuilder {
             cursor,
             rules: Rules::default(),
             handler: HandlerId::default(),
-            forward: None,
+            forwards: Vec::new(),
             stop: CancellationToken::new(),
         }
     }
@@ -155,7 +155,7 @@ impl ProcessorBuilder {
     where
         Done: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        self.forward = Some(Arc::new(move |letter| forward(letter).boxed()));
+        self.forwards = vec![Forward::new("its destination".into(), forward)];
         self
     }
 
@@ -173,9 +173,9 @@ impl ProcessorBuilder {
     /// A setting is out of range or can have no effect, or the cursor cannot be
     /// [opened](CursorBuilder::open).
     pub async fn open(self) -> Result<Processor> {
-        let Self { processors, cursor, rules, handler, forward, stop } = self;
+        let Self { processors, cursor, rules, handler, forwards, stop } = self;
         rules
-            .check(forward.is_some())
+            .check(!forwards.is_empty())
             .map_err(|(name, why)| Error::invalid(format_args!("{name} {why}")))?;
         // One lane needs only its next call at hand. Several read on past a lane that is slow.
         let window = if rules.parallelism == 1 { rules.max_batch_records } else { usize::MAX };
@@ -188,7 +188,7 @@ impl ProcessorBuilder {
             store,
             processors.handover.clone(),
             rules,
-            forward,
+            forwards,
             stop.child_token(),
         );
         Ok(Processor { processors, cursor, running: running.into() })

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::record::{Record, Slice};
 use crate::text;
@@ -32,6 +33,12 @@ pub struct Call {
 }
 
 impl Call {
+    /// For an event that has no records. No handler gets it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn empty() -> Self {
+        Self { items: Arc::default(), attempt: 1 }
+    }
+
     /// The shard that they are from.
     pub fn shard_id(&self) -> &str {
         self.items.first().map_or("", |item| item.record().shard_id())
@@ -102,18 +109,20 @@ pub struct Failure {
     /// The records never reached the handler, so this was no attempt.
     pub(super) is_unsent: bool,
     pub(super) is_too_large: bool,
+    /// The handler may be at work on the call until then.
+    not_before: Option<Instant>,
 }
 
 impl Failure {
     /// No answer came within `limit`.
-    pub fn late(limit: std::time::Duration) -> Self {
+    pub fn late(limit: Duration) -> Self {
         Self::new(format_args!("no answer within {}", humantime::format_duration(limit)))
     }
 
     /// The whole call failed. The message's first 1,000 characters are kept.
     pub fn new(message: impl fmt::Display) -> Self {
         let message = text::printable(&message.to_string());
-        Self { message, blamed: None, is_unsent: false, is_too_large: false }
+        Self { message, blamed: None, is_unsent: false, is_too_large: false, not_before: None }
     }
 
     /// The records before `index` are done, and that one failed. It is tried again alone, and
@@ -139,6 +148,23 @@ impl Failure {
     #[must_use]
     pub fn too_large(self) -> Self {
         Self { is_too_large: true, ..self }
+    }
+
+    /// Says that the call may still be running elsewhere until `time`. The next try waits for that.
+    #[must_use]
+    pub fn not_before(self, time: Instant) -> Self {
+        Self { not_before: Some(time), ..self }
+    }
+
+    /// The same failure, with `what` in front of its message.
+    pub(crate) fn about(self, what: impl fmt::Display) -> Self {
+        Self { message: text::printable(&format!("{what}: {}", self.message)), ..self }
+    }
+
+    /// How long to wait before the next try, where `backoff` is usual.
+    pub(super) fn delay(&self, backoff: Duration) -> Duration {
+        let left = self.not_before.map(|time| time.saturating_duration_since(Instant::now()));
+        backoff.max(left.unwrap_or_default())
     }
 
     /// The records at fault in a call of `len`.

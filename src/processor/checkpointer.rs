@@ -71,6 +71,14 @@ impl Checkpointer {
         self.state.lock().claim.as_ref().map(|claim| claim.lag(record)).unwrap_or_default()
     }
 
+    /// The time before which all of the shard's records have been through a call. It is `None`
+    /// while some are on their way to one.
+    #[cfg(feature = "cli")]
+    pub(crate) fn delivered_until(&self) -> Option<fanlog_storage::Timestamp> {
+        let claim = self.state.lock().claim.clone()?;
+        claim.delivered_until()
+    }
+
     /// Acknowledges all that has been delivered, the call in progress included. That is on disk
     /// when this returns, and in a fleet's lease table within 5 s more.
     ///
@@ -141,6 +149,12 @@ impl Checkpointer {
                 state.pending = state.delivered.clone().filter(|_| Some(id) != state.checkpointed);
             }
         }
+    }
+
+    /// The call in progress has failed, and has left the handler's state as it was.
+    pub(super) fn undo(&self) {
+        let state = &mut *self.state.lock();
+        (state.call, state.delivered) = (None, state.pending.clone());
     }
 
     /// How many records of the call in progress are checkpointed.

@@ -17,7 +17,8 @@ pub enum Handled {
 /// [`Processor::run_handler`](super::Processor::run_handler).
 ///
 /// Each lane of a shard has a state of its own, which is started before its first call. After any
-/// failure, panic or timeout the state is discarded, and a new one goes on from the last checkpoint.
+/// failure, panic or timeout the state is discarded, and a new one goes on from the last checkpoint,
+/// unless the handler [accumulates](Self::accumulates).
 ///
 /// ```
 /// use fanlog::processor::{Call, Checkpointer, Failure, Handled, Handler};
@@ -60,6 +61,19 @@ pub trait Handler: Send + Sync + 'static {
         checkpointer: Checkpointer,
     ) -> impl Future<Output = Result<Self::State, Failure>> + Send;
 
+    /// Waits for what the next call needs, such as one of a pool's connections. No call begins
+    /// after a pause or a stop that comes meanwhile, so this is to be cancel-safe. A failure is no
+    /// record's.
+    fn reserve(
+        &self,
+        _state: &mut Self::State,
+    ) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Gives back what was [reserved](Self::reserve), since the call is not made after all.
+    fn unreserve(&self, _state: &mut Self::State) {}
+
     /// Takes the shard's next records.
     fn handle(
         &self,
@@ -94,6 +108,18 @@ pub trait Handler: Send + Sync + 'static {
     /// A call with no records, such as to flush on a timer.
     fn tick(&self, _state: &mut Self::State) -> impl Future<Output = Result<(), Failure>> + Send {
         async { Ok(()) }
+    }
+
+    /// Whether it must have a [`tick`](Self::tick) before it can take this call.
+    fn needs_tick(&self, _state: &Self::State, _call: &Call) -> bool {
+        false
+    }
+
+    /// Says that its state is a result in the making, such as a window's total, which a call that
+    /// fails leaves as it was. The state then outlives failures. It is not [stopped](Self::stop):
+    /// where it cannot go on it is discarded, and its pending records come again.
+    fn accumulates(&self) -> bool {
+        false
     }
 
     /// Cleans up after a state that will not be called again. It can no longer checkpoint.

@@ -17,6 +17,7 @@ use super::rules::OnExhausted;
 use super::running::{Flow, Running};
 use super::seat::{Seat, TurnEnd};
 use super::session::{Session, guarded};
+use super::slots::Slot;
 use super::stalls::{Command, StallReport, Stalled};
 use crate::record::RecordId;
 use crate::{Error, Result, Stall, StallKind};
@@ -27,6 +28,11 @@ use crate::{Error, Result, Stall, StallKind};
 enum Wait {
     Delay(Duration),
     Resumption,
+}
+
+/// A call may begin. It keeps this until it has ended.
+struct Go {
+    _slot: Option<Slot>,
 }
 
 pub(super) struct Lane<H: Handler> {
@@ -109,7 +115,10 @@ impl<H: Handler> Lane<H> {
                     Ok(Work::Records(items)) if self.report.current.is_none() && !self.is_paused() && !self.seat.lacks_kept_slot(&self.running) => self.attempt(items).await?,
                     _ => break,
                 },
-                idle = self.session.idle() => self.tick(idle).await,
+                idle = self.session.idle() => match idle {
+                    Ok(()) => self.tick().await,
+                    Err(failure) => self.fault(failure).await,
+                },
                 end = self.seat.turn_ends(&self.running) => match end == TurnEnd::Wanted || self.session.has_pending() {
                     true => self.make_way().await,
                     false => None,
@@ -122,12 +131,12 @@ impl<H: Handler> Lane<H> {
                     Work::Records(items) => self.attempt(items).await?,
                     Work::Nothing => break,
                     Work::End if self.is_paused() => Some(Wait::Resumption),
-                    Work::End if !self.take_slot().await => None,
                     Work::End => match self.end().await {
-                        Ok(()) => {
+                        Ok(true) => {
                             queue.finish_shard();
                             return Ok(());
                         }
+                        Ok(false) => None,
                         Err(failure) => self.fault(failure).await,
                     },
                 },
@@ -164,6 +173,7 @@ impl<H: Handler> Lane<H> {
         if self.is_paused() {
             return Ok(Some(Wait::Resumption));
         }
+        let is_finishing = self.queue.stopping.is_cancelled();
         // Decoded data must not wait for a slot whose holder waits for that memory.
         if self.seat.lacks_kept_slot(&self.running) && !self.take_slot().await {
             return Ok(None);
@@ -176,6 +186,9 @@ impl<H: Handler> Lane<H> {
             }
         };
         let mut call = Call { items: given, attempt: retry.attempts.saturating_add(1) };
+        if self.session.needs_tick(&call) {
+            return Ok(self.tick().await);
+        }
         self.session.fit(&mut call);
         if call.len() < items.len() {
             items = items[..call.len()].into();
@@ -189,18 +202,13 @@ impl<H: Handler> Lane<H> {
                 return Ok(None);
             }
         }
-        if !self.take_slot().await {
-            return Ok(None);
-        }
-        if let Err(failure) = self.session.start().await {
-            return Ok(self.fail(&items, retry.attempts, failure.unsent()).await);
-        }
-        if !self.queue.claim.may_deliver() {
-            // Its generation is about to become void, which ends the lane.
-            return std::future::pending().await;
-        }
-        let call_slot = self.seat.for_one_call(&running);
-        if self.is_paused() || !self.queue.begin(self.number, items.len()) {
+        let go = match self.get_ready(is_finishing).await {
+            Ok(Some(go)) => go,
+            Ok(None) => return Ok(None),
+            Err(failure) => return Ok(self.fail(&items, retry.attempts, failure.unsent()).await),
+        };
+        if !self.queue.begin(self.number, items.len()) {
+            self.session.unreserve();
             return Ok(None);
         }
         let started = Instant::now();
@@ -218,7 +226,7 @@ impl<H: Handler> Lane<H> {
                 return Ok(None);
             }
         };
-        drop((call_slot, _memory));
+        drop((go, _memory));
         running.meters.note_call(started.elapsed());
         match result {
             Ok(Handled::Pending) if running.rules.parallelism > 1 => {
@@ -271,12 +279,47 @@ impl<H: Handler> Lane<H> {
         }
     }
 
-    async fn tick(&mut self, idle: Result<(), Failure>) -> Option<Wait> {
-        let ticked = match idle {
-            Ok(()) if self.queue.claim.may_deliver() => self.session.tick().await,
-            idle => idle,
+    async fn tick(&mut self) -> Option<Wait> {
+        let ticked = match self.get_ready(false).await {
+            Ok(Some(_go)) => self.session.tick().await,
+            Ok(None) => Ok(()),
+            Err(failure) => Err(failure),
         };
         self.fault(ticked.err()?).await
+    }
+
+    /// Waits for all that a call needs. Gives `None` if a pause, a stop or a command has come first.
+    /// `is_finishing` says that the call is one of those that a stop lets a lane make.
+    async fn get_ready(&mut self, is_finishing: bool) -> Result<Option<Go>, Failure> {
+        if !self.take_slot().await {
+            return Ok(None);
+        }
+        let go = Go { _slot: self.seat.for_one_call(&self.running) };
+        self.session.start().await?;
+        let has_stopped = || self.queue.stopping.is_cancelled() && !is_finishing;
+        if has_stopped() {
+            return Ok(None);
+        }
+        tokio::select! {
+            biased;
+            reserved = self.session.reserve() => reserved?,
+            () = self.queue.stopping.cancelled(), if !is_finishing => return Ok(None),
+            () = self.flow.rate.until_paused(true), if !self.flow.rate.is_paused() => return Ok(None),
+            (command, stalled) = self.report.command() => {
+                self.obey(command, &stalled).await;
+                return Ok(None);
+            }
+        }
+        if !self.queue.claim.may_deliver() {
+            // Its generation is about to become void, which ends the lane.
+            self.session.unreserve();
+            return std::future::pending().await;
+        }
+        if has_stopped() || self.is_paused() {
+            self.session.unreserve();
+            return Ok(None);
+        }
+        Ok(Some(go))
     }
 
     /// Says whether it has a slot, or needs none. If not, the shard is stopping or a command came.
@@ -298,14 +341,23 @@ impl<H: Handler> Lane<H> {
             && self.report.isolating.as_ref().is_none_or(|it| it.iter().all(|it| it.is_closed()))
     }
 
-    /// A replay's shard has not ended, so its handler is only stopped. One that fails to checkpoint at
-    /// that is told that the shard has ended, where it has to.
-    async fn end(&mut self) -> Result<(), Failure> {
+    /// Tells the handler that no more records come, and says whether it got to do so.
+    async fn end(&mut self) -> Result<bool, Failure> {
+        // Only a handler with pending records has to make a call of it.
+        let go = match self.session.has_pending() {
+            true => self.get_ready(false).await?,
+            false => {
+                self.take_slot().await.then(|| Go { _slot: self.seat.for_one_call(&self.running) })
+            }
+        };
+        let Some(_go) = go else { return Ok(false) };
+        // A replay's shard has not ended. A handler that fails to checkpoint is told so all the same.
         if self.queue.claim.is_replay() && self.faults.0 == 0 {
-            self.session.stop().await
+            self.session.conclude().await?;
         } else {
-            self.session.end().await
+            self.session.end().await?;
         }
+        Ok(true)
     }
 
     /// Stops the handler's state, if it is started, which gives it a chance to checkpoint and frees
@@ -327,9 +379,16 @@ impl<H: Handler> Lane<H> {
         self.seat.leave();
     }
 
+    /// After a failure, only a state that accumulates is known to be as it was.
+    async fn distrust_state(&mut self) {
+        if !self.session.accumulates() {
+            self.discard().await;
+        }
+    }
+
     async fn start_over(&mut self) {
         self.running.meters.failures.add(1);
-        self.discard().await;
+        self.distrust_state().await;
     }
 
     async fn fail(&mut self, items: &[Item], attempts: u32, failure: Failure) -> Option<Wait> {
@@ -341,7 +400,7 @@ impl<H: Handler> Lane<H> {
             &items[done.max(blamed.start)..if done < blamed.end { blamed.end } else { done }];
         let Some(first) = items.first() else { return self.fault(failure).await };
         if failure.is_too_large && items.len() > 1 {
-            self.discard().await;
+            self.distrust_state().await;
             self.retries.bisect(items.len(), |index| items[index].record().id(), attempts);
             return None;
         }
@@ -350,7 +409,7 @@ impl<H: Handler> Lane<H> {
             self.unsent = self.unsent.saturating_add(1);
             let stall = self.stall(StallKind::Retrying, items, attempts, &failure);
             tracing::warn!("{stall}");
-            return Some(Wait::Delay(rules.backoff(self.unsent)));
+            return Some(Wait::Delay(failure.delay(rules.backoff(self.unsent))));
         }
         if (rules.bisect || self.report.isolating.is_some()) && items.len() > 1 {
             self.retries.bisect(items.len(), |index| items[index].record().id(), attempts);
@@ -374,7 +433,7 @@ impl<H: Handler> Lane<H> {
         }
         let stall = self.stall(StallKind::Retrying, left, attempts, &failure);
         tracing::warn!("{stall}");
-        Some(Wait::Delay(rules.backoff(attempts)))
+        Some(Wait::Delay(failure.delay(rules.backoff(attempts))))
     }
 
     /// A failure that is no record's.
@@ -386,7 +445,7 @@ impl<H: Handler> Lane<H> {
         self.faults = (if in_a_row { count.saturating_add(1) } else { 1 }, Instant::now());
         let stall = self.stall(StallKind::Retrying, &[], self.faults.0, &failure);
         tracing::warn!("{stall}");
-        Some(Wait::Delay(rules.backoff(self.faults.0)))
+        Some(Wait::Delay(failure.delay(rules.backoff(self.faults.0))))
     }
 
     /// Deals with records that will not be tried again.
@@ -435,15 +494,23 @@ impl<H: Handler> Lane<H> {
         let running = self.running.clone();
         let letter = DeadLetter::new(&running.name, &item.record(), failure, at, attempts);
         self.unkept = self.unkept.saturating_add(1);
-        let Err((why, delay)) = running.keep(&letter, self.unkept).await else {
+        let (items, tries) = (std::slice::from_ref(item), self.unkept);
+        // Until the first try has failed, status would go on blaming the handler.
+        let is_slow = |why: Failure| {
+            if tries == 1 {
+                self.stall(StallKind::DeadLettering, items, attempts, &why);
+            }
+        };
+        let Err((why, delay)) = running.keep(&letter, tries, is_slow).await else {
             self.unkept = 0;
             self.pass(item);
             self.report.clear();
             return None;
         };
-        self.make_way().await;
-        let stall =
-            self.stall(StallKind::DeadLettering, std::slice::from_ref(item), attempts, &why);
+        if !self.session.accumulates() {
+            self.make_way().await;
+        }
+        let stall = self.stall(StallKind::DeadLettering, items, attempts, &why);
         if self.unkept.is_power_of_two() {
             tracing::error!("{stall}");
         }
@@ -468,6 +535,10 @@ impl<H: Handler> Lane<H> {
                 _ = &mut over => break,
                 (command, stalled) = self.report.command() => if self.obey(command, &stalled).await { break },
             }
+        }
+        // Pending records that have been given back come again, and must not count twice.
+        if self.session.has_pending() && self.queue.end_wait(self.number) {
+            self.discard().await;
         }
         // If no record is at fault, there may be no later call to clear it.
         if self.report.current.as_ref().is_some_and(|it| it.records.is_empty()) {

@@ -39,6 +39,7 @@ mod builder;
 mod call;
 mod checkpointer;
 mod dead_letters;
+pub(crate) mod forward;
 mod handler;
 mod handover;
 mod lane;

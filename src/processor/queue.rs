@@ -245,6 +245,14 @@ impl ShardQueue {
         self.yield_memory(state);
     }
 
+    /// A lane's wait is over. Says whether its records were given back meanwhile.
+    pub fn end_wait(&self, lane: usize) -> bool {
+        let state = &mut *self.state.lock();
+        // Reading goes on when a lane that has waited next asks for work.
+        state.lanes[lane].is_waiting = state.is_paused;
+        state.is_paused
+    }
+
     /// The cursor has run out of memory.
     pub fn starved(&self) {
         self.yield_memory(&mut self.state.lock());

@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
 use fanlog_storage::{CursorName, Stream};
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Failure, Item};
 use super::dead_letters::{DeadLetter, Store};
+use super::forward::Forward;
 use super::handover::Handover;
 use super::long_calls::LongCalls;
 use super::meters::Meters;
@@ -18,7 +18,6 @@ use super::rate::Rate;
 use super::replay::Replaying;
 use super::rules::Rules;
 use super::service::Service;
-use super::session::guarded;
 use super::slots::Slots;
 use super::stalls::Stalls;
 use crate::cursor::{Cursor, Template};
@@ -27,9 +26,6 @@ use crate::memory::{Allowance, Charge, Use};
 use crate::record::{Limit, Record, Slice};
 use crate::transform::Selection;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Trouble};
-
-pub(super) type Forward =
-    Arc<dyn Fn(DeadLetter) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
 
 /// What the lanes on one cursor share: the live one, or a replay's.
 pub(super) struct Flow {
@@ -44,7 +40,7 @@ pub(super) struct Running {
     pub handover: Arc<Handover>,
     pub template: Template,
     pub selection: Option<Arc<Selection>>,
-    forward: Option<Forward>,
+    forwards: Vec<Forward>,
     pub live: Arc<Flow>,
     pub replay: Mutex<Weak<Replaying>>,
     pub slots: Option<Slots>,
@@ -66,7 +62,7 @@ impl Running {
         store: Store,
         handover: Arc<Handover>,
         rules: Rules,
-        forward: Option<Forward>,
+        forwards: Vec<Forward>,
         stopping: CancellationToken,
     ) -> Self {
         let (name, readers) = (store.cursor.clone(), cursor.readers());
@@ -81,7 +77,7 @@ impl Running {
             handover,
             template: cursor.template(),
             selection: readers.selection.get().cloned(),
-            forward,
+            forwards,
             live: Flow { rate, handled: AtomicU64::new(0) }.into(),
             replay: Mutex::default(),
             long_calls: Arc::default(),
@@ -171,29 +167,35 @@ impl Running {
         Ok(Ok((Item::all_of(slice.into()).collect(), Some(charge))))
     }
 
-    /// Tries once to hand a letter on, if that is asked for.
-    async fn forward(&self, letter: &DeadLetter) -> Result<(), Failure> {
-        let Some(forward) = &self.forward else { return Ok(()) };
+    /// Tries once to hand a letter on to each place that wants it.
+    async fn forward(
+        &self,
+        letter: &DeadLetter,
+        mut is_slow: impl FnMut(Failure),
+    ) -> Result<(), Failure> {
         // A function's timeout is far longer.
-        guarded(self.rules.timeout.min(Duration::from_secs(60)), async {
-            forward(letter.clone()).await
-        })
-        .await
+        let limit = self.rules.timeout.min(Duration::from_secs(60));
+        for forward in &self.forwards {
+            forward.try_once(letter, limit, &mut is_slow).await?;
+        }
+        Ok(())
     }
 
     /// Tries once to store and forward a letter, which has been tried `tries` times in a row. After
     /// a failure, gives the delay before the next try.
-    pub async fn keep(&self, letter: &DeadLetter, tries: u32) -> Result<(), (Failure, Duration)> {
+    pub async fn keep(
+        &self,
+        letter: &DeadLetter,
+        tries: u32,
+        is_slow: impl FnMut(Failure),
+    ) -> Result<(), (Failure, Duration)> {
         /// How often a lane looks whether dead letters have been purged.
         const FULL_POLL: Duration = Duration::from_millis(500);
         let stored = self.store.add(letter, self.rules.max_dead_letter_bytes).await;
         stored.map_err(|error| (error.into(), FULL_POLL))?;
-        self.forward(letter).await.map_err(|failure| {
-            (
-                Failure::new(format_args!("cannot forward its dead letter: {failure}")),
-                self.rules.backoff(tries),
-            )
-        })?;
+        self.forward(letter, is_slow)
+            .await
+            .map_err(|failure| (failure, self.rules.backoff(tries)))?;
         let (sequence, sub_sequence) = (letter.sequence_number(), letter.sub_sequence_number());
         tracing::warn!(
             sequence,
@@ -218,13 +220,11 @@ impl Running {
         let is_new =
             self.store.get(letter.id()).await.is_err_and(|it| it.kind() == ErrorKind::NotFound);
         self.store.add(&letter, self.rules.max_dead_letter_bytes).await?;
-        if let Err(failure) = self.forward(&letter).await {
+        if let Err(failure) = self.forward(&letter, drop).await {
             if is_new {
                 self.store.remove(letter.id()).await?;
             }
-            let message = format_args!(
-                "the record stays, because its dead letter was not forwarded: {failure}"
-            );
+            let message = format_args!("the record stays, because fanlog {failure}");
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         let (sequence, sub_sequence) = (letter.sequence_number(), letter.sub_sequence_number());

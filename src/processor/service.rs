@@ -56,7 +56,7 @@ impl<H: Handler> Service for H {
                     left = &left[part.len()..];
                     session.handle(&part.items.clone(), part).await?;
                 }
-                session.stop().await
+                session.conclude().await
             };
             let result = guarded(rules.timeout + rules.shutdown_grace, attempt).await;
             session.discard().await;

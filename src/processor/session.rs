@@ -79,6 +79,25 @@ impl<H: Handler> Session<H> {
         Ok(())
     }
 
+    /// It is cancel-safe.
+    pub async fn reserve(&mut self) -> Result<(), Failure> {
+        let Some((state, _)) = &mut self.started else { return Ok(()) };
+        self.deadline.on(async { self.handler.reserve(state).await }).await
+    }
+
+    pub fn unreserve(&mut self) {
+        self.started.iter_mut().for_each(|(state, _)| self.handler.unreserve(state));
+    }
+
+    pub fn needs_tick(&self, call: &Call) -> bool {
+        self.started.as_ref().is_some_and(|(state, _)| self.handler.needs_tick(state, call))
+    }
+
+    /// Whether its state outlives a failure.
+    pub fn accumulates(&self) -> bool {
+        self.handler.accumulates()
+    }
+
     /// Cuts the call to what the handler can take.
     pub fn fit(&self, call: &mut Call) {
         let len = self.handler.fit(call).max(1);
@@ -100,6 +119,10 @@ impl<H: Handler> Session<H> {
     /// said that the first `claimed` are, and may have checkpointed more.
     pub fn salvage(&mut self, claimed: usize) -> usize {
         let Some((_, checkpointer)) = &self.started else { return 0 };
+        if self.handler.accumulates() {
+            checkpointer.undo();
+            return 0;
+        }
         checkpointer.refuse(DISCARDED);
         // What a handler with pending records has taken is lost with its state.
         let done = checkpointer.covered().max(if checkpointer.has_pending() { 0 } else { claimed });
@@ -133,8 +156,14 @@ impl<H: Handler> Session<H> {
         self.nothing_pending("at the shard's end")
     }
 
+    /// A replay or a redrive has no more records, though the shard has not ended.
+    pub async fn conclude(&mut self) -> Result<(), Failure> {
+        if self.accumulates() { self.end().await } else { self.stop().await }
+    }
+
     pub async fn stop(&mut self) -> Result<(), Failure> {
-        let Some((state, _)) = &mut self.started else { return Ok(()) };
+        let started = self.started.as_mut().filter(|_| !self.handler.accumulates());
+        let Some((state, _)) = started else { return Ok(()) };
         self.deadline.on(async { self.handler.stop(state).await }).await?;
         self.nothing_pending("its last records")
     }

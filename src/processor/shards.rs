@@ -140,7 +140,7 @@ impl<H: Handler> Shards<H> {
                     handler.clone(),
                     RetryState::passing(&passed),
                 );
-                let span = tracing::info_span!("processor", name = %running.name, %shard);
+                let span = tracing::info_span!("processor", id = %running.name, %shard);
                 lanes.spawn(lane.run().instrument(span));
             }
             queues.insert(shard.clone(), queue);

@@ -5,18 +5,15 @@ use std::path::Path;
 use fanlog_storage::Stream;
 
 use super::client::Purpose;
-use super::policy::{Needs, Policy};
+use super::policy::{Needs, Policies};
 use super::target::{Found, Target};
-use super::{leases, takeover};
-use crate::aws::signed::Signed;
+use super::{handlers, leases, takeover};
+use crate::aws::AwsSettings;
 use crate::config::listing::Key;
-use crate::config::processor::HandlerConfig;
 use crate::config::{Config, Facts, Settings, reach};
 use crate::consumer::encryption::Stores;
 use crate::daemon::{self, monitoring};
 use crate::fleet::Table;
-use crate::handler::destination::Destination;
-use crate::handler::function::{FunctionName, INVOKE};
 use crate::kinesis::consumers::make_up_name;
 use crate::kinesis::probe::{Finding, Verdict};
 use crate::kinesis::{Api, ConsumerRef, Description, StreamRef};
@@ -25,7 +22,6 @@ use crate::{ErrorKind, Mode};
 
 /// A start would wait for minutes if Kinesis throttled it.
 const REHEARSAL: std::time::Duration = std::time::Duration::from_secs(5);
-const PROBE_TIME: std::time::Duration = std::time::Duration::from_secs(15);
 
 /// The consumer that the settings call for, if any. `own` is the name for the directory's own.
 fn consumer(settings: &Settings, own: String) -> Outcome<Option<ConsumerRef>> {
@@ -35,8 +31,7 @@ fn consumer(settings: &Settings, own: String) -> Outcome<Option<ConsumerRef>> {
 }
 
 /// `warn` is told of each guess.
-pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Policy> {
-    let (functions, destinations) = called(&config);
+pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Policies> {
     let (settings, kcl_table) = (config.settings, config.application.map(|it| it.table));
     let target = Target::of(&settings, Purpose::Look).await?;
     let fixed = match target.fixed().await {
@@ -60,6 +55,9 @@ pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Pol
             (arn, None)
         }
     };
+    let role_of = |aws: AwsSettings| aws.identity.role_arn().map(String::from);
+    let (stream_role, lease_role) =
+        (role_of(reach::kinesis(&settings)?), role_of(reach::dynamo(&settings)?));
     let (lease_region, lease_key) = (settings.lease_region, settings.lease_kms_key);
     Ok(Needs {
         stream_arn,
@@ -69,38 +67,11 @@ pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Pol
         kcl_table,
         lease_region,
         lease_key,
-        functions,
-        destinations,
+        stream_role,
+        lease_role,
+        processors: config.processors,
     }
-    .policy())
-}
-
-/// What the processors call in AWS.
-fn called(config: &Config) -> (Vec<FunctionName>, Vec<Destination>) {
-    let functions = config.processors.iter().filter_map(|it| match &it.handler {
-        HandlerConfig::Function(name) => Some(name.clone()),
-        _ => None,
-    });
-    (
-        functions.collect(),
-        config.processors.iter().filter_map(|it| it.destination.clone()).collect(),
-    )
-}
-
-async fn probe_processors(config: &Config, region: &str) -> Outcome<Vec<Finding>> {
-    let ((functions, destinations), mut findings) = (called(config), Vec::new());
-    for function in functions {
-        let aws = Signed::new(reach::kinesis(&config.settings)?, region).await?;
-        let verdict = match tokio::time::timeout(PROBE_TIME, function.probe(&aws)).await {
-            Ok(Ok(())) => Verdict::Ok(function.to_string()),
-            Ok(Err(failure)) => Verdict::of(&failure),
-            Err(_) => Verdict::Failed(format!("Lambda did not answer for {function}")),
-        };
-        findings.push((INVOKE, verdict));
-    }
-    let untried = || Verdict::Untried("trying it would write to the destination".into());
-    findings.extend(destinations.iter().map(|it| (it.action(), untried())));
-    Ok(findings)
+    .policies())
 }
 
 /// Fails where the settings leave nothing more to look at.
@@ -143,7 +114,7 @@ pub(crate) async fn examine(
     };
 
     let (processors, of_processors) =
-        (config.processors.len(), probe_processors(&config, api.region()).await?);
+        (config.processors.len(), handlers::probe(&config, api.region()).await?);
     let verdict = match rehearse(config, &api.stream, is_new, is_running).await {
         Ok(Verdict::Ok(_)) => Verdict::Ok(format!("processors: {processors}")),
         Ok(verdict) => verdict,

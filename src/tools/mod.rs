@@ -2,6 +2,7 @@
 
 pub(crate) mod check;
 pub(crate) mod client;
+mod handlers;
 pub(crate) mod leases;
 pub(crate) mod policy;
 pub(crate) mod takeover;

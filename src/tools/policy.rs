@@ -1,14 +1,19 @@
-//! The least IAM policy under which a configuration runs.
+//! The least IAM policies under which a configuration runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::aws::Arn;
-use crate::handler::destination::Destination;
-use crate::handler::function::{FunctionName, INVOKE};
+use crate::config::processor::{HandlerConfig, ProcessorConfig};
+use crate::config::role::ProcessorRole;
+use crate::handler::child::credentials::ASSUME;
+use crate::handler::function::{DESCRIBE, INVOKE};
 use crate::kinesis::ConsumerRef;
+
+/// Stands in place of a role's ARN for the credentials that fanlog is started with.
+const OWN: &str = "fanlog's own credentials";
 
 /// What a configuration uses of AWS.
 #[derive(Debug, Default)]
@@ -26,8 +31,18 @@ pub(crate) struct Needs {
     pub lease_region: Option<String>,
     /// The lease table's KMS key, in any of those forms.
     pub lease_key: Option<String>,
-    pub functions: Vec<FunctionName>,
-    pub destinations: Vec<Destination>,
+    /// The roles that are assumed for the stream and for the tables.
+    pub stream_role: Option<String>,
+    pub lease_role: Option<String>,
+    pub processors: Vec<ProcessorConfig>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Policies {
+    /// No processor names a role.
+    One(Policy),
+    ByRole(BTreeMap<String, Policy>),
 }
 
 #[derive(Debug, Serialize)]
@@ -35,6 +50,12 @@ pub(crate) struct Needs {
 pub(crate) struct Policy {
     version: &'static str,
     statement: Vec<Statement>,
+}
+
+impl FromIterator<Statement> for Policy {
+    fn from_iter<I: IntoIterator<Item = Statement>>(statements: I) -> Self {
+        Self { version: "2012-10-17", statement: statements.into_iter().collect() }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -53,29 +74,65 @@ fn allow(sid: &'static str, actions: &[&'static str], resource: Vec<String>) -> 
 }
 
 impl Needs {
-    pub fn policy(&self) -> Policy {
-        let on_kcl = |name| allow("ReadKclLeases", &["dynamodb:Scan"], vec![self.table_arn(name)]);
-        let on_kcl = self.kcl_table.as_deref().map(on_kcl);
-        let statements = [
-            Some(self.on_stream()),
-            self.on_consumer(),
-            self.on_key(),
-            self.on_table(),
-            self.on_lease_key(),
-            on_kcl,
-        ];
-        let statement = statements.into_iter().flatten().chain(self.on_processors()).collect();
-        Policy { version: "2012-10-17", statement }
+    pub fn policies(&self) -> Policies {
+        if self.processors.iter().all(|it| matches!(it.role, ProcessorRole::Stream)) {
+            let statements = self.for_reading().chain(self.for_tables());
+            return Policies::One(statements.chain(self.on_processors(|_| true)).collect());
+        }
+        let [stream_role, lease_role] =
+            [&self.stream_role, &self.lease_role].map(|it| it.as_deref().unwrap_or(OWN));
+        let mut roles: BTreeSet<_> = self.processors.iter().map(|it| self.role_of(it)).collect();
+        roles.extend([OWN, stream_role, lease_role]);
+        let assumed = roles.iter().filter(|role| **role != OWN).map(|role| role.to_string());
+        let policy = |role: &str| -> Policy {
+            let assuming = allow("AssumeRoles", &[ASSUME], assumed.clone().collect());
+            (self.for_reading().filter(|_| role == stream_role))
+                .chain(self.for_tables().filter(|_| role == lease_role))
+                .chain(self.on_processors(|processor| self.role_of(processor) == role))
+                .chain(Some(assuming).filter(|it| role == OWN && !it.resource.is_empty()))
+                .collect()
+        };
+        let policies = roles.iter().map(|role| (role.to_string(), policy(role)));
+        // A role that only children use needs what their code does.
+        Policies::ByRole(policies.filter(|(_, policy)| !policy.statement.is_empty()).collect())
     }
 
-    fn on_processors(&self) -> impl Iterator<Item = Statement> {
-        let stream = Arn::of(&self.stream_arn);
-        let functions = self.functions.iter().map(|it| (INVOKE, it.arn(stream)));
-        let destinations = self.destinations.iter();
-        let destinations = destinations.map(|it| (it.action(), it.resource(stream.partition)));
-        let needs: BTreeSet<_> = functions.chain(destinations).collect();
+    fn role_of<'a>(&'a self, processor: &'a ProcessorConfig) -> &'a str {
+        match &processor.role {
+            ProcessorRole::Stream => self.stream_role.as_deref().unwrap_or(OWN),
+            ProcessorRole::Own => OWN,
+            ProcessorRole::Assumed(role) => &role.arn,
+        }
+    }
+
+    fn for_reading(&self) -> impl Iterator<Item = Statement> {
+        [Some(self.on_stream()), self.on_consumer(), self.on_key()].into_iter().flatten()
+    }
+
+    fn for_tables(&self) -> impl Iterator<Item = Statement> {
+        let on_kcl = |name| allow("ReadKclLeases", &["dynamodb:Scan"], vec![self.table_arn(name)]);
+        let on_kcl = self.kcl_table.as_deref().map(on_kcl);
+        [self.on_table(), self.on_lease_key(), on_kcl].into_iter().flatten()
+    }
+
+    fn on_processors(
+        &self,
+        is_chosen: impl Fn(&ProcessorConfig) -> bool,
+    ) -> impl Iterator<Item = Statement> {
+        let (stream, mut needs) = (Arn::of(&self.stream_arn), BTreeSet::new());
+        for processor in self.processors.iter().filter(|it| is_chosen(it)) {
+            if let HandlerConfig::Function(_) = processor.handler {
+                needs.extend(
+                    [INVOKE, DESCRIBE].map(|action| (action, processor.function_arn(stream))),
+                );
+            }
+            needs.extend(
+                processor.destination.iter().map(|it| (it.action(), it.resource(stream.partition))),
+            );
+        }
         let sids = [
             ("InvokeFunctions", INVOKE),
+            ("ReadFunctionTimeouts", DESCRIBE),
             ("PutFailures", "s3:PutObject"),
             ("QueueFailures", "sqs:SendMessage"),
             ("PublishFailures", "sns:Publish"),
@@ -185,7 +242,7 @@ mod tests {
         ] {
             let stream_arn = "arn:aws-cn:kinesis:cn-north-1:1:stream/s".into();
             let needs = Needs { stream_arn, key: Some(key.into()), ..Needs::default() };
-            let policy = json!(needs.policy());
+            let policy = json!(needs.policies());
             let statement = &policy["Statement"][1];
             assert_eq!(statement["Resource"], json!([resource]));
             let alias = &statement["Condition"]["ForAnyValue:StringEquals"]["kms:ResourceAliases"];

@@ -7,6 +7,7 @@
 //! The daemon never waits for stderr: its lines go through a bounded queue, or are dropped.
 
 mod queue;
+mod verbatim;
 
 use std::backtrace::Backtrace;
 use std::io::{self, Write, stderr};
@@ -20,10 +21,12 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, fmt};
+use verbatim::Verbatim;
 
 use super::output;
 use crate::config::LogFormat;
 use crate::daemon::DROPPED_LINES;
+use crate::handler::child::VERBATIM;
 
 const QUEUE_BYTES: usize = 4 << 20;
 /// How long the process stays for its last lines.
@@ -72,13 +75,21 @@ fn start(level: &str, format: LogFormat) {
     let layer =
         fmt::layer().with_writer(Stderr(Level::INFO)).with_target(false).log_internal_errors(false);
     let layer = match format {
-        LogFormat::Text => layer.with_ansi(output::has_colour(&stderr())).boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).with_current_span(false).boxed(),
+        LogFormat::Text => {
+            layer.with_ansi(output::has_colour(&stderr())).map_event_format(Verbatim).boxed()
+        }
+        LogFormat::Json => layer
+            .json()
+            .flatten_event(true)
+            .with_current_span(false)
+            .map_event_format(Verbatim)
+            .boxed(),
     };
     let is_ours = |event: &Metadata<'_>| {
         matches!(event.target().split("::").next(), Some("fanlog" | "fanlog_storage"))
     };
-    let filter = EnvFilter::new(given.as_deref().unwrap_or(level));
+    // Metrics can be made of a child's JSON lines, so a quieter level must not stop those.
+    let filter = EnvFilter::new(format!("{},{VERBATIM}=info", given.as_deref().unwrap_or(level)));
     // It fails only if a subscriber is installed, which then gets the events.
     let _ =
         tracing_subscriber::registry().with(layer).with(filter).with(filter_fn(is_ours)).try_init();

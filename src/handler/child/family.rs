@@ -1,16 +1,22 @@
-//! A child and the processes that it has started, as `/proc` shows them. All of this blocks.
+//! The processes below a child's reaper, as `/proc` shows them. All of this blocks.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
 
-/// No wrapper scripts go deeper.
-const MAX_GENERATIONS: usize = 32;
-
-/// The child itself, and then its descendants, which are looked for only if they are asked for.
-pub(in crate::handler) fn members(child: u32) -> impl Iterator<Item = u32> {
-    let all = std::iter::once("/proc").flat_map(fs::read_dir).flatten().flatten();
-    let all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    std::iter::once(child).chain(all.filter(move |&pid| pid != child && descends(pid, child)))
+/// Parents come before their children.
+pub(in crate::handler) fn descendants(ancestor: u32) -> Vec<u32> {
+    let all = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut children = HashMap::<u32, Vec<u32>>::new();
+    for pid in all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+        children.entry(parent_of(pid).unwrap_or(0)).or_default().push(pid);
+    }
+    let (mut found, mut next) = (children.remove(&ancestor).unwrap_or_default(), 0);
+    while let Some(pid) = found.get(next) {
+        found.extend(children.remove(pid).unwrap_or_default());
+        next += 1;
+    }
+    found
 }
 
 /// What a process has open under this descriptor, such as `pipe:[4026]`.
@@ -18,19 +24,9 @@ pub(in crate::handler) fn open_file(pid: u32, descriptor: i32) -> Option<PathBuf
     fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()
 }
 
-/// Whether `pid`, or one of its ancestors, is in the process group that `child` leads.
-fn descends(mut pid: u32, child: u32) -> bool {
-    for _ in 0..MAX_GENERATIONS {
-        let Ok(stat) = fs::read(format!("/proc/{pid}/stat")) else { break };
-        // The program's name comes in parentheses, and can hold anything.
-        let stat = String::from_utf8_lossy(&stat);
-        let fields = stat.rsplit(')').next().unwrap_or_default().split_ascii_whitespace();
-        let mut numbers = fields.skip(1).map_while(|it| it.parse().ok());
-        match (numbers.next(), numbers.next()) {
-            (_, Some(group)) if group == child => return true,
-            (Some(parent), _) => pid = parent,
-            _ => break,
-        }
-    }
-    false
+pub(in crate::handler) fn parent_of(pid: u32) -> Option<u32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The program's name comes in parentheses, and can hold anything.
+    let stat = String::from_utf8_lossy(&stat);
+    stat.rsplit(')').next()?.split_ascii_whitespace().nth(1)?.parse().ok()
 }

@@ -2,21 +2,38 @@
 
 use std::borrow::Cow;
 
+use serde::de::IgnoredAny;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::ChildStderr;
 
-use crate::text::printable;
+use crate::text::escaped;
 
-/// Longer lines are read in pieces, and so are never taken for messages.
-const MAX_LINE: u64 = 64 << 10;
+/// The target of log events whose message is to be written as it is, with nothing around it.
+pub(crate) const VERBATIM: &str = "fanlog::verbatim";
+/// 256 KiB and a line ending. Longer lines are read in pieces, and so are never taken for messages.
+const MAX_LINE: u64 = (256 << 10) + 2;
 
 /// Puts a line in our log, and gives it as text.
+///
+/// A JSON object goes out unchanged, since CloudWatch makes metrics only of a line that is one.
 pub(in crate::handler) fn log<'a>(pipe: &str, line: &'a [u8]) -> Cow<'a, str> {
     let line = String::from_utf8_lossy(line.trim_ascii_end());
-    if !line.is_empty() {
-        tracing::info!("{pipe}: {}", printable(&line));
+    if is_json_object(&line) {
+        tracing::info!(target: VERBATIM, "{line}");
+    } else {
+        // Lambda's Python client puts carriage returns between a traceback's lines.
+        for part in line.split('\r').filter(|part| !part.is_empty()) {
+            tracing::info!("{pipe}: {}", escaped(part));
+        }
     }
     line
+}
+
+/// JSON has no raw control character but white space, of which a carriage return could hide text.
+fn is_json_object(line: &str) -> bool {
+    line.trim_ascii_start().starts_with('{')
+        && !line.contains('\r')
+        && serde_json::from_str::<IgnoredAny>(line).is_ok()
 }
 
 pub(in crate::handler) struct Lines<R> {

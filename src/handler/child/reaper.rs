@@ -1,102 +1,121 @@
-//! Seeing to it that no child outlives us, even when we die by SIGKILL.
+//! The small process between fanlog and each child, which sees to it that nothing outlives fanlog.
 //!
-//! One small helper process is told the process group of each child. Its input closes when we
-//! end, however we end, and it then kills the groups that are left. The kernel's parent-death
-//! signal would reach only the child itself, not what a wrapper script has started.
+//! It is the child's parent and a subreaper, so whatever the child starts stays below it, even after
+//! `setsid` or a double fork. It reaps those as they end. It kills them all, and removes the child's
+//! `/tmp`, when the child exits, when fanlog sends [`KILL`], or when fanlog dies in any way, which
+//! closes the other end of its stderr. It then ends as the child did.
 
-use std::collections::HashSet;
-use std::io::{self, Write};
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
-/// The hidden command that runs [`serve`].
+use super::{family, tmp};
+
+/// The hidden command that runs [`main`].
 pub(crate) const COMMAND: &str = "reaper";
+/// Not SIGTERM, which a child may send to its own process group.
+pub(super) const KILL: Signal = Signal::USR1;
+/// What a shell exits with for a program that it cannot start.
+pub(super) const CANNOT_START: u8 = 127;
 
-#[derive(Debug, Default)]
-pub(crate) struct Reaper(Mutex<State>);
-
-#[derive(Debug, Default)]
-struct State {
-    helper: Option<std::process::Child>,
-    groups: HashSet<Pid>,
+#[derive(Debug, clap::Parser)]
+pub(crate) struct Args {
+    /// A directory to make for the child, and to remove after it
+    #[arg(long)]
+    scratch: Option<PathBuf>,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
 }
 
-impl State {
-    /// Tells the helper of a change to `groups`. If it is not running, a new one is told of all.
-    fn tell(&mut self, sign: char, group: Pid) -> io::Result<()> {
-        let line = |sign, group: &Pid| format!("{sign}{}\n", group.as_raw_nonzero());
-        let input = self.helper.as_mut().and_then(|helper| helper.stdin.as_mut());
-        if input.is_some_and(|input| input.write_all(line(sign, &group).as_bytes()).is_ok()) {
-            return Ok(());
-        }
-        if let Some(mut helper) = self.helper.take() {
-            let _ = helper.try_wait();
-        }
-        // This is the running program even after its file was replaced or deleted.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("fanlog").arg(COMMAND).process_group(0).env_clear();
-        let helper =
-            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let all: String = self.groups.iter().map(|group| line('+', group)).collect();
-        self.helper.insert(helper).stdin.as_mut().map_or(Ok(()), |it| it.write_all(all.as_bytes()))
-    }
+/// Starts this program again. That works even after its file was replaced or deleted.
+pub(super) fn own_command(hidden: &str) -> Command {
+    let mut command = Command::new(OWN_PROGRAM);
+    command.arg0("fanlog").arg(hidden);
+    command
 }
 
-impl Reaper {
-    /// `leader` is a child that leads a process group of its own.
-    pub(super) fn watch(self: &Arc<Self>, leader: Option<u32>) -> io::Result<Group> {
-        let pid = leader.and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let pid = pid.ok_or_else(|| io::Error::other("the child has no process id"))?;
-        let group = Group { reaper: self.clone(), pid: Some(pid) };
-        let mut state = self.0.lock();
-        state.groups.insert(pid);
-        let told = state.tell('+', pid);
-        drop(state);
-        told.map(|()| group)
-    }
-}
+pub(super) const OWN_PROGRAM: &str = "/proc/self/exe";
 
-/// A child's process group, which is killed when this is dropped.
-pub(in crate::handler) struct Group {
-    reaper: Arc<Reaper>,
-    pid: Option<Pid>,
-}
-
-impl Group {
-    /// Only the first call does anything, because the id may be reused afterwards.
-    pub fn kill(&mut self) {
-        if let Some(pid) = self.pid.take() {
-            let _ = kill_process_group(pid, Signal::KILL);
-            let mut state = self.reaper.0.lock();
-            state.groups.remove(&pid);
-            let _ = state.tell('-', pid);
+pub(crate) fn main(Args { scratch, command }: Args) -> ExitCode {
+    let ended = scratch.as_deref().map_or(Ok(()), tmp::create).and_then(|()| supervise(&command));
+    kill_all();
+    scratch.as_deref().into_iter().for_each(tmp::remove);
+    match ended {
+        Ok(Some(status)) => end_as(status),
+        Ok(None) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("cannot start {:?}: {error}", command[0]);
+            CANNOT_START.into()
         }
     }
 }
 
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.kill();
+/// Runs the child until it ends, or gives `None` once it is to be killed.
+fn supervise(command: &[OsString]) -> io::Result<Option<WaitStatus>> {
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let (mut woken, waker) = UnixStream::pair()?;
+    let must_kill = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(KILL.as_raw(), must_kill.clone())?;
+    // The last three are the child's to act on, and must only not end this process.
+    for signal in [KILL.as_raw(), SIGCHLD, SIGTERM, SIGINT, SIGHUP] {
+        signal_hook::low_level::pipe::register(signal, waker.try_clone()?)?;
+    }
+    let child = Pid::from_child(&Command::new(&command[0]).args(&command[1..]).spawn()?);
+    // fanlog is to notice when the child closes either of these.
+    let nothing = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&nothing)?;
+    rustix::stdio::dup2_stdout(&nothing)?;
+
+    let stderr = io::stderr();
+    loop {
+        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG)? {
+            if pid == child {
+                return Ok(Some(status));
+            }
+        }
+        let mut events =
+            [PollFd::new(&stderr, PollFlags::empty()), PollFd::new(&woken, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut events, None))?;
+        if must_kill.load(SeqCst) || !events[0].revents().is_empty() {
+            process::kill_process(child, Signal::KILL)?;
+            retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()))?;
+            return Ok(None);
+        }
+        let _wakings = woken.read(&mut [0; 64])?;
     }
 }
 
-/// The helper's whole life.
-pub(crate) fn serve() {
-    let mut groups = HashSet::new();
-    for line in io::stdin().lines().map_while(Result::ok) {
-        let Ok(number) = line.parse::<i32>() else { continue };
-        // Group 1 would stand for every process.
-        match number.checked_abs().filter(|&id| id > 1).and_then(Pid::from_raw) {
-            Some(group) if number > 0 => groups.insert(group),
-            Some(group) => groups.remove(&group),
-            None => continue,
-        };
+/// Returns once no descendant is left. As each dies, any that it has just started comes to us.
+fn kill_all() {
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) | Err(Errno::INTR) => continue,
+            Ok(None) => {}
+            Err(_) => return,
+        }
+        for pid in family::descendants(std::process::id()) {
+            let pid = pid.try_into().ok().and_then(Pid::from_raw);
+            let _ = pid.map(|pid| process::kill_process(pid, Signal::KILL));
+        }
+        let _ = process::wait(WaitOptions::empty());
     }
-    for group in groups {
-        let _ = kill_process_group(group, Signal::KILL);
+}
+
+fn end_as(status: WaitStatus) -> ExitCode {
+    if let Some(signal) = status.terminating_signal() {
+        // Any core dump is the child's.
+        let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
     }
+    status.exit_status().map_or(ExitCode::FAILURE, |code| (code as u8).into())
 }

@@ -31,14 +31,14 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    pub fn start(Kcl { program, timing, reaper, .. }: &Kcl) -> Result<Self, Failure> {
-        let (mut process, stdout, stderr) = program.start(reaper, |it| it.stdin(Stdio::piped()))?;
-        let ends = process.child.id().zip(process.child.stdin.as_ref());
+    pub fn start(Kcl { program, timing, .. }: &Kcl) -> Result<Self, Failure> {
+        let (mut process, stdout, stderr) = program.start(|it| it.stdin(Stdio::piped()))?;
+        let ends = process.reaper.id().zip(process.reaper.stdin.as_ref());
         let pipes = ends.and_then(|(pid, stdin)| Pipes::of(pid, stdin, &stdout, &stderr));
         let (sender, messages) = mpsc::channel(16);
         let reading = output::read(stdout, stderr, sender).in_current_span();
         let reader = AbortOnDropHandle::new(tokio::spawn(reading));
-        let (input, limit) = (process.child.stdin.take(), timing.timeout.unwrap_or(Duration::MAX));
+        let (input, limit) = (process.reaper.stdin.take(), timing.timeout.unwrap_or(Duration::MAX));
         Ok(Self { input, pipes, process, messages, reader, limit, said: 0 })
     }
 
@@ -76,9 +76,8 @@ impl Child {
             message = timeout(self.limit, self.messages.recv()) => {
                 message.map_err(|_| Failure::late(self.limit))?
             }
-            // Its last words may still be in the pipe, which its own children can keep open.
+            // Its last words may still be in the pipe.
             _ = self.process.exited() => {
-                self.process.group.kill();
                 timeout(EXIT_GRACE, self.messages.recv()).await.unwrap_or_default()
             }
         };

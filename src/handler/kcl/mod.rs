@@ -11,8 +11,8 @@ mod messages;
 mod output;
 mod pipes;
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use child::Child;
@@ -21,7 +21,6 @@ use messages::{FromChild, ToChild};
 use tokio::sync::OnceCell;
 
 use super::child::Program;
-use super::child::reaper::Reaper;
 use crate::ErrorKind;
 use crate::processor::{Call, Checkpointer, Failure, Handled, Handler};
 
@@ -38,7 +37,6 @@ pub(crate) struct Timing {
 pub(crate) struct Kcl {
     program: Program,
     timing: Timing,
-    reaper: Arc<Reaper>,
     /// Set once a child has understood a shard's end.
     dialect: OnceLock<Dialect>,
     /// Until then, each two of these turn the guess. Dying at a word counts twice.
@@ -55,11 +53,10 @@ enum Dialect {
 }
 
 impl Kcl {
-    pub fn new(program: Program, timing: Timing, reaper: Arc<Reaper>) -> Self {
+    pub fn new(program: Program, timing: Timing) -> Self {
         Self {
             program,
             timing,
-            reaper,
             dialect: OnceLock::new(),
             doubts: AtomicU32::new(0),
             is_stderr_redirected: OnceCell::new(),

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
-use crate::handler::child::family::{members, open_file};
+use crate::handler::child::family::{descendants, open_file};
 
 pub(super) const REDIRECTED: &str = "the handler's stderr is redirected, so an exception that \
     KCL's Python or Ruby library swallows goes unseen, and its records are lost; take the \
@@ -17,26 +17,26 @@ pub(super) const REDIRECTED: &str = "the handler's stderr is redirected, so an e
 /// A child's pipes, by the names that both their ends have.
 #[derive(Clone, Debug)]
 pub(super) struct Pipes {
-    child: u32,
+    reaper: u32,
     input: PathBuf,
     outputs: [PathBuf; 2],
 }
 
 impl Pipes {
     pub fn of(
-        child: u32,
+        reaper: u32,
         input: &ChildStdin,
         out: &ChildStdout,
         err: &ChildStderr,
     ) -> Option<Self> {
         let name = |descriptor| open_file(std::process::id(), descriptor);
         let outputs = [name(out.as_raw_fd())?, name(err.as_raw_fd())?];
-        Some(Self { child, input: name(input.as_raw_fd())?, outputs })
+        Some(Self { reaper, input: name(input.as_raw_fd())?, outputs })
     }
 
     /// Whether a process that reads our messages has its stderr elsewhere. This blocks.
     pub fn is_stderr_redirected(&self) -> bool {
-        members(self.child).any(|pid| {
+        descendants(self.reaper).into_iter().any(|pid| {
             open_file(pid, 0).as_ref() == Some(&self.input)
                 && open_file(pid, 2).is_some_and(|stderr| !self.outputs.contains(&stderr))
         })

@@ -2,7 +2,7 @@
 
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_types::body::SdkBody;
-use http::{Method, Request, Response, StatusCode, header};
+use http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -13,6 +13,8 @@ use tokio::task::JoinSet;
 
 use super::peer;
 use crate::handler::reply::{self, MAX_RETURNED};
+
+const ERROR_TYPE: &str = "lambda-runtime-function-error-type";
 
 /// What the handler returned, or its error's type and message.
 pub(super) type Answer = Result<Vec<u8>, String>;
@@ -25,23 +27,20 @@ pub(super) enum Message {
     InitError(String),
 }
 
-/// Serves the process `child` and what that has started, and closes anyone else's connection unread.
-pub(super) async fn serve(listener: TcpListener, child: u32, messages: mpsc::Sender<Message>) {
-    let (mut connections, mut has_warned) = (JoinSet::new(), false);
+/// Serves the processes below `reaper`, and closes anyone else's connection unread.
+pub(super) async fn serve(listener: TcpListener, reaper: u32, messages: mpsc::Sender<Message>) {
+    let (mut connections, mut has_warned, mut last_peer) = (JoinSet::new(), false, None);
     loop {
         let (socket, client) = crate::net::accept(|| listener.accept()).await;
-        let server = socket.local_addr();
-        let asking = move || peer::is_child(client, server?, child);
-        match tokio::task::spawn_blocking(asking).await.unwrap_or(Ok(false)) {
-            Ok(true) => {}
-            _ if std::mem::replace(&mut has_warned, true) => continue,
-            refused => {
-                let why =
-                    refused.map_or_else(|it| it.to_string(), |_| "it is not the child's".into());
-                tracing::warn!("refused a connection to the Runtime API: {why}");
-                continue;
+        let server = socket.local_addr().ok();
+        let asking = move || peer::find(client, server?, reaper, last_peer);
+        let Ok(Some(peer)) = tokio::task::spawn_blocking(asking).await else {
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!("refused a connection to the Runtime API: it is not the child's");
             }
-        }
+            continue;
+        };
+        last_peer = Some(peer);
         let _ = socket.set_nodelay(true);
         let messages = messages.clone();
         let service = service_fn(move |request| respond(request, messages.clone()));
@@ -59,9 +58,8 @@ async fn respond(
 ) -> Result<Response<SdkBody>, BoxError> {
     let (head, body) = request.into_parts();
     let (body, read) = reply::read(body, MAX_RETURNED + 1).await;
-    read?;
-    let error =
-        || reply::describe_error(head.headers.get("lambda-runtime-function-error-type"), &body);
+    let trailers = read?;
+    let error = || reply::describe_error(head.headers.get(ERROR_TYPE), &body);
     let route = head.uri.path().strip_prefix("/2018-06-01/runtime/").unwrap_or_default();
     let message = match (&head.method, &route.split('/').collect::<Vec<_>>()[..]) {
         (&Method::GET, ["invocation", "next"]) => {
@@ -72,6 +70,9 @@ async fn respond(
         (&Method::POST, &["invocation", id, "response"]) if body.len() > MAX_RETURNED => {
             let why = "Function.ResponseSizeTooLarge: the handler returned more than 6 MiB";
             Message::Answer(id.into(), Err(why.into()))
+        }
+        (&Method::POST, &["invocation", id, "response"]) if trailers.contains_key(ERROR_TYPE) => {
+            Message::Answer(id.into(), Err(streamed_error(&trailers)))
         }
         (&Method::POST, &["invocation", id, "response"]) => Message::Answer(id.into(), Ok(body)),
         (&Method::POST, &["invocation", id, "error"]) => Message::Answer(id.into(), Err(error())),
@@ -84,4 +85,11 @@ async fn respond(
     Ok(response
         .header(header::CONTENT_TYPE, "application/json")
         .body(r#"{"status":"OK"}"#.into())?)
+}
+
+/// A handler that streams has begun its response when it throws, so its error comes in trailers.
+fn streamed_error(trailers: &HeaderMap) -> String {
+    let body = trailers.get("lambda-runtime-function-error-body");
+    let body = body.and_then(|body| base64_simd::STANDARD.decode_to_vec(body).ok());
+    reply::describe_error(trailers.get(ERROR_TYPE), &body.unwrap_or_default())
 }

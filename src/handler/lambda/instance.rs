@@ -38,13 +38,13 @@ impl Instance {
         // A request for an event does not say who asks, so each child has its own port.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?.to_string();
-        let (process, stdout, stderr) = template.program.start(&template.reaper, |command| {
-            command.env("AWS_LAMBDA_RUNTIME_API", address).stdin(Stdio::null())
-        })?;
-        let pid = process.child.id().unwrap_or_default();
+        let (process, stdout, stderr) = template
+            .program
+            .start(|command| command.env("AWS_LAMBDA_RUNTIME_API", address).stdin(Stdio::null()))?;
+        let pid = process.reaper.id().unwrap_or_default();
         // It outlives the call that starts it, and serves other shards.
         let name = template.function_arn.rsplit(':').next().unwrap_or_default();
-        let span = tracing::info_span!(parent: Span::none(), "processor", %name, pid);
+        let span = tracing::info_span!(parent: Span::none(), "processor", id = %name, pid);
         let output = async { _ = tokio::join!(copy("stdout", stdout), copy("stderr", stderr)) };
         let (sender, messages) = mpsc::channel(4);
         let api = api::serve(listener, pid, sender);
@@ -71,7 +71,7 @@ impl Instance {
                 self.receive().await?;
             }
             // If it has died since it asked, that is no record's fault.
-            match self.process.child.try_wait() {
+            match self.process.reaper.try_wait() {
                 Ok(None) => Ok(()),
                 _ => Err(self.process.exited().await),
             }
@@ -142,7 +142,6 @@ impl Instance {
 async fn copy(name: &str, pipe: impl AsyncRead + Unpin) {
     let mut lines = Lines::new(pipe);
     while let Some(line) = lines.next().await {
-        // The Python client puts carriage returns between a traceback's lines.
-        line.split(|&byte| byte == b'\r').for_each(|line| drop(child::log(name, line)));
+        child::log(name, &line);
     }
 }

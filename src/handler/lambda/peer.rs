@@ -9,21 +9,31 @@ use std::net::SocketAddr;
 
 use crate::handler::child::family;
 
-/// Whether the process `child`, or one that it has started, has the client's end. This blocks.
-pub(super) fn is_child(client: SocketAddr, server: SocketAddr, child: u32) -> io::Result<bool> {
+/// The process below `reaper` that has the client's end, if there is one. `last` is the one that had
+/// the connection before, which saves reading all of `/proc`. This blocks.
+pub(super) fn find(
+    client: SocketAddr,
+    server: SocketAddr,
+    reaper: u32,
+    last: Option<u32>,
+) -> Option<u32> {
     // Java connects to an IPv4 address from an IPv6 socket. A table that changes while it is read
     // can lack a line, so each is read twice.
     let tables = [("tcp", &[][..]), ("tcp6", &[[0; 4], [0; 4], [0, 0, 0xff, 0xff]])].repeat(2);
     let mut looks = tables.into_iter().map(|(table, prefix)| inode(table, prefix, client, server));
     let found = looks.find_map(|found| found.ok().flatten());
-    let Some(socket) = found.map(|inode| format!("socket:[{inode}]")) else { return Ok(false) };
-    let has_it = |pid: u32| {
+    let socket = format!("socket:[{}]", found?);
+    let has_it = |pid: &u32| {
         let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
         files
             .filter_map(|file| fs::read_link(file.path()).ok())
             .any(|it| it.as_os_str() == &*socket)
     };
-    Ok(family::members(child).any(has_it))
+    let is_ours = |&pid: &u32| {
+        std::iter::successors(Some(pid), |&pid| family::parent_of(pid)).any(|pid| pid == reaper)
+    };
+    let known = last.filter(|pid| has_it(pid) && is_ours(pid));
+    known.or_else(|| family::descendants(reaper).into_iter().find(has_it))
 }
 
 /// The inode of the socket at `local` that is connected to `remote`. A table writes an address as

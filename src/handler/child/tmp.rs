@@ -1,0 +1,232 @@
+//! A `/tmp` for each child, as each of Lambda's environments has.
+//!
+//! The [reaper](super::reaper) makes a directory, and runs the hidden command here. That enters a
+//! mount namespace, puts the directory over `/tmp`, and becomes the child. The reaper stays outside,
+//! so when it removes the directory it cannot reach the code that was mounted inside.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use rustix::process::{getegid, geteuid};
+
+use super::Program;
+use super::reaper::{self, CANNOT_START};
+
+/// The hidden command that runs [`main`].
+pub(crate) const COMMAND: &str = "private-tmp";
+const TMP: &str = "/tmp";
+/// Where a child finds its code if that lies directly in `/tmp`.
+const TASK: &str = ".task";
+
+/// The variables that say where code or its settings are. Another one that names a place in `/tmp`
+/// is more likely to mean scratch space, which must not be shared.
+const CODE_VARIABLES: [&str; 16] = [
+    "PATH",
+    "HOME",
+    "LD_LIBRARY_PATH",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "NODE_PATH",
+    "CLASSPATH",
+    "JAVA_HOME",
+    "GEM_HOME",
+    "GEM_PATH",
+    "LAMBDA_TASK_ROOT",
+    "SSL_CERT_FILE",
+    "AWS_CA_BUNDLE",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+];
+
+/// What a program's children have as `/tmp`.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Tmp {
+    /// The machine's.
+    #[default]
+    Shared,
+    /// Each has a directory in `parent`, with these entries of the machine's `/tmp` in it.
+    Private { parent: PathBuf, kept: BTreeSet<OsString> },
+    /// The machine's, because the system allows no other. `TMPDIR` names a directory in `parent`.
+    Unavailable { parent: PathBuf, why: String },
+}
+
+impl Tmp {
+    /// Finds out by trying whether `program` can have its own.
+    pub async fn for_each_child(program: &Program, data_dir: &Path) -> Self {
+        let parent = parent_in(data_dir);
+        match try_it(&parent).await {
+            Ok(()) => Self::Private { parent, kept: code_in_tmp(program) },
+            Err(error) => Self::Unavailable { parent, why: error.to_string() },
+        }
+    }
+
+    /// The reaper's command, up to where the child's program and arguments go.
+    pub(super) fn launcher(&self) -> Command {
+        let mut command = reaper::own_command(reaper::COMMAND);
+        let scratch_in = |parent: &Path| parent.join(format!("{:016x}", fastrand::u64(..)));
+        match self {
+            Self::Shared => {}
+            Self::Private { parent, kept } => {
+                let scratch = scratch_in(parent);
+                command.env_remove("TMPDIR").arg("--scratch").arg(&scratch);
+                command.args(["--", reaper::OWN_PROGRAM, COMMAND]).arg(&scratch);
+                command.args(kept.iter().map(|name| Path::new(TMP).join(name)));
+            }
+            Self::Unavailable { parent, .. } => {
+                let scratch = scratch_in(parent);
+                command.env("TMPDIR", &scratch).arg("--scratch").arg(&scratch);
+            }
+        }
+        command.arg("--");
+        command
+    }
+}
+
+/// It is absolute, since children run in another directory.
+fn parent_in(data_dir: &Path) -> PathBuf {
+    let parent = data_dir.join("children-tmp");
+    std::path::absolute(&parent).unwrap_or(parent)
+}
+
+/// Removes what a power cut has left. The caller has the directory's lock, and no child yet.
+pub(crate) fn remove_all(data_dir: &Path) {
+    remove(&parent_in(data_dir));
+}
+
+pub(super) fn create(scratch: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(scratch)
+}
+
+pub(super) fn remove(scratch: &Path) {
+    if fs::remove_dir_all(scratch).is_err() {
+        make_writable(scratch);
+        let _ = fs::remove_dir_all(scratch);
+    }
+}
+
+/// An archive that a child has unpacked can hold directories that their owner may not change.
+fn make_writable(dir: &Path) {
+    let _ = fs::set_permissions(dir, Permissions::from_mode(0o700));
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    dirs.for_each(|entry| make_writable(&entry.path()));
+}
+
+async fn try_it(parent: &Path) -> io::Result<()> {
+    // Nothing is written, and the mount ends with the trial's process.
+    let existing = parent.ancestors().find(|dir| dir.is_dir()).unwrap_or(parent);
+    let mut trial = tokio::process::Command::from(reaper::own_command(COMMAND));
+    let output = trial.arg(existing).stdin(Stdio::null()).output().await?;
+    match output.status.success() {
+        true => Ok(()),
+        false if output.stderr.is_empty() => {
+            Err(io::Error::other(format!("trying ended with {}", output.status)))
+        }
+        false => Err(io::Error::other(String::from_utf8_lossy(output.stderr.trim_ascii()))),
+    }
+}
+
+/// The entries of `/tmp` that hold the program, its directory, or anything that it is told to load.
+fn code_in_tmp(program: &Program) -> BTreeSet<OsString> {
+    let variables = CODE_VARIABLES.iter().filter_map(|name| program.variable(name));
+    let mut paths =
+        Vec::from_iter(variables.flat_map(|list| Vec::from_iter(std::env::split_paths(&list))));
+    paths.extend([program.path.clone(), program.dir.clone(), program.beside.clone()]);
+    for argument in &program.args {
+        paths.push(argument.into());
+        // An argument can be a script or a list. A file that such text names may be scratch space.
+        let words = argument.split([' ', '\t', '\n', '"', '\'', '=', ':', ';']);
+        paths.extend(
+            words
+                .map(Path::new)
+                .filter(|word| word.is_absolute())
+                .filter_map(Path::parent)
+                .map(Into::into),
+        );
+    }
+    let existing =
+        paths.into_iter().map(|path| program.dir.join(path)).filter(|path| path.exists());
+    let with_targets = existing.flat_map(|path| path.canonicalize().into_iter().chain([path]));
+    let entry = |path: PathBuf| match path.strip_prefix(TMP).ok()?.components().next()? {
+        Component::Normal(name) => Some(name.to_owned()),
+        _ => None,
+    };
+    with_targets.filter_map(entry).collect()
+}
+
+#[derive(Debug, clap::Parser)]
+pub(crate) struct Args {
+    /// The directory that becomes /tmp
+    scratch: PathBuf,
+    /// The entries of /tmp that stay visible
+    kept: Vec<PathBuf>,
+    /// With none, it only tries
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+/// The process must have one thread, or it cannot enter a user namespace.
+pub(crate) fn main(Args { scratch, kept, command }: Args) -> ExitCode {
+    let Some((program, arguments)) = command.split_first() else {
+        let tried = enter_namespace().and_then(|()| bind(&scratch, Path::new(TMP)));
+        return tried
+            .inspect_err(|error| eprintln!("{error}"))
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    };
+    let mut child = Command::new(program);
+    let error = match enter_namespace().and_then(|()| replace_tmp(&scratch, &kept, &mut child)) {
+        Ok(()) => child.args(arguments).exec(),
+        Err(error) => error,
+    };
+    eprintln!("cannot start {program:?}: {error}");
+    CANNOT_START.into()
+}
+
+fn failed(deed: &str, error: impl Into<io::Error>) -> io::Error {
+    io::Error::other(format!("cannot {deed}: {}", error.into()))
+}
+
+fn enter_namespace() -> io::Result<()> {
+    // Without privileges, a mount namespace needs a user namespace. The child keeps its ids there.
+    if unshare(CloneFlags::CLONE_NEWNS).is_err() {
+        let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+        unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)
+            .map_err(|error| failed("make a mount namespace", error))?;
+        fs::write("/proc/self/setgroups", "deny")
+            .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))
+            .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")))
+            .map_err(|error| failed("use a user namespace", error))?;
+    }
+    // No mount of ours may show outside, where removing the directory would delete the code in it.
+    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)
+        .map_err(|error| failed("mount", error))
+}
+
+fn replace_tmp(scratch: &Path, kept: &[PathBuf], child: &mut Command) -> io::Result<()> {
+    let tmp = Path::new(TMP);
+    for path in kept.iter().filter(|path| path.exists()) {
+        let place = scratch.join(path.file_name().unwrap_or_default());
+        if path.is_dir() { fs::create_dir(&place) } else { fs::write(&place, "") }?;
+        bind(path, &place)?;
+    }
+    if std::env::current_dir()? == tmp {
+        fs::create_dir(scratch.join(TASK))?;
+        bind(tmp, &scratch.join(TASK))?;
+        child.current_dir(tmp.join(TASK)).env("LAMBDA_TASK_ROOT", tmp.join(TASK));
+    }
+    bind(scratch, tmp)
+}
+
+fn bind(from: &Path, to: &Path) -> io::Result<()> {
+    mount(Some(from), to, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)
+        .map_err(|error| failed("mount", error))
+}

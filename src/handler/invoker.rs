@@ -1,0 +1,142 @@
+//! The handler for all that take Lambda's event: a local function, a deployed one, and a webhook.
+
+use std::time::Duration;
+
+use super::lambda_event::{Event, EventWriter};
+use super::reply::{self, Form};
+use super::window::Windows;
+use crate::processor::{Call, Checkpointer, Failure, Handled, Handler};
+
+/// Something that is given events.
+pub(crate) trait Target: Send + Sync + 'static {
+    /// What one call needs to itself, such as a child.
+    type Lease: Send + 'static;
+    const REPLY: Form;
+    /// See [`Handler::keeps_own_deadlines`].
+    const KEEPS_OWN_DEADLINES: bool;
+
+    /// Waits until a call could begin at once. It is cancel-safe.
+    fn lease(&self) -> impl Future<Output = Result<Self::Lease, Failure>> + Send;
+
+    /// Gives what the function returned.
+    fn invoke(
+        &self,
+        lease: Self::Lease,
+        event: Event,
+    ) -> impl Future<Output = Result<Vec<u8>, Failure>> + Send;
+
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+pub(crate) struct Invoker<T> {
+    target: T,
+    events: EventWriter,
+    tumbling_window: Option<Duration>,
+}
+
+pub(crate) struct Lane<T: Target> {
+    lease: Option<T::Lease>,
+    windows: Option<Windows>,
+}
+
+impl<T: Target> Invoker<T> {
+    pub fn new(target: T, stream_arn: &str, tumbling_window: Option<Duration>) -> Self {
+        Self { target, events: EventWriter::new(stream_arn), tumbling_window }
+    }
+
+    async fn invoke(&self, lease: &mut Option<T::Lease>, event: Event) -> Result<Vec<u8>, Failure> {
+        let lease = match lease.take() {
+            Some(lease) => lease,
+            None => self.target.lease().await?,
+        };
+        self.target.invoke(lease, event).await
+    }
+
+    /// Makes the open window's final call, if one is open, and then checkpoints its records.
+    async fn close_window(&self, Lane { lease, windows }: &mut Lane<T>) -> Result<(), Failure> {
+        let Some(windows) = windows else { return Ok(()) };
+        let Some(fields) = windows.final_fields() else { return Ok(()) };
+        let closing = async {
+            let returned = self.invoke(lease, self.events.windowed(&fields, None)).await?;
+            reply::judge(&returned, None, T::REPLY)
+        };
+        closing.await.map_err(|failure| failure.about("the window's final call failed"))?;
+        Ok(windows.close().await?)
+    }
+}
+
+impl<T: Target> Handler for Invoker<T> {
+    type State = Lane<T>;
+
+    async fn start(&self, checkpointer: Checkpointer) -> Result<Lane<T>, Failure> {
+        let windows = self.tumbling_window.map(|length| Windows::new(length, checkpointer));
+        Ok(Lane { lease: None, windows })
+    }
+
+    async fn reserve(&self, lane: &mut Lane<T>) -> Result<(), Failure> {
+        if lane.lease.is_none() {
+            lane.lease = Some(self.target.lease().await?);
+        }
+        Ok(())
+    }
+
+    fn unreserve(&self, lane: &mut Lane<T>) {
+        lane.lease = None;
+    }
+
+    async fn handle(&self, lane: &mut Lane<T>, call: Call) -> Result<Handled, Failure> {
+        let Lane { lease, windows } = lane;
+        let Some(windows) = windows else {
+            let returned = self.invoke(lease, self.events.event(call.clone())).await?;
+            reply::check_stateless(&returned)?;
+            return reply::judge(&returned, Some(&call), T::REPLY).map(|()| Handled::Done);
+        };
+        let event = self.events.windowed(&windows.fields_for(&call), Some(call.clone()));
+        let returned = self.invoke(lease, event).await?;
+        // A state that comes with a failure may count any of the records, so it is not taken.
+        reply::judge(&returned, Some(&call), T::REPLY)?;
+        windows.add(&call, reply::state(&returned)?);
+        Ok(Handled::Pending)
+    }
+
+    fn fit(&self, call: &Call) -> usize {
+        match self.tumbling_window {
+            None => self.events.fit(call, 0),
+            Some(length) => Windows::fit(length, call).min(self.events.fit(call, Windows::ROOM)),
+        }
+    }
+
+    fn needs_tick(&self, lane: &Lane<T>, call: &Call) -> bool {
+        lane.windows.as_ref().is_some_and(|windows| windows.closes_before(call))
+    }
+
+    async fn idle(&self, lane: &mut Lane<T>) -> Result<(), Failure> {
+        match &lane.windows {
+            Some(windows) => windows.until_due().await,
+            None => std::future::pending().await,
+        }
+        Ok(())
+    }
+
+    async fn tick(&self, lane: &mut Lane<T>) -> Result<(), Failure> {
+        self.close_window(lane).await
+    }
+
+    async fn end(&self, lane: &mut Lane<T>) -> Result<(), Failure> {
+        self.close_window(lane).await
+    }
+
+    fn accumulates(&self) -> bool {
+        self.tumbling_window.is_some()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.target.warnings()
+    }
+
+    fn keeps_own_deadlines(&self) -> bool {
+        T::KEEPS_OWN_DEADLINES
+    }
+}
