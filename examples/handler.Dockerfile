@@ -7,7 +7,8 @@ FROM fanlog:python
 USER 0
 WORKDIR /app
 COPY requirements.txt .
-RUN pip install --no-cache-dir --requirement requirements.txt awslambdaric==4.2.3
+# Lambda's runtime has boto3, so a function may import it without listing it.
+RUN pip install --no-cache-dir --requirement requirements.txt awslambdaric==4.2.3 boto3
 COPY . .
 USER 10001:10001
 ENV FANLOG_CONFIG=/app/fanlog.toml

@@ -107,6 +107,9 @@ spec:
           volumeMounts:
             - name: log
               mountPath: /var/lib/fanlog
+            # Handlers expect to be able to write here.
+            - name: tmp
+              mountPath: /tmp
             - name: config
               mountPath: /etc/fanlog
               readOnly: true
@@ -115,6 +118,8 @@ spec:
           emptyDir:
             # Above max_disk, since a pod that passes this is evicted.
             sizeLimit: 3Gi
+        - name: tmp
+          emptyDir: {}
         - name: config
           configMap:
             name: fanlog-orders

@@ -5,6 +5,7 @@
 mod access;
 mod bad_input;
 mod check;
+mod children;
 mod commands;
 mod consumers;
 mod controls;
@@ -46,6 +47,7 @@ mod read;
 mod receipts;
 mod reload;
 mod replay;
+mod roles;
 mod runbook;
 mod screens;
 mod secrets;
@@ -57,6 +59,7 @@ mod tutorial;
 mod upgrade;
 mod verify;
 mod webhooks;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

@@ -2,29 +2,45 @@
 
 It prints that port, and ends when standard input closes. Each request's signature is checked with
 botocore. `GET /seen` gives what the destinations hold and the events that were invoked. After
-`PUT /deny`, and until `PUT /allow`, all calls are denied.
+`PUT /deny`, and until `PUT /allow`, all calls are denied. After `PUT /skew` its clock is an hour
+ahead. `GET /callers` gives the keys that each service has seen, and `GET /totals` each window's
+records.
 
 The bucket `failed` is in eu-west-1. The function is throttled twice, refuses events of more than 3
-records as too large, and fails on the record `poison`.
+records as too large, and fails on the record `poison`. It hangs up the first time that it has the
+record `cut off`.
 """
 
 import base64
 import json
 import logging
 import re
+import socket
 import sys
 import threading
+from datetime import datetime, timedelta, timezone
+from email.utils import format_datetime
 
 import boto3
 from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
-from werkzeug.serving import make_server
+from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.wrappers import Request, Response
 
 moto = DomainDispatcherApplication(create_backend_app)
-state = {"denies": False, "throttles": 2, "invoked": []}
+state = {"denies": False, "throttles": 2, "invoked": [], "totals": [], "skew": timedelta()}
+callers = {}
+
+
+def now():
+    return datetime.now(timezone.utc) + state["skew"]
+
+
+class Handler(WSGIRequestHandler):
+    def date_time_string(self, timestamp=None):
+        return format_datetime(now(), usegmt=True)
 
 
 def client(service, region="us-east-1"):
@@ -38,9 +54,14 @@ def scope_if_signed(request):
     copy = AWSRequest(request.method, url + request.environ["RAW_URI"], headers, request.get_data())
     copy.context["timestamp"] = headers["x-amz-date"]
     kind = S3SigV4Auth if service == "s3" else SigV4Auth
-    auth = kind(Credentials("test", "test"), service, region)
+    key = re.search(r"Credential=(\w+)", request.headers["Authorization"])[1]
+    callers.setdefault(service, set()).add(key)
+    # A role's key has the secret that the tests' STS gives.
+    auth = kind(Credentials(key, "test" if key == "test" else "s"), service, region)
     expected = auth.signature(auth.string_to_sign(copy, auth.canonical_request(copy)), copy)
-    return (service, region) if signature == expected else None
+    signed_at = datetime.strptime(headers["x-amz-date"], "%Y%m%dT%H%M%S%z")
+    is_timely = abs(signed_at - now()) < timedelta(minutes=5)
+    return (service, region) if signature == expected and is_timely else None
 
 
 def error(status, kind, **headers):
@@ -48,6 +69,8 @@ def error(status, kind, **headers):
 
 
 def invoke(request):
+    if request.path == f"/2015-03-31/functions/{FUNCTION}/configuration":
+        return Response('{"Timeout":3}')
     if request.path != f"/2015-03-31/functions/{FUNCTION}/invocations":
         return error(404, "ResourceNotFoundException")
     if request.headers["X-Amz-Invocation-Type"] == "DryRun":
@@ -55,15 +78,22 @@ def invoke(request):
     if state["throttles"]:
         state["throttles"] -= 1
         return error(429, "TooManyRequestsException")
-    records = json.loads(request.get_data())["Records"]
-    texts = [base64.b64decode(record["kinesis"]["data"]).decode() for record in records]
+    event = json.loads(request.get_data())
+    texts = [base64.b64decode(record["kinesis"]["data"]).decode() for record in event["Records"]]
     if len(texts) > 3:
         return error(413, "RequestTooLargeException")
     if "poison" in texts:
         raised = {"errorType": "ValueError", "errorMessage": "cannot stomach it"}
         return Response(json.dumps(raised), headers={"X-Amz-Function-Error": "Unhandled"})
     state["invoked"] += texts
-    return Response("null")
+    if state["invoked"] == ["cut off"]:
+        request.environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
+    if "window" not in event:
+        return Response("null")
+    total = event["state"].get("total", []) + texts
+    if event["isFinalInvokeForWindow"]:
+        state["totals"].append(total)
+    return Response(json.dumps({"state": {"total": total}}))
 
 
 def seen():
@@ -81,6 +111,13 @@ def seen():
 def serve(request):
     if request.path == "/seen":
         return Response(json.dumps(seen()))
+    if request.path == "/callers":
+        return Response(json.dumps(callers, default=sorted))
+    if request.path == "/totals":
+        return Response(json.dumps(state["totals"]))
+    if request.path == "/skew":
+        state["skew"] = timedelta(hours=1)
+        return Response()
     if request.path in ("/deny", "/allow"):
         state["denies"] = request.path == "/deny"
         return Response()
@@ -93,7 +130,7 @@ def serve(request):
         return error(403, "AccessDeniedException")
     if scope == ("lambda", "eu-west-1"):
         return invoke(request)
-    if scope == ("s3", "us-east-1"):
+    if scope == ("s3", "us-east-1") and request.path.startswith("/failed"):
         return error(301, "PermanentRedirect", **{"x-amz-bucket-region": "eu-west-1"})
     copy = Request.from_values(
         request.environ["RAW_URI"],
@@ -107,7 +144,7 @@ def serve(request):
 
 FUNCTION = "arn:aws:lambda:eu-west-1:123456789012:function:alarms:live"
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
-server = make_server("127.0.0.1", 0, serve, threaded=True)
+server = make_server("127.0.0.1", 0, serve, threaded=True, request_handler=Handler)
 url = f"http://127.0.0.1:{server.server_port}"
 threading.Thread(target=server.serve_forever, daemon=True).start()
 

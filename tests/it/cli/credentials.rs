@@ -11,11 +11,12 @@ use parking_lot::Mutex;
 use super::World;
 use super::fleet_commands::{FLEET, fleet};
 
-const ROLE: &str = "arn:aws:iam::999999999999:role";
+pub const ROLE: &str = "arn:aws:iam::999999999999:role";
 const EXPIRY: &str = "2100-01-01T00:00:00Z";
 
 /// Serves STS, whose keys are named after the role. Gives each request's signature and form.
-fn serve_sts(world: &mut World) -> Arc<Mutex<Vec<String>>> {
+/// The keys of the role `brief` are always about to expire.
+pub fn serve_sts(world: &mut World) -> Arc<Mutex<Vec<String>>> {
     let listener = world.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     world.home.env.insert("AWS_ENDPOINT_URL_STS", url);
@@ -27,10 +28,12 @@ fn serve_sts(world: &mut World) -> Arc<Mutex<Vec<String>>> {
             let (head, body) = request.into_parts();
             let form = String::from_utf8(body.collect().await?.to_bytes().into()).unwrap();
             let role = form.split("role%2F").nth(1).unwrap().split('&').next().unwrap();
+            let soon = jiff::Timestamp::now() + std::time::Duration::from_secs(120);
+            let expiry = if role == "brief" { soon.to_string() } else { EXPIRY.into() };
             let reply = format!(
                 "<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>{role}</AccessKeyId>\
                  <SecretAccessKey>s</SecretAccessKey><SessionToken>t</SessionToken><Expiration>\
-                 {EXPIRY}</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>"
+                 {expiry}</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>"
             );
             noted.lock().push(format!("{:?} {form}", head.headers["authorization"]));
             hyper::Result::Ok(http::Response::new(Full::new(bytes::Bytes::from(reply))))

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use super::{World, source, tool, until};
 
-const FUNCTION: &str = "arn:aws:lambda:eu-west-1:123456789012:function:alarms:live";
+pub const FUNCTION: &str = "arn:aws:lambda:eu-west-1:123456789012:function:alarms:live";
 
 /// It ends when its input closes.
-struct Services(#[expect(dead_code)] Child, u16);
+pub struct Services(#[expect(dead_code)] Child, u16);
 
 impl Services {
-    fn start(world: &mut World) -> Self {
+    pub fn start(world: &mut World) -> Self {
         let mut command = world.command(tool("bin/python"));
         command.arg(source("tests/peers/aws_services.py")).stdin(Stdio::piped());
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
@@ -26,7 +26,7 @@ impl Services {
         Self(child, port.parse().unwrap())
     }
 
-    fn ask(&self, request: &str) -> Value {
+    pub fn ask(&self, request: &str) -> Value {
         let mut socket = TcpStream::connect(("127.0.0.1", self.1)).unwrap();
         socket.write_all(format!("{request} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
         let reply = std::io::read_to_string(socket).unwrap();
@@ -160,6 +160,7 @@ fn check_tries_the_function_and_its_policy_has_every_action() {
     let statements = policy["Statement"].as_array().unwrap()[2..].iter();
     let expected = json!([
         [["lambda:InvokeFunction"], [FUNCTION]],
+        [["lambda:GetFunctionConfiguration"], [FUNCTION]],
         [["s3:PutObject"], ["arn:aws:s3:::failed/billing & co/aws/lambda/*"]],
         [["sqs:SendMessage"], ["arn:aws:sqs:us-east-1:123456789012:sqs"]],
         [["sns:Publish"], [DESTINATIONS[2]]],
@@ -168,7 +169,9 @@ fn check_tries_the_function_and_its_policy_has_every_action() {
         Value::from_iter(statements.map(|it| json!([it["Action"], it["Resource"]]))),
         expected
     );
-    assert!(world.ok(check).stdout.contains("ok       lambda:InvokeFunction"));
+    let checked = world.ok(check).stdout;
+    assert!(checked.contains("ok       lambda:InvokeFunction"), "{checked}");
+    assert_eq!(checked.matches("exists; trying more would write to it").count(), 3, "{checked}");
     aws.ask("PUT /deny");
     world.start(check).finish().failed(&["missing: lambda:InvokeFunction"]);
     assert_eq!(aws.ask("GET /seen"), json!({"s3": {}, "invoked": [], "sqs": [], "sns": []}));
@@ -186,4 +189,76 @@ fn settings_that_cannot_work_are_refused_with_their_line() {
         world.file("fanlog.toml", format!("[processor.p]\nfunction = 'f'\n{line}"));
         world.start("run --stream orders --config fanlog.toml").finish().failed(&["line 3", words]);
     }
+}
+
+#[test]
+fn check_fails_for_a_destination_that_does_not_exist() {
+    let mut world = World::new(1);
+    let _aws = Services::start(&mut world);
+    for (destination, name) in [
+        ("s3://absent", "s3://absent/"),
+        ("arn:aws:sqs:us-east-1:123456789012:absent", "the queue absent"),
+        ("arn:aws:sns:us-east-1:123456789012:absent", "the topic absent"),
+    ] {
+        configure(&world, &[destination], "");
+        world.start("check --stream orders --config fanlog.toml").finish().failed(&[name]);
+    }
+}
+
+#[test]
+fn a_destination_that_hangs_is_named_in_status() {
+    let mut world = World::new(1);
+    let _aws = Services::start(&mut world);
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    world
+        .home
+        .env
+        .insert("AWS_ENDPOINT_URL_SQS", format!("http://{}", silent.local_addr().unwrap()));
+    world.stream.put("key", "poison").unwrap();
+    configure(&world, &DESTINATIONS[1..2], "max_attempts = 2\non_exhausted = 'dead-letter'");
+    let _run = world.run("--config fanlog.toml");
+    until("its name", || {
+        world.status().to_string().contains("the queue sqs: it has not answered yet")
+    });
+}
+
+#[test]
+fn requests_are_signed_by_the_clock_of_aws_once_ours_is_seen_to_be_off() {
+    let mut world = World::new(1);
+    let aws = Services::start(&mut world);
+    aws.ask("PUT /skew");
+    world.stream.put("key", "poison").unwrap();
+    configure(&world, &DESTINATIONS[1..2], "max_attempts = 1\non_exhausted = 'dead-letter'");
+    world.ok("check --stream orders --config fanlog.toml");
+    let _run = world.run("--config fanlog.toml");
+    world.await_caught_up(1);
+    assert_eq!(aws.ask("GET /seen")["sqs"][0]["requestContext"]["approximateInvokeCount"], 1);
+}
+
+#[test]
+fn an_invocation_that_is_cut_off_is_waited_out_and_costs_no_attempt() {
+    let mut world = World::new(1);
+    let aws = Services::start(&mut world);
+    world.stream.put("key", "cut off").unwrap();
+    configure(&world, &DESTINATIONS[1..2], "max_attempts = 1\non_exhausted = 'dead-letter'");
+    let _run = world.run("--config fanlog.toml");
+    // That is the function's own timeout, and the time that Lambda gives it to start.
+    until("the wait", || world.status().to_string().contains("waits out 13s"));
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(aws.ask("GET /seen")["invoked"], json!(["cut off"]));
+    world.await_caught_up(1);
+    assert_eq!(aws.ask("GET /seen")["invoked"], json!(["cut off", "cut off"]));
+}
+
+#[test]
+fn a_deployed_function_gets_its_windows() {
+    let mut world = World::new(1);
+    let aws = Services::start(&mut world);
+    world.put(7);
+    world.stream.split("shardId-000000000000").unwrap();
+    configure(&world, &DESTINATIONS[1..2], "tumbling_window = '15m'");
+    let _run = world.run("--config fanlog.toml --from oldest");
+    world.await_caught_up(7);
+    let totals: Vec<Vec<String>> = serde_json::from_value(aws.ask("GET /totals")).unwrap();
+    world.check(&totals.concat());
 }

@@ -219,8 +219,10 @@ fn after_the_way_back_it_does_not_start_while_kcl_is_live_or_once_kcl_has_moved_
         handles(&world, flags, &["b"]);
         world.ok("cursor export billing --to-kcl billing --yes");
 
-        let live = table.renew_during(lease(SHARDS[0], &last, 0), start(&world, flags));
-        live.failed(&["worker-1", "stop it first"]);
+        let mut taken = lease(SHARDS[0], &last, 0);
+        taken["leaseOwner"] = json!({ "S": "worker-1" });
+        table.put(taken.clone());
+        table.renew_during(taken, start(&world, flags)).failed(&["worker-1", "stop it first"]);
         table.put(lease(SHARDS[0], &put(&world, SHARDS[0], &["by KCL"]), 0));
         start(&world, flags).finish().failed(&["has moved on", "cursor import"]);
     }

@@ -110,7 +110,7 @@ fn a_2xx_moves_the_cursor_unless_it_reports_a_failure_or_may_have() {
     let stored = ["a", "b", "c"].map(|text| world.stream.put("key", text).unwrap());
     let partial =
         json!({ "batchItemFailures": [{ "itemIdentifier": stored[1].sequence_number() }] });
-    let too_long = format!("{{{}}}", " ".repeat(2 << 20));
+    let too_long = format!("{{{}}}", " ".repeat(7 << 20));
     let replies = [
         (500, "{}".into()),
         (302, "{}".into()),

@@ -112,7 +112,12 @@ async fn a_record_stays_if_it_is_not_stuck_or_its_letter_cannot_be_forwarded() {
         assert_eq!(error.kind(), ErrorKind::NotFound);
         assert!(error.to_string().contains(stored[1].sequence_number()), "{error}");
     }
-    assert!(refusal(FIRST, 1).await.to_string().contains("not forwarded: down"));
+    assert!(
+        refusal(FIRST, 1)
+            .await
+            .to_string()
+            .contains("cannot forward its dead letter to its destination: down")
+    );
     assert_eq!((letters(&consumer).await.len(), calls.summary()), (0, "a:1 b:1".into()));
     until_lag(&consumer, 2).await;
 }
