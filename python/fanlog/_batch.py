@@ -75,30 +75,41 @@ class _Loop:
 
 
 class _Records(Sequence[Record]):
-    """A batch's records. A loop over them counts as a loop over the batch."""
+    """A batch's records, or a slice of them. A loop over all counts as a loop over the batch."""
 
-    def __init__(self, batch: Batch, records: tuple[Record, ...]) -> None:
+    def __init__(self, batch: Batch, indexes: range) -> None:
         self._batch = batch
-        self._records = records
+        self._indexes = indexes
+
+    def _peek(self) -> tuple[Record, ...]:
+        return tuple(self._batch._records[index] for index in self._indexes)
 
     def __repr__(self) -> str:
-        return repr(self._records)
+        return repr(self._peek())
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._indexes)
 
     def __contains__(self, record: object) -> bool:
-        return record in self._records
+        return record in self._peek()
 
     def __iter__(self) -> Iterator[Record]:
-        return iter(self._batch)
+        if self._indexes == range(len(self._batch)):
+            return iter(self._batch)
+        return map(self._batch._take, self._indexes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets a tuple."""
+        return tuple, (tuple(self),)
 
     @overload
     def __getitem__(self, index: int) -> Record: ...
     @overload
     def __getitem__(self, index: slice) -> Sequence[Record]: ...
     def __getitem__(self, index: int | slice) -> Record | Sequence[Record]:
-        return self._records[index]
+        if isinstance(index, slice):
+            return _Records(self._batch, self._indexes[index])
+        return self._batch._take(self._indexes[index])
 
 
 class Batch:
@@ -120,13 +131,16 @@ class Batch:
         self._lease, self._leased_at = lease, time.monotonic()
         self._running_loops: list[_Loop] = []
         self._last_loop: _Loop | None = None
-        # How many records `ack` has covered from inside a loop.
+        # The indexes of the records that were handed out one by one or through a slice.
+        self._taken: set[int] = set()
+        self._taken_from_start = 0
+        # How many records `ack` has covered while the batch stayed ours.
         self._acked = 0
 
     @property
     def records(self) -> Sequence[Record]:
         """The records, in order."""
-        return _Records(self, self._records)
+        return _Records(self, range(len(self)))
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self)} records of {self.shard_id}, attempt {self.attempt}>"
@@ -156,6 +170,12 @@ class Batch:
             self._running_loops.remove(loop)
             self._last_loop = loop
 
+    def _take(self, index: int) -> Record:
+        self._taken.add(index)
+        while self._taken_from_start in self._taken:
+            self._taken_from_start += 1
+        return self._records[index]
+
     def _progress(self) -> _Loop | None:
         """The loop that counts. One that runs inside another must not speak for the outer one."""
         slowest = min(self._running_loops, key=lambda loop: loop.passed, default=None)
@@ -183,7 +203,7 @@ class Batch:
                 self.ack(done)
             else:
                 why = "`with` was left before a loop had gone past the first record"
-                log.warning("%r comes again: %s; without a loop, call ack()", self, why)
+                log.warning("%r comes again: %s; if it is done, call ack()", self, why)
                 self.give_back(why)
         except (BatchExpiredError, UnavailableError) as failure:
             log.warning("%r may come again: %s", self, failure)
@@ -191,20 +211,27 @@ class Batch:
     def ack(self, count: int | None = None, *, durable: bool = False) -> None:
         """Acknowledges the first `count` records; the rest come again.
 
-        With no count, it covers the records that the loop has handed out, or all if there was no
-        loop. Inside the loop the batch then stays yours, so you can call this after each record.
+        With no count, it covers the records that have been handed out, by a loop or else by index,
+        or all if none was. While more can follow, the batch stays yours, so you can call this after
+        each record.
 
         The acknowledgement is on disk within about 100 ms, or with `durable` when this returns.
         """
-        loop = self._progress()
+        loop, may_go_on = self._progress(), False
         if count is None and loop is not None:
-            count = loop.handed_out
-            if self._running_loops and count < len(self):
-                body = {"count": count, "durable": durable, "keep": True}
-                self._transport.call("POST", f"{self._route}/ack", body)
-                self._acked = count
-                return
-        self._settle("ack", {"count": count, "durable": durable})
+            count, may_go_on = loop.handed_out, bool(self._running_loops)
+        elif count is None and self._taken:
+            count, may_go_on = self._taken_from_start, True
+            if count == 0:
+                raise InvalidInputError(
+                    "records were taken by index, but not the first; give ack() a count"
+                )
+        if may_go_on and count is not None and count < len(self):
+            body = {"count": count, "durable": durable, "keep": True}
+            self._transport.call("POST", f"{self._route}/ack", body)
+            self._acked = count
+        else:
+            self._settle("ack", {"count": count, "durable": durable})
 
     def give_back(self, reason: str | BaseException | None = None) -> None:
         """Has the batch come again. `fanlog status` shows the reason."""

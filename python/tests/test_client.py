@@ -1,5 +1,6 @@
 import gzip
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -122,6 +123,30 @@ def test_an_ack_after_a_break_leaves_the_records_that_were_not_handed_out(cursor
         break
     batch.ack()
     assert data(next(cursor)) == [b"b", b"c"]
+
+
+@pytest.mark.parametrize("take", [lambda it: it[:2], lambda it: (it[i] for i in range(2))])
+def test_an_ack_covers_only_what_was_taken_by_index_or_slice(cursor, take):
+    with pytest.raises(ValueError), next(cursor) as batch:
+        for record in take(batch.records):
+            if record.data == b"b":
+                raise ValueError
+            batch.ack()
+    assert data(next(cursor)) == [b"b", b"c"]
+
+
+def test_an_ack_after_records_from_the_end_asks_for_a_count(cursor):
+    batch = next(cursor)
+    with pytest.raises(fanlog.InvalidInputError, match="give ack"):
+        for _ in reversed(batch.records):
+            batch.ack()
+    batch.ack(len(batch))
+    assert cursor.fetch(timeout=0.2) is None
+
+
+def test_records_go_to_another_process_as_a_tuple(cursor):
+    batch = next(cursor)
+    assert pickle.loads(pickle.dumps(batch.records)) == tuple(batch)
 
 
 def test_a_window_gathers_records_that_come_one_by_one(fanlog_sandbox):

@@ -4,6 +4,8 @@ use super::DataDir;
 use crate::config::Settings;
 use crate::outcome::Outcome;
 use crate::secret::{Secret, SecretUrl};
+use crate::tools::client::{Client, Purpose};
+use crate::tools::visit::Visit;
 
 /// These of `run`'s settings, for a command that takes few others.
 #[derive(Clone, Debug, clap::Args)]
@@ -83,5 +85,39 @@ impl Which {
         (given.stream, given.lease_table, given.consumer_name) =
             (self.stream, self.lease_table, self.consumer_name);
         self.dir.settings(given)
+    }
+}
+
+/// The settings of `run` that say where a cursor is kept.
+#[derive(Debug, clap::Args)]
+pub(super) struct Kept {
+    #[command(flatten)]
+    dir: DataDir,
+    #[command(flatten, next_help_heading = "For a fleet, if no worker is up here")]
+    fleet: Box<Fleet>,
+}
+
+#[derive(Debug, clap::Args)]
+struct Fleet {
+    /// The stream; needed only if the directory is gone
+    #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
+    stream: Option<String>,
+    /// The lease table; needed only if the directory is gone
+    #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
+    lease_table: Option<String>,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+impl Kept {
+    /// Runs `work` with a client that can change cursors.
+    pub async fn change<T>(self, work: impl AsyncFnOnce(&mut Client) -> Outcome<T>) -> Outcome<T> {
+        let mut given = Settings::from(self.fleet.reach);
+        (given.stream, given.lease_table) = (self.fleet.stream, self.fleet.lease_table);
+        let dir = self.dir.path()?;
+        match Visit::unless_local(&dir, || self.dir.settings(given)).await? {
+            Some(visit) => visit.change(work).await,
+            None => Client::with(&dir, Purpose::Change, work).await,
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::handler::child::Program;
+use crate::secret::SecretUrl;
 
 /// Every program expects these, whichever setting names them.
 const COMMON: [&str; 10] = [
@@ -28,6 +29,16 @@ const MIN_SECRET: usize = 6;
 
 fn value_of(name: &str) -> Option<String> {
     Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A URL's path can be a token, and is then no more common than any other secret.
+fn is_common(name: &str) -> bool {
+    let hides_a_part = |url: String| {
+        let shown = SecretUrl::from(url.clone()).to_string();
+        shown.trim_end_matches('/') != url.trim_end_matches('/')
+    };
+    COMMON.contains(&name)
+        && !(name == "AWS_ENDPOINT_URL" && value_of(name).is_some_and(hides_a_part))
 }
 
 fn is_variable(name: &str) -> bool {
@@ -152,7 +163,7 @@ impl Named {
     }
 
     fn named_only_by_others<'a>(&'a self, own: &'a Self) -> impl Iterator<Item = &'a str> {
-        self.0.difference(&own.0).map(String::as_str).filter(|name| !COMMON.contains(name))
+        self.0.difference(&own.0).map(String::as_str).filter(|name| !is_common(name))
     }
 
     /// Says which variables of the environment a processor's children lack, if they lack any.

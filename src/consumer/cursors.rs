@@ -114,7 +114,7 @@ impl Consumer {
     /// # Errors
     ///
     /// There is no such cursor, it is in use, the new name is taken, or the log or the lease table
-    /// has failed. After such a failure, call this again.
+    /// has failed. After such a failure, call this again, unless the error says what is left.
     pub async fn rename_cursor(&self, name: &str, new_name: &str) -> Result<()> {
         let (name, new_name) = (name.parse()?, new_name.parse()?);
         let store = self.0.registry.store()?;

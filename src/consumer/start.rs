@@ -297,20 +297,20 @@ impl Launch {
         if ingest.settings.makes_up_consumer {
             ingest.api.undo_registration().await;
         }
-        Err(undo(&consumer, &ingest, error).await)
+        undo(&consumer, &ingest).await;
+        Err(error)
     }
 
-    /// Gives up before ingest has started, because of `error`.
+    /// Gives up before ingest has started.
     #[cfg(feature = "cli")]
-    pub async fn abandon(self, error: Error) -> Error {
-        undo(&self.consumer, &self.ingest, error).await
+    pub async fn close(self) {
+        undo(&self.consumer, &self.ingest).await
     }
 }
 
 /// Closes the log, and takes it away if this start made it.
-async fn undo(consumer: &Consumer, ingest: &Ingest, error: Error) -> Error {
+async fn undo(consumer: &Consumer, ingest: &Ingest) {
     let (log, is_new) = (consumer.0.log.clone(), ingest.settings.is_new);
     // The first error is the one to tell.
     let _ = blocking(move || Ok(if is_new { log.discard() } else { log.close() }?)).await;
-    error
 }

@@ -143,9 +143,15 @@ impl Registry {
     /// Fails unless the one exists and the other does not.
     pub async fn check_rename(&self, name: &CursorName, new_name: &CursorName) -> Result<()> {
         let store = self.store()?;
+        let is_at = |gap: &fanlog_storage::Gap| gap.cursor.as_ref() == Some(name) && !gap.accepted;
         match (store.has(name).await?, store.has(new_name).await?) {
             (false, _) => Err(self.no_such_cursor(name)),
             (_, true) => Err(name_is_taken(new_name)),
+            _ if self.source.log.state(|state| state.gaps.values().any(is_at)) => {
+                Err(Error::invalid(format_args!(
+                    "cursor {name} is at a gap of its own; see `fanlog gaps list`, and accept it first"
+                )))
+            }
             _ => Ok(()),
         }
     }

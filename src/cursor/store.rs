@@ -185,13 +185,6 @@ impl CheckpointStore for LogStore {
 
     fn rename<'a>(&'a self, cursor: &'a CursorName, new_name: &'a CursorName) -> Answer<'a, ()> {
         async move {
-            if self.log.state(|state| {
-                state.gaps.values().any(|gap| gap.cursor.as_ref() == Some(cursor) && !gap.accepted)
-            }) {
-                return Err(Error::invalid(format_args!(
-                    "cursor {cursor} is at a gap of its own; see `fanlog gaps list`, and accept it first"
-                )));
-            }
             // Whichever name a crash leaves has the control.
             let control = self.open.control(cursor);
             self.set_control(new_name, |_| control).await?;

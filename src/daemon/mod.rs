@@ -61,7 +61,8 @@ impl Daemon {
         };
         let (consumer, is_new) = (launch.consumer.clone(), launch.chose_start);
         if let Err(error) = renames::check(&consumer, &config).await {
-            return Err(launch.abandon(error).await.into());
+            launch.close().await;
+            return Err(error.into());
         }
         note_cursors(&consumer, &config);
         self.monitor.iter().for_each(|monitor| monitor.watch(&consumer));
@@ -69,7 +70,10 @@ impl Daemon {
         let mut requests = consumer.take_reloads();
         let mut server = match Server::start(&consumer).and_then(|it| self.addresses.serve(it)) {
             Ok(server) => Some(server),
-            Err(error) => return Err(launch.abandon(error).await.into()),
+            Err(error) => {
+                launch.close().await;
+                return Err(error.into());
+            }
         };
         let mut roster = Roster::new(consumer.clone(), aws, self.descriptors);
         let running = async {

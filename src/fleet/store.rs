@@ -134,6 +134,12 @@ impl Table {
         Ok(controls.map(|(name, row)| (name, row.data)).collect())
     }
 
+    /// Takes out a worker whose row has stayed at `counter` for its whole lease.
+    #[cfg(feature = "cli")]
+    pub async fn evict(&self, worker: &str, counter: u64) -> Result<()> {
+        self.delete(&Key::Worker(worker.into()), counter).await.map(drop)
+    }
+
     pub(super) async fn enrol(&self, cursor: &CursorName) -> Result<bool> {
         self.seek(cursor, &Move::default(), true).await
     }
@@ -175,12 +181,25 @@ impl Fleet {
             .zip(rows.cursors.get(cursor))
             .ok_or_else(|| self.registry.no_such_cursor(cursor))?;
         let to = Move { shards, others: Some(row.data.from.place.clone()) };
+        // A control counts only once its cursor exists, which then has its pause from the start.
+        if let Some(control) =
+            rows.controls.get(cursor).filter(|_| !rows.cursors.contains_key(new_name))
+        {
+            let left_over = rows.controls.get(new_name).map(|row| row.counter);
+            let row = Row::new(left_over.unwrap_or(0) + 1, control.data);
+            let when = left_over.map_or(When::Absent, When::Unchanged);
+            if !self.table.put(&Key::Control(new_name.clone()), &row, when).await? {
+                return Err(self.table.contended());
+            }
+        }
         if !self.table.seek(new_name, &to, true).await? {
             return Err(name_is_taken(new_name));
         }
-        let control = rows.controls.get(cursor).map(|row| row.data).unwrap_or_default();
-        with_retry(|| self.table.control(new_name, move |_| control)).await?;
-        with_retry(|| self.delete(cursor)).await.map(drop)
+        with_retry(|| self.delete(cursor)).await.map(drop).map_err(|error| {
+            error.context(format_args!(
+                "{new_name} is ready, and {cursor} has yet to be disowned and deleted"
+            ))
+        })
     }
 
     async fn delete(&self, cursor: &CursorName) -> Result<bool> {

@@ -68,7 +68,7 @@ impl Client {
         let started = Instant::now();
         loop {
             match socket::connect(dir).await {
-                Ok(connection) => return Self::over(connection, None).await,
+                Ok(connection) => return Self::over(connection).await,
                 Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                     let remedy = "run this as the user who runs fanlog";
                     return Err(format!("cannot use {dir:?}: {error}; {remedy}").into());
@@ -77,9 +77,8 @@ impl Client {
             }
             match purpose.open(dir).await {
                 Ok(consumer) => {
-                    let (ours, theirs) = tokio::io::duplex(1 << 20);
-                    tokio::spawn(server::serve(consumer.clone(), theirs));
-                    return Self::over(ours, Some(consumer)).await;
+                    let client = Self::of(&consumer).await?;
+                    return Ok(Self { offline: Some(consumer), ..client });
                 }
                 Err(error) if error.kind() == ErrorKind::InUse && started.elapsed() < LOCK_WAIT => {
                     tokio::time::sleep(Duration::from_millis(50)).await;
@@ -89,13 +88,19 @@ impl Client {
         }
     }
 
+    /// A client of a consumer in this process.
+    pub async fn of(consumer: &Consumer) -> Outcome<Self> {
+        let (ours, theirs) = tokio::io::duplex(1 << 20);
+        tokio::spawn(server::serve(consumer.clone(), theirs));
+        Self::over(ours).await
+    }
+
     async fn over(
         connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        offline: Option<Consumer>,
     ) -> Outcome<Self> {
         let (sender, driver) = handshake(TokioIo::new(connection)).await.or(Err(Lost))?;
         tokio::spawn(driver);
-        Ok(Self { sender, offline })
+        Ok(Self { sender, offline: None })
     }
 
     /// Sends a request. A refusal that carries a message becomes that error.

@@ -1,4 +1,4 @@
-//! The lease table, as commands that are not workers look at it. Nothing here changes it.
+//! The lease table, as commands that are not workers look at it.
 
 use std::time::{Duration, Instant};
 
@@ -41,6 +41,17 @@ pub(crate) async fn live_worker(
             return Ok(live.map(|(worker, _)| worker.clone()));
         }
     }
+}
+
+/// Takes out the last workers if they have died, since their rows say that cursors are in use.
+pub(crate) async fn evict_the_dead(table: &Table) -> Result<()> {
+    let before = table.renewals().await?;
+    if live_worker(table, drop).await?.is_none() {
+        for (worker, (counter, _)) in before {
+            table.evict(&worker, counter).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The stream and the fleet of the table that the settings name.

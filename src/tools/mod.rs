@@ -7,3 +7,4 @@ pub(crate) mod leases;
 pub(crate) mod policy;
 pub(crate) mod takeover;
 pub(crate) mod target;
+pub(crate) mod visit;

@@ -181,10 +181,15 @@ impl OldApplication<'_> {
         .into())
     }
 
+    fn has_other_consumer(&self) -> Outcome<bool> {
+        let ours = (self.settings.consumer_name.clone(), self.settings.consumer_arn.clone());
+        Ok(self.consumer()?.is_some() && self.application.consumer != ours)
+    }
+
     /// With `--from`, fanlog may run beside KCL, but not on the same consumer.
     async fn leave_aside(&self) -> Outcome<KclMark> {
-        let ours = (self.settings.consumer_name.clone(), self.settings.consumer_arn.clone());
-        let has_leases = if self.consumer()?.is_some() && self.application.consumer == ours {
+        let is_trial = self.has_other_consumer()?;
+        let has_leases = if self.consumer()?.is_some() && !is_trial {
             let found = self.read().await;
             if let Ok(Some(kcl::Found { live: Some(workers), .. })) = found {
                 let remedy = "to run beside it, give another --consumer-name";
@@ -196,7 +201,8 @@ impl OldApplication<'_> {
         };
         Ok(match has_leases {
             Ok(false) => KclMark::TakenOver(LeasesId::default()),
-            Ok(true) | Err(_) => KclMark::LeftAside,
+            _ if is_trial => KclMark::Trial,
+            _ => KclMark::LeftAside,
         })
     }
 
@@ -206,15 +212,25 @@ impl OldApplication<'_> {
             None | Some(KclMark::LeftAside) if self.settings.from.is_some() => {
                 return Ok(Some(self.leave_aside().await?));
             }
+            Some(KclMark::Trial)
+                if self.settings.from.is_some() && self.has_other_consumer()? =>
+            {
+                return Ok(Some(self.leave_aside().await?));
+            }
             Some(KclMark::TakenOver(id) | KclMark::HandedBack(id)) => Some(id),
-            None | Some(KclMark::LeftAside) => None,
+            None | Some(KclMark::LeftAside | KclMark::Trial) => None,
         };
         let (cursor, name) = (&self.application.cursor, self.table_name());
         let keep = format!("to go on from the cursor, run `fanlog cursor disown {cursor}`");
         let found = match self.read_unless(known).await {
             Ok(Some(found)) => found,
             Ok(None) => return Ok(Some(KclMark::TakenOver(LeasesId::default()))),
-            Err(error) if matches!(mark, Some(KclMark::LeftAside | KclMark::HandedBack(_))) => {
+            Err(error)
+                if matches!(
+                    mark,
+                    Some(KclMark::LeftAside | KclMark::Trial | KclMark::HandedBack(_))
+                ) =>
+            {
                 return Err(format!(
                     "cannot tell whether KCL is ahead of cursor {cursor}, from its table {name}: \
                      {error}; {keep}"
@@ -242,8 +258,8 @@ impl OldApplication<'_> {
             _ => return Ok(Some(KclMark::TakenOver(now))),
         };
         Err(format!(
-            "{why}. To go on from KCL's checkpoints, start on a new directory, or \
-             run `fanlog cursor import {cursor} --from-kcl {name}`; {keep}"
+            "{why}. To go on from KCL's checkpoints, run `fanlog cursor import {cursor} --from-kcl \
+             {name}`, or start on a new directory and lease table; {keep}"
         )
         .into())
     }

@@ -20,6 +20,7 @@ use crate::outcome::Outcome;
 use crate::server::wire::{MAX_POSITIONS, Positions};
 use crate::tools::client::{self, Client, Purpose};
 use crate::tools::target::{self, held_stream};
+use crate::tools::visit::Visit;
 use crate::{ConsumerBuilder, ErrorKind, Mode, Position, SeekTo, StartFrom, Status, daemon, text};
 
 #[derive(Debug, clap::Args)]
@@ -132,14 +133,20 @@ pub(super) async fn run(args: Args) -> Outcome {
             ),
         };
     }
+    let visit = Visit::unless_local(&dir, || Ok(settings.clone())).await?;
+    if let Some(Visit { table, .. }) = visit.as_ref().filter(|_| !new_directory) {
+        preface += &format!("The cursor goes in lease table {:?}.\n", table.name);
+    }
     let import = async |dry_run| {
         let positions = positions.clone();
-        match (new_directory, dry_run) {
+        match (new_directory || visit.is_some(), dry_run) {
             (true, true) => Ok(None),
             (true, false) => {
-                create(daemon::builder(settings.clone())?.start_from(start), &name, positions, mark)
-                    .await
-                    .map(|()| None)
+                let (builder, _scratch) = match visit.as_ref().map(Visit::worker).transpose()? {
+                    Some((builder, scratch)) => (builder, Some(scratch)),
+                    None => (daemon::builder(settings.clone())?.start_from(start), None),
+                };
+                import_as_worker(builder, &name, positions, mark).await.map(|()| None)
             }
             (false, _) => {
                 let path = format!("cursors/{name}/positions");
@@ -230,21 +237,31 @@ fn describe(migration: &Migration) -> String {
     first_rows(["SHARD", "RESUMES"], rows.collect()) + "\n"
 }
 
-/// Makes the log and its cursor. The log has to learn the shards first, and polling does that
-/// without registering a consumer.
-async fn create(
+/// Starts a log, and sets the cursor in it or in its fleet. The log has to learn the shards first,
+/// and polling does that without registering a consumer.
+async fn import_as_worker(
     builder: ConsumerBuilder,
     name: &CursorName,
     positions: Vec<Position>,
     mark: Option<KclMark>,
 ) -> Outcome {
     let consumer = builder.mode(Mode::Polling).start().await?;
-    let plan = consumer.create_cursor(name.as_str(), SeekTo::Positions(positions)).await;
+    let to = SeekTo::Positions(positions);
+    let placing = async {
+        match consumer.registry().store()?.has(name).await? {
+            true => consumer.seek(name.as_str(), to).await,
+            false => consumer.create_cursor(name.as_str(), to).await,
+        }
+    };
+    let plan = placing.await;
     if let Some(mark) = mark.filter(|_| plan.is_ok()) {
         consumer.registry().note_owner(name, Change::Kcl(mark)).await;
     }
     consumer.shutdown().await?;
     let dir = consumer.data_dir();
-    plan.map_err(|error| format!("{error}. {dir:?} now has a log, and no cursor"))?;
+    plan.map_err(|error| match consumer.lease_table() {
+        Some(_) => error.to_string(),
+        None => format!("{error}. {dir:?} now has a log, and no cursor"),
+    })?;
     Ok(())
 }

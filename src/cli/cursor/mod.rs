@@ -15,6 +15,7 @@ use seek::{Consent, Within};
 
 use super::DataDir;
 use super::output::{self, count, span, table};
+use super::which::Kept;
 use crate::CursorStatus;
 use crate::outcome::Outcome;
 use crate::server::wire::{Create, Cursors, Limit, Nothing, Rename};
@@ -37,8 +38,6 @@ pub(super) enum Command {
   fanlog cursor create audit --data-dir ./orders
   fanlog cursor create alerts --at latest --data-dir ./orders")]
     Create {
-        #[command(flatten)]
-        dir: DataDir,
         /// The cursor
         name: CursorName,
         /// Where it starts: oldest, latest, a time, or a sequence number with --shard
@@ -49,6 +48,8 @@ pub(super) enum Command {
         /// Print the outcome as one JSON object
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        kept: Kept,
     },
     /// Move a cursor back or ahead, even while it is in use
     #[command(after_help = "Shows how many records would be replayed or skipped, and asks.
@@ -83,12 +84,12 @@ Example:
   fanlog cursor rename billing invoicing --data-dir ./orders"
     )]
     Rename {
-        #[command(flatten)]
-        dir: DataDir,
         /// The cursor
         name: CursorName,
         /// Its new name
         new_name: CursorName,
+        #[command(flatten)]
+        kept: Kept,
     },
     /// Forget that a cursor is a processor's, so that it can be consumed or deleted
     #[command(
@@ -98,10 +99,10 @@ Example:
   fanlog cursor disown billing --data-dir ./orders"
     )]
     Disown {
-        #[command(flatten)]
-        dir: DataDir,
         /// The cursor
         name: CursorName,
+        #[command(flatten)]
+        kept: Kept,
     },
     /// Delete a cursor, and with it the record of what it has read
     #[command(after_help = "Shows what is unread, and asks.
@@ -123,31 +124,31 @@ Examples:
 Example:
   fanlog cursor pause billing --data-dir ./orders")]
     Pause {
-        #[command(flatten)]
-        dir: DataDir,
         /// The cursor
         name: CursorName,
+        #[command(flatten)]
+        kept: Kept,
     },
     /// End a cursor's pause
     #[command(after_help = "Example:
   fanlog cursor resume billing --data-dir ./orders")]
     Resume {
-        #[command(flatten)]
-        dir: DataDir,
         /// The cursor
         name: CursorName,
+        #[command(flatten)]
+        kept: Kept,
     },
     /// Limit the records a second that a cursor delivers, through restarts and over the whole fleet
     #[command(after_help = "Examples:
   fanlog cursor limit billing 500 --data-dir ./orders
   fanlog cursor limit billing off --data-dir ./orders")]
     Limit {
-        #[command(flatten)]
-        dir: DataDir,
         /// The cursor
         name: CursorName,
         /// Records a second over all shards, or off
         rate: Rate,
+        #[command(flatten)]
+        kept: Kept,
     },
 }
 
@@ -179,12 +180,9 @@ pub(super) async fn run(command: Command) -> Outcome {
                 output::print(render(&cursors)).await
             }
         }
-        Command::Create { dir, name, at, within, json } => {
+        Command::Create { kept, name, at, within, json } => {
             let (path, request) = (format!("cursors/{name}"), Create { at: within.target(&at)? });
-            let plan = Client::with(&dir.path()?, Purpose::Change, async |client| {
-                client.post(&path, &request).await
-            })
-            .await?;
+            let plan = kept.change(async |client| client.post(&path, &request).await).await?;
             if json {
                 output::print_json([plan]).await
             } else {
@@ -197,26 +195,26 @@ pub(super) async fn run(command: Command) -> Outcome {
         Command::Export(args) => export::run(*args).await,
         Command::Import(args) => import::run(*args).await,
         Command::Delete { dir, name, consent } => delete::run(&dir.path()?, &name, consent).await,
-        Command::Rename { dir, name, new_name } => {
+        Command::Rename { kept, name, new_name } => {
             let said = format!(
                 "Renamed {name} to {new_name}. Use that name in the configuration, then reload or start `fanlog run`."
             );
-            control(&dir, &format!("{name}/rename"), &Rename { to: new_name }, said).await
+            control(kept, &format!("{name}/rename"), &Rename { to: new_name }, said).await
         }
-        Command::Disown { dir, name } => {
+        Command::Disown { kept, name } => {
             let said = format!("{name} is nobody's now, until a processor of that name starts.");
-            control(&dir, &format!("{name}/disown"), &Nothing {}, said).await
+            control(kept, &format!("{name}/disown"), &Nothing {}, said).await
         }
-        Command::Pause { dir, name } => {
+        Command::Pause { kept, name } => {
             let said = format!(
                 "Paused {name}; what it has been given already goes on. `fanlog cursor resume {name}` ends that."
             );
-            control(&dir, &format!("{name}/pause"), &Nothing {}, said).await
+            control(kept, &format!("{name}/pause"), &Nothing {}, said).await
         }
-        Command::Resume { dir, name } => {
-            control(&dir, &format!("{name}/resume"), &Nothing {}, format!("Resumed {name}.")).await
+        Command::Resume { kept, name } => {
+            control(kept, &format!("{name}/resume"), &Nothing {}, format!("Resumed {name}.")).await
         }
-        Command::Limit { dir, name, rate: Rate(rate) } => {
+        Command::Limit { kept, name, rate: Rate(rate) } => {
             let said = match rate {
                 Some(rate) => format!(
                     "{name} gets at most {} records a second, until `fanlog cursor limit {name} off`.",
@@ -224,17 +222,17 @@ pub(super) async fn run(command: Command) -> Outcome {
                 ),
                 None => format!("{name} has no limit now, but for any in its own settings."),
             };
-            control(&dir, &format!("{name}/limit"), &Limit { max_records_per_second: rate }, said)
+            control(kept, &format!("{name}/limit"), &Limit { max_records_per_second: rate }, said)
                 .await
         }
     }
 }
 
-async fn control(dir: &DataDir, path: &str, body: &impl serde::Serialize, said: String) -> Outcome {
+async fn control(kept: Kept, path: &str, body: &impl serde::Serialize, said: String) -> Outcome {
     let send = async |client: &mut Client| {
         client.send(Method::POST, &format!("cursors/{path}"), Some(body)).await.map(drop)
     };
-    Client::with(&dir.path()?, Purpose::Change, send).await?;
+    kept.change(send).await?;
     output::print(said + "\n").await
 }
 

@@ -10,8 +10,10 @@ pub(crate) struct HandlerId(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum KclMark {
-    /// The cursor was started with `--from`, as for a trial, and owes nothing to KCL's checkpoints.
+    /// The cursor was started with `--from`, and owes nothing to KCL's checkpoints.
     LeftAside,
+    /// The same, with a consumer that is not the application's, so as to run beside KCL.
+    Trial,
     /// The cursor has gone on from the table as it was then.
     TakenOver(LeasesId),
     /// The table was written from the cursor, so KCL may have been started on it.

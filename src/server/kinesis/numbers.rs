@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use fanlog_storage::{Lookup, SequenceNumber, ShardId};
+use fanlog_storage::{Lookup, SequenceNumber, ShardId, Timestamp};
 
 use super::Endpoint;
 use super::bookmark::tip_number;
@@ -18,6 +18,8 @@ use crate::kinesis::Start;
 
 /// How long a client waits for Kinesis's answer, when the log could serve it.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Three heartbeats.
+const SILENCE: Duration = Duration::from_secs(15);
 
 pub(super) async fn check(
     endpoint: &Endpoint,
@@ -61,14 +63,35 @@ pub(super) async fn check(
                 Lookup::Missing(_) if known.first.as_ref() <= Some(number) => true,
                 _ => may_have_expired(endpoint, earliest),
             };
-            if may_be_own { Ok(()) } else { Err(foreign(shard, number)) }
+            // It cannot have expired if Kinesis still has a record below it.
+            let is_own = may_be_own
+                && asking
+                    .first_from(&Start::TrimHorizon)
+                    .await?
+                    .is_none_or(|(oldest, _)| *number < oldest);
+            if is_own { Ok(()) } else { Err(foreign(shard, number)) }
         }
-        // The log is served through an outage, and after Kinesis has dropped the shard.
-        _ if !is_past_the_log => Ok(()),
         Ok(Err(failure)) if failure.cause == Cause::NotFound && known.ended => Ok(()),
-        Ok(Err(failure)) => Err(failure.into()),
-        Err(_) => Err(Fault::unavailable("fanlog is waiting for Kinesis")),
+        // Clients try these again.
+        Ok(Err(failure)) if is_past_the_log || failure.cause == Cause::Throttled => {
+            Err(failure.into())
+        }
+        Err(_) if is_past_the_log || is_in_touch(endpoint) => {
+            Err(Fault::unavailable("fanlog is waiting for Kinesis"))
+        }
+        // The log is served through an outage.
+        _ => {
+            tracing::warn!(%shard, %number, "Kinesis cannot say whether a client's sequence number is this shard's; going on from it");
+            Ok(())
+        }
     }
+}
+
+/// Whether Kinesis has lately sent anything on any shard, so that it is slow and not down.
+fn is_in_touch(endpoint: &Endpoint) -> bool {
+    let latest =
+        endpoint.log().state(|state| state.shards.values().map(|it| it.progress.time).max());
+    latest.is_some_and(|time| Timestamp::now().since(time) < SILENCE)
 }
 
 fn foreign(shard: &ShardId, number: &SequenceNumber) -> Fault {

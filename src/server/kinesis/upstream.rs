@@ -155,6 +155,8 @@ impl Upstream {
             endpoint.fetched.increment(page.records.len() as u64);
             self.buffer.push(page.records);
             self.charge.set(self.buffer.size());
+            // Kinesis may be asked again below, which waits for this memory.
+            drop(page.reservation);
             let is_in_log = match (first.clone(), self.resume) {
                 (None, _) if self.has_ended || !self.behind.is_zero() => false,
                 (None, None) => return Ok(Fetched::CaughtUp),

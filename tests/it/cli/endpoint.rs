@@ -269,7 +269,8 @@ fn a_client_that_passes_the_expired_start_of_a_hole_is_logged_and_counted() {
     put_aged("expires", HOUR * 20);
     let kept = put_aged("kept", HOUR);
     world.put_padded(34, 1_000_000);
-    let served = Served::start(&world, "--max-disk 32MiB --metrics-listen 127.0.0.1:0");
+    let served =
+        Served::start(&world, "--max-disk 32MiB --max-memory 64MiB --metrics-listen 127.0.0.1:0");
     world.ok("consume --cursor a --limit 37");
     until("the log to move on", || world.ok("read --limit 1").data() != ["read"]);
     world.stream.age(HOUR * 10);
@@ -300,6 +301,11 @@ fn another_shards_sequence_number_is_refused() {
             json!({"ShardId": SHARD, "ShardIteratorType": kind, "StartingSequenceNumber": number});
         served.call("GetShardIterator", start)
     };
+    const THROTTLED: &str = "ProvisionedThroughputExceededException";
+    world
+        .kinesis
+        .inject(fanlog::sim::Fault::error(THROTTLED).operation("GetShardIterator").times(1));
+    assert_eq!(start_after(&between)["__type"], THROTTLED);
     for foreign in [below, between, above] {
         assert_eq!(start_after(&foreign)["__type"], "InvalidArgumentException");
     }

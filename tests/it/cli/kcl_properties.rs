@@ -200,7 +200,11 @@ fn a_trials_directory_restarts_as_a_trial_and_is_refused_for_the_move() {
     put(&world, SHARDS[0], &["b"]);
     handles(&world, TRIAL, &["b"]);
 
-    start(&world, "").finish().failed(&["trial", "cursor import billing --from-kcl billing"]);
+    for flags in ["", "--from trim-horizon"] {
+        start(&world, flags)
+            .finish()
+            .failed(&["trial", "cursor import billing --from-kcl billing"]);
+    }
     world.ok("cursor import billing --from-kcl billing --yes");
     handles(&world, "", &["a", "b"]);
 }
@@ -225,6 +229,9 @@ fn after_the_way_back_it_does_not_start_while_kcl_is_live_or_once_kcl_has_moved_
         table.renew_during(taken, start(&world, flags)).failed(&["worker-1", "stop it first"]);
         table.put(lease(SHARDS[0], &put(&world, SHARDS[0], &["by KCL"]), 0));
         start(&world, flags).finish().failed(&["has moved on", "cursor import"]);
+        world.ok("cursor import billing --from-kcl billing --watch 100ms --yes");
+        put(&world, SHARDS[0], &["c"]);
+        handles(&world, flags, &["c"]);
     }
 }
 

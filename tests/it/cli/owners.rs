@@ -1,6 +1,6 @@
 //! A processor's cursor stays its own while it does not run, and through a change of name.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::fleet_commands::{FLEET, await_share, fleet, machine};
 use super::isolation::shell_handler;
@@ -136,4 +136,45 @@ fn a_fleets_processor_is_renamed_with_no_record_lost_or_repeated() {
     let (mut world, dynamo) = fleet(2);
     let other = machine(&world, dynamo.main);
     rename_while_running(&mut world, &[other], &format!("{FLEET} {RUN}"));
+}
+
+#[test]
+fn a_fleet_that_is_down_gets_past_the_refusal_even_from_an_empty_disk() {
+    let (mut world, dynamo) = fleet(1);
+    world.file("fanlog.toml", shell_handler("billing", "exit 1"));
+    world.put(5);
+    let run = world.run(&format!("{FLEET} {RUN} --lease-time 2s"));
+    await_share(&world, 1, 1);
+    until("its row to name the cursor", || {
+        world.status()["fleet"]["cursors"][0]["name"] == "billing"
+    });
+    run.kill();
+    world.ok("cursor limit billing 7");
+
+    let other = machine(&world, dynamo.main);
+    other.file("fanlog.toml", shell_handler("invoicing", "exit 1"));
+    other.start(&format!("run --stream orders {FLEET} {RUN}")).finish().failed(&["cursor rename"]);
+    other.ok("cursor rename billing invoicing --stream orders --lease-table leases");
+    world.ok("cursor create audit");
+    world.ok("cursor disown invoicing");
+    let _run = other.run(&format!("{FLEET} {RUN}"));
+    world.check(&other.ok("consume --cursor audit --limit 5").data());
+    let cursors = other.ok("cursor list --json").records();
+    let facts = Value::from_iter(
+        cursors.iter().map(|it| json!([it["name"], it["max_records_per_second"]])),
+    );
+    assert_eq!(facts, json!([["audit", null], ["invoicing", 7]]));
+}
+
+#[test]
+fn two_programs_with_the_same_file_name_are_two_handlers() {
+    let world = World::new(1);
+    for name in ["billing", "search"] {
+        std::fs::create_dir(world.folder.path().join(name)).unwrap();
+        std::os::unix::fs::symlink("/bin/sh", world.folder.path().join(name).join("bootstrap"))
+            .unwrap();
+        world.file("fanlog.toml", format!("[processor.{name}]\nlambda = ['{name}/bootstrap']"));
+        world.run(RUN).stop();
+    }
+    assert_eq!(world.ok("cursor list --json").records().len(), 2);
 }

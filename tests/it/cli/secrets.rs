@@ -219,3 +219,14 @@ fn an_admins_token_file_is_refused_if_others_can_write_it_and_named_if_they_can_
         }
     }
 }
+
+#[test]
+fn a_token_in_the_usual_endpoint_variable_does_not_reach_children() {
+    let mut world = World::new(1);
+    let url = format!("{}/s3cret", world.kinesis.endpoint_url());
+    world.home.env.insert("AWS_ENDPOINT_URL", url);
+    let handler = super::isolation::shell_handler("p", ":");
+    world.file("fanlog.toml", format!("endpoint_url = '${{AWS_ENDPOINT_URL}}'\n{handler}"));
+    let checked = world.start("check --stream orders --config fanlog.toml").finish().stdout;
+    assert!(checked.contains("p does not get AWS_ENDPOINT_URL"), "{checked}");
+}

@@ -1,0 +1,68 @@
+//! Changing a fleet's cursors from a machine where no worker is up.
+//!
+//! A start that is refused names such a command, so it must work while the whole fleet is down. The
+//! command opens the lease table as a worker would, on a scratch log.
+
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::client::{Client, Purpose};
+use super::leases;
+use super::target::{Found, Target};
+use crate::config::Settings;
+use crate::fleet::Table;
+use crate::outcome::Outcome;
+use crate::{ConsumerBuilder, daemon};
+
+pub(crate) struct Visit {
+    pub table: Table,
+    settings: Settings,
+    dir: PathBuf,
+}
+
+impl Visit {
+    /// `None` if `run` is up in `dir`, or there is no fleet. The settings are read only if they are
+    /// needed, since they can name variables that only `run` has.
+    pub async fn unless_local(
+        dir: &Path,
+        settings: impl FnOnce() -> Outcome<Settings>,
+    ) -> Outcome<Option<Self>> {
+        let found = Found::in_dir(Some(dir), Purpose::Look).await?;
+        let settings = match &found {
+            Found::Running(_) => return Ok(None),
+            Found::Stopped(_) if found.lease_table().is_none() => return Ok(None),
+            Found::Stopped(_) | Found::Nothing => settings()?,
+        };
+        if found.lease_table().is_none() && settings.lease_table.is_none() {
+            return Ok(None);
+        }
+        let target = Target::new(found, &settings).await?;
+        Ok(target.fixed().await?.zip(target.table).map(|(stream, table)| {
+            let (stream, lease_table) = (Some(stream.arn), Some(table.name.clone()));
+            Self { table, settings: Settings { stream, lease_table, ..settings }, dir: dir.into() }
+        }))
+    }
+
+    /// For a worker whose log lasts as long as the directory that comes with it.
+    pub fn worker(&self) -> Outcome<(ConsumerBuilder, TempDir)> {
+        // It is on the volume that the user has chosen for records.
+        let dir = Path::new(".").join(&self.dir);
+        let scratch = tempfile::tempdir_in(dir.ancestors().find(|it| it.is_dir()).unwrap_or(&dir))?;
+        let (data_dir, encrypted_volume) = (Some(scratch.path().into()), Some(true));
+        Ok((
+            daemon::builder(Settings { data_dir, encrypted_volume, ..self.settings.clone() })?,
+            scratch,
+        ))
+    }
+
+    /// Runs `work` with a client, and takes no shard.
+    pub async fn change<T>(self, work: impl AsyncFnOnce(&mut Client) -> Outcome<T>) -> Outcome<T> {
+        leases::evict_the_dead(&self.table).await?;
+        let (builder, _scratch) = self.worker()?;
+        let launch = builder.prepare().await?;
+        let result = work(&mut Client::of(&launch.consumer).await?).await;
+        launch.close().await;
+        result
+    }
+}
