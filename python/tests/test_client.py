@@ -205,7 +205,7 @@ def test_a_sandbox_does_not_outlive_a_test_that_is_killed(tmp_path):
 def test_a_record_becomes_a_dead_letter_and_the_rest_go_on(cursor, fanlog_sandbox):
     with next(cursor) as batch:
         letter = batch.dead_letter(batch.records[1], KeyError("total"))
-        batch.ack()
+        batch.ack(len(batch))
     assert "KeyError" in (fanlog_sandbox.data_dir / f"dead-letters/c/{letter}.json").read_text()
     assert cursor.fetch(timeout=0.2) is None
 

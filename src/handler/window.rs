@@ -18,7 +18,8 @@ use crate::processor::{Call, Checkpointer};
 /// Lambda ends a window early once its state is longer.
 const MAX_STATE: usize = 1 << 20;
 /// How long after its end a window waits for records that arrived in it and are still on their way.
-const MARGIN: Duration = Duration::from_secs(2);
+/// A heartbeat is dated when it gets here, and by default a subscription may be silent this long.
+const MARGIN: Duration = Duration::from_secs(15);
 /// Nothing tells of a quiet shard's heartbeats, so a window that is over looks this often.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
@@ -91,7 +92,14 @@ impl Windows {
         let left = SystemTime::from(due).duration_since(SystemTime::now()).unwrap_or_default();
         // On a backlog the next call comes sooner than this, and the log is not asked at all.
         tokio::time::sleep(left.min(self.length + MARGIN).max(LOOK_EVERY)).await;
-        while self.checkpointer.delivered_until().is_none_or(|time| time < due) {
+        // After ingest was held up, the records behind an old heartbeat come before the second look.
+        let mut looks = 0;
+        loop {
+            let is_past = self.checkpointer.delivered_until().is_some_and(|time| time >= due);
+            looks = if is_past { looks + 1 } else { 0 };
+            if looks == 2 {
+                return;
+            }
             tokio::time::sleep(LOOK_EVERY).await;
         }
     }

@@ -112,7 +112,7 @@ impl<H: Handler> Lane<H> {
             let wait = tokio::select! {
                 biased;
                 () = queue.stopping.cancelled() => match queue.try_next(number, &self.retries, most) {
-                    Ok(Work::Records(items)) if self.report.current.is_none() && !self.is_paused() && !self.seat.lacks_kept_slot(&self.running) => self.attempt(items).await?,
+                    Ok(Work::Records(items)) if self.is_worth_finishing() => self.attempt(items).await?,
                     _ => break,
                 },
                 idle = self.session.idle() => match idle {
@@ -155,6 +155,14 @@ impl<H: Handler> Lane<H> {
         self.retries.forget(|| queue.claim.acked());
         self.running.handover.leave(&self.running.name, &queue.claim, self.retries.passed());
         Ok(())
+    }
+
+    /// Whether to handle, after a stop, the records that other calls have overtaken.
+    fn is_worth_finishing(&self) -> bool {
+        self.report.current.is_none()
+            && !self.is_paused()
+            && !self.seat.lacks_kept_slot(&self.running)
+            && !self.session.accumulates()
     }
 
     async fn attempt(&mut self, mut items: Arc<[Item]>) -> Result<Option<Wait>> {
@@ -273,9 +281,13 @@ impl<H: Handler> Lane<H> {
     /// Finishes a record without the handler, now or when its turn comes. While earlier records are
     /// pending it goes with their checkpoint, and is passed again if it comes again.
     fn pass(&mut self, item: &Item) {
-        match self.queue.is_first(self.number, item) && self.finish(1) {
-            true => self.retries.finish(item),
-            false => self.retries.give_up(item.record().id(), 0, Fate::Passed),
+        let is_due = self.queue.is_first(self.number, item);
+        let is_acked = is_due && self.finish(1);
+        // One that is forgotten is only tried again, should it come again.
+        if is_acked || (is_due && self.session.accumulates() && self.retries.is_crowded()) {
+            self.retries.finish(item);
+        } else {
+            self.retries.give_up(item.record().id(), 0, Fate::Passed);
         }
     }
 

@@ -53,6 +53,11 @@ impl RetryState {
         self.0.values().all(|retry| !matches!(retry.fate, Fate::Call))
     }
 
+    /// Whether it holds so many that memory matters more than remembering another.
+    pub fn is_crowded(&self) -> bool {
+        self.0.len() > 1000
+    }
+
     pub fn remove(&mut self, first: &RecordId) {
         self.0.remove(first);
     }

@@ -122,8 +122,11 @@ impl Needs {
         let (stream, mut needs) = (Arn::of(&self.stream_arn), BTreeSet::new());
         for processor in self.processors.iter().filter(|it| is_chosen(it)) {
             if let HandlerConfig::Function(_) = processor.handler {
+                // With a role for the stream, fanlog's own credentials can be of any account.
+                let is_unknown = self.stream_role.is_some() && self.role_of(processor) == OWN;
+                let caller = if is_unknown { Arn { account: "*", ..stream } } else { stream };
                 needs.extend(
-                    [INVOKE, DESCRIBE].map(|action| (action, processor.function_arn(stream))),
+                    [INVOKE, DESCRIBE].map(|action| (action, processor.function_arn(caller))),
                 );
             }
             needs.extend(

@@ -213,6 +213,7 @@ fn enter_namespace() -> io::Result<()> {
 
 fn replace_tmp(scratch: &Path, kept: &[PathBuf], child: &mut Command) -> io::Result<()> {
     let tmp = Path::new(TMP);
+    protect_data_dir(scratch)?;
     for path in kept.iter().filter(|path| path.exists()) {
         let place = scratch.join(path.file_name().unwrap_or_default());
         if path.is_dir() { fs::create_dir(&place) } else { fs::write(&place, "") }?;
@@ -224,6 +225,25 @@ fn replace_tmp(scratch: &Path, kept: &[PathBuf], child: &mut Command) -> io::Res
         child.current_dir(tmp.join(TASK)).env("LAMBDA_TASK_ROOT", tmp.join(TASK));
     }
     bind(scratch, tmp)
+}
+
+/// Functions often empty their `/tmp`. If the data directory is under the machine's, it can show
+/// there beside the code, so it is made read-only.
+fn protect_data_dir(scratch: &Path) -> io::Result<()> {
+    let real = scratch.canonicalize()?;
+    let Some(data_dir) =
+        real.ancestors().nth(2).filter(|dir| dir.parent().is_some_and(|it| it.starts_with(TMP)))
+    else {
+        return Ok(());
+    };
+    // As a mount of its own, the scratch directory stays writable.
+    bind(&real, &real)?;
+    bind(data_dir, data_dir)?;
+    // A user namespace may not lift these.
+    let lasting = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | lasting;
+    mount(None::<&str>, data_dir, None::<&str>, flags, None::<&str>)
+        .map_err(|error| failed("mount", error))
 }
 
 fn bind(from: &Path, to: &Path) -> io::Result<()> {

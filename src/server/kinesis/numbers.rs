@@ -16,7 +16,7 @@ use crate::cursor::arrival;
 use crate::error::blocking;
 use crate::kinesis::Start;
 
-/// How long a client waits for Kinesis's answer, when the log could serve it.
+/// How long a client waits for Kinesis's answer in an outage, when the log could serve it.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Three heartbeats.
 const SILENCE: Duration = Duration::from_secs(15);
@@ -53,7 +53,9 @@ pub(super) async fn check(
 
     let is_past_the_log = Some(number) > tip.as_ref().max(known.tip.highest.as_ref());
     let mut asking = poller(endpoint, shard);
-    match tokio::time::timeout(PATIENCE, asking.seek(&Start::At(number.clone()))).await {
+    // The call can have to wait for its turn on the shard.
+    let patience = if is_in_touch(endpoint) { SILENCE + PATIENCE } else { PATIENCE };
+    match tokio::time::timeout(patience, asking.seek(&Start::At(number.clone()))).await {
         Ok(Ok(())) => Ok(()),
         // Kinesis can also refuse the shard's own numbers once they have expired.
         Ok(Err(refusal)) if refusal.cause == Cause::Invalid => {

@@ -73,6 +73,18 @@ fn each_child_has_a_tmp_of_its_own_on_the_data_disk_until_it_ends() {
 }
 
 #[test]
+fn a_function_that_empties_its_folder_under_tmp_cannot_delete_the_log() {
+    let mut world = World::new(1);
+    assert!(world.dir.starts_with("/tmp"), "this needs a data directory under /tmp");
+    function(&mut world, "os.system('rm -rf data')\nopen('/tmp/scratch', 'w')\nnote('done')", "");
+    world.put(1);
+    let run = world.run("--config fanlog.toml --from oldest");
+    await_notes(&world, 1);
+    run.stop();
+    world.check(&world.ok("read").data());
+}
+
+#[test]
 fn where_no_private_tmp_is_possible_there_is_one_child_unless_it_may_be_shared() {
     for (setting, children) in [("", 1), ("shared_tmp = true", 3)] {
         let mut world = World::new(3);

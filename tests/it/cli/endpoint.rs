@@ -64,7 +64,9 @@ impl Served {
     fn iterator(&self, shard: &str, kind: &str, number: Option<&str>) -> Value {
         let request =
             json!({"ShardId": shard, "ShardIteratorType": kind, "StartingSequenceNumber": number});
-        self.call("GetShardIterator", request)["ShardIterator"].take()
+        let mut reply = self.call("GetShardIterator", request);
+        assert!(reply["ShardIterator"].is_string(), "{reply}");
+        reply["ShardIterator"].take()
     }
 
     /// Reads on until it has `count` records.

@@ -94,6 +94,15 @@ fn check_assumes_each_role_and_prints_a_policy_for_each() {
     assert_eq!(sids(&reader), format!("ReadStream UseConsumer {calls}"));
     assert_eq!(sids(own), format!("{calls} AssumeRoles"));
     assert_eq!(policies[own]["Statement"][3]["Resource"], json!([billing, reader]));
+
+    // A name is looked for in the caller's account.
+    world.file("fanlog.toml", world.lines("fanlog.toml").join("\n").replace(FUNCTION, "f"));
+    let policies: Value =
+        serde_json::from_str(&world.ok("check --config fanlog.toml --policy").stdout).unwrap();
+    for (role, account) in [(own, "*"), (&billing, "999999999999")] {
+        let function = format!("arn:aws:lambda:us-east-1:{account}:function:f");
+        assert_eq!(policies[role]["Statement"][0]["Resource"], json!([function]));
+    }
 }
 
 #[test]

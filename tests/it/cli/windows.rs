@@ -207,6 +207,37 @@ fn a_state_of_over_a_megabyte_ends_its_window_early_and_a_replay_gives_its_resul
 }
 
 #[test]
+fn a_stop_does_not_wait_for_a_window_that_will_be_replayed() {
+    let mut world = world(1);
+    world.put_padded(4, 600_000);
+    let is_stopping = Arc::new(AtomicBool::new(false));
+    let (in_call, may_answer) = (Arc::new(AtomicBool::new(false)), is_stopping.clone());
+    let has_begun = in_call.clone();
+    // The first half of a split call ends after the stop, with a state that needs a final call.
+    let totals = Totals::serve(&world, move |event| {
+        if texts(event).len() == 4 {
+            return Some((413, json!({})));
+        }
+        in_call.store(true, Relaxed);
+        until("the stop", || may_answer.load(Relaxed));
+        None
+    });
+    configure(
+        &world,
+        &totals.url,
+        "tumbling_window = '15m'\nmax_batch_records = 4\nbatch_window = '1m'",
+    );
+    keep_clear_of_a_windows_end();
+    let mut run = world.run("--config fanlog.toml --from oldest");
+    until("the first half", || has_begun.load(Relaxed));
+    run.send(rustix::process::Signal::TERM);
+    std::thread::sleep(Duration::from_millis(500));
+    is_stopping.store(true, Relaxed);
+    let log = run.finish().ok().stderr;
+    assert!(!log.contains("cut short"), "{log}");
+}
+
+#[test]
 fn a_state_without_a_window_fails_with_advice_and_so_does_a_window_without_a_state() {
     let cases = [
         ("", json!({"state": {}}), "set tumbling_window"),
