@@ -20,6 +20,7 @@ pub(super) async fn run(consumer: Arc<Inner>) {
             processors.shelf.clone().move_to_table(),
             fleet.relay.serve(|request| obey(&consumer, request)),
             tell_problems(&consumer, &fleet),
+            fleet.sweep_dead_letters(),
         )
     };
     consumer.stop.run_until_cancelled(work).await;

@@ -2,10 +2,11 @@
 //!
 //! 1. A letter is a head row, with what a redrive changes, and part rows with all the rest. The
 //!    parts are the same whenever the same record fails.
-//! 2. The head is written last and deleted last, so no part is ever left without one.
+//! 2. The head is written last and deleted last, so a letter is never seen with a part missing.
+//!    A crash before the head is written leaves parts, which a sweep deletes.
 //! 3. All are in one partition, which the workers' scans jump over.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// An item takes 400 KB.
 const PART_LEN: usize = 350 << 10;
+/// A part's attribute that changes with each write, so that a sweep spares a part that is written again.
+const WRITE_ID: &str = "write";
 /// The fields of a letter's JSON that a redrive changes.
 const CHANGING: [&str; 3] = ["error", "attempts", "failed_at"];
 
@@ -136,7 +139,9 @@ impl Letters {
         };
         for (number, part) in json.as_bytes().chunks(PART_LEN).enumerate() {
             let name = format!("{}{number:04}", part_prefix(cursor, id));
-            self.table.put_item(row(name, AttributeValue::B(Blob::new(part)))).await?;
+            let mut item = row(name, AttributeValue::B(Blob::new(part)));
+            item.insert(WRITE_ID.into(), AttributeValue::N(fastrand::u64(..).to_string()));
+            self.table.put_item(item).await?;
         }
         let head = serde_json::json!(Head { bytes: json.len(), changing });
         self.table
@@ -165,6 +170,33 @@ impl Letters {
             tally.bytes = tally.bytes.saturating_sub(bytes as u64);
         }
         Ok(true)
+    }
+
+    /// Deletes the parts that have no head, and still have none after `grace`, which must be longer
+    /// than writing a letter takes.
+    pub(super) async fn sweep(&self, grace: Duration) -> Result<()> {
+        let parts = self.table.query_attributes(LETTERS, "part/", Some(WRITE_ID)).await?;
+        let orphans = self.without_head(parts).await?;
+        if orphans.is_empty() {
+            return Ok(());
+        }
+        tokio::time::sleep(grace).await;
+        for part in self.without_head(orphans).await? {
+            let key = key_item(LETTERS, name_of(&part));
+            self.table.delete_unchanged(key, WRITE_ID, part.get(WRITE_ID)).await?;
+        }
+        Ok(())
+    }
+
+    async fn without_head(&self, mut parts: Vec<Item>) -> Result<Vec<Item>> {
+        let heads = self.table.query(LETTERS, "letter/").await?;
+        let letters: HashSet<_> =
+            heads.iter().filter_map(|head| name_of(head).strip_prefix("letter/")).collect();
+        parts.retain(|part| {
+            let letter = name_of(part).strip_prefix("part/").and_then(|name| name.rsplit_once('/'));
+            letter.is_some_and(|(letter, _number)| !letters.contains(letter))
+        });
+        Ok(parts)
     }
 
     /// Each cursor's letters, counted at most `age` ago. Counting reads every head, so the count of

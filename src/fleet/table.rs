@@ -181,6 +181,16 @@ impl Table {
 
     /// The items of a partition whose names start with `prefix`, in order.
     pub(super) async fn query(&self, partition: &str, prefix: &str) -> Result<Vec<Item>> {
+        self.query_attributes(partition, prefix, None).await
+    }
+
+    /// As [`query`](Self::query). With `only`, an item has just its name and that attribute.
+    pub(super) async fn query_attributes(
+        &self,
+        partition: &str,
+        prefix: &str,
+        only: Option<&str>,
+    ) -> Result<Vec<Item>> {
         let (mut items, mut start) = (Vec::new(), None);
         loop {
             let page = self.dynamo.call("dynamodb:Query", |client| {
@@ -188,6 +198,12 @@ impl Table {
                     .expression_attribute_names("#p", PARTITION)
                     .expression_attribute_values(":p", AttributeValue::S(partition.into()))
                     .set_exclusive_start_key(start.clone());
+                let request = match only {
+                    Some(attribute) => (request.projection_expression("#n, #a"))
+                        .expression_attribute_names("#n", NAME)
+                        .expression_attribute_names("#a", attribute),
+                    None => request,
+                };
                 match prefix {
                     "" => request.key_condition_expression("#p = :p"),
                     _ => (request.key_condition_expression("#p = :p AND begins_with(#n, :n)"))
@@ -292,6 +308,27 @@ impl Table {
             client.put_item().table_name(&self.name).set_item(Some(item.clone())).send()
         });
         written.await.map(drop).map_err(|failure| self.error(failure))
+    }
+
+    /// Deletes an item unless its `attribute` differs from `value`, where `None` means that it has none.
+    pub(super) async fn delete_unchanged(
+        &self,
+        key: Item,
+        attribute: &str,
+        value: Option<&AttributeValue>,
+    ) -> Result<()> {
+        let deleted = self.dynamo.call("dynamodb:DeleteItem", |client| {
+            let request = client.delete_item().table_name(&self.name).set_key(Some(key.clone()));
+            let request = request.expression_attribute_names("#a", attribute);
+            let request = match value {
+                Some(value) => request
+                    .condition_expression("#a = :a")
+                    .expression_attribute_values(":a", value.clone()),
+                None => request.condition_expression("attribute_not_exists(#a)"),
+            };
+            async { is_met(request.send().await) }
+        });
+        deleted.await.map(drop).map_err(|failure| self.error(failure))
     }
 
     pub(super) async fn delete_item(&self, key: Item) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Keeping the table and the log in step as cursors and shards come and go.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fanlog_storage::{CursorName, LogPosition, ShardId, State};
 
@@ -9,16 +9,18 @@ use super::balance::Class;
 use super::rows::{Key, Row};
 use super::table::When;
 use super::worker::{Worker, Write};
-use crate::Result;
+use super::{Fleet, Letters};
 use crate::position::At;
+use crate::{FleetStatus, Result};
 
 impl Worker<'_> {
     /// A cursor that the table lacks was deleted on another worker, unless it is in use here.
     pub async fn match_cursors(&mut self) {
         let (fleet, registry) = (self.fleet, &self.fleet.registry);
         let local: Vec<_> = fleet.log.state(|state| state.cursors.keys().cloned().collect());
-        let (known, unknown): (Vec<_>, _) =
+        let (known, mut unknown): (Vec<_>, Vec<_>) =
             local.into_iter().partition(|name| self.view.cursors.contains_key(name));
+        unknown.retain(|name| self.older_cursors.contains(name));
         for cursor in unknown {
             if registry.open.delete(&cursor).is_err() {
                 let enrolled = fleet.table.enrol(&cursor).await;
@@ -188,5 +190,23 @@ impl Worker<'_> {
             }
         }
         Ok(())
+    }
+}
+
+impl Fleet {
+    /// The first of the workers sweeps up after unfinished dead letters once a day, since a sweep
+    /// reads all of them. This never returns.
+    pub async fn sweep_dead_letters(&self) {
+        let letters = Letters::new(self.table.clone());
+        loop {
+            tokio::time::sleep(self.intervals.lease()).await;
+            let FleetStatus { worker, workers, .. } = self.status();
+            if worker.is_some() && worker.as_ref() == workers.iter().map(|it| &it.name).min() {
+                if let Err(error) = letters.sweep(self.intervals.lease() * 12).await {
+                    tracing::warn!("cannot sweep up unfinished dead letters: {error}");
+                }
+                tokio::time::sleep(Duration::from_secs(24 * 3600)).await;
+            }
+        }
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Worker<'a> {
     pub member: &'a Member,
     pub view: View,
     pub owned: BTreeMap<ShardId, Owned>,
+    /// The log's cursors from before the view was read. Any other may be newer than the view.
+    pub older_cursors: BTreeSet<CursorName>,
     /// The cursors that are in both the log and the table, and when that last changed.
     pub cursors: (Vec<CursorName>, Instant),
     /// The cursors that had a holder here when this round began. Any other's checkpoints are stored
@@ -61,6 +63,7 @@ impl<'a> Worker<'a> {
             member,
             view: View::default(),
             owned: BTreeMap::new(),
+            older_cursors: BTreeSet::new(),
             cursors: (Vec::new(), now),
             held: BTreeSet::new(),
             has_news: false,
@@ -114,6 +117,7 @@ impl<'a> Worker<'a> {
     }
 
     async fn look(&mut self) -> Result<()> {
+        self.older_cursors = self.fleet.log.state(|state| state.cursors.keys().cloned().collect());
         let FleetRows { mut workers, cursors, controls, requests, was_auto, .. } =
             self.fleet_rows().await?;
         self.share_placement(was_auto).await;

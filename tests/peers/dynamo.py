@@ -7,8 +7,8 @@ moto is not safe under concurrent requests, so one thread handles them all. Othe
 write the sockets, so that a client that is frozen in mid-request holds up nobody.
 
 Each port is a way in to the same tables. `PUT /fault` with a word as its body sets what that port
-does from then on: `delay` (writes, until the fault changes), `throttle` (two calls in three), `page`
-(one item a page), `deny` or `none`.
+does from then on: `delay` (writes, until the fault changes), `delay-scans` (likewise), `throttle`
+(two calls in three), `page` (one item a page), `deny` or `none`.
 """
 
 import gc
@@ -44,10 +44,12 @@ def way_in(one_thread):
         body = request.get_data()
         if request.path == "/fault":
             fault = body.decode()
-            mended.clear() if fault == "delay" else mended.set()
+            mended.clear() if fault.startswith("delay") else mended.set()
             return Response()
         target = request.headers["X-Amz-Target"]
         if fault == "delay" and target.endswith("Item"):
+            mended.wait()
+        if fault == "delay-scans" and target.endswith("Scan"):
             mended.wait()
         if fault == "deny":
             return error("AccessDeniedException")

@@ -68,3 +68,27 @@ fn a_tilde_is_the_home_directory() {
     std::fs::create_dir_all(elsewhere.join("~/data")).unwrap();
     start().finish().failed(&["move that one there"]);
 }
+
+#[test]
+fn a_worker_keeps_a_cursor_that_is_newer_than_its_view_of_the_table() {
+    use super::fleet_commands::{FLEET, await_share, fleet};
+
+    let (world, dynamo) = fleet(1);
+    world.file("fanlog.toml", "");
+    let _run = world.run(&format!("{FLEET} --config fanlog.toml --lease-time 2s"));
+    await_share(&world, 1, 1);
+    // A new cursor's row has the worker scan the table, after it has read the cursors' rows.
+    dynamo.main.fault("delay-scans");
+    world.ok("cursor create first");
+    world.file("fanlog.toml", "[cursor.audit]\nwhen_full = 'block'");
+    world.ok("reload");
+    dynamo.main.fault("none");
+    until("the worker to see both", || {
+        world.status()["fleet"]["cursors"].as_array().unwrap().len() == 2
+    });
+    let cursors = world.ok("cursor list --json").records();
+    assert!(
+        cursors.iter().any(|it| it["name"] == "audit" && it["when_full"] == "block"),
+        "{cursors:?}"
+    );
+}

@@ -65,3 +65,25 @@ fn letters_that_the_last_release_left_on_a_disk_move_to_the_table() {
     let _other_run = run(&other);
     assert_eq!(letters(&other), on_disk);
 }
+
+#[test]
+fn parts_that_a_crash_left_without_a_head_are_swept_and_whole_letters_stay() {
+    let (mut world, dynamo) = fleet(1);
+    world.put(1);
+    let (first, _) = run(&world);
+    until("the letter", || letters(&world).len() == 1);
+    first.stop();
+    let is_part = |item: &Value| item["name"]["S"].as_str().unwrap().starts_with("part/");
+    let parts = || Vec::from_iter(dynamo.items("leases").into_iter().filter(is_part));
+    let whole = parts();
+    let mut orphan = whole[0].clone();
+    for name in ["part/billing/ours/0000", "part/billing/of-the-last-release/0000"] {
+        orphan["name"]["S"] = name.into();
+        dynamo.call("PutItem", &serde_json::json!({"TableName": "leases", "Item": orphan}));
+        orphan.as_object_mut().unwrap().remove("write");
+    }
+
+    let _run = world.run(&format!("{FLEET} --lease-time 1s"));
+    until("the sweep", || parts() == whole);
+    assert_eq!(letters(&world).len(), 1);
+}
