@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{output, run};
 use crate::config::Config;
-use crate::config::listing::Origin;
+use crate::config::effective::Origin;
 use crate::config::values::Choice;
 use crate::kinesis::probe::{Finding, Verdict};
 use crate::outcome::Outcome;
@@ -39,12 +39,12 @@ pub(super) async fn run(args: Args) -> Outcome {
         let policy = check::policy(config?, output::warn).await?;
         return output::print(serde_json::to_string_pretty(&policy)? + "\n").await;
     }
-    let listing = config.as_ref().map(|it| it.listing.clone()).unwrap_or_default();
+    let effective = config.as_ref().map(|it| it.effective.clone()).unwrap_or_default();
     let (mut findings, mut ignored) = (Vec::new(), Vec::new());
     if let Err(error) = async { check::examine(config?, &mut findings, &mut ignored).await }.await {
         findings.push(("settings", Verdict::Failed(error.to_string())));
     }
-    let settings = listing.entries().map(|(key, entry)| Setting {
+    let settings = effective.entries().map(|(key, entry)| Setting {
         setting: key.to_string(),
         value: &entry.shown,
         from: entry.origin,

@@ -7,10 +7,10 @@ use toml::de::DeValue;
 
 use super::Settings;
 use super::declared::Declared;
+use super::effective::{EffectiveConfig, Key, Origin, Section};
 use super::file::{File, Tree, retain};
-use super::listing::{Key, Listing, Origin, Section};
 use super::processor::ProcessorConfig;
-use super::secrets::{Named, SECRET_KEYS, Text};
+use super::secrets::{EnvRefs, SECRET_KEYS, Text};
 use super::values::UserPath;
 use crate::outcome::Outcome;
 use crate::server::Access;
@@ -24,10 +24,10 @@ pub(super) struct Document {
     /// Set if it has tokens.
     pub access: Option<Access>,
     /// The variables that its tokens, its processors and its other secrets name.
-    pub named: Named,
+    pub env_refs: EnvRefs,
     pub warnings: Vec<String>,
     /// Its tables.
-    pub listing: Listing,
+    pub effective: EffectiveConfig,
 }
 
 fn section(kind: &str, name: &str) -> Option<Section> {
@@ -71,7 +71,7 @@ fn spell(value: &DeValue<'_>, is_inside: bool) -> String {
 }
 
 /// Lists each table's keys as they were typed, and gives where they are in the file.
-fn list(tree: &Tree<'_>, listing: &mut Listing) -> BTreeMap<Key, usize> {
+fn list(tree: &Tree<'_>, effective: &mut EffectiveConfig) -> BTreeMap<Key, usize> {
     let mut offsets = BTreeMap::new();
     for (kind, tables) in tree.get_ref() {
         for (name, table) in tables.get_ref().as_table().into_iter().flatten() {
@@ -79,7 +79,7 @@ fn list(tree: &Tree<'_>, listing: &mut Listing) -> BTreeMap<Key, usize> {
             for (key, value) in table.get_ref().as_table().into_iter().flatten() {
                 offsets.insert(Key(section.clone(), key.get_ref().to_string()), key.span().start);
                 let mut add = |key, value| {
-                    listing.add(Key(section.clone(), key), &spell(value, false), Origin::File)
+                    effective.add(Key(section.clone(), key), &spell(value, false), Origin::File)
                 };
                 match value.get_ref() {
                     DeValue::Table(inner) => inner
@@ -97,22 +97,22 @@ fn list(tree: &Tree<'_>, listing: &mut Listing) -> BTreeMap<Key, usize> {
 fn settings_of(
     file: &File<'_>,
     mut tree: Tree<'_>,
-) -> Outcome<(Settings, BTreeMap<Section, Named>)> {
-    let mut named = BTreeMap::<_, Named>::new();
+) -> Outcome<(Settings, BTreeMap<Section, EnvRefs>)> {
+    let mut env_refs = BTreeMap::<_, EnvRefs>::new();
     for (kind, value) in tree.get_mut().iter_mut() {
         let key = kind.get_ref();
         let DeValue::Table(tables) = value.get_mut() else {
             // A child may well need the stream's name, but none needs fanlog's own secrets.
             let is_secret = SECRET_KEYS.contains(&key.replace('-', "_").as_str());
-            let mut public = Named::default();
+            let mut public = EnvRefs::default();
             let names =
-                if is_secret { named.entry(Section::Top).or_default() } else { &mut public };
+                if is_secret { env_refs.entry(Section::Top).or_default() } else { &mut public };
             file.expand(key, value, Text::Plain, names)?;
             continue;
         };
         for (name, table) in tables.iter_mut() {
             let names =
-                named.entry(section(key, name.get_ref()).unwrap_or(Section::Top)).or_default();
+                env_refs.entry(section(key, name.get_ref()).unwrap_or(Section::Top)).or_default();
             let DeValue::Table(table) = table.get_mut() else { continue };
             for (key, value) in table.iter_mut() {
                 file.expand(key.get_ref(), value, Text::of(key.get_ref()), names)?;
@@ -125,7 +125,7 @@ fn settings_of(
         let found = UserPath(path.clone()).within(file.base());
         *path = found.map_err(|why| format!("{:?}: {why}", file.path))?;
     }
-    Ok((settings, named))
+    Ok((settings, env_refs))
 }
 
 /// A file's settings. Its tables are left out, since only `run` has their variables.
@@ -146,10 +146,10 @@ impl Document {
     pub fn read(path: &Path) -> Outcome<Self> {
         let (file, mut it) = (File::read(path)?, Self::default());
         let (tree, base) = (file.tree()?, file.base());
-        let offsets = list(&tree, &mut it.listing);
-        let mut named;
-        (it.settings, named) = settings_of(&file, tree)?;
-        it.named = named.remove(&Section::Top).unwrap_or_default();
+        let offsets = list(&tree, &mut it.effective);
+        let mut env_refs;
+        (it.settings, env_refs) = settings_of(&file, tree)?;
+        it.env_refs = env_refs.remove(&Section::Top).unwrap_or_default();
         for (name, table) in std::mem::take(&mut it.settings.processor) {
             let section = Section::Processor(name.to_string());
             let mut processor =
@@ -160,9 +160,9 @@ impl Document {
                         .unwrap_or(name.span().start);
                     file.at(offset, &format!("processor {name}: {why}"))
                 })?;
-            processor.named = named.remove(&section).unwrap_or_default();
-            processor.list(&mut it.listing, Origin::Default);
-            it.named.add(&processor.named);
+            processor.env_refs = env_refs.remove(&section).unwrap_or_default();
+            processor.list(&mut it.effective, Origin::Default);
+            it.env_refs.add(&processor.env_refs);
             it.processors.push(processor);
         }
         for (name, table) in std::mem::take(&mut it.settings.cursor) {
@@ -174,7 +174,7 @@ impl Document {
                 cursor
                     .map_err(|why| file.at(name.span().start, &format!("cursor {name}: {why}")))?,
             );
-            it.listing.add(
+            it.effective.add(
                 Key(Section::Cursor(name.to_string()), "from".into()),
                 "oldest",
                 Origin::Default,
@@ -186,8 +186,8 @@ impl Document {
             let added = table.add_to(access, name.get_ref(), base, &mut it.warnings);
             let (access, token) =
                 added.map_err(|why| file.at(name.span().start, &format!("token {name}: {why}")))?;
-            it.named.add(&named.remove(&section).unwrap_or_default());
-            it.listing.tie(&Key(section, "file".into()), token);
+            it.env_refs.add(&env_refs.remove(&section).unwrap_or_default());
+            it.effective.tie(&Key(section, "file".into()), token);
             it.access = Some(access);
         }
         Ok(it)

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::secrets::{Named, Text, conceal};
+use super::secrets::{EnvRefs, Text, conceal};
 use super::values::reword;
 use crate::outcome::Outcome;
 use crate::text;
@@ -84,22 +84,22 @@ impl<'a> File<'a> {
         key: &str,
         value: &mut Spanned<DeValue<'_>>,
         kind: Text,
-        named: &mut Named,
+        env_refs: &mut EnvRefs,
     ) -> Result<(), String> {
         let offset = value.span().start;
         match value.get_mut() {
             DeValue::String(text) => {
-                *text = named
+                *text = env_refs
                     .expand(text, kind)
                     .map_err(|why| self.at(offset, &format!("{key} {why}")))?
                     .into()
             }
             DeValue::Array(items) => {
-                items.iter_mut().try_for_each(|it| self.expand(key, it, kind, named))?
+                items.iter_mut().try_for_each(|it| self.expand(key, it, kind, env_refs))?
             }
             DeValue::Table(table) => table
                 .iter_mut()
-                .try_for_each(|(key, it)| self.expand(key.get_ref(), it, kind, named))?,
+                .try_for_each(|(key, it)| self.expand(key.get_ref(), it, kind, env_refs))?,
             _ => {}
         }
         Ok(())

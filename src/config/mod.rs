@@ -1,15 +1,15 @@
 //! What `fanlog run` is to do, as plain data that has been checked. Nothing here starts anything.
 
+pub(crate) mod credentials;
 pub(crate) mod declared;
 mod document;
-pub(crate) mod doors;
+pub(crate) mod effective;
 pub(crate) mod file;
 pub(crate) mod kcl;
-pub(crate) mod listing;
+pub(crate) mod listener_auth;
 pub(crate) mod processor;
 mod processor_table;
 mod program;
-pub(crate) mod reach;
 pub(crate) mod role;
 pub(crate) mod secrets;
 mod settings;
@@ -21,11 +21,11 @@ use std::path::PathBuf;
 use declared::Declared;
 use document::Document;
 pub(crate) use document::{read_data_dir, read_settings};
-use doors::Doors;
+use effective::{EffectiveConfig, Key, Origin, Section};
 use kcl::Application;
-use listing::{Key, Listing, Origin, Section};
+use listener_auth::ListenerAuth;
 use processor::ProcessorConfig;
-use secrets::Named;
+use secrets::EnvRefs;
 pub(crate) use settings::{LogFormat, Settings};
 
 use crate::Mode;
@@ -50,14 +50,14 @@ pub(crate) struct Config {
     pub processors: Vec<ProcessorConfig>,
     pub cursors: Vec<Declared>,
     /// Not every command needs these, or can read their files.
-    pub doors: Result<Doors, String>,
+    pub listener_auth: Result<ListenerAuth, String>,
     /// The variables that its tokens, its processors and its other secrets name.
-    pub named: Named,
+    pub env_refs: EnvRefs,
     /// What `run` logs and `check` reports, though neither stops for it.
     pub warnings: Vec<String>,
     /// Set if KCL's properties gave one of the processors.
     pub application: Option<Application>,
-    pub listing: Listing,
+    pub effective: EffectiveConfig,
 }
 
 impl Config {
@@ -69,11 +69,11 @@ impl Config {
             mut processors,
             cursors,
             access,
-            named,
+            env_refs,
             mut warnings,
-            mut listing,
+            mut effective,
         } = document.unwrap_or_default();
-        let (given, in_file) = (listing::values(&sources.given), listing::values(&of_file));
+        let (given, in_file) = (effective::values(&sources.given), effective::values(&of_file));
         let mut settings = sources.given.clone().or(of_file);
         start_logging(settings.log_format.map(|it| it.0).unwrap_or_default());
 
@@ -89,46 +89,55 @@ impl Config {
             if settings.consumer()?.is_some() {
                 (properties.consumer_name, properties.consumer_arn) = (None, None);
             }
-            processor.list(&mut listing, Origin::KclProperties);
-            listing.add(Key::top("applicationName"), name.as_str(), Origin::KclProperties);
+            processor.list(&mut effective, Origin::KclProperties);
+            effective.add(Key::top("applicationName"), name.as_str(), Origin::KclProperties);
             let (key, identities) = (
                 Key::top("AwsCredentialsProvider"),
                 [&properties.identity, &properties.lease_identity],
             );
             if identities.iter().any(|it| it.is_some()) {
-                listing.add(key.clone(), HIDDEN, Origin::KclProperties);
-                listing.tie(&key, identities);
+                effective.add(key.clone(), HIDDEN, Origin::KclProperties);
+                effective.tie(&key, identities);
             }
             processors.push(processor);
             (application, settings) = (Some(found), settings.or(properties));
         }
 
-        for (key, value) in listing::values(&settings) {
+        for (key, value) in effective::values(&settings) {
             let origin = match (given.contains_key(&key), in_file.contains_key(&key)) {
                 (true, _) if sources.flags.contains(&key) => Origin::Flag,
                 (true, _) => Origin::Variable,
                 (false, true) => Origin::File,
                 (false, false) => Origin::KclProperties,
             };
-            listing.add(Key::top(&key), &value, origin);
+            effective.add(Key::top(&key), &value, origin);
         }
         // These are listed in their hidden forms, and a reload must see a change all the same.
-        listing.tie(&Key::top("endpoint_url"), &settings.endpoint_url);
-        listing.tie(&Key::top("lease_endpoint_url"), &settings.lease_endpoint_url);
-        listing.tie(&Key::top("external_id"), &settings.external_id);
-        listing.tie(&Key::top("lease_external_id"), &settings.lease_external_id);
-        for (key, value) in listing::values(&Settings::defaults()) {
-            listing.add(Key::top(&key), &value, Origin::Default);
+        effective.tie(&Key::top("endpoint_url"), &settings.endpoint_url);
+        effective.tie(&Key::top("lease_endpoint_url"), &settings.lease_endpoint_url);
+        effective.tie(&Key::top("external_id"), &settings.external_id);
+        effective.tie(&Key::top("lease_external_id"), &settings.lease_external_id);
+        for (key, value) in effective::values(&Settings::defaults()) {
+            effective.add(Key::top(&key), &value, Origin::Default);
         }
         // A processor's cursor is free for a moment when it starts.
-        let reserve = |doors: Doors| Doors {
-            access: doors.access.reserve(processors.iter().map(|it| it.name.clone())),
-            ..doors
+        let reserve = |listener_auth: ListenerAuth| ListenerAuth {
+            access: listener_auth.access.reserve(processors.iter().map(|it| it.name.clone())),
+            ..listener_auth
         };
-        let doors = Doors::read(&settings, access, &mut listing, &mut warnings)
+        let listener_auth = ListenerAuth::read(&settings, access, &mut effective, &mut warnings)
             .map(reserve)
             .map_err(|error| error.to_string());
-        Ok(Self { settings, processors, cursors, doors, named, warnings, application, listing })
+        Ok(Self {
+            settings,
+            processors,
+            cursors,
+            listener_auth,
+            env_refs,
+            warnings,
+            application,
+            effective,
+        })
     }
 
     /// Each setting that was given and has no effect, and why.
@@ -174,7 +183,7 @@ impl Config {
             _ => None,
         };
         let given = self
-            .listing
+            .effective
             .entries()
             .filter(|(_, it)| !matches!(it.origin, Origin::Default | Origin::KclProperties));
         given.filter_map(|(key, _)| Some((key.clone(), why(key)?))).collect()

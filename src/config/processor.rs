@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use fanlog_storage::CursorName;
 
-use super::listing::{Key, Listing, Origin, Section};
+use super::effective::{EffectiveConfig, Key, Origin, Section};
 use super::role::ProcessorRole;
-use super::secrets::Named;
+use super::secrets::EnvRefs;
 use super::values::{Choice, Size, TimeSpan};
 use crate::aws::Arn;
 use crate::cursor::control::HandlerId;
@@ -15,18 +15,18 @@ use crate::handler::destination::Destination;
 use crate::handler::function::FunctionName;
 use crate::handler::webhook::Endpoint;
 use crate::handler::{kcl, lambda};
-use crate::processor::Rules;
+use crate::processor::ProcessorOptions;
 use crate::{Aggregates, Filter, OnGap, SeekTo, WhenFull};
 
 #[derive(Debug)]
 pub(crate) struct ProcessorConfig {
     pub name: CursorName,
     /// The variables that its settings name.
-    pub named: Named,
+    pub env_refs: EnvRefs,
     pub(super) ca_pem: Option<Vec<u8>>,
     pub handler: HandlerConfig,
     pub from: Option<SeekTo>,
-    pub rules: Rules,
+    pub options: ProcessorOptions,
     pub tumbling_window: Option<Duration>,
     pub role: ProcessorRole,
     pub filters: Vec<Filter>,
@@ -79,24 +79,25 @@ impl ProcessorConfig {
     }
 
     /// Says which variables its children lack because `others` name them, if they lack any.
-    pub fn describe_hidden(&self, others: &Named) -> Option<String> {
-        others.describe_hidden(self.name.as_str(), &self.named, self.handler.program()?)
+    pub fn describe_hidden(&self, others: &EnvRefs) -> Option<String> {
+        others.describe_hidden(self.name.as_str(), &self.env_refs, self.handler.program()?)
     }
 
     /// Adds the settings that were not typed. Those that KCL has too are from `of_kcl`.
-    pub(super) fn list(&self, listing: &mut Listing, of_kcl: Origin) {
-        let (key, rules) =
-            (|key: &str| Key(Section::Processor(self.name.to_string()), key.into()), self.rules);
-        let mut add =
-            |name, value: &dyn ToString, origin| listing.add(key(name), &value.to_string(), origin);
-        add("max_batch_records", &rules.max_batch_records, of_kcl);
-        add("shutdown_grace", &TimeSpan(rules.shutdown_grace), of_kcl);
+    pub(super) fn list(&self, effective: &mut EffectiveConfig, of_kcl: Origin) {
+        let (key, options) =
+            (|key: &str| Key(Section::Processor(self.name.to_string()), key.into()), self.options);
+        let mut add = |name, value: &dyn ToString, origin| {
+            effective.add(key(name), &value.to_string(), origin)
+        };
+        add("max_batch_records", &options.max_batch_records, of_kcl);
+        add("shutdown_grace", &TimeSpan(options.shutdown_grace), of_kcl);
         match &self.handler {
             HandlerConfig::Kcl(_, timing) => {
                 timing.timeout.inspect(|&it| add("timeout", &TimeSpan(it), of_kcl));
                 timing.empty_calls.inspect(|&it| add("empty_calls", &TimeSpan(it), of_kcl));
             }
-            _ => add("timeout", &TimeSpan(rules.timeout), Origin::Default),
+            _ => add("timeout", &TimeSpan(options.timeout), Origin::Default),
         }
         if let HandlerConfig::Lambda(_, limits) = &self.handler {
             add("concurrency", &limits.concurrency, Origin::Default);
@@ -104,14 +105,14 @@ impl ProcessorConfig {
             add("shared_tmp", &limits.shared_tmp, Origin::Default);
         }
         let defaults: [(_, &dyn ToString); 12] = [
-            ("max_batch_bytes", &Size(rules.max_batch_bytes as u64)),
-            ("batch_window", &TimeSpan(rules.batch_window)),
-            ("first_backoff", &TimeSpan(rules.first_backoff)),
-            ("max_backoff", &TimeSpan(rules.max_backoff)),
-            ("bisect", &rules.bisect),
-            ("on_exhausted", &Choice(rules.on_exhausted)),
-            ("parallelism", &rules.parallelism),
-            ("max_dead_letter_bytes", &Size(rules.max_dead_letter_bytes)),
+            ("max_batch_bytes", &Size(options.max_batch_bytes as u64)),
+            ("batch_window", &TimeSpan(options.batch_window)),
+            ("first_backoff", &TimeSpan(options.first_backoff)),
+            ("max_backoff", &TimeSpan(options.max_backoff)),
+            ("bisect", &options.bisect),
+            ("on_exhausted", &Choice(options.on_exhausted)),
+            ("parallelism", &options.parallelism),
+            ("max_dead_letter_bytes", &Size(options.max_dead_letter_bytes)),
             ("aggregates", &Choice(self.aggregates)),
             ("on_gap", &Choice(self.on_gap)),
             ("when_full", &Choice(self.when_full)),
@@ -121,8 +122,8 @@ impl ProcessorConfig {
         if let Some(program) = self.handler.program() {
             // Which file its name stands for is part of the settings.
             add("program", &program.path.display(), of_kcl);
-            listing.tie(&key("program"), (&program.args, &program.dir));
+            effective.tie(&key("program"), (&program.args, &program.dir));
         }
-        listing.tie(&key("ca_file"), &self.ca_pem);
+        effective.tie(&key("ca_file"), &self.ca_pem);
     }
 }

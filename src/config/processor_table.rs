@@ -9,9 +9,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use serde::Deserialize;
 
 use super::processor::{HandlerConfig, ProcessorConfig};
-use super::program::Place;
+use super::program::WorkingDir;
 use super::role::ProcessorRole;
-use super::secrets::Named;
+use super::secrets::EnvRefs;
 use super::values::{Choice, Size, TimeSpan, UserPath, typed};
 use super::{declared, program};
 use crate::handler::child::credentials::OTHER_SOURCES;
@@ -20,7 +20,7 @@ use crate::handler::function::FunctionName;
 use crate::handler::webhook::Endpoint;
 use crate::handler::{kcl, lambda};
 use crate::net::load_roots;
-use crate::processor::{OnExhausted, Rules};
+use crate::processor::{OnExhausted, ProcessorOptions};
 use crate::secret::{Secret, SecretUrl};
 use crate::{Aggregates, Decode, Filter, OnGap, WhenFull};
 
@@ -105,9 +105,9 @@ fn mistake(key: &'static str, why: impl std::fmt::Display) -> Mistake {
 impl ProcessorTable {
     /// `dir` is the directory of the file that the table is in.
     pub fn check(self, name: CursorName, dir: &Path) -> Result<ProcessorConfig, Mistake> {
-        let rules = self.rules();
+        let options = self.options();
         let forwards = self.dead_letter_url.is_some() || self.dead_letter_destination.is_some();
-        rules.check(forwards).map_err(|(key, why)| mistake(key, why))?;
+        options.check(forwards).map_err(|(key, why)| mistake(key, why))?;
         Filter::check_count(&self.filters).map_err(|error| ("filters", error.to_string()))?;
         let has_url = self.webhook.is_some() || self.dead_letter_url.is_some();
         let is_lambda = self.lambda.is_some();
@@ -172,11 +172,11 @@ impl ProcessorTable {
         let destination = self.dead_letter_destination.as_deref().map(Destination::new).transpose();
         Ok(ProcessorConfig {
             name,
-            named: Named::default(),
+            env_refs: EnvRefs::default(),
             ca_pem,
             handler,
             from,
-            rules,
+            options,
             tumbling_window: self.tumbling_window()?,
             role,
             filters: self.filters,
@@ -192,7 +192,7 @@ impl ProcessorTable {
     fn handler(&self, dir: &Path, ca_pem: &Option<Vec<u8>>) -> Result<HandlerConfig, Mistake> {
         program::check_environment(&self.env).map_err(|why| mistake("env", why))?;
         let usual = if self.as_under_kcl { Path::new("") } else { dir };
-        let place = Place::new(self.working_dir.as_ref(), usual, dir);
+        let place = WorkingDir::new(self.working_dir.as_ref(), usual, dir);
         let place = place.map_err(|why| mistake("working_dir", why))?;
         let program = |key, words: &[String]| {
             program::find(words, self.env.clone(), &place).map_err(|why| mistake(key, why))
@@ -249,7 +249,7 @@ impl ProcessorTable {
             Some(length) if length.subsec_nanos() > 0 || length.as_secs() > 900 => {
                 Err(mistake(KEY, "must be whole seconds, and at most 15m"))
             }
-            Some(_) if self.rules().parallelism > 1 => Err(mistake(
+            Some(_) if self.options().parallelism > 1 => Err(mistake(
                 KEY,
                 "needs a parallelism of 1, since each call takes the state of the last",
             )),
@@ -258,7 +258,8 @@ impl ProcessorTable {
     }
 
     fn timing(&self) -> Result<kcl::Timing, Mistake> {
-        let Rules { timeout, shutdown_grace: exit_grace, parallelism, .. } = self.rules();
+        let ProcessorOptions { timeout, shutdown_grace: exit_grace, parallelism, .. } =
+            self.options();
         if parallelism > 1 {
             return Err(mistake("parallelism", "must be 1 with kcl, where one child has a shard"));
         }
@@ -276,12 +277,12 @@ impl ProcessorTable {
             return Err(mistake("concurrency", "must be from 1 to 1000"));
         }
         let max_idle = interval("max_idle", self.max_idle)?.unwrap_or(Duration::from_secs(300));
-        let (timeout, shared_tmp) = (self.rules().timeout, self.shared_tmp.unwrap_or_default());
+        let (timeout, shared_tmp) = (self.options().timeout, self.shared_tmp.unwrap_or_default());
         Ok(lambda::Limits { concurrency, timeout, max_idle, shared_tmp })
     }
 
-    fn rules(&self) -> Rules {
-        let mut usual = Rules::default();
+    fn options(&self) -> ProcessorOptions {
+        let mut usual = ProcessorOptions::default();
         if self.as_under_kcl {
             // This still bounds a redrive, and a child that makes way for another.
             usual.timeout = Duration::from_secs(900);
@@ -290,7 +291,7 @@ impl ProcessorTable {
             usual.timeout = Duration::from_secs(31 * 60);
         }
         let bytes = |size: Size| usize::try_from(size.0).unwrap_or(usize::MAX);
-        Rules {
+        ProcessorOptions {
             max_batch_records: self.max_batch_records.unwrap_or(usual.max_batch_records),
             max_batch_bytes: self.max_batch_bytes.map_or(usual.max_batch_bytes, bytes),
             batch_window: self.batch_window.map_or(usual.batch_window, |it| it.0),

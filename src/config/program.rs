@@ -11,14 +11,14 @@ use crate::handler::child::tmp::Tmp;
 use crate::secret::Secret;
 
 /// Where a program runs.
-pub(super) struct Place<'a> {
+pub(super) struct WorkingDir<'a> {
     pub typed: String,
     pub dir: PathBuf,
     /// The directory of the file that names the program.
     pub beside: &'a Path,
 }
 
-impl<'a> Place<'a> {
+impl<'a> WorkingDir<'a> {
     /// `usual` is where it runs if no directory is typed.
     pub fn new(typed: Option<&UserPath>, usual: &Path, beside: &'a Path) -> Result<Self, String> {
         let Some(typed) = typed else {
@@ -36,7 +36,7 @@ impl<'a> Place<'a> {
 pub(super) fn find(
     words: &[String],
     env: BTreeMap<String, Secret>,
-    place: &Place<'_>,
+    place: &WorkingDir<'_>,
 ) -> Result<Program, String> {
     let (name, args) = words.split_first().ok_or("is empty; give a program and its arguments")?;
     let absolute = |dir: &Path| {

@@ -110,9 +110,9 @@ pub(super) fn conceal(message: &str, file: &str) -> String {
 
 /// The variables that some settings name.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Named(BTreeSet<String>);
+pub(crate) struct EnvRefs(BTreeSet<String>);
 
-impl Named {
+impl EnvRefs {
     /// Puts each `${NAME}` variable's value in its place, or else the default in `${NAME:-default}`.
     /// `$${` stands for `${`, and `${$}` for `$`. An error never holds a value.
     pub(super) fn expand(&mut self, mut template: &str, kind: Text) -> Result<String, String> {
@@ -186,7 +186,7 @@ mod tests {
     #[test]
     fn a_variable_has_a_default_and_an_escape_and_its_value_stays_out_of_messages() {
         let (path, expand) =
-            (std::env::var("PATH").unwrap(), |it| Named::default().expand(it, Text::Plain));
+            (std::env::var("PATH").unwrap(), |it| EnvRefs::default().expand(it, Text::Plain));
         assert_eq!(
             expand("a${PATH:-b}${NOT_SET:-c}${NOT_SET:-}$${PATH}$"),
             Ok(format!("a{path}c${{PATH}}$"))
@@ -196,7 +196,7 @@ mod tests {
         );
         let script = "echo ${1} ${line#*id} ${#all} ${x%${PATH}}";
         assert_eq!(
-            Named::default().expand(script, Text::Argument),
+            EnvRefs::default().expand(script, Text::Argument),
             Ok(script.replace("${PATH}", &path))
         );
         assert_eq!(conceal(&format!("bad {path}!"), "a = '${PATH:-x}'"), "bad ${PATH}!");
@@ -204,7 +204,7 @@ mod tests {
 
     #[test]
     fn a_variable_without_braces_is_refused_and_a_password_is_not_quoted() {
-        let expand = |text, kind| Named::default().expand(text, kind);
+        let expand = |text, kind| EnvRefs::default().expand(text, kind);
         for text in ["$BILLING_TOKEN", "a/$BILLING_TOKEN/${PATH}", "${NOT_SET:-$BILLING_TOKEN}"] {
             assert!(expand(text, Text::Plain).unwrap_err().contains("write ${BILLING_TOKEN}"));
         }

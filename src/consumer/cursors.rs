@@ -121,7 +121,7 @@ impl Consumer {
         self.0.registry.check_rename(&name, &new_name).await?;
         store.check_free(&name).await?;
         // The letters go first, so that a second try finds the cursor and moves the rest.
-        self.0.processors.shelf.rename(&name, &new_name).await?;
+        self.0.processors.dead_letters.rename(&name, &new_name).await?;
         store.rename(&name, &new_name).await?;
         self.0.processors.handover.forget(&name);
         tracing::info!(cursor = %name, %new_name, "renamed a cursor");

@@ -30,7 +30,7 @@ use crate::cursor::Registry;
 use crate::error::blocking;
 use crate::ingest::Ingest;
 use crate::memory::{MIN_MEMORY, Shares};
-use crate::processor::{Processors, Shelf};
+use crate::processor::{DeadLetterStore, Processors};
 use crate::reader::{Phase, Source};
 use crate::{Configuration, Error, ErrorKind, Result, Status};
 
@@ -144,13 +144,13 @@ impl Consumer {
         } else {
             registry.store_in(&data_dir).await?;
         }
-        let shelf = Shelf {
+        let dead_letters = DeadLetterStore {
             data_dir,
             #[cfg(feature = "fleet")]
             table: None,
         };
         let (processors, (arrivals, stop)) =
-            (Processors::new(registry.clone(), shelf), Default::default());
+            (Processors::new(registry.clone(), dead_letters), Default::default());
         let inner = Inner {
             log,
             registry,
@@ -168,7 +168,7 @@ impl Consumer {
 
     /// The directory that holds the log.
     pub fn data_dir(&self) -> &Path {
-        &self.0.processors.shelf.data_dir
+        &self.0.processors.dead_letters.data_dir
     }
 
     /// Accepts the loss that a [`Gap`](crate::Gap) stands for, so that every cursor may pass it.

@@ -77,7 +77,10 @@ impl Reloads {
     }
 
     #[cfg(feature = "fleet")]
-    pub async fn obey_worker(&self, request: serde_json::Value) -> Result<serde_json::Value> {
+    pub async fn handle_worker_request(
+        &self,
+        request: serde_json::Value,
+    ) -> Result<serde_json::Value> {
         /// An answer has to fit a row.
         const MAX_CHANGES: usize = 100;
         let mut reloaded =
@@ -121,7 +124,7 @@ impl Consumer {
                 let (fleet, worker, request) =
                     (&fleet, other.name, serde_json::json!({ KEY: reload }));
                 async move {
-                    let answer = fleet.relay.ask(&worker, request).await;
+                    let answer = fleet.rpc.ask(&worker, request).await;
                     let answer =
                         answer.and_then(|it| it.ok_or_else(|| crate::fleet::no_answer(&worker)));
                     let answer =

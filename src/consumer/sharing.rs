@@ -17,8 +17,8 @@ pub(super) async fn run(consumer: Arc<Inner>) {
     let processors = &consumer.processors;
     let work = async {
         tokio::join!(
-            processors.shelf.clone().move_to_table(),
-            fleet.relay.serve(|request| obey(&consumer, request)),
+            processors.dead_letters.clone().move_to_table(),
+            fleet.rpc.serve(|request| handle_command(&consumer, request)),
             tell_problems(&consumer, &fleet),
             fleet.sweep_dead_letters(),
         )
@@ -26,12 +26,12 @@ pub(super) async fn run(consumer: Arc<Inner>) {
     consumer.stop.run_until_cancelled(work).await;
 }
 
-async fn obey(consumer: &Inner, request: Value) -> Result<Value> {
+async fn handle_command(consumer: &Inner, request: Value) -> Result<Value> {
     #[cfg(feature = "server")]
     if let Some(reload) = request.get(super::reload::KEY) {
-        return consumer.reloads.obey_worker(reload.clone()).await;
+        return consumer.reloads.handle_worker_request(reload.clone()).await;
     }
-    processor::obey_worker(&consumer.processors, request).await
+    processor::handle_worker_request(&consumer.processors, request).await
 }
 
 async fn tell_problems(consumer: &Inner, fleet: &Fleet) {

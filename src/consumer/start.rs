@@ -18,7 +18,7 @@ use crate::ingest::{self, Ingest};
 use crate::kinesis::consumers::make_up_name;
 use crate::kinesis::{Api, ConsumerRef, Description, StreamRef};
 use crate::memory::{MAX_MEMORY, Shares};
-use crate::processor::{Processors, Shelf};
+use crate::processor::{DeadLetterStore, Processors};
 use crate::reader::{Phase, Source};
 use crate::{Error, ErrorKind, Result, text};
 
@@ -130,12 +130,13 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     if table.is_none() {
         registry.store_in(&settings.data_dir).await?;
     }
-    let shelf = Shelf {
+    let dead_letters = DeadLetterStore {
         data_dir: settings.data_dir,
         #[cfg(feature = "fleet")]
         table: joining.as_ref().map(|joining| joining.letters().into()),
     };
-    let (processors, stop) = (Processors::new(registry.clone(), shelf), CancellationToken::new());
+    let (processors, stop) =
+        (Processors::new(registry.clone(), dead_letters), CancellationToken::new());
     #[cfg(feature = "fleet")]
     let fleet = joining.map(|joining| {
         let processors = processors.clone();

@@ -7,7 +7,7 @@ use fanlog_storage::LogPosition;
 
 use super::claim::Claim;
 use super::feed::Verdict;
-use crate::memory::Charge;
+use crate::memory::MemoryGuard;
 use crate::position::Position;
 use crate::record::{Record, Slice};
 
@@ -44,13 +44,13 @@ pub struct Batch {
     len: usize,
     /// How many of those were counted as delivered.
     counted: usize,
-    charge: Option<Charge>,
+    charge: Option<MemoryGuard>,
     /// What dropping it does.
     verdict: Verdict,
 }
 
 impl Batch {
-    pub(super) fn new(claim: Claim, slice: Slice, number: u64, charge: Charge) -> Self {
+    pub(super) fn new(claim: Claim, slice: Slice, number: u64, charge: MemoryGuard) -> Self {
         let (len, charge, verdict) = (slice.len(), Some(charge), Verdict::Nack);
         Self { claim, slice: slice.into(), number, len, counted: 0, charge, verdict }
     }

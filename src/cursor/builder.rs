@@ -8,7 +8,7 @@ use super::context::{Context, OnGap, Options};
 use super::scheduler::Scheduler;
 use super::{Cursor, KeepAlive, Registry};
 use crate::error::blocking;
-use crate::memory::Allowance;
+use crate::memory::MemoryBudget;
 use crate::position::{Position, SeekTo};
 use crate::reader::Group;
 use crate::record::{Aggregates, Limit};
@@ -152,8 +152,11 @@ impl CursorBuilder {
         let control = registry.open.watch_control(&name);
         let scheduler = registry.open.hold(&name, || {
             registry.log().create_cursor(&name, when_full)?;
-            let memory =
-                Allowance::new(registry.memory, registry.open.count.clone(), self.decode.is_some());
+            let memory = MemoryBudget::new(
+                registry.memory,
+                registry.open.count.clone(),
+                self.decode.is_some(),
+            );
             let readers =
                 Group::new(registry.source.clone(), self.visibility, self.aggregates, memory);
             if !selection.changes_nothing() {
@@ -166,7 +169,7 @@ impl CursorBuilder {
         })?;
         let cursor = Cursor { scheduler, _consumer: self.consumer };
         cursor.flush().await?;
-        let is_new = store.enrol(&name, is_new_to_log).await?;
+        let is_new = store.register(&name, is_new_to_log).await?;
         // A first record that is damaged is for `recv` to report.
         if is_new && let Ok(oldest) = registry.describe_oldest().await {
             tracing::info!(cursor = %name, "a new cursor starts at {oldest}");

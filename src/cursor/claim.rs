@@ -13,7 +13,7 @@ use super::scheduler::Scheduler;
 use super::target::arrival;
 use crate::Result;
 use crate::error::blocking;
-use crate::memory::Allowance;
+use crate::memory::MemoryBudget;
 use crate::position::place::lag_at_tip;
 use crate::reader::Group;
 use crate::record::{Record, RecordId};
@@ -49,7 +49,7 @@ impl Claim {
         !self.is_void() && self.context().assignment.is_valid()
     }
 
-    pub fn memory(&self) -> &Arc<Allowance> {
+    pub fn memory(&self) -> &Arc<MemoryBudget> {
         &self.context().readers.memory
     }
 

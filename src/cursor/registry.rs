@@ -70,11 +70,11 @@ impl Registry {
 
     /// A cursor's part of the memory, for readers that are no cursor, while the token lives.
     #[cfg(feature = "server")]
-    pub fn allowance(
+    pub fn budget(
         &self,
-    ) -> (Arc<crate::memory::Allowance>, tokio_util::task::task_tracker::TaskTrackerToken) {
+    ) -> (Arc<crate::memory::MemoryBudget>, tokio_util::task::task_tracker::TaskTrackerToken) {
         (
-            crate::memory::Allowance::new(self.memory, self.open.count.clone(), false),
+            crate::memory::MemoryBudget::new(self.memory, self.open.count.clone(), false),
             self.open.count.token(),
         )
     }

@@ -13,8 +13,8 @@ use super::context::{Context, Options};
 use super::scheduler::Scheduler;
 use super::{Registry, target};
 use crate::error::blocking;
-use crate::memory::Allowance;
-use crate::position::{At, Place, SeekTo};
+use crate::memory::MemoryBudget;
+use crate::position::{At, SeekTo, ShardPosition};
 use crate::reader::Group;
 use crate::{Error, Result, text};
 
@@ -56,8 +56,10 @@ pub(super) async fn open(
         )));
     }
     let start = registry.resolve(&SeekTo::Time(range.start.into())).await?.others;
-    let (start, log) =
-        (start.unwrap_or(Place { at: At::Time, time: range.start }), registry.log().clone());
+    let (start, log) = (
+        start.unwrap_or(ShardPosition { at: At::Time, time: range.start }),
+        registry.log().clone(),
+    );
     let shards = blocking(move || {
         let ids = log.outline().shards.into_keys();
         ids.map(|id| start.locate(&log, &id).map(|it| (id, it.position))).collect::<Result<_>>()
@@ -65,7 +67,8 @@ pub(super) async fn open(
     let positions = Positions { range: range.clone(), shards: Mutex::new(shards.await?) };
 
     let (count, decodes) = (&registry.open.count, like.readers.memory.decodes);
-    let mut readers = like.readers.alike(Allowance::new(registry.memory, count.clone(), decodes));
+    let mut readers =
+        like.readers.alike(MemoryBudget::new(registry.memory, count.clone(), decodes));
     readers.until = Some(range.end);
     let (assignment, control) =
         (Arc::new(Everything), tokio::sync::watch::channel(Default::default()).1);

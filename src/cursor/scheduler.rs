@@ -20,14 +20,14 @@ use super::control::{InForce, Pace, Throttle};
 use super::feed::{Feed, Output};
 use super::shard::ShardCursor;
 use crate::lineage::ParentsFirst;
-use crate::memory::{Charge, Use};
+use crate::memory::{MemoryGuard, Use};
 use crate::position::Located;
 use crate::reader::Phase;
 use crate::{Error, ErrorKind, Result, Trouble};
 
 pub(super) enum Next {
     /// A token that counts as a claim on the shard, and the memory that is set aside.
-    Output(ShardId, Arc<Generation>, TaskTrackerToken, Output, Charge),
+    Output(ShardId, Arc<Generation>, TaskTrackerToken, Output, MemoryGuard),
     /// Shards wait for their turn, and the batches in flight have all the memory. Only a holder
     /// with a window is told, once each time.
     Starved,

@@ -14,7 +14,7 @@ use super::open::OpenCursors;
 use super::registry::name_is_taken;
 use super::target::whole_since;
 use crate::error::blocking;
-use crate::position::{self, At, Located, Move, Place, Position, SeekPlan, SeekTo, place};
+use crate::position::{self, At, Located, Move, Position, SeekPlan, SeekTo, ShardPosition, place};
 use crate::{Error, Result};
 
 pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<T>>;
@@ -43,13 +43,13 @@ pub(crate) trait CheckpointStore: Debug + Send + Sync {
 
     /// Creates a cursor that has just been opened, at the oldest record, unless it exists. Says
     /// whether it is new, given whether it `is_new_to_log`.
-    fn enrol<'a>(&'a self, cursor: &'a CursorName, is_new_to_log: bool) -> Answer<'a, bool>;
+    fn register<'a>(&'a self, cursor: &'a CursorName, is_new_to_log: bool) -> Answer<'a, bool>;
 
     /// `None` if there is no such cursor.
     fn checkpoints<'a>(
         &'a self,
         cursor: &'a CursorName,
-    ) -> Answer<'a, Option<BTreeMap<ShardId, Place>>>;
+    ) -> Answer<'a, Option<BTreeMap<ShardId, ShardPosition>>>;
 
     fn seek(&self, seek: Seek) -> Answer<'_, SeekPlan>;
 
@@ -121,14 +121,14 @@ impl CheckpointStore for LogStore {
         async { Ok(self.log.state(|state| state.cursors.contains_key(cursor))) }.boxed()
     }
 
-    fn enrol<'a>(&'a self, _: &'a CursorName, is_new_to_log: bool) -> Answer<'a, bool> {
+    fn register<'a>(&'a self, _: &'a CursorName, is_new_to_log: bool) -> Answer<'a, bool> {
         async move { Ok(is_new_to_log) }.boxed()
     }
 
     fn checkpoints<'a>(
         &'a self,
         cursor: &'a CursorName,
-    ) -> Answer<'a, Option<BTreeMap<ShardId, Place>>> {
+    ) -> Answer<'a, Option<BTreeMap<ShardId, ShardPosition>>> {
         let of = |state: &State| state.cursors.get(cursor).map(|_| place::all_of(state, cursor));
         async move { Ok(self.log.state(of)) }.boxed()
     }
@@ -226,11 +226,11 @@ fn locate(log: &Log, Seek { cursor, to, target, .. }: &Seek) -> Result<BTreeMap<
             (Some(place), ..) => place.locate(log, id)?,
             (None, _, SeekTo::Oldest) => LogPosition::at(&shard.trimmed).into(),
             // All that the log has is passed, whatever the two clocks say.
-            (None, Some(Place { time, .. }), SeekTo::Latest) => {
+            (None, Some(ShardPosition { time, .. }), SeekTo::Latest) => {
                 let (index, time) = (shard.tip.index, *time);
                 LogPosition { index, mark: None, time, seeking: true }.into()
             }
-            (None, Some(place @ Place { at: At::Time, .. }), _) => place.locate(log, id)?,
+            (None, Some(place @ ShardPosition { at: At::Time, .. }), _) => place.locate(log, id)?,
             _ => continue,
         };
         // Any other target is known to be within reach.

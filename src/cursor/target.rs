@@ -12,7 +12,7 @@ use crate::aws::Cause;
 use crate::error::blocking;
 use crate::kinesis::{Poller, Start};
 use crate::lineage::{Lineage, with_ancestors};
-use crate::position::{self, At, Move, Place, Position, SeekTo};
+use crate::position::{self, At, Move, Position, SeekTo, ShardPosition};
 use crate::reader::Source;
 use crate::{Error, ErrorKind, Result, text};
 
@@ -23,7 +23,8 @@ pub(super) const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
 pub(super) type LocalSince = Arc<dyn Fn() -> Result<Option<Timestamp>> + Send + Sync>;
 
 pub(super) async fn resolve(source: &Source, to: &SeekTo, local_since: LocalSince) -> Result<Move> {
-    let everywhere = |at, time| Move { others: Some(Place { at, time }), ..Move::default() };
+    let everywhere =
+        |at, time| Move { others: Some(ShardPosition { at, time }), ..Move::default() };
     match to {
         SeekTo::Oldest => Ok(everywhere(At::Start, Timestamp::now())),
         SeekTo::Latest => Ok(everywhere(At::Time, now(source).await)),
@@ -129,7 +130,7 @@ async fn at_record(
         );
         return Err(Error::new(ErrorKind::NotFound, message));
     };
-    let place = Place { at: At::Record(Mark { sequence, done: Some(0) }), time };
+    let place = ShardPosition { at: At::Record(Mark { sequence, done: Some(0) }), time };
     position::check_start(&state, &id, &place)?;
 
     let ancestors = with_ancestors(&state, &shard.parents).into_iter();
@@ -137,7 +138,7 @@ async fn at_record(
     let descendants = Lineage::of(&state).with_descendants([&id].into_iter()).into_iter();
     let others = ancestors.map(|id| (id, At::End)).chain(descendants.map(|id| (id, At::Start)));
     let mut shards: BTreeMap<_, _> =
-        others.map(|(id, at)| (id.clone(), Place { at, time })).collect();
+        others.map(|(id, at)| (id.clone(), ShardPosition { at, time })).collect();
     shards.insert(id, place);
     Ok(Move { shards, others: None })
 }
@@ -155,7 +156,7 @@ async fn arrival_in_kinesis(
     }
 }
 
-fn imported(state: &State, positions: &[Position]) -> Result<BTreeMap<ShardId, Place>> {
+fn imported(state: &State, positions: &[Position]) -> Result<BTreeMap<ShardId, ShardPosition>> {
     let mut places = position::import(state, positions)?;
     places.retain(|id, place| state.shards.contains_key(id) || place.at != At::End);
     places.iter().try_for_each(|(id, place)| position::check_start(state, id, place))?;

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 
 use crate::config::Config;
-use crate::config::doors::Doors;
+use crate::config::listener_auth::ListenerAuth;
 use crate::config::values::Address;
 use crate::outcome::Outcome;
-use crate::server::{Keys, Listen, Server};
+use crate::server::{Listen, ReloadHandle, Server};
 
 /// Those that are set, bound.
 #[derive(Default)]
@@ -17,8 +17,8 @@ pub(crate) struct Addresses {
 
 impl Addresses {
     pub fn bind(config: &Config) -> Outcome<Self> {
-        let (settings, Doors { access, certificate }) =
-            (&config.settings, config.doors.as_ref().map_err(String::clone)?);
+        let (settings, ListenerAuth { access, certificate }) =
+            (&config.settings, config.listener_auth.as_ref().map_err(String::clone)?);
         let bind = |Address(address)| {
             let listen = Listen::bind_with(address, access.clone())?;
             certificate.iter().cloned().try_fold(listen, Listen::with_certificate)
@@ -27,8 +27,12 @@ impl Addresses {
         Ok(Self { api, kinesis: settings.kinesis_listen.map(bind).transpose()? })
     }
 
-    pub(super) fn keys(&self) -> Vec<(SocketAddr, Keys)> {
-        self.api.iter().chain(&self.kinesis).map(|it| (it.local_addr(), it.keys.clone())).collect()
+    pub(super) fn reload_handles(&self) -> Vec<(SocketAddr, ReloadHandle)> {
+        self.api
+            .iter()
+            .chain(&self.kinesis)
+            .map(|it| (it.local_addr(), it.reload_handle.clone()))
+            .collect()
     }
 
     pub(super) fn serve(self, mut server: Server) -> crate::Result<Server> {

@@ -3,9 +3,9 @@
 mod addresses;
 mod descriptors;
 pub(crate) mod monitoring;
+mod processor_set;
 mod reload;
 pub(crate) mod renames;
-mod roster;
 mod supervisor;
 
 use std::collections::BTreeSet;
@@ -15,14 +15,14 @@ pub(crate) use addresses::Addresses;
 use fanlog_storage::CursorName;
 pub(crate) use monitoring::DROPPED_LINES;
 use monitoring::Monitor;
+use processor_set::ProcessorSet;
 use reload::Reloader;
-use roster::Roster;
 use tokio::signal::unix::Signal;
 use tracing::Instrument;
 
+use crate::config::effective::Origin;
 use crate::config::kcl::Application;
-use crate::config::listing::Origin;
-use crate::config::{Config, Facts, Settings, Sources, reach};
+use crate::config::{Config, Facts, Settings, Sources, credentials};
 use crate::consumer::reload::Reload;
 use crate::cursor::control::Change;
 use crate::outcome::Outcome;
@@ -54,7 +54,7 @@ impl Daemon {
         mut hangup: Signal,
         stop: impl Future<Output = ()>,
     ) -> Outcome {
-        let (mut stop, aws) = (pin!(stop), reach::kinesis(&config.settings)?);
+        let (mut stop, aws) = (pin!(stop), credentials::kinesis(&config.settings)?);
         let launch = tokio::select! {
             launch = builder(config.settings.clone())?.prepare() => launch?,
             () = &mut stop => return Ok(()),
@@ -66,7 +66,8 @@ impl Daemon {
         }
         note_cursors(&consumer, &config);
         self.monitor.iter().for_each(|monitor| monitor.watch(&consumer));
-        let mut reloader = Reloader::new(consumer.clone(), sources, self.addresses.keys(), &config);
+        let mut reloader =
+            Reloader::new(consumer.clone(), sources, self.addresses.reload_handles(), &config);
         let mut requests = consumer.take_reloads();
         let mut server = match Server::start(&consumer).and_then(|it| self.addresses.serve(it)) {
             Ok(server) => Some(server),
@@ -75,15 +76,15 @@ impl Daemon {
                 return Err(error.into());
             }
         };
-        let mut roster = Roster::new(consumer.clone(), aws, self.descriptors);
+        let mut processor_set = ProcessorSet::new(consumer.clone(), aws, self.descriptors);
         let running = async {
             launch.launch_or(|| server = None).await?;
             log_ignored(&consumer, &config, is_new);
             for cursor in config.cursors {
                 consumer.registry().declare(&cursor.name, cursor.from, cursor.when_full).await?;
             }
-            roster.prepare(&config.named, config.processors.len());
-            roster.start(config.processors).await?;
+            processor_set.prepare(&config.env_refs, config.processors.len());
+            processor_set.start(config.processors).await?;
             if let Some(Application { cursor, mark: Some(mark), .. }) = &config.application {
                 consumer.registry().note_owner(cursor, Change::Kcl(*mark)).await;
             }
@@ -92,9 +93,9 @@ impl Daemon {
             loop {
                 tokio::select! {
                     stopped = consumer.stopped() => return stopped,
-                    Some(()) = hangup.recv() => drop(reloader.reload(&Reload::default(), &mut roster).await),
+                    Some(()) = hangup.recv() => drop(reloader.reload(&Reload::default(), &mut processor_set).await),
                     Some((request, span, reply)) = requests.recv() => {
-                        drop(reply.send(reloader.reload(&request, &mut roster).instrument(span).await));
+                        drop(reply.send(reloader.reload(&request, &mut processor_set).instrument(span).await));
                     }
                 }
             }
@@ -108,7 +109,7 @@ impl Daemon {
             Some(server) => server.shutdown().await,
             None => Ok(()),
         };
-        roster.shutdown().await;
+        processor_set.shutdown().await;
         Ok(result.and(closed)?)
     }
 }
@@ -136,7 +137,7 @@ fn log_ignored(consumer: &Consumer, config: &Config, is_new: bool) {
     for (key, why) in
         config.ignored(&Facts { is_new, has_table: consumer.lease_table().is_some(), has_cursor })
     {
-        match config.listing.get(&key).map(|entry| entry.origin) {
+        match config.effective.get(&key).map(|entry| entry.origin) {
             Some(Origin::Flag) => tracing::warn!("--{} is ignored: {why}", key.1.replace('_', "-")),
             Some(Origin::Variable) => {
                 tracing::warn!("FANLOG_{} is ignored: {why}", key.1.to_uppercase())
@@ -153,7 +154,7 @@ pub(crate) fn builder(settings: Settings) -> Outcome<ConsumerBuilder> {
         value.into_iter().fold(builder, set)
     }
     settings.consumer()?;
-    let (kinesis, dynamo) = (reach::kinesis(&settings)?, reach::dynamo(&settings)?);
+    let (kinesis, dynamo) = (credentials::kinesis(&settings)?, credentials::dynamo(&settings)?);
     let data_dir = settings.data_dir.ok_or("say where to keep the log with --data-dir")?;
     let mut builder = Builder::new(settings.stream, data_dir);
     (builder.aws, builder.leases.aws) = (kinesis, dynamo);

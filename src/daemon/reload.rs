@@ -12,13 +12,13 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::names;
-use super::roster::Roster;
-use crate::config::doors::Doors;
-use crate::config::listing::{Key, Listing, Origin, Section};
+use super::processor_set::ProcessorSet;
+use crate::config::effective::{EffectiveConfig, Key, Origin, Section};
+use crate::config::listener_auth::ListenerAuth;
 use crate::config::{Config, Sources};
 use crate::consumer::reload::{Reload, Reloaded};
 use crate::outcome::Outcome;
-use crate::server::Keys;
+use crate::server::ReloadHandle;
 use crate::{Configuration, Consumer, Error, Trouble, text};
 
 /// How long the answer waits for processors to finish their calls, and for the next to start.
@@ -27,10 +27,10 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub(super) struct Reloader {
     consumer: Consumer,
     sources: Sources,
-    keys: Vec<(SocketAddr, Keys)>,
+    reload_handles: Vec<(SocketAddr, ReloadHandle)>,
     /// The settings at the start, and at the last reload.
-    first: Listing,
-    last: Listing,
+    first: EffectiveConfig,
+    last: EffectiveConfig,
     processors: BTreeSet<CursorName>,
     status: Configuration,
 }
@@ -39,26 +39,26 @@ impl Reloader {
     pub fn new(
         consumer: Consumer,
         sources: Sources,
-        keys: Vec<(SocketAddr, Keys)>,
+        reload_handles: Vec<(SocketAddr, ReloadHandle)>,
         config: &Config,
     ) -> Self {
         let status =
             Configuration { loaded: SystemTime::now(), trouble: None, needs_restart: Vec::new() };
         consumer.set_configuration(status.clone());
         let (first, last, processors) =
-            (config.listing.clone(), config.listing.clone(), names(config));
-        Self { consumer, sources, keys, first, last, processors, status }
+            (config.effective.clone(), config.effective.clone(), names(config));
+        Self { consumer, sources, reload_handles, first, last, processors, status }
     }
 
     pub async fn reload(
         &mut self,
         request: &Reload,
-        roster: &mut Roster,
+        processor_set: &mut ProcessorSet,
     ) -> crate::Result<Reloaded> {
         if !request.stop.is_empty() {
-            return Ok(self.stop(request, roster).await);
+            return Ok(self.stop(request, processor_set).await);
         }
-        let result = self.try_reload(request, roster).await;
+        let result = self.try_reload(request, processor_set).await;
         if !request.dry_run {
             if let Err(error) = &result {
                 tracing::error!("a reload was refused, and changed nothing: {error}");
@@ -70,7 +70,7 @@ impl Reloader {
     }
 
     /// The next reload starts them again, if it has them.
-    async fn stop(&mut self, request: &Reload, roster: &Roster) -> Reloaded {
+    async fn stop(&mut self, request: &Reload, processor_set: &ProcessorSet) -> Reloaded {
         let stopped = request.stop.iter().filter(|name| self.processors.contains(*name)).cloned();
         let reloaded = Reloaded { stopped: stopped.collect(), ..Reloaded::default() };
         if request.dry_run {
@@ -81,12 +81,16 @@ impl Reloader {
             tracing::info!(processor = %name, "stopping a processor until the next reload");
             self.processors.remove(name);
             self.consumer.registry().reserved.lock().remove(name);
-            waits.push((name.clone(), roster.stop(name)));
+            waits.push((name.clone(), processor_set.stop(name)));
         }
         self.finish(reloaded, waits).await
     }
 
-    async fn try_reload(&mut self, request: &Reload, roster: &mut Roster) -> Outcome<Reloaded> {
+    async fn try_reload(
+        &mut self,
+        request: &Reload,
+        processor_set: &mut ProcessorSet,
+    ) -> Outcome<Reloaded> {
         let sources = self.sources.clone();
         let config = tokio::task::spawn_blocking(move || Config::load(&sources, drop)).await??;
         let reloaded = self.plan(&config, request)?;
@@ -98,16 +102,17 @@ impl Reloader {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
         super::note_cursors(&self.consumer, &config);
-        roster.prepare(&config.named, config.processors.len());
+        processor_set.prepare(&config.env_refs, config.processors.len());
         self.processors = names(&config);
-        let Config { processors, doors, listing, .. } = config;
-        let Doors { access, certificate } = doors?;
-        for (_, keys) in &self.keys {
-            keys.set_access(access.clone());
-            certificate.iter().for_each(|it| keys.set_certificate(it.clone()));
+        let Config { processors, listener_auth, effective, .. } = config;
+        let ListenerAuth { access, certificate } = listener_auth?;
+        for (_, handle) in &self.reload_handles {
+            handle.set_access(access.clone());
+            certificate.iter().for_each(|it| handle.set_certificate(it.clone()));
         }
-        let mut waits =
-            Vec::from_iter(reloaded.stopped.iter().map(|name| (name.clone(), roster.stop(name))));
+        let mut waits = Vec::from_iter(
+            reloaded.stopped.iter().map(|name| (name.clone(), processor_set.stop(name))),
+        );
         let is_due = |name: &CursorName| {
             reloaded.started.contains(name) || reloaded.restarted.contains(name)
         };
@@ -115,7 +120,7 @@ impl Reloader {
             processors
                 .into_iter()
                 .filter(|it| is_due(&it.name))
-                .map(|it| (it.name.clone(), roster.replace(it))),
+                .map(|it| (it.name.clone(), processor_set.replace(it))),
         );
 
         let Reloaded { changes, started, stopped, restarted, needs_restart, .. } = &reloaded;
@@ -128,7 +133,7 @@ impl Reloader {
                 needs_restart.join(", ")
             );
         }
-        self.last = listing;
+        self.last = effective;
         self.status = Configuration {
             loaded: SystemTime::now(),
             trouble: None,
@@ -157,7 +162,7 @@ impl Reloader {
 
     fn plan(&self, config: &Config, request: &Reload) -> Outcome<Reloaded> {
         let (new, after, differences) =
-            (&config.listing, names(config), self.last.differences(&config.listing));
+            (&config.effective, names(config), self.last.differences(&config.effective));
         if let Some(name) = request.restart.iter().find(|it| !after.contains(*it)) {
             let hint = text::suggestion(name.as_str(), after.iter().map(CursorName::as_str));
             return Err(format!("the configuration has no processor {name}{hint}").into());
@@ -207,12 +212,13 @@ impl Reloader {
     /// Fails for what a start would fail for, so that the next one does not.
     async fn check(&self, config: &Config) -> Outcome {
         super::builder(config.settings.clone())?.check()?;
-        let (settings, doors) = (&config.settings, config.doors.as_ref().map_err(String::clone)?);
+        let (settings, listener_auth) =
+            (&config.settings, config.listener_auth.as_ref().map_err(String::clone)?);
         let wanted = settings.listen.into_iter().chain(settings.kinesis_listen).map(|it| it.0);
         if wanted.clone().next().is_some() {
             wanted
-                .chain(self.keys.iter().map(|it| it.0))
-                .try_for_each(|it| doors.access.check(it))?;
+                .chain(self.reload_handles.iter().map(|it| it.0))
+                .try_for_each(|it| listener_auth.access.check(it))?;
         }
         super::renames::check(&self.consumer, config).await?;
         for (name, from) in super::starts(config) {
@@ -227,7 +233,7 @@ impl Reloader {
 
     async fn declare(&self, config: &Config) -> Outcome {
         let (registry, differences) =
-            (self.consumer.registry(), self.last.differences(&config.listing));
+            (self.consumer.registry(), self.last.differences(&config.effective));
         for cursor in &config.cursors {
             if differences.iter().any(|key| key.0 == Section::Cursor(cursor.name.to_string())) {
                 registry.declare(&cursor.name, cursor.from.clone(), cursor.when_full).await?;

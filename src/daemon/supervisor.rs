@@ -19,7 +19,7 @@ use crate::handler::invoker::{Invoker, Target};
 use crate::handler::kcl::Kcl;
 use crate::handler::lambda::Lambda;
 use crate::processor::forward::Forward;
-use crate::processor::{Bound, DeadLetter, Failure, Processor, Rules};
+use crate::processor::{DeadLetter, Failure, FdLimit, Processor, ProcessorOptions};
 use crate::reader::Phase;
 use crate::{Consumer, CursorBuilder, Error, ErrorKind, ProcessorStatus, Result, Trouble};
 
@@ -73,14 +73,15 @@ impl Supervisor {
             let cursor = processor.filters.iter().cloned().fold(cursor, CursorBuilder::filter);
             cursor.when_full(processor.when_full).unsynced(processor.unsynced)
         });
-        let bound = match processor.handler {
+        let fd_limit = match processor.handler {
             HandlerConfig::Kcl(..) => {
-                Some(Bound::States((descriptors / DESCRIPTORS_PER_CHILD).max(1)))
+                Some(FdLimit::States((descriptors / DESCRIPTORS_PER_CHILD).max(1)))
             }
             HandlerConfig::Lambda(..) => None,
-            _ => Some(Bound::Calls(descriptors.max(1))),
+            _ => Some(FdLimit::Calls(descriptors.max(1))),
         };
-        (builder.rules, builder.stop) = (Rules { bound, ..processor.rules }, self.stop.clone());
+        (builder.options, builder.stop) =
+            (ProcessorOptions { fd_limit, ..processor.options }, self.stop.clone());
         builder.handler = processor.handler.id();
         builder.forwards = self.forwards().await?;
         let opened = builder.open().await?;
@@ -97,7 +98,7 @@ impl Supervisor {
                 (self.invoking(opened, lambda.await), credentials)
             }
             HandlerConfig::Function(name) => {
-                let function = Function::new(name, self.signed().await?, processor.rules.timeout);
+                let function = Function::new(name, self.signed().await?, processor.options.timeout);
                 (self.invoking(opened, function), None)
             }
             HandlerConfig::Webhook(endpoint) => (self.invoking(opened, endpoint), None),
@@ -130,7 +131,7 @@ impl Supervisor {
 
     /// The ways to the processor's URL and destination for dead letters.
     async fn forwards(&self) -> Result<Vec<Forward>> {
-        let ProcessorConfig { forward, destination, rules, .. } = &self.processor;
+        let ProcessorConfig { forward, destination, options, .. } = &self.processor;
         let mut forwards = Vec::new();
         if let Some(endpoint) = forward.clone() {
             forwards.push(in_turns(endpoint.url().to_string(), move |letter| {
@@ -144,8 +145,8 @@ impl Supervisor {
                 aws: self.signed().await?,
                 stream: self.consumer.registry().source.stream.clone(),
                 function_arn: self.function_arn(),
-                max_attempts: rules.max_attempts,
-                max_record_age: rules.max_record_age,
+                max_attempts: options.max_attempts,
+                max_record_age: options.max_record_age,
                 bucket_region: Default::default(),
             });
             forwards.push(in_turns(destination.to_string(), move |letter| {

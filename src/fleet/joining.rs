@@ -9,16 +9,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::client::{Dynamo, with_retry};
 use super::grants::Grants;
-use super::relay::Relay;
 use super::rows::{FORMAT, Key, Row, ShardData, StreamData};
+use super::rpc::Rpc;
 use super::store::TableStore;
 use super::table::{Table, When};
-use super::{Fleet, Intervals, Letters};
+use super::{DynamoDeadLetters, Fleet, Intervals};
 use crate::aws::AwsSettings;
 use crate::cursor::Registry;
 use crate::cursor::control::ControlFile;
 use crate::ingest::Ingest;
-use crate::position::{At, Move, Place, place};
+use crate::position::{At, Move, ShardPosition, place};
 use crate::{Error, ErrorKind, FleetStatus, Result, text};
 
 /// The longest that Kinesis takes for a consumer's name.
@@ -95,8 +95,8 @@ impl Joining {
         self.table.kms_key().is_some()
     }
 
-    pub fn letters(&self) -> Letters {
-        Letters::new(self.table.clone())
+    pub fn letters(&self) -> DynamoDeadLetters {
+        DynamoDeadLetters::new(self.table.clone())
     }
 
     /// The fleet's start and consumer. The first worker fixes them to what `first` gives.
@@ -139,7 +139,7 @@ impl Joining {
             return Ok(());
         }
         for cursor in state.cursors.keys() {
-            let others = Some(Place { at: At::Start, time: Timestamp::now() });
+            let others = Some(ShardPosition { at: At::Start, time: Timestamp::now() });
             let to = Move { shards: place::all_of(&state, cursor), others };
             with_retry(|| self.table.seek(cursor, &to, true)).await?;
         }
@@ -163,9 +163,9 @@ impl Joining {
     ) -> Arc<Fleet> {
         let Self { table, intervals } = self;
         let status = FleetStatus::new(table.name.clone()).into();
-        let (grace, (poke, looks, troubles)) = (Box::new(grace), Default::default());
+        let (grace, (poke, refreshes, troubles)) = (Box::new(grace), Default::default());
         let fleet = Arc::new(Fleet {
-            relay: Relay::new(table.clone(), intervals),
+            rpc: Rpc::new(table.clone(), intervals),
             told: Default::default(),
             table,
             intervals,
@@ -176,7 +176,7 @@ impl Joining {
             grace,
             stop,
             poke,
-            looks,
+            refreshes,
             status,
             troubles,
         });

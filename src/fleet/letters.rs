@@ -51,7 +51,7 @@ struct Census {
 }
 
 #[derive(Debug)]
-pub(crate) struct Letters {
+pub(crate) struct DynamoDeadLetters {
     table: Arc<Table>,
     census: Mutex<Option<Census>>,
 }
@@ -64,7 +64,7 @@ fn part_prefix(cursor: &CursorName, id: &str) -> String {
     format!("part/{cursor}/{id}/")
 }
 
-impl Letters {
+impl DynamoDeadLetters {
     pub(super) fn new(table: Arc<Table>) -> Self {
         Self { table, census: Mutex::default() }
     }

@@ -98,7 +98,7 @@ impl Fleet {
     /// This is beside the worker's round, which can itself be waiting for the disk.
     async fn until_disk_hangs(&self, hangs: bool) {
         while (self.log.usage().unsynced_for > LogStatus::MAX_SYNC_WAIT) != hangs {
-            sleep(self.intervals.look_every()).await;
+            sleep(self.intervals.refresh_every()).await;
         }
     }
 

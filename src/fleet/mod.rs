@@ -12,20 +12,20 @@
 //! 6. A cursor is assigned a shard once the table shows that it has finished the parents.
 
 mod balance;
+mod cleanup;
 pub(crate) mod client;
 mod grants;
-mod holding;
 mod joining;
 #[cfg(feature = "cli")]
 pub(crate) mod kcl;
 mod letters;
 mod membership;
-mod relay;
+mod owned_shards;
 mod report;
 mod rows;
+mod rpc;
 mod store;
 mod table;
-mod tidying;
 mod view;
 mod worker;
 
@@ -35,9 +35,9 @@ use std::time::Duration;
 
 use fanlog_storage::Log;
 pub(crate) use joining::Joining;
-pub(crate) use letters::Letters;
+pub(crate) use letters::DynamoDeadLetters;
 use parking_lot::Mutex;
-pub(crate) use relay::no_answer;
+pub(crate) use rpc::no_answer;
 pub(crate) use table::Table;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -65,23 +65,23 @@ impl Intervals {
         self.0 / 5
     }
 
-    fn look_every(self) -> Duration {
+    fn refresh_every(self) -> Duration {
         (self.0 / 10).min(Duration::from_secs(1))
     }
 
-    /// The next look after this comes within 5 s.
+    /// The next refresh after this comes within 5 s.
     fn checkpoint_after(self) -> Duration {
-        self.look_every() * 7 / 2
+        self.refresh_every() * 7 / 2
     }
 
     /// Shards' rows are read whenever a worker says that it has changed one, and this often anyway.
     fn scan_every(self) -> Duration {
-        self.look_every() * 60
+        self.refresh_every() * 60
     }
 
     /// How often one of the workers lists the stream's shards.
     fn list_every(self) -> Duration {
-        self.look_every() * 10
+        self.refresh_every() * 10
     }
 }
 
@@ -117,15 +117,15 @@ pub(crate) struct Fleet {
     grace: Box<dyn Fn() -> Duration + Send + Sync>,
     /// Says to hand every shard over, and leave.
     stop: CancellationToken,
-    /// Asks for a look at the table now.
+    /// Asks for a refresh at the table now.
     poke: Notify,
-    /// How many looks have begun, and the number of the last that has ended.
-    looks: watch::Sender<(u64, u64)>,
+    /// How many refreshes have begun, and the number of the last that has ended.
+    refreshes: watch::Sender<(u64, u64)>,
     status: Mutex<FleetStatus>,
     troubles: Mutex<Troubles>,
     /// What the others are to hear of this worker's problems.
     told: Mutex<Option<rows::TroubleData>>,
-    pub relay: relay::Relay,
+    pub rpc: rpc::Rpc,
 }
 
 impl fmt::Debug for Fleet {

@@ -11,7 +11,7 @@ use super::rows::{TroubleData, WorkerData};
 use super::view::Unfinished;
 use super::worker::Worker;
 use crate::cursor::Assignment;
-use crate::position::Place;
+use crate::position::ShardPosition;
 use crate::position::place::lag_at_tip;
 use crate::status::problems;
 use crate::{FleetStatus, Problem, Status, Trouble, WorkerStatus};
@@ -117,7 +117,7 @@ impl Worker<'_> {
         let is_placed = self.owned.get(id).is_some_and(|owned| owned.placed.contains_key(cursor));
         let local = self.fleet.log.state(|state| {
             let is_at_tip = state.index_of(cursor, id) >= state.shards.get(id)?.tip.index;
-            Some((Place::of(state, cursor, id)?, is_at_tip)).filter(|_| is_placed)
+            Some((ShardPosition::of(state, cursor, id)?, is_at_tip)).filter(|_| is_placed)
         });
         let (place, is_at_tip) =
             local.or_else(|| Some((self.view.checkpoint(cursor, id)?.place, false)))?;

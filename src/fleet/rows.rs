@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::Item;
 use crate::Problem;
-use crate::position::Place;
+use crate::position::ShardPosition;
 
 pub(super) const FORMAT: u32 = 1;
 pub(super) const PARTITION: &str = "partition";
@@ -148,7 +148,7 @@ pub(super) struct RequestData {
 pub(super) struct Checkpoint {
     pub epoch: u64,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: ShardPosition,
 }
 
 /// Where seeks have put a cursor. One write here moves it in every shard.
@@ -221,7 +221,7 @@ mod tests {
             let mark = Mark { sequence: "4".repeat(56).parse().unwrap(), done: None };
             let checkpoint = Checkpoint {
                 epoch: 100,
-                place: Place { at: At::Record(mark), time: Timestamp::now() },
+                place: ShardPosition { at: At::Record(mark), time: Timestamp::now() },
             };
             let shard: ShardId = "shardId-000000000001".parse().unwrap();
             let data = ShardData {

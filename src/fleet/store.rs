@@ -19,7 +19,7 @@ use crate::cursor::{
     Answer, Assignment, CheckpointStore, Intent, Seek, exists_already, name_is_taken,
 };
 use crate::error::blocking;
-use crate::position::{At, Kept, Located, Move, Place, Position, SeekPlan};
+use crate::position::{At, Kept, Located, Move, Position, SeekPlan, ShardPosition};
 use crate::{Error, ErrorKind, FleetStatus, Result, text};
 
 /// How often a write is tried while other workers keep changing the same row.
@@ -57,11 +57,11 @@ impl Table {
                 return Err(fanlog_storage::Error::TooManyCursors(cursor.clone()).into());
             }
             let Some(epoch) = self.next_epoch(&rows).await? else { continue };
-            let at = |place: &Place| Checkpoint { epoch, place: place.clone() };
+            let at = |place: &ShardPosition| Checkpoint { epoch, place: place.clone() };
             let mut data = match (&to.others, before) {
                 (None, Some(before)) => CursorData { epoch, ..before.data.clone() },
                 (others, _) => {
-                    let oldest = Place { at: At::Start, time: Timestamp::now() };
+                    let oldest = ShardPosition { at: At::Start, time: Timestamp::now() };
                     let from = at(others.as_ref().unwrap_or(&oldest));
                     CursorData { epoch, from, shards: BTreeMap::new() }
                 }
@@ -82,7 +82,7 @@ impl Table {
         &self,
         cursor: &CursorName,
         retention: Duration,
-    ) -> Result<Option<BTreeMap<ShardId, Place>>> {
+    ) -> Result<Option<BTreeMap<ShardId, ShardPosition>>> {
         let cursors = self.fleet_rows().await?.cursors;
         let Some(sought) = cursors.get(cursor).map(|row| row.data.shards.clone()) else {
             return Ok(None);
@@ -140,7 +140,7 @@ impl Table {
         self.delete(&Key::Worker(worker.into()), counter).await.map(drop)
     }
 
-    pub(super) async fn enrol(&self, cursor: &CursorName) -> Result<bool> {
+    pub(super) async fn register(&self, cursor: &CursorName) -> Result<bool> {
         self.seek(cursor, &Move::default(), true).await
     }
 }
@@ -148,11 +148,11 @@ impl Table {
 impl Fleet {
     /// Has this worker act on what was just written, and gives it a moment to.
     async fn catch_up(&self) {
-        let mut looks = self.looks.subscribe();
-        let begun = looks.borrow().0;
+        let mut refreshes = self.refreshes.subscribe();
+        let begun = refreshes.borrow().0;
         self.poke.notify_one();
         if begun > 0 && !self.stop.is_cancelled() {
-            let ended = looks.wait_for(|(_, ended)| *ended > begun);
+            let ended = refreshes.wait_for(|(_, ended)| *ended > begun);
             let _ = tokio::time::timeout(self.intervals.lease(), ended).await;
         }
     }
@@ -244,10 +244,10 @@ impl CheckpointStore for TableStore {
         .boxed()
     }
 
-    fn enrol<'a>(&'a self, cursor: &'a CursorName, _: bool) -> Answer<'a, bool> {
+    fn register<'a>(&'a self, cursor: &'a CursorName, _: bool) -> Answer<'a, bool> {
         async {
             let fleet = self.fleet()?;
-            with_retry(|| fleet.table.enrol(cursor)).await.inspect(|_| fleet.poke.notify_one())
+            with_retry(|| fleet.table.register(cursor)).await.inspect(|_| fleet.poke.notify_one())
         }
         .boxed()
     }
@@ -255,7 +255,7 @@ impl CheckpointStore for TableStore {
     fn checkpoints<'a>(
         &'a self,
         cursor: &'a CursorName,
-    ) -> Answer<'a, Option<BTreeMap<ShardId, Place>>> {
+    ) -> Answer<'a, Option<BTreeMap<ShardId, ShardPosition>>> {
         async {
             let fleet = self.fleet()?;
             let retention = fleet.log.state(|state| state.retention);
@@ -332,8 +332,8 @@ impl CheckpointStore for TableStore {
     fn check_free<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, ()> {
         async {
             let fleet = self.fleet()?;
-            // The others' rows tell of a holder that has just left only after their next look.
-            let mut waits = [fleet.intervals.look_every() / 2; 6].into_iter();
+            // The others' rows tell of a holder that has just left only after their next refresh.
+            let mut waits = [fleet.intervals.refresh_every() / 2; 6].into_iter();
             let look = || async { fleet.check_free(cursor, &fleet.table.fleet_rows().await?) };
             retry(look, |error| waits.next().filter(|_| error.kind() == ErrorKind::InUse)).await
         }

@@ -9,7 +9,7 @@ use super::balance::Class;
 use super::rows::{Checkpoint, CursorData, Row, ShardData, TroubleData, WorkerData};
 use crate::cursor::control::Control;
 use crate::lineage::Lineage;
-use crate::position::{At, Place};
+use crate::position::{At, ShardPosition};
 use crate::{FleetCursorStatus, FleetStatus, LeaseStatus, WorkerStatus};
 
 /// Another worker needs this long, at the least, to fetch a record before Kinesis drops it.
@@ -76,13 +76,13 @@ impl View {
     }
 
     /// What a place that was given for all shards comes to in one, which may be much younger.
-    fn start_in(&self, from: &Place, shard: Option<&ShardData>) -> Place {
+    fn start_in(&self, from: &ShardPosition, shard: Option<&ShardData>) -> ShardPosition {
         let parents = shard.into_iter().flat_map(|it| &it.parents);
         let born = parents.filter_map(|parent| self.shards.get(parent)?.data.ended).max();
         match (&from.at, shard.and_then(|shard| shard.ended), born) {
-            (At::Time, Some(time), _) if time < from.time => Place { at: At::End, time },
+            (At::Time, Some(time), _) if time < from.time => ShardPosition { at: At::End, time },
             (At::Time, ..) if !self.is_at_risk(from.time) => from.clone(),
-            (_, _, Some(time)) if time > from.time => Place { at: At::Start, time },
+            (_, _, Some(time)) if time > from.time => ShardPosition { at: At::Start, time },
             _ => from.clone(),
         }
     }

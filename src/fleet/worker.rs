@@ -8,8 +8,8 @@ use futures_util::{StreamExt, stream};
 use tokio::time::timeout_at;
 
 use super::balance::{self, Class};
-use super::holding::Owned;
 use super::membership::Member;
+use super::owned_shards::Owned;
 use super::rows::{Key, Row, ShardData};
 use super::table::{FleetRows, When};
 use super::view::{Unfinished, View};
@@ -82,22 +82,22 @@ impl<'a> Worker<'a> {
 
     /// Returns once it is leaving, and has given up every shard.
     pub async fn work(mut self) {
-        let Fleet { intervals, looks, troubles, poke, stop, .. } = self.fleet;
+        let Fleet { intervals, refreshes, troubles, poke, stop, .. } = self.fleet;
         loop {
             let (began, was_leaving) = (Instant::now(), self.is_leaving());
-            looks.send_modify(|(begun, _)| *begun += 1);
-            let looked = self.look().await;
-            note(&mut troubles.lock().reading, &looked);
-            if looked.is_ok() {
+            refreshes.send_modify(|(begun, _)| *begun += 1);
+            let refreshed = self.refresh().await;
+            note(&mut troubles.lock().reading, &refreshed);
+            if refreshed.is_ok() {
                 self.act().await;
                 note(&mut troubles.lock().writing, &std::mem::replace(&mut self.failure, Ok(())));
             }
-            looks.send_modify(|(begun, ended)| *ended = *begun);
+            refreshes.send_modify(|(begun, ended)| *ended = *begun);
             if was_leaving && self.owned.is_empty() {
                 return;
             }
-            let is_draining = looked.is_ok() && self.owned.values().any(Owned::is_draining);
-            let due = began + intervals.look_every() / if is_draining { 4 } else { 1 };
+            let is_draining = refreshed.is_ok() && self.owned.values().any(Owned::is_draining);
+            let due = began + intervals.refresh_every() / if is_draining { 4 } else { 1 };
             tokio::select! {
                 _ = timeout_at(due.into(), poke.notified()) => {}
                 () = stop.cancelled(), if !was_leaving => {}
@@ -116,13 +116,13 @@ impl<'a> Worker<'a> {
         Ok(rows)
     }
 
-    async fn look(&mut self) -> Result<()> {
+    async fn refresh(&mut self) -> Result<()> {
         self.older_cursors = self.fleet.log.state(|state| state.cursors.keys().cloned().collect());
         let FleetRows { mut workers, cursors, controls, requests, was_auto, .. } =
             self.fleet_rows().await?;
         self.share_placement(was_auto).await;
         self.stale_requests =
-            self.fleet.relay.notice(&requests, &self.member.id, |id| workers.contains_key(id));
+            self.fleet.rpc.notice(&requests, &self.member.id, |id| workers.contains_key(id));
         let others = workers.iter().filter(|(id, _)| **id != self.member.id);
         let versions = (
             others.map(|(id, row)| (id.clone(), row.data.version)).collect(),
@@ -203,14 +203,14 @@ impl<'a> Worker<'a> {
         let ours = self.share(&classes);
         self.give_up(|shard| !ours.contains_key(shard)).await;
         // Workers that start together see each other first.
-        if self.joined.elapsed() >= self.fleet.intervals.look_every() {
+        if self.joined.elapsed() >= self.fleet.intervals.refresh_every() {
             self.take(ours.into_keys()).await;
         }
 
         let unfinished = self.view.unfinished();
         self.enforce_controls(&unfinished);
         self.serve(&unfinished).await;
-        self.tidy(&classes).await;
+        self.clean_up(&classes).await;
         self.report(&classes, &unfinished);
     }
 

@@ -60,7 +60,7 @@ impl<T: Target> Invoker<T> {
         let Some(fields) = windows.final_fields() else { return Ok(()) };
         let closing = async {
             let returned = self.invoke(lease, self.events.windowed(&fields, None)).await?;
-            reply::judge(&returned, None, T::REPLY)
+            reply::evaluate(&returned, None, T::REPLY)
         };
         closing.await.map_err(|failure| failure.about("the window's final call failed"))?;
         Ok(windows.close().await?)
@@ -91,12 +91,12 @@ impl<T: Target> Handler for Invoker<T> {
         let Some(windows) = windows else {
             let returned = self.invoke(lease, self.events.event(call.clone())).await?;
             reply::check_stateless(&returned)?;
-            return reply::judge(&returned, Some(&call), T::REPLY).map(|()| Handled::Done);
+            return reply::evaluate(&returned, Some(&call), T::REPLY).map(|()| Handled::Done);
         };
         let event = self.events.windowed(&windows.fields_for(&call), Some(call.clone()));
         let returned = self.invoke(lease, event).await?;
         // A state that comes with a failure may count any of the records, so it is not taken.
-        reply::judge(&returned, Some(&call), T::REPLY)?;
+        reply::evaluate(&returned, Some(&call), T::REPLY)?;
         windows.add(&call, reply::state(&returned)?);
         Ok(Handled::Pending)
     }

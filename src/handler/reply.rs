@@ -46,7 +46,7 @@ pub(super) async fn read<B: Body<Data = bytes::Bytes> + Unpin>(
 }
 
 /// Fails if the reply says that the call did. A window's final call has no records.
-pub(super) fn judge(reply: &[u8], call: Option<&Call>, form: Form) -> Result<(), Failure> {
+pub(super) fn evaluate(reply: &[u8], call: Option<&Call>, form: Form) -> Result<(), Failure> {
     if form == Form::Returned {
         let text = plain(&String::from_utf8_lossy(reply));
         if !text.contains(FAILURES) && !text.contains("itemidentifier") {
@@ -54,7 +54,7 @@ pub(super) fn judge(reply: &[u8], call: Option<&Call>, form: Form) -> Result<(),
         }
     }
     let numbers = call.into_iter().flat_map(Call::records).map(|record| record.sequence_number());
-    judge_report(reply, numbers, form == Form::Body)
+    evaluate_report(reply, numbers, form == Form::Body)
 }
 
 /// The reply's `state`, exactly as it was written, if that is an object.
@@ -104,7 +104,7 @@ pub(super) fn describe_error(kind: Option<&http::HeaderValue>, body: &[u8]) -> S
 }
 
 /// Reads the reply to a call whose records have these sequence numbers.
-fn judge_report<'a>(
+fn evaluate_report<'a>(
     reply: &[u8],
     numbers: impl IntoIterator<Item = &'a str>,
     may_be_error: bool,
@@ -155,7 +155,7 @@ mod tests {
     use super::*;
 
     fn blamed(reply: &str) -> Option<std::ops::Range<usize>> {
-        judge_report(reply.as_bytes(), ["10", "20", "20", "30"], true)
+        evaluate_report(reply.as_bytes(), ["10", "20", "20", "30"], true)
             .err()
             .map(|failure| failure.blamed(4))
     }

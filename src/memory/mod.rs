@@ -1,11 +1,11 @@
 //! How the one memory limit is shared out.
 
-mod allowance;
+mod budget;
 
 use std::pin::pin;
 use std::sync::Arc;
 
-pub(crate) use allowance::{Allowance, Charge, Use};
+pub(crate) use budget::{MemoryBudget, MemoryGuard, Use};
 use fanlog_storage::Log;
 use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};

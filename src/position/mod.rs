@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::lineage::{Lineage, with_ancestors};
 use crate::text::{self, rfc3339};
 use crate::{Error, ErrorKind, Result};
-pub(crate) use place::{At, Located, Place};
+pub(crate) use place::{At, Located, ShardPosition};
 
 /// A place in one shard: after or at a record, at a time, or at the shard's start or end.
 ///
@@ -52,17 +52,17 @@ pub struct Position {
     stream_created: SystemTime,
     shard_id: ShardId,
     #[serde(flatten)]
-    place: Place,
+    place: ShardPosition,
 }
 
 impl Position {
-    pub(crate) fn new(stream: &Stream, shard: &ShardId, place: Place) -> Self {
+    pub(crate) fn new(stream: &Stream, shard: &ShardId, place: ShardPosition) -> Self {
         let (stream_arn, stream_created) = (stream.arn.clone(), stream.created.into());
         Self { stream_arn, stream_created, shard_id: shard.clone(), place }
     }
 
     #[cfg(feature = "cli")]
-    pub(crate) fn parts(&self) -> (&ShardId, &Place) {
+    pub(crate) fn parts(&self) -> (&ShardId, &ShardPosition) {
         (&self.shard_id, &self.place)
     }
 
@@ -123,12 +123,15 @@ impl FromStr for Position {
     }
 }
 
-pub(crate) fn export(stream: &Stream, places: BTreeMap<ShardId, Place>) -> Vec<Position> {
+pub(crate) fn export(stream: &Stream, places: BTreeMap<ShardId, ShardPosition>) -> Vec<Position> {
     places.into_iter().map(|(id, place)| Position::new(stream, &id, place)).collect()
 }
 
 /// The places that `positions` stand for, with the ends of the shards that they come after.
-pub(crate) fn import(state: &State, positions: &[Position]) -> Result<BTreeMap<ShardId, Place>> {
+pub(crate) fn import(
+    state: &State,
+    positions: &[Position],
+) -> Result<BTreeMap<ShardId, ShardPosition>> {
     let mut places = BTreeMap::new();
     for position in positions {
         check_stream(position, &state.stream)?;
@@ -147,7 +150,7 @@ pub(crate) fn import(state: &State, positions: &[Position]) -> Result<BTreeMap<S
     }
     let started = places.iter().filter(|(_, place)| place.follows_parents());
     let parents = started.filter_map(|(id, _)| state.shards.get(id)).flat_map(|it| &it.parents);
-    let end = Place { at: At::End, time: Timestamp::now() };
+    let end = ShardPosition { at: At::End, time: Timestamp::now() };
     let finished = with_ancestors(state, parents).into_iter();
     let finished = Vec::from_iter(finished.filter(|id| state.shards.contains_key(*id)).cloned());
     places.extend(finished.into_iter().map(|id| (id, end.clone())));
@@ -156,14 +159,14 @@ pub(crate) fn import(state: &State, positions: &[Position]) -> Result<BTreeMap<S
     let times = state.shards.keys().filter_map(|id| Some((places.get(id)?.time, id)));
     for (id, time) in Lineage::of(state).inherit_least(times.collect()) {
         if state.shards[id].hole_at(0).is_some() {
-            places.entry(id.clone()).or_insert(Place { at: At::Start, time });
+            places.entry(id.clone()).or_insert(ShardPosition { at: At::Start, time });
         }
     }
     Ok(places)
 }
 
 /// Fails if records between `place` and the log's start time would be passed over.
-pub(crate) fn check_start(state: &State, id: &ShardId, place: &Place) -> Result<()> {
+pub(crate) fn check_start(state: &State, id: &ShardId, place: &ShardPosition) -> Result<()> {
     let first = state.shards.get(id).and_then(|shard| shard.first.as_ref());
     let precedes_log = match &place.at {
         At::Record(mark) => first.is_none_or(|first| mark.sequence < *first),
@@ -183,14 +186,14 @@ pub(crate) fn check_start(state: &State, id: &ShardId, place: &Place) -> Result<
 
 /// A place in a shard that has expired has no shard in the log to show its gap. The log's oldest
 /// shards may descend from it, so each of those that has no place gets one from that time.
-pub(crate) fn adopt_orphans(state: &State, places: &mut BTreeMap<ShardId, Place>) {
+pub(crate) fn adopt_orphans(state: &State, places: &mut BTreeMap<ShardId, ShardPosition>) {
     let horizon = Timestamp::now() - state.retention;
     let unknown = places.iter().filter(|(id, _)| !state.shards.contains_key(*id));
     let times = unknown.map(|(_, place)| place.time);
     let Some(time) = times.filter(|&time| time < horizon).min() else { return };
     let is_oldest = |shard: &Shard| !shard.parents.iter().any(|it| state.shards.contains_key(it));
     for (id, _) in state.shards.iter().filter(|(_, shard)| is_oldest(shard)) {
-        places.entry(id.clone()).or_insert(Place { at: At::Time, time });
+        places.entry(id.clone()).or_insert(ShardPosition { at: At::Time, time });
     }
 }
 

@@ -15,7 +15,7 @@ use crate::text::rfc3339;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Spelled", into = "Spelled")]
-pub(crate) struct Place {
+pub(crate) struct ShardPosition {
     pub at: At,
     /// No record that is still wanted arrived before this. Once Kinesis's retention has passed it,
     /// some may be lost.
@@ -54,8 +54,8 @@ enum Type {
     ShardEnd,
 }
 
-impl From<Place> for Spelled {
-    fn from(Place { at, time }: Place) -> Self {
+impl From<ShardPosition> for Spelled {
+    fn from(ShardPosition { at, time }: ShardPosition) -> Self {
         let (r#type, sequence_number, sub_sequence_number) = match at {
             At::Start => (Type::ShardStart, None, None),
             At::Time => (Type::AtTimestamp, None, None),
@@ -71,7 +71,7 @@ impl From<Place> for Spelled {
     }
 }
 
-impl TryFrom<Spelled> for Place {
+impl TryFrom<Spelled> for ShardPosition {
     type Error = &'static str;
 
     fn try_from(spelled: Spelled) -> Result<Self, Self::Error> {
@@ -94,7 +94,7 @@ impl TryFrom<Spelled> for Place {
     }
 }
 
-impl From<LogPosition> for Place {
+impl From<LogPosition> for ShardPosition {
     fn from(LogPosition { mark, time, seeking, .. }: LogPosition) -> Self {
         let at = match mark {
             Some(_) if mark == beyond_all() => At::End,
@@ -122,7 +122,7 @@ impl From<LogPosition> for Located {
     }
 }
 
-impl Place {
+impl ShardPosition {
     /// How far a cursor has acknowledged a shard that the log knows. An end here says nothing of
     /// the shard's parents.
     pub fn of(state: &State, cursor: &CursorName, id: &ShardId) -> Option<Self> {
@@ -229,13 +229,14 @@ pub(crate) fn lag_at_tip(time: Timestamp) -> Duration {
 }
 
 /// A cursor's place in each shard.
-pub(crate) fn all_of(state: &State, cursor: &CursorName) -> BTreeMap<ShardId, Place> {
-    let places = state.shards.keys().filter_map(|id| Some((id, Place::of(state, cursor, id)?)));
+pub(crate) fn all_of(state: &State, cursor: &CursorName) -> BTreeMap<ShardId, ShardPosition> {
+    let places =
+        state.shards.keys().filter_map(|id| Some((id, ShardPosition::of(state, cursor, id)?)));
     let places: BTreeMap<_, _> = places.collect();
     let unended = places.iter().filter(|(_, place)| place.at != At::End).map(|(&id, _)| id);
     let unfinished = Lineage::of(state).with_descendants(unended);
-    let start = Place { at: At::Start, time: Timestamp::now() };
-    let checked = |(&id, place): (&&ShardId, &Place)| {
+    let start = ShardPosition { at: At::Start, time: Timestamp::now() };
+    let checked = |(&id, place): (&&ShardId, &ShardPosition)| {
         let is_unstarted = match place.at {
             At::Start => place.time == Timestamp::default(),
             // An empty shard is not finished until its ancestors are.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fanlog_storage::{Counts, CursorName, Log, LogPosition, Shard, ShardId, State};
 use serde::{Deserialize, Serialize};
 
-use super::place::{At, Located, Place};
+use super::place::{At, Located, ShardPosition};
 use crate::Result;
 
 /// What moving a cursor replays and skips. An aggregate counts as one record.
@@ -51,7 +51,7 @@ pub struct ShardSeek {
 
 /// Where a fleet has a cursor, and which shards this worker holds.
 pub(crate) struct Kept {
-    pub places: BTreeMap<ShardId, Place>,
+    pub places: BTreeMap<ShardId, ShardPosition>,
     pub held: HashSet<String>,
 }
 
@@ -114,7 +114,7 @@ fn count(
     let is_ahead = to.position.seeking
         && new >= shard.tip.index
         && !shard.ended
-        && Place::from(to.position.clone()).at != At::Time;
+        && ShardPosition::from(to.position.clone()).at != At::Time;
     let moves = (from.index, &from.mark) != (to.position.index, &to.position.mark);
     ShardSeek {
         shard_id: id.to_string(),

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use fanlog_storage::ShardId;
 
-use super::{Place, Position};
+use super::{Position, ShardPosition};
 
 /// Where to move a cursor; see [`Consumer::seek`](crate::Consumer::seek).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub enum SeekTo {
 /// A target, checked and in Kinesis's terms.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Move {
-    pub shards: BTreeMap<ShardId, Place>,
+    pub shards: BTreeMap<ShardId, ShardPosition>,
     /// Where it goes in all other shards, if it moves there. The start stands for the oldest record.
-    pub others: Option<Place>,
+    pub others: Option<ShardPosition>,
 }

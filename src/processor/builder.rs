@@ -8,8 +8,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::dead_letters::DeadLetter;
 use super::forward::Forward;
-use super::rules::{OnExhausted, Rules};
-use super::running::Running;
+use super::options::{OnExhausted, ProcessorOptions};
+use super::state::ProcessorState;
 use super::{Failure, Processor, Processors};
 use crate::cursor::CursorBuilder;
 use crate::cursor::control::{Change, HandlerId};
@@ -25,7 +25,7 @@ const BATCH_RECORDS: usize = 2000;
 pub struct ProcessorBuilder {
     processors: Arc<Processors>,
     cursor: CursorBuilder,
-    pub(crate) rules: Rules,
+    pub(crate) options: ProcessorOptions,
     pub(crate) handler: HandlerId,
     pub(crate) forwards: Vec<Forward>,
     /// Has it finish its calls and stop, while the consumer goes on.
@@ -37,7 +37,7 @@ impl ProcessorBuilder {
         Self {
             processors,
             cursor,
-            rules: Rules::default(),
+            options: ProcessorOptions::default(),
             handler: HandlerId::default(),
             forwards: Vec::new(),
             stop: CancellationToken::new(),
@@ -52,71 +52,71 @@ impl ProcessorBuilder {
 
     /// The most records in a call; 100 by default, and at most 10,000.
     pub fn max_batch_records(mut self, records: usize) -> Self {
-        self.rules.max_batch_records = records;
+        self.options.max_batch_records = records;
         self
     }
 
     /// The most bytes of data and keys in a call, unless it is one record; 4 MiB by default.
     pub fn max_batch_bytes(mut self, bytes: usize) -> Self {
-        self.rules.max_batch_bytes = bytes;
+        self.options.max_batch_bytes = bytes;
         self
     }
 
     /// How long a record may wait for a call to fill; by default not at all, and at most 5 min.
     pub fn batch_window(mut self, window: Duration) -> Self {
-        self.rules.batch_window = window;
+        self.options.batch_window = window;
         self
     }
 
     /// How long a call may take; 60 s by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.rules.timeout = timeout;
+        self.options.timeout = timeout;
         self
     }
 
     /// The delay before the first retry; 100 ms by default. It then doubles each time, and is less
     /// up to half for jitter.
     pub fn first_backoff(mut self, delay: Duration) -> Self {
-        self.rules.first_backoff = delay;
+        self.options.first_backoff = delay;
         self
     }
 
     /// The longest delay before a retry; 30 s by default.
     pub fn max_backoff(mut self, delay: Duration) -> Self {
-        self.rules.max_backoff = delay;
+        self.options.max_backoff = delay;
         self
     }
 
     /// How often the same records are tried, the first time included. By default there is no end.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
-        self.rules.max_attempts = Some(attempts);
+        self.options.max_attempts = Some(attempts);
         self
     }
 
     /// Records that fail are not tried again once they are this old, counted from their arrival in
     /// Kinesis. However old it is, every record is tried once.
     pub fn max_record_age(mut self, age: Duration) -> Self {
-        self.rules.max_record_age = Some(age);
+        self.options.max_record_age = Some(age);
         self
     }
 
     /// Splits a call that fails in two, again and again, until the bad record is alone. The splits
     /// cost no attempts.
     pub fn bisect(mut self, bisect: bool) -> Self {
-        self.rules.bisect = bisect;
+        self.options.bisect = bisect;
         self
     }
 
     /// What happens after the last attempt. The default is to stop that shard.
     pub fn on_exhausted(mut self, on_exhausted: OnExhausted) -> Self {
-        self.rules.on_exhausted = on_exhausted;
+        self.options.on_exhausted = on_exhausted;
         self
     }
 
     /// How many calls a shard makes at once; 1 by default, and at most 256. Each partition key
     /// stays in order.
     pub fn parallelism(mut self, lanes: usize) -> Self {
-        self.rules.parallelism = lanes;
+        self.options.parallelism = lanes;
         self
     }
 
@@ -124,25 +124,25 @@ impl ProcessorBuilder {
     /// redrives counted. A call then has at most that many. By default there is no limit;
     /// [`Consumer::limit_processor`](crate::Consumer::limit_processor) changes it while the processor runs.
     pub fn max_records_per_second(mut self, records: u32) -> Self {
-        self.rules.max_records_per_second = Some(records);
+        self.options.max_records_per_second = Some(records);
         self
     }
 
     /// Decodes each record's data. One that does not decode is exhausted at once, and alone.
     pub fn decode(mut self, decode: Decode) -> Self {
-        self.rules.decode = Some(decode);
+        self.options.decode = Some(decode);
         self
     }
 
     /// The most that one record may decode to; 16 MiB by default.
     pub fn max_decoded_bytes(mut self, bytes: usize) -> Self {
-        self.rules.max_decoded_bytes = bytes;
+        self.options.max_decoded_bytes = bytes;
         self
     }
 
     /// The disk that dead letters may take; 1 GiB by default. At this limit the shard waits.
     pub fn max_dead_letter_bytes(mut self, bytes: u64) -> Self {
-        self.rules.max_dead_letter_bytes = bytes;
+        self.options.max_dead_letter_bytes = bytes;
         self
     }
 
@@ -161,7 +161,7 @@ impl ProcessorBuilder {
 
     /// How long calls in progress may go on after a shutdown begins; 10 s by default.
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
-        self.rules.shutdown_grace = grace;
+        self.options.shutdown_grace = grace;
         self
     }
 
@@ -173,30 +173,30 @@ impl ProcessorBuilder {
     /// A setting is out of range or can have no effect, or the cursor cannot be
     /// [opened](CursorBuilder::open).
     pub async fn open(self) -> Result<Processor> {
-        let Self { processors, cursor, rules, handler, forwards, stop } = self;
-        rules
+        let Self { processors, cursor, options, handler, forwards, stop } = self;
+        options
             .check(!forwards.is_empty())
             .map_err(|(name, why)| Error::invalid(format_args!("{name} {why}")))?;
         // One lane needs only its next call at hand. Several read on past a lane that is slow.
-        let window = if rules.parallelism == 1 { rules.max_batch_records } else { usize::MAX };
+        let window = if options.parallelism == 1 { options.max_batch_records } else { usize::MAX };
         let cursor = cursor.max_batch_records(BATCH_RECORDS).max_batch_bytes(BATCH_BYTES);
-        let cursor = cursor.window(window.saturating_mul(2), rules.decoding()).open().await?;
-        let store = processors.shelf.store(cursor.name().parse()?);
+        let cursor = cursor.window(window.saturating_mul(2), options.decoding()).open().await?;
+        let store = processors.dead_letters.store(cursor.name().parse()?);
         processors.registry.note_owner(&store.cursor, Change::Own(handler)).await;
-        let running = Running::new(
+        let processor = ProcessorState::new(
             &cursor,
             store,
             processors.handover.clone(),
-            rules,
+            options,
             forwards,
             stop.child_token(),
         );
-        Ok(Processor { processors, cursor, running: running.into() })
+        Ok(Processor { processors, cursor, processor: processor.into() })
     }
 }
 
 impl fmt::Debug for ProcessorBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ProcessorBuilder").field("rules", &self.rules).finish_non_exhaustive()
+        f.debug_struct("ProcessorBuilder").field("rules", &self.options).finish_non_exhaustive()
     }
 }

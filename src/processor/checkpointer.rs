@@ -103,7 +103,7 @@ impl Checkpointer {
     }
 
     async fn store(&self, id: Option<RecordId>) -> Result<()> {
-        let Some((id, at_hand)) = self.state.lock().judge(id)? else { return Ok(()) };
+        let Some((id, at_hand)) = self.state.lock().evaluate(id)? else { return Ok(()) };
         let claim = self.state.lock().claim.clone();
         let position = match (at_hand, &claim) {
             (None, Some(claim)) => Some(claim.locate(id.clone()).await?),
@@ -112,7 +112,7 @@ impl Checkpointer {
         {
             // Another checkpoint, or a failure, may have come meanwhile.
             let state = &mut *self.state.lock();
-            if let Some((_, at_hand)) = state.judge(Some(id.clone()))? {
+            if let Some((_, at_hand)) = state.evaluate(Some(id.clone()))? {
                 claim.iter().zip(position).for_each(|(claim, position)| claim.commit(position));
                 if state.delivered.as_ref().is_some_and(|it| it.0 == id) {
                     claim.iter().for_each(Claim::ack_released);
@@ -178,7 +178,7 @@ impl Checkpointer {
 impl State {
     /// Gives the record to checkpoint at, unless that changes nothing, and the position after it if
     /// it is in the call in progress, or was the last of the call before.
-    fn judge(&self, id: Option<RecordId>) -> Result<Option<(RecordId, Option<LogPosition>)>> {
+    fn evaluate(&self, id: Option<RecordId>) -> Result<Option<(RecordId, Option<LogPosition>)>> {
         if let Some(why) = self.refusal.or(self
             .claim
             .as_ref()

@@ -10,15 +10,15 @@ use futures_util::FutureExt;
 use super::call::{Call, Failure, Item};
 use super::checkpointer::NEEDS_ONE_LANE;
 use super::dead_letters::DeadLetter;
+use super::fd_permits::FdPermit;
 use super::handler::{Handled, Handler};
+use super::lane_permit::{LanePermit, TurnEnd};
+use super::options::OnExhausted;
 use super::queue::{ShardQueue, Work};
-use super::retry::{Fate, RetryState};
-use super::rules::OnExhausted;
-use super::running::{Flow, Running};
-use super::seat::{Seat, TurnEnd};
+use super::retry::{Disposition, RetryState};
 use super::session::{Session, guarded};
-use super::slots::Slot;
 use super::stalls::{Command, StallReport, Stalled};
+use super::state::{ProcessorState, Throughput};
 use crate::record::RecordId;
 use crate::{Error, Result, Stall, StallKind};
 
@@ -32,12 +32,12 @@ enum Wait {
 
 /// A call may begin. It keeps this until it has ended.
 struct Go {
-    _slot: Option<Slot>,
+    _fd_permit: Option<FdPermit>,
 }
 
 pub(super) struct Lane<H: Handler> {
-    running: Arc<Running>,
-    flow: Arc<Flow>,
+    processor: Arc<ProcessorState>,
+    throughput: Arc<Throughput>,
     queue: Arc<ShardQueue>,
     number: usize,
     session: Session<H>,
@@ -49,37 +49,37 @@ pub(super) struct Lane<H: Handler> {
     unsent: u32,
     /// Tries in a row to keep a dead letter.
     unkept: u32,
-    seat: Seat,
+    permit: LanePermit,
 }
 
 impl<H: Handler> Lane<H> {
     pub fn new(
-        running: Arc<Running>,
-        flow: Arc<Flow>,
+        processor: Arc<ProcessorState>,
+        throughput: Arc<Throughput>,
         queue: Arc<ShardQueue>,
         number: usize,
         handler: Arc<H>,
         retries: RetryState,
     ) -> Self {
-        let (claim, long_calls) = (queue.claim.clone(), running.long_calls.clone());
+        let (claim, long_calls) = (queue.claim.clone(), processor.long_calls.clone());
         Self {
-            report: StallReport::new(running.stalls.clone(), &claim.shard),
+            report: StallReport::new(processor.stalls.clone(), &claim.shard),
             session: Session::new(
                 handler,
                 claim.shard.clone(),
                 Some(claim),
-                &running.rules,
+                &processor.options,
                 long_calls,
             ),
-            running,
-            flow,
+            processor,
+            throughput,
             queue,
             number,
             retries,
             faults: (0, Instant::now()),
             unsent: 0,
             unkept: 0,
-            seat: Seat::default(),
+            permit: LanePermit::default(),
         }
     }
 
@@ -102,13 +102,16 @@ impl<H: Handler> Lane<H> {
     }
 
     async fn work(&mut self) -> Result<()> {
-        let (queue, flow, number) = (self.queue.clone(), self.flow.clone(), self.number);
+        let (queue, throughput, number) =
+            (self.queue.clone(), self.throughput.clone(), self.number);
         loop {
             if self.session.is_started() && self.is_paused() {
-                self.make_way().await;
+                self.release_state().await;
             }
-            let (most, may_pause) =
-                (flow.rate.longest_call(), self.session.is_started() && !flow.rate.is_paused());
+            let (most, may_pause) = (
+                throughput.rate.longest_call(),
+                self.session.is_started() && !throughput.rate.is_paused(),
+            );
             let wait = tokio::select! {
                 biased;
                 () = queue.stopping.cancelled() => match queue.try_next(number, &self.retries, most) {
@@ -119,12 +122,12 @@ impl<H: Handler> Lane<H> {
                     Ok(()) => self.tick().await,
                     Err(failure) => self.fault(failure).await,
                 },
-                end = self.seat.turn_ends(&self.running) => match end == TurnEnd::Wanted || self.session.has_pending() {
-                    true => self.make_way().await,
+                end = self.permit.turn_ends(&self.processor) => match end == TurnEnd::Wanted || self.session.has_pending() {
+                    true => self.release_state().await,
                     false => None,
                 },
                 (command, stalled) = self.report.command() => {
-                    self.obey(command, &stalled).await;
+                    self.handle_command(command, &stalled).await;
                     None
                 }
                 work = queue.next(number, &self.retries, most) => match work {
@@ -140,7 +143,7 @@ impl<H: Handler> Lane<H> {
                         Err(failure) => self.fault(failure).await,
                     },
                 },
-                () = flow.rate.until_paused(true), if may_pause => None,
+                () = throughput.rate.until_paused(true), if may_pause => None,
             };
             if let Some(wait) = wait {
                 self.wait(wait).await;
@@ -153,7 +156,7 @@ impl<H: Handler> Lane<H> {
             tracing::info!("{failure}; what is not acknowledged will come again");
         }
         self.retries.forget(|| queue.claim.acked());
-        self.running.handover.leave(&self.running.name, &queue.claim, self.retries.passed());
+        self.processor.handover.leave(&self.processor.name, &queue.claim, self.retries.passed());
         Ok(())
     }
 
@@ -161,19 +164,19 @@ impl<H: Handler> Lane<H> {
     fn is_worth_finishing(&self) -> bool {
         self.report.current.is_none()
             && !self.is_paused()
-            && !self.seat.lacks_kept_slot(&self.running)
+            && !self.permit.lacks_kept_permit(&self.processor)
             && !self.session.accumulates()
     }
 
     async fn attempt(&mut self, mut items: Arc<[Item]>) -> Result<Option<Wait>> {
-        let (running, retry) =
-            (self.running.clone(), self.retries.get(&items[0]).unwrap_or_default());
-        match &retry.fate {
-            Fate::Call => {}
-            Fate::DeadLetter(failure, at) => {
+        let (processor, retry) =
+            (self.processor.clone(), self.retries.get(&items[0]).unwrap_or_default());
+        match &retry.disposition {
+            Disposition::Call => {}
+            Disposition::DeadLetter(failure, at) => {
                 return Ok(self.keep(&items[0], failure, *at, retry.attempts).await);
             }
-            Fate::Passed => {
+            Disposition::Passed => {
                 self.pass(&items[0]);
                 return Ok(None);
             }
@@ -182,14 +185,14 @@ impl<H: Handler> Lane<H> {
             return Ok(Some(Wait::Resumption));
         }
         let is_finishing = self.queue.stopping.is_cancelled();
-        // Decoded data must not wait for a slot whose holder waits for that memory.
-        if self.seat.lacks_kept_slot(&self.running) && !self.take_slot().await {
+        // Decoded data must not wait for a permit whose holder waits for that memory.
+        if self.permit.lacks_kept_permit(&self.processor) && !self.acquire_permit().await {
             return Ok(None);
         }
-        let (given, _memory) = match running.transform(&items, self.queue.claim.memory()).await? {
+        let (given, _memory) = match processor.transform(&items, self.queue.claim.memory()).await? {
             Ok(transformed) => transformed,
             Err(failure) => {
-                running.meters.failures.add(1);
+                processor.meters.failures.add(1);
                 return Ok(self.exhaust(&items[..1], &failure, 1).await);
             }
         };
@@ -203,10 +206,10 @@ impl<H: Handler> Lane<H> {
         }
         tokio::select! {
             biased;
-            fits = self.flow.rate.admit(items.len()) => if !fits { return Ok(None) },
+            fits = self.throughput.rate.admit(items.len()) => if !fits { return Ok(None) },
             () = self.queue.stopping.cancelled() => {}
             (command, stalled) = self.report.command() => {
-                self.obey(command, &stalled).await;
+                self.handle_command(command, &stalled).await;
                 return Ok(None);
             }
         }
@@ -229,15 +232,15 @@ impl<H: Handler> Lane<H> {
                 self.start_over().await;
                 // What was checkpointed meanwhile is no longer stuck.
                 if done == 0 {
-                    self.obey(command, &stalled).await;
+                    self.handle_command(command, &stalled).await;
                 }
                 return Ok(None);
             }
         };
         drop((go, _memory));
-        running.meters.note_call(started.elapsed());
+        processor.meters.note_call(started.elapsed());
         match result {
-            Ok(Handled::Pending) if running.rules.parallelism > 1 => {
+            Ok(Handled::Pending) if processor.options.parallelism > 1 => {
                 Err(Error::invalid(NEEDS_ONE_LANE))
             }
             Ok(handled) => {
@@ -254,8 +257,8 @@ impl<H: Handler> Lane<H> {
 
     fn succeed(&mut self, items: &[Item]) {
         let Some(first) = items.first() else { return };
-        self.running.meters.handled.add(items.len());
-        self.flow.handled.fetch_add(items.len() as u64, Relaxed);
+        self.processor.meters.handled.add(items.len());
+        self.throughput.handled.fetch_add(items.len() as u64, Relaxed);
         let may_ack = self.finish(items.len());
         self.retries.finish(first);
         // A replay up to the records that failed is no recovery yet.
@@ -274,7 +277,7 @@ impl<H: Handler> Lane<H> {
         if !may_ack && !self.session.has_pending() {
             self.queue.claim.ack_released();
         }
-        self.seat.pending_since = (!may_ack).then(Instant::now);
+        self.permit.pending_since = (!may_ack).then(Instant::now);
         may_ack
     }
 
@@ -287,7 +290,7 @@ impl<H: Handler> Lane<H> {
         if is_acked || (is_due && self.session.accumulates() && self.retries.is_crowded()) {
             self.retries.finish(item);
         } else {
-            self.retries.give_up(item.record().id(), 0, Fate::Passed);
+            self.retries.give_up(item.record().id(), 0, Disposition::Passed);
         }
     }
 
@@ -303,10 +306,10 @@ impl<H: Handler> Lane<H> {
     /// Waits for all that a call needs. Gives `None` if a pause, a stop or a command has come first.
     /// `is_finishing` says that the call is one of those that a stop lets a lane make.
     async fn get_ready(&mut self, is_finishing: bool) -> Result<Option<Go>, Failure> {
-        if !self.take_slot().await {
+        if !self.acquire_permit().await {
             return Ok(None);
         }
-        let go = Go { _slot: self.seat.for_one_call(&self.running) };
+        let go = Go { _fd_permit: self.permit.for_one_call(&self.processor) };
         self.session.start().await?;
         let has_stopped = || self.queue.stopping.is_cancelled() && !is_finishing;
         if has_stopped() {
@@ -316,9 +319,9 @@ impl<H: Handler> Lane<H> {
             biased;
             reserved = self.session.reserve() => reserved?,
             () = self.queue.stopping.cancelled(), if !is_finishing => return Ok(None),
-            () = self.flow.rate.until_paused(true), if !self.flow.rate.is_paused() => return Ok(None),
+            () = self.throughput.rate.until_paused(true), if !self.throughput.rate.is_paused() => return Ok(None),
             (command, stalled) = self.report.command() => {
-                self.obey(command, &stalled).await;
+                self.handle_command(command, &stalled).await;
                 return Ok(None);
             }
         }
@@ -334,22 +337,23 @@ impl<H: Handler> Lane<H> {
         Ok(Some(go))
     }
 
-    /// Says whether it has a slot, or needs none. If not, the shard is stopping or a command came.
-    async fn take_slot(&mut self) -> bool {
-        let (running, are_kept) = (self.running.clone(), self.seat.lacks_kept_slot(&self.running));
+    /// Says whether it has a permit, or needs none. If not, the shard is stopping or a command came.
+    async fn acquire_permit(&mut self) -> bool {
+        let (processor, are_kept) =
+            (self.processor.clone(), self.permit.lacks_kept_permit(&self.processor));
         tokio::select! {
             biased;
-            has_slot = self.seat.take(&running) => return has_slot,
+            has_permit = self.permit.take(&processor) => return has_permit,
             // Calls end soon, and what other lanes have overtaken is still to be handled.
             () = self.queue.stopping.cancelled(), if are_kept => {}
-            (command, stalled) = self.report.command() => drop(self.obey(command, &stalled).await),
+            (command, stalled) = self.report.command() => drop(self.handle_command(command, &stalled).await),
         }
         false
     }
 
     /// An operator who waits for a record to be isolated has asked for the calls that find it.
     fn is_paused(&self) -> bool {
-        self.flow.rate.is_paused()
+        self.throughput.rate.is_paused()
             && self.report.isolating.as_ref().is_none_or(|it| it.iter().all(|it| it.is_closed()))
     }
 
@@ -358,9 +362,10 @@ impl<H: Handler> Lane<H> {
         // Only a handler with pending records has to make a call of it.
         let go = match self.session.has_pending() {
             true => self.get_ready(false).await?,
-            false => {
-                self.take_slot().await.then(|| Go { _slot: self.seat.for_one_call(&self.running) })
-            }
+            false => self
+                .acquire_permit()
+                .await
+                .then(|| Go { _fd_permit: self.permit.for_one_call(&self.processor) }),
         };
         let Some(_go) = go else { return Ok(false) };
         // A replay's shard has not ended. A handler that fails to checkpoint is told so all the same.
@@ -373,11 +378,11 @@ impl<H: Handler> Lane<H> {
     }
 
     /// Stops the handler's state, if it is started, which gives it a chance to checkpoint and frees
-    /// its slot.
-    async fn make_way(&mut self) -> Option<Wait> {
-        let limit = self.running.rules.timeout + self.running.rules.shutdown_grace;
+    /// its permit.
+    async fn release_state(&mut self) -> Option<Wait> {
+        let limit = self.processor.options.timeout + self.processor.options.shutdown_grace;
         if let Err(failure) = guarded(limit, self.session.stop()).await {
-            let next_turn = self.seat.lengthen_turn();
+            let next_turn = self.permit.lengthen_turn();
             tracing::warn!(?next_turn, "{failure} before it was stopped");
         }
         self.discard().await;
@@ -388,7 +393,7 @@ impl<H: Handler> Lane<H> {
         if self.session.discard().await {
             self.queue.rewind();
         }
-        self.seat.leave();
+        self.permit.leave();
     }
 
     /// After a failure, only a state that accumulates is known to be as it was.
@@ -399,12 +404,12 @@ impl<H: Handler> Lane<H> {
     }
 
     async fn start_over(&mut self) {
-        self.running.meters.failures.add(1);
+        self.processor.meters.failures.add(1);
         self.distrust_state().await;
     }
 
     async fn fail(&mut self, items: &[Item], attempts: u32, failure: Failure) -> Option<Wait> {
-        let (rules, blamed) = (self.running.rules, failure.blamed(items.len()));
+        let (options, blamed) = (self.processor.options, failure.blamed(items.len()));
         let done = self.session.salvage(blamed.start);
         self.succeed(&items[..done]);
         let attempts = if done == 0 { attempts } else { 0 };
@@ -421,9 +426,9 @@ impl<H: Handler> Lane<H> {
             self.unsent = self.unsent.saturating_add(1);
             let stall = self.stall(StallKind::Retrying, items, attempts, &failure);
             tracing::warn!("{stall}");
-            return Some(Wait::Delay(failure.delay(rules.backoff(self.unsent))));
+            return Some(Wait::Delay(failure.delay(options.backoff(self.unsent))));
         }
-        if (rules.bisect || self.report.isolating.is_some()) && items.len() > 1 {
+        if (options.bisect || self.report.isolating.is_some()) && items.len() > 1 {
             self.retries.bisect(items.len(), |index| items[index].record().id(), attempts);
             self.stall(StallKind::Retrying, items, attempts, &failure);
             return None;
@@ -431,8 +436,8 @@ impl<H: Handler> Lane<H> {
         let attempts = attempts.saturating_add(1);
         let is_exhausted = |item: &&Item| {
             let age = || item.record().arrival_time().elapsed().unwrap_or_default();
-            rules.max_attempts.is_some_and(|most| attempts >= most)
-                || rules.max_record_age.is_some_and(|most| age() >= most)
+            options.max_attempts.is_some_and(|most| attempts >= most)
+                || options.max_record_age.is_some_and(|most| age() >= most)
         };
         let (exhausted, left) = items.split_at(items.iter().take_while(is_exhausted).count());
         self.retries.remove(&first.record().id());
@@ -445,26 +450,26 @@ impl<H: Handler> Lane<H> {
         }
         let stall = self.stall(StallKind::Retrying, left, attempts, &failure);
         tracing::warn!("{stall}");
-        Some(Wait::Delay(failure.delay(rules.backoff(attempts))))
+        Some(Wait::Delay(failure.delay(options.backoff(attempts))))
     }
 
     /// A failure that is no record's.
     async fn fault(&mut self, failure: Failure) -> Option<Wait> {
         self.start_over().await;
         // The replay in between succeeds each time, so only a long calm starts the count again.
-        let (rules, (count, last)) = (self.running.rules, self.faults);
-        let in_a_row = last.elapsed() < 2 * (rules.max_backoff + rules.timeout);
+        let (options, (count, last)) = (self.processor.options, self.faults);
+        let in_a_row = last.elapsed() < 2 * (options.max_backoff + options.timeout);
         self.faults = (if in_a_row { count.saturating_add(1) } else { 1 }, Instant::now());
         let stall = self.stall(StallKind::Retrying, &[], self.faults.0, &failure);
         tracing::warn!("{stall}");
-        Some(Wait::Delay(failure.delay(rules.backoff(self.faults.0))))
+        Some(Wait::Delay(failure.delay(options.backoff(self.faults.0))))
     }
 
     /// Deals with records that will not be tried again.
     async fn exhaust(&mut self, items: &[Item], failure: &Failure, attempts: u32) -> Option<Wait> {
-        match self.running.rules.on_exhausted {
+        match self.processor.options.on_exhausted {
             OnExhausted::Stop => {
-                self.make_way().await;
+                self.release_state().await;
                 let stall = self.stall(StallKind::Stopped, items, attempts, failure);
                 tracing::error!("{stall}");
                 return Some(Wait::Delay(Duration::MAX));
@@ -475,7 +480,7 @@ impl<H: Handler> Lane<H> {
                     self.retries.give_up(
                         item.record().id(),
                         attempts,
-                        Fate::DeadLetter(failure.clone(), at),
+                        Disposition::DeadLetter(failure.clone(), at),
                     );
                 }
                 for item in items {
@@ -486,7 +491,7 @@ impl<H: Handler> Lane<H> {
             }
             OnExhausted::Skip => {
                 for item in items {
-                    self.running.skip(&item.record(), failure, attempts);
+                    self.processor.skip(&item.record(), failure, attempts);
                     self.pass(item);
                 }
                 self.report.clear();
@@ -503,8 +508,8 @@ impl<H: Handler> Lane<H> {
         at: SystemTime,
         attempts: u32,
     ) -> Option<Wait> {
-        let running = self.running.clone();
-        let letter = DeadLetter::new(&running.name, &item.record(), failure, at, attempts);
+        let processor = self.processor.clone();
+        let letter = DeadLetter::new(&processor.name, &item.record(), failure, at, attempts);
         self.unkept = self.unkept.saturating_add(1);
         let (items, tries) = (std::slice::from_ref(item), self.unkept);
         // Until the first try has failed, status would go on blaming the handler.
@@ -513,14 +518,14 @@ impl<H: Handler> Lane<H> {
                 self.stall(StallKind::DeadLettering, items, attempts, &why);
             }
         };
-        let Err((why, delay)) = running.keep(&letter, tries, is_slow).await else {
+        let Err((why, delay)) = processor.keep(&letter, tries, is_slow).await else {
             self.unkept = 0;
             self.pass(item);
             self.report.clear();
             return None;
         };
         if !self.session.accumulates() {
-            self.make_way().await;
+            self.release_state().await;
         }
         let stall = self.stall(StallKind::DeadLettering, items, attempts, &why);
         if self.unkept.is_power_of_two() {
@@ -531,13 +536,13 @@ impl<H: Handler> Lane<H> {
 
     /// A command that gives the lane something new to try ends the wait.
     async fn wait(&mut self, wait: Wait) {
-        let (stopping, flow) = (self.queue.stopping.clone(), self.flow.clone());
+        let (stopping, throughput) = (self.queue.stopping.clone(), self.throughput.clone());
         let over = match wait {
             Wait::Delay(delay) => tokio::time::sleep(delay).left_future(),
             Wait::Resumption => {
                 // The pause can have come since the lane last looked.
-                self.make_way().await;
-                flow.rate.until_paused(false).right_future()
+                self.release_state().await;
+                throughput.rate.until_paused(false).right_future()
             }
         };
         let mut over = std::pin::pin!(stopping.run_until_cancelled(over));
@@ -545,7 +550,7 @@ impl<H: Handler> Lane<H> {
         loop {
             tokio::select! {
                 _ = &mut over => break,
-                (command, stalled) = self.report.command() => if self.obey(command, &stalled).await { break },
+                (command, stalled) = self.report.command() => if self.handle_command(command, &stalled).await { break },
             }
         }
         // Pending records that have been given back come again, and must not count twice.
@@ -559,7 +564,7 @@ impl<H: Handler> Lane<H> {
     }
 
     /// Says whether the lane has something new to try.
-    async fn obey(&mut self, command: Command, stalled: &Stalled) -> bool {
+    async fn handle_command(&mut self, command: Command, stalled: &Stalled) -> bool {
         let ids = |index: usize| stalled.records[index].0.clone();
         match command {
             Command::Isolate(reply) => {
@@ -575,7 +580,7 @@ impl<H: Handler> Lane<H> {
                 if is_done {
                     // The others start with fresh attempts: the failures were this record's.
                     self.retries.remove(&ids(0));
-                    self.retries.give_up(id, 0, Fate::Passed);
+                    self.retries.give_up(id, 0, Disposition::Passed);
                     self.report.clear();
                 }
                 let _ = reply.send(letter);
@@ -585,12 +590,12 @@ impl<H: Handler> Lane<H> {
     }
 
     async fn set_aside(&mut self, id: &RecordId, stalled: &Stalled) -> Result<DeadLetter> {
-        let (name, claim) = (&self.running.name, &self.queue.claim);
+        let (name, claim) = (&self.processor.name, &self.queue.claim);
         let item = match self.queue.find(self.number, id) {
             Some(item) => item,
             None => stalled.read_again(id, claim).await?,
         };
-        self.running.set_aside(DeadLetter::set_aside(name, &item.record(), &stalled.stall)).await
+        self.processor.set_aside(DeadLetter::set_aside(name, &item.record(), &stalled.stall)).await
     }
 
     fn stall(

@@ -39,12 +39,15 @@ mod builder;
 mod call;
 mod checkpointer;
 mod dead_letters;
+mod fd_permits;
 pub(crate) mod forward;
 mod handler;
 mod handover;
 mod lane;
+mod lane_permit;
 mod long_calls;
 mod meters;
+mod options;
 #[cfg(feature = "server")]
 mod pulled;
 mod queue;
@@ -53,30 +56,29 @@ mod rate;
 mod remote;
 mod replay;
 mod retry;
-mod rules;
 mod runner;
-mod running;
-mod seat;
 mod service;
 mod session;
 mod shards;
-mod slots;
 mod stalls;
+mod state;
 mod table;
 
 pub use builder::ProcessorBuilder;
 pub use call::{Call, Failure};
 pub use checkpointer::Checkpointer;
-pub(crate) use dead_letters::Shelf;
+pub(crate) use dead_letters::DeadLetterStore;
 pub use dead_letters::{DeadLetter, DeadLetters};
 pub use handler::{Handled, Handler};
+pub use options::OnExhausted;
 #[cfg(feature = "server")]
 pub(crate) use pulled::{Cause, Pulled};
 #[cfg(feature = "fleet")]
-pub(crate) use remote::obey_worker;
+pub(crate) use remote::handle_worker_request;
 pub use replay::Replay;
-pub use rules::OnExhausted;
 pub use runner::Processor;
 pub(crate) use table::Processors;
 #[cfg(feature = "cli")]
-pub(crate) use {dead_letters::is_id as is_dead_letter_id, rules::Rules, slots::Bound};
+pub(crate) use {
+    dead_letters::is_id as is_dead_letter_id, fd_permits::FdLimit, options::ProcessorOptions,
+};

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use super::call::Failure;
 use super::dead_letters::{DeadLetter, Store};
 use super::meters::Meters;
-use super::rules::Rules;
+use super::options::ProcessorOptions;
 use super::stalls::{named, not_stuck_at_all, not_stuck_on, unreadable};
 use crate::cursor::Registry;
 use crate::reader::Group;
@@ -298,7 +298,7 @@ impl Pulled {
     }
 
     pub async fn keep(&self, letter: &DeadLetter) -> Result<()> {
-        self.store.add(letter, Rules::default().max_dead_letter_bytes).await?;
+        self.store.add(letter, ProcessorOptions::default().max_dead_letter_bytes).await?;
         let (sequence, sub_sequence) = (letter.sequence_number(), letter.sub_sequence_number());
         tracing::warn!(cursor = %self.name(), sequence, sub_sequence, "kept a dead letter: {}", letter.error());
         self.meters.dead_lettered.add(1);

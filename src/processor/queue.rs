@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::call::Item;
+use super::options::ProcessorOptions;
 use super::retry::RetryState;
-use super::rules::Rules;
 use crate::cursor::{Batch, Claim};
 use crate::record::{Record, RecordId};
 
@@ -85,18 +85,18 @@ pub(super) struct ShardQueue {
     pub claim: Claim,
     /// The processor is stopping, or the shard is going to another worker.
     pub stopping: CancellationToken,
-    rules: Rules,
+    options: ProcessorOptions,
     hasher: RandomState,
     state: Mutex<State>,
     changed: Vec<Notify>,
 }
 
 impl ShardQueue {
-    pub fn new(claim: Claim, rules: Rules, stopping: CancellationToken) -> Self {
+    pub fn new(claim: Claim, options: ProcessorOptions, stopping: CancellationToken) -> Self {
         let (lanes, changed) =
-            (0..rules.parallelism).map(|_| Default::default()).unzip::<LaneQueue, Notify, _, _>();
+            (0..options.parallelism).map(|_| Default::default()).unzip::<LaneQueue, Notify, _, _>();
         let state = Mutex::new(State { lanes, ..State::default() });
-        Self { claim, stopping, rules, hasher: RandomState::new(), state, changed }
+        Self { claim, stopping, options, hasher: RandomState::new(), state, changed }
     }
 
     /// Deals a batch's records to the lanes.
@@ -176,11 +176,12 @@ impl ShardQueue {
         };
         let retry = retries.get(&first.item);
         let most =
-            retry.as_ref().map_or(self.rules.max_batch_records, |it| it.len).min(max_records);
+            retry.as_ref().map_or(self.options.max_batch_records, |it| it.len).min(max_records);
         let mut bytes = 0;
         let fits = |(i, queued): &(usize, &Queued)| {
             bytes += queued.item.record().size();
-            *i == 0 || (bytes <= self.rules.max_batch_bytes && retries.get(&queued.item).is_none())
+            *i == 0
+                || (bytes <= self.options.max_batch_bytes && retries.get(&queued.item).is_none())
         };
         let is_due = |it: &&Queued| !is_stopping || Some(it.order()) <= state.furthest;
         let len = queue.iter().take(most).take_while(is_due).enumerate().take_while(fits).count();
@@ -188,7 +189,7 @@ impl ShardQueue {
             return Err(None);
         }
         let is_full = len == most || len < queue.len() || retry.is_some() || is_stopping;
-        let due = first.since + self.rules.batch_window;
+        let due = first.since + self.options.batch_window;
         if !is_full && !state.has_ended && Instant::now() < due && self.claim.has_room() {
             return Err(Some(due));
         }

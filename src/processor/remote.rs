@@ -27,7 +27,11 @@ enum Command {
     Redrive(Vec<String>),
 }
 
-async fn obey(processors: &Processors, cursor: &CursorName, command: Command) -> Result<Value> {
+async fn handle_command(
+    processors: &Processors,
+    cursor: &CursorName,
+    command: Command,
+) -> Result<Value> {
     Ok(match command {
         Command::Isolate => {
             json!(Vec::from_iter(processors.isolate(cursor).await?.into_iter().take(MAX_STALLS)))
@@ -45,10 +49,13 @@ async fn obey(processors: &Processors, cursor: &CursorName, command: Command) ->
 }
 
 /// Carries out what another worker asks.
-pub(crate) async fn obey_worker(processors: &Processors, request: Value) -> Result<Value> {
+pub(crate) async fn handle_worker_request(
+    processors: &Processors,
+    request: Value,
+) -> Result<Value> {
     let (cursor, command) = serde_json::from_value(request)
         .map_err(|_| Error::invalid("its release does not know this command"))?;
-    obey(processors, &cursor, command).await
+    handle_command(processors, &cursor, command).await
 }
 
 pub(super) struct Workers<'a> {
@@ -65,8 +72,8 @@ impl Workers<'_> {
         command: Command,
     ) -> Result<Option<T>> {
         let answer = match worker {
-            None => Some(obey(self.here, self.cursor, command).await?),
-            Some(worker) => self.fleet.relay.ask(worker, json!((self.cursor, command))).await?,
+            None => Some(handle_command(self.here, self.cursor, command).await?),
+            Some(worker) => self.fleet.rpc.ask(worker, json!((self.cursor, command))).await?,
         };
         let answer = answer.map(serde_json::from_value).transpose();
         answer

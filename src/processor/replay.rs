@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Processors;
 use super::rate::Rate;
-use super::running::{Flow, Running};
+use super::state::{ProcessorState, Throughput};
 use crate::cursor::{Cursor, Progress};
 use crate::{Error, ErrorKind, ReplayStatus, Result, Stall};
 
@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, ReplayStatus, Result, Stall};
 /// first record that arrived at the range's end or later.
 #[must_use = "a replay that is dropped ends"]
 pub struct Replay {
-    running: Arc<Running>,
+    processor: Arc<ProcessorState>,
     replaying: Arc<Replaying>,
     task: AbortOnDropHandle<Result<()>>,
 }
@@ -30,7 +30,7 @@ pub struct Replay {
 pub(super) struct Replaying {
     range: Range<Timestamp>,
     progress: Progress,
-    flow: Arc<Flow>,
+    throughput: Arc<Throughput>,
 }
 
 impl Replay {
@@ -40,17 +40,18 @@ impl Replay {
         range: Range<Timestamp>,
         per_second: Option<NonZeroU32>,
     ) -> Result<Self> {
-        let running = processors.running(name)?;
+        let processor = processors.running(name)?;
         let (cursor, progress) =
-            Cursor::replay(&processors.registry, &running.template, range.clone()).await?;
-        let per_second = per_second.or(running.live.rate.nominal()).map(NonZeroU32::get);
-        let flow = Arc::new(Flow {
+            Cursor::replay(&processors.registry, &processor.template, range.clone()).await?;
+        let per_second = per_second.or(processor.live.rate.nominal()).map(NonZeroU32::get);
+        let throughput = Arc::new(Throughput {
             rate: Rate::new(per_second, cursor.control()),
             handled: AtomicU64::new(0),
         });
-        let replaying = Arc::new(Replaying { range: range.clone(), progress, flow: flow.clone() });
+        let replaying =
+            Arc::new(Replaying { range: range.clone(), progress, throughput: throughput.clone() });
         {
-            let mut current = running.replay.lock();
+            let mut current = processor.replay.lock();
             if current.strong_count() > 0 {
                 let message = format_args!(
                     "processor {name} has a replay already; wait for it, or stop its command"
@@ -61,12 +62,12 @@ impl Replay {
         }
         let (since, until) = (crate::text::time(range.start), crate::text::time(range.end));
         tracing::info!(processor = %name, %since, %until, "began a replay");
-        let task = AbortOnDropHandle::new(tokio::spawn(running.service()?.replay(
-            running.clone(),
+        let task = AbortOnDropHandle::new(tokio::spawn(processor.service()?.replay(
+            processor.clone(),
             cursor,
-            flow,
+            throughput,
         )));
-        Ok(Self { running, replaying, task })
+        Ok(Self { processor, replaying, task })
     }
 
     /// How far it has come.
@@ -76,7 +77,7 @@ impl Replay {
 
     /// Each of its lanes that is not moving. [`DeadLetters`](super::DeadLetters) can unstick them.
     pub fn stalls(&self) -> Vec<Stall> {
-        self.running.stalls.all().into_iter().filter(|stall| stall.replay).collect()
+        self.processor.stalls.all().into_iter().filter(|stall| stall.replay).collect()
     }
 
     /// Waits until the handler has had the whole range. It is cancel-safe, and is not to be called
@@ -103,7 +104,7 @@ impl Replaying {
             until: end.into(),
             done_until: times().min().unwrap_or(if shards == 0 { start } else { end }).into(),
             percent: (100.0 * (covered + finished as f64) / shards.max(1) as f64) as u8,
-            handled_records: self.flow.handled.load(Relaxed),
+            handled_records: self.throughput.handled.load(Relaxed),
         }
     }
 }

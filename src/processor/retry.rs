@@ -15,11 +15,11 @@ use crate::record::RecordId;
 pub(super) struct Retry {
     pub len: usize,
     pub attempts: u32,
-    pub fate: Fate,
+    pub disposition: Disposition,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) enum Fate {
+pub(super) enum Disposition {
     #[default]
     Call,
     /// It is to be a dead letter, for a failure at this time.
@@ -35,12 +35,13 @@ pub(super) struct RetryState(BTreeMap<RecordId, Retry>);
 impl RetryState {
     pub fn passing(records: &[RecordId]) -> Self {
         let mut it = Self::default();
-        records.iter().for_each(|id| it.give_up(id.clone(), 0, Fate::Passed));
+        records.iter().for_each(|id| it.give_up(id.clone(), 0, Disposition::Passed));
         it
     }
 
     pub fn passed(&self) -> Vec<RecordId> {
-        let passed = self.0.iter().filter(|(_, retry)| matches!(retry.fate, Fate::Passed));
+        let passed =
+            self.0.iter().filter(|(_, retry)| matches!(retry.disposition, Disposition::Passed));
         passed.map(|(id, _)| id.clone()).collect()
     }
 
@@ -50,7 +51,7 @@ impl RetryState {
 
     /// Whether nothing is left to try again.
     pub fn is_clear(&self) -> bool {
-        self.0.values().all(|retry| !matches!(retry.fate, Fate::Call))
+        self.0.values().all(|retry| !matches!(retry.disposition, Disposition::Call))
     }
 
     /// Whether it holds so many that memory matters more than remembering another.
@@ -64,7 +65,7 @@ impl RetryState {
 
     /// The `len` records from `first` on make a call, which has been tried `attempts` times.
     pub fn set(&mut self, first: RecordId, len: usize, attempts: u32) {
-        self.0.insert(first, Retry { len, attempts, fate: Fate::Call });
+        self.0.insert(first, Retry { len, attempts, disposition: Disposition::Call });
     }
 
     /// Makes two calls of these records, which are at least two.
@@ -73,8 +74,8 @@ impl RetryState {
         self.set(id(len / 2), len - len / 2, 0);
     }
 
-    pub fn give_up(&mut self, record: RecordId, attempts: u32, fate: Fate) {
-        self.0.insert(record, Retry { len: 1, attempts, fate });
+    pub fn give_up(&mut self, record: RecordId, attempts: u32, disposition: Disposition) {
+        self.0.insert(record, Retry { len: 1, attempts, disposition });
     }
 
     /// The call that starts with `first` is over.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::call::{Call, Failure};
 use super::handler::{Function, Handler};
-use super::running::Running;
 use super::shards::{Ending, Shards};
+use super::state::ProcessorState;
 use super::table::{Entry, Processors};
 use crate::Result;
 use crate::cursor::Cursor;
@@ -16,7 +16,7 @@ use crate::cursor::Cursor;
 pub struct Processor {
     pub(super) processors: Arc<Processors>,
     pub(super) cursor: Cursor,
-    pub(super) running: Arc<Running>,
+    pub(super) processor: Arc<ProcessorState>,
 }
 
 impl Processor {
@@ -47,13 +47,13 @@ impl Processor {
     ///
     /// Also if it leaves records pending while a shard has several lanes.
     pub async fn run_handler(self, handler: impl Handler) -> Result<()> {
-        let Self { processors, mut cursor, running } = self;
-        let (handler, flow) = (Arc::new(handler), running.live.clone());
-        running.service.get_or_init(|| handler.clone());
-        let _listed = processors.list(cursor.name(), Entry::Running(running.clone()));
+        let Self { processors, mut cursor, processor } = self;
+        let (handler, throughput) = (Arc::new(handler), processor.live.clone());
+        processor.service.get_or_init(|| handler.clone());
+        let _listed = processors.list(cursor.name(), Entry::Running(processor.clone()));
         // However this ends, replays and redrives end with it.
-        let _stops = running.stopping.clone().drop_guard();
-        match Shards::new(running, handler, flow).run(&mut cursor).await? {
+        let _stops = processor.stopping.clone().drop_guard();
+        match Shards::new(processor, handler, throughput).run(&mut cursor).await? {
             Ending::Obstacle(error) => Err(error),
             Ending::Exhausted | Ending::Stopped => Ok(()),
         }

@@ -7,9 +7,9 @@ use futures_util::future::BoxFuture;
 
 use super::call::{Call, Failure};
 use super::handler::Handler;
-use super::running::{Flow, Running};
 use super::session::{Session, guarded};
 use super::shards::{Ending, Shards};
+use super::state::{ProcessorState, Throughput};
 use crate::Result;
 use crate::cursor::Cursor;
 
@@ -20,15 +20,15 @@ pub(super) trait Service: Send + Sync {
     /// Gives it a dead letter, in a state of its own.
     fn redrive<'a>(
         self: Arc<Self>,
-        running: &'a Running,
+        processor: &'a ProcessorState,
         call: Call,
     ) -> BoxFuture<'a, Result<(), Failure>>;
 
     fn replay(
         self: Arc<Self>,
-        running: Arc<Running>,
+        processor: Arc<ProcessorState>,
         cursor: Cursor,
-        flow: Arc<Flow>,
+        throughput: Arc<Throughput>,
     ) -> BoxFuture<'static, Result<()>>;
 }
 
@@ -39,18 +39,18 @@ impl<H: Handler> Service for H {
 
     fn redrive<'a>(
         self: Arc<Self>,
-        running: &'a Running,
+        processor: &'a ProcessorState,
         call: Call,
     ) -> BoxFuture<'a, Result<(), Failure>> {
-        let (rules, shard) = (running.rules, call.items[0].record().shard().clone());
-        let mut session = Session::new(self, shard, None, &rules, running.long_calls.clone());
+        let (options, shard) = (processor.options, call.items[0].record().shard().clone());
+        let mut session = Session::new(self, shard, None, &options, processor.long_calls.clone());
         async move {
             let attempt = async {
                 session.start().await?;
                 // An envelope's log events can take several calls.
                 let mut left = &call.items[..];
                 while !left.is_empty() {
-                    let items = left[..left.len().min(rules.max_batch_records)].into();
+                    let items = left[..left.len().min(options.max_batch_records)].into();
                     let mut part = Call { items, attempt: call.attempt };
                     session.fit(&mut part);
                     left = &left[part.len()..];
@@ -58,7 +58,7 @@ impl<H: Handler> Service for H {
                 }
                 session.conclude().await
             };
-            let result = guarded(rules.timeout + rules.shutdown_grace, attempt).await;
+            let result = guarded(options.timeout + options.shutdown_grace, attempt).await;
             session.discard().await;
             result
         }
@@ -67,13 +67,13 @@ impl<H: Handler> Service for H {
 
     fn replay(
         self: Arc<Self>,
-        running: Arc<Running>,
+        processor: Arc<ProcessorState>,
         mut cursor: Cursor,
-        flow: Arc<Flow>,
+        throughput: Arc<Throughput>,
     ) -> BoxFuture<'static, Result<()>> {
         async move {
-            match Shards::new(running.clone(), self, flow).run(&mut cursor).await? {
-                Ending::Stopped => Err(running.is_stopping()),
+            match Shards::new(processor.clone(), self, throughput).run(&mut cursor).await? {
+                Ending::Stopped => Err(processor.is_stopping()),
                 Ending::Obstacle(error) => Err(error),
                 Ending::Exhausted => Ok(()),
             }

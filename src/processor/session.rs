@@ -11,7 +11,7 @@ use super::call::{Call, Failure, Item};
 use super::checkpointer::Checkpointer;
 use super::handler::{Handled, Handler};
 use super::long_calls::LongCalls;
-use super::rules::Rules;
+use super::options::ProcessorOptions;
 use crate::cursor::Claim;
 
 /// Turns a panic or a timeout into a failure.
@@ -58,12 +58,12 @@ impl<H: Handler> Session<H> {
         handler: Arc<H>,
         shard: ShardId,
         claim: Option<Claim>,
-        rules: &Rules,
+        options: &ProcessorOptions,
         long_calls: Arc<LongCalls>,
     ) -> Self {
-        let timeout = (!handler.keeps_own_deadlines()).then_some(rules.timeout);
+        let timeout = (!handler.keeps_own_deadlines()).then_some(options.timeout);
         let deadline = Deadline { shard, timeout, long_calls };
-        Self { handler, claim, lanes: rules.parallelism, deadline, started: None }
+        Self { handler, claim, lanes: options.parallelism, deadline, started: None }
     }
 
     /// This does nothing if it is started.

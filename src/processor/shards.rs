@@ -12,7 +12,7 @@ use super::handler::Handler;
 use super::lane::Lane;
 use super::queue::ShardQueue;
 use super::retry::RetryState;
-use super::running::{Flow, Running};
+use super::state::{ProcessorState, Throughput};
 use crate::cursor::{Claim, Cursor, Delivery};
 use crate::reader::Phase;
 use crate::{Error, ErrorKind, Result};
@@ -26,30 +26,34 @@ pub(super) enum Ending {
 }
 
 pub(super) struct Shards<H> {
-    running: Arc<Running>,
+    processor: Arc<ProcessorState>,
     handler: Arc<H>,
-    flow: Arc<Flow>,
+    throughput: Arc<Throughput>,
     stopping: CancellationToken,
     queues: HashMap<ShardId, Arc<ShardQueue>>,
     lanes: JoinSet<Result<()>>,
 }
 
 impl<H: Handler> Shards<H> {
-    pub fn new(running: Arc<Running>, handler: Arc<H>, flow: Arc<Flow>) -> Self {
-        let (stopping, (queues, lanes)) = (running.stopping.child_token(), Default::default());
-        Self { running, handler, flow, stopping, queues, lanes }
+    pub fn new(
+        processor: Arc<ProcessorState>,
+        handler: Arc<H>,
+        throughput: Arc<Throughput>,
+    ) -> Self {
+        let (stopping, (queues, lanes)) = (processor.stopping.child_token(), Default::default());
+        Self { processor, handler, throughput, stopping, queues, lanes }
     }
 
     /// Goes on until the cursor has no more or the processor is to stop, and lets the lanes finish.
     pub async fn run(mut self, cursor: &mut Cursor) -> Result<Ending> {
-        let (result, running) = (self.feed(cursor).await, &self.running);
+        let (result, processor) = (self.feed(cursor).await, &self.processor);
         // Only a shutdown is in a hurry, and a handler that fails is not worth waiting for.
-        let is_unhurried = running.stopping.is_cancelled()
+        let is_unhurried = processor.stopping.is_cancelled()
             && matches!(cursor.readers().source.phase(), Phase::Running)
-            && running.stalls.shards().is_empty();
-        let mut grace = running.rules.shutdown_grace;
+            && processor.stalls.shards().is_empty();
+        let mut grace = processor.options.shutdown_grace;
         if is_unhurried {
-            grace += running.rules.timeout;
+            grace += processor.options.timeout;
         }
         self.stopping.cancel();
         let stopped = async { while self.lanes.join_next().await.is_some() {} };
@@ -67,7 +71,7 @@ impl<H: Handler> Shards<H> {
         // A gap is kept by its shard.
         let mut obstacles = HashMap::<Option<String>, Error>::default();
         let (is_replay, stopping) =
-            (!Arc::ptr_eq(&self.flow, &self.running.live), self.stopping.clone());
+            (!Arc::ptr_eq(&self.throughput, &self.processor.live), self.stopping.clone());
         let mut stopping = std::pin::pin!(stopping.cancelled());
         loop {
             let delivery = tokio::select! {
@@ -91,9 +95,9 @@ impl<H: Handler> Shards<H> {
                     self.queue(&claim).inspect(|queue| queue.push_end(number));
                 }
                 Ok(Some(Delivery::Starved)) => {
-                    let stalled = match self.flow.rate.is_paused() {
+                    let stalled = match self.throughput.rate.is_paused() {
                         true => self.queues.keys().cloned().collect(),
-                        false => self.running.stalls.shards(),
+                        false => self.processor.stalls.shards(),
                     };
                     stalled.iter().filter_map(|it| self.queues.get(it)).for_each(|it| it.starved());
                 }
@@ -111,7 +115,7 @@ impl<H: Handler> Shards<H> {
                     if !is_replay
                         && matches!(error.kind(), ErrorKind::Gap | ErrorKind::Damaged) =>
                 {
-                    self.running.note_cursor_error(&error);
+                    self.processor.note_cursor_error(&error);
                     obstacles.insert(error.gap().map(|gap| gap.shard_id.clone()), error);
                 }
                 Err(error) => return Err(error),
@@ -121,7 +125,7 @@ impl<H: Handler> Shards<H> {
 
     /// The shard's queue, unless it is going. Each generation of a shard starts lanes of its own.
     fn queue(&mut self, claim: &Claim) -> Option<&ShardQueue> {
-        let (Self { running, handler, flow, stopping, queues, lanes }, shard) =
+        let (Self { processor, handler, throughput, stopping, queues, lanes }, shard) =
             (self, &claim.shard);
         if claim.is_draining() {
             return None;
@@ -129,18 +133,18 @@ impl<H: Handler> Shards<H> {
         if queues.get(shard).is_none_or(|it| !Arc::ptr_eq(&it.claim.generation, &claim.generation))
         {
             let queue =
-                Arc::new(ShardQueue::new(claim.clone(), running.rules, stopping.child_token()));
-            let passed = running.handover.take(&running.name, claim);
-            for number in 0..running.rules.parallelism {
+                Arc::new(ShardQueue::new(claim.clone(), processor.options, stopping.child_token()));
+            let passed = processor.handover.take(&processor.name, claim);
+            for number in 0..processor.options.parallelism {
                 let lane = Lane::new(
-                    running.clone(),
-                    flow.clone(),
+                    processor.clone(),
+                    throughput.clone(),
                     queue.clone(),
                     number,
                     handler.clone(),
                     RetryState::passing(&passed),
                 );
-                let span = tracing::info_span!("processor", id = %running.name, %shard);
+                let span = tracing::info_span!("processor", id = %processor.name, %shard);
                 lanes.spawn(lane.run().instrument(span));
             }
             queues.insert(shard.clone(), queue);

@@ -12,15 +12,15 @@ use tokio::sync::watch;
 use super::Failure;
 #[cfg(feature = "server")]
 use super::Pulled;
-use super::dead_letters::{DeadLetter, Shelf};
+use super::dead_letters::{DeadLetter, DeadLetterStore};
 use super::handover::Handover;
-use super::running::Running;
+use super::state::ProcessorState;
 use crate::cursor::Registry;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall};
 
 pub(crate) struct Processors {
     pub(super) registry: Arc<Registry>,
-    pub shelf: Shelf,
+    pub dead_letters: DeadLetterStore,
     pub handover: Arc<Handover>,
     entries: watch::Sender<BTreeMap<String, Arc<Entry>>>,
     /// The cursors whose last holders were clients of the HTTP API. This outlives those.
@@ -31,7 +31,7 @@ pub(crate) struct Processors {
 }
 
 pub(super) enum Entry {
-    Running(Arc<Running>),
+    Running(Arc<ProcessorState>),
     /// It has failed, and is waiting to be started again.
     #[cfg(feature = "cli")]
     Down(Box<ProcessorStatus>),
@@ -54,10 +54,10 @@ impl Drop for Listed<'_> {
 }
 
 impl Processors {
-    pub fn new(registry: Arc<Registry>, shelf: Shelf) -> Arc<Self> {
+    pub fn new(registry: Arc<Registry>, dead_letters: DeadLetterStore) -> Arc<Self> {
         Arc::new(Self {
             registry,
-            shelf,
+            dead_letters,
             handover: Arc::default(),
             entries: Default::default(),
             #[cfg(feature = "server")]
@@ -81,7 +81,7 @@ impl Processors {
         self.list(&status.name.clone(), Entry::Down(status.into()))
     }
 
-    pub(super) fn running(&self, name: &CursorName) -> Result<Arc<Running>> {
+    pub(super) fn running(&self, name: &CursorName) -> Result<Arc<ProcessorState>> {
         match self.entries.borrow().get(name.as_str()).map(|it| &**it) {
             Some(Entry::Running(running)) => Ok(running.clone()),
             _ if !self.registry.has(name) => Err(self.registry.no_such_cursor(name)),
@@ -97,7 +97,8 @@ impl Processors {
     /// What is known of a cursor's pull clients, from now on if it is new.
     #[cfg(feature = "server")]
     pub fn pulled(&self, name: &CursorName) -> Arc<Pulled> {
-        let new = || Pulled::new(self.registry.clone(), self.shelf.store(name.clone())).into();
+        let new =
+            || Pulled::new(self.registry.clone(), self.dead_letters.store(name.clone())).into();
         self.pulled.lock().entry(name.clone()).or_insert_with(new).clone()
     }
 
@@ -181,7 +182,7 @@ impl Processors {
     /// The longest that any may take to stop.
     pub fn grace(&self) -> Duration {
         let grace = |entry: &Arc<Entry>| match &**entry {
-            Entry::Running(running) => running.rules.shutdown_grace,
+            Entry::Running(running) => running.options.shutdown_grace,
             #[cfg(feature = "cli")]
             Entry::Down(_) => Duration::ZERO,
         };

@@ -3,11 +3,11 @@
 //! A [`ShardReader`] stores nothing and decides nothing. At a gap, or where the log has let records
 //! go, it says so, and its owner chooses what to do.
 
+mod filter_stage;
 mod refetch;
 #[cfg(feature = "server")]
 pub(crate) mod scan;
 mod shard;
-mod sieve;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -19,7 +19,7 @@ pub(crate) use shard::{Read, ShardReader};
 use tokio_util::task::TaskTracker;
 
 use crate::kinesis::Api;
-use crate::memory::{Allowance, Pool, Use};
+use crate::memory::{MemoryBudget, Pool, Use};
 use crate::record::{Aggregates, Limit, Slice};
 use crate::transform::Selection;
 use crate::{Error, Result};
@@ -68,7 +68,7 @@ pub(crate) struct Group {
     /// If set, a shard ends before its first record that arrived at this time or later. What lies
     /// between the log's last record and that one is a hole.
     pub until: Option<Timestamp>,
-    pub memory: Arc<Allowance>,
+    pub memory: Arc<MemoryBudget>,
     pub refetched: metrics::Counter,
     pub strays: metrics::Counter,
     /// The records that filters have passed over, for status and as a metric.
@@ -85,7 +85,7 @@ impl Group {
         source: Arc<Source>,
         visibility: Visibility,
         aggregates: Aggregates,
-        memory: Arc<Allowance>,
+        memory: Arc<MemoryBudget>,
     ) -> Self {
         let (refetched, strays) = (metrics::Counter::noop(), metrics::Counter::noop());
         let (selection, disk, judging, behind) = Default::default();
@@ -107,7 +107,7 @@ impl Group {
     }
 
     /// Another that gives the same records.
-    pub fn alike(&self, memory: Arc<Allowance>) -> Self {
+    pub fn alike(&self, memory: Arc<MemoryBudget>) -> Self {
         let group = Self::new(self.source.clone(), self.visibility, self.aggregates, memory);
         Self { selection: self.selection.clone(), ..group }
     }
@@ -121,7 +121,7 @@ impl Group {
     ) -> Result<Vec<Slice>> {
         let range = self.source.log.state(|state| Some(state.shards.get(shard)?.hash_range));
         let (Some(range), mut slices) = (range, Vec::new()) else { return Ok(Vec::new()) };
-        let group = self.alike(Allowance::unlimited()).into();
+        let group = self.alike(MemoryBudget::unlimited()).into();
         let mut reader = ShardReader::new(group, shard.clone(), range, position);
         while records > 0 && reader.trouble.is_none() {
             let limit = Limit { records, bytes: 1 << 20 };

@@ -12,7 +12,7 @@ use super::Group;
 use crate::aws::{Backoff, CallError, Cause};
 use crate::ingest::listing::has_left;
 use crate::kinesis::{Api, Event, Poller, Start};
-use crate::memory::{Charge, Use};
+use crate::memory::{MemoryGuard, Use};
 use crate::record::Limit;
 use crate::{Error, ErrorKind, Result};
 
@@ -92,7 +92,7 @@ impl Refetch {
         hole: Hole,
         from: LogPosition,
         limit: Limit,
-    ) -> Result<(Result<Found>, Charge)> {
+    ) -> Result<(Result<Found>, MemoryGuard)> {
         (self.hole, self.from) = (hole, from);
         // A shard takes no memory while it waits, which leaves that to the shards that can use it.
         if let Some(delay) = self.delay.take() {
@@ -118,7 +118,7 @@ impl Refetch {
         Ok((Err(error), charge))
     }
 
-    async fn find(&mut self, charge: &mut Charge) -> Result<Found> {
+    async fn find(&mut self, charge: &mut MemoryGuard) -> Result<Found> {
         // An iterator that Kinesis's retention has overtaken skips ahead without a word.
         if self.may_have_expired() {
             self.poller.forget_iterator();

@@ -13,8 +13,8 @@ use fanlog_storage::{
 use super::{Group, Phase, Read, ShardReader, Source};
 use crate::error::blocking;
 use crate::lineage::ParentsFirst;
-use crate::memory::Allowance;
-use crate::position::{At, Place};
+use crate::memory::MemoryBudget;
+use crate::position::{At, ShardPosition};
 use crate::record::{Aggregates, Limit, Slice};
 use crate::transform::Selection;
 use crate::{Error, ErrorKind, Gap, Result, text};
@@ -72,7 +72,7 @@ impl Scan {
         }
         let watch = source.log.watch(Visibility::Received);
         let mut group =
-            Group::new(source, Visibility::Received, range.aggregates, Allowance::unlimited());
+            Group::new(source, Visibility::Received, range.aggregates, MemoryBudget::unlimited());
         group.until = range.refetch_until;
         group.selection.get_or_init(|| range.selection.clone());
         let (shards, ready, order) = Default::default();
@@ -208,10 +208,11 @@ fn at(index: u64) -> LogPosition {
 fn start_of(log: &Log, shard: &ShardId, range: &Range) -> Result<Option<LogPosition>> {
     if range.refetch_until.is_some() {
         let place = match (range.from_sequence.clone(), range.since) {
-            (Some(sequence), _) => {
-                Place { at: At::Record(Mark { sequence, done: Some(0) }), time: Timestamp::now() }
-            }
-            (None, Some(time)) => Place { at: At::Time, time },
+            (Some(sequence), _) => ShardPosition {
+                at: At::Record(Mark { sequence, done: Some(0) }),
+                time: Timestamp::now(),
+            },
+            (None, Some(time)) => ShardPosition { at: At::Time, time },
             (None, None) => return Ok(Some(at(0))),
         };
         return Ok(Some(place.locate(log, shard)?.position));

@@ -15,10 +15,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
 use super::Group;
+use super::filter_stage::{self, FilterStage, Tally};
 use super::refetch::{Found, Lost, Refetch};
-use super::sieve::{self, Sieve, Tally};
 use crate::error::blocking;
-use crate::memory::{Charge, Use};
+use crate::memory::{MemoryGuard, Use};
 use crate::position::place::above_all;
 use crate::record::{Aggregates, Buffer, Cut, Limit, Slice};
 use crate::transform::Selection;
@@ -50,10 +50,10 @@ pub(crate) enum Read {
 enum Loaded {
     /// The next shard's turn at the disk begins when these are taken.
     Disk(Vec<Stored>, OwnedMutexGuard<()>),
-    Refetched(Box<Refetch>, Result<Found>, Charge),
+    Refetched(Box<Refetch>, Result<Found>, MemoryGuard),
     Placement,
     /// The next shard's turn at judging begins when this is taken.
-    Judged(Box<Sieve>, Tally, OwnedMutexGuard<()>),
+    Evaluated(Box<FilterStage>, Tally, OwnedMutexGuard<()>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,9 +72,9 @@ pub(crate) struct ShardReader {
     buffer: Buffer,
     origin: Origin,
     /// With a selection: those that have left the buffer, and come before what is still in it.
-    sieve: Option<Box<Sieve>>,
+    filter_stage: Option<Box<FilterStage>>,
     tally: Tally,
-    charge: Charge,
+    charge: MemoryGuard,
     load: Option<AbortOnDropHandle<Result<Loaded>>>,
     behind: Option<TaskTrackerToken>,
     refetch: Option<Box<Refetch>>,
@@ -97,7 +97,7 @@ impl ShardReader {
             position: at,
             buffer: Buffer::default(),
             origin: Origin::Memory,
-            sieve: None,
+            filter_stage: None,
             tally: Tally::default(),
             load: None,
             behind: None,
@@ -120,7 +120,7 @@ impl ShardReader {
 
     /// Frees what it has read ahead, which can always be read again.
     pub fn forget(&mut self) {
-        (self.buffer, self.load, self.behind, self.refetch, self.lost, self.sieve) =
+        (self.buffer, self.load, self.behind, self.refetch, self.lost, self.filter_stage) =
             Default::default();
         self.has_reached_end = false;
         self.charge.set(0);
@@ -142,13 +142,13 @@ impl ShardReader {
 
     /// It is pending only while records are being loaded.
     pub fn poll_next(&mut self, cx: &mut Context<'_>, limit: Limit) -> Poll<Result<Read>> {
-        let input = if self.group.selection().is_some() { sieve::INPUT } else { limit };
+        let input = if self.group.selection().is_some() { filter_stage::INPUT } else { limit };
         loop {
             ready!(self.poll_load(cx))?;
             if let Some(lost) = self.lost.take() {
                 return Poll::Ready(Ok(Read::Expired(lost)));
             }
-            if self.sieve.is_some() || !self.buffer.is_empty() {
+            if self.filter_stage.is_some() || !self.buffer.is_empty() {
                 match self.next_slice(input, limit) {
                     Some(slice) => return Poll::Ready(Ok(Read::Records(slice))),
                     None => continue,
@@ -212,7 +212,9 @@ impl ShardReader {
                 Loaded::Disk(stored, _turn) => self.fill(stored, Origin::Disk),
                 Loaded::Refetched(refetch, found, _charge) => self.take_refetched(refetch, found),
                 Loaded::Placement => {}
-                Loaded::Judged(sieve, tally, _turn) => self.take_judged(sieve, tally),
+                Loaded::Evaluated(filter_stage, tally, _turn) => {
+                    self.take_evaluated(filter_stage, tally)
+                }
             }
         }
         Poll::Ready(Ok(()))
@@ -221,49 +223,49 @@ impl ShardReader {
     /// Gives `None` while records are being judged.
     fn next_slice(&mut self, input: Limit, limit: Limit) -> Option<Slice> {
         let Some(selection) = self.group.selection().cloned() else { return Some(self.cut(input)) };
-        let Some(mut sieve) = self.sieve.take() else {
+        let Some(mut filter_stage) = self.filter_stage.take() else {
             let from = self.position.clone();
             let slice = self.cut(input);
             if slice.len() == 0 {
                 return Some(slice);
             }
             let end = std::mem::replace(&mut self.position, from);
-            self.judge(Sieve::new(slice, &self.position, end).into(), selection);
+            self.evaluate(FilterStage::new(slice, &self.position, end).into(), selection);
             return None;
         };
-        if sieve.is_due() {
-            self.judge(sieve, selection);
+        if filter_stage.is_due() {
+            self.evaluate(filter_stage, selection);
             return None;
         }
         let slice;
-        (slice, self.position) = sieve.take(limit);
-        self.sieve = Some(sieve).filter(|it| !it.is_finished());
-        self.charge.set(self.buffer.size() + self.sieve.as_ref().map_or(0, |it| it.size()));
+        (slice, self.position) = filter_stage.take(limit);
+        self.filter_stage = Some(filter_stage).filter(|it| !it.is_finished());
+        self.charge.set(self.buffer.size() + self.filter_stage.as_ref().map_or(0, |it| it.size()));
         Some(slice)
     }
 
-    fn judge(&mut self, mut sieve: Box<Sieve>, selection: Arc<Selection>) {
+    fn evaluate(&mut self, mut filter_stage: Box<FilterStage>, selection: Arc<Selection>) {
         let mut tally = self.tally.clone();
-        if sieve.is_light(&selection) {
-            sieve.judge(&selection, &mut tally);
-            return self.take_judged(sieve, tally);
+        if filter_stage.is_light(&selection) {
+            filter_stage.evaluate(&selection, &mut tally);
+            return self.take_evaluated(filter_stage, tally);
         }
-        self.charge.set(self.buffer.size() + sieve.size());
+        self.charge.set(self.buffer.size() + filter_stage.size());
         let judging = self.group.judging.clone();
         self.spawn(async move {
             let turn = judging.lock_owned().await;
             blocking(move || {
-                sieve.judge(&selection, &mut tally);
-                Ok(Loaded::Judged(sieve, tally, turn))
+                filter_stage.evaluate(&selection, &mut tally);
+                Ok(Loaded::Evaluated(filter_stage, tally, turn))
             })
             .await
         });
     }
 
-    fn take_judged(&mut self, sieve: Box<Sieve>, mut tally: Tally) {
+    fn take_evaluated(&mut self, filter_stage: Box<FilterStage>, mut tally: Tally) {
         self.group.count_filtered(std::mem::take(&mut tally.new));
-        self.charge.set(self.buffer.size() + sieve.size());
-        (self.sieve, self.tally) = (Some(sieve), tally);
+        self.charge.set(self.buffer.size() + filter_stage.size());
+        (self.filter_stage, self.tally) = (Some(filter_stage), tally);
     }
 
     fn cut(&mut self, limit: Limit) -> Slice {

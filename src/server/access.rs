@@ -6,9 +6,9 @@ use std::sync::Arc;
 use axum::http::{Method, StatusCode};
 use fanlog_storage::CursorName;
 
-use super::guard::Token;
+use super::auth::Token;
 use super::holders::not_out;
-use super::problem::{Refusal, Reply};
+use super::problem::{ApiError, Reply};
 use crate::{Error, Result, text};
 
 /// The clients that a [`Listen`](super::Listen) lets in. By default there are none.
@@ -194,9 +194,9 @@ impl Caller {
         if is_allowed { Ok(()) } else { Err(self.refusal("do this")) }
     }
 
-    pub fn refusal(&self, deed: &str) -> Refusal {
+    pub fn refusal(&self, deed: &str) -> ApiError {
         let message =
             format_args!("{} may not {deed}; use the socket, or an admin's token", self.name);
-        Refusal::new(StatusCode::FORBIDDEN, "forbidden", message)
+        ApiError::new(StatusCode::FORBIDDEN, "forbidden", message)
     }
 }

@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 
 use super::holders::Session;
 use super::limits::MAX_ACK_TIME;
-use super::problem::{Refusal, Reply, parse};
+use super::problem::{ApiError, Reply, parse};
 use super::wire::{Ack, DeadLetterId, Extend, GiveUp, Nothing, Return};
 
 pub(super) async fn ack(
@@ -78,7 +78,7 @@ pub(super) fn ack_time(lease_ms: Option<u64>) -> Reply<Option<Duration>> {
     let ack_time = lease_ms.map(Duration::from_millis);
     if ack_time.is_some_and(|ack_time| ack_time.is_zero() || ack_time > MAX_ACK_TIME) {
         let longest = MAX_ACK_TIME.as_millis();
-        return Err(Refusal::invalid(format_args!("lease_ms must be from 1 to {longest}")));
+        return Err(ApiError::invalid(format_args!("lease_ms must be from 1 to {longest}")));
     }
     Ok(ack_time)
 }

@@ -24,11 +24,11 @@ use tower_service::Service;
 use tracing::Instrument;
 
 use super::access::Caller;
-use super::guard::Guard;
+use super::auth::Authenticator;
 use super::holders::{Holders, Session};
 use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
 use super::listen::secure;
-use super::problem::{self, Refusal, Reply};
+use super::problem::{self, ApiError, Reply};
 use super::routes;
 use super::wire::MAX_POSITIONS;
 use crate::net;
@@ -62,7 +62,7 @@ type Due = watch::Sender<Option<Instant>>;
 #[derive(Clone, Debug)]
 pub(super) struct Listener {
     pub holders: Arc<Holders>,
-    pub guard: Guard,
+    pub authenticator: Authenticator,
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub closing: CancellationToken,
 }
@@ -117,7 +117,9 @@ impl Listener {
         };
         let may_go_on = || {
             let last = last.lock().clone();
-            last.is_none_or(|head| self.guard.identify(&head).is_ok_and(|it| is_allowed(&head, it)))
+            last.is_none_or(|head| {
+                self.authenticator.identify(&head).is_ok_and(|it| is_allowed(&head, it))
+            })
         };
         let mut builder = hyper::server::conn::http1::Builder::new();
         // Hyper's own refusal has no body, so it is only the backstop for ours.
@@ -126,7 +128,7 @@ impl Listener {
         let result = tokio::select! {
             biased;
             result = &mut served => result,
-            () = self.guard.revoked(may_go_on) => return None,
+            () = self.authenticator.revoked(may_go_on) => return None,
             () = overdue(&due, &session) => return None,
             () = self.closing.cancelled() => {
                 served.as_mut().graceful_shutdown();
@@ -174,17 +176,17 @@ impl Listener {
         if headers.sum::<usize>() + head.uri.path().len() > HEAD_BYTES {
             let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
             let message = format_args!("the path and headers are over {HEAD_BYTES} bytes");
-            return Err(Refusal::new(status, "too_large", message));
+            return Err(ApiError::new(status, "too_large", message));
         }
-        let caller = self.guard.identify(&head)?;
-        *last.lock() = matches!(self.guard, Guard::Tcp(_)).then(|| head.clone());
+        let caller = self.authenticator.identify(&head)?;
+        *last.lock() = matches!(self.authenticator, Authenticator::Tcp(_)).then(|| head.clone());
         caller.check(&head.method, head.uri.path(), |batch| self.holders.cursor_of(batch))?;
 
         let is_import = head.uri.path().ends_with("/positions");
         let most = if is_import { MAX_POSITIONS } else { BODY_BYTES };
         let too_large = || {
             let message = format_args!("the body is over {most} bytes");
-            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
+            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
         };
         if http_body::Body::size_hint(&body).lower() > most as u64 {
             return Err(too_large());
@@ -192,10 +194,10 @@ impl Listener {
         match timeout(READ_TIME, Limited::new(body, most).collect()).await {
             Ok(Ok(body)) => Ok((Request::from_parts(head, body.to_bytes().into()), caller)),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-            Ok(Err(error)) => Err(Refusal::invalid(format_args!("cannot read the body: {error}"))),
+            Ok(Err(error)) => Err(ApiError::invalid(format_args!("cannot read the body: {error}"))),
             Err(_) => {
                 let message = format_args!("the body did not come within {READ_TIME:?}");
-                Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "too_slow", message))
+                Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "too_slow", message))
             }
         }
     }
@@ -217,7 +219,7 @@ async fn overdue(due: &Due, session: &Session) {
 /// Turns away a connection that is past the limit.
 async fn refuse(mut client: impl Io, most: usize) -> io::Result<()> {
     let message = format!("the server has {most} connections, its limit; close some");
-    let body = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "busy", message).to_json();
+    let body = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "busy", message).to_json();
     let reply = format!(
         "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\n\
          content-length: {}\r\nconnection: close\r\n\r\n{body}",

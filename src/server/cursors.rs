@@ -12,15 +12,15 @@ use fanlog_storage::CursorName;
 use futures_util::FutureExt;
 
 use super::access::Caller;
+use super::auth::is_media_type;
 use super::batches::ack_time;
 use super::connection::AckTime;
-use super::guard::is_media_type;
 use super::holders::Session;
 use super::in_flight::InFlight;
 use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT, MAX_WINDOW, REST, WAITING_FETCHES};
 use super::lines;
 use super::page::{self, Form, Page};
-use super::problem::{JSON, Refusal, Reply, parse};
+use super::problem::{ApiError, JSON, Reply, parse};
 use super::window::Window;
 use super::wire::{ATTEMPT_HEADER, BATCH_HEADER, Cursors, Fetch, Limit, Nothing, Options};
 use crate::processor::Cause;
@@ -79,19 +79,19 @@ pub(super) async fn fetch(
     let wait = request.wait_ms.map_or(DEFAULT_WAIT, Duration::from_millis);
     if wait > MAX_WAIT {
         let longest = MAX_WAIT.as_millis();
-        return Err(Refusal::invalid(format_args!("wait_ms must be from 0 to {longest}")));
+        return Err(ApiError::invalid(format_args!("wait_ms must be from 0 to {longest}")));
     }
     let mut window = Duration::from_millis(request.batch_window_ms.unwrap_or(0));
     if window > MAX_WINDOW {
         let longest = MAX_WINDOW.as_secs();
-        return Err(Refusal::invalid(format_args!("a batch window is at most {longest} s")));
+        return Err(ApiError::invalid(format_args!("a batch window is at most {longest} s")));
     }
     if !matches!(session.consumer.registry().phase(), Phase::Running) {
         // No more records can come.
         window = Duration::ZERO;
     }
     if most == 0 {
-        return Err(Refusal::invalid("max_records must be at least 1"));
+        return Err(ApiError::invalid("max_records must be at least 1"));
     }
 
     let name = name.parse()?;
@@ -101,7 +101,7 @@ pub(super) async fn fetch(
     cursor.select(selection)?;
     let Ok(place) = cursor.waiting.try_acquire() else {
         let message = format_args!("{WAITING_FETCHES} fetches are waiting on this cursor already");
-        let busy = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "busy", message);
+        let busy = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "busy", message);
         return Ok(([(header::CONNECTION, "close")], busy).into_response());
     };
     let window = Window { time: window, records: most };
@@ -110,8 +110,8 @@ pub(super) async fn fetch(
     };
     drop(place);
     let (batch, attempt) = batch?.ok_or_else(|| match session.consumer.registry().phase() {
-        Phase::Offline => Refusal::new(StatusCode::GONE, "end_of_log", "the log has no more"),
-        _ => Refusal::shutting_down(),
+        Phase::Offline => ApiError::new(StatusCode::GONE, "end_of_log", "the log has no more"),
+        _ => ApiError::shutting_down(),
     })?;
     let work = move || (form.page(batch.records().enumerate(), most), batch);
     let (Page { lines, skipped, failure, extent }, mut batch) = form.run(work).await?;
@@ -122,7 +122,7 @@ pub(super) async fn fetch(
         // Its shard sits out for a while, so that the others go on at full speed.
         tokio::spawn(tokio::time::sleep(REST).map(|()| drop(batch)));
         let status = StatusCode::UNPROCESSABLE_ENTITY;
-        return Err(Refusal::new(status, "undecodable", failure.as_error()));
+        return Err(ApiError::new(status, "undecodable", failure.as_error()));
     }
 
     batch.truncate(extent.end);
@@ -195,7 +195,7 @@ pub(super) async fn delete(
 ) -> Reply<StatusCode> {
     let name = name.parse()?;
     super::owners::check_deletion(&session.consumer, &name).await?;
-    let _changing = session.holders.make_way(&name).await;
+    let _changing = session.holders.close_if_idle(&name).await;
     session.consumer.delete_cursor(name.as_str()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -8,7 +8,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 
 use super::holders::Session;
-use super::problem::{Refusal, Reply, parse};
+use super::problem::{ApiError, Reply, parse};
 use super::wire::{
     DeadLetterCursors, DeadLetterIds, Isolated, MAX_REDRIVES, Nothing, Redriven, Redrives, SetAside,
 };
@@ -26,7 +26,9 @@ pub(super) async fn list(
 pub(super) async fn cursors(State(session): State<Arc<Session>>) -> Reply<Json<DeadLetterCursors>> {
     // A stopped worker cannot see those in the lease table.
     session.consumer.registry().store()?;
-    Ok(Json(DeadLetterCursors { cursors: session.consumer.processors().shelf.cursors().await? }))
+    Ok(Json(DeadLetterCursors {
+        cursors: session.consumer.processors().dead_letters.cursors().await?,
+    }))
 }
 
 pub(super) async fn get(
@@ -78,7 +80,7 @@ pub(super) async fn redrive_all(
 ) -> Reply<Json<Redrives>> {
     let DeadLetterIds { ids } = parse(&body)?;
     if ids.len() > MAX_REDRIVES {
-        return Err(Refusal::invalid(format_args!("give at most {MAX_REDRIVES} ids at a time")));
+        return Err(ApiError::invalid(format_args!("give at most {MAX_REDRIVES} ids at a time")));
     }
     let results = session.consumer.dead_letters(&name)?.redrive_all(&ids).await?.into_iter();
     Ok(Json(Redrives {

@@ -19,7 +19,7 @@ use super::in_flight::InFlight;
 use super::limits::LINGER;
 use super::open::{Holder, Open};
 use super::owners;
-use super::problem::{Refusal, Reply};
+use super::problem::{ApiError, Reply};
 use super::receipts::Acked;
 use super::wire::{NOT_OUT, Options};
 use crate::processor::Cause;
@@ -49,21 +49,21 @@ struct Table {
     is_closed: bool,
 }
 
-pub(super) fn not_out(id: &str) -> Refusal {
+pub(super) fn not_out(id: &str) -> ApiError {
     let message = format!(
         "batch {} is not out: it is settled, or its lease or connection has ended; what was not \
          acknowledged comes again",
         text::printable(id)
     );
-    Refusal::new(StatusCode::CONFLICT, NOT_OUT, message)
+    ApiError::new(StatusCode::CONFLICT, NOT_OUT, message)
 }
 
-fn void(id: &str) -> Refusal {
+fn void(id: &str) -> ApiError {
     let message = format_args!(
         "batch {id} is void: its cursor was moved, or this worker no longer holds its shard; it is \
          not acknowledged, and may come again"
     );
-    Refusal::new(StatusCode::CONFLICT, NOT_OUT, message)
+    ApiError::new(StatusCode::CONFLICT, NOT_OUT, message)
 }
 
 fn is_idle(open: &Arc<Open>) -> bool {
@@ -135,7 +135,7 @@ impl Holders {
     /// The caller holds `changing`.
     async fn open(&self, name: CursorName, holder: Holder, options: Options) -> Reply<Arc<Open>> {
         if matches!(self.consumer.registry().phase(), Phase::ShutDown) {
-            return Err(Refusal::shutting_down());
+            return Err(ApiError::shutting_down());
         }
         owners::check_stored(&self.consumer, &name).await?;
         let open = Arc::new(Open::new(&self.consumer, name.clone(), holder, options).await?);
@@ -146,7 +146,7 @@ impl Holders {
 
     /// Closes the cursor if it only lingers, and keeps clients from opening any while the result
     /// lives. Whatever needs a cursor to be free calls this first.
-    pub async fn make_way(&self, name: &CursorName) -> tokio::sync::MutexGuard<'_, ()> {
+    pub async fn close_if_idle(&self, name: &CursorName) -> tokio::sync::MutexGuard<'_, ()> {
         let changing = self.changing.lock().await;
         let mut table = self.table.lock();
         table.expire(Instant::now());
@@ -162,7 +162,7 @@ impl Holders {
         let id = format!("{}-{}", self.epoch, self.serial.fetch_add(1, Relaxed));
         let mut table = self.table.lock();
         if table.is_closed {
-            return Err(Refusal::shutting_down());
+            return Err(ApiError::shutting_down());
         }
         table.batches.insert(id.clone(), out);
         Ok(id)
@@ -174,7 +174,7 @@ impl Holders {
         let mut table = self.table.lock();
         if let Some(cursor) = table.released_by(id) {
             if count.is_some() {
-                return Err(Refusal::invalid("a batch that was released is acknowledged whole"));
+                return Err(ApiError::invalid("a batch that was released is acknowledged whole"));
             }
             return match cursor.receipts.lock().ack_released(id) {
                 Some(Acked::Done) => Ok(cursor.clone()),
@@ -196,7 +196,7 @@ impl Holders {
         let mut table = self.table.lock();
         let cursor = &table.valid_batch(id)?.cursor;
         if cursor.holder == Holder::Anyone {
-            return Err(Refusal::invalid("only a held cursor's batch can be released"));
+            return Err(ApiError::invalid("only a held cursor's batch can be released"));
         }
         cursor.receipts.lock().check_room()?;
         if let Some((id, out)) = table.batches.remove_entry(id) {
@@ -262,7 +262,7 @@ impl Session {
     /// Opens a cursor for this connection alone.
     pub async fn hold(&self, name: CursorName, options: Options) -> Reply<()> {
         owners::check_known(&self.consumer, &name)?;
-        let _changing = self.holders.make_way(&name).await;
+        let _changing = self.holders.close_if_idle(&name).await;
         self.holders.open(name, self.holder, options).await.map(drop)
     }
 

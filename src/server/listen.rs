@@ -14,8 +14,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
 use super::Access;
+use super::auth::Authenticator;
 use super::connection::{Accept, Io};
-use super::guard::Guard;
 use super::limits::READ_TIME;
 use crate::{Error, ErrorKind, Result};
 
@@ -26,18 +26,18 @@ pub struct Listen {
     pub(super) listener: TcpListener,
     pub(super) tls: Option<Arc<ServerConfig>>,
     address: SocketAddr,
-    pub(super) guard: Guard,
-    pub(crate) keys: Keys,
+    pub(super) authenticator: Authenticator,
+    pub(crate) reload_handle: ReloadHandle,
 }
 
 /// Replaces a listener's clients and its certificate while it serves.
 #[derive(Clone, Debug)]
-pub(crate) struct Keys {
+pub(crate) struct ReloadHandle {
     access: watch::Sender<Access>,
     certificate: Arc<Current>,
 }
 
-impl Keys {
+impl ReloadHandle {
     /// A connection whose client is no longer let in is closed.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn set_access(&self, access: Access) {
@@ -102,7 +102,8 @@ impl Listen {
     pub fn bind_with(addr: SocketAddr, access: Access) -> Result<Self> {
         access.check(addr)?;
         let (access, certificate) = (watch::Sender::new(access), Arc::default());
-        let (guard, keys) = (Guard::Tcp(access.subscribe()), Keys { access, certificate });
+        let (authenticator, reload_handle) =
+            (Authenticator::Tcp(access.subscribe()), ReloadHandle { access, certificate });
         let bound = (|| {
             let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -114,8 +115,8 @@ impl Listen {
                 address: listener.local_addr()?,
                 listener,
                 tls: None,
-                guard,
-                keys,
+                authenticator,
+                reload_handle,
             })
         })();
         bound.map_err(|error| {
@@ -138,11 +139,12 @@ impl Listen {
     }
 
     pub(crate) fn with_certificate(self, certificate: Certificate) -> Result<Self> {
-        self.keys.set_certificate(certificate);
+        self.reload_handle.set_certificate(certificate);
         let config = ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions();
         let config = config.map_err(|error| Error::new(ErrorKind::Internal, error))?;
-        let config = config.with_no_client_auth().with_cert_resolver(self.keys.certificate.clone());
+        let config =
+            config.with_no_client_auth().with_cert_resolver(self.reload_handle.certificate.clone());
         Ok(Self { tls: Some(config.into()), ..self })
     }
 

@@ -8,11 +8,11 @@
 //! 3. No lock is held while waiting for records, so a long poll holds up no acknowledgement.
 
 mod access;
+mod auth;
 mod batches;
 mod connection;
 mod cursors;
 mod dead_letters;
-mod guard;
 mod holders;
 mod in_flight;
 mod kinesis;
@@ -35,14 +35,14 @@ pub(crate) mod wire;
 use std::sync::Arc;
 
 pub use access::Access;
+use auth::Authenticator;
 use connection::Listener;
-use guard::Guard;
 use holders::Holders;
 #[cfg(feature = "cli")]
 pub(crate) use kinesis::NOT_IN_A_FLEET;
 pub use listen::Listen;
 #[cfg(feature = "cli")]
-pub(crate) use listen::{Certificate, Keys};
+pub(crate) use listen::{Certificate, ReloadHandle};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -95,7 +95,7 @@ impl Server {
         let mut tasks = JoinSet::new();
         let api = Listener {
             holders: holders.clone(),
-            guard: Guard::Owner,
+            authenticator: Authenticator::Owner,
             tls: None,
             closing: closing.clone(),
         };
@@ -112,8 +112,12 @@ impl Server {
     pub fn listen(&mut self, listen: Listen) {
         tracing::info!(address = %listen.local_addr(), "listening");
         let (holders, closing) = (self.holders.clone(), self.closing.clone());
-        let api =
-            Listener { holders, guard: listen.guard.clone(), tls: listen.tls.clone(), closing };
+        let api = Listener {
+            holders,
+            authenticator: listen.authenticator.clone(),
+            tls: listen.tls.clone(),
+            closing,
+        };
         self.tasks.spawn(async move { api.admit(listen, limits::TCP_CONNECTIONS).await });
     }
 
@@ -161,7 +165,7 @@ impl Server {
 #[cfg(feature = "cli")]
 pub(crate) async fn serve(consumer: Consumer, connection: impl connection::Io) {
     let (holders, closing) = (Holders::new(consumer), CancellationToken::new());
-    let api = Listener { holders, guard: Guard::Owner, tls: None, closing };
+    let api = Listener { holders, authenticator: Authenticator::Owner, tls: None, closing };
     tokio::select! {
         () = api.clone().serve(connection, "this command".into()) => {}
         () = api.holders.keep_time() => {}

@@ -7,7 +7,7 @@ use fanlog_storage::CursorName;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::limits::{BATCH_BYTES, LINGER, WAITING_FETCHES};
-use super::problem::{Refusal, Reply};
+use super::problem::{ApiError, Reply};
 use super::receipts::Receipts;
 use super::window::{Gathering, Window};
 use super::wire::Options;
@@ -83,13 +83,13 @@ impl Open {
         }
     }
 
-    fn differs(&self, what: std::fmt::Arguments<'_>) -> Refusal {
+    fn differs(&self, what: std::fmt::Arguments<'_>) -> ApiError {
         let remedy = match self.holder {
             Holder::Anyone => format!("send those, or leave it unused for {LINGER:?}"),
             Holder::Connection(_) => "send those, or hold it on a new connection".into(),
         };
         let message = format_args!("cursor {} is open with {what}; {remedy}", self.name);
-        Refusal::new(StatusCode::CONFLICT, "options_differ", message)
+        ApiError::new(StatusCode::CONFLICT, "options_differ", message)
     }
 
     /// The next batch, not yet counted as delivered, and its attempt. It is cancel-safe.

@@ -65,7 +65,7 @@ pub(super) async fn disown(
 ) -> Reply<StatusCode> {
     let (Nothing {}, name) = (parse(&body)?, name.parse()?);
     check_unconfigured(&session.consumer, &name)?;
-    let _changing = session.holders.make_way(&name).await;
+    let _changing = session.holders.close_if_idle(&name).await;
     session.consumer.disown_cursor(name.as_str()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -79,7 +79,7 @@ pub(super) async fn rename(
     let (Rename { to }, name, consumer) = (parse(&body)?, name.parse()?, &session.consumer);
     consumer.registry().check_rename(&name, &to).await?;
     let was_running = consumer.stop_processor(&name).await?;
-    let _changing = session.holders.make_way(&name).await;
+    let _changing = session.holders.close_if_idle(&name).await;
     consumer.rename_cursor(name.as_str(), to.as_str()).await.map_err(
         |error| match was_running {
             true => {

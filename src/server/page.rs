@@ -2,7 +2,7 @@
 
 use super::limits::BATCH_BYTES;
 use super::lines::{self, RecordWriter};
-use super::problem::{Refusal, Reply};
+use super::problem::{ApiError, Reply};
 use super::wire::{Aside, OnExhausted, Undecodable};
 use crate::error::blocking;
 use crate::record::{Limit, Slice};
@@ -43,7 +43,7 @@ impl Extent {
         let sent = self.sent;
         match count.unwrap_or(sent) {
             count if count > sent => {
-                Err(Refusal::invalid(format_args!("count is {count}, but the batch has {sent}")))
+                Err(ApiError::invalid(format_args!("count is {count}, but the batch has {sent}")))
             }
             count if count == sent => Ok(self.end),
             count => Ok(self.skipped.iter().fold(count, |end, &at| end + usize::from(at < end))),
@@ -58,7 +58,7 @@ impl Form {
         on_exhausted: Option<OnExhausted>,
     ) -> Reply<Self> {
         if on_exhausted.is_some() && decode.is_none() {
-            return Err(Refusal::invalid("on_exhausted has no meaning without decode"));
+            return Err(ApiError::invalid("on_exhausted has no meaning without decode"));
         }
         let (max_decoded_bytes, skips) =
             (MAX_DECODED, matches!(on_exhausted, Some(OnExhausted::Skip)));

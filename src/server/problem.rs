@@ -13,11 +13,11 @@ use crate::{Error, ErrorKind, text};
 pub(super) const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 #[derive(Debug)]
-pub(super) struct Refusal(StatusCode, Problem);
+pub(super) struct ApiError(StatusCode, Problem);
 
-pub(super) type Reply<T = Response> = Result<T, Refusal>;
+pub(super) type Reply<T = Response> = Result<T, ApiError>;
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, kind: &str, message: impl Display) -> Self {
         Self(status, Problem { kind: kind.into(), message: message.to_string() })
     }
@@ -36,7 +36,7 @@ impl Refusal {
     }
 }
 
-impl<E: Into<Error>> From<E> for Refusal {
+impl<E: Into<Error>> From<E> for ApiError {
     fn from(error: E) -> Self {
         let error: Error = error.into();
         let (status, kind) = match error.kind() {
@@ -54,7 +54,7 @@ impl<E: Into<Error>> From<E> for Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let challenge =
             (self.0 == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
@@ -77,7 +77,7 @@ pub(super) fn in_json(response: Response) -> Response {
     let (mut head, _) = response.into_parts();
     head.headers.remove(header::CONTENT_LENGTH);
     head.headers.insert(header::CONTENT_TYPE, JSON);
-    Response::from_parts(head, Body::from(Refusal::new(status, kind, message).to_json()))
+    Response::from_parts(head, Body::from(ApiError::new(status, kind, message).to_json()))
 }
 
 /// Reads a request's JSON. No body at all stands for an empty object.
@@ -86,10 +86,10 @@ pub(super) fn parse<T: DeserializeOwned>(body: &Bytes) -> Reply<T> {
         None => &b"{}"[..],
         Some(b'{') => body,
         // Serde would take an array's items for the fields, in order.
-        Some(_) => return Err(Refusal::invalid("the request's body is not a JSON object")),
+        Some(_) => return Err(ApiError::invalid("the request's body is not a JSON object")),
     };
     serde_json::from_slice(json).map_err(|error| {
         let error = text::printable(&error.to_string());
-        Refusal::invalid(format_args!("the request's body is not valid: {error}"))
+        ApiError::invalid(format_args!("the request's body is not valid: {error}"))
     })
 }

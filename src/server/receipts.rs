@@ -9,7 +9,7 @@ use std::collections::{HashMap, VecDeque};
 use fanlog_storage::ShardId;
 
 use super::limits::RELEASED_BATCHES;
-use super::problem::{Refusal, Reply};
+use super::problem::{ApiError, Reply};
 use crate::{Batch, Receipt};
 
 /// Each shard's receipts, in the order of delivery. The first of each is not acknowledged.
@@ -63,7 +63,7 @@ impl Receipts {
         });
         let mut awaited = self.shards.values().flatten().filter_map(|entry| entry.awaited.as_ref());
         match (awaited.next(), awaited.count() + 1) {
-            (Some(id), RELEASED_BATCHES..) => Err(Refusal::invalid(format_args!(
+            (Some(id), RELEASED_BATCHES..) => Err(ApiError::invalid(format_args!(
                 "a cursor has at most {RELEASED_BATCHES} released batches; acknowledge each of \
                  them, such as {id}"
             ))),

@@ -19,7 +19,7 @@ use super::holders::Session;
 use super::limits::HEARTBEAT;
 use super::lines;
 use super::page::{self, Form, Page};
-use super::problem::{Refusal, Reply, parse};
+use super::problem::{ApiError, Reply, parse};
 use super::wire::{Aside, Read};
 use crate::reader::Phase;
 use crate::reader::scan::{Range, Scan, Seen};
@@ -32,7 +32,7 @@ const DISORDER: Duration = Duration::from_secs(10);
 pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Reply {
     let request: Read = parse(&body)?;
     if request.from_sequence_number.is_some() && request.shard_id.is_none() {
-        return Err(Refusal::invalid("a sequence number needs its shard"));
+        return Err(ApiError::invalid("a sequence number needs its shard"));
     }
     let form = Form::new(request.base64, request.decode, request.on_exhausted)?;
     let (consumer, now) = (&session.consumer, Timestamp::now());

@@ -9,8 +9,8 @@ use super::policy::{Needs, Policies};
 use super::target::{Found, Target};
 use super::{handlers, leases, takeover};
 use crate::aws::AwsSettings;
-use crate::config::listing::Key;
-use crate::config::{Config, Facts, Settings, reach};
+use crate::config::effective::Key;
+use crate::config::{Config, Facts, Settings, credentials};
 use crate::consumer::encryption::Stores;
 use crate::daemon::{self, monitoring};
 use crate::fleet::Table;
@@ -57,7 +57,7 @@ pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Pol
     };
     let role_of = |aws: AwsSettings| aws.identity.role_arn().map(String::from);
     let (stream_role, lease_role) =
-        (role_of(reach::kinesis(&settings)?), role_of(reach::dynamo(&settings)?));
+        (role_of(credentials::kinesis(&settings)?), role_of(credentials::dynamo(&settings)?));
     let (lease_region, lease_key) = (settings.lease_region, settings.lease_kms_key);
     Ok(Needs {
         stream_arn,
@@ -88,12 +88,12 @@ pub(crate) async fn examine(
     let settings = &config.settings;
     let found = Found::in_dir(settings.data_dir.as_deref(), Purpose::Look).await;
     let directory = match &found {
-        Ok(found) => judge_directory(found, settings.data_dir.as_deref()),
+        Ok(found) => evaluate_directory(found, settings.data_dir.as_deref()),
         Err(error) => Verdict::Failed(error.to_string()),
     };
     findings.push(("directory", directory));
     let target = Target::new(found.unwrap_or(Found::Nothing), settings).await?;
-    findings.extend(judge_names(&target, &config).await);
+    findings.extend(evaluate_names(&target, &config).await);
     let fixed = target.fixed().await;
     let own = target.own_consumer(fixed.clone().ok().flatten()).unwrap_or_else(make_up_name);
     let (consumer, Target { found, api, table }) = (consumer(settings, own)?, target);
@@ -103,10 +103,10 @@ pub(crate) async fn examine(
     let described = api.describe().await;
     if let Ok(stream) = &described {
         let has_log = !matches!(found, Found::Nothing);
-        findings.extend(judge_encryption(stream, settings, has_log, table.as_ref()).await);
+        findings.extend(evaluate_encryption(stream, settings, has_log, table.as_ref()).await);
     }
     let warnings = config.warnings.iter().cloned().map(|it| ("token", Verdict::Warning(it)));
-    let hidden = config.processors.iter().filter_map(|it| it.describe_hidden(&config.named));
+    let hidden = config.processors.iter().filter_map(|it| it.describe_hidden(&config.env_refs));
     findings.extend(warnings.chain(hidden.map(|it| ("variables", Verdict::Ok(it)))));
     let (is_running, held) = match found {
         Found::Stopped(log) => (false, Some(log.stream())),
@@ -124,14 +124,14 @@ pub(crate) async fn examine(
     findings.extend(probe_kinesis(&api, described, held.as_ref(), consumer.as_ref()).await);
     if let Some(table) = &table {
         findings.extend(leases::probe(table).await);
-        findings.push(("fleet", leases::judge(&fixed, held.as_ref())));
+        findings.push(("fleet", leases::evaluate(&fixed, held.as_ref())));
     }
     findings.extend(of_processors);
     Ok(())
 }
 
 /// A finding, if a processor has only changed its name. A store that fails has findings of its own.
-async fn judge_names(target: &Target, config: &Config) -> Option<Finding> {
+async fn evaluate_names(target: &Target, config: &Config) -> Option<Finding> {
     let controls = target.controls(config.settings.data_dir.as_deref()).await.ok()?;
     let mut new = Vec::new();
     for name in config.processors.iter().map(|it| &it.name).filter(|_| !controls.is_empty()) {
@@ -144,7 +144,7 @@ async fn judge_names(target: &Target, config: &Config) -> Option<Finding> {
 }
 
 /// What a start would refuse, or warn of.
-async fn judge_encryption(
+async fn evaluate_encryption(
     stream: &Description,
     settings: &Settings,
     has_log: bool,
@@ -167,7 +167,7 @@ async fn judge_encryption(
     verdicts.into_iter().map(|verdict| ("encryption", verdict)).collect()
 }
 
-fn judge_directory(found: &Found, dir: Option<&Path>) -> Verdict {
+fn evaluate_directory(found: &Found, dir: Option<&Path>) -> Verdict {
     let dir = match (found, dir) {
         (Found::Running(_), _) => return Verdict::Ok("`fanlog run` is using it".into()),
         (Found::Stopped(_), _) => return Verdict::Ok("it holds a log".into()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::aws::signed::Signed;
 use crate::aws::{CallError, Cause};
 use crate::config::processor::{HandlerConfig, ProcessorConfig};
-use crate::config::{Config, reach};
+use crate::config::{Config, credentials};
 use crate::handler::child::credentials::ASSUME;
 use crate::handler::destination::Destination;
 use crate::handler::function::{DESCRIBE, FunctionName, INVOKE};
@@ -19,7 +19,7 @@ const PROBE_TIME: Duration = Duration::from_secs(15);
 
 /// `region` is the stream's.
 pub(super) async fn probe(config: &Config, region: &str) -> Outcome<Vec<Finding>> {
-    let (kinesis, mut findings) = (reach::kinesis(&config.settings)?, Vec::new());
+    let (kinesis, mut findings) = (credentials::kinesis(&config.settings)?, Vec::new());
     let data_dir = config.settings.data_dir.as_deref().unwrap_or(Path::new("."));
     for processor in &config.processors {
         let ProcessorConfig { name, handler, role, forward, destination, .. } = processor;
@@ -58,15 +58,15 @@ pub(super) async fn probe(config: &Config, region: &str) -> Outcome<Vec<Finding>
     Ok(findings)
 }
 
-/// Makes a call about `subject`, and has `judge` say what its failure means.
+/// Makes a call about `subject`, and has `evaluate` say what its failure means.
 async fn ask<T>(
     subject: &impl std::fmt::Display,
     call: impl Future<Output = Result<T, CallError>>,
-    judge: impl FnOnce(&CallError) -> Verdict,
+    evaluate: impl FnOnce(&CallError) -> Verdict,
 ) -> Verdict {
     match tokio::time::timeout(PROBE_TIME, call).await {
         Ok(Ok(_)) => Verdict::Ok(subject.to_string()),
-        Ok(Err(failure)) => judge(&failure),
+        Ok(Err(failure)) => evaluate(&failure),
         Err(_) => Verdict::Failed(format!("AWS did not answer for {subject}")),
     }
 }
@@ -85,13 +85,13 @@ async fn probe_function(function: &FunctionName, aws: &Signed) -> Vec<Finding> {
 }
 
 async fn probe_destination(destination: &Destination, aws: &Signed) -> Verdict {
-    let judge = |failure: &CallError| match failure.cause {
+    let evaluate = |failure: &CallError| match failure.cause {
         Cause::Denied | Cause::Throttled => {
             Verdict::Untried(format!("AWS answers, but does not say whether {destination} exists"))
         }
         _ => Verdict::Failed(format!("{destination}: {failure}")),
     };
-    match ask(destination, destination.probe(aws), judge).await {
+    match ask(destination, destination.probe(aws), evaluate).await {
         Verdict::Ok(_) => {
             Verdict::Untried(format!("{destination} exists; trying more would write to it"))
         }

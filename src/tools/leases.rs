@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fanlog_storage::Stream;
 
 use crate::aws::Arn;
-use crate::config::{Settings, reach};
+use crate::config::{Settings, credentials};
 use crate::fleet::Table;
 use crate::kinesis::Api;
 use crate::kinesis::probe::{Finding, Verdict};
@@ -60,7 +60,7 @@ pub(crate) async fn survey(settings: &Settings) -> Outcome<(String, FleetStatus)
     let in_arn =
         settings.stream.as_deref().filter(|it| it.starts_with("arn:")).map(|it| Arn::of(it).region);
     let table =
-        Table::connect(name, reach::dynamo(settings)?, in_arn.or(settings.region.as_deref()))
+        Table::connect(name, credentials::dynamo(settings)?, in_arn.or(settings.region.as_deref()))
             .await?;
     Ok(table
         .survey()
@@ -97,14 +97,14 @@ pub(crate) async fn probe(table: &Table) -> Vec<Finding> {
             return vec![(DESCRIBE, failed), rest("they would fail for the same reason")];
         }
     };
-    let judge = |(action, result): (_, Result<()>)| {
+    let evaluate = |(action, result): (_, Result<()>)| {
         (action, result.map_or_else(|error| verdict(&error), |()| Verdict::ok()))
     };
-    [(DESCRIBE, described)].into_iter().chain(table.probe().await.map(judge)).collect()
+    [(DESCRIBE, described)].into_iter().chain(table.probe().await.map(evaluate)).collect()
 }
 
 /// Whether a worker with this directory, or with none, would be let into the fleet.
-pub(crate) fn judge(fixed: &Result<Option<Stream>>, held: Option<&Stream>) -> Verdict {
+pub(crate) fn evaluate(fixed: &Result<Option<Stream>>, held: Option<&Stream>) -> Verdict {
     match fixed {
         Ok(None) => Verdict::Ok("`run` will start a new fleet".into()),
         Ok(Some(fixed)) if held.is_some_and(|held| held != fixed) => Verdict::Failed(

@@ -10,7 +10,7 @@ use super::leases;
 use super::target::{Found, Target};
 use crate::config::kcl::Application;
 use crate::config::values::Start;
-use crate::config::{Config, Settings, reach};
+use crate::config::{Config, Settings, credentials};
 use crate::cursor::control::{KclMark, LeasesId};
 use crate::fleet::kcl::{self, Migration, WhichStream};
 use crate::kinesis::{Api, ConsumerRef};
@@ -72,7 +72,8 @@ async fn plan(
         }
         _ => (&target.api.describe_with_retry().await?).into(),
     };
-    let table = kcl::Table::connect(&application.table, reach::dynamo(settings)?, &target.api);
+    let table =
+        kcl::Table::connect(&application.table, credentials::dynamo(settings)?, &target.api);
     let old = OldApplication { application, settings, stream, table: table.await? };
     if target.has_cursor(&application.cursor).await? {
         let controls = target.controls(settings.data_dir.as_deref()).await?;

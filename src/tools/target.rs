@@ -7,7 +7,7 @@ use fanlog_storage::{CursorName, Stream};
 
 use super::client::{self, Purpose};
 use super::leases;
-use crate::config::{Settings, reach};
+use crate::config::{Settings, credentials};
 use crate::cursor::control::{ControlFile, Controls};
 use crate::fleet::Table;
 use crate::kinesis::schedule::Timing;
@@ -42,7 +42,7 @@ impl Target {
             }
             (tied, named) => match tied.or(named.clone()) {
                 Some(name) => {
-                    Some(Table::connect(&name, reach::dynamo(settings)?, api.region()).await?)
+                    Some(Table::connect(&name, credentials::dynamo(settings)?, api.region()).await?)
                 }
                 None => None,
             },
@@ -178,5 +178,5 @@ pub(crate) fn held_stream(held: String, named: Option<StreamRef>) -> Outcome<Str
 
 /// A client for `stream`, which has made no call yet.
 pub(crate) async fn api(stream: StreamRef, settings: &Settings) -> Outcome<Api> {
-    Ok(Api::new(stream, reach::kinesis(settings)?, Timing::default()).await?)
+    Ok(Api::new(stream, credentials::kinesis(settings)?, Timing::default()).await?)
 }

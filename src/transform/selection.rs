@@ -19,7 +19,7 @@ pub(crate) struct Selection {
 
 /// What came of one record.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Judged {
+pub(crate) struct Evaluated {
     /// The bytes that were looked at.
     pub bytes: usize,
     /// The records or log events that no filter admitted.
@@ -48,7 +48,7 @@ impl Selection {
 
     /// Adds what is given of `record` to `kept`, which shares its buffers. Log events are numbered
     /// from 1, and those before `first_event` are left out.
-    pub fn apply(&self, record: &Record<'_>, first_event: u32, kept: &mut Slice) -> Judged {
+    pub fn apply(&self, record: &Record<'_>, first_event: u32, kept: &mut Slice) -> Evaluated {
         let Some((_, limit)) = self.decode else {
             return self.keep_if_admitted(record, record.data(), kept);
         };
@@ -57,22 +57,22 @@ impl Selection {
             Ok(json) => {
                 if let Ok(envelope) = Envelope::parse(&json, limit) {
                     let filtered = self.split(record, &envelope, first_event, kept);
-                    return Judged { bytes: json.len(), filtered };
+                    return Evaluated { bytes: json.len(), filtered };
                 }
             }
             Err(_) => {}
         }
         kept.push_shared(record);
         // How far it got is not known. Deflate expands at most about a thousand times.
-        Judged { bytes: limit.min(record.data().len() * 1000), filtered: 0 }
+        Evaluated { bytes: limit.min(record.data().len() * 1000), filtered: 0 }
     }
 
-    fn keep_if_admitted(&self, record: &Record<'_>, data: &[u8], kept: &mut Slice) -> Judged {
+    fn keep_if_admitted(&self, record: &Record<'_>, data: &[u8], kept: &mut Slice) -> Evaluated {
         let is_admitted = self.matcher.admits(record.partition_key(), data);
         if is_admitted {
             kept.push_shared(record);
         }
-        Judged { bytes: data.len(), filtered: (!is_admitted).into() }
+        Evaluated { bytes: data.len(), filtered: (!is_admitted).into() }
     }
 
     fn split(

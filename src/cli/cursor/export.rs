@@ -9,7 +9,7 @@ use super::seek::{Consent, first_rows};
 use crate::cli::which::Reach;
 use crate::cli::{DataDir, confirm, output};
 use crate::config::values::{self, TimeSpan};
-use crate::config::{Settings, reach};
+use crate::config::{Settings, credentials};
 use crate::cursor::control::{Change, KclMark};
 use crate::fleet::Table;
 use crate::fleet::kcl::{self, Handback};
@@ -77,7 +77,7 @@ async fn to_kcl(args: &Args, name: &str) -> Outcome {
         // A fleet's checkpoints can be had while none of its workers runs.
         Some(fleet) => {
             let table =
-                Table::connect(&fleet.table, reach::dynamo(&settings)?, api.region()).await?;
+                Table::connect(&fleet.table, credentials::dynamo(&settings)?, api.region()).await?;
             let fixed = table.stream(&stream.arn, stream.created).await?;
             let (fixed, places) = (fixed.zip(table.places(cursor, stream.retention).await?))
                 .ok_or_else(|| format!("lease table {} has no cursor {cursor}", fleet.table))?;
@@ -89,7 +89,7 @@ async fn to_kcl(args: &Args, name: &str) -> Outcome {
     let held: Option<Stream> = positions.first().map(Position::stream);
     held.map_or(Ok(()), |held| stream.check(&held))?;
 
-    let table = kcl::Table::connect(name, reach::dynamo(&settings)?, &api).await?;
+    let table = kcl::Table::connect(name, credentials::dynamo(&settings)?, &api).await?;
     let exists = table.is_ready().await?.is_some();
     let found = table.read(&(&stream).into(), args.watch.map_or(kcl::WATCH, |it| it.0)).await?;
     if let Some(workers) = found.as_ref().and_then(|found| found.live.as_ref()) {

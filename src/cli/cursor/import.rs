@@ -12,7 +12,7 @@ use crate::cli::which::Reach;
 use crate::cli::{DataDir, output};
 use crate::config::file::read_text_from;
 use crate::config::values::{Start, Time, TimeSpan};
-use crate::config::{Settings, reach};
+use crate::config::{Settings, credentials};
 use crate::cursor::control::{Change, KclMark};
 use crate::fleet::kcl::{self, Migration};
 use crate::kinesis::StreamRef;
@@ -209,7 +209,7 @@ async fn migrate(
 ) -> Outcome<(Migration, KclMark)> {
     let api = target::api(stream.clone(), settings).await?;
     let description = api.describe_with_retry().await?;
-    let table = kcl::Table::connect(name, reach::dynamo(settings)?, &api).await?;
+    let table = kcl::Table::connect(name, credentials::dynamo(settings)?, &api).await?;
     let found =
         table.read(&(&description).into(), kcl.watch.map_or(kcl::WATCH, |span| span.0)).await?;
     let found = found.ok_or_else(|| {

@@ -55,7 +55,7 @@ fn is_slip_for(key: &str, meant: &str) -> bool {
 
 /// Judges the keys that nothing has taken. KCL passes over one that it does not know, so a file can
 /// hold its application's own settings too.
-pub(super) fn judge_rest(file: &Properties<'_>) -> Outcome {
+pub(super) fn evaluate_rest(file: &Properties<'_>) -> Outcome {
     for Entry { key, .. } in file.rest().filter(|it| !is_harmless(&it.key)) {
         if let Some(meant) = DECISIVE.split(' ').find(|meant| is_slip_for(key, meant)) {
             return Err(file.about(key, format_args!("no such key; did you mean {meant}?")).into());

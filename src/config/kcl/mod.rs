@@ -67,7 +67,7 @@ pub(crate) fn load(path: &Path) -> Outcome<(Settings, ProcessorConfig, Applicati
     let pace = if mode == Some(Mode::Polling) { idle } else { HEARTBEAT };
     let beside = path.parent().unwrap_or(Path::new(""));
     let processor = processor(file, application.cursor.clone(), beside, max_records, pace)?;
-    keys::judge_rest(file)?;
+    keys::evaluate_rest(file)?;
     Ok((settings, processor, application))
 }
 

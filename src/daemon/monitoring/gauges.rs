@@ -49,7 +49,7 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
             seconds(Some(client.lag_ms)),
         );
     }
-    let letters = consumer.processors().shelf.count().await;
+    let letters = consumer.processors().dead_letters.count().await;
     let letters = letters.inspect_err(|error| tracing::warn!("cannot count dead letters: {error}"));
     for cursor in &status.cursors {
         let label = Some(("cursor", cursor.name.as_str()));

@@ -142,10 +142,10 @@ async fn scrape(State(watched): State<Arc<Watched>>) -> impl IntoResponse {
 /// `starting` is the answer until there is a consumer.
 fn probe(
     watched: Arc<Watched>,
-    judge: fn(&Status) -> Result<(), String>,
+    evaluate: fn(&Status) -> Result<(), String>,
     starting: StatusCode,
 ) -> (StatusCode, String) {
-    match watched.consumer.get().map(|consumer| judge(&consumer.status())) {
+    match watched.consumer.get().map(|consumer| evaluate(&consumer.status())) {
         None => (starting, "starting\n".into()),
         Some(Ok(())) => (StatusCode::OK, "ok\n".into()),
         Some(Err(why)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),

@@ -18,7 +18,7 @@ use super::{MEMORY, SHARDS_AT_ONCE, Table};
 use crate::fleet::client::Item;
 use crate::kinesis::{Api, Description, Listed};
 use crate::memory::Pool;
-use crate::position::place::{At, Place};
+use crate::position::place::{At, ShardPosition};
 use crate::{Position, Result};
 
 #[derive(Debug)]
@@ -119,7 +119,7 @@ async fn checkpoint(
     api: &Arc<Api>,
     memory: &Pool,
     shard: &ShardId,
-    place: Option<&Place>,
+    place: Option<&ShardPosition>,
     start: Option<Timestamp>,
 ) -> Result<Checkpoint> {
     let wanted = match (place.map(|place| (&place.at, place.time)), start) {

@@ -12,11 +12,11 @@ use fanlog_storage::{Mark, ShardId, Stream, Timestamp};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
-use super::judge::{Judge, Verdict};
+use super::evaluate::{Judge, Verdict};
 use super::leases::{Checkpoint, Lease, Leases};
 use super::{SHARDS_AT_ONCE, record};
 use crate::kinesis::{Api, Description};
-use crate::position::place::{At, Place};
+use crate::position::place::{At, ShardPosition};
 use crate::{Position, Result, text};
 
 /// Arrival times are approximate, and the oldest records are always about to expire.
@@ -56,10 +56,10 @@ pub(crate) async fn migrate(
     let stream = Stream { arn, created, consumer_name: String::new(), start: None };
     let (api, mut migration) = (Arc::new(api), Migration::default());
     let listing = record::with_retry(&api, async || api.list_shards().await).await?;
-    let judge = Judge::new(api, description, leases, &listing, at_timestamp);
+    let evaluate = Judge::new(api, description, leases, &listing, at_timestamp);
 
     let shards: BTreeSet<_> = listing.iter().map(|it| &it.id).chain(leases.keys()).collect();
-    let verdicts = futures_util::stream::iter(&shards).map(|shard| judge.verdict(shard));
+    let verdicts = futures_util::stream::iter(&shards).map(|shard| evaluate.verdict(shard));
     let verdicts: Vec<_> = verdicts.buffered(SHARDS_AT_ONCE).try_collect().await?;
     let mut earliest = now;
     for (shard, verdict) in shards.into_iter().zip(verdicts) {
@@ -79,7 +79,7 @@ pub(crate) async fn migrate(
         migration.shards.push(Resumption { shard_id: shard.clone(), checkpoint, resumes });
     }
     let start = earliest - MARGIN;
-    migration.earliest = (start > judge.horizon() + MARGIN).then(|| start.into());
+    migration.earliest = (start > evaluate.horizon() + MARGIN).then(|| start.into());
     Ok(migration)
 }
 
@@ -108,7 +108,7 @@ fn caution(shard: &ShardId, lease: &Lease, verdict: &Verdict) -> Option<String> 
 }
 
 fn words(verdict: &Verdict) -> String {
-    let (Place { at, time }, note) = match verdict {
+    let (ShardPosition { at, time }, note) = match verdict {
         Verdict::At(place) => (place, ""),
         Verdict::Expired(Some(place)) => (place, "; its checkpoint has expired"),
         Verdict::Expired(None) => return "nowhere: it has expired unfinished".into(),

@@ -1,8 +1,8 @@
 //! Moving a cursor's positions from KCL's lease table, and back.
 
+mod evaluate;
 mod export;
 mod import;
-mod judge;
 mod leases;
 mod record;
 mod table;

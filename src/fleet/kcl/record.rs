@@ -9,7 +9,7 @@ use fanlog_storage::{Mark, Record, Records, SequenceNumber, ShardId, Timestamp};
 use crate::aws::{Backoff, CallError, Cause};
 use crate::kinesis::{Api, Event, Poller, Start, aggregate};
 use crate::memory::Pool;
-use crate::position::place::{At, Place};
+use crate::position::place::{At, ShardPosition};
 use crate::{Error, Result, Trouble};
 
 const ATTEMPTS: usize = 6;
@@ -90,9 +90,9 @@ pub(super) async fn oldest(
     api: &Arc<Api>,
     memory: &Pool,
     shard: &ShardId,
-) -> Result<Option<Place>> {
+) -> Result<Option<ShardPosition>> {
     let records = first(api, memory, shard, Start::TrimHorizon).await?;
-    Ok(records.iter().next().map(|record| Place {
+    Ok(records.iter().next().map(|record| ShardPosition {
         at: At::Record(Mark { sequence: record.sequence(), done: Some(0) }),
         time: record.arrival(),
     }))
@@ -104,9 +104,11 @@ pub(super) async fn after(
     memory: &Pool,
     shard: &ShardId,
     (number, sub): (&SequenceNumber, u32),
-) -> Result<Option<Place>> {
-    let place =
-        |done, time| Place { at: At::Record(Mark { sequence: number.clone(), done }), time };
+) -> Result<Option<ShardPosition>> {
+    let place = |done, time| ShardPosition {
+        at: At::Record(Mark { sequence: number.clone(), done }),
+        time,
+    };
     // Kinesis answers an expired number with a refusal, or with its oldest record.
     let (records, refusal) = match first(api, memory, shard, Start::At(number.clone())).await {
         Err(failure) if failure.cause == Cause::Invalid => (Records::default(), Some(failure)),

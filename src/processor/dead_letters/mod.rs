@@ -12,7 +12,7 @@ pub(crate) use files::is_id;
 pub use letter::DeadLetter;
 #[cfg(feature = "fleet")]
 pub(super) use letter::is_of_shard;
-pub(crate) use store::Shelf;
+pub(crate) use store::DeadLetterStore;
 pub(super) use store::Store;
 
 use super::Processors;
@@ -60,7 +60,7 @@ impl DeadLetters {
         cursor: CursorName,
         consumer: KeepAlive,
     ) -> Self {
-        Self { store: processors.shelf.store(cursor), processors, _consumer: consumer }
+        Self { store: processors.dead_letters.store(cursor), processors, _consumer: consumer }
     }
 
     /// Their ids, in order of the records' arrival.

@@ -12,7 +12,7 @@ use fanlog_storage::CursorName;
 use super::DeadLetter;
 use super::files::Files;
 #[cfg(feature = "fleet")]
-use crate::fleet::Letters;
+use crate::fleet::DynamoDeadLetters;
 use crate::{Error, ErrorKind, Result, text};
 
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub(in crate::processor) struct Store {
     pub cursor: CursorName,
     files: Files,
     #[cfg(feature = "fleet")]
-    table: Option<Arc<Letters>>,
+    table: Option<Arc<DynamoDeadLetters>>,
 }
 
 pub(super) fn full(limit: u64) -> Error {
@@ -100,7 +100,7 @@ impl Store {
 }
 
 #[cfg(feature = "fleet")]
-async fn put(table: &Letters, cursor: &CursorName, letter: &DeadLetter) -> Result<()> {
+async fn put(table: &DynamoDeadLetters, cursor: &CursorName, letter: &DeadLetter) -> Result<()> {
     let json = serde_json::to_value(letter).and_then(serde_json::from_value);
     let json = json.map_err(|error| Error::new(ErrorKind::Internal, error))?;
     table.put(cursor, letter.id(), json).await
@@ -108,13 +108,13 @@ async fn put(table: &Letters, cursor: &CursorName, letter: &DeadLetter) -> Resul
 
 /// Where all cursors' dead letters are kept.
 #[derive(Clone, Debug)]
-pub(crate) struct Shelf {
+pub(crate) struct DeadLetterStore {
     pub data_dir: PathBuf,
     #[cfg(feature = "fleet")]
-    pub table: Option<Arc<Letters>>,
+    pub table: Option<Arc<DynamoDeadLetters>>,
 }
 
-impl Shelf {
+impl DeadLetterStore {
     pub(in crate::processor) fn store(&self, cursor: CursorName) -> Store {
         Store {
             files: Files::new(&self.data_dir, &cursor),
@@ -182,7 +182,7 @@ impl Shelf {
 
     /// A file that cannot be read keeps no other back.
     #[cfg(feature = "fleet")]
-    async fn move_all(&self, table: &Letters) -> Result<()> {
+    async fn move_all(&self, table: &DynamoDeadLetters) -> Result<()> {
         for (cursor, ids) in self.ids_in_files().await? {
             let files = Files::new(&self.data_dir, &cursor);
             for id in ids {

@@ -8,7 +8,7 @@ use super::fault::Fault;
 use super::request::Choice;
 use crate::kinesis::{Api, Start};
 use crate::position::place::lag_at_tip;
-use crate::position::{At, Place};
+use crate::position::{At, ShardPosition};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Bookmark {
@@ -94,7 +94,7 @@ impl Bookmark {
         })
     }
 
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> ShardPosition {
         let record =
             |number: &SequenceNumber, done| At::Record(Mark { sequence: number.clone(), done });
         let (at, time) = match self {
@@ -103,12 +103,12 @@ impl Bookmark {
             Self::At(number) => (record(number, Some(0)), Timestamp::default()),
             Self::After(number) => (record(number, None), Timestamp::default()),
         };
-        Place { at, time }
+        ShardPosition { at, time }
     }
 
     /// A position that passes whatever, from `index` on, comes before the bookmark.
     pub fn seeking_from(&self, index: u64) -> LogPosition {
-        let Place { at, time } = self.place();
+        let ShardPosition { at, time } = self.place();
         let (seeking, mark) =
             (at != At::Start, if let At::Record(mark) = at { Some(mark) } else { None });
         LogPosition { index, mark, time, seeking }

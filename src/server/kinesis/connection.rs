@@ -86,7 +86,7 @@ async fn serve(endpoint: Arc<Endpoint>, listen: Arc<Listen>, socket: TcpStream, 
     };
     tokio::select! {
         () = serving => {}
-        () = listen.guard.revoked(|| last.lock().as_ref().is_none_or(|head| listen.guard.check_path(head).is_ok())) => {}
+        () = listen.authenticator.revoked(|| last.lock().as_ref().is_none_or(|head| listen.authenticator.check_path(head).is_ok())) => {}
         // Whoever has no token cannot keep a connection.
         Err(_) = timeout(READ_TIME, admitted.cancelled()) => {}
     }
@@ -104,7 +104,7 @@ async fn answer(
         |name: &str| head.headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default();
     let encoding = Encoding::of(text("content-type"));
     let answering = async {
-        listen.guard.check_path(&head).map_err(Fault::denied)?;
+        listen.authenticator.check_path(&head).map_err(Fault::denied)?;
         admitted.cancel();
         let operation = text("x-amz-target").strip_prefix("Kinesis_20131202.");
         let operation = operation

@@ -9,31 +9,31 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::memory::{Allowance, Charge, Use};
+use crate::memory::{MemoryBudget, MemoryGuard, Use};
 
 /// A page is never cut shorter than this.
 const LEAST_PAGE: usize = 16 << 10;
 
 pub(super) struct Replies {
-    all: Arc<Allowance>,
-    clients: Mutex<HashMap<String, Weak<Allowance>>>,
+    all: Arc<MemoryBudget>,
+    clients: Mutex<HashMap<String, Weak<MemoryBudget>>>,
 }
 
 /// What is set aside for one page: against its client, and against all.
-pub(super) struct Room([Charge; 2]);
+pub(super) struct Room([MemoryGuard; 2]);
 
 impl Replies {
-    pub fn new(all: Arc<Allowance>) -> Self {
+    pub fn new(all: Arc<MemoryBudget>) -> Self {
         Self { all, clients: Mutex::default() }
     }
 
-    fn of(&self, client: &str) -> Arc<Allowance> {
+    fn of(&self, client: &str) -> Arc<MemoryBudget> {
         let mut clients = self.clients.lock();
         clients.get(client).and_then(Weak::upgrade).unwrap_or_else(|| {
             if clients.len() == clients.capacity() {
                 clients.retain(|_, it| it.strong_count() > 0);
             }
-            let own = Allowance::unlimited();
+            let own = MemoryBudget::unlimited();
             clients.insert(client.into(), Arc::downgrade(&own));
             own
         })

@@ -72,7 +72,7 @@ impl Endpoint {
         }
         let api = source.api.clone().ok_or_else(|| Error::invalid("the consumer is offline"))?;
         let labels = [("stream", source.stream.name().to_owned())];
-        let ((reading, _counted), (replies, _)) = (registry.allowance(), registry.allowance());
+        let ((reading, _counted), (replies, _)) = (registry.budget(), registry.budget());
         Ok(Arc::new(Self {
             wakes: wakes::Wakes::new(source.log.watch(Visibility::Received)),
             readers: Group::new(source, Visibility::Received, Aggregates::Raw, reading).into(),

@@ -13,7 +13,7 @@ use crate::aws::{CallError, Cause};
 use crate::error::blocking;
 use crate::ingest::listing::has_left;
 use crate::kinesis::{Event, Poller, Start};
-use crate::memory::{Charge, Use};
+use crate::memory::{MemoryGuard, Use};
 use crate::reader::CLOCK_SKEW;
 use crate::record::{Buffer, Cut, Limit, Slice};
 
@@ -34,7 +34,7 @@ pub(super) struct Upstream {
     pub resume: Option<u64>,
     buffer: Buffer,
     position: LogPosition,
-    charge: Charge,
+    charge: MemoryGuard,
     /// What the last page said.
     pub behind: Duration,
     has_ended: bool,

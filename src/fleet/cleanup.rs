@@ -9,7 +9,7 @@ use super::balance::Class;
 use super::rows::{Key, Row};
 use super::table::When;
 use super::worker::{Worker, Write};
-use super::{Fleet, Letters};
+use super::{DynamoDeadLetters, Fleet};
 use crate::position::At;
 use crate::{FleetStatus, Result};
 
@@ -23,8 +23,8 @@ impl Worker<'_> {
         unknown.retain(|name| self.older_cursors.contains(name));
         for cursor in unknown {
             if registry.open.delete(&cursor).is_err() {
-                let enrolled = fleet.table.enrol(&cursor).await;
-                self.noting(enrolled);
+                let registered = fleet.table.register(&cursor).await;
+                self.noting(registered);
             }
         }
         for (shard, owned) in &mut self.owned {
@@ -62,7 +62,7 @@ impl Worker<'_> {
         }
     }
 
-    pub async fn tidy(&mut self, classes: &BTreeMap<ShardId, Class>) {
+    pub async fn clean_up(&mut self, classes: &BTreeMap<ShardId, Class>) {
         let freed = self.free_log(classes);
         self.noting(freed);
         if self.view.workers.keys().next() == Some(&self.member.id) {
@@ -197,7 +197,7 @@ impl Fleet {
     /// The first of the workers sweeps up after unfinished dead letters once a day, since a sweep
     /// reads all of them. This never returns.
     pub async fn sweep_dead_letters(&self) {
-        let letters = Letters::new(self.table.clone());
+        let letters = DynamoDeadLetters::new(self.table.clone());
         loop {
             tokio::time::sleep(self.intervals.lease()).await;
             let FleetStatus { worker, workers, .. } = self.status();

@@ -66,7 +66,7 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Listing(BTreeMap<Key, Entry>);
+pub(crate) struct EffectiveConfig(BTreeMap<Key, Entry>);
 
 /// A value as it may be shown. A file's are as typed, so that a variable is only named.
 fn shown(key: &str, value: &str) -> String {
@@ -90,7 +90,7 @@ pub(super) fn values(settings: &Settings) -> BTreeMap<String, String> {
         .collect()
 }
 
-impl Listing {
+impl EffectiveConfig {
     /// The first value for a key wins.
     pub(super) fn add(&mut self, key: Key, value: &str, origin: Origin) {
         let shown = text::printable(&shown(&key.1, value));
@@ -111,14 +111,14 @@ impl Listing {
     }
 
     pub fn differences<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Key> {
-        let exact = |listing: &'a Self, key| listing.get(key).map(|it| &it.exact);
+        let exact = |effective: &'a Self, key| effective.get(key).map(|it| &it.exact);
         // Where a new directory starts can be a span ago, and is nothing to a running one.
         let keys = self.0.keys().chain(other.0.keys()).filter(|key| **key != Key::top("from"));
         keys.filter(|key| exact(self, key) != exact(other, key)).collect()
     }
 
     pub fn describe_change(&self, new: &Self, key: &Key) -> Changed {
-        let shown = |listing: &Self| listing.get(key).map(|it| it.shown.clone());
+        let shown = |effective: &Self| effective.get(key).map(|it| it.shown.clone());
         Changed { setting: key.to_string(), before: shown(self), after: shown(new) }
     }
 }

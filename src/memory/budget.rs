@@ -17,7 +17,7 @@ pub(crate) enum Use {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Allowance {
+pub(crate) struct MemoryBudget {
     /// So many bytes are shared equally by the cursors that are `open`.
     shared: usize,
     open: TaskTracker,
@@ -28,7 +28,7 @@ pub(crate) struct Allowance {
     freed: Notify,
 }
 
-impl Allowance {
+impl MemoryBudget {
     pub fn new(shared: usize, open: TaskTracker, decodes: bool) -> Arc<Self> {
         Arc::new(Self { shared, open, decodes, ..Self::default() })
     }
@@ -61,9 +61,9 @@ impl Allowance {
     }
 
     /// Counts `bytes` whether or not they fit.
-    pub fn charge(self: &Arc<Self>, to: Use, bytes: usize) -> Charge {
+    pub fn charge(self: &Arc<Self>, to: Use, bytes: usize) -> MemoryGuard {
         self.used[to as usize].fetch_add(bytes, SeqCst);
-        Charge { allowance: self.clone(), to, bytes }
+        MemoryGuard { budget: self.clone(), to, bytes }
     }
 
     /// Waits until there is any room. The next in line waits until the result is dropped, so what
@@ -88,38 +88,38 @@ impl Allowance {
 
 /// Gives its bytes back when dropped.
 #[derive(Debug)]
-pub(crate) struct Charge {
-    allowance: Arc<Allowance>,
+pub(crate) struct MemoryGuard {
+    budget: Arc<MemoryBudget>,
     to: Use,
     bytes: usize,
 }
 
-impl Charge {
+impl MemoryGuard {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
     pub fn set(&mut self, bytes: usize) {
-        let (used, before) = (&self.allowance.used[self.to as usize], self.bytes);
+        let (used, before) = (&self.budget.used[self.to as usize], self.bytes);
         self.bytes = bytes;
         if bytes > before {
             used.fetch_add(bytes - before, SeqCst);
         } else if bytes < before {
             used.fetch_sub(before - bytes, SeqCst);
-            self.allowance.freed.notify_waiters();
+            self.budget.freed.notify_waiters();
         }
     }
 
     /// As [`Self::set`], unless it would grow by much while others have taken all the room.
     pub fn try_set(&mut self, bytes: usize) -> bool {
-        let others = self.allowance.used(self.to) - self.bytes;
-        let fits = bytes <= self.bytes + self.bytes / 2 || others < self.allowance.limit(self.to);
+        let others = self.budget.used(self.to) - self.bytes;
+        let fits = bytes <= self.bytes + self.bytes / 2 || others < self.budget.limit(self.to);
         self.set(if fits { bytes } else { self.bytes });
         fits
     }
 }
 
-impl Drop for Charge {
+impl Drop for MemoryGuard {
     fn drop(&mut self) {
         self.set(0);
     }

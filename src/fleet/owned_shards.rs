@@ -13,7 +13,7 @@ use super::view::Unfinished;
 use super::worker::{Worker, Write};
 use crate::cursor::Assignment as _;
 use crate::error::blocking;
-use crate::position::{At, Place};
+use crate::position::{At, ShardPosition};
 use crate::{Mode, Result};
 
 /// On a quiet shard only a checkpoint's time changes, and that is stored this rarely.
@@ -82,8 +82,11 @@ impl Worker<'_> {
                 owned.placed.iter().filter(|(cursor, _)| state.own_gap(cursor, id).is_none());
             for (cursor, &epoch) in placed {
                 // The log forgets a shard only when each of its cursors has finished it.
-                let end = || Place { at: At::End, time: data.ended.unwrap_or_else(Timestamp::now) };
-                let place = Place::of(state, cursor, id).or(shard.is_none().then(end));
+                let end = || ShardPosition {
+                    at: At::End,
+                    time: data.ended.unwrap_or_else(Timestamp::now),
+                };
+                let place = ShardPosition::of(state, cursor, id).or(shard.is_none().then(end));
                 data.checkpoints
                     .extend(place.map(|it| (cursor.clone(), Checkpoint { epoch, place: it })));
             }
@@ -226,12 +229,12 @@ impl Worker<'_> {
         let (cursors, changed) = &self.cursors;
         let is_first = owned.placed.is_empty();
         // The first cursors say where the log starts, so those that open together are waited for.
-        let may_begin = changed.elapsed() >= self.fleet.intervals.look_every()
+        let may_begin = changed.elapsed() >= self.fleet.intervals.refresh_every()
             && cursors.iter().any(|cursor| unfinished.is_due(cursor, id, &row.data))
             && !self.fleet.ingest.is_reading(id);
         let checkpoints = cursors.iter().filter_map(|cursor| {
             let checkpoint = self.view.checkpoint(cursor, id)?;
-            // A checkpoint can be of a seek that the next look will show.
+            // A checkpoint can be of a seek that the next refresh will show.
             let is_known = checkpoint.epoch <= self.view.cursors.get(cursor)?.data.epoch;
             let is_new = owned.placed.get(cursor) != Some(&checkpoint.epoch);
             (is_known && is_new).then(|| (cursor.clone(), checkpoint))
@@ -264,8 +267,8 @@ impl Worker<'_> {
             let has_records =
                 self.fleet.log.state(|it| it.shards.get(id).is_some_and(Shard::has_records));
             // In a hole the refetch finds out what is lost, and this log may have had it all along.
-            let was_here =
-                has_records && before.is_some_and(|it| Place::from(it).at == checkpoint.place.at);
+            let was_here = has_records
+                && before.is_some_and(|it| ShardPosition::from(it).at == checkpoint.place.at);
             located.lost_until.take_if(|_| skipped || was_here);
             self.fleet.grants.assign(&cursor, id, false);
             self.fleet.registry.open.place(&cursor, [(id.clone(), located)].into())?;
@@ -275,7 +278,7 @@ impl Worker<'_> {
     }
 
     /// Has the log go on from the leading cursor. Says whether that leaves a hole for the others.
-    fn begin_log(&self, id: &ShardId, places: &[(&CursorName, &Place)]) -> Result<bool> {
+    fn begin_log(&self, id: &ShardId, places: &[(&CursorName, &ShardPosition)]) -> Result<bool> {
         let (log, registry) = (&self.fleet.log, &self.fleet.registry);
         let Some(shard) = log.state(|state| state.shards.get(id).cloned()).filter(|it| !it.ended)
         else {

@@ -10,40 +10,40 @@ use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Failure, Item};
 use super::dead_letters::{DeadLetter, Store};
+use super::fd_permits::FdPermits;
 use super::forward::Forward;
 use super::handover::Handover;
 use super::long_calls::LongCalls;
 use super::meters::Meters;
+use super::options::ProcessorOptions;
 use super::rate::Rate;
 use super::replay::Replaying;
-use super::rules::Rules;
 use super::service::Service;
-use super::slots::Slots;
 use super::stalls::Stalls;
 use crate::cursor::{Cursor, Template};
 use crate::error::blocking;
-use crate::memory::{Allowance, Charge, Use};
+use crate::memory::{MemoryBudget, MemoryGuard, Use};
 use crate::record::{Limit, Record, Slice};
 use crate::transform::Selection;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Trouble};
 
 /// What the lanes on one cursor share: the live one, or a replay's.
-pub(super) struct Flow {
+pub(super) struct Throughput {
     pub rate: Rate,
     pub handled: AtomicU64,
 }
 
-pub(super) struct Running {
+pub(super) struct ProcessorState {
     pub name: CursorName,
-    pub rules: Rules,
+    pub options: ProcessorOptions,
     pub store: Store,
     pub handover: Arc<Handover>,
     pub template: Template,
     pub selection: Option<Arc<Selection>>,
     forwards: Vec<Forward>,
-    pub live: Arc<Flow>,
+    pub live: Arc<Throughput>,
     pub replay: Mutex<Weak<Replaying>>,
-    pub slots: Option<Slots>,
+    pub fd_permits: Option<FdPermits>,
     pub stalls: Arc<Stalls>,
     pub long_calls: Arc<LongCalls>,
     pub service: OnceLock<Arc<dyn Service>>,
@@ -56,29 +56,29 @@ pub(super) struct Running {
     damage: Mutex<Option<Trouble>>,
 }
 
-impl Running {
+impl ProcessorState {
     pub fn new(
         cursor: &Cursor,
         store: Store,
         handover: Arc<Handover>,
-        rules: Rules,
+        options: ProcessorOptions,
         forwards: Vec<Forward>,
         stopping: CancellationToken,
     ) -> Self {
         let (name, readers) = (store.cursor.clone(), cursor.readers());
         let meters = Meters::new(&readers.source.stream, name.clone());
-        let rate = Rate::new(rules.max_records_per_second, cursor.control());
+        let rate = Rate::new(options.max_records_per_second, cursor.control());
         Self {
-            slots: rules.bound.map(|bound| Slots::new(name.clone(), bound)),
+            fd_permits: options.fd_limit.map(|fd_limit| FdPermits::new(name.clone(), fd_limit)),
             stalls: Stalls::new(name.clone(), meters.stalled.clone()).into(),
             name,
-            rules,
+            options,
             store,
             handover,
             template: cursor.template(),
             selection: readers.selection.get().cloned(),
             forwards,
-            live: Flow { rate, handled: AtomicU64::new(0) }.into(),
+            live: Throughput { rate, handled: AtomicU64::new(0) }.into(),
             replay: Mutex::default(),
             long_calls: Arc::default(),
             service: OnceLock::new(),
@@ -105,7 +105,7 @@ impl Running {
         let letter = self.store.get(id).await?;
         let items =
             Item::all_of(self.split(letter.to_slice(stream.clone())).await?.into()).collect();
-        let (attempt, memory) = (letter.attempts().saturating_add(1), Allowance::unlimited());
+        let (attempt, memory) = (letter.attempts().saturating_add(1), MemoryBudget::unlimited());
         let transformed = self.transform(&items, &memory).await?;
         let handling = async {
             let (items, _) = transformed?;
@@ -146,15 +146,15 @@ impl Running {
     pub async fn transform(
         &self,
         items: &Arc<[Item]>,
-        memory: &Arc<Allowance>,
-    ) -> Result<Result<(Arc<[Item]>, Option<Charge>), Failure>> {
+        memory: &Arc<MemoryBudget>,
+    ) -> Result<Result<(Arc<[Item]>, Option<MemoryGuard>), Failure>> {
         let is_decoded = || items.iter().all(|it| it.record().is_log_event());
-        let Some(transform) = self.rules.transform().filter(|_| !is_decoded()) else {
+        let Some(transform) = self.options.transform().filter(|_| !is_decoded()) else {
             return Ok(Ok((items.clone(), None)));
         };
         // Its size is known only afterwards, so calls are decoded one at a time.
         let _turn = memory.turn(Use::Decoded).await;
-        let bytes = self.rules.max_batch_bytes.min(memory.limit(Use::Decoded) / 4);
+        let bytes = self.options.max_batch_bytes.min(memory.limit(Use::Decoded) / 4);
         let (items, limit) = (items.clone(), Limit { records: usize::MAX, bytes });
         let work = move || Ok(transform.apply(items.iter().map(Item::record).enumerate(), limit));
         let result = blocking(work).await?;
@@ -174,7 +174,7 @@ impl Running {
         mut is_slow: impl FnMut(Failure),
     ) -> Result<(), Failure> {
         // A function's timeout is far longer.
-        let limit = self.rules.timeout.min(Duration::from_secs(60));
+        let limit = self.options.timeout.min(Duration::from_secs(60));
         for forward in &self.forwards {
             forward.try_once(letter, limit, &mut is_slow).await?;
         }
@@ -191,11 +191,11 @@ impl Running {
     ) -> Result<(), (Failure, Duration)> {
         /// How often a lane looks whether dead letters have been purged.
         const FULL_POLL: Duration = Duration::from_millis(500);
-        let stored = self.store.add(letter, self.rules.max_dead_letter_bytes).await;
+        let stored = self.store.add(letter, self.options.max_dead_letter_bytes).await;
         stored.map_err(|error| (error.into(), FULL_POLL))?;
         self.forward(letter, is_slow)
             .await
-            .map_err(|failure| (failure, self.rules.backoff(tries)))?;
+            .map_err(|failure| (failure, self.options.backoff(tries)))?;
         let (sequence, sub_sequence) = (letter.sequence_number(), letter.sub_sequence_number());
         tracing::warn!(
             sequence,
@@ -219,7 +219,7 @@ impl Running {
         // Another lane may have passed the record already, if one of the two is a replay's.
         let is_new =
             self.store.get(letter.id()).await.is_err_and(|it| it.kind() == ErrorKind::NotFound);
-        self.store.add(&letter, self.rules.max_dead_letter_bytes).await?;
+        self.store.add(&letter, self.options.max_dead_letter_bytes).await?;
         if let Err(failure) = self.forward(&letter, drop).await {
             if is_new {
                 self.store.remove(letter.id()).await?;
@@ -246,7 +246,7 @@ impl Running {
             stalls: self.stalls.all(),
             trouble: (self.damage.lock().clone())
                 .or_else(|| self.long_calls.trouble(SystemTime::now()))
-                .or_else(|| self.slots.as_ref()?.trouble()),
+                .or_else(|| self.fd_permits.as_ref()?.trouble()),
             warnings: self.service.get().map(|handler| handler.warnings()).unwrap_or_default(),
             replay: replay.map(|it| it.status()),
             ..self.meters.status()

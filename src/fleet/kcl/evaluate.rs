@@ -10,17 +10,17 @@ use super::{MEMORY, record};
 use crate::kinesis::{Api, Description, Listed};
 use crate::lineage::Lineage;
 use crate::memory::Pool;
-use crate::position::place::{At, Place};
+use crate::position::place::{At, ShardPosition};
 use crate::{Error, Result};
 
 /// What becomes of one shard.
 pub(super) enum Verdict {
-    At(Place),
+    At(ShardPosition),
     /// From its start, once its parents are done. It gets no position, which could finish them.
     /// This is when its first record came, which can be before any checkpoint.
     AfterParents(Timestamp),
     /// Records after its checkpoint may be gone. The rest start here, unless the shard is gone too.
-    Expired(Option<Place>),
+    Expired(Option<ShardPosition>),
 }
 
 /// What is known of the stream and its leases.
@@ -63,9 +63,9 @@ impl<'a> Judge<'a> {
         self.description.now - self.description.retention
     }
 
-    async fn start_of(&self, shard: &ShardId) -> Result<Place> {
+    async fn start_of(&self, shard: &ShardId) -> Result<ShardPosition> {
         let oldest = record::oldest(&self.api, &self.memory, shard).await?;
-        Ok(oldest.unwrap_or(Place { at: At::Start, time: self.description.now }))
+        Ok(oldest.unwrap_or(ShardPosition { at: At::Start, time: self.description.now }))
     }
 
     pub async fn verdict(&self, shard: &ShardId) -> Result<Verdict> {
@@ -75,14 +75,14 @@ impl<'a> Judge<'a> {
         }
         let expired = async || Ok(Verdict::Expired(Some(self.start_of(shard).await?)));
         Ok(Verdict::At(match self.leases.get(shard).map(|lease| &lease.checkpoint) {
-            Some(Checkpoint::ShardEnd) => Place { at: At::End, time: now },
-            None if self.passed.contains(shard) => Place { at: At::End, time: now },
+            Some(Checkpoint::ShardEnd) => ShardPosition { at: At::End, time: now },
+            None if self.passed.contains(shard) => ShardPosition { at: At::End, time: now },
             _ if !self.listed.contains(shard) => return Ok(Verdict::Expired(None)),
             None | Some(Checkpoint::TrimHorizon) => self.start_of(shard).await?,
-            Some(Checkpoint::Latest) => Place { at: At::Time, time: now },
+            Some(Checkpoint::Latest) => ShardPosition { at: At::Time, time: now },
             Some(Checkpoint::AtTimestamp) => match self.at_timestamp {
                 Some(time) if time.max(created) < self.horizon() => return expired().await,
-                Some(time) => Place { at: At::Time, time: time.max(created) },
+                Some(time) => ShardPosition { at: At::Time, time: time.max(created) },
                 None => {
                     return Err(Error::invalid(format_args!(
                         "the lease of {shard} says AT_TIMESTAMP, whose time KCL does not store; \

@@ -13,7 +13,7 @@ const ROUND: usize = 1 << 20;
 /// This much is filtered in less time than it takes to hand it to another thread and back.
 const LIGHT: usize = 32 << 10;
 
-pub(super) struct Sieve {
+pub(super) struct FilterStage {
     input: Slice,
     judged: usize,
     /// The position after all of the input.
@@ -32,7 +32,7 @@ pub(super) struct Tally {
     pub new: u64,
 }
 
-impl Sieve {
+impl FilterStage {
     /// `input` has at least one record, and lies between the positions.
     pub fn new(input: Slice, from: &LogPosition, end: LogPosition) -> Self {
         let mark = from.mark.as_ref().filter(|mark| mark.sequence == input.record(0).id().0);
@@ -59,7 +59,7 @@ impl Sieve {
     }
 
     /// Judges the next records, at least one. It must be due, and not finished.
-    pub fn judge(&mut self, selection: &Selection, tally: &mut Tally) {
+    pub fn evaluate(&mut self, selection: &Selection, tally: &mut Tally) {
         (self.kept, self.given) = (self.input.sharing(), Some(0));
         let mut bytes = 0;
         while bytes < ROUND && self.judged < self.input.len() {

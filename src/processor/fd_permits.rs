@@ -10,23 +10,23 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::Trouble;
 
-/// What takes a slot, and how many there are.
+/// What takes a permit, and how many there are.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(feature = "cli"), expect(dead_code))]
-pub(crate) enum Bound {
+pub(crate) enum FdLimit {
     Calls(usize),
-    /// A handler's state has its slot from its start, and is stopped when another shard wants one.
+    /// A handler's state has its permit from its start, and is stopped when another shard wants one.
     States(usize),
 }
 
-/// Lanes get slots in the order in which they ask.
+/// Lanes get permits in the order in which they ask.
 #[derive(Debug)]
-pub(super) struct Slots {
+pub(super) struct FdPermits {
     processor: CursorName,
     count: usize,
     pub are_kept: bool,
     free: Arc<Semaphore>,
-    /// A permit for each lane that has had to wait, which one child takes and then makes way.
+    /// A permit for each lane that has had to wait, which one child takes and then gives its permit up.
     wanted: Semaphore,
     shortage: Mutex<Shortage>,
 }
@@ -39,21 +39,21 @@ struct Shortage {
 }
 
 #[derive(Debug)]
-pub(super) struct Slot {
+pub(super) struct FdPermit {
     _permit: OwnedSemaphorePermit,
     turn_ends: Instant,
 }
 
-impl Slots {
-    pub fn new(processor: CursorName, bound: Bound) -> Self {
-        let (Bound::Calls(count) | Bound::States(count)) = bound;
-        let are_kept = matches!(bound, Bound::States(_));
+impl FdPermits {
+    pub fn new(processor: CursorName, fd_limit: FdLimit) -> Self {
+        let (FdLimit::Calls(count) | FdLimit::States(count)) = fd_limit;
+        let are_kept = matches!(fd_limit, FdLimit::States(_));
         let (free, wanted) = (Arc::new(Semaphore::new(count)), Semaphore::new(0));
         Self { processor, count, are_kept, free, wanted, shortage: Mutex::default() }
     }
 
-    /// If slots are kept between calls, this one is not asked for until `turn` has passed.
-    pub async fn take(&self, turn: Duration) -> Option<Slot> {
+    /// If permits are kept between calls, this one is not asked for until `turn` has passed.
+    pub async fn take(&self, turn: Duration) -> Option<FdPermit> {
         let permit = match self.free.clone().try_acquire_owned() {
             Ok(permit) => permit,
             Err(_) => {
@@ -62,15 +62,15 @@ impl Slots {
                 self.free.clone().acquire_owned().await.ok()?
             }
         };
-        Some(Slot { _permit: permit, turn_ends: Instant::now() + turn })
+        Some(FdPermit { _permit: permit, turn_ends: Instant::now() + turn })
     }
 
-    /// Resolves once `slot` has had its turn, and another lane wants one. It is cancel-safe.
-    pub async fn wanted_back(&self, slot: &Slot) {
-        if Instant::now() < slot.turn_ends {
-            sleep_until(slot.turn_ends).await;
+    /// Resolves once `fd_permit` has had its turn, and another lane wants one. It is cancel-safe.
+    pub async fn wanted_back(&self, fd_permit: &FdPermit) {
+        if Instant::now() < fd_permit.turn_ends {
+            sleep_until(fd_permit.turn_ends).await;
         }
-        // A lane that asked may have got another slot since.
+        // A lane that asked may have got another permit since.
         while let Ok(wish) = self.wanted.acquire().await {
             wish.forget();
             if self.shortage.lock().waiting > 0 {
@@ -86,24 +86,24 @@ impl Slots {
 }
 
 /// Counts among the lanes that wait while it lives.
-struct Waiting<'a>(&'a Slots);
+struct Waiting<'a>(&'a FdPermits);
 
 impl<'a> Waiting<'a> {
-    fn new(slots: &'a Slots) -> Self {
-        let Shortage { waiting, trouble, logged } = &mut *slots.shortage.lock();
+    fn new(fd_permits: &'a FdPermits) -> Self {
+        let Shortage { waiting, trouble, logged } = &mut *fd_permits.shortage.lock();
         *waiting += 1;
         let trouble = trouble.get_or_insert_with(|| {
             Trouble::new(format!(
                 "shards take turns, because there are file descriptors for only {} connections or \
                  children; raise the hard limit on open files",
-                slots.count
+                fd_permits.count
             ))
         });
         if logged.is_none_or(|at| at.elapsed() > Duration::from_secs(600)) {
             *logged = Some(Instant::now());
-            tracing::warn!(processor = %slots.processor, "{}", trouble.reason);
+            tracing::warn!(processor = %fd_permits.processor, "{}", trouble.reason);
         }
-        Self(slots)
+        Self(fd_permits)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::slots::Bound;
+use super::fd_permits::FdLimit;
 use crate::transform::{Decode, MAX_DECODED, Transform};
 
 /// What happens to records that have had their last attempt, or that do not decode.
@@ -21,7 +21,7 @@ pub enum OnExhausted {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Rules {
+pub(crate) struct ProcessorOptions {
     pub max_batch_records: usize,
     pub max_batch_bytes: usize,
     pub batch_window: Duration,
@@ -38,10 +38,10 @@ pub(crate) struct Rules {
     pub max_decoded_bytes: usize,
     pub max_dead_letter_bytes: u64,
     pub shutdown_grace: Duration,
-    pub bound: Option<Bound>,
+    pub fd_limit: Option<FdLimit>,
 }
 
-impl Default for Rules {
+impl Default for ProcessorOptions {
     fn default() -> Self {
         Self {
             max_batch_records: 100,
@@ -60,12 +60,12 @@ impl Default for Rules {
             max_decoded_bytes: MAX_DECODED,
             max_dead_letter_bytes: 1 << 30,
             shutdown_grace: Duration::from_secs(10),
-            bound: None,
+            fd_limit: None,
         }
     }
 }
 
-impl Rules {
+impl ProcessorOptions {
     /// Gives the setting that is wrong, and why. `forwards` says that dead letters are forwarded.
     pub fn check(&self, forwards: bool) -> Result<(), (&'static str, &'static str)> {
         let is_sane = |span: Duration| !span.is_zero() && span <= Duration::from_secs(86_400);

@@ -30,7 +30,7 @@ type Requests = BTreeMap<String, Row<RequestData>>;
 type Answer = Result<Value, (ErrorKind, String)>;
 
 #[derive(Debug)]
-pub(crate) struct Relay {
+pub(crate) struct Rpc {
     table: Arc<Table>,
     intervals: Intervals,
     /// Those for this worker that it has yet to take.
@@ -45,7 +45,7 @@ pub(crate) fn no_answer(worker: &str) -> Error {
     Error::new(ErrorKind::Unavailable, message)
 }
 
-impl Relay {
+impl Rpc {
     pub(super) fn new(table: Arc<Table>, intervals: Intervals) -> Self {
         Self { table, intervals, inbox: Default::default(), idle: Mutex::default() }
     }
@@ -58,7 +58,7 @@ impl Relay {
             Row::new(ASKED, RequestData { worker: worker.into(), body }),
         );
         self.table.put(&key, &row, When::Absent).await?;
-        let (look, began) = (self.intervals.look_every(), Instant::now());
+        let (look, began) = (self.intervals.refresh_every(), Instant::now());
         let (prefix, worker) = (format!("request/{id}"), text::printable(worker));
         loop {
             tokio::time::sleep((began.elapsed() / 4).clamp(look / 10, look)).await;
@@ -87,7 +87,7 @@ impl Relay {
         }
     }
 
-    /// Notes the requests that a look has found. Gives those that were left behind long ago, by a
+    /// Notes the requests that a refresh has found. Gives those that were left behind long ago, by a
     /// command that was stopped or a worker that died.
     pub(super) fn notice(
         &self,
@@ -109,7 +109,7 @@ impl Relay {
                 .map(|(id, _)| (id.clone(), before.get(id).copied().unwrap_or_else(Instant::now))),
         );
         let old = idle.iter().filter(|(_, since)| {
-            since.elapsed() > self.intervals.look_every() * 30 + Duration::from_secs(5)
+            since.elapsed() > self.intervals.refresh_every() * 30 + Duration::from_secs(5)
         });
         old.map(|(id, _)| Key::Request(id.clone())).collect()
     }
@@ -155,7 +155,7 @@ impl Relay {
         // Whoever asked waits for as long as this worker is in the fleet.
         while let Err(error) = self.table.put(&key, &answered, When::Ours(None)).await {
             tracing::warn!("cannot answer another worker yet: {error}");
-            tokio::time::sleep(self.intervals.look_every()).await;
+            tokio::time::sleep(self.intervals.refresh_every()).await;
         }
     }
 }

@@ -10,24 +10,24 @@ use tokio::sync::watch;
 
 use super::access::{Access, Caller};
 use super::limits::{MAX_TOKEN, MIN_TOKEN};
-use super::problem::{Refusal, Reply};
+use super::problem::{ApiError, Reply};
 use crate::secret::Secret;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
-pub(super) enum Guard {
+pub(super) enum Authenticator {
     /// The socket has checked the client already.
     Owner,
     Tcp(watch::Receiver<Access>),
 }
 
-impl Guard {
+impl Authenticator {
     /// Finds out who has made a request. No web page in a browser on this machine may.
     pub fn identify(&self, request: &Parts) -> Reply<Caller> {
         let Self::Tcp(access) = self else { return Ok(Caller::owner()) };
         let access = access.borrow();
         let text = |name| request.headers.get(name).map(|value| value.to_str().unwrap_or_default());
-        let forbidden = |why| Err(Refusal::new(StatusCode::FORBIDDEN, "forbidden", why));
+        let forbidden = |why| Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", why));
         if is_from_a_page(request) {
             return forbidden("requests from web pages are refused");
         }
@@ -42,13 +42,13 @@ impl Guard {
         };
         let Some(caller) = caller else {
             let message = "send one of the server's tokens as `Authorization: Bearer TOKEN`";
-            return Err(Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", message));
+            return Err(ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message));
         };
         // A page cannot send this type to another origin without asking first.
         let is_json = |kind| is_media_type(kind, "application/json");
         if request.method == Method::POST && !text(header::CONTENT_TYPE).is_some_and(is_json) {
             let message = "a POST needs `Content-Type: application/json`, even with no body";
-            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "not_json", message));
+            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "not_json", message));
         }
         Ok(caller)
     }

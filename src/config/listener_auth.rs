@@ -3,32 +3,32 @@
 use std::path::Path;
 
 use super::Settings;
+use super::effective::{EffectiveConfig, Key, Origin};
 use super::file::read_text;
-use super::listing::{Key, Listing, Origin};
 use super::{declared, secrets};
 use crate::outcome::Outcome;
 use crate::secret::HIDDEN;
 use crate::server::{Access, Certificate, NOT_IN_A_FLEET};
 
 #[derive(Debug, Default)]
-pub(crate) struct Doors {
+pub(crate) struct ListenerAuth {
     pub access: Access,
     pub certificate: Option<Certificate>,
 }
 
-impl Doors {
+impl ListenerAuth {
     /// `access` has the file's tokens, if there are any. Each file is read once, since it can be a pipe.
     pub(super) fn read(
         settings: &Settings,
         access: Option<Access>,
-        listing: &mut Listing,
+        effective: &mut EffectiveConfig,
         warnings: &mut Vec<String>,
     ) -> Outcome<Self> {
         if settings.kinesis_listen.is_some() && settings.lease_table.is_some() {
             return Err(NOT_IN_A_FLEET.into());
         }
         let mut read =
-            |key, path: &Path| read_text(path).inspect(|text| listing.tie(&Key::top(key), text));
+            |key, path: &Path| read_text(path).inspect(|text| effective.tie(&Key::top(key), text));
         let certificate = match (&settings.tls_cert_file, &settings.tls_key_file) {
             (Some(chain), Some(key)) => {
                 let pair = Certificate::new(
@@ -79,7 +79,7 @@ impl Doors {
                 return Err(format!("FANLOG_TOKEN {why}").into());
             }
             (None, Some(token)) => {
-                listing.add(Key::top("token"), HIDDEN, Origin::Variable);
+                effective.add(Key::top("token"), HIDDEN, Origin::Variable);
                 add(access, &token.to_string_lossy(), &format_args!("FANLOG_TOKEN"))?
             }
             (None, None) => access,
