@@ -50,9 +50,7 @@ impl Consumer {
     /// There is no such cursor, shard or record; the target has left both the log and Kinesis, or
     /// lies before the log's start time or in the future; or the log or the lease table has failed.
     pub async fn seek(&self, name: &str, to: SeekTo) -> Result<SeekPlan> {
-        let name = name.parse()?;
-        let moved = self.0.registry.seek(&name, to, Intent::Move).await;
-        moved.inspect(|_| self.0.processors.handover.forget(&name))
+        self.0.registry.seek(&name.parse()?, to, Intent::Move).await
     }
 
     /// What [`seek`](Self::seek) or [`create_cursor`](Self::create_cursor) would do now.
@@ -123,7 +121,6 @@ impl Consumer {
         // The letters go first, so that a second try finds the cursor and moves the rest.
         self.0.processors.dead_letters.rename(&name, &new_name).await?;
         store.rename(&name, &new_name).await?;
-        self.0.processors.handover.forget(&name);
         tracing::info!(cursor = %name, %new_name, "renamed a cursor");
         Ok(())
     }
@@ -151,7 +148,6 @@ impl Consumer {
         if !self.0.registry.store()?.delete(&name).await? {
             return Err(self.0.registry.no_such_cursor(&name));
         }
-        self.0.processors.handover.forget(&name);
         tracing::info!(cursor = %name, "deleted a cursor");
         Ok(self.0.log.sync_cursor(&name).await?)
     }

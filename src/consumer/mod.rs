@@ -228,7 +228,7 @@ impl Consumer {
     /// be stored.
     pub async fn shutdown(&self) -> Result<()> {
         self.stop_tasks().await;
-        let drained = tokio::time::timeout(SHUTDOWN_GRACE, self.0.registry.open.drained());
+        let drained = tokio::time::timeout(SHUTDOWN_GRACE, self.0.registry.table.drained());
         let (_, (), left) = tokio::join!(drained, self.0.processors.stopped(), self.left());
         let log = self.0.log.clone();
         blocking(move || Ok(log.close()?)).await.and(left)

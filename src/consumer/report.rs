@@ -182,21 +182,22 @@ impl<'a> Look<'a> {
         let age = oldest.map(|(arrival, _)| self.now.since(arrival));
         let is_kept = when_full == WhenFull::Block && missing_records == 0;
         let is_at_risk = !is_kept && age > Some(self.state.retention / 4 * 3);
-        let Control { paused, max_records_per_second, .. } = self.inner.registry.open.control(name);
+        let Control { paused, max_records_per_second, .. } =
+            self.inner.registry.table.control(name);
         CursorStatus {
             name: name.to_string(),
             paused,
             max_records_per_second,
-            in_use: self.inner.registry.open.is_held(name),
-            unused: self.online.is_some() && !self.inner.registry.open.was_used(name),
+            in_use: self.inner.registry.table.is_held(name),
+            unused: self.online.is_some() && !self.inner.registry.table.was_used(name),
             lag_records,
             missing_records,
-            filtered_records: self.inner.registry.open.filtered(name),
+            filtered_records: self.inner.registry.table.filtered(name),
             lag_ms: age.map(millis).or((lag_records == 0).then_some(0)),
             expires_in_ms: age.map(|age| self.expires_in_ms(millis(age))),
             at_risk_shard_id: oldest.filter(|_| is_at_risk).map(|(_, shard)| shard.to_string()),
             when_full,
-            trouble: self.inner.registry.open.trouble(name),
+            trouble: self.inner.registry.table.trouble(name),
         }
     }
 

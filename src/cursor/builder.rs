@@ -140,7 +140,7 @@ impl CursorBuilder {
         }
         let selection = Selection::new(self.filters, self.decode)?;
         let store = registry.store()?;
-        if let Some(start) = start.or_else(|| registry.starts.lock().get(&name).cloned()) {
+        if let Some(start) = start.or_else(|| registry.table.start(&name)) {
             registry.declare(&name, start, when_full).await?;
         }
         let is_new_to_log = positions.is_none() && !registry.has(&name);
@@ -149,12 +149,12 @@ impl CursorBuilder {
             Some(positions) => blocking(move || asked.start_after(&cursor, &positions)).await?,
             None => Default::default(),
         };
-        let control = registry.open.watch_control(&name);
-        let scheduler = registry.open.hold(&name, || {
+        let control = registry.table.watch_control(&name);
+        let scheduler = registry.table.hold(&name, || {
             registry.log().create_cursor(&name, when_full)?;
             let memory = MemoryBudget::new(
                 registry.memory,
-                registry.open.count.clone(),
+                registry.table.count.clone(),
                 self.decode.is_some(),
             );
             let readers =
@@ -164,7 +164,7 @@ impl CursorBuilder {
             }
             let context =
                 Context::new(name.clone(), options, readers, store.assignment(), control, None);
-            let scheduler = Scheduler::new(context, registry.open.count.token());
+            let scheduler = Scheduler::new(context, registry.table.count.token());
             scheduler.place(imported).map(|()| scheduler)
         })?;
         let cursor = Cursor { scheduler, _consumer: self.consumer };

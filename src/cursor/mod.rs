@@ -12,13 +12,13 @@ mod claim;
 mod context;
 pub(crate) mod control;
 mod feed;
-mod open;
 mod own_gaps;
 mod registry;
 mod replay;
 mod scheduler;
 mod shard;
 mod store;
+mod table;
 mod target;
 
 use std::fmt;
@@ -42,12 +42,11 @@ pub(crate) use store::Intent;
 #[cfg(feature = "server")]
 pub(crate) use target::arrival;
 use tokio::sync::watch;
-#[cfg(feature = "fleet")]
 pub(crate) use {
     assignment::Assignment,
-    open::OpenCursors,
     registry::{exists_already, name_is_taken},
     store::{Answer, CheckpointStore, Seek},
+    table::CursorTable,
 };
 
 use crate::Result;

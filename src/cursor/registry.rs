@@ -4,16 +4,14 @@
 //! 2. A seek leaves no child ahead of a parent that is to be read, so each key stays in order.
 //! 3. All of a seek takes effect at once.
 
-use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use fanlog_storage::{CursorName, Log, Timestamp, WhenFull};
-use parking_lot::Mutex;
 
 use super::control::{Change, ControlFile};
-use super::open::OpenCursors;
 use super::store::{CheckpointStore, Intent, LogStore, Seek};
+use super::table::CursorTable;
 use super::target;
 use crate::error::blocking;
 use crate::position::{Move, SeekPlan, SeekTo};
@@ -23,14 +21,9 @@ use crate::{Error, ErrorKind, Result, text};
 #[derive(Debug)]
 pub(crate) struct Registry {
     pub source: Arc<Source>,
-    pub open: Arc<OpenCursors>,
+    pub table: Arc<CursorTable>,
     /// The memory that the open cursors share.
     pub(super) memory: usize,
-    /// Where these cursors start if they are new, whoever opens them first.
-    pub starts: Mutex<HashMap<CursorName, SeekTo>>,
-    /// The configured processors' cursors, which no client gets, even while a processor is down.
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
-    pub reserved: Mutex<BTreeSet<CursorName>>,
     store: OnceLock<Result<Arc<dyn CheckpointStore>>>,
 }
 
@@ -44,9 +37,8 @@ pub(crate) fn name_is_taken(name: &CursorName) -> Error {
 
 impl Registry {
     pub fn new(source: Arc<Source>, memory: usize) -> Arc<Self> {
-        let (open, (starts, reserved, store)) =
-            (OpenCursors::new(source.log.clone()).into(), Default::default());
-        Arc::new(Self { source, open, memory, starts, reserved, store })
+        let table = CursorTable::new(source.log.clone()).into();
+        Arc::new(Self { source, table, memory, store: OnceLock::new() })
     }
 
     /// Keeps checkpoints there, or says why they are out of reach. This or the next comes before any
@@ -58,7 +50,7 @@ impl Registry {
     /// Keeps checkpoints in the log, and controls beside it.
     pub async fn store_in(&self, data_dir: &Path) -> Result<()> {
         let store =
-            LogStore::open(self.log().clone(), self.open.clone(), ControlFile::of(data_dir));
+            LogStore::open(self.log().clone(), self.table.clone(), ControlFile::of(data_dir));
         self.set_store(Ok(Arc::new(store.await?)));
         Ok(())
     }
@@ -74,8 +66,8 @@ impl Registry {
         &self,
     ) -> (Arc<crate::memory::MemoryBudget>, tokio_util::task::task_tracker::TaskTrackerToken) {
         (
-            crate::memory::MemoryBudget::new(self.memory, self.open.count.clone(), false),
-            self.open.count.token(),
+            crate::memory::MemoryBudget::new(self.memory, self.table.count.clone(), false),
+            self.table.count.token(),
         )
     }
 
@@ -94,7 +86,7 @@ impl Registry {
             *phase = next;
         }
         drop(phase);
-        self.open.wake_all();
+        self.table.wake_all();
     }
 
     /// Whether the log has such a cursor.
@@ -132,7 +124,7 @@ impl Registry {
     /// Stores whose a cursor is, unless that is known. A processor must run on a full disk too, so a
     /// failure is only logged.
     pub async fn note_owner(&self, name: &CursorName, change: Change) {
-        let known = self.open.control(name);
+        let known = self.table.control(name);
         if known.with(change) != known
             && let Err(error) = self.control(name, change).await
         {
@@ -184,6 +176,7 @@ impl Registry {
         match intent {
             Intent::Plan => {}
             Intent::Move => {
+                self.table.note_moved(name);
                 tracing::info!(cursor = %name, replayed, skipped, "moved a cursor to {destination}")
             }
             Intent::Create => {

@@ -66,7 +66,7 @@ pub(super) async fn open(
     });
     let positions = Positions { range: range.clone(), shards: Mutex::new(shards.await?) };
 
-    let (count, decodes) = (&registry.open.count, like.readers.memory.decodes);
+    let (count, decodes) = (&registry.table.count, like.readers.memory.decodes);
     let mut readers =
         like.readers.alike(MemoryBudget::new(registry.memory, count.clone(), decodes));
     readers.until = Some(range.end);

@@ -10,8 +10,8 @@ use futures_util::future::BoxFuture;
 
 use super::assignment::{Assignment, Everything};
 use super::control::{Change, Control, ControlFile, Controls};
-use super::open::OpenCursors;
 use super::registry::name_is_taken;
+use super::table::CursorTable;
 use super::target::whole_since;
 use crate::error::blocking;
 use crate::position::{self, At, Located, Move, Position, SeekPlan, SeekTo, ShardPosition, place};
@@ -79,19 +79,19 @@ pub(crate) trait CheckpointStore: Debug + Send + Sync {
 #[derive(Debug)]
 pub(super) struct LogStore {
     log: Arc<Log>,
-    open: Arc<OpenCursors>,
+    table: Arc<CursorTable>,
     file: ControlFile,
-    /// It is locked while the file is written.
-    controls: tokio::sync::Mutex<Controls>,
+    /// It is locked from a change of a control until the file has that change.
+    writing: tokio::sync::Mutex<()>,
 }
 
 impl LogStore {
-    pub async fn open(log: Arc<Log>, open: Arc<OpenCursors>, file: ControlFile) -> Result<Self> {
+    pub async fn open(log: Arc<Log>, table: Arc<CursorTable>, file: ControlFile) -> Result<Self> {
         let mut controls = file.read().await?;
         // A crash can come between deleting a cursor and deleting its control.
         log.state(|state| controls.retain(|name, _| state.cursors.contains_key(name)));
-        enforce(&open, &controls);
-        Ok(Self { log, open, file, controls: controls.into() })
+        enforce(&table, &controls);
+        Ok(Self { log, table, file, writing: Default::default() })
     }
 
     /// A change holds even if it cannot be stored: a full disk is a reason to pause.
@@ -100,16 +100,18 @@ impl LogStore {
         cursor: &CursorName,
         new: impl FnOnce(Control) -> Control,
     ) -> Result<()> {
-        let mut controls = self.controls.lock().await;
+        let _writing = self.writing.lock().await;
+        let mut controls = self.table.controls();
         let new = new(controls.remove(cursor).unwrap_or_default());
         controls.extend((!new.is_unset()).then(|| (cursor.clone(), new)));
-        enforce(&self.open, &controls);
-        self.file.write(controls.clone()).await
+        enforce(&self.table, &controls);
+        self.file.write(controls).await
     }
 }
 
-fn enforce(open: &OpenCursors, controls: &Controls) {
-    open.enforce(controls.iter().map(|(name, &control)| (name.clone(), control.into())).collect());
+fn enforce(table: &CursorTable, controls: &Controls) {
+    table
+        .enforce(&controls.iter().map(|(name, &control)| (name.clone(), control.into())).collect());
 }
 
 impl CheckpointStore for LogStore {
@@ -144,7 +146,7 @@ impl CheckpointStore for LogStore {
             let (plan, located) = planning.await?;
             if intent != Intent::Plan {
                 self.log.create_cursor(&cursor, None)?;
-                self.open.place(&cursor, located)?;
+                self.table.place(&cursor, located)?;
                 self.log.sync_cursor(&cursor).await?;
             }
             Ok(plan)
@@ -176,20 +178,20 @@ impl CheckpointStore for LogStore {
     }
 
     fn controls(&self) -> Answer<'_, Controls> {
-        async { Ok(self.controls.lock().await.clone()) }.boxed()
+        async { Ok(self.table.controls()) }.boxed()
     }
 
     fn check_free<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, ()> {
-        async { self.open.check_free(cursor) }.boxed()
+        async { self.table.check_free(cursor) }.boxed()
     }
 
     fn rename<'a>(&'a self, cursor: &'a CursorName, new_name: &'a CursorName) -> Answer<'a, ()> {
         async move {
             // Whichever name a crash leaves has the control.
-            let control = self.open.control(cursor);
+            let control = self.table.control(cursor);
             self.set_control(new_name, |_| control).await?;
             self.log.sync_cursor(cursor).await?;
-            let renamed = self.open.rename(cursor, new_name);
+            let renamed = self.table.rename(cursor, new_name);
             let unused = if matches!(renamed, Ok(true)) { cursor } else { new_name };
             self.log.sync_cursor(unused).await?;
             self.set_control(unused, |_| Control::default()).await?;
@@ -200,8 +202,8 @@ impl CheckpointStore for LogStore {
 
     fn delete<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool> {
         async {
-            let existed = self.open.delete(cursor)?;
-            if !self.open.control(cursor).is_unset() {
+            let existed = self.table.delete(cursor)?;
+            if !self.table.control(cursor).is_unset() {
                 // The other way round, a crash could leave the cursor without its pause.
                 self.log.sync_cursor(cursor).await?;
                 self.set_control(cursor, |_| Control::default()).await?;

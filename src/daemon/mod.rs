@@ -126,9 +126,8 @@ fn names(config: &Config) -> BTreeSet<CursorName> {
 }
 
 fn note_cursors(consumer: &Consumer, config: &Config) {
-    let registry = consumer.registry();
-    *registry.starts.lock() = starts(config).into_iter().collect();
-    *registry.reserved.lock() = names(config);
+    let starts = starts(config).into_iter().collect();
+    consumer.registry().table.configure(&starts, &names(config));
 }
 
 /// A file is read at every start, so what it has for the first is no cause for a warning.

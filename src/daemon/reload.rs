@@ -80,7 +80,7 @@ impl Reloader {
         for name in &reloaded.stopped {
             tracing::info!(processor = %name, "stopping a processor until the next reload");
             self.processors.remove(name);
-            self.consumer.registry().reserved.lock().remove(name);
+            self.consumer.registry().table.unreserve(name);
             waits.push((name.clone(), processor_set.stop(name)));
         }
         self.finish(reloaded, waits).await

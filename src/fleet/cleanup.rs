@@ -22,7 +22,7 @@ impl Worker<'_> {
             local.into_iter().partition(|name| self.view.cursors.contains_key(name));
         unknown.retain(|name| self.older_cursors.contains(name));
         for cursor in unknown {
-            if registry.open.delete(&cursor).is_err() {
+            if registry.table.delete(&cursor).is_err() {
                 let registered = fleet.table.register(&cursor).await;
                 self.noting(registered);
             }

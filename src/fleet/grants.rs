@@ -7,11 +7,11 @@ use std::time::Instant;
 use fanlog_storage::{CursorName, ShardId};
 use parking_lot::Mutex;
 
-use crate::cursor::{Assignment, OpenCursors};
+use crate::cursor::{Assignment, CursorTable};
 
 #[derive(Debug)]
 pub(super) struct Grants {
-    cursors: Arc<OpenCursors>,
+    cursors: Arc<CursorTable>,
     /// When the worker's lease runs out. It is looked at before each delivery, because a process
     /// that was frozen may deliver before any timer fires.
     leased_until: Mutex<Option<Instant>>,
@@ -37,7 +37,7 @@ impl Assignment for Grants {
 }
 
 impl Grants {
-    pub fn new(cursors: Arc<OpenCursors>) -> Arc<Self> {
+    pub fn new(cursors: Arc<CursorTable>) -> Arc<Self> {
         Arc::new(Self { cursors, leased_until: Mutex::default(), assigned: Mutex::default() })
     }
 

@@ -170,7 +170,7 @@ impl Joining {
             table,
             intervals,
             log,
-            grants: Grants::new(registry.open.clone()),
+            grants: Grants::new(registry.table.clone()),
             registry,
             ingest,
             grace,

@@ -271,7 +271,7 @@ impl Worker<'_> {
                 && before.is_some_and(|it| ShardPosition::from(it).at == checkpoint.place.at);
             located.lost_until.take_if(|_| skipped || was_here);
             self.fleet.grants.assign(&cursor, id, false);
-            self.fleet.registry.open.place(&cursor, [(id.clone(), located)].into())?;
+            self.fleet.registry.table.place(&cursor, [(id.clone(), located)].into())?;
             self.owned.get_mut(id).and_then(|owned| owned.placed.insert(cursor, checkpoint.epoch));
         }
         Ok(())
@@ -287,14 +287,14 @@ impl Worker<'_> {
         let unfinished = || places.iter().filter(|(_, place)| place.at != At::End);
         let marks = || {
             unfinished().filter_map(|(cursor, place)| match &place.at {
-                At::Record(mark) => Some((registry.open.is_held(cursor), mark, place.time)),
+                At::Record(mark) => Some((registry.table.is_held(cursor), mark, place.time)),
                 _ => None,
             })
         };
         // A cursor that nobody reads here would make all the others refetch.
-        let any_is_held = unfinished().any(|(cursor, _)| registry.open.is_held(cursor));
+        let any_is_held = unfinished().any(|(cursor, _)| registry.table.is_held(cursor));
         let sought = unfinished().filter(|(cursor, place)| {
-            place.at == At::Time && registry.open.is_held(cursor) == any_is_held
+            place.at == At::Time && registry.table.is_held(cursor) == any_is_held
         });
         self.fleet.ingest.start_from(id, sought.map(|(_, place)| place.time).max());
         let readers = marks().filter(|(is_held, ..)| *is_held == any_is_held);

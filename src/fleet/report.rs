@@ -144,7 +144,7 @@ impl Worker<'_> {
             leaving: self.is_leaving(),
             serves: cursors
                 .iter()
-                .filter(|it| self.held.contains(*it) || registry.open.is_held(it))
+                .filter(|it| self.held.contains(*it) || registry.table.is_held(it))
                 .cloned()
                 .collect(),
             pins,

@@ -160,7 +160,7 @@ impl Fleet {
     fn check_free(&self, cursor: &CursorName, rows: &FleetRows) -> Result<()> {
         let me = self.status.lock().worker.clone();
         let serves = |(id, row): &(&String, &Row<WorkerData>)| match &me {
-            Some(me) if me == *id => self.registry.open.is_held(cursor),
+            Some(me) if me == *id => self.registry.table.is_held(cursor),
             _ => row.data.serves.contains(cursor),
         };
         let Some((worker, _)) = rows.workers.iter().find(serves) else { return Ok(()) };

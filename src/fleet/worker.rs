@@ -182,7 +182,7 @@ impl<'a> Worker<'a> {
             let share = ours.max(1) as f64 / due.count().max(1) as f64;
             (cursor.clone(), InForce { control: row.data, share })
         };
-        self.fleet.registry.open.enforce(self.view.controls.iter().map(in_force).collect());
+        self.fleet.registry.table.enforce(&self.view.controls.iter().map(in_force).collect());
     }
 
     async fn act(&mut self) {
@@ -193,7 +193,7 @@ impl<'a> Worker<'a> {
         self.evict().await;
         self.match_cursors().await;
         self.match_holdings();
-        let held = self.cursors.0.iter().filter(|name| self.fleet.registry.open.is_held(name));
+        let held = self.cursors.0.iter().filter(|name| self.fleet.registry.table.is_held(name));
         self.held = held.cloned().collect();
         let has_left = !self.member.data.borrow().serves.is_subset(&self.held);
         self.checkpoint(has_left).await;

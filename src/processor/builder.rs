@@ -186,7 +186,7 @@ impl ProcessorBuilder {
         let processor = ProcessorState::new(
             &cursor,
             store,
-            processors.handover.clone(),
+            processors.registry.table.clone(),
             options,
             forwards,
             stop.child_token(),

@@ -156,7 +156,7 @@ impl<H: Handler> Lane<H> {
             tracing::info!("{failure}; what is not acknowledged will come again");
         }
         self.retries.forget(|| queue.claim.acked());
-        self.processor.handover.leave(&self.processor.name, &queue.claim, self.retries.passed());
+        self.processor.leave_given_up(&queue.claim, self.retries.passed());
         Ok(())
     }
 

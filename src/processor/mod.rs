@@ -42,7 +42,6 @@ mod dead_letters;
 mod fd_permits;
 pub(crate) mod forward;
 mod handler;
-mod handover;
 mod lane;
 mod lane_permit;
 mod long_calls;

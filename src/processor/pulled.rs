@@ -193,7 +193,7 @@ impl Pulled {
     /// `None` while it has neither a client nor a batch that keeps coming back.
     pub(super) fn status(&self) -> Option<ProcessorStatus> {
         let stalls: Vec<_> = self.current().values().filter_map(Shard::stall).cloned().collect();
-        let is_shown = !stalls.is_empty() || self.registry.open.is_held(self.name());
+        let is_shown = !stalls.is_empty() || self.registry.table.is_held(self.name());
         is_shown.then(|| ProcessorStatus { stalls, ..self.meters.status() })
     }
 
@@ -220,7 +220,7 @@ impl Pulled {
                         .collect());
                 }
             }
-            let remedy = match self.registry.open.control(name).paused {
+            let remedy = match self.registry.table.control(name).paused {
                 true => "it is paused, so resume it",
                 false if tokio::time::timeout(PATIENCE, settled.changed()).await.is_ok() => {
                     continue;

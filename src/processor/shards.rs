@@ -134,7 +134,7 @@ impl<H: Handler> Shards<H> {
         {
             let queue =
                 Arc::new(ShardQueue::new(claim.clone(), processor.options, stopping.child_token()));
-            let passed = processor.handover.take(&processor.name, claim);
+            let passed = processor.take_given_up(claim);
             for number in 0..processor.options.parallelism {
                 let lane = Lane::new(
                     processor.clone(),

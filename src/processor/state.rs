@@ -12,7 +12,6 @@ use super::call::{Call, Failure, Item};
 use super::dead_letters::{DeadLetter, Store};
 use super::fd_permits::FdPermits;
 use super::forward::Forward;
-use super::handover::Handover;
 use super::long_calls::LongCalls;
 use super::meters::Meters;
 use super::options::ProcessorOptions;
@@ -20,10 +19,10 @@ use super::rate::Rate;
 use super::replay::Replaying;
 use super::service::Service;
 use super::stalls::Stalls;
-use crate::cursor::{Cursor, Template};
+use crate::cursor::{Claim, Cursor, CursorTable, Template};
 use crate::error::blocking;
 use crate::memory::{MemoryBudget, MemoryGuard, Use};
-use crate::record::{Limit, Record, Slice};
+use crate::record::{Limit, Record, RecordId, Slice};
 use crate::transform::Selection;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Trouble};
 
@@ -37,7 +36,7 @@ pub(super) struct ProcessorState {
     pub name: CursorName,
     pub options: ProcessorOptions,
     pub store: Store,
-    pub handover: Arc<Handover>,
+    cursors: Arc<CursorTable>,
     pub template: Template,
     pub selection: Option<Arc<Selection>>,
     forwards: Vec<Forward>,
@@ -60,7 +59,7 @@ impl ProcessorState {
     pub fn new(
         cursor: &Cursor,
         store: Store,
-        handover: Arc<Handover>,
+        cursors: Arc<CursorTable>,
         options: ProcessorOptions,
         forwards: Vec<Forward>,
         stopping: CancellationToken,
@@ -74,7 +73,7 @@ impl ProcessorState {
             name,
             options,
             store,
-            handover,
+            cursors,
             template: cursor.template(),
             selection: readers.selection.get().cloned(),
             forwards,
@@ -92,6 +91,21 @@ impl ProcessorState {
 
     pub fn is_stopping(&self) -> Error {
         Error::new(ErrorKind::Closed, format_args!("processor {} is stopping", self.name))
+    }
+
+    /// Leaves the records that a lane has given up, and the checkpoint has not passed, for the
+    /// shard's next lanes. A replay's have no successor.
+    pub fn leave_given_up(&self, claim: &Claim, records: Vec<RecordId>) {
+        if !claim.is_replay() {
+            self.cursors.note_given_up(&self.name, &claim.shard, claim.acked().index, records);
+        }
+    }
+
+    pub fn take_given_up(&self, claim: &Claim) -> Vec<RecordId> {
+        match claim.is_replay() {
+            true => Vec::new(),
+            false => self.cursors.take_given_up(&self.name, &claim.shard, claim.acked().index),
+        }
     }
 
     pub fn service(&self) -> Result<Arc<dyn Service>> {

@@ -13,7 +13,6 @@ use super::Failure;
 #[cfg(feature = "server")]
 use super::Pulled;
 use super::dead_letters::{DeadLetter, DeadLetterStore};
-use super::handover::Handover;
 use super::state::ProcessorState;
 use crate::cursor::Registry;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall};
@@ -21,7 +20,6 @@ use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall};
 pub(crate) struct Processors {
     pub(super) registry: Arc<Registry>,
     pub dead_letters: DeadLetterStore,
-    pub handover: Arc<Handover>,
     entries: watch::Sender<BTreeMap<String, Arc<Entry>>>,
     /// The cursors whose last holders were clients of the HTTP API. This outlives those.
     #[cfg(feature = "server")]
@@ -58,7 +56,6 @@ impl Processors {
         Arc::new(Self {
             registry,
             dead_letters,
-            handover: Arc::default(),
             entries: Default::default(),
             #[cfg(feature = "server")]
             pulled: Default::default(),

@@ -20,7 +20,7 @@ use crate::{Consumer, Error, ErrorKind, Result};
 /// clients have open.
 pub(super) fn check_known(consumer: &Consumer, name: &CursorName) -> Result<()> {
     check_unconfigured(consumer, name)?;
-    consumer.registry().open.control(name).processor.map_or(Ok(()), |_| Err(owned(name)))
+    consumer.registry().table.control(name).processor.map_or(Ok(()), |_| Err(owned(name)))
 }
 
 /// Asks the store, of which a worker that has just started has seen nothing.
@@ -40,7 +40,7 @@ pub(super) async fn check_deletion(consumer: &Consumer, name: &CursorName) -> Re
 }
 
 fn check_unconfigured(consumer: &Consumer, name: &CursorName) -> Result<()> {
-    if !consumer.registry().reserved.lock().contains(name) {
+    if !consumer.registry().table.is_reserved(name) {
         return Ok(());
     }
     let message = format_args!(

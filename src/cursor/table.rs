@@ -1,0 +1,313 @@
+//! What this process knows of each cursor, beside what the log stores.
+//!
+//! 1. All of it is in the cursor's one entry, so a seek or a deletion has one place to update.
+//! 2. The table is locked before a scheduler is, and never across an `await`.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use fanlog_storage::{CursorName, Log, ShardId};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+
+use super::control::{Control, Controls, InForce};
+use super::own_gaps::OwnGaps;
+use super::scheduler::Scheduler;
+use crate::memory::Use;
+use crate::position::{Located, SeekTo};
+use crate::record::RecordId;
+use crate::{Error, ErrorKind, Result, Trouble};
+
+#[derive(Debug)]
+pub(crate) struct CursorTable {
+    log: Arc<Log>,
+    entries: Mutex<HashMap<CursorName, CursorEntry>>,
+    /// Counts the open cursors, which share the memory.
+    pub(super) count: TaskTracker,
+}
+
+/// A name can have an entry before its cursor exists.
+#[derive(Debug, Default)]
+struct CursorEntry {
+    /// Where the configuration has the cursor start if it is new, whoever opens it first.
+    start: Option<SeekTo>,
+    /// A configured processor has this name, so no client gets the cursor, even while that is down.
+    is_reserved: bool,
+    control: watch::Sender<InForce>,
+    /// `None` until the cursor is first opened. A closed cursor's scheduler lives for as long as any
+    /// of its batches.
+    scheduler: Option<Weak<Scheduler>>,
+    /// The records that a processor gave up while earlier ones were unfinished, and that the
+    /// checkpoint has therefore not passed. The processor's next start passes them again.
+    given_up: BTreeMap<ShardId, Vec<GivenUp>>,
+}
+
+#[derive(Debug)]
+struct GivenUp {
+    record: RecordId,
+    /// The checkpoint's index at the time.
+    index: u64,
+}
+
+impl CursorEntry {
+    fn scheduler(&self) -> Option<Arc<Scheduler>> {
+        self.scheduler.as_ref()?.upgrade()
+    }
+
+    /// Fails if the cursor has a holder. Otherwise, batches that its last holder left in flight can
+    /// no longer be acknowledged.
+    fn retire(&mut self, name: &CursorName) -> Result<()> {
+        if self.scheduler().is_some_and(|scheduler| !scheduler.retire()) {
+            let remedy = "stop its holder, or use another name";
+            let message = format_args!("cursor {name} is in use; {remedy}");
+            return Err(Error::new(ErrorKind::InUse, message));
+        }
+        if self.scheduler.is_some() {
+            self.scheduler = Some(Weak::new());
+        }
+        Ok(())
+    }
+
+    /// The cursor has left the log. What the configuration says of its name stays.
+    fn forget_cursor(&mut self) {
+        self.scheduler = None;
+        self.given_up.clear();
+    }
+
+    /// Says whether that is a change.
+    fn enforce(&self, new: InForce) -> bool {
+        self.control.send_if_modified(|old| std::mem::replace(old, new) != new)
+    }
+
+    fn is_blank(&self) -> bool {
+        self.start.is_none()
+            && !self.is_reserved
+            && self.control.borrow().control.is_unset()
+            && self.control.is_closed()
+            && self.scheduler.is_none()
+            && self.given_up.is_empty()
+    }
+}
+
+impl CursorTable {
+    pub(super) fn new(log: Arc<Log>) -> Self {
+        Self { log, entries: Mutex::default(), count: TaskTracker::new() }
+    }
+
+    fn read<T>(&self, name: &CursorName, read: impl FnOnce(&CursorEntry) -> T) -> Option<T> {
+        self.entries.lock().get(name).map(read)
+    }
+
+    /// Nobody can open the cursor while `change` runs.
+    fn change<T>(&self, name: &CursorName, change: impl FnOnce(&mut CursorEntry) -> T) -> T {
+        let mut entries = self.entries.lock();
+        let entry = entries.entry(name.clone()).or_default();
+        let result = change(entry);
+        if entry.is_blank() {
+            entries.remove(name);
+        }
+        result
+    }
+
+    /// Runs `change` on every entry, after making one for each of `names`.
+    fn change_all<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a CursorName>,
+        mut change: impl FnMut(&CursorName, &mut CursorEntry),
+    ) {
+        let mut entries = self.entries.lock();
+        for name in names {
+            entries.entry(name.clone()).or_default();
+        }
+        entries.retain(|name, entry| {
+            change(name, entry);
+            !entry.is_blank()
+        });
+    }
+
+    fn get(&self, name: &CursorName) -> Option<Arc<Scheduler>> {
+        self.read(name, CursorEntry::scheduler)?
+    }
+
+    fn all(&self) -> Vec<Arc<Scheduler>> {
+        self.entries.lock().values().filter_map(CursorEntry::scheduler).collect()
+    }
+
+    /// Takes where new cursors start and which names are processors', in place of the last such.
+    pub fn configure(
+        &self,
+        starts: &BTreeMap<CursorName, SeekTo>,
+        reserved: &BTreeSet<CursorName>,
+    ) {
+        self.change_all(starts.keys().chain(reserved), |name, entry| {
+            entry.start = starts.get(name).cloned();
+            entry.is_reserved = reserved.contains(name);
+        });
+    }
+
+    pub(super) fn start(&self, name: &CursorName) -> Option<SeekTo> {
+        self.read(name, |entry| entry.start.clone())?
+    }
+
+    pub fn is_reserved(&self, name: &CursorName) -> bool {
+        self.read(name, |entry| entry.is_reserved) == Some(true)
+    }
+
+    pub fn unreserve(&self, name: &CursorName) {
+        self.change(name, |entry| entry.is_reserved = false);
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.all().iter().for_each(|it| it.wake());
+    }
+
+    pub fn is_held(&self, name: &CursorName) -> bool {
+        self.get(name).is_some_and(|it| it.is_open())
+    }
+
+    pub fn was_used(&self, name: &CursorName) -> bool {
+        self.read(name, |entry| entry.scheduler.is_some()) == Some(true)
+    }
+
+    /// The longest-standing failure of the cursor's refetches.
+    pub fn trouble(&self, name: &CursorName) -> Option<Trouble> {
+        self.get(name)?.trouble()
+    }
+
+    /// How many records its filters have passed over since it was opened.
+    pub fn filtered(&self, name: &CursorName) -> u64 {
+        self.get(name).map_or(0, |it| it.context.readers.filtered.0.load(Relaxed))
+    }
+
+    pub(super) fn watch_control(&self, name: &CursorName) -> watch::Receiver<InForce> {
+        self.change(name, |entry| entry.control.subscribe())
+    }
+
+    pub fn control(&self, name: &CursorName) -> Control {
+        self.read(name, |entry| entry.control.borrow().control).unwrap_or_default()
+    }
+
+    /// Those of the cursors that have any.
+    pub(super) fn controls(&self) -> Controls {
+        let entries = self.entries.lock();
+        let controls =
+            entries.iter().map(|(name, entry)| (name.clone(), entry.control.borrow().control));
+        controls.filter(|(_, control)| !control.is_unset()).collect()
+    }
+
+    /// Puts these controls in force, and lifts all others.
+    pub fn enforce(&self, controls: &BTreeMap<CursorName, InForce>) {
+        let mut changed = Vec::new();
+        self.change_all(controls.keys(), |name, entry| {
+            if entry.enforce(controls.get(name).copied().unwrap_or_default()) {
+                changed.extend(entry.scheduler());
+            }
+        });
+        changed.iter().for_each(|scheduler| scheduler.wake());
+    }
+
+    /// Keeps records for the processor's next start. The checkpoint is at `index`.
+    pub fn note_given_up(
+        &self,
+        name: &CursorName,
+        shard: &ShardId,
+        index: u64,
+        records: Vec<RecordId>,
+    ) {
+        if !records.is_empty() {
+            let records = records.into_iter().map(|record| GivenUp { record, index });
+            self.change(name, |entry| {
+                entry.given_up.entry(shard.clone()).or_default().extend(records)
+            });
+        }
+    }
+
+    /// The checkpoint is now at `index`. If another worker has moved the cursor back meanwhile, the
+    /// handler gets those records like any others.
+    pub fn take_given_up(&self, name: &CursorName, shard: &ShardId, index: u64) -> Vec<RecordId> {
+        let given_up = self.change(name, |entry| entry.given_up.remove(shard)).unwrap_or_default();
+        given_up.into_iter().filter(|it| it.index <= index).map(|it| it.record).collect()
+    }
+
+    /// A user has moved the cursor, so the handler gets every record from there.
+    pub(super) fn note_moved(&self, name: &CursorName) {
+        self.change(name, |entry| entry.given_up.clear());
+    }
+
+    /// Makes the scheduler that `open` gives the cursor's, unless it has a holder.
+    pub(super) fn hold(
+        &self,
+        name: &CursorName,
+        open: impl FnOnce() -> Result<Arc<Scheduler>>,
+    ) -> Result<Arc<Scheduler>> {
+        self.change(name, |entry| {
+            entry.retire(name)?;
+            let scheduler = open()?;
+            entry.scheduler = Some(Arc::downgrade(&scheduler));
+            Ok(scheduler)
+        })
+    }
+
+    /// Moves a cursor, held or not. What it has in flight in those shards becomes void.
+    pub fn place(&self, name: &CursorName, places: BTreeMap<ShardId, Located>) -> Result<()> {
+        self.change(name, |entry| match entry.scheduler() {
+            Some(scheduler) => scheduler.place(places),
+            None => OwnGaps { log: &self.log, cursor: name, accepts: false }.place(places),
+        })
+    }
+
+    /// Deletes it from the log. Says whether there was such a cursor.
+    pub fn delete(&self, name: &CursorName) -> Result<bool> {
+        self.change(name, |entry| {
+            entry.retire(name)?;
+            entry.forget_cursor();
+            Ok(self.log.delete_cursor(name)?)
+        })
+    }
+
+    /// Gives it another name in the log. A crash leaves the old one, the new one, or both alike.
+    pub fn rename(&self, name: &CursorName, new_name: &CursorName) -> Result<bool> {
+        self.change(name, |entry| {
+            entry.retire(name)?;
+            let is_copied = self.log.copy_cursor(name, new_name)?;
+            if is_copied {
+                entry.forget_cursor();
+                self.log.delete_cursor(name)?;
+            }
+            Ok(is_copied)
+        })
+    }
+
+    /// Fails if it has a holder.
+    pub fn check_free(&self, name: &CursorName) -> Result<()> {
+        self.change(name, |entry| entry.retire(name))
+    }
+
+    /// Waits until no cursor has a batch in flight.
+    pub async fn drained(&self) {
+        for scheduler in self.all() {
+            let memory = &scheduler.context.readers.memory;
+            memory.until(|| memory.used(Use::InFlight) == 0).await;
+        }
+    }
+}
+
+/// For whoever changes the assignment.
+#[cfg(feature = "fleet")]
+impl CursorTable {
+    pub fn assigned(&self, name: &CursorName, shard: &ShardId) {
+        self.get(name).inspect(|it| it.assigned(shard));
+    }
+
+    /// Asks for all that is in flight in a shard, and says whether nothing is.
+    pub fn drain(&self, shard: &ShardId) -> bool {
+        self.all().iter().filter(|it| !it.drain(shard)).count() == 0
+    }
+
+    /// Makes void all that is in flight in a shard.
+    pub fn revoked(&self, shard: &ShardId) {
+        self.all().iter().for_each(|it| it.revoked(shard));
+    }
+}
