@@ -54,6 +54,9 @@
 //! `Stream` trait of `futures-core` 0.3. A metrics recorder has to use the same version of
 //! `metrics` as fanlog does.
 
+// The core has no feature gates, so a smaller build has parts that only the missing features call.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
 mod aws;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

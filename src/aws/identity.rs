@@ -21,7 +21,6 @@ use crate::secret::Secret;
 pub(crate) struct Identity(pub Vec<Source>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) enum Source {
     Standard,
     Environment,

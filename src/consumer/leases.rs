@@ -6,7 +6,6 @@ use super::ConsumerBuilder;
 use crate::aws::AwsSettings;
 
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "fleet"), allow(dead_code))]
 pub(crate) struct Leases {
     pub table: Option<String>,
     /// These stand in for Kinesis's, except that the given configuration and certificates hold.

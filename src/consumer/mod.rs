@@ -144,11 +144,7 @@ impl Consumer {
         } else {
             registry.store_in(&data_dir).await?;
         }
-        let dead_letters = DeadLetterStore {
-            data_dir,
-            #[cfg(feature = "fleet")]
-            table: None,
-        };
+        let dead_letters = DeadLetterStore { data_dir, table: None };
         let (processors, (arrivals, stop)) =
             (Processors::new(registry.clone(), dead_letters), Default::default());
         let inner = Inner {

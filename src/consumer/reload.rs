@@ -10,10 +10,6 @@ use tracing::Span;
 use super::Consumer;
 use crate::{Error, ErrorKind, Result};
 
-/// The key under which it goes to another worker.
-#[cfg(feature = "fleet")]
-pub(super) const KEY: &str = "reload";
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Reload {
@@ -77,14 +73,10 @@ impl Reloads {
     }
 
     #[cfg(feature = "fleet")]
-    pub async fn handle_worker_request(
-        &self,
-        request: serde_json::Value,
-    ) -> Result<serde_json::Value> {
+    pub async fn answer_worker(&self, reload: Reload) -> Result<serde_json::Value> {
         /// An answer has to fit a row.
         const MAX_CHANGES: usize = 100;
-        let mut reloaded =
-            self.ask(serde_json::from_value(request).map_err(Error::invalid)?).await?;
+        let mut reloaded = self.ask(reload).await?;
         reloaded.changes.truncate(MAX_CHANGES);
         Ok(serde_json::json!(reloaded))
     }
@@ -121,12 +113,15 @@ impl Consumer {
             self.0.online.as_ref().and_then(|it| it.fleet.upgrade()).filter(|_| !reload.local)
         {
             let ask = |other: crate::WorkerStatus| {
-                let (fleet, worker, request) =
-                    (&fleet, other.name, serde_json::json!({ KEY: reload }));
+                let (fleet, worker, request) = (
+                    &fleet,
+                    other.name,
+                    serde_json::json!(super::sharing::Request::Reload { reload: reload.clone() }),
+                );
                 async move {
                     let answer = fleet.rpc.ask(&worker, request).await;
-                    let answer =
-                        answer.and_then(|it| it.ok_or_else(|| crate::fleet::no_answer(&worker)));
+                    let answer = answer
+                        .and_then(|it| it.ok_or_else(|| crate::processor::no_answer(&worker)));
                     let answer =
                         answer.and_then(|it| serde_json::from_value(it).map_err(Error::invalid));
                     WorkerReloaded {

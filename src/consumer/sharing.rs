@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::arrivals::Reach;
 use super::{Inner, report};
 use crate::fleet::Fleet;
-use crate::{Result, processor};
+use crate::processor::CursorRequest;
+use crate::{Error, Result};
 
 /// Ends when the consumer stops, or at once outside a fleet.
 pub(super) async fn run(consumer: Arc<Inner>) {
@@ -18,7 +20,7 @@ pub(super) async fn run(consumer: Arc<Inner>) {
     let work = async {
         tokio::join!(
             processors.dead_letters.clone().move_to_table(),
-            fleet.rpc.serve(|request| handle_command(&consumer, request)),
+            fleet.rpc.serve(|request| handle_request(&consumer, request)),
             tell_problems(&consumer, &fleet),
             fleet.sweep_dead_letters(),
         )
@@ -26,17 +28,48 @@ pub(super) async fn run(consumer: Arc<Inner>) {
     consumer.stop.run_until_cancelled(work).await;
 }
 
-async fn handle_command(consumer: &Inner, request: Value) -> Result<Value> {
+/// What one worker asks of another. Workers of other releases read its JSON.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum Request {
+    Cursor(CursorRequest),
     #[cfg(feature = "server")]
-    if let Some(reload) = request.get(super::reload::KEY) {
-        return consumer.reloads.handle_worker_request(reload.clone()).await;
+    Reload {
+        reload: super::reload::Reload,
+    },
+}
+
+async fn handle_request(consumer: &Inner, request: Value) -> Result<Value> {
+    let unknown = |_| Error::invalid("its release does not know this command");
+    match serde_json::from_value(request).map_err(unknown)? {
+        Request::Cursor(request) => request.carry_out(&consumer.processors).await,
+        #[cfg(feature = "server")]
+        Request::Reload { reload } => consumer.reloads.answer_worker(reload).await,
     }
-    processor::handle_worker_request(&consumer.processors, request).await
 }
 
 async fn tell_problems(consumer: &Inner, fleet: &Fleet) {
     loop {
         tokio::time::sleep(fleet.report_every()).await;
         fleet.tell(&report::status(consumer, Reach::Memory));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn requests_keep_the_json_that_other_releases_use() {
+        for request in [
+            json!(["billing", "isolate"]),
+            json!(["billing", {"set_aside": ["shardId-000000000000", "7", null]}]),
+            json!(["billing", {"redrive": ["1-a"]}]),
+            json!({"reload": {"dry_run": true, "restart": ["billing"], "local": false}}),
+        ] {
+            assert_eq!(json!(serde_json::from_value::<Request>(request.clone()).unwrap()), request);
+        }
     }
 }

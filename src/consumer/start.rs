@@ -26,7 +26,6 @@ use crate::{Error, ErrorKind, Result, text};
 pub(crate) struct Launch {
     pub consumer: Consumer,
     /// Whether the settings chose where it starts, and not the directory or the fleet.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub chose_start: bool,
     ingest: Arc<Ingest>,
     stores: Stores,
@@ -133,7 +132,9 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let dead_letters = DeadLetterStore {
         data_dir: settings.data_dir,
         #[cfg(feature = "fleet")]
-        table: joining.as_ref().map(|joining| joining.letters().into()),
+        table: joining.as_ref().map(|joining| joining.dead_letters()),
+        #[cfg(not(feature = "fleet"))]
+        table: None,
     };
     let (processors, stop) =
         (Processors::new(registry.clone(), dead_letters), CancellationToken::new());
@@ -144,7 +145,9 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         joining.into_fleet((log.clone(), registry.clone(), ingest.clone()), grace, stop.clone())
     });
     #[cfg(feature = "fleet")]
-    fleet.iter().for_each(|fleet| _ = processors.fleet.set(Arc::downgrade(fleet)));
+    if let Some(fleet) = &fleet {
+        processors.peers.get_or_init(|| Arc::downgrade(fleet) as _);
+    }
     let online = Some(Online {
         ingest: ingest.clone(),
         max_disk: settings.max_disk,

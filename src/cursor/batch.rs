@@ -123,7 +123,6 @@ impl Batch {
     }
 
     /// Has the records come again, with no failure counted against them.
-    #[cfg(feature = "server")]
     pub(crate) fn put_back(mut self) {
         self.verdict = Verdict::PutBack;
     }

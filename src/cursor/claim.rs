@@ -121,7 +121,6 @@ impl Claim {
     }
 
     /// The time before which the holder has had all of the shard, unless a batch is in flight.
-    #[cfg(feature = "cli")]
     pub fn delivered_until(&self) -> Option<Timestamp> {
         let read = self.scheduler.released_position(&self.shard).filter(|_| !self.is_void())?;
         // A quiet shard's heartbeats move the log's time on, by our clock.

@@ -30,7 +30,6 @@ pub(super) enum Verdict {
     Nack,
     Release,
     /// As `Nack`, for a batch that its holder has not tried.
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     PutBack,
 }
 

@@ -39,7 +39,6 @@ pub(crate) use registry::Registry;
 pub(crate) use replay::{Progress, Template};
 use scheduler::{Next, Scheduler};
 pub(crate) use store::Intent;
-#[cfg(feature = "server")]
 pub(crate) use target::arrival;
 use tokio::sync::watch;
 pub(crate) use {

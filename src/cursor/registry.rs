@@ -61,7 +61,6 @@ impl Registry {
     }
 
     /// A cursor's part of the memory, for readers that are no cursor, while the token lives.
-    #[cfg(feature = "server")]
     pub fn budget(
         &self,
     ) -> (Arc<crate::memory::MemoryBudget>, tokio_util::task::task_tracker::TaskTrackerToken) {

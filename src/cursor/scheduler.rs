@@ -328,7 +328,6 @@ impl Scheduler {
     }
 
     /// How far the shard has been read, if none of that is in flight.
-    #[cfg(feature = "cli")]
     pub fn released_position(&self, id: &ShardId) -> Option<fanlog_storage::LogPosition> {
         let shards = self.shards.lock();
         let feed = shards.feeds.get(id)?;
@@ -391,7 +390,6 @@ impl Scheduler {
     }
 }
 
-#[cfg(feature = "fleet")]
 impl Scheduler {
     pub fn assigned(&self, id: &ShardId) {
         self.changing(|shards| match shards.feeds.get(id) {

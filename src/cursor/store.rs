@@ -63,7 +63,6 @@ pub(crate) trait CheckpointStore: Debug + Send + Sync {
     fn control<'a>(&'a self, cursor: &'a CursorName, change: Change) -> Answer<'a, bool>;
 
     /// As they are stored now, which a fleet's worker may not have seen yet.
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     fn controls(&self) -> Answer<'_, Controls>;
 
     /// Fails if the cursor has a holder anywhere.

@@ -295,7 +295,6 @@ impl CursorTable {
 }
 
 /// For whoever changes the assignment.
-#[cfg(feature = "fleet")]
 impl CursorTable {
     pub fn assigned(&self, name: &CursorName, shard: &ShardId) {
         self.get(name).inspect(|it| it.assigned(shard));

@@ -19,6 +19,7 @@ use crate::cursor::Registry;
 use crate::cursor::control::ControlFile;
 use crate::ingest::Ingest;
 use crate::position::{At, Move, ShardPosition, place};
+use crate::processor::DeadLetterTable;
 use crate::{Error, ErrorKind, FleetStatus, Result, text};
 
 /// The longest that Kinesis takes for a consumer's name.
@@ -95,8 +96,8 @@ impl Joining {
         self.table.kms_key().is_some()
     }
 
-    pub fn letters(&self) -> DynamoDeadLetters {
-        DynamoDeadLetters::new(self.table.clone())
+    pub fn dead_letters(&self) -> Arc<dyn DeadLetterTable> {
+        Arc::new(DynamoDeadLetters::new(self.table.clone()))
     }
 
     /// The fleet's start and consumer. The first worker fixes them to what `first` gives.

@@ -6,13 +6,14 @@
 //!    A crash before the head is written leaves parts, which a sweep deletes.
 //! 3. All are in one partition, which the workers' scans jump over.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
 use fanlog_storage::CursorName;
+use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::Mutex;
@@ -20,6 +21,8 @@ use tokio::sync::Mutex;
 use super::Table;
 use super::client::Item;
 use super::rows::{LETTERS, key_item, text};
+use crate::cursor::Answer;
+use crate::processor::{DeadLetter, DeadLetterTable, Tally};
 use crate::{Error, ErrorKind, Result};
 
 /// An item takes 400 KB.
@@ -37,13 +40,6 @@ struct Head {
     changing: Map<String, Value>,
 }
 
-/// How many letters a cursor has, and their bytes.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
-    pub count: usize,
-    pub bytes: u64,
-}
-
 #[derive(Debug)]
 struct Census {
     taken: Instant,
@@ -51,7 +47,7 @@ struct Census {
 }
 
 #[derive(Debug)]
-pub(crate) struct DynamoDeadLetters {
+pub(super) struct DynamoDeadLetters {
     table: Arc<Table>,
     census: Mutex<Option<Census>>,
 }
@@ -77,24 +73,6 @@ impl DynamoDeadLetters {
         )
     }
 
-    pub async fn ids(&self, cursor: &CursorName) -> Result<Vec<String>> {
-        let prefix = head_name(cursor, "");
-        let heads = self.table.query(LETTERS, &prefix).await?;
-        Ok(heads.iter().filter_map(|it| Some(name_of(it).strip_prefix(&prefix)?.into())).collect())
-    }
-
-    /// Each cursor that has a letter, once for each.
-    #[cfg(feature = "server")]
-    pub async fn cursors(&self) -> Result<Vec<String>> {
-        Ok(self
-            .table
-            .query(LETTERS, "letter/")
-            .await?
-            .iter()
-            .map(|head| cursor_of(head).into())
-            .collect())
-    }
-
     async fn head(&self, cursor: &CursorName, id: &str) -> Result<Option<Item>> {
         // Any text can come here as an id, and a name has at most 1,024 bytes.
         let name = head_name(cursor, id);
@@ -104,12 +82,7 @@ impl DynamoDeadLetters {
         Ok(self.table.query(LETTERS, &name).await?.into_iter().find(|it| name_of(it) == name))
     }
 
-    pub async fn has(&self, cursor: &CursorName, id: &str) -> Result<bool> {
-        Ok(self.head(cursor, id).await?.is_some())
-    }
-
-    /// The letter's JSON, if there is such a letter.
-    pub async fn get(&self, cursor: &CursorName, id: &str) -> Result<Option<Value>> {
+    async fn read(&self, cursor: &CursorName, id: &str) -> Result<Option<DeadLetter>> {
         let Some(head) = self.head(cursor, id).await? else { return Ok(None) };
         let head = read_head(&head).map_err(|error| self.unreadable(id, error))?;
         let parts = self.table.query(LETTERS, &part_prefix(cursor, id)).await?;
@@ -117,19 +90,17 @@ impl DynamoDeadLetters {
         let json = parts.map(Blob::as_ref).collect::<Vec<_>>().concat();
         let json = json.get(..head.bytes);
         let json = json.ok_or_else(|| self.unreadable(id, "it is partly deleted; purge it"))?;
-        let mut letter: Map<_, _> = serde_json::from_slice(json)
-            .map_err(|error| self.unreadable(id, crate::text::json_fault(&error)))?;
+        let malformed = |error| self.unreadable(id, crate::text::json_fault(&error));
+        let mut letter: Map<_, _> = serde_json::from_slice(json).map_err(malformed)?;
         letter.extend(head.changing);
-        Ok(Some(letter.into()))
+        serde_json::from_value(letter.into()).map(Some).map_err(malformed)
     }
 
-    /// Stores a letter's JSON, or stores it again.
-    pub async fn put(
-        &self,
-        cursor: &CursorName,
-        id: &str,
-        mut letter: Map<String, Value>,
-    ) -> Result<()> {
+    async fn write(&self, cursor: &CursorName, letter: &DeadLetter) -> Result<()> {
+        let id = letter.id();
+        let fields = serde_json::to_value(letter).and_then(serde_json::from_value);
+        let mut letter: Map<String, Value> =
+            fields.map_err(|error| Error::new(ErrorKind::Internal, error))?;
         let changing = CHANGING.iter().filter_map(|key| letter.remove_entry(*key)).collect();
         let json = Value::from(letter).to_string();
         let row = |name: String, data| {
@@ -154,8 +125,7 @@ impl DynamoDeadLetters {
         Ok(())
     }
 
-    /// Says whether there was such a letter.
-    pub async fn remove(&self, cursor: &CursorName, id: &str) -> Result<bool> {
+    async fn delete(&self, cursor: &CursorName, id: &str) -> Result<bool> {
         let Some(head) = self.head(cursor, id).await? else { return Ok(false) };
         let bytes = read_head(&head).map_or(0, |head| head.bytes);
         let parts = bytes.div_ceil(PART_LEN);
@@ -201,7 +171,7 @@ impl DynamoDeadLetters {
 
     /// Each cursor's letters, counted at most `age` ago. Counting reads every head, so the count of
     /// many may be older: by 10 ms a letter, up to five minutes.
-    pub async fn tallies(&self, age: Duration) -> Result<HashMap<String, Tally>> {
+    async fn count(&self, age: Duration) -> Result<HashMap<String, Tally>> {
         let mut census = self.census.lock().await;
         let is_fresh = |census: &&Census| {
             let count: usize = census.cursors.values().map(|it| it.count).sum();
@@ -218,6 +188,48 @@ impl DynamoDeadLetters {
         }
         *census = Some(Census { taken: Instant::now(), cursors: cursors.clone() });
         Ok(cursors)
+    }
+}
+
+impl DeadLetterTable for DynamoDeadLetters {
+    fn cursors(&self) -> Answer<'_, BTreeSet<String>> {
+        async {
+            let heads = self.table.query(LETTERS, "letter/").await?;
+            Ok(heads.iter().map(|head| cursor_of(head).into()).collect())
+        }
+        .boxed()
+    }
+
+    fn ids<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, Vec<String>> {
+        async {
+            let prefix = head_name(cursor, "");
+            let heads = self.table.query(LETTERS, &prefix).await?;
+            Ok(heads
+                .iter()
+                .filter_map(|head| Some(name_of(head).strip_prefix(&prefix)?.into()))
+                .collect())
+        }
+        .boxed()
+    }
+
+    fn has<'a>(&'a self, cursor: &'a CursorName, id: &'a str) -> Answer<'a, bool> {
+        async { Ok(self.head(cursor, id).await?.is_some()) }.boxed()
+    }
+
+    fn get<'a>(&'a self, cursor: &'a CursorName, id: &'a str) -> Answer<'a, Option<DeadLetter>> {
+        self.read(cursor, id).boxed()
+    }
+
+    fn put<'a>(&'a self, cursor: &'a CursorName, letter: &'a DeadLetter) -> Answer<'a, ()> {
+        self.write(cursor, letter).boxed()
+    }
+
+    fn remove<'a>(&'a self, cursor: &'a CursorName, id: &'a str) -> Answer<'a, bool> {
+        self.delete(cursor, id).boxed()
+    }
+
+    fn tallies(&self, age: Duration) -> Answer<'_, HashMap<String, Tally>> {
+        self.count(age).boxed()
     }
 }
 

@@ -35,9 +35,8 @@ use std::time::Duration;
 
 use fanlog_storage::Log;
 pub(crate) use joining::Joining;
-pub(crate) use letters::DynamoDeadLetters;
+use letters::DynamoDeadLetters;
 use parking_lot::Mutex;
-pub(crate) use rpc::no_answer;
 pub(crate) use table::Table;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;

@@ -7,17 +7,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::Intervals;
 use super::client::with_retry;
 use super::rows::{FLEET, Key, RequestData, Row};
 use super::table::{Table, When};
-use crate::{Error, ErrorKind, Result, text};
+use super::{Fleet, Intervals};
+use crate::processor::{CursorRequest, Peers};
+use crate::{Error, ErrorKind, FleetStatus, Result, WorkerStatus, cursor, text};
 
 const ASKED: u64 = 1;
 const TAKEN: u64 = 2;
@@ -37,12 +38,6 @@ pub(crate) struct Rpc {
     inbox: watch::Sender<Requests>,
     /// Each request that nobody is working on, and since when.
     idle: Mutex<HashMap<String, Instant>>,
-}
-
-pub(crate) fn no_answer(worker: &str) -> Error {
-    let message =
-        format_args!("worker {} did not answer; run this command there", text::printable(worker));
-    Error::new(ErrorKind::Unavailable, message)
 }
 
 impl Rpc {
@@ -157,5 +152,23 @@ impl Rpc {
             tracing::warn!("cannot answer another worker yet: {error}");
             tokio::time::sleep(self.intervals.refresh_every()).await;
         }
+    }
+}
+
+impl Peers for Fleet {
+    fn status(&self) -> FleetStatus {
+        self.status()
+    }
+
+    fn others(&self) -> Vec<WorkerStatus> {
+        self.others()
+    }
+
+    fn ask<'a>(
+        &'a self,
+        worker: &'a str,
+        request: &'a CursorRequest,
+    ) -> cursor::Answer<'a, Option<Value>> {
+        self.rpc.ask(worker, json!(request)).boxed()
     }
 }

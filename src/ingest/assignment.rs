@@ -27,7 +27,7 @@ struct Shards {
 
 impl Assignment {
     pub fn new(state: &State) -> Self {
-        let assigned = state.lease_table.is_some().then(BTreeSet::new);
+        let assigned = (!state.has_whole_stream()).then(BTreeSet::new);
         let (tasks, changed, wanted_from) = Default::default();
         Self { shards: Shards { assigned, tasks }.into(), changed, wanted_from }
     }

@@ -24,7 +24,7 @@ pub(super) fn childless(state: &State) -> Option<ShardId> {
         // A fleet can bring back a shard that had left Kinesis before its children were listed.
         let later = || state.shards.range(id.clone()..).skip(1).map(|(_, it)| &it.hash_range);
         let covers = |key| match lineage.children(id) {
-            [] => state.lease_table.is_some() && later().any(|it| it.contains(key)),
+            [] => !state.has_whole_stream() && later().any(|it| it.contains(key)),
             children => children.iter().any(|it| state.shards[*it].hash_range.contains(key)),
         };
         covers(shard.hash_range.low) && covers(shard.hash_range.high)

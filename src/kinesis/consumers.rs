@@ -10,7 +10,6 @@ use crate::{Error, Result};
 const MAX_MADE_UP: usize = 3;
 
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) struct Registered {
     pub name: String,
     pub arn: String,

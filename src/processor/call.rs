@@ -34,7 +34,6 @@ pub struct Call {
 
 impl Call {
     /// For an event that has no records. No handler gets it.
-    #[cfg(feature = "cli")]
     pub(crate) fn empty() -> Self {
         Self { items: Arc::default(), attempt: 1 }
     }

@@ -73,7 +73,6 @@ impl Checkpointer {
 
     /// The time before which all of the shard's records have been through a call. It is `None`
     /// while some are on their way to one.
-    #[cfg(feature = "cli")]
     pub(crate) fn delivered_until(&self) -> Option<fanlog_storage::Timestamp> {
         let claim = self.state.lock().claim.clone()?;
         claim.delivered_until()

@@ -12,7 +12,6 @@ use crate::Trouble;
 
 /// What takes a permit, and how many there are.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub(crate) enum FdLimit {
     Calls(usize),
     /// A handler's state has its permit from its start, and is stopped when another shard wants one.

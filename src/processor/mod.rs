@@ -47,12 +47,10 @@ mod lane_permit;
 mod long_calls;
 mod meters;
 mod options;
-#[cfg(feature = "server")]
+mod peers;
 mod pulled;
 mod queue;
 mod rate;
-#[cfg(feature = "fleet")]
-mod remote;
 mod replay;
 mod retry;
 mod runner;
@@ -66,18 +64,15 @@ mod table;
 pub use builder::ProcessorBuilder;
 pub use call::{Call, Failure};
 pub use checkpointer::Checkpointer;
-pub(crate) use dead_letters::DeadLetterStore;
 pub use dead_letters::{DeadLetter, DeadLetters};
+pub(crate) use dead_letters::{DeadLetterStore, DeadLetterTable, Tally};
 pub use handler::{Handled, Handler};
 pub use options::OnExhausted;
-#[cfg(feature = "server")]
+pub(crate) use peers::{CursorRequest, Peers, no_answer};
 pub(crate) use pulled::{Cause, Pulled};
-#[cfg(feature = "fleet")]
-pub(crate) use remote::handle_worker_request;
 pub use replay::Replay;
 pub use runner::Processor;
 pub(crate) use table::Processors;
-#[cfg(feature = "cli")]
 pub(crate) use {
     dead_letters::is_id as is_dead_letter_id, fd_permits::FdLimit, options::ProcessorOptions,
 };

@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 use tokio::sync::watch;
 
-use super::Failure;
-#[cfg(feature = "server")]
 use super::Pulled;
 use super::dead_letters::{DeadLetter, DeadLetterStore};
 use super::state::ProcessorState;
+use super::{Failure, Peers};
 use crate::cursor::Registry;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall};
 
@@ -22,20 +21,17 @@ pub(crate) struct Processors {
     pub dead_letters: DeadLetterStore,
     entries: watch::Sender<BTreeMap<String, Arc<Entry>>>,
     /// The cursors whose last holders were clients of the HTTP API. This outlives those.
-    #[cfg(feature = "server")]
     pulled: parking_lot::Mutex<BTreeMap<CursorName, Arc<Pulled>>>,
-    #[cfg(feature = "fleet")]
-    pub fleet: std::sync::OnceLock<std::sync::Weak<crate::fleet::Fleet>>,
+    /// Set in a fleet, which owns the processors.
+    pub peers: OnceLock<Weak<dyn Peers>>,
 }
 
 pub(super) enum Entry {
     Running(Arc<ProcessorState>),
     /// It has failed, and is waiting to be started again.
-    #[cfg(feature = "cli")]
     Down(Box<ProcessorStatus>),
 }
 
-#[cfg(feature = "server")]
 impl Entry {
     fn is_running(&self) -> bool {
         matches!(self, Self::Running(_))
@@ -57,23 +53,19 @@ impl Processors {
             registry,
             dead_letters,
             entries: Default::default(),
-            #[cfg(feature = "server")]
             pulled: Default::default(),
-            #[cfg(feature = "fleet")]
-            fleet: Default::default(),
+            peers: OnceLock::new(),
         })
     }
 
     /// This takes the place of anything that is listed under that name.
     pub(super) fn list(&self, name: &str, entry: Entry) -> Listed<'_> {
-        #[cfg(feature = "server")]
         self.pulled.lock().retain(|pulled, _| pulled.as_str() != name || !entry.is_running());
         let entry = Arc::new(entry);
         self.entries.send_modify(|all| drop(all.insert(name.into(), entry.clone())));
         Listed(self, entry)
     }
 
-    #[cfg(feature = "cli")]
     pub fn list_down(&self, status: ProcessorStatus) -> Listed<'_> {
         self.list(&status.name.clone(), Entry::Down(status.into()))
     }
@@ -92,20 +84,17 @@ impl Processors {
     }
 
     /// What is known of a cursor's pull clients, from now on if it is new.
-    #[cfg(feature = "server")]
     pub fn pulled(&self, name: &CursorName) -> Arc<Pulled> {
         let new =
             || Pulled::new(self.registry.clone(), self.dead_letters.store(name.clone())).into();
         self.pulled.lock().entry(name.clone()).or_insert_with(new).clone()
     }
 
-    #[cfg(feature = "server")]
     fn if_pulled(&self, name: &CursorName) -> Option<Arc<Pulled>> {
         self.pulled.lock().get(name).cloned()
     }
 
     pub(super) async fn isolate(&self, name: &CursorName) -> Result<Vec<Stall>> {
-        #[cfg(feature = "server")]
         if let Some(pulled) = self.if_pulled(name) {
             return pulled.isolate().await;
         }
@@ -119,7 +108,6 @@ impl Processors {
         number: &SequenceNumber,
         sub: Option<u32>,
     ) -> Result<DeadLetter> {
-        #[cfg(feature = "server")]
         if let Some(pulled) = self.if_pulled(name) {
             return pulled.set_aside(shard, number, sub).await;
         }
@@ -131,7 +119,6 @@ impl Processors {
         name: &CursorName,
         ids: &[String],
     ) -> Result<Vec<Result<(), Failure>>> {
-        #[cfg(feature = "server")]
         if self.if_pulled(name).is_some() {
             let remedy = "feed it what `fanlog dead-letters list --json` prints, and purge those";
             return Err(Error::invalid(format_args!(
@@ -157,21 +144,16 @@ impl Processors {
     pub fn statuses(&self) -> Vec<ProcessorStatus> {
         let status = |entry: &Arc<Entry>| match &**entry {
             Entry::Running(running) => running.status(),
-            #[cfg(feature = "cli")]
             Entry::Down(status) => (**status).clone(),
         };
-        let statuses = Vec::from_iter(self.entries.borrow().values().map(status)).into_iter();
-        #[cfg(feature = "server")]
-        let statuses = {
-            let mut pulled = self.pulled.lock();
-            pulled.retain(|name, _| self.registry.has(name));
-            statuses.chain(Vec::from_iter(pulled.values().filter_map(|it| it.status())))
-        };
-        statuses.collect()
+        let mut statuses = Vec::from_iter(self.entries.borrow().values().map(status));
+        let mut pulled = self.pulled.lock();
+        pulled.retain(|name, _| self.registry.has(name));
+        statuses.extend(pulled.values().filter_map(|clients| clients.status()));
+        statuses
     }
 
     /// Waits until it runs, or has failed to.
-    #[cfg(feature = "cli")]
     pub async fn until_listed(&self, name: &CursorName) {
         let _ = self.entries.subscribe().wait_for(|all| all.contains_key(name.as_str())).await;
     }
@@ -180,7 +162,6 @@ impl Processors {
     pub fn grace(&self) -> Duration {
         let grace = |entry: &Arc<Entry>| match &**entry {
             Entry::Running(running) => running.options.shutdown_grace,
-            #[cfg(feature = "cli")]
             Entry::Down(_) => Duration::ZERO,
         };
         self.entries.borrow().values().map(grace).max().unwrap_or_default()

@@ -169,7 +169,7 @@ impl Refetch {
             }
             None if self.from.seeking => None,
             // In a fleet, a shard's start is the oldest record that Kinesis holds.
-            None if self.log.state(|state| state.lease_table.is_some()) => None,
+            None if self.log.state(|state| !state.has_whole_stream()) => None,
             None => self.log.state(|state| {
                 Some(Anchor { number: state.shards.get(&self.shard)?.first.clone()?, needed: true })
             }),

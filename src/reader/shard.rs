@@ -187,7 +187,7 @@ impl ShardReader {
     fn leave_the_log(&mut self) {
         let whole_until = self.group.source.log.state(|state| {
             let shard = state.shards.get(&self.shard)?;
-            let has_all = self.position.index >= shard.tip.index && state.lease_table.is_none();
+            let has_all = self.position.index >= shard.tip.index && state.has_whole_stream();
             has_all.then(|| state.whole_until(shard))
         });
         self.has_reached_end = whole_until.is_some_and(|it| Some(it - SETTLED) >= self.group.until);

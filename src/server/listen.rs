@@ -39,7 +39,6 @@ pub(crate) struct ReloadHandle {
 
 impl ReloadHandle {
     /// A connection whose client is no longer let in is closed.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn set_access(&self, access: Access) {
         self.access.send_modify(|current| *current = access);
     }

@@ -38,7 +38,8 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
     let (consumer, now) = (&session.consumer, Timestamp::now());
     let is_running = matches!(consumer.registry().phase(), Phase::Running);
     // A worker's log has only some of the stream, and Kinesis has the rest.
-    let refetches = consumer.lease_table().is_some() && is_running && !request.follow;
+    let has_whole_stream = consumer.registry().log().state(|state| state.has_whole_stream());
+    let refetches = !has_whole_stream && is_running && !request.follow;
     let until = request.until.map_or(now, |until| now.min(Timestamp::from(until.0) + DISORDER));
     let left_out = match refetches {
         true => consumer.learn_shards().map(|()| None).await,

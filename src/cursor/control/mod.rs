@@ -9,7 +9,6 @@ use std::num::NonZeroU32;
 
 use fanlog_storage::CursorName;
 pub(crate) use file::ControlFile;
-#[cfg(feature = "cli")]
 pub(crate) use owner::LeasesId;
 pub(crate) use owner::{HandlerId, KclMark};
 pub(crate) use pace::{Pace, Throttle};
@@ -35,7 +34,6 @@ pub(crate) enum Change {
     Pause(bool),
     Limit(Option<NonZeroU32>),
     Own(HandlerId),
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     Kcl(KclMark),
     Disown,
 }

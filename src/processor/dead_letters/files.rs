@@ -127,7 +127,6 @@ impl Files {
     }
 
     /// The ids of each cursor that has a folder. This blocks.
-    #[cfg(any(feature = "fleet", feature = "server"))]
     pub fn all_ids(data_dir: &Path) -> Result<std::collections::HashMap<CursorName, Vec<String>>> {
         let cursors =
             entries_of(&data_dir.join(FOLDER))?.into_iter().filter(|it| it.path().is_dir());

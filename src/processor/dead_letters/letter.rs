@@ -37,7 +37,6 @@ fn short(shard: &str) -> String {
     shard.parse::<u64>().map_or(format!("{shard:.64}"), |number| number.to_string())
 }
 
-#[cfg(feature = "fleet")]
 pub(in crate::processor) fn is_of_shard(id: &str, shard: &str) -> bool {
     let before_number = id.rsplitn(3, '-').nth(2);
     before_number.and_then(|it| it.split_once('-')).is_some_and(|(_, named)| named == short(shard))
@@ -100,7 +99,6 @@ impl DeadLetter {
     }
 
     /// A call with its record alone.
-    #[cfg(feature = "cli")]
     pub(crate) fn to_call(&self, stream: Arc<Stream>) -> crate::processor::Call {
         let items = crate::processor::call::Item::all_of(self.to_slice(stream).into());
         crate::processor::Call { items: items.collect(), attempt: self.attempts }

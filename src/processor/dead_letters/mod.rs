@@ -7,16 +7,15 @@ mod store;
 use std::sync::Arc;
 
 use fanlog_storage::CursorName;
-#[cfg(feature = "cli")]
 pub(crate) use files::is_id;
 pub use letter::DeadLetter;
-#[cfg(feature = "fleet")]
 pub(super) use letter::is_of_shard;
-pub(crate) use store::DeadLetterStore;
 pub(super) use store::Store;
+pub(crate) use store::{DeadLetterStore, DeadLetterTable, Tally};
 
 use super::Processors;
 use super::call::Failure;
+use super::peers::Workers;
 use crate::cursor::KeepAlive;
 use crate::{Error, ErrorKind, Result, Stall};
 
@@ -108,7 +107,6 @@ impl DeadLetters {
     ///
     /// The processor is not running, or is not stuck on any record.
     pub async fn isolate(&self) -> Result<Vec<Stall>> {
-        #[cfg(feature = "fleet")]
         if let Some(workers) = self.workers() {
             return workers.isolate().await;
         }
@@ -133,7 +131,6 @@ impl DeadLetters {
         sub_sequence_number: Option<u32>,
     ) -> Result<DeadLetter> {
         let (shard, number) = (shard_id.parse()?, sequence_number.parse()?);
-        #[cfg(feature = "fleet")]
         if let Some(workers) = self.workers() {
             return self.get(&workers.set_aside(shard, number, sub_sequence_number).await?).await;
         }
@@ -155,16 +152,15 @@ impl DeadLetters {
 
     /// As [`redrive`](Self::redrive), for one after another.
     pub(crate) async fn redrive_all(&self, ids: &[String]) -> Result<Vec<Result<(), Failure>>> {
-        #[cfg(feature = "fleet")]
         if let Some(workers) = self.workers() {
             return workers.redrive(ids).await;
         }
         self.processors.redrive(&self.store.cursor, ids).await
     }
 
-    #[cfg(feature = "fleet")]
-    fn workers(&self) -> Option<super::remote::Workers<'_>> {
-        let fleet = self.processors.fleet.get()?.upgrade()?;
-        Some(super::remote::Workers { fleet, here: &self.processors, cursor: &self.store.cursor })
+    /// `None` outside a fleet.
+    fn workers(&self) -> Option<Workers<'_>> {
+        let peers = self.processors.peers.get()?.upgrade()?;
+        Some(Workers { peers, here: &self.processors, cursor: &self.store.cursor })
     }
 }

@@ -3,24 +3,52 @@
 //! A worker's directory can also have files, from before it joined or from release 0.1. They are
 //! moved to the table when it starts, and until then are served from where they are.
 
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Debug;
 use std::path::PathBuf;
-#[cfg(feature = "fleet")]
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use fanlog_storage::CursorName;
 
 use super::DeadLetter;
 use super::files::Files;
-#[cfg(feature = "fleet")]
-use crate::fleet::DynamoDeadLetters;
+use crate::cursor::Answer;
 use crate::{Error, ErrorKind, Result, text};
+
+/// A place for dead letters that all the workers of a fleet share.
+pub(crate) trait DeadLetterTable: Debug + Send + Sync {
+    /// The cursors that have any.
+    fn cursors(&self) -> Answer<'_, BTreeSet<String>>;
+
+    fn ids<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, Vec<String>>;
+
+    fn has<'a>(&'a self, cursor: &'a CursorName, id: &'a str) -> Answer<'a, bool>;
+
+    fn get<'a>(&'a self, cursor: &'a CursorName, id: &'a str) -> Answer<'a, Option<DeadLetter>>;
+
+    /// Stores a letter durably, in place of any with the same id.
+    fn put<'a>(&'a self, cursor: &'a CursorName, letter: &'a DeadLetter) -> Answer<'a, ()>;
+
+    /// Says whether there was such a letter.
+    fn remove<'a>(&'a self, cursor: &'a CursorName, id: &'a str) -> Answer<'a, bool>;
+
+    /// Each cursor's letters, as they were counted about `age` ago or later.
+    fn tallies(&self, age: Duration) -> Answer<'_, HashMap<String, Tally>>;
+}
+
+/// How many letters a cursor has, and their bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub count: usize,
+    pub bytes: u64,
+}
 
 #[derive(Clone, Debug)]
 pub(in crate::processor) struct Store {
     pub cursor: CursorName,
     files: Files,
-    #[cfg(feature = "fleet")]
-    table: Option<Arc<DynamoDeadLetters>>,
+    table: Option<Arc<dyn DeadLetterTable>>,
 }
 
 pub(super) fn full(limit: u64) -> Error {
@@ -41,7 +69,6 @@ impl Store {
     pub(super) async fn ids(&self) -> Result<Vec<String>> {
         // Files come first, so that one which is being moved is found in one place or the other.
         let mut ids = self.files.ids().await?;
-        #[cfg(feature = "fleet")]
         if let Some(table) = &self.table {
             ids.extend(table.ids(&self.cursor).await?);
         }
@@ -54,21 +81,15 @@ impl Store {
         if let Some(letter) = self.files.get(id).await? {
             return Ok(letter);
         }
-        #[cfg(feature = "fleet")]
-        if let Some(table) = &self.table
-            && let Some(json) = table.get(&self.cursor, id).await?
-        {
-            return serde_json::from_value(json).map_err(|error| {
-                let why = text::json_fault(&error);
-                Error::new(ErrorKind::Damaged, format_args!("cannot read dead letter {id}: {why}"))
-            });
-        }
-        Err(self.missing(id))
+        let in_table = match &self.table {
+            Some(table) => table.get(&self.cursor, id).await?,
+            None => None,
+        };
+        in_table.ok_or_else(|| self.missing(id))
     }
 
     pub async fn remove(&self, id: &str) -> Result<()> {
         let existed = self.files.remove(id).await?;
-        #[cfg(feature = "fleet")]
         if let Some(table) = &self.table
             && table.remove(&self.cursor, id).await?
         {
@@ -79,7 +100,6 @@ impl Store {
 
     /// Stores a letter durably, unless that takes the letters past `limit`. The first always fits.
     pub async fn add(&self, letter: &DeadLetter, limit: u64) -> Result<()> {
-        #[cfg(feature = "fleet")]
         if let Some(table) = &self.table {
             let has_room = async |age| {
                 let used = table.tallies(age).await?.get(self.cursor.as_str()).map(|it| it.bytes);
@@ -92,36 +112,23 @@ impl Store {
             if !fits {
                 return Err(full(limit));
             }
-            put(table, &self.cursor, letter).await?;
+            table.put(&self.cursor, letter).await?;
             return self.files.remove(letter.id()).await.map(drop);
         }
         self.files.add(letter, limit).await
     }
 }
 
-#[cfg(feature = "fleet")]
-async fn put(table: &DynamoDeadLetters, cursor: &CursorName, letter: &DeadLetter) -> Result<()> {
-    let json = serde_json::to_value(letter).and_then(serde_json::from_value);
-    let json = json.map_err(|error| Error::new(ErrorKind::Internal, error))?;
-    table.put(cursor, letter.id(), json).await
-}
-
 /// Where all cursors' dead letters are kept.
 #[derive(Clone, Debug)]
 pub(crate) struct DeadLetterStore {
     pub data_dir: PathBuf,
-    #[cfg(feature = "fleet")]
-    pub table: Option<Arc<DynamoDeadLetters>>,
+    pub table: Option<Arc<dyn DeadLetterTable>>,
 }
 
 impl DeadLetterStore {
     pub(in crate::processor) fn store(&self, cursor: CursorName) -> Store {
-        Store {
-            files: Files::new(&self.data_dir, &cursor),
-            #[cfg(feature = "fleet")]
-            table: self.table.clone(),
-            cursor,
-        }
+        Store { files: Files::new(&self.data_dir, &cursor), table: self.table.clone(), cursor }
     }
 
     /// Moves a cursor's letters to another name, one by one.
@@ -135,28 +142,24 @@ impl DeadLetterStore {
     }
 
     /// The cursors that have dead letters, with any that were deleted.
-    #[cfg(feature = "server")]
-    pub async fn cursors(&self) -> Result<std::collections::BTreeSet<String>> {
+    pub async fn cursors(&self) -> Result<BTreeSet<String>> {
         let in_files = self.ids_in_files().await?.into_iter().filter(|(_, ids)| !ids.is_empty());
         let cursors = in_files.map(|(cursor, _)| cursor.to_string());
-        #[cfg(feature = "fleet")]
         if let Some(table) = &self.table {
             return Ok(cursors.chain(table.cursors().await?).collect());
         }
         Ok(cursors.collect())
     }
 
-    #[cfg(any(feature = "fleet", feature = "server"))]
-    async fn ids_in_files(&self) -> Result<std::collections::HashMap<CursorName, Vec<String>>> {
+    async fn ids_in_files(&self) -> Result<HashMap<CursorName, Vec<String>>> {
         let data_dir = self.data_dir.clone();
         crate::error::blocking(move || Files::all_ids(&data_dir)).await
     }
 
     /// How many dead letters each cursor has, of those that have ever had any.
-    #[cfg(feature = "cli")]
-    pub async fn count(&self) -> Result<std::collections::HashMap<String, usize>> {
+    pub async fn count(&self) -> Result<HashMap<String, usize>> {
         let in_files = self.ids_in_files().await?.into_iter();
-        let mut counts: std::collections::HashMap<_, _> =
+        let mut counts: HashMap<_, _> =
             in_files.map(|(it, ids)| (it.to_string(), ids.len())).collect();
         if let Some(table) = self.table.clone() {
             // A scrape must not wait for a table that hangs. The count goes on for the next one.
@@ -171,25 +174,23 @@ impl DeadLetterStore {
     }
 
     /// Moves a worker's files to the lease table, and goes on until all are there.
-    #[cfg(feature = "fleet")]
     pub async fn move_to_table(self) {
         let Some(table) = &self.table else { return };
-        while let Err(error) = self.move_all(table).await {
+        while let Err(error) = self.move_all(&**table).await {
             tracing::error!("dead letters are still on this worker's disk alone: {error}");
             tokio::time::sleep(Duration::from_secs(30)).await;
         }
     }
 
     /// A file that cannot be read keeps no other back.
-    #[cfg(feature = "fleet")]
-    async fn move_all(&self, table: &DynamoDeadLetters) -> Result<()> {
+    async fn move_all(&self, table: &dyn DeadLetterTable) -> Result<()> {
         for (cursor, ids) in self.ids_in_files().await? {
             let files = Files::new(&self.data_dir, &cursor);
             for id in ids {
                 match files.get(&id).await {
                     Ok(None) => {}
                     Ok(Some(letter)) => {
-                        put(table, &cursor, &letter).await?;
+                        table.put(&cursor, &letter).await?;
                         files.remove(&id).await?;
                         tracing::info!(%cursor, id, "moved a dead letter to the lease table");
                     }

@@ -67,7 +67,7 @@ enum Answer {
 impl Endpoint {
     pub fn new(consumer: &Consumer) -> Result<Arc<Self>> {
         let (registry, source) = (consumer.registry(), consumer.registry().source.clone());
-        if source.log.state(|state| state.lease_table.is_some()) {
+        if source.log.state(|state| !state.has_whole_stream()) {
             return Err(Error::invalid(NOT_IN_A_FLEET));
         }
         let api = source.api.clone().ok_or_else(|| Error::invalid("the consumer is offline"))?;

@@ -67,6 +67,12 @@ impl State {
         open.find(|gap| gap.after.as_ref() == after && sought <= Some(gap.to))
     }
 
+    /// Whether all of the stream is ingested here. A fleet's worker has only the shards that it was
+    /// given, and only for as long as it had them, so its log cannot vouch for what it lacks.
+    pub fn has_whole_stream(&self) -> bool {
+        self.lease_table.is_none()
+    }
+
     /// The time before which the log has all of a shard. One that has had nothing yet was opened
     /// after its parents were last seen open.
     pub fn whole_until(&self, shard: &Shard) -> Timestamp {

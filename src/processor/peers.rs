@@ -12,13 +12,34 @@ use serde_json::{Value, json};
 use super::dead_letters::is_of_shard;
 use super::stalls::not_stuck_at_all;
 use super::{Failure, Processors};
-use crate::fleet::{Fleet, no_answer};
-use crate::{Error, ErrorKind, Result, Stall};
+use crate::cursor::Answer;
+use crate::{Error, ErrorKind, FleetStatus, Result, Stall, WorkerStatus, text};
 
 /// An answer has to fit a row, which every worker reads.
 const MAX_STALLS: usize = 50;
 
-/// Workers of other releases read this.
+/// The other workers of a fleet.
+pub(crate) trait Peers: Send + Sync {
+    /// The fleet as it was last seen.
+    fn status(&self) -> FleetStatus;
+
+    /// Its workers, without this one.
+    fn others(&self) -> Vec<WorkerStatus>;
+
+    /// Gives the worker's answer, or `None` if it has not taken the request and never will.
+    fn ask<'a>(&'a self, worker: &'a str, request: &'a CursorRequest) -> Answer<'a, Option<Value>>;
+}
+
+pub(crate) fn no_answer(worker: &str) -> Error {
+    let message =
+        format_args!("worker {} did not answer; run this command there", text::printable(worker));
+    Error::new(ErrorKind::Unavailable, message)
+}
+
+/// What one worker asks of another about a cursor. Workers of other releases read its JSON.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct CursorRequest(CursorName, Command);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Command {
@@ -27,39 +48,29 @@ enum Command {
     Redrive(Vec<String>),
 }
 
-async fn handle_command(
-    processors: &Processors,
-    cursor: &CursorName,
-    command: Command,
-) -> Result<Value> {
-    Ok(match command {
-        Command::Isolate => {
-            json!(Vec::from_iter(processors.isolate(cursor).await?.into_iter().take(MAX_STALLS)))
-        }
-        Command::SetAside(shard, number, sub) => {
-            json!(processors.set_aside(cursor, &shard, &number, sub).await?.id())
-        }
-        Command::Redrive(ids) => {
-            let results = processors.redrive(cursor, &ids).await?.into_iter();
-            json!(Vec::from_iter(
-                results.map(|it| it.err().map(|it| format!("{:.300}", it.to_string())))
-            ))
-        }
-    })
-}
-
-/// Carries out what another worker asks.
-pub(crate) async fn handle_worker_request(
-    processors: &Processors,
-    request: Value,
-) -> Result<Value> {
-    let (cursor, command) = serde_json::from_value(request)
-        .map_err(|_| Error::invalid("its release does not know this command"))?;
-    handle_command(processors, &cursor, command).await
+impl CursorRequest {
+    pub async fn carry_out(self, processors: &Processors) -> Result<Value> {
+        let Self(cursor, command) = self;
+        Ok(match command {
+            Command::Isolate => {
+                let mut stalls = processors.isolate(&cursor).await?;
+                stalls.truncate(MAX_STALLS);
+                json!(stalls)
+            }
+            Command::SetAside(shard, number, sub) => {
+                json!(processors.set_aside(&cursor, &shard, &number, sub).await?.id())
+            }
+            Command::Redrive(ids) => {
+                let results = processors.redrive(&cursor, &ids).await?.into_iter();
+                let shorten = |failure: Failure| format!("{:.300}", failure.to_string());
+                json!(Vec::from_iter(results.map(|result| result.err().map(shorten))))
+            }
+        })
+    }
 }
 
 pub(super) struct Workers<'a> {
-    pub fleet: Arc<Fleet>,
+    pub peers: Arc<dyn Peers>,
     pub here: &'a Processors,
     pub cursor: &'a CursorName,
 }
@@ -71,9 +82,10 @@ impl Workers<'_> {
         worker: Option<&str>,
         command: Command,
     ) -> Result<Option<T>> {
+        let request = CursorRequest(self.cursor.clone(), command);
         let answer = match worker {
-            None => Some(handle_command(self.here, self.cursor, command).await?),
-            Some(worker) => self.fleet.rpc.ask(worker, json!((self.cursor, command))).await?,
+            None => Some(request.carry_out(self.here).await?),
+            Some(worker) => self.peers.ask(worker, &request).await?,
         };
         let answer = answer.map(serde_json::from_value).transpose();
         answer
@@ -82,14 +94,14 @@ impl Workers<'_> {
 
     /// What the workers that can carry the command out say. Fails if none can.
     async fn ask_all<T: DeserializeOwned>(&self, command: Command) -> Result<Vec<T>> {
-        let others = self.fleet.others();
+        let others = self.peers.others();
         let ask = async |worker: Option<&str>| {
             self.ask(worker, command.clone())
                 .await?
                 .ok_or_else(|| no_answer(worker.unwrap_or_default()))
         };
         let workers = [None].into_iter().chain(others.iter().map(|it| Some(it.name.as_str())));
-        let cursors = self.fleet.status().cursors.into_iter();
+        let cursors = self.peers.status().cursors.into_iter();
         let failing =
             cursors.filter(|it| it.name == self.cursor.as_str()).flat_map(|it| it.failing_on);
         let (failing, mut answers, mut errors) = (Vec::from_iter(failing), Vec::new(), Vec::new());
@@ -136,7 +148,7 @@ impl Workers<'_> {
 
     /// A letter goes to its shard's worker if that runs the processor, or else to any that does.
     pub async fn redrive(&self, ids: &[String]) -> Result<Vec<Result<(), Failure>>> {
-        let (leases, mut others) = (self.fleet.status().leases, self.fleet.others());
+        let (leases, mut others) = (self.peers.status().leases, self.peers.others());
         others.retain(|it| it.cursors.iter().any(|it| it == self.cursor.as_str()));
         let runs_here = self.here.running(self.cursor).is_ok();
         let any = others.first().map(|it| it.name.as_str()).filter(|_| !runs_here);
