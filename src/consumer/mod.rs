@@ -178,8 +178,7 @@ impl Consumer {
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         tracing::info!(id, "accepted a gap");
-        // No cursor has this name, so the wait is for the acceptance alone.
-        Ok(self.0.log.sync_cursor(&"0".parse()?).await?)
+        Ok(self.0.log.sync_state().await?)
     }
 
     /// The state of the log, the shards and the cursors. This asks nothing of Kinesis or the disk.

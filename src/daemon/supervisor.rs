@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::aws::signed::Signed;
 use crate::aws::{Arn, AwsSettings};
+use crate::backoff::Backoff;
 use crate::config::processor::{HandlerConfig, ProcessorConfig};
 use crate::handler::child::{Program, credentials};
 use crate::handler::destination::Sender;
@@ -29,8 +30,8 @@ const DESCRIPTORS_PER_CHILD: usize = 4;
 const DESCRIPTORS_PER_FUNCTION: usize = 8;
 /// How many connections a processor's dead letters are forwarded on.
 const FORWARDS_AT_ONCE: usize = 4;
-const FIRST_DELAY: Duration = Duration::from_secs(1);
-const MAX_DELAY: Duration = Duration::from_secs(30);
+const RESTART: Backoff =
+    Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
 /// After running for this long, a processor's next error counts as its first.
 const CALM: Duration = Duration::from_secs(60);
 
@@ -174,7 +175,7 @@ impl Supervisor {
             trouble.take_if(|_| started.elapsed() > CALM);
             Trouble::note(&mut trouble, format!("{error}; it will be started again"));
             let attempts = trouble.as_ref().map_or(1, |it| it.attempts);
-            let delay = FIRST_DELAY.saturating_mul(1 << (attempts - 1).min(8)).min(MAX_DELAY);
+            let delay = RESTART.after(attempts);
             tracing::error!(processor = name, "{error}; starting it again in {delay:?}");
             restarts.increment(1);
 

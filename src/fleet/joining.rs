@@ -152,8 +152,7 @@ impl Joining {
             with_retry(|| self.table.put(&key, &row, When::Absent)).await?;
         }
         log.join(name)?;
-        // No cursor has this name, so the wait is not for records that have no room.
-        Ok(log.sync_cursor(&"0".parse()?).await?)
+        Ok(log.sync_state().await?)
     }
 
     pub fn into_fleet(

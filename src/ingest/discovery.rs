@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Ingest;
 use super::listing::{self, Listing};
-use crate::aws::{Backoff, Cause};
+use crate::aws::{Cause, RetryDelays};
 use crate::kinesis::Listed;
 use crate::{Error, ErrorKind, Mode, Result};
 
@@ -67,7 +67,7 @@ impl Ingest {
 
     pub(super) async fn keep_discovering(&self) -> Result<()> {
         let window = self.api.timing.takeover_window;
-        let (mut backoff, mut tries) = (Backoff::new(window), 0);
+        let (mut backoff, mut tries) = (RetryDelays::new(window), 0);
         let patient_until = Instant::now() + self.api.timing.start_patience();
         loop {
             let began = Instant::now();

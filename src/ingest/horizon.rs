@@ -6,7 +6,7 @@ use std::time::Duration;
 use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
 
 use super::Ingest;
-use crate::aws::{Backoff, Cause};
+use crate::aws::{Cause, RetryDelays};
 use crate::kinesis::{Poller, Start};
 use crate::memory::Pool;
 
@@ -28,7 +28,7 @@ pub(super) fn may_have_skipped(
 impl Ingest {
     /// Whether Kinesis is seen to have this record, and so all that followed it.
     pub(super) async fn still_holds(&self, shard: &ShardId, number: &SequenceNumber) -> bool {
-        let mut backoff = Backoff::new(self.api.timing.takeover_window);
+        let mut backoff = RetryDelays::new(self.api.timing.takeover_window);
         for _ in 0..TRIES {
             // The caller has a page's memory, so this must not wait for more of the same.
             let poller = Poller::new(self.api.clone(), shard.clone(), Pool::new(1));

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Ingest;
 use super::appender::{Appender, Outcome, Resumption};
-use crate::aws::{Backoff, CallError, Cause};
+use crate::aws::{CallError, Cause, RetryDelays};
 use crate::kinesis::{Event, Poller, Step, Subscription};
 use crate::{Mode, Result, ShardState};
 
@@ -81,7 +81,7 @@ async fn wait_for_room(ingest: &Ingest) {
 async fn poll(appender: &mut Appender) -> Result<()> {
     let ingest = appender.ingest.clone();
     let mut poller = Poller::new(ingest.api.clone(), appender.shard.clone(), ingest.memory.clone());
-    let mut backoff = Backoff::new(ingest.api.timing.takeover_window);
+    let mut backoff = RetryDelays::new(ingest.api.timing.takeover_window);
     let (mut stream, mut just_expired) = (None, false);
     loop {
         let waited_from = Instant::now();

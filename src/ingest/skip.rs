@@ -9,7 +9,7 @@ use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
 
 use super::Ingest;
 use crate::Result;
-use crate::aws::{Backoff, CallError};
+use crate::aws::{CallError, RetryDelays};
 use crate::kinesis::{Poller, Start};
 
 /// After this many failures the shard is read from where the log stops, which only takes longer.
@@ -26,7 +26,7 @@ impl Ingest {
             let origin = state.stream.created.max(state.stream.start.unwrap_or_default());
             (tip.latest.max(origin).max(Timestamp::now() - state.retention), tip.highest)
         });
-        let mut backoff = Backoff::new(self.api.timing.takeover_window);
+        let mut backoff = RetryDelays::new(self.api.timing.takeover_window);
         for _ in 0..TRIES {
             match self.record_near(shard, time, floor).await {
                 Ok(Some((last, arrival))) if Some(&last) > highest.as_ref() => {

@@ -22,7 +22,7 @@ use super::pace::Paces;
 use super::placement::Placement;
 use super::schedule::Timing;
 use crate::aws::client::Clients;
-use crate::aws::{Arn, AwsSettings, Backoff, CallError, Cause, retry};
+use crate::aws::{Arn, AwsSettings, CallError, Cause, RetryDelays, retry};
 use crate::{Error, ErrorKind, Result, Trouble, text};
 
 /// A stream as the user named it.
@@ -271,7 +271,7 @@ impl Api {
     /// For a first start. It waits for a service that is busy, and briefly for one that is absent.
     pub async fn describe_with_retry(&self) -> Result<Description> {
         let (window, began) = (self.timing.takeover_window, Instant::now());
-        let (mut backoff, mut trouble) = (Backoff::new(window), None);
+        let (mut backoff, mut trouble) = (RetryDelays::new(window), None);
         let delay = |error: &Error| {
             let is_busy = error.is_busy() || trouble.is_some();
             let patience = if is_busy { self.timing.start_patience() } else { window * 3 / 5 };

@@ -9,7 +9,7 @@
 use std::time::{Duration, Instant};
 
 use super::events::OPERATION;
-use crate::aws::{Backoff, CallError, Cause};
+use crate::aws::{CallError, Cause, RetryDelays};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
@@ -94,7 +94,7 @@ pub(crate) struct Schedule {
     ended_unasked: bool,
     /// How often such an end was followed by a refusal, since a stream last lived to its renewal.
     oustings: u32,
-    backoff: Backoff,
+    backoff: RetryDelays,
 }
 
 impl Schedule {
@@ -110,7 +110,7 @@ impl Schedule {
             was_early: false,
             ended_unasked: false,
             oustings: 0,
-            backoff: Backoff::new(timing.takeover_window),
+            backoff: RetryDelays::new(timing.takeover_window),
         }
     }
 

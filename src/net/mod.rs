@@ -4,11 +4,10 @@
 //! behind them without a word. This one never queues: a request takes a free stream on an open
 //! connection, or a new connection is opened for it.
 
-#[cfg(feature = "server")]
-mod accept;
 mod connection;
 mod dial;
 mod pool;
+pub(crate) mod serve;
 
 use std::collections::HashMap;
 use std::pin::Pin;
@@ -28,8 +27,6 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 
-#[cfg(feature = "server")]
-pub(crate) use accept::accept;
 #[cfg(feature = "cli")]
 pub(crate) use dial::load_roots;
 pub(crate) use dial::{BadSetting, Dialer};

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use super::connection::{Connection, Unsent};
 use super::{Dialer, Protocols};
+use crate::backoff::Backoff;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a server on `http://` has to answer HTTP/2's preface.
@@ -46,7 +47,8 @@ impl State {
     fn note_refusal(&mut self) {
         if self.probe_at.is_none() {
             self.refusals = self.refusals.saturating_add(1);
-            let delay = Duration::from_secs(1 << self.refusals.min(8)).min(PROBE_AGAIN);
+            let delay = Backoff { first: Duration::from_secs(2), longest: PROBE_AGAIN }
+                .after(self.refusals);
             self.probe_at = Some(Instant::now() + delay);
         }
     }

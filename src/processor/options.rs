@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::fd_permits::FdLimit;
+use crate::backoff::Backoff;
 use crate::transform::{Decode, MAX_DECODED, Transform};
 
 /// What happens to records that have had their last attempt, or that do not decode.
@@ -133,7 +134,6 @@ impl ProcessorOptions {
 
     /// The delay after the `failures`th failure in a row, with jitter.
     pub(super) fn backoff(&self, failures: u32) -> Duration {
-        let delay = self.first_backoff.saturating_mul(1 << failures.saturating_sub(1).min(30));
-        delay.min(self.max_backoff).mul_f64(0.5 + fastrand::f64() / 2.0)
+        Backoff { first: self.first_backoff, longest: self.max_backoff }.jittered(failures)
     }
 }

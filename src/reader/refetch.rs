@@ -9,7 +9,7 @@ use fanlog_storage::{
 };
 
 use super::Group;
-use crate::aws::{Backoff, CallError, Cause};
+use crate::aws::{CallError, Cause, RetryDelays};
 use crate::ingest::listing::has_left;
 use crate::kinesis::{Api, Event, Poller, Start};
 use crate::memory::{MemoryGuard, Use};
@@ -36,7 +36,7 @@ pub(super) struct Refetch {
     /// Kinesis has refused the anchor's number.
     from_origin: bool,
     is_finished: bool,
-    backoff: Backoff,
+    backoff: RetryDelays,
     /// How long to wait before the next step, after one that failed.
     delay: Option<Duration>,
     /// The memory to set aside for the next reply, at the least.
@@ -65,7 +65,7 @@ impl Refetch {
     pub fn new(group: Arc<Group>, api: Arc<Api>, shard: ShardId, hole: Hole) -> Self {
         Self {
             poller: Poller::new(api.clone(), shard.clone(), group.source.replies.clone()),
-            backoff: Backoff::new(api.timing.takeover_window),
+            backoff: RetryDelays::new(api.timing.takeover_window),
             log: group.source.log.clone(),
             group,
             api,

@@ -11,13 +11,13 @@ use axum::body::Body;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
@@ -31,21 +31,11 @@ use super::listen::secure;
 use super::problem::{self, ApiError, Reply};
 use super::routes;
 use super::wire::MAX_POSITIONS;
-use crate::net;
-
-/// How many connections past the limit are being told so. More are closed without a word.
-const MAX_REFUSALS: usize = 32;
+use crate::net::serve::{Accept, AcceptLoop, Overflow};
 
 pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
-
-pub(super) trait Accept {
-    type Io: Io;
-
-    /// Gives a connection, and where it comes from. This is cancel-safe.
-    fn accept(&self) -> impl Future<Output = io::Result<(Self::Io, String)>> + Send;
-}
 
 /// Marks a reply that may take any time, and is its connection's last.
 #[derive(Clone, Copy, Debug)]
@@ -69,27 +59,18 @@ pub(super) struct Listener {
 
 impl Listener {
     /// Serves up to `most` connections at a time, until the server closes and they have ended.
-    pub async fn admit(&self, listener: impl Accept, most: usize) {
-        let (mut connections, mut refusals) = (JoinSet::new(), JoinSet::new());
-        loop {
-            tokio::select! {
-                biased;
-                () = self.closing.cancelled() => break,
-                Some(ended) = connections.join_next() => if let Err(error) = ended {
-                    tracing::error!(%error, "serving a connection failed");
-                },
-                Some(_) = refusals.join_next() => {}
-                (client, peer) = net::accept(|| listener.accept()) => if connections.len() < most {
-                    connections.spawn(self.clone().serve(client, peer));
-                } else if refusals.len() < MAX_REFUSALS {
-                    let tls = self.tls.clone();
-                    let refusing = async move { refuse(secure(tls.as_ref(), client).await?, most).await.ok() };
-                    refusals.spawn(timeout(CLOSE_TIME, refusing));
-                },
-            }
-        }
-        drop(listener);
-        while connections.join_next().await.is_some() {}
+    /// Each client comes with words that say where it is from.
+    pub async fn admit<T: Io>(&self, listener: impl Accept<Client = (T, String)>, most: usize) {
+        let tls = self.tls.clone();
+        let tell_why = move |(client, _peer)| {
+            let tls = tls.clone();
+            let refusing =
+                async move { refuse(secure(tls.as_ref(), client).await?, most).await.ok() };
+            timeout(CLOSE_TIME, refusing).map(drop).boxed()
+        };
+        let accepting =
+            AcceptLoop::new(most, Overflow::Refuse(Box::new(tell_why))).until(self.closing.clone());
+        accepting.run(listener, |(client, peer), _| self.clone().serve(client, peer)).await;
     }
 
     /// Serves one connection until it closes.

@@ -15,8 +15,9 @@ use tokio::sync::watch;
 
 use super::Access;
 use super::auth::Authenticator;
-use super::connection::{Accept, Io};
+use super::connection::Io;
 use super::limits::READ_TIME;
+use crate::net::serve::Accept;
 use crate::{Error, ErrorKind, Result};
 
 /// A bound TCP address, for [`Server::listen`](super::Server::listen) or
@@ -167,12 +168,10 @@ pub(super) async fn secure(
 }
 
 impl Accept for Listen {
-    type Io = TcpStream;
+    type Client = (TcpStream, String);
 
     async fn accept(&self) -> io::Result<(TcpStream, String)> {
-        let (client, address) = self.listener.accept().await?;
-        // It fails only on a connection that is broken already.
-        let _ = client.set_nodelay(true);
+        let (client, address) = Accept::accept(&&self.listener).await?;
         Ok((client, address.to_string()))
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tokio::net::{UnixListener, UnixStream};
 
-use super::connection::Accept;
+use crate::net::serve::Accept;
 use crate::{Error, ErrorKind, Result};
 
 const NAME: &str = "fanlog.sock";
@@ -66,7 +66,7 @@ pub(super) fn bind(dir: &Path) -> Result<(Listener, SocketFile)> {
 }
 
 impl Accept for Listener {
-    type Io = UnixStream;
+    type Client = (UnixStream, String);
 
     async fn accept(&self) -> io::Result<(UnixStream, String)> {
         loop {

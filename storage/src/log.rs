@@ -449,19 +449,25 @@ impl Log {
     /// Resolves once all that was accepted before this call is durable, heartbeats aside. While
     /// the log is paused it waits.
     pub fn sync(&self) -> Durable {
-        self.flush((None, None))
+        self.flush(Caller::Everything)
+    }
+
+    /// Resolves once the changes so far, such as an accepted gap, are durable. It does not wait for
+    /// records, which may have no room.
+    pub fn sync_state(&self) -> Durable {
+        self.flush(Caller::State)
     }
 
     /// Resolves once the cursor, its commits, and gaps recorded or accepted so far are durable,
     /// without waiting for records that it has not acknowledged. The sync begins at once, unless
     /// others are flushing too: they then share one within the flush interval.
     pub fn sync_cursor(&self, name: &CursorName) -> Durable {
-        self.flush((Some(name.clone()), None))
+        self.flush(Caller::Cursor(name.clone(), None))
     }
 
     /// The same, for a cursor whose shards each flush by themselves.
     pub fn sync_checkpoint(&self, name: &CursorName, shard: &ShardId) -> Durable {
-        self.flush((Some(name.clone()), Some(shard.clone())))
+        self.flush(Caller::Cursor(name.clone(), Some(shard.clone())))
     }
 
     fn flush(&self, caller: Caller) -> Durable {

@@ -9,7 +9,7 @@ mod gauges;
 mod probes;
 mod recorder;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -20,17 +20,18 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 pub(crate) use catalogue::DROPPED_LINES;
+use futures_util::FutureExt;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use recorder::Recorder;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::net::serve::{AcceptLoop, Activity, Overflow};
 use crate::outcome::Outcome;
-use crate::{Consumer, Error, ErrorKind, Status, net};
+use crate::{Consumer, Error, ErrorKind, Status};
 
 const MAX_CONNECTIONS: usize = 128;
 /// How long a client has to send its request, and how long the whole exchange may take.
@@ -98,33 +99,20 @@ pub(crate) fn bind(address: SocketAddr) -> Outcome<TcpListener> {
     })
 }
 
-/// At the limit, the oldest connection that has sent no request makes way, so that idle ones cannot
-/// delay a probe. If all have sent one, the oldest does.
+/// Idle connections are evicted, so that they cannot delay a probe.
 async fn serve(listener: TcpListener, router: Router) {
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.keep_alive(false).timer(TokioTimer::new()).header_read_timeout(READ_TIME);
     builder.max_buf_size(16 << 10);
-    let mut connections = VecDeque::<(AbortOnDropHandle<_>, CancellationToken)>::new();
-    loop {
-        let (client, _) = net::accept(|| listener.accept()).await;
-        connections.retain(|(task, _)| !task.is_finished());
-        if connections.len() >= MAX_CONNECTIONS {
-            // Those that have just come get to show their requests first.
-            tokio::task::yield_now().await;
-            connections.remove(
-                connections.iter().position(|(_, asked)| !asked.is_cancelled()).unwrap_or(0),
-            );
-        }
-        let (service, asked) = (TowerToHyperService::new(router.clone()), CancellationToken::new());
-        let asking = asked.clone();
+    let exchange = |(client, _peer), activity: Activity| {
+        let service = TowerToHyperService::new(router.clone());
         let service = service_fn(move |request| {
-            asking.cancel();
+            activity.note();
             service.call(request)
         });
-        let exchange =
-            timeout(EXCHANGE_TIME, builder.serve_connection(TokioIo::new(client), service));
-        connections.push_back((AbortOnDropHandle::new(tokio::spawn(exchange)), asked));
-    }
+        timeout(EXCHANGE_TIME, builder.serve_connection(TokioIo::new(client), service)).map(drop)
+    };
+    AcceptLoop::new(MAX_CONNECTIONS, Overflow::Evict).run(&listener, exchange).await;
 }
 
 async fn scrape(State(watched): State<Arc<Watched>>) -> impl IntoResponse {

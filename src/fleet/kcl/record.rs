@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use fanlog_storage::{Mark, Record, Records, SequenceNumber, ShardId, Timestamp};
 
-use crate::aws::{Backoff, CallError, Cause};
+use crate::aws::{CallError, Cause, RetryDelays};
 use crate::kinesis::{Api, Event, Poller, Start, aggregate};
 use crate::memory::Pool;
 use crate::position::place::{At, ShardPosition};
@@ -22,7 +22,7 @@ pub(crate) async fn with_retry<T>(
     api: &Api,
     mut call: impl AsyncFnMut() -> Result<T, CallError>,
 ) -> Result<T, CallError> {
-    let mut backoff = Backoff::new(api.timing.takeover_window);
+    let mut backoff = RetryDelays::new(api.timing.takeover_window);
     let (began, mut failures, mut trouble) = (Instant::now(), 0, None);
     loop {
         let failure = match call().await {

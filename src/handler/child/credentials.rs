@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_smithy_types::body::SdkBody;
+use futures_util::FutureExt;
 use http::{Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -16,11 +17,11 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Program;
 use crate::aws::signed::Signed;
+use crate::net::serve::{AcceptLoop, Overflow};
 use crate::secret::Secret;
 use crate::{Error, ErrorKind, Result};
 
@@ -82,19 +83,14 @@ pub(crate) async fn serve(
 }
 
 async fn accept(listener: TcpListener, source: Arc<Source>) {
-    let mut connections = JoinSet::new();
-    loop {
-        while connections.try_join_next().is_some() {}
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.join_next().await;
-        }
-        let ((socket, _), source) =
-            (crate::net::accept(|| listener.accept()).await, source.clone());
+    let serve = |(socket, _peer), _| {
+        let source = source.clone();
         let service = service_fn(move |request| respond(request, source.clone()));
         let serving =
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
-        connections.spawn(tokio::time::timeout(CONNECTION_TIME, serving));
-    }
+        tokio::time::timeout(CONNECTION_TIME, serving).map(drop)
+    };
+    AcceptLoop::new(MAX_CONNECTIONS, Overflow::Wait).run(&listener, serve).await;
 }
 
 async fn respond(

@@ -1,5 +1,8 @@
 //! Lambda's Runtime API, as one child sees it.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_types::body::SdkBody;
 use http::{HeaderMap, Method, Request, Response, StatusCode, header};
@@ -7,13 +10,16 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tracing::Instrument;
 
 use super::peer;
 use crate::handler::reply::{self, MAX_RETURNED};
+use crate::net::serve::{AcceptLoop, Overflow};
 
+/// A runtime client keeps one or two.
+const MAX_CONNECTIONS: usize = 64;
 const ERROR_TYPE: &str = "lambda-runtime-function-error-type";
 
 /// What the handler returned, or its error's type and message.
@@ -27,29 +33,50 @@ pub(super) enum Message {
     InitError(String),
 }
 
+/// Tells a child's connections from anyone else's.
+struct PeerCheck {
+    reaper: u32,
+    /// The process that had the last connection, which is looked at first.
+    last_peer: Option<u32>,
+    has_warned: bool,
+}
+
+impl PeerCheck {
+    async fn is_child(&mut self, socket: &TcpStream, client: SocketAddr) -> bool {
+        let Self { reaper, last_peer, .. } = *self;
+        let server = socket.local_addr().ok();
+        let asking =
+            tokio::task::spawn_blocking(move || peer::find(client, server?, reaper, last_peer));
+        let found = asking.await.ok().flatten();
+        if found.is_none() && !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!("refused a connection to the Runtime API: it is not the child's");
+        }
+        self.last_peer = found.or(last_peer);
+        found.is_some()
+    }
+}
+
 /// Serves the processes below `reaper`, and closes anyone else's connection unread.
 pub(super) async fn serve(listener: TcpListener, reaper: u32, messages: mpsc::Sender<Message>) {
-    let (mut connections, mut has_warned, mut last_peer) = (JoinSet::new(), false, None);
-    loop {
-        let (socket, client) = crate::net::accept(|| listener.accept()).await;
-        let server = socket.local_addr().ok();
-        let asking = move || peer::find(client, server?, reaper, last_peer);
-        let Ok(Some(peer)) = tokio::task::spawn_blocking(asking).await else {
-            if !std::mem::replace(&mut has_warned, true) {
-                tracing::warn!("refused a connection to the Runtime API: it is not the child's");
+    // One check runs at a time, since each takes a thread.
+    let check = Arc::new(Mutex::new(PeerCheck { reaper, last_peer: None, has_warned: false }));
+    let serve = |(socket, client), _| {
+        let (check, messages) = (check.clone(), messages.clone());
+        let serving = async move {
+            let is_child = check.lock().await.is_child(&socket, client).await;
+            if is_child {
+                let service = service_fn(move |request| respond(request, messages.clone()));
+                // A client may look for a header by Lambda's exact spelling.
+                let mut http = http1::Builder::new();
+                let _ = http
+                    .title_case_headers(true)
+                    .serve_connection(TokioIo::new(socket), service)
+                    .await;
             }
-            continue;
         };
-        last_peer = Some(peer);
-        let _ = socket.set_nodelay(true);
-        let messages = messages.clone();
-        let service = service_fn(move |request| respond(request, messages.clone()));
-        // A client may look for a header by Lambda's exact spelling.
-        let mut http = http1::Builder::new();
-        connections
-            .spawn(http.title_case_headers(true).serve_connection(TokioIo::new(socket), service));
-        while connections.try_join_next().is_some() {}
-    }
+        serving.in_current_span()
+    };
+    AcceptLoop::new(MAX_CONNECTIONS, Overflow::Wait).run(&listener, serve).await;
 }
 
 async fn respond(

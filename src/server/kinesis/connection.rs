@@ -13,13 +13,13 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::fault::Fault;
 use super::request::{Encoding, Request};
 use super::{Answer, Endpoint, reply};
+use crate::net::serve::{AcceptLoop, Overflow};
 use crate::server::Listen;
 use crate::server::limits::{BODY_BYTES, HEAD_BYTES, READ_TIME};
 
@@ -31,21 +31,13 @@ const IDLE_TIME: Duration = Duration::from_secs(120);
 
 /// It never returns.
 pub(super) async fn admit(endpoint: &Arc<Endpoint>, listen: Listen) {
-    let (listen, mut connections) = (Arc::new(listen), JoinSet::new());
-    loop {
-        let (socket, peer) = crate::net::accept(|| listen.listener.accept()).await;
-        while connections.try_join_next().is_some() {}
-        if connections.len() < MAX_CONNECTIONS {
-            connections.spawn(serve(endpoint.clone(), listen.clone(), socket, peer));
-        } else {
-            // Every SDK tries again after a connection is closed.
-            tracing::debug!("the Kinesis endpoint has {MAX_CONNECTIONS} connections, its limit");
-        }
-    }
+    let listen = Arc::new(listen);
+    let serve = |(socket, peer), _| serve(endpoint.clone(), listen.clone(), socket, peer);
+    // Every SDK tries again after a connection is closed.
+    AcceptLoop::new(MAX_CONNECTIONS, Overflow::Close).run(&listen.listener, serve).await;
 }
 
 async fn serve(endpoint: Arc<Endpoint>, listen: Arc<Listen>, socket: TcpStream, peer: SocketAddr) {
-    let _ = socket.set_nodelay(true);
     let (admitted, closed) = (CancellationToken::new(), CancellationToken::new());
     // HTTP/2's requests are tasks of their own, which must not outlive the connection.
     let _closing = closed.clone().drop_guard();

@@ -1,18 +1,21 @@
 //! Replies as JSON or CBOR, and a subscription's frames. Records are written straight from their
 //! buffers.
 
+use std::convert::Infallible;
+
+use minicbor::data::IanaTag;
 use serde_json::Value;
 
 use super::request::Encoding;
 use crate::{Record, text};
 
-/// CBOR's major types, and the bytes that open and close a list or a map of no stated length.
-const NUMBER: u8 = 0;
-const BYTES: u8 = 2;
-const TEXT: u8 = 3;
-const LIST: u8 = 0x9f;
-const MAP: u8 = 0xbf;
-const END: u8 = 0xff;
+type Cbor<'a> = minicbor::Encoder<&'a mut Vec<u8>>;
+type Written = Result<(), minicbor::encode::Error<Infallible>>;
+
+/// Appends to `out`. Writing to memory cannot fail.
+fn write_cbor(out: &mut Vec<u8>, write: impl FnOnce(&mut Cbor<'_>) -> Written) {
+    let _ = write(&mut Cbor::new(out));
+}
 
 /// A time. No other number in a reply has a fraction, which is how CBOR tells it.
 pub(super) fn time(time: fanlog_storage::Timestamp) -> Value {
@@ -23,55 +26,34 @@ pub(super) fn encode(value: &Value, encoding: Encoding) -> Vec<u8> {
     let mut out = Vec::new();
     match encoding {
         Encoding::Json => out = value.to_string().into(),
-        Encoding::Cbor => cbor(value, &mut out),
+        Encoding::Cbor => write_cbor(&mut out, |cbor| write_value(cbor, value)),
     }
     out
 }
 
-fn head(major: u8, number: u64, out: &mut Vec<u8>) {
-    let (extra, len) = match number {
-        ..24 => (number as u8, 0),
-        24..0x100 => (24, 1),
-        0x100..0x1_0000 => (25, 2),
-        0x1_0000..0x1_0000_0000 => (26, 4),
-        _ => (27, 8),
-    };
-    out.push(major << 5 | extra);
-    out.extend_from_slice(&number.to_be_bytes()[8 - len..]);
+/// The Java SDK reads milliseconds here, where CBOR's standard has seconds.
+fn write_time(cbor: &mut Cbor<'_>, millis: u64) -> Written {
+    cbor.tag(IanaTag::Timestamp)?.u64(millis)?.ok()
 }
 
-fn string(major: u8, bytes: &[u8], out: &mut Vec<u8>) {
-    head(major, bytes.len() as u64, out);
-    out.extend_from_slice(bytes);
-}
-
-/// The Java SDK reads milliseconds here.
-fn millis(millis: u64, out: &mut Vec<u8>) {
-    out.push(0xc1);
-    head(NUMBER, millis, out);
-}
-
-fn cbor(value: &Value, out: &mut Vec<u8>) {
+fn write_value(cbor: &mut Cbor<'_>, value: &Value) -> Written {
     match value {
-        Value::Null => out.push(0xf6),
-        Value::Bool(is) => out.push(0xf4 + u8::from(*is)),
+        Value::Null => cbor.null()?.ok(),
+        Value::Bool(is) => cbor.bool(*is)?.ok(),
         Value::Number(number) => match number.as_u64() {
-            Some(number) => head(NUMBER, number, out),
-            None => millis((number.as_f64().unwrap_or(0.0) * 1000.0).round() as u64, out),
+            Some(number) => cbor.u64(number)?.ok(),
+            None => write_time(cbor, (number.as_f64().unwrap_or(0.0) * 1000.0).round() as u64),
         },
-        Value::String(text) => string(TEXT, text.as_bytes(), out),
+        Value::String(text) => cbor.str(text)?.ok(),
         Value::Array(items) => {
-            out.push(LIST);
-            items.iter().for_each(|item| cbor(item, out));
-            out.push(END);
+            cbor.begin_array()?;
+            items.iter().try_for_each(|item| write_value(cbor, item))?;
+            cbor.end()?.ok()
         }
         Value::Object(fields) => {
-            out.push(MAP);
-            for (name, value) in fields {
-                string(TEXT, name.as_bytes(), out);
-                cbor(value, out);
-            }
-            out.push(END);
+            cbor.begin_map()?;
+            fields.iter().try_for_each(|(name, value)| write_value(cbor.str(name)?, value))?;
+            cbor.end()?.ok()
         }
     }
 }
@@ -86,10 +68,12 @@ pub(super) struct Page {
 impl Page {
     /// It is written after what `out` holds.
     pub fn new(encoding: Encoding, mut out: Vec<u8>) -> Self {
-        out.extend_from_slice(match encoding {
-            Encoding::Json => br#"{"Records":["#,
-            Encoding::Cbor => b"\xbf\x67Records\x9f",
-        });
+        match encoding {
+            Encoding::Json => out.extend_from_slice(br#"{"Records":["#),
+            Encoding::Cbor => {
+                write_cbor(&mut out, |cbor| cbor.begin_map()?.str("Records")?.begin_array()?.ok())
+            }
+        }
         Self { encoding, out, records: 0 }
     }
 
@@ -127,25 +111,24 @@ impl Page {
     }
 
     fn push_cbor(&mut self, record: &Record<'_>) {
-        let out = &mut self.out;
-        out.push(MAP);
-        let key = record.partition_key().map(|key| ("PartitionKey", TEXT, key.as_bytes()));
-        let fields = [("SequenceNumber", TEXT, record.digits()), ("Data", BYTES, record.data())];
-        for (name, major, bytes) in fields.into_iter().chain(key) {
-            string(TEXT, name.as_bytes(), out);
-            string(major, bytes, out);
-        }
-        string(TEXT, b"ApproximateArrivalTimestamp", out);
-        millis(record.arrival().as_millis(), out);
-        out.push(END);
+        write_cbor(&mut self.out, |cbor| {
+            cbor.begin_map()?.str("SequenceNumber")?.str(record.sequence_number())?;
+            cbor.str("Data")?.bytes(record.data())?;
+            if let Some(key) = record.partition_key() {
+                cbor.str("PartitionKey")?.str(key)?;
+            }
+            write_time(cbor.str("ApproximateArrivalTimestamp")?, record.arrival().as_millis())?;
+            cbor.end()?.ok()
+        });
     }
 
     /// `rest` is an object with its other fields, of which there is at least one.
     pub fn finish(mut self, rest: &Value) -> Vec<u8> {
-        self.out.extend_from_slice(match self.encoding {
-            Encoding::Json => b"],",
-            Encoding::Cbor => &[END],
-        });
+        match self.encoding {
+            Encoding::Json => self.out.extend_from_slice(b"],"),
+            Encoding::Cbor => write_cbor(&mut self.out, |cbor| cbor.end()?.ok()),
+        }
+        // In both encodings, one byte opens an object.
         self.out.extend_from_slice(&encode(rest, self.encoding)[1..]);
         self.out
     }

@@ -8,8 +8,16 @@ use std::time::{Duration, Instant};
 
 use crate::{CursorName, ShardId};
 
-/// Who flushes: the log's owner, a cursor, or one shard of a cursor.
-pub(crate) type Caller = (Option<CursorName>, Option<ShardId>);
+/// Who flushes, and so what they wait for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Caller {
+    /// The log's owner, for all that is queued.
+    Everything,
+    /// The log's owner, for changes of its state and not for records.
+    State,
+    /// A cursor, or one shard of it, for its commits.
+    Cursor(CursorName, Option<ShardId>),
+}
 
 #[derive(Debug, Default, PartialEq, Eq)]
 enum Callers {
@@ -74,7 +82,7 @@ mod tests {
     const STEP: Duration = Duration::from_micros(50);
 
     fn shard(number: u32) -> Caller {
-        ("c".parse().ok(), number.to_string().parse().ok())
+        Caller::Cursor("c".parse().unwrap(), number.to_string().parse().ok())
     }
 
     /// Plays a second in steps of 50 µs, on a disk whose sync takes four. Gives the number of syncs,

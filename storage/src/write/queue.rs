@@ -44,8 +44,7 @@ struct Queued {
 
 #[derive(Debug)]
 struct Waiter {
-    /// The one cursor whose commits it waits for.
-    cursor: Option<CursorName>,
+    caller: Caller,
     /// How many items had been pushed when it began to wait.
     pushed: u64,
     done: oneshot::Sender<Result<()>>,
@@ -199,7 +198,7 @@ impl Queue {
     pub fn wait(&mut self, caller: Caller) -> oneshot::Receiver<Result<()>> {
         let (done, receiver) = oneshot::channel();
         self.waiters.retain(|waiter| !waiter.done.is_closed());
-        self.waiters.push(Waiter { cursor: caller.0.clone(), pushed: self.pushed, done });
+        self.waiters.push(Waiter { caller: caller.clone(), pushed: self.pushed, done });
         self.flushes.request(caller, Instant::now());
         receiver
     }
@@ -278,8 +277,10 @@ impl Queue {
                 |(id, it): (_, &LogPosition)| it.seeking && written.shards.contains_key(id);
             self.commits.get(name).is_none_or(|pending| pending.iter().all(is_seek))
         };
-        let served = |waiter: &mut Waiter| {
-            waiter.pushed <= taken || waiter.cursor.as_ref().is_some_and(is_stored)
+        let served = |waiter: &mut Waiter| match &waiter.caller {
+            Caller::Everything => waiter.pushed <= taken,
+            Caller::State => true,
+            Caller::Cursor(name, _) => waiter.pushed <= taken || is_stored(name),
         };
         let waiters = self.waiters.extract_if(.., served).map(|waiter| waiter.done).collect();
         Taken { items, waiters }

@@ -1,22 +1,22 @@
-//! How long to wait after a failure.
+//! How long to wait after a call to AWS has failed, which depends on why it did.
 
 use std::time::Duration;
 
 use super::Cause;
+use crate::backoff::Backoff;
 
 /// Delays with jitter, in steps of a fifth of Kinesis's five-second takeover window. None is under
 /// one step, which is the limit on subscribing. Only a rival makes one longer than ten, so that
 /// reading resumes within 15 s of the service's return.
 #[derive(Debug)]
-pub(crate) struct Backoff {
+pub(crate) struct RetryDelays {
     step: Duration,
     failures: u32,
-    random: fastrand::Rng,
 }
 
-impl Backoff {
+impl RetryDelays {
     pub fn new(takeover_window: Duration) -> Self {
-        Self { step: takeover_window / 5, failures: 0, random: fastrand::Rng::new() }
+        Self { step: takeover_window / 5, failures: 0 }
     }
 
     pub fn after(&mut self, cause: Cause) -> Duration {
@@ -27,12 +27,13 @@ impl Backoff {
             Cause::Credentials if self.failures < 2 => (1.0, 2.0),
             _ if cause.needs_attention() => (7.0, 10.0),
             _ => {
-                let most = f64::from(1 << self.failures.saturating_add(1).min(3));
-                (most / 2.0, most)
+                let backoff = Backoff { first: self.step * 2, longest: self.step * 8 };
+                self.failures = self.failures.saturating_add(1);
+                return backoff.jittered(self.failures);
             }
         };
         self.failures = self.failures.saturating_add(1);
-        self.step.mul_f64(least + (most - least) * self.random.f64())
+        self.step.mul_f64(least + (most - least) * fastrand::f64())
     }
 
     pub fn reset(&mut self) {
