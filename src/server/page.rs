@@ -3,8 +3,9 @@
 use super::limits::BATCH_BYTES;
 use super::lines::{self, RecordWriter};
 use super::problem::{ApiError, Reply};
-use super::wire::{Aside, OnExhausted, Undecodable};
+use super::wire::{Aside, Undecodable};
 use crate::error::blocking;
+use crate::processor::OnExhausted;
 use crate::record::{Limit, Slice};
 use crate::transform::{MAX_DECODED, Selection, Transform};
 use crate::{Decode, Filter, Record, Result};
@@ -60,8 +61,16 @@ impl Form {
         if on_exhausted.is_some() && decode.is_none() {
             return Err(ApiError::invalid("on_exhausted has no meaning without decode"));
         }
-        let (max_decoded_bytes, skips) =
-            (MAX_DECODED, matches!(on_exhausted, Some(OnExhausted::Skip)));
+        let skips = match on_exhausted.unwrap_or_default() {
+            OnExhausted::Stop => false,
+            OnExhausted::Skip => true,
+            OnExhausted::DeadLetter => {
+                return Err(ApiError::invalid(
+                    "only a processor's on_exhausted can be dead-letter; use stop or skip",
+                ));
+            }
+        };
+        let max_decoded_bytes = MAX_DECODED;
         Ok(Self {
             base64,
             transform: decode.map(|decode| Transform { decode, max_decoded_bytes, skips }),

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use crate::processor::OnExhausted;
 use crate::text::rfc3339;
 use crate::{
     Aggregates, CursorStatus, Decode, Filter, OnGap, Position, Record, ReplayStatus, Stall,
@@ -159,15 +160,6 @@ pub(crate) struct Positions {
     pub positions: Vec<Position>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
-}
-
-/// What to do at a record that does not decode.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum OnExhausted {
-    #[default]
-    Stop,
-    Skip,
 }
 
 /// A record that did not decode.

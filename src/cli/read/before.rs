@@ -12,8 +12,9 @@ use serde::Deserialize;
 
 use crate::cli::lines::each_run;
 use crate::outcome::Outcome;
+use crate::processor::OnExhausted;
 use crate::server::lines::RECORD_START;
-use crate::server::wire::{OnExhausted, Read, Time};
+use crate::server::wire::{Read, Time};
 use crate::tools::client::{Client, Purpose};
 
 /// The last stands for all time.

@@ -16,7 +16,8 @@ use super::lines::{each_run, sift};
 use super::output::Stdout;
 use crate::config::values::{self, Choice, Start, Time};
 use crate::outcome::Outcome;
-use crate::server::wire::{self, OnExhausted, Read};
+use crate::processor::OnExhausted;
+use crate::server::wire::{self, Read};
 use crate::tools::client::{self, Client, Purpose};
 use crate::{Aggregates, Decode, Filter};
 

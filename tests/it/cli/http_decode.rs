@@ -36,6 +36,10 @@ fn the_commands_stop_at_a_record_that_does_not_decode_or_skip_it_aloud() {
         assert_eq!(printed.data(), data, "{words}");
         assert_eq!(printed.stderr.matches("skipped record").count(), skips, "{words}");
     }
+    world
+        .start("read --decode gzip --on-exhausted dead-letter")
+        .finish()
+        .failed(&["use stop or skip"]);
     assert_eq!(world.start("read --on-exhausted skip").finish().status.code(), Some(2));
 }
 
