@@ -29,6 +29,8 @@ use crate::{Error, ErrorKind, Result};
 const PART_LEN: usize = 350 << 10;
 /// A part's attribute that changes with each write, so that a sweep spares a part that is written again.
 const WRITE_ID: &str = "write";
+/// A sweep leaves parts without a head alone for at least this long.
+const LEAST_GRACE: Duration = Duration::from_secs(10);
 /// The fields of a letter's JSON that a redrive changes.
 const CHANGING: [&str; 3] = ["error", "attempts", "failed_at"];
 
@@ -108,16 +110,25 @@ impl DynamoDeadLetters {
             item.insert("data".into(), data);
             item
         };
-        for (number, part) in json.as_bytes().chunks(PART_LEN).enumerate() {
-            let name = format!("{}{number:04}", part_prefix(cursor, id));
-            let mut item = row(name, AttributeValue::B(Blob::new(part)));
-            item.insert(WRITE_ID.into(), AttributeValue::N(fastrand::u64(..).to_string()));
-            self.table.put_item(item).await?;
-        }
+        let write_parts = async || {
+            for (number, part) in json.as_bytes().chunks(PART_LEN).enumerate() {
+                let name = format!("{}{number:04}", part_prefix(cursor, id));
+                let mut item = row(name, AttributeValue::B(Blob::new(part)));
+                item.insert(WRITE_ID.into(), AttributeValue::N(fastrand::u64(..).to_string()));
+                self.table.put_item(item).await?;
+            }
+            Result::<()>::Ok(())
+        };
+        let began = Instant::now();
+        write_parts().await?;
         let head = serde_json::json!(Head { bytes: json.len(), changing });
         self.table
             .put_item(row(head_name(cursor, id), AttributeValue::S(head.to_string())))
             .await?;
+        if began.elapsed() > LEAST_GRACE {
+            // A sweep may have taken the parts for orphans meanwhile. Now they have their head.
+            write_parts().await?;
+        }
         if let Some(census) = &mut *self.census.lock().await {
             let tally = census.cursors.entry(cursor.to_string()).or_default();
             (tally.count, tally.bytes) = (tally.count + 1, tally.bytes + json.len() as u64);
@@ -142,15 +153,14 @@ impl DynamoDeadLetters {
         Ok(true)
     }
 
-    /// Deletes the parts that have no head, and still have none after `grace`, which must be longer
-    /// than writing a letter takes.
+    /// Deletes the parts that have no head, and still have none after `grace`.
     pub(super) async fn sweep(&self, grace: Duration) -> Result<()> {
         let parts = self.table.query_attributes(LETTERS, "part/", Some(WRITE_ID)).await?;
         let orphans = self.without_head(parts).await?;
         if orphans.is_empty() {
             return Ok(());
         }
-        tokio::time::sleep(grace).await;
+        tokio::time::sleep(grace.max(LEAST_GRACE)).await;
         for part in self.without_head(orphans).await? {
             let key = key_item(LETTERS, name_of(&part));
             self.table.delete_unchanged(key, WRITE_ID, part.get(WRITE_ID)).await?;

@@ -181,19 +181,33 @@ impl Fleet {
             .zip(rows.cursors.get(cursor))
             .ok_or_else(|| self.registry.no_such_cursor(cursor))?;
         let to = Move { shards, others: Some(row.data.from.place.clone()) };
-        // A control counts only once its cursor exists, which then has its pause from the start.
-        if let Some(control) =
-            rows.controls.get(cursor).filter(|_| !rows.cursors.contains_key(new_name))
-        {
-            let left_over = rows.controls.get(new_name).map(|row| row.counter);
-            let row = Row::new(left_over.unwrap_or(0) + 1, control.data);
-            let when = left_over.map_or(When::Absent, When::Unchanged);
-            if !self.table.put(&Key::Control(new_name.clone()), &row, when).await? {
-                return Err(self.table.contended());
-            }
-        }
-        if !self.table.seek(new_name, &to, true).await? {
+        if rows.cursors.contains_key(new_name) {
             return Err(name_is_taken(new_name));
+        }
+        // A control counts only once its cursor exists, which then has its pause from the start. An
+        // earlier try can have left one.
+        let control_key = Key::Control(new_name.clone());
+        self.table.delete(&control_key, u64::MAX).await?;
+        if let Some(control) = rows.controls.get(cursor)
+            && !self.table.put(&control_key, &Row::new(1, control.data), When::Absent).await?
+        {
+            return Err(self.table.contended());
+        }
+        match self.table.seek(new_name, &to, true).await {
+            Ok(true) => {}
+            Ok(false) => return Err(name_is_taken(new_name)),
+            Err(error) => {
+                // Otherwise a later cursor of that name would get this one's pause and owner.
+                if self
+                    .table
+                    .fleet_rows()
+                    .await
+                    .is_ok_and(|now| !now.cursors.contains_key(new_name))
+                {
+                    let _ = self.table.delete(&control_key, u64::MAX).await;
+                }
+                return Err(error);
+            }
         }
         with_retry(|| self.delete(cursor)).await.map(drop).map_err(|error| {
             error.context(format_args!(

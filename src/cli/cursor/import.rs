@@ -14,6 +14,7 @@ use crate::config::file::read_text_from;
 use crate::config::values::{Start, Time, TimeSpan};
 use crate::config::{Settings, credentials};
 use crate::cursor::control::{Change, KclMark};
+use crate::cursor::exists_already;
 use crate::fleet::kcl::{self, Migration};
 use crate::kinesis::StreamRef;
 use crate::outcome::Outcome;
@@ -21,7 +22,9 @@ use crate::server::wire::{MAX_POSITIONS, Positions};
 use crate::tools::client::{self, Client, Purpose};
 use crate::tools::target::{self, held_stream};
 use crate::tools::visit::Visit;
-use crate::{ConsumerBuilder, ErrorKind, Mode, Position, SeekTo, StartFrom, Status, daemon, text};
+use crate::{
+    ConsumerBuilder, ErrorKind, Mode, Position, SeekPlan, SeekTo, StartFrom, Status, daemon, text,
+};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Creates the cursor if it is missing, and with --stream the directory too.
@@ -134,8 +137,20 @@ pub(super) async fn run(args: Args) -> Outcome {
         };
     }
     let visit = Visit::unless_local(&dir, || Ok(settings.clone())).await?;
-    if let Some(Visit { table, .. }) = visit.as_ref().filter(|_| !new_directory) {
-        preface += &format!("The cursor goes in lease table {:?}.\n", table.name);
+    if let Some(Visit { table, .. }) = &visit
+        && table.has_cursor(&name).await?
+    {
+        // A worker's start script can import each time, and must not move the fleet back.
+        let stored = table.controls().await?.get(&name).and_then(|control| control.kcl);
+        if new_directory && !stored.zip(mark).is_some_and(|(stored, now)| stored.is_behind(now)) {
+            return Err(exists_already(&name).into());
+        }
+        preface = migration.as_ref().map(describe).unwrap_or_default();
+        preface += &format!(
+            "Cursor {name} exists in lease table {:?}, and moves for the whole fleet. With no worker \
+             up here, what it would skip or repeat cannot be counted first.\n",
+            table.name
+        );
     }
     let import = async |dry_run| {
         let positions = positions.clone();
@@ -146,7 +161,9 @@ pub(super) async fn run(args: Args) -> Outcome {
                     Some((builder, scratch)) => (builder, Some(scratch)),
                     None => (daemon::builder(settings.clone())?.start_from(start), None),
                 };
-                import_as_worker(builder, &name, positions, mark).await.map(|()| None)
+                import_as_worker(builder, &name, positions, mark)
+                    .await
+                    .map(|plan| (plan.exists || !new_directory).then_some(plan))
             }
             (false, _) => {
                 let path = format!("cursors/{name}/positions");
@@ -244,7 +261,7 @@ async fn import_as_worker(
     name: &CursorName,
     positions: Vec<Position>,
     mark: Option<KclMark>,
-) -> Outcome {
+) -> Outcome<SeekPlan> {
     let consumer = builder.mode(Mode::Polling).start().await?;
     let to = SeekTo::Positions(positions);
     let placing = async {
@@ -259,9 +276,8 @@ async fn import_as_worker(
     }
     consumer.shutdown().await?;
     let dir = consumer.data_dir();
-    plan.map_err(|error| match consumer.lease_table() {
+    Ok(plan.map_err(|error| match consumer.lease_table() {
         Some(_) => error.to_string(),
         None => format!("{error}. {dir:?} now has a log, and no cursor"),
-    })?;
-    Ok(())
+    })?)
 }

@@ -20,6 +20,17 @@ pub(crate) enum KclMark {
     HandedBack(LeasesId),
 }
 
+impl KclMark {
+    /// Whether KCL's checkpoints, as they are `now`, are others than the cursor has gone on from.
+    pub fn is_behind(self, now: Self) -> bool {
+        let checkpoints = |mark| match mark {
+            Self::TakenOver(id) | Self::HandedBack(id) => Some(id.checkpoints),
+            Self::LeftAside | Self::Trial => None,
+        };
+        checkpoints(self) != checkpoints(now)
+    }
+}
+
 /// Checksums of a stream's leases in KCL's table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -18,8 +18,6 @@ use super::peer;
 use crate::handler::reply::{self, MAX_RETURNED};
 use crate::net::serve::{AcceptLoop, Overflow};
 
-/// A runtime client keeps one or two.
-const MAX_CONNECTIONS: usize = 64;
 const ERROR_TYPE: &str = "lambda-runtime-function-error-type";
 
 /// What the handler returned, or its error's type and message.
@@ -76,7 +74,8 @@ pub(super) async fn serve(listener: TcpListener, reaper: u32, messages: mpsc::Se
         };
         serving.in_current_span()
     };
-    AcceptLoop::new(MAX_CONNECTIONS, Overflow::Wait).run(&listener, serve).await;
+    // Only the child keeps connections, and Lambda lets it keep any number.
+    AcceptLoop::new(usize::MAX, Overflow::Wait).run(&listener, serve).await;
 }
 
 async fn respond(

@@ -11,7 +11,7 @@ use super::Endpoint;
 use super::bookmark::tip_number;
 use super::fault::Fault;
 use super::upstream::{may_have_expired, poller};
-use crate::aws::Cause;
+use crate::aws::{CallError, Cause, retry};
 use crate::cursor::arrival;
 use crate::error::blocking;
 use crate::kinesis::Start;
@@ -52,10 +52,11 @@ pub(super) async fn check(
     }
 
     let is_past_the_log = Some(number) > tip.as_ref().max(known.tip.highest.as_ref());
-    let mut asking = poller(endpoint, shard);
+    let start = Start::At(number.clone());
+    let asking = patiently(|| async { poller(endpoint, shard).seek(&start).await });
     // The call can have to wait for its turn on the shard.
     let patience = if is_in_touch(endpoint) { SILENCE + PATIENCE } else { PATIENCE };
-    match tokio::time::timeout(patience, asking.seek(&Start::At(number.clone()))).await {
+    match tokio::time::timeout(patience, asking).await {
         Ok(Ok(())) => Ok(()),
         // Kinesis can also refuse the shard's own numbers once they have expired.
         Ok(Err(refusal)) if refusal.cause == Cause::Invalid => {
@@ -65,19 +66,21 @@ pub(super) async fn check(
                 Lookup::Missing(_) if known.first.as_ref() <= Some(number) => true,
                 _ => may_have_expired(endpoint, earliest),
             };
-            // It cannot have expired if Kinesis still has a record below it.
-            let is_own = may_be_own
-                && asking
-                    .first_from(&Start::TrimHorizon)
-                    .await?
-                    .is_none_or(|(oldest, _)| *number < oldest);
-            if is_own { Ok(()) } else { Err(foreign(shard, number)) }
+            if !may_be_own {
+                return Err(foreign(shard, number));
+            }
+            // It cannot have expired if Kinesis still has a record below it. On a shard that has long
+            // been quiet, looking for the oldest can take longer than a client waits.
+            let oldest = patiently(|| poller(endpoint, shard).first_from(&Start::TrimHorizon));
+            match tokio::time::timeout(SILENCE, oldest).await {
+                Ok(Ok(Some((oldest, _)))) if oldest <= *number => Err(foreign(shard, number)),
+                Ok(Err(failure)) => Err(failure.into()),
+                _ => Ok(()),
+            }
         }
         Ok(Err(failure)) if failure.cause == Cause::NotFound && known.ended => Ok(()),
         // Clients try these again.
-        Ok(Err(failure)) if is_past_the_log || failure.cause == Cause::Throttled => {
-            Err(failure.into())
-        }
+        Ok(Err(failure)) if is_past_the_log => Err(failure.into()),
         Err(_) if is_past_the_log || is_in_touch(endpoint) => {
             Err(Fault::unavailable("fanlog is waiting for Kinesis"))
         }
@@ -87,6 +90,13 @@ pub(super) async fn check(
             Ok(())
         }
     }
+}
+
+/// Calls again for as long as Kinesis throttles, which says nothing of the number.
+async fn patiently<T, F: Future<Output = Result<T, CallError>>>(
+    call: impl FnMut() -> F,
+) -> Result<T, CallError> {
+    retry(call, |failure| (failure.cause == Cause::Throttled).then_some(PATIENCE / 4)).await
 }
 
 /// Whether Kinesis has lately sent anything on any shard, so that it is slow and not down.

@@ -307,7 +307,7 @@ fn another_shards_sequence_number_is_refused() {
     world
         .kinesis
         .inject(fanlog::sim::Fault::error(THROTTLED).operation("GetShardIterator").times(1));
-    assert_eq!(start_after(&between)["__type"], THROTTLED);
+    assert_eq!(start_after(&between)["__type"], "InvalidArgumentException");
     for foreign in [below, between, above] {
         assert_eq!(start_after(&foreign)["__type"], "InvalidArgumentException");
     }

@@ -36,7 +36,7 @@ impl Table {
     /// Renews a lease as a worker of KCL's does, until `process` exits.
     pub fn renew_during(&self, mut row: Value, mut process: Process) -> Finished {
         row["leaseOwner"] = json!({ "S": "worker-1" });
-        let mut counter = 1;
+        let mut counter: u64 = row["leaseCounter"]["N"].as_str().unwrap().parse().unwrap();
         until("the command", || {
             counter += 1;
             row["leaseCounter"]["N"] = json!(counter.to_string());

@@ -225,6 +225,8 @@ fn after_the_way_back_it_does_not_start_while_kcl_is_live_or_once_kcl_has_moved_
 
         let mut taken = lease(SHARDS[0], &last, 0);
         taken["leaseOwner"] = json!({ "S": "worker-1" });
+        // A worker counts on from what the export wrote.
+        taken["leaseCounter"] = json!({ "N": "1000" });
         table.put(taken.clone());
         table.renew_during(taken, start(&world, flags)).failed(&["worker-1", "stop it first"]);
         table.put(lease(SHARDS[0], &put(&world, SHARDS[0], &["by KCL"]), 0));
@@ -233,6 +235,25 @@ fn after_the_way_back_it_does_not_start_while_kcl_is_live_or_once_kcl_has_moved_
         put(&world, SHARDS[0], &["c"]);
         handles(&world, flags, &["c"]);
     }
+}
+
+#[test]
+fn an_import_from_an_empty_disk_moves_a_fleets_cursor_only_if_kcl_has_moved_on() {
+    let mut world = World::new(1);
+    let table = Table::new(&mut world, [lease(SHARDS[0], "TRIM_HORIZON", 0)]);
+    configure(&mut world, "");
+    put(&world, SHARDS[0], &["a"]);
+    handles(&world, "--lease-table leases", &["a"]);
+    std::fs::remove_dir_all(&world.dir).unwrap();
+    let import =
+        "cursor import billing --from-kcl billing --stream orders --lease-table leases --yes";
+    world.start(import).finish().failed(&["cursor billing exists"]);
+
+    table.put(lease(SHARDS[0], &put(&world, SHARDS[0], &["by KCL"]), 0));
+    let said = world.ok(import).stdout;
+    assert!(said.contains("moves for the whole fleet") && !said.contains("Created"), "{said}");
+    put(&world, SHARDS[0], &["b"]);
+    handles(&world, "--lease-table leases", &["b"]);
 }
 
 #[test]
