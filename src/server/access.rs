@@ -50,9 +50,7 @@ impl Access {
         token: &str,
         cursors: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Self> {
-        let cursors = parse_names(cursors)?;
-        let rights = Rights::Cursors { cursors: cursors.clone().into(), reads_stream: false };
-        self.reserve(cursors).with(name, token, rights)
+        self.limited_token(name, token, cursors, false)
     }
 
     /// As [`cursor_token`](Self::cursor_token), and lets them read the whole stream on the Kinesis
@@ -67,8 +65,18 @@ impl Access {
         token: &str,
         cursors: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Self> {
+        self.limited_token(name, token, cursors, true)
+    }
+
+    fn limited_token(
+        self,
+        name: &str,
+        token: &str,
+        cursors: impl IntoIterator<Item: AsRef<str>>,
+        reads_stream: bool,
+    ) -> Result<Self> {
         let cursors = parse_names(cursors)?;
-        let rights = Rights::Cursors { cursors: cursors.clone().into(), reads_stream: true };
+        let rights = Rights::Cursors { cursors: cursors.clone().into(), reads_stream };
         self.reserve(cursors).with(name, token, rights)
     }
 
