@@ -13,6 +13,7 @@ use super::target::{Found, Target};
 use crate::config::Settings;
 use crate::fleet::Table;
 use crate::outcome::Outcome;
+use crate::server::socket;
 use crate::{ConsumerBuilder, daemon};
 
 pub(crate) struct Visit {
@@ -28,6 +29,10 @@ impl Visit {
         dir: &Path,
         settings: impl FnOnce() -> Outcome<Settings>,
     ) -> Outcome<Option<Self>> {
+        // Looking at a running process would cost it a whole status.
+        if socket::connect(dir).await.is_ok() {
+            return Ok(None);
+        }
         let found = Found::in_dir(Some(dir), Purpose::Look).await?;
         let settings = match &found {
             Found::Running(_) => return Ok(None),
