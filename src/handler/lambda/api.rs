@@ -1,10 +1,11 @@
 //! Lambda's Runtime API, as one child sees it.
 
+use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_types::body::SdkBody;
+use futures_util::FutureExt;
 use http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -12,11 +13,10 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, mpsc, oneshot};
-use tracing::Instrument;
 
 use super::peer;
 use crate::handler::reply::{self, MAX_RETURNED};
-use crate::net::serve::{AcceptLoop, Overflow};
+use crate::net::serve::{Accept, AcceptLoop, Overflow};
 
 const ERROR_TYPE: &str = "lambda-runtime-function-error-type";
 
@@ -31,51 +31,61 @@ pub(super) enum Message {
     InitError(String),
 }
 
-/// Tells a child's connections from anyone else's.
-struct PeerCheck {
+/// Gives only the connections of the processes below `reaper`, and closes anyone else's unread. It
+/// checks one at a time, so the others wait in the system's queue and take no descriptor.
+struct ChildListener {
+    listener: TcpListener,
     reaper: u32,
+    check: Mutex<PeerCheck>,
+}
+
+#[derive(Default)]
+struct PeerCheck {
+    /// The connection that is being checked, which must outlive an `accept` that is cancelled.
+    unchecked: Option<(TcpStream, SocketAddr)>,
     /// The process that had the last connection, which is looked at first.
     last_peer: Option<u32>,
     has_warned: bool,
 }
 
-impl PeerCheck {
-    async fn is_child(&mut self, socket: &TcpStream, client: SocketAddr) -> bool {
-        let Self { reaper, last_peer, .. } = *self;
-        let server = socket.local_addr().ok();
-        let asking =
-            tokio::task::spawn_blocking(move || peer::find(client, server?, reaper, last_peer));
-        let found = asking.await.ok().flatten();
-        if found.is_none() && !std::mem::replace(&mut self.has_warned, true) {
-            tracing::warn!("refused a connection to the Runtime API: it is not the child's");
+impl Accept for ChildListener {
+    type Client = TcpStream;
+
+    async fn accept(&self) -> io::Result<TcpStream> {
+        let check = &mut *self.check.lock().await;
+        loop {
+            let Some((socket, client)) = &check.unchecked else {
+                check.unchecked = Some(Accept::accept(&&self.listener).await?);
+                continue;
+            };
+            let (client, server) = (*client, socket.local_addr().ok());
+            let (reaper, last_peer) = (self.reaper, check.last_peer);
+            let asking = move || peer::find(client, server?, reaper, last_peer);
+            let found = tokio::task::spawn_blocking(asking).await.ok().flatten();
+            if let Some(((socket, _), peer)) = check.unchecked.take().zip(found) {
+                check.last_peer = Some(peer);
+                return Ok(socket);
+            }
+            if !std::mem::replace(&mut check.has_warned, true) {
+                tracing::warn!("refused a connection to the Runtime API: it is not the child's");
+            }
         }
-        self.last_peer = found.or(last_peer);
-        found.is_some()
     }
 }
 
-/// Serves the processes below `reaper`, and closes anyone else's connection unread.
+/// Serves the processes below `reaper`.
 pub(super) async fn serve(listener: TcpListener, reaper: u32, messages: mpsc::Sender<Message>) {
-    // One check runs at a time, since each takes a thread.
-    let check = Arc::new(Mutex::new(PeerCheck { reaper, last_peer: None, has_warned: false }));
-    let serve = |(socket, client), _| {
-        let (check, messages) = (check.clone(), messages.clone());
-        let serving = async move {
-            let is_child = check.lock().await.is_child(&socket, client).await;
-            if is_child {
-                let service = service_fn(move |request| respond(request, messages.clone()));
-                // A client may look for a header by Lambda's exact spelling.
-                let mut http = http1::Builder::new();
-                let _ = http
-                    .title_case_headers(true)
-                    .serve_connection(TokioIo::new(socket), service)
-                    .await;
-            }
-        };
-        serving.in_current_span()
+    // A client may look for a header by Lambda's exact spelling.
+    let mut http = http1::Builder::new();
+    http.title_case_headers(true);
+    let serve = |socket, _| {
+        let messages = messages.clone();
+        let service = service_fn(move |request| respond(request, messages.clone()));
+        http.serve_connection(TokioIo::new(socket), service).map(drop)
     };
-    // Only the child keeps connections, and Lambda lets it keep any number.
-    AcceptLoop::new(usize::MAX, Overflow::Wait).run(&listener, serve).await;
+    let listener = ChildListener { listener, reaper, check: Mutex::default() };
+    // The child may keep any number of connections.
+    AcceptLoop::new(usize::MAX, Overflow::Wait).run(listener, serve).await;
 }
 
 async fn respond(
