@@ -15,23 +15,24 @@ pub(crate) mod secrets;
 mod settings;
 pub(crate) mod values;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use declared::Declared;
 use document::Document;
 pub(crate) use document::{read_data_dir, read_settings};
 use effective::{EffectiveConfig, Key, Origin, Section};
+use fanlog_storage::CursorName;
 use kcl::Application;
 use listener_auth::ListenerAuth;
 use processor::ProcessorConfig;
 use secrets::EnvRefs;
 pub(crate) use settings::{LogFormat, Settings};
 
-use crate::Mode;
 use crate::aws::Arn;
 use crate::outcome::Outcome;
 use crate::secret::HIDDEN;
+use crate::{Mode, SeekTo};
 
 /// Where a configuration comes from, so that it can be read again.
 #[derive(Clone, Debug)]
@@ -138,6 +139,17 @@ impl Config {
             application,
             effective,
         })
+    }
+
+    /// Where it has new cursors start.
+    pub fn starts(&self) -> BTreeMap<CursorName, SeekTo> {
+        let processors = self.processors.iter();
+        let processors = processors.filter_map(|it| Some((it.name.clone(), it.from.clone()?)));
+        processors.chain(self.cursors.iter().map(|it| (it.name.clone(), it.from.clone()))).collect()
+    }
+
+    pub fn processor_names(&self) -> BTreeSet<CursorName> {
+        self.processors.iter().map(|processor| processor.name.clone()).collect()
     }
 
     /// Each setting that was given and has no effect, and why.

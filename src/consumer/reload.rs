@@ -112,24 +112,15 @@ impl Consumer {
         if let Some(fleet) =
             self.0.online.as_ref().and_then(|it| it.fleet.upgrade()).filter(|_| !reload.local)
         {
-            let ask = |other: crate::WorkerStatus| {
-                let (fleet, worker, request) = (
-                    &fleet,
-                    other.name,
-                    serde_json::json!(super::sharing::Request::Reload { reload: reload.clone() }),
-                );
-                async move {
-                    let answer = fleet.rpc.ask(&worker, request).await;
-                    let answer = answer
-                        .and_then(|it| it.ok_or_else(|| crate::processor::no_answer(&worker)));
-                    let answer =
-                        answer.and_then(|it| serde_json::from_value(it).map_err(Error::invalid));
-                    WorkerReloaded {
-                        worker,
-                        error: answer.as_ref().err().map(Error::to_string),
-                        reloaded: answer.ok(),
-                    }
-                }
+            let request = &super::sharing::Request::Reload { reload };
+            let fleet = &fleet;
+            let ask = async |other: crate::WorkerStatus| {
+                let worker = other.name;
+                let answer = fleet.rpc.ask(&worker, request).await;
+                let answer =
+                    answer.and_then(|it| it.ok_or_else(|| crate::processor::no_answer(&worker)));
+                let error = answer.as_ref().err().map(Error::to_string);
+                WorkerReloaded { worker, error, reloaded: answer.ok() }
             };
             let other_workers =
                 futures_util::future::join_all(fleet.others().into_iter().map(ask)).await;

@@ -42,7 +42,9 @@ pub(super) enum Request {
 async fn handle_request(consumer: &Inner, request: Value) -> Result<Value> {
     let unknown = |_| Error::invalid("its release does not know this command");
     match serde_json::from_value(request).map_err(unknown)? {
-        Request::Cursor(request) => request.carry_out(&consumer.processors).await,
+        Request::Cursor(request) => {
+            Ok(serde_json::json!(consumer.processors.answer(request).await?))
+        }
         #[cfg(feature = "server")]
         Request::Reload { reload } => consumer.reloads.answer_worker(reload).await,
     }

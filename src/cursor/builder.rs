@@ -6,7 +6,7 @@ use fanlog_storage::{CursorName, Visibility, WhenFull};
 
 use super::context::{Context, OnGap, Options};
 use super::scheduler::Scheduler;
-use super::{Cursor, KeepAlive, Registry};
+use super::{Cursor, Holder, KeepAlive, Registry};
 use crate::error::blocking;
 use crate::memory::MemoryBudget;
 use crate::position::{Position, SeekTo};
@@ -31,6 +31,7 @@ pub struct CursorBuilder {
     when_full: Option<WhenFull>,
     start: Option<SeekTo>,
     positions: Option<Vec<Position>>,
+    holder: Holder,
 }
 
 impl CursorBuilder {
@@ -48,7 +49,13 @@ impl CursorBuilder {
             when_full: None,
             start: None,
             positions: None,
+            holder: Holder::Library,
         }
+    }
+
+    pub(crate) fn held_by(mut self, holder: Holder) -> Self {
+        self.holder = holder;
+        self
     }
 
     /// For a holder that has several of a shard's batches in flight; see [`Options::window`]. One
@@ -150,7 +157,7 @@ impl CursorBuilder {
             None => Default::default(),
         };
         let control = registry.table.watch_control(&name);
-        let scheduler = registry.table.hold(&name, || {
+        let scheduler = registry.table.hold(&name, self.holder, || {
             registry.log().create_cursor(&name, when_full)?;
             let memory = MemoryBudget::new(
                 registry.memory,

@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 use super::assignment::Assignment;
 use super::control::InForce;
 use super::own_gaps::OwnGaps;
-use super::replay::Positions;
+use super::replay_positions::ReplayPositions;
 use super::shard::Window;
 use crate::memory::Use;
 use crate::reader::Group;
@@ -44,7 +44,7 @@ pub(super) struct Context {
     pub assignment: Arc<dyn Assignment>,
     pub control: watch::Receiver<InForce>,
     /// A replay keeps its positions here, and not in the log.
-    pub replay: Option<Positions>,
+    pub replay: Option<ReplayPositions>,
     pub watch: Watch,
     /// Counts the unfinished shards that have delivered records.
     pub active: TaskTracker,
@@ -61,7 +61,7 @@ impl Context {
         mut readers: Group,
         assignment: Arc<dyn Assignment>,
         control: watch::Receiver<InForce>,
-        replay: Option<Positions>,
+        replay: Option<ReplayPositions>,
     ) -> Self {
         let stream = readers.source.stream.name().to_owned();
         let labels = [("stream", stream), ("cursor", name.to_string())];

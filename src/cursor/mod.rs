@@ -11,12 +11,18 @@ mod builder;
 mod claim;
 mod context;
 pub(crate) mod control;
+pub(crate) mod failures;
 mod feed;
+mod holder;
+mod log_store;
+mod meters;
 mod own_gaps;
 mod registry;
 mod replay;
+mod replay_positions;
 mod scheduler;
 mod shard;
+mod shard_failures;
 mod store;
 mod table;
 mod target;
@@ -28,6 +34,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+pub(crate) use assignment::Assignment;
 pub use batch::{Batch, Receipt};
 pub use builder::CursorBuilder;
 pub(crate) use claim::Claim;
@@ -35,18 +42,16 @@ pub use context::OnGap;
 use control::InForce;
 use fanlog_storage::{CursorName, Log, Timestamp};
 use feed::Output;
+pub(crate) use holder::{Holder, HolderState};
+pub(crate) use meters::Meters;
 pub(crate) use registry::Registry;
 pub(crate) use replay::{Progress, Template};
 use scheduler::{Next, Scheduler};
-pub(crate) use store::Intent;
+pub(crate) use shard_failures::{FailuresByShard, Returned, ShardFailures};
+pub(crate) use store::{Answer, CheckpointStore, Intent, Seek, exists_already, name_is_taken};
+pub(crate) use table::CursorTable;
 pub(crate) use target::arrival;
 use tokio::sync::watch;
-pub(crate) use {
-    assignment::Assignment,
-    registry::{exists_already, name_is_taken},
-    store::{Answer, CheckpointStore, Seek},
-    table::CursorTable,
-};
 
 use crate::Result;
 use crate::position::{self, At, Position, place};

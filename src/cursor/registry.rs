@@ -10,7 +10,8 @@ use std::sync::{Arc, OnceLock};
 use fanlog_storage::{CursorName, Log, Timestamp, WhenFull};
 
 use super::control::{Change, ControlFile};
-use super::store::{CheckpointStore, Intent, LogStore, Seek};
+use super::log_store::LogStore;
+use super::store::{CheckpointStore, Intent, Seek, exists_already, name_is_taken};
 use super::table::CursorTable;
 use super::target;
 use crate::error::blocking;
@@ -25,14 +26,6 @@ pub(crate) struct Registry {
     /// The memory that the open cursors share.
     pub(super) memory: usize,
     store: OnceLock<Result<Arc<dyn CheckpointStore>>>,
-}
-
-pub(crate) fn exists_already(name: &CursorName) -> Error {
-    Error::invalid(format_args!("cursor {name} exists; move it with `fanlog cursor seek`"))
-}
-
-pub(crate) fn name_is_taken(name: &CursorName) -> Error {
-    Error::invalid(format_args!("cursor {name} exists; choose another name, or delete that one"))
 }
 
 impl Registry {

@@ -4,12 +4,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use fanlog_storage::{CursorName, LogPosition, ShardId, Timestamp};
-use foldhash::HashMap;
-use parking_lot::Mutex;
+use fanlog_storage::{CursorName, Timestamp};
 
 use super::assignment::Everything;
 use super::context::{Context, Options};
+use super::replay_positions::ReplayPositions;
 use super::scheduler::Scheduler;
 use super::{Registry, target};
 use crate::error::blocking;
@@ -23,22 +22,6 @@ pub(crate) struct Template {
     pub(super) name: CursorName,
     pub(super) options: Options,
     pub(super) readers: Arc<Group>,
-}
-
-pub(super) struct Positions {
-    range: Range<Timestamp>,
-    shards: Mutex<HashMap<ShardId, LogPosition>>,
-}
-
-impl Positions {
-    pub fn get(&self, shard: &ShardId) -> LogPosition {
-        let start = LogPosition { index: 0, mark: None, time: self.range.start, seeking: true };
-        self.shards.lock().get(shard).cloned().unwrap_or(start)
-    }
-
-    pub fn set(&self, shard: &ShardId, position: LogPosition) {
-        self.shards.lock().insert(shard.clone(), position);
-    }
 }
 
 pub(super) async fn open(
@@ -64,7 +47,7 @@ pub(super) async fn open(
         let ids = log.outline().shards.into_keys();
         ids.map(|id| start.locate(&log, &id).map(|it| (id, it.position))).collect::<Result<_>>()
     });
-    let positions = Positions { range: range.clone(), shards: Mutex::new(shards.await?) };
+    let positions = ReplayPositions::new(range.start, shards.await?);
 
     let (count, decodes) = (&registry.table.count, like.readers.memory.decodes);
     let mut readers =

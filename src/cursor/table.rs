@@ -3,27 +3,29 @@
 //! 1. All of it is in the cursor's one entry, so a seek or a deletion has one place to update.
 //! 2. The table is locked before a scheduler is, and never across an `await`.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use fanlog_storage::{CursorName, Log, ShardId};
+use fanlog_storage::{CursorName, Log, ShardId, Stream};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
 use super::control::{Control, Controls, InForce};
+use super::holder::{Holder, HolderState};
+use super::meters::Meters;
 use super::own_gaps::OwnGaps;
 use super::scheduler::Scheduler;
+use super::shard_failures::FailuresByShard;
 use crate::memory::Use;
 use crate::position::{Located, SeekTo};
-use crate::record::RecordId;
 use crate::{Error, ErrorKind, Result, Trouble};
 
 #[derive(Debug)]
 pub(crate) struct CursorTable {
     log: Arc<Log>,
-    entries: Mutex<HashMap<CursorName, CursorEntry>>,
+    entries: Mutex<BTreeMap<CursorName, CursorEntry>>,
     /// Counts the open cursors, which share the memory.
     pub(super) count: TaskTracker,
 }
@@ -39,16 +41,14 @@ struct CursorEntry {
     /// `None` until the cursor is first opened. A closed cursor's scheduler lives for as long as any
     /// of its batches.
     scheduler: Option<Weak<Scheduler>>,
-    /// The records that a processor gave up while earlier ones were unfinished, and that the
-    /// checkpoint has therefore not passed. The processor's next start passes them again.
-    given_up: BTreeMap<ShardId, Vec<GivenUp>>,
-}
-
-#[derive(Debug)]
-struct GivenUp {
-    record: RecordId,
-    /// The checkpoint's index at the time.
-    index: u64,
+    holder: Holder,
+    /// The processor of this name, while it runs or waits to be started again. One that waits does
+    /// not hold the cursor.
+    processor: HolderState,
+    /// `None` until a processor or a client first opens the cursor.
+    failures: Option<Arc<FailuresByShard>>,
+    /// What is counted of its pull clients. A processor counts for itself, from each start.
+    client_meters: Option<Arc<Meters>>,
 }
 
 impl CursorEntry {
@@ -73,7 +73,9 @@ impl CursorEntry {
     /// The cursor has left the log. What the configuration says of its name stays.
     fn forget_cursor(&mut self) {
         self.scheduler = None;
-        self.given_up.clear();
+        self.failures = None;
+        self.client_meters = None;
+        self.holder = Holder::None;
     }
 
     /// Says whether that is a change.
@@ -87,7 +89,7 @@ impl CursorEntry {
             && self.control.borrow().control.is_unset()
             && self.control.is_closed()
             && self.scheduler.is_none()
-            && self.given_up.is_empty()
+            && !self.processor.is_alive()
     }
 }
 
@@ -208,44 +210,63 @@ impl CursorTable {
         changed.iter().for_each(|scheduler| scheduler.wake());
     }
 
-    /// Keeps records for the processor's next start. The checkpoint is at `index`.
-    pub fn note_given_up(
-        &self,
-        name: &CursorName,
-        shard: &ShardId,
-        index: u64,
-        records: Vec<RecordId>,
-    ) {
-        if !records.is_empty() {
-            let records = records.into_iter().map(|record| GivenUp { record, index });
-            self.change(name, |entry| {
-                entry.given_up.entry(shard.clone()).or_default().extend(records)
-            });
+    pub fn failures(&self, name: &CursorName) -> Arc<FailuresByShard> {
+        self.change(name, |entry| entry.failures.get_or_insert_default().clone())
+    }
+
+    pub fn client_meters(&self, name: &CursorName, stream: &Stream) -> Arc<Meters> {
+        let new = || Meters::new(stream, name.clone()).into();
+        self.change(name, |entry| entry.client_meters.get_or_insert_with(new).clone())
+    }
+
+    /// A user has moved the cursor, so its holder gets every record from there, with fresh attempts.
+    pub(super) fn note_moved(&self, name: &CursorName) {
+        if let Some(failures) = self.read(name, |entry| entry.failures.clone()).flatten() {
+            failures.retain(|_, _| false);
         }
     }
 
-    /// The checkpoint is now at `index`. If another worker has moved the cursor back meanwhile, the
-    /// handler gets those records like any others.
-    pub fn take_given_up(&self, name: &CursorName, shard: &ShardId, index: u64) -> Vec<RecordId> {
-        let given_up = self.change(name, |entry| entry.given_up.remove(shard)).unwrap_or_default();
-        given_up.into_iter().filter(|it| it.index <= index).map(|it| it.record).collect()
+    pub fn holder(&self, name: &CursorName) -> Holder {
+        self.read(name, |entry| entry.holder.clone()).unwrap_or_default()
     }
 
-    /// A user has moved the cursor, so the handler gets every record from there.
-    pub(super) fn note_moved(&self, name: &CursorName) {
-        self.change(name, |entry| entry.given_up.clear());
+    /// In the order of their names.
+    pub fn holders(&self) -> Vec<(CursorName, Holder)> {
+        let entries = self.entries.lock();
+        entries.iter().map(|(name, entry)| (name.clone(), entry.holder.clone())).collect()
     }
 
-    /// Makes the scheduler that `open` gives the cursor's, unless it has a holder.
+    /// For the cursor's holder, once it has its state.
+    pub fn set_holder(&self, name: &CursorName, holder: Holder) {
+        self.change(name, |entry| entry.holder = holder);
+    }
+
+    pub fn set_processor(&self, name: &CursorName, state: HolderState) {
+        self.change(name, |entry| entry.processor = state);
+    }
+
+    pub fn processor(&self, name: &CursorName) -> HolderState {
+        self.read(name, |entry| entry.processor.clone()).unwrap_or_default()
+    }
+
+    /// In the order of their names.
+    pub fn processors(&self) -> Vec<HolderState> {
+        self.entries.lock().values().map(|entry| entry.processor.clone()).collect()
+    }
+
+    /// Makes the scheduler that `open` gives the cursor's, unless the cursor is open already.
     pub(super) fn hold(
         &self,
         name: &CursorName,
+        holder: Holder,
         open: impl FnOnce() -> Result<Arc<Scheduler>>,
     ) -> Result<Arc<Scheduler>> {
         self.change(name, |entry| {
             entry.retire(name)?;
             let scheduler = open()?;
             entry.scheduler = Some(Arc::downgrade(&scheduler));
+            entry.client_meters.take_if(|_| !matches!(holder, Holder::Http(_)));
+            entry.holder = holder;
             Ok(scheduler)
         })
     }

@@ -1,6 +1,7 @@
 //! Applying a [`Config`]: one consumer, its HTTP API, its metrics and its processors.
 
 mod addresses;
+mod consumer;
 mod descriptors;
 pub(crate) mod monitoring;
 mod processor_set;
@@ -8,11 +9,11 @@ mod reload;
 pub(crate) mod renames;
 mod supervisor;
 
-use std::collections::BTreeSet;
 use std::pin::pin;
 
 pub(crate) use addresses::Addresses;
-use fanlog_storage::CursorName;
+pub(crate) use consumer::builder;
+use consumer::note_cursors;
 pub(crate) use monitoring::DROPPED_LINES;
 use monitoring::Monitor;
 use processor_set::ProcessorSet;
@@ -20,14 +21,14 @@ use reload::Reloader;
 use tokio::signal::unix::Signal;
 use tracing::Instrument;
 
+use crate::Consumer;
 use crate::config::effective::Origin;
 use crate::config::kcl::Application;
-use crate::config::{Config, Facts, Settings, Sources, credentials};
+use crate::config::{Config, Facts, Sources, credentials};
 use crate::consumer::reload::Reload;
 use crate::cursor::control::Change;
 use crate::outcome::Outcome;
 use crate::server::Server;
-use crate::{Consumer, ConsumerBuilder, SeekTo};
 
 /// A daemon that has its addresses, and answers probes with "starting".
 pub(crate) struct Daemon {
@@ -114,22 +115,6 @@ impl Daemon {
     }
 }
 
-/// Where the configuration has new cursors start.
-fn starts(config: &Config) -> Vec<(CursorName, SeekTo)> {
-    let starts =
-        config.processors.iter().filter_map(|it| Some((it.name.clone(), it.from.clone()?)));
-    starts.chain(config.cursors.iter().map(|it| (it.name.clone(), it.from.clone()))).collect()
-}
-
-fn names(config: &Config) -> BTreeSet<CursorName> {
-    config.processors.iter().map(|it| it.name.clone()).collect()
-}
-
-fn note_cursors(consumer: &Consumer, config: &Config) {
-    let starts = starts(config).into_iter().collect();
-    consumer.registry().table.configure(&starts, &names(config));
-}
-
 /// A file is read at every start, so what it has for the first is no cause for a warning.
 fn log_ignored(consumer: &Consumer, config: &Config, is_new: bool) {
     let has_cursor = &|name: &str| name.parse().is_ok_and(|name| consumer.registry().has(&name));
@@ -145,30 +130,4 @@ fn log_ignored(consumer: &Consumer, config: &Config, is_new: bool) {
             _ => tracing::warn!("{key} is ignored: {why}"),
         }
     }
-}
-
-pub(crate) fn builder(settings: Settings) -> Outcome<ConsumerBuilder> {
-    type Builder = ConsumerBuilder;
-    fn set<T>(builder: Builder, value: Option<T>, set: fn(Builder, T) -> Builder) -> Builder {
-        value.into_iter().fold(builder, set)
-    }
-    settings.consumer()?;
-    let (kinesis, dynamo) = (credentials::kinesis(&settings)?, credentials::dynamo(&settings)?);
-    let data_dir = settings.data_dir.ok_or("say where to keep the log with --data-dir")?;
-    let mut builder = Builder::new(settings.stream, data_dir);
-    (builder.aws, builder.leases.aws) = (kinesis, dynamo);
-    builder = set(builder, settings.poll_interval.map(|it| it.0), Builder::poll_interval);
-    builder = set(builder, settings.from.map(|it| it.0), Builder::start_from);
-    builder = set(builder, settings.mode.map(|it| it.0), Builder::mode);
-    builder = set(builder, settings.consumer_name, Builder::consumer_name);
-    builder = set(builder, settings.consumer_arn, Builder::consumer_arn);
-    builder = set(builder, settings.renew_after.map(|it| it.0), Builder::renew_after);
-    builder = set(builder, settings.silence_timeout.map(|it| it.0), Builder::silence_timeout);
-    builder = set(builder, settings.max_memory.map(|it| it.0), Builder::max_memory);
-    builder = set(builder, settings.max_disk.map(|it| it.0), Builder::max_disk);
-    builder = set(builder, settings.lease_table, Builder::lease_table);
-    builder = set(builder, settings.lease_kms_key, Builder::lease_kms_key);
-    builder = set(builder, settings.encrypted_volume, Builder::encrypted_volume);
-    builder = set(builder, settings.lease_time.map(|it| it.0), Builder::lease_time);
-    Ok(set(builder, settings.max_age.map(|it| it.0), Builder::max_age))
 }

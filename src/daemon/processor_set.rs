@@ -1,6 +1,6 @@
 //! The processors that the daemon runs: starting, stopping and replacing each by itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fanlog_storage::CursorName;
 use futures_util::future::try_join_all;
@@ -48,7 +48,8 @@ impl ProcessorSet {
         self.descriptors.1 =
             descriptors::for_each_processor(self.descriptors.0, unended, processors);
         self.env_refs.add(env_refs);
-        self.handles.retain(|_, handle| !handle.ended.is_cancelled());
+        self.handles
+            .retain(|_, handle| !(handle.stop.is_cancelled() && handle.ended.is_cancelled()));
         while self.tasks.try_join_next().is_some() {}
     }
 
@@ -88,6 +89,12 @@ impl ProcessorSet {
         let opened = try_join_all(supervisors.into_iter().map(Supervisor::open)).await?;
         handles.into_iter().zip(opened).for_each(|(handle, work)| self.spawn(handle, work));
         Ok(())
+    }
+
+    /// Those that run, or are about to.
+    pub fn names(&self) -> BTreeSet<CursorName> {
+        let wanted = self.handles.iter().filter(|(_, handle)| !handle.stop.is_cancelled());
+        wanted.map(|(name, _)| name.clone()).collect()
     }
 
     /// Has it finish its calls. The token is cancelled once it has, or at once if there is none.

@@ -11,7 +11,6 @@ use fanlog_storage::CursorName;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::names;
 use super::processor_set::ProcessorSet;
 use crate::config::effective::{EffectiveConfig, Key, Origin, Section};
 use crate::config::listener_auth::ListenerAuth;
@@ -31,7 +30,6 @@ pub(super) struct Reloader {
     /// The settings at the start, and at the last reload.
     first: EffectiveConfig,
     last: EffectiveConfig,
-    processors: BTreeSet<CursorName>,
     status: Configuration,
 }
 
@@ -45,9 +43,8 @@ impl Reloader {
         let status =
             Configuration { loaded: SystemTime::now(), trouble: None, needs_restart: Vec::new() };
         consumer.set_configuration(status.clone());
-        let (first, last, processors) =
-            (config.effective.clone(), config.effective.clone(), names(config));
-        Self { consumer, sources, reload_handles, first, last, processors, status }
+        let (first, last) = (config.effective.clone(), config.effective.clone());
+        Self { consumer, sources, reload_handles, first, last, status }
     }
 
     pub async fn reload(
@@ -71,7 +68,8 @@ impl Reloader {
 
     /// The next reload starts them again, if it has them.
     async fn stop(&mut self, request: &Reload, processor_set: &ProcessorSet) -> Reloaded {
-        let stopped = request.stop.iter().filter(|name| self.processors.contains(*name)).cloned();
+        let running = processor_set.names();
+        let stopped = request.stop.iter().filter(|name| running.contains(*name)).cloned();
         let reloaded = Reloaded { stopped: stopped.collect(), ..Reloaded::default() };
         if request.dry_run {
             return reloaded;
@@ -79,7 +77,6 @@ impl Reloader {
         let mut waits = Vec::new();
         for name in &reloaded.stopped {
             tracing::info!(processor = %name, "stopping a processor until the next reload");
-            self.processors.remove(name);
             self.consumer.registry().table.unreserve(name);
             waits.push((name.clone(), processor_set.stop(name)));
         }
@@ -93,7 +90,7 @@ impl Reloader {
     ) -> Outcome<Reloaded> {
         let sources = self.sources.clone();
         let config = tokio::task::spawn_blocking(move || Config::load(&sources, drop)).await??;
-        let reloaded = self.plan(&config, request)?;
+        let reloaded = self.plan(&config, request, &processor_set.names())?;
         self.check(&config).await?;
         if request.dry_run {
             return Ok(reloaded);
@@ -101,9 +98,8 @@ impl Reloader {
         self.declare(&config).await?;
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
-        super::note_cursors(&self.consumer, &config);
+        super::consumer::note_cursors(&self.consumer, &config);
         processor_set.prepare(&config.env_refs, config.processors.len());
-        self.processors = names(&config);
         let Config { processors, listener_auth, effective, .. } = config;
         let ListenerAuth { access, certificate } = listener_auth?;
         for (_, handle) in &self.reload_handles {
@@ -153,16 +149,21 @@ impl Reloader {
         for (name, stopped) in waits {
             if timeout_at(deadline, stopped.cancelled()).await.is_err() {
                 reloaded.finishing.push(name);
-            } else if self.processors.contains(&name) {
+            } else if !reloaded.stopped.contains(&name) {
                 let _ = timeout_at(deadline, self.consumer.processors().until_listed(&name)).await;
             }
         }
         Reloaded { applied: true, ..reloaded }
     }
 
-    fn plan(&self, config: &Config, request: &Reload) -> Outcome<Reloaded> {
+    fn plan(
+        &self,
+        config: &Config,
+        request: &Reload,
+        running: &BTreeSet<CursorName>,
+    ) -> Outcome<Reloaded> {
         let (new, after, differences) =
-            (&config.effective, names(config), self.last.differences(&config.effective));
+            (&config.effective, config.processor_names(), self.last.differences(&config.effective));
         if let Some(name) = request.restart.iter().find(|it| !after.contains(*it)) {
             let hint = text::suggestion(name.as_str(), after.iter().map(CursorName::as_str));
             return Err(format!("the configuration has no processor {name}{hint}").into());
@@ -195,9 +196,9 @@ impl Reloader {
                 .filter(is_telling)
                 .map(|key| self.last.describe_change(new, key))
                 .collect(),
-            started: after.difference(&self.processors).cloned().collect(),
-            stopped: self.processors.difference(&after).cloned().collect(),
-            restarted: after.intersection(&self.processors).filter(has_changed).cloned().collect(),
+            started: after.difference(running).cloned().collect(),
+            stopped: running.difference(&after).cloned().collect(),
+            restarted: after.intersection(running).filter(has_changed).cloned().collect(),
             needs_restart: self
                 .first
                 .differences(new)
@@ -211,7 +212,7 @@ impl Reloader {
 
     /// Fails for what a start would fail for, so that the next one does not.
     async fn check(&self, config: &Config) -> Outcome {
-        super::builder(config.settings.clone())?.check()?;
+        super::consumer::builder(config.settings.clone())?.check()?;
         let (settings, listener_auth) =
             (&config.settings, config.listener_auth.as_ref().map_err(String::clone)?);
         let wanted = settings.listen.into_iter().chain(settings.kinesis_listen).map(|it| it.0);
@@ -221,7 +222,7 @@ impl Reloader {
                 .try_for_each(|it| listener_auth.access.check(it))?;
         }
         super::renames::check(&self.consumer, config).await?;
-        for (name, from) in super::starts(config) {
+        for (name, from) in config.starts() {
             let registry = self.consumer.registry();
             if !registry.has(&name) && !registry.store()?.has(&name).await? {
                 let plan = self.consumer.plan_seek(name.as_str(), from).await;

@@ -24,7 +24,7 @@ pub(crate) fn check_against(
     config: &Config,
     is_new: impl Fn(&str) -> bool,
 ) -> Result<()> {
-    let configured = super::names(config);
+    let configured = config.processor_names();
     for added in config.processors.iter().filter(|it| is_new(it.name.as_str())) {
         let mut dropped = controls.iter().filter(|(name, _)| !configured.contains(*name));
         let (new, handler) = (&added.name, Some(added.handler.id()));

@@ -180,7 +180,7 @@ impl Supervisor {
             restarts.increment(1);
 
             let status = ProcessorStatus { trouble: trouble.clone(), ..ProcessorStatus::new(name) };
-            let shown = self.consumer.processors().list_down(status);
+            let shown = self.consumer.processors().list_down(&self.processor.name, status);
             if tokio::time::timeout(delay, self.stop.run_until_cancelled(self.consumer.stopped()))
                 .await
                 .is_ok()

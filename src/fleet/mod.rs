@@ -15,12 +15,14 @@ mod balance;
 mod cleanup;
 pub(crate) mod client;
 mod grants;
+mod intervals;
 mod joining;
 #[cfg(feature = "cli")]
 pub(crate) mod kcl;
 mod letters;
 mod membership;
 mod owned_shards;
+mod peers;
 mod report;
 mod rows;
 mod rpc;
@@ -34,6 +36,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanlog_storage::Log;
+use intervals::Intervals;
 pub(crate) use joining::Joining;
 use letters::DynamoDeadLetters;
 use parking_lot::Mutex;
@@ -44,45 +47,6 @@ use tokio_util::sync::CancellationToken;
 use crate::cursor::Registry;
 use crate::ingest::Ingest;
 use crate::{FleetStatus, Trouble};
-
-/// How often things happen, which all follows from the length of a lease.
-#[derive(Clone, Copy, Debug)]
-struct Intervals(Duration);
-
-impl Intervals {
-    fn lease(self) -> Duration {
-        self.0
-    }
-
-    /// The part of a lease in which its holder delivers. The rest allows for clocks that run at
-    /// different rates, and for a call to a handler that was just starting.
-    fn deliver_for(self) -> Duration {
-        self.0 * 4 / 5
-    }
-
-    fn renew_every(self) -> Duration {
-        self.0 / 5
-    }
-
-    fn refresh_every(self) -> Duration {
-        (self.0 / 10).min(Duration::from_secs(1))
-    }
-
-    /// The next refresh after this comes within 5 s.
-    fn checkpoint_after(self) -> Duration {
-        self.refresh_every() * 7 / 2
-    }
-
-    /// Shards' rows are read whenever a worker says that it has changed one, and this often anyway.
-    fn scan_every(self) -> Duration {
-        self.refresh_every() * 60
-    }
-
-    /// How often one of the workers lists the stream's shards.
-    fn list_every(self) -> Duration {
-        self.refresh_every() * 10
-    }
-}
 
 /// Why the table is out of reach, by what was being done.
 #[derive(Debug, Default)]

@@ -7,18 +7,19 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::client::with_retry;
+use super::intervals::Intervals;
 use super::rows::{FLEET, Key, RequestData, Row};
 use super::table::{Table, When};
-use super::{Fleet, Intervals};
-use crate::processor::{CursorRequest, Peers};
-use crate::{Error, ErrorKind, FleetStatus, Result, WorkerStatus, cursor, text};
+use crate::{Error, ErrorKind, Result, text};
 
 const ASKED: u64 = 1;
 const TAKEN: u64 = 2;
@@ -28,7 +29,7 @@ const MAX_ANSWER: usize = 300_000;
 
 type Requests = BTreeMap<String, Row<RequestData>>;
 /// An answer as it is stored.
-type Answer = Result<Value, (ErrorKind, String)>;
+type Answer<T = Value> = Result<T, (ErrorKind, String)>;
 
 #[derive(Debug)]
 pub(crate) struct Rpc {
@@ -46,12 +47,14 @@ impl Rpc {
     }
 
     /// Gives `None` if the worker has not taken the request, and never will.
-    pub async fn ask(&self, worker: &str, body: Value) -> Result<Option<Value>> {
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        worker: &str,
+        request: &impl Serialize,
+    ) -> Result<Option<T>> {
         let id = format!("{:016x}", fastrand::u64(..));
-        let (key, row) = (
-            Key::Request(id.clone()),
-            Row::new(ASKED, RequestData { worker: worker.into(), body }),
-        );
+        let key = Key::Request(id.clone());
+        let row = Row::new(ASKED, RequestData { worker: worker.into(), body: json!(request) });
         self.table.put(&key, &row, When::Absent).await?;
         let (look, began) = (self.intervals.refresh_every(), Instant::now());
         let (prefix, worker) = (format!("request/{id}"), text::printable(worker));
@@ -72,8 +75,14 @@ impl Rpc {
             if counter == ANSWERED {
                 // If this fails, the row is tidied away.
                 let _ = self.table.delete(&key, ANSWERED).await;
-                let unknown = |_| Err((ErrorKind::Unavailable, "its answer cannot be read".into()));
-                return match serde_json::from_value::<Answer>(data.body).unwrap_or_else(unknown) {
+                let unknown = |_| {
+                    Err((
+                        ErrorKind::Unavailable,
+                        "its answer cannot be read; upgrade all workers".into(),
+                    ))
+                };
+                return match serde_json::from_value::<Answer<T>>(data.body).unwrap_or_else(unknown)
+                {
                     Ok(answer) => Ok(Some(answer)),
                     Err((kind, why)) => Err(Error::new(kind, text::printable(&why))
                         .context(format_args!("on worker {worker}"))),
@@ -140,7 +149,7 @@ impl Rpc {
             };
         let result: Answer = result.map_err(|error| (error.kind(), error.to_string()));
         let too_long = || {
-            json!(Answer::Err((
+            json!(Answer::<Value>::Err((
                 ErrorKind::Unavailable,
                 "it is done, but its answer is too long".into()
             )))
@@ -152,23 +161,5 @@ impl Rpc {
             tracing::warn!("cannot answer another worker yet: {error}");
             tokio::time::sleep(self.intervals.refresh_every()).await;
         }
-    }
-}
-
-impl Peers for Fleet {
-    fn status(&self) -> FleetStatus {
-        self.status()
-    }
-
-    fn others(&self) -> Vec<WorkerStatus> {
-        self.others()
-    }
-
-    fn ask<'a>(
-        &'a self,
-        worker: &'a str,
-        request: &'a CursorRequest,
-    ) -> cursor::Answer<'a, Option<Value>> {
-        self.rpc.ask(worker, json!(request)).boxed()
     }
 }

@@ -11,8 +11,8 @@ use super::forward::Forward;
 use super::options::{OnExhausted, ProcessorOptions};
 use super::state::ProcessorState;
 use super::{Failure, Processor, Processors};
-use crate::cursor::CursorBuilder;
 use crate::cursor::control::{Change, HandlerId};
+use crate::cursor::{CursorBuilder, Holder};
 use crate::transform::Decode;
 use crate::{Error, Result};
 
@@ -180,17 +180,13 @@ impl ProcessorBuilder {
         // One lane needs only its next call at hand. Several read on past a lane that is slow.
         let window = if options.parallelism == 1 { options.max_batch_records } else { usize::MAX };
         let cursor = cursor.max_batch_records(BATCH_RECORDS).max_batch_bytes(BATCH_BYTES);
+        let cursor = cursor.held_by(Holder::Processor);
         let cursor = cursor.window(window.saturating_mul(2), options.decoding()).open().await?;
         let store = processors.dead_letters.store(cursor.name().parse()?);
         processors.registry.note_owner(&store.cursor, Change::Own(handler)).await;
-        let processor = ProcessorState::new(
-            &cursor,
-            store,
-            processors.registry.table.clone(),
-            options,
-            forwards,
-            stop.child_token(),
-        );
+        let failures = processors.registry.table.failures(&store.cursor);
+        let processor =
+            ProcessorState::new(&cursor, store, failures, options, forwards, stop.child_token());
         Ok(Processor { processors, cursor, processor: processor.into() })
     }
 }

@@ -1,4 +1,4 @@
-//! What a handler is given, and how it says that it failed.
+//! What a handler is given, and what it answers.
 
 use std::fmt;
 use std::ops::Range;
@@ -98,6 +98,17 @@ impl<'a> DoubleEndedIterator for Records<'a> {
 }
 
 impl ExactSizeIterator for Records<'_> {}
+
+/// What a call that succeeds has achieved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Handled {
+    /// Its records, and all before them, are done with. The cursor moves past them.
+    Done,
+    /// The handler has taken the records, and the next call may come. They count as done only once
+    /// its [`Checkpointer`] says so. This needs a parallelism of 1.
+    Pending,
+}
 
 /// A handler's failure. Any error becomes one with `?`, and then fails the whole call.
 #[derive(Clone, Debug)]

@@ -7,8 +7,7 @@ use std::time::Duration;
 use fanlog_storage::{LogPosition, ShardId};
 use parking_lot::Mutex;
 
-use super::call::Item;
-use super::handler::Handled;
+use super::call::{Handled, Item};
 use crate::cursor::Claim;
 use crate::record::{Record, RecordId};
 use crate::{Error, ErrorKind, Result};

@@ -1,17 +1,6 @@
 //! What a processor calls.
 
-use super::{Call, Checkpointer, Failure};
-
-/// What a call that succeeds has achieved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Handled {
-    /// Its records, and all before them, are done with. The cursor moves past them.
-    Done,
-    /// The handler has taken the records, and the next call may come. They count as done only once
-    /// its [`Checkpointer`] says so. This needs a parallelism of 1.
-    Pending,
-}
+use super::{Call, Checkpointer, Failure, Handled};
 
 /// A handler with state for each shard, like KCL's record processor; see
 /// [`Processor::run_handler`](super::Processor::run_handler).

@@ -7,20 +7,22 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::FutureExt;
 
-use super::call::{Call, Failure, Item};
+use super::call::{Call, Failure, Handled, Item};
 use super::checkpointer::NEEDS_ONE_LANE;
 use super::dead_letters::DeadLetter;
 use super::fd_permits::FdPermit;
-use super::handler::{Handled, Handler};
+use super::handler::Handler;
 use super::lane_permit::{LanePermit, TurnEnd};
 use super::options::OnExhausted;
 use super::queue::{ShardQueue, Work};
-use super::retry::{Disposition, RetryState};
 use super::session::{Session, guarded};
-use super::stalls::{Command, StallReport, Stalled};
+use super::stall_report::StallReport;
 use super::state::{ProcessorState, Throughput};
-use crate::record::RecordId;
-use crate::{Error, Result, Stall, StallKind};
+use super::streaks::Streaks;
+use crate::cursor::failures::{
+    Action, Attempt, FailedRecord, Failures, LastFailure, Outcome, Span,
+};
+use crate::{Error, Result, StallKind};
 
 /// What to wait for before the next try. The records are let go of first, since the queue may give
 /// their memory back meanwhile.
@@ -41,14 +43,9 @@ pub(super) struct Lane<H: Handler> {
     queue: Arc<ShardQueue>,
     number: usize,
     session: Session<H>,
-    retries: RetryState,
+    failures: Failures,
     report: StallReport,
-    /// Failures in a row that are no record's, such as at the shard's end, and when the last was.
-    faults: (u32, Instant),
-    /// Calls in a row that never reached the handler.
-    unsent: u32,
-    /// Tries in a row to keep a dead letter.
-    unkept: u32,
+    streaks: Streaks,
     permit: LanePermit,
 }
 
@@ -59,11 +56,12 @@ impl<H: Handler> Lane<H> {
         queue: Arc<ShardQueue>,
         number: usize,
         handler: Arc<H>,
-        retries: RetryState,
+        failures: Failures,
     ) -> Self {
         let (claim, long_calls) = (queue.claim.clone(), processor.long_calls.clone());
         Self {
-            report: StallReport::new(processor.stalls.clone(), &claim.shard),
+            failures,
+            report: StallReport::new(processor.clone(), queue.clone(), number),
             session: Session::new(
                 handler,
                 claim.shard.clone(),
@@ -75,10 +73,7 @@ impl<H: Handler> Lane<H> {
             throughput,
             queue,
             number,
-            retries,
-            faults: (0, Instant::now()),
-            unsent: 0,
-            unkept: 0,
+            streaks: Streaks::default(),
             permit: LanePermit::default(),
         }
     }
@@ -102,20 +97,18 @@ impl<H: Handler> Lane<H> {
     }
 
     async fn work(&mut self) -> Result<()> {
-        let (queue, throughput, number) =
-            (self.queue.clone(), self.throughput.clone(), self.number);
+        let queue = self.queue.clone();
+        let throughput = self.throughput.clone();
         loop {
             if self.session.is_started() && self.is_paused() {
                 self.release_state().await;
             }
-            let (most, may_pause) = (
-                throughput.rate.longest_call(),
-                self.session.is_started() && !throughput.rate.is_paused(),
-            );
+            let most = throughput.rate.longest_call();
+            let may_pause = self.session.is_started() && !throughput.rate.is_paused();
             let wait = tokio::select! {
                 biased;
-                () = queue.stopping.cancelled() => match queue.try_next(number, &self.retries, most) {
-                    Ok(Work::Records(items)) if self.is_worth_finishing() => self.attempt(items).await?,
+                () = queue.stopping.cancelled() => match queue.try_next(self.number, &self.failures, most) {
+                    Ok(Work::Records(items, action)) if self.is_worth_finishing() => self.act(items, action).await?,
                     _ => break,
                 },
                 idle = self.session.idle() => match idle {
@@ -126,12 +119,12 @@ impl<H: Handler> Lane<H> {
                     true => self.release_state().await,
                     false => None,
                 },
-                (command, stalled) = self.report.command() => {
-                    self.handle_command(command, &stalled).await;
+                order = self.report.next_order() => {
+                    self.report.carry_out(order, &mut self.failures).await;
                     None
                 }
-                work = queue.next(number, &self.retries, most) => match work {
-                    Work::Records(items) => self.attempt(items).await?,
+                work = queue.next(self.number, &self.failures, most) => match work {
+                    Work::Records(items, action) => self.act(items, action).await?,
                     Work::Nothing => break,
                     Work::End if self.is_paused() => Some(Wait::Resumption),
                     Work::End => match self.end().await {
@@ -148,39 +141,39 @@ impl<H: Handler> Lane<H> {
             if let Some(wait) = wait {
                 self.wait(wait).await;
             }
-            self.report.isolating.take_if(|_| self.retries.is_clear());
+            self.report.dismiss_isolators(&self.failures);
             // A handler that never waits must not keep the thread to itself.
             tokio::task::coop::consume_budget().await;
         }
         if let Err(failure) = self.session.stop().await {
             tracing::info!("{failure}; what is not acknowledged will come again");
         }
-        self.retries.forget(|| queue.claim.acked());
-        self.processor.leave_given_up(&queue.claim, self.retries.passed());
+        self.failures.forget(|| queue.claim.acked());
+        self.processor.leave_failures(&queue.claim, &self.failures);
         Ok(())
     }
 
     /// Whether to handle, after a stop, the records that other calls have overtaken.
     fn is_worth_finishing(&self) -> bool {
-        self.report.current.is_none()
+        !self.report.is_stalled()
             && !self.is_paused()
             && !self.permit.lacks_kept_permit(&self.processor)
             && !self.session.accumulates()
     }
 
-    async fn attempt(&mut self, mut items: Arc<[Item]>) -> Result<Option<Wait>> {
-        let (processor, retry) =
-            (self.processor.clone(), self.retries.get(&items[0]).unwrap_or_default());
-        match &retry.disposition {
-            Disposition::Call => {}
-            Disposition::DeadLetter(failure, at) => {
-                return Ok(self.keep(&items[0], failure, *at, retry.attempts).await);
-            }
-            Disposition::Passed => {
+    async fn act(&mut self, items: Arc<[Item]>, action: Action) -> Result<Option<Wait>> {
+        match action {
+            Action::Deliver(attempt) => self.attempt(items, attempt).await,
+            Action::DeadLetter(last) => Ok(self.keep(&items[0], last).await),
+            Action::Pass => {
                 self.pass(&items[0]);
-                return Ok(None);
+                Ok(None)
             }
         }
+    }
+
+    async fn attempt(&mut self, mut items: Arc<[Item]>, attempt: Attempt) -> Result<Option<Wait>> {
+        let processor = self.processor.clone();
         if self.is_paused() {
             return Ok(Some(Wait::Resumption));
         }
@@ -196,7 +189,7 @@ impl<H: Handler> Lane<H> {
                 return Ok(self.exhaust(&items[..1], &failure, 1).await);
             }
         };
-        let mut call = Call { items: given, attempt: retry.attempts.saturating_add(1) };
+        let mut call = Call { items: given, attempt: attempt.number() };
         if self.session.needs_tick(&call) {
             return Ok(self.tick().await);
         }
@@ -208,15 +201,15 @@ impl<H: Handler> Lane<H> {
             biased;
             fits = self.throughput.rate.admit(items.len()) => if !fits { return Ok(None) },
             () = self.queue.stopping.cancelled() => {}
-            (command, stalled) = self.report.command() => {
-                self.handle_command(command, &stalled).await;
+            order = self.report.next_order() => {
+                self.report.carry_out(order, &mut self.failures).await;
                 return Ok(None);
             }
         }
         let go = match self.get_ready(is_finishing).await {
             Ok(Some(go)) => go,
             Ok(None) => return Ok(None),
-            Err(failure) => return Ok(self.fail(&items, retry.attempts, failure.unsent()).await),
+            Err(failure) => return Ok(self.fail(&items, attempt, failure.unsent()).await),
         };
         if !self.queue.begin(self.number, items.len()) {
             self.session.unreserve();
@@ -226,13 +219,13 @@ impl<H: Handler> Lane<H> {
         let result = tokio::select! {
             biased;
             result = self.session.handle(&items, call) => result,
-            (command, stalled) = self.report.command() => {
+            order = self.report.next_order() => {
                 let done = self.session.salvage(0);
                 self.succeed(&items[..done]);
                 self.start_over().await;
                 // What was checkpointed meanwhile is no longer stuck.
                 if done == 0 {
-                    self.handle_command(command, &stalled).await;
+                    self.report.carry_out(order, &mut self.failures).await;
                 }
                 return Ok(None);
             }
@@ -244,28 +237,24 @@ impl<H: Handler> Lane<H> {
                 Err(Error::invalid(NEEDS_ONE_LANE))
             }
             Ok(handled) => {
-                self.unsent = 0;
+                self.streaks.unsent = 0;
                 if handled == Handled::Pending {
-                    self.retries.forget(|| self.queue.claim.acked());
+                    self.failures.forget(|| self.queue.claim.acked());
                 }
                 self.succeed(&items);
                 Ok(None)
             }
-            Err(failure) => Ok(self.fail(&items, retry.attempts, failure).await),
+            Err(failure) => Ok(self.fail(&items, attempt, failure).await),
         }
     }
 
     fn succeed(&mut self, items: &[Item]) {
-        let Some(first) = items.first() else { return };
-        self.processor.meters.handled.add(items.len());
-        self.throughput.handled.fetch_add(items.len() as u64, Relaxed);
-        let may_ack = self.finish(items.len());
-        self.retries.finish(first);
-        // A replay up to the records that failed is no recovery yet.
-        let stuck_on = self.report.current.as_ref().and_then(|it| it.records.first());
-        let has_passed = |(id, _): &(RecordId, _)| items.iter().any(|it| it.record().is(id));
-        if may_ack || self.retries.is_clear() || stuck_on.is_some_and(has_passed) {
-            self.report.clear();
+        if !items.is_empty() {
+            self.processor.meters.handled.add(items.len());
+            self.throughput.handled.fetch_add(items.len() as u64, Relaxed);
+            let are_acked = self.finish(items.len());
+            self.failures.succeeded(items.iter().map(|item| item.record().id()));
+            self.report.note_success(items, are_acked, &self.failures);
         }
     }
 
@@ -287,10 +276,10 @@ impl<H: Handler> Lane<H> {
         let is_due = self.queue.is_first(self.number, item);
         let is_acked = is_due && self.finish(1);
         // One that is forgotten is only tried again, should it come again.
-        if is_acked || (is_due && self.session.accumulates() && self.retries.is_crowded()) {
-            self.retries.finish(item);
+        if is_acked || (is_due && self.session.accumulates() && self.failures.is_crowded()) {
+            self.failures.succeeded([item.record().id()].into_iter());
         } else {
-            self.retries.give_up(item.record().id(), 0, Disposition::Passed);
+            self.failures.pass(item.record().id());
         }
     }
 
@@ -320,8 +309,8 @@ impl<H: Handler> Lane<H> {
             reserved = self.session.reserve() => reserved?,
             () = self.queue.stopping.cancelled(), if !is_finishing => return Ok(None),
             () = self.throughput.rate.until_paused(true), if !self.throughput.rate.is_paused() => return Ok(None),
-            (command, stalled) = self.report.command() => {
-                self.handle_command(command, &stalled).await;
+            order = self.report.next_order() => {
+                self.report.carry_out(order, &mut self.failures).await;
                 return Ok(None);
             }
         }
@@ -346,15 +335,14 @@ impl<H: Handler> Lane<H> {
             has_permit = self.permit.take(&processor) => return has_permit,
             // Calls end soon, and what other lanes have overtaken is still to be handled.
             () = self.queue.stopping.cancelled(), if are_kept => {}
-            (command, stalled) = self.report.command() => drop(self.handle_command(command, &stalled).await),
+            order = self.report.next_order() => drop(self.report.carry_out(order, &mut self.failures).await),
         }
         false
     }
 
     /// An operator who waits for a record to be isolated has asked for the calls that find it.
     fn is_paused(&self) -> bool {
-        self.throughput.rate.is_paused()
-            && self.report.isolating.as_ref().is_none_or(|it| it.iter().all(|it| it.is_closed()))
+        self.throughput.rate.is_paused() && !self.report.has_isolator()
     }
 
     /// Tells the handler that no more records come, and says whether it got to do so.
@@ -369,7 +357,7 @@ impl<H: Handler> Lane<H> {
         };
         let Some(_go) = go else { return Ok(false) };
         // A replay's shard has not ended. A handler that fails to checkpoint is told so all the same.
-        if self.queue.claim.is_replay() && self.faults.0 == 0 {
+        if self.queue.claim.is_replay() && !self.streaks.has_faults() {
             self.session.conclude().await?;
         } else {
             self.session.end().await?;
@@ -408,61 +396,68 @@ impl<H: Handler> Lane<H> {
         self.distrust_state().await;
     }
 
-    async fn fail(&mut self, items: &[Item], attempts: u32, failure: Failure) -> Option<Wait> {
-        let (options, blamed) = (self.processor.options, failure.blamed(items.len()));
+    async fn fail(&mut self, items: &[Item], attempt: Attempt, failure: Failure) -> Option<Wait> {
+        let options = self.processor.options;
+        let blamed = failure.blamed(items.len());
         let done = self.session.salvage(blamed.start);
         self.succeed(&items[..done]);
-        let attempts = if done == 0 { attempts } else { 0 };
-        let items =
-            &items[done.max(blamed.start)..if done < blamed.end { blamed.end } else { done }];
-        let Some(first) = items.first() else { return self.fault(failure).await };
+        if done >= blamed.end {
+            return self.fault(failure).await;
+        }
+        let items = &items[done.max(blamed.start)..blamed.end];
+        let attempt = attempt.after(done);
         if failure.is_too_large && items.len() > 1 {
             self.distrust_state().await;
-            self.retries.bisect(items.len(), |index| items[index].record().id(), attempts);
+            self.failures
+                .halve(&Span::new(items.len(), |index| items[index].record().id()), attempt);
             return None;
         }
         self.start_over().await;
         if failure.is_unsent {
-            self.unsent = self.unsent.saturating_add(1);
-            let stall = self.stall(StallKind::Retrying, items, attempts, &failure);
-            tracing::warn!("{stall}");
-            return Some(Wait::Delay(failure.delay(options.backoff(self.unsent))));
+            self.streaks.unsent = self.streaks.unsent.saturating_add(1);
+            return self.retry_later(items, attempt.earlier, self.streaks.unsent, &failure);
         }
-        if (options.bisect || self.report.isolating.is_some()) && items.len() > 1 {
-            self.retries.bisect(items.len(), |index| items[index].record().id(), attempts);
-            self.stall(StallKind::Retrying, items, attempts, &failure);
-            return None;
-        }
-        let attempts = attempts.saturating_add(1);
-        let is_exhausted = |item: &&Item| {
-            let age = || item.record().arrival_time().elapsed().unwrap_or_default();
-            options.max_attempts.is_some_and(|most| attempts >= most)
-                || options.max_record_age.is_some_and(|most| age() >= most)
-        };
-        let (exhausted, left) = items.split_at(items.iter().take_while(is_exhausted).count());
-        self.retries.remove(&first.record().id());
-        left.first().inspect(|it| self.retries.set(it.record().id(), left.len(), attempts));
-        if !exhausted.is_empty() {
-            let wait = self.exhaust(exhausted, &failure, attempts).await;
-            if wait.is_some() || left.is_empty() {
-                return wait;
+        let failed = items.iter().map(Item::record).map(|record| FailedRecord {
+            id: record.id(),
+            age: record.arrival_time().elapsed().unwrap_or_default(),
+        });
+        match self.failures.failed(&Vec::from_iter(failed), attempt, options.retry_policy()) {
+            Outcome::Halved => {
+                self.report.stall(StallKind::Retrying, items, attempt.earlier, &failure);
+                None
+            }
+            Outcome::Counted { attempts, exhausted } => {
+                let (exhausted, left) = items.split_at(exhausted);
+                if !exhausted.is_empty() {
+                    let wait = self.exhaust(exhausted, &failure, attempts).await;
+                    if wait.is_some() || left.is_empty() {
+                        return wait;
+                    }
+                }
+                self.retry_later(left, attempts, attempts, &failure)
             }
         }
-        let stall = self.stall(StallKind::Retrying, left, attempts, &failure);
-        tracing::warn!("{stall}");
-        Some(Wait::Delay(failure.delay(options.backoff(attempts))))
     }
 
     /// A failure that is no record's.
     async fn fault(&mut self, failure: Failure) -> Option<Wait> {
         self.start_over().await;
-        // The replay in between succeeds each time, so only a long calm starts the count again.
-        let (options, (count, last)) = (self.processor.options, self.faults);
-        let in_a_row = last.elapsed() < 2 * (options.max_backoff + options.timeout);
-        self.faults = (if in_a_row { count.saturating_add(1) } else { 1 }, Instant::now());
-        let stall = self.stall(StallKind::Retrying, &[], self.faults.0, &failure);
+        let options = &self.processor.options;
+        let faults = self.streaks.count_fault(2 * (options.max_backoff + options.timeout));
+        self.retry_later(&[], faults, faults, &failure)
+    }
+
+    /// Shows the stall, and gives the delay that follows so many failures `in_a_row`.
+    fn retry_later(
+        &mut self,
+        items: &[Item],
+        attempts: u32,
+        in_a_row: u32,
+        failure: &Failure,
+    ) -> Option<Wait> {
+        let stall = self.report.stall(StallKind::Retrying, items, attempts, failure);
         tracing::warn!("{stall}");
-        Some(Wait::Delay(failure.delay(options.backoff(self.faults.0))))
+        Some(Wait::Delay(failure.delay(self.processor.options.backoff(in_a_row))))
     }
 
     /// Deals with records that will not be tried again.
@@ -470,21 +465,18 @@ impl<H: Handler> Lane<H> {
         match self.processor.options.on_exhausted {
             OnExhausted::Stop => {
                 self.release_state().await;
-                let stall = self.stall(StallKind::Stopped, items, attempts, failure);
+                let stall = self.report.stall(StallKind::Stopped, items, attempts, failure);
                 tracing::error!("{stall}");
                 return Some(Wait::Delay(Duration::MAX));
             }
             OnExhausted::DeadLetter => {
-                let at = SystemTime::now();
+                let last =
+                    LastFailure { error: failure.to_string(), time: SystemTime::now(), attempts };
                 for item in items {
-                    self.retries.give_up(
-                        item.record().id(),
-                        attempts,
-                        Disposition::DeadLetter(failure.clone(), at),
-                    );
+                    self.failures.dead_letter(item.record().id(), last.clone());
                 }
                 for item in items {
-                    if let Some(wait) = self.keep(item, failure, at, attempts).await {
+                    if let Some(wait) = self.keep(item, last.clone()).await {
                         return Some(wait);
                     }
                 }
@@ -501,25 +493,20 @@ impl<H: Handler> Lane<H> {
     }
 
     /// Tries once to store a record as a dead letter and to forward that, and then passes it.
-    async fn keep(
-        &mut self,
-        item: &Item,
-        failure: &Failure,
-        at: SystemTime,
-        attempts: u32,
-    ) -> Option<Wait> {
+    async fn keep(&mut self, item: &Item, last: LastFailure) -> Option<Wait> {
         let processor = self.processor.clone();
-        let letter = DeadLetter::new(&processor.name, &item.record(), failure, at, attempts);
-        self.unkept = self.unkept.saturating_add(1);
-        let (items, tries) = (std::slice::from_ref(item), self.unkept);
+        let (items, attempts) = (std::slice::from_ref(item), last.attempts);
+        let letter = DeadLetter::new(&processor.name, &item.record(), last);
+        let tries = self.streaks.unkept.saturating_add(1);
+        self.streaks.unkept = tries;
         // Until the first try has failed, status would go on blaming the handler.
         let is_slow = |why: Failure| {
             if tries == 1 {
-                self.stall(StallKind::DeadLettering, items, attempts, &why);
+                self.report.stall(StallKind::DeadLettering, items, attempts, &why);
             }
         };
         let Err((why, delay)) = processor.keep(&letter, tries, is_slow).await else {
-            self.unkept = 0;
+            self.streaks.unkept = 0;
             self.pass(item);
             self.report.clear();
             return None;
@@ -527,8 +514,8 @@ impl<H: Handler> Lane<H> {
         if !self.session.accumulates() {
             self.release_state().await;
         }
-        let stall = self.stall(StallKind::DeadLettering, items, attempts, &why);
-        if self.unkept.is_power_of_two() {
+        let stall = self.report.stall(StallKind::DeadLettering, items, attempts, &why);
+        if tries.is_power_of_two() {
             tracing::error!("{stall}");
         }
         Some(Wait::Delay(delay))
@@ -550,65 +537,13 @@ impl<H: Handler> Lane<H> {
         loop {
             tokio::select! {
                 _ = &mut over => break,
-                (command, stalled) = self.report.command() => if self.handle_command(command, &stalled).await { break },
+                order = self.report.next_order() => if self.report.carry_out(order, &mut self.failures).await { break },
             }
         }
         // Pending records that have been given back come again, and must not count twice.
         if self.session.has_pending() && self.queue.end_wait(self.number) {
             self.discard().await;
         }
-        // If no record is at fault, there may be no later call to clear it.
-        if self.report.current.as_ref().is_some_and(|it| it.records.is_empty()) {
-            self.report.clear();
-        }
-    }
-
-    /// Says whether the lane has something new to try.
-    async fn handle_command(&mut self, command: Command, stalled: &Stalled) -> bool {
-        let ids = |index: usize| stalled.records[index].0.clone();
-        match command {
-            Command::Isolate(reply) => {
-                self.report.isolating.get_or_insert_default().push(reply);
-                if stalled.records.len() > 1 {
-                    self.retries.bisect(stalled.records.len(), ids, 0);
-                }
-                true
-            }
-            Command::SetAside(id, reply) => {
-                let letter = self.set_aside(&id, stalled).await;
-                let is_done = letter.is_ok();
-                if is_done {
-                    // The others start with fresh attempts: the failures were this record's.
-                    self.retries.remove(&ids(0));
-                    self.retries.give_up(id, 0, Disposition::Passed);
-                    self.report.clear();
-                }
-                let _ = reply.send(letter);
-                is_done
-            }
-        }
-    }
-
-    async fn set_aside(&mut self, id: &RecordId, stalled: &Stalled) -> Result<DeadLetter> {
-        let (name, claim) = (&self.processor.name, &self.queue.claim);
-        let item = match self.queue.find(self.number, id) {
-            Some(item) => item,
-            None => stalled.read_again(id, claim).await?,
-        };
-        self.processor.set_aside(DeadLetter::set_aside(name, &item.record(), &stalled.stall)).await
-    }
-
-    fn stall(
-        &mut self,
-        kind: StallKind,
-        items: &[Item],
-        attempts: u32,
-        failure: &Failure,
-    ) -> Stall {
-        let (claim, records) = (&self.queue.claim, items.iter().map(Item::record));
-        let stall = Stall::new(kind, &claim.shard, records.clone(), attempts, failure);
-        claim.note_failure();
-        let records = records.map(|it| (it.id(), it.log_position_before())).collect();
-        self.report.set(Stall { replay: claim.is_replay(), ..stall }, records)
+        self.report.end_wait();
     }
 }

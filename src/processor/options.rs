@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::fd_permits::FdLimit;
 use crate::backoff::Backoff;
+use crate::cursor::failures::RetryPolicy;
 use crate::transform::{Decode, MAX_DECODED, Transform};
 
 /// What happens to records that have had their last attempt, or that do not decode.
@@ -120,6 +121,11 @@ impl ProcessorOptions {
         checks
             .into_iter()
             .try_for_each(|(name, holds, why)| if holds { Ok(()) } else { Err((name, why)) })
+    }
+
+    pub(super) fn retry_policy(&self) -> RetryPolicy {
+        let Self { max_attempts, max_record_age, bisect, .. } = *self;
+        RetryPolicy { max_attempts, max_record_age, bisect }
     }
 
     /// How records are decoded, and the most that one may expand to.

@@ -1,22 +1,10 @@
-//! Isolating, setting aside and redriving on whichever worker of a fleet has the shard.
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
+//! What the workers of a fleet ask each other about a cursor.
 
 use fanlog_storage::{CursorName, SequenceNumber, ShardId};
-use futures_util::future::join_all;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use super::dead_letters::is_of_shard;
-use super::stalls::not_stuck_at_all;
-use super::{Failure, Processors};
 use crate::cursor::Answer;
-use crate::{Error, ErrorKind, FleetStatus, Result, Stall, WorkerStatus, text};
-
-/// An answer has to fit a row, which every worker reads.
-const MAX_STALLS: usize = 50;
+use crate::{Error, ErrorKind, FleetStatus, Stall, WorkerStatus, text};
 
 /// The other workers of a fleet.
 pub(crate) trait Peers: Send + Sync {
@@ -27,7 +15,11 @@ pub(crate) trait Peers: Send + Sync {
     fn others(&self) -> Vec<WorkerStatus>;
 
     /// Gives the worker's answer, or `None` if it has not taken the request and never will.
-    fn ask<'a>(&'a self, worker: &'a str, request: &'a CursorRequest) -> Answer<'a, Option<Value>>;
+    fn ask<'a>(
+        &'a self,
+        worker: &'a str,
+        request: &'a CursorRequest,
+    ) -> Answer<'a, Option<CursorAnswer>>;
 }
 
 pub(crate) fn no_answer(worker: &str) -> Error {
@@ -38,140 +30,23 @@ pub(crate) fn no_answer(worker: &str) -> Error {
 
 /// What one worker asks of another about a cursor. Workers of other releases read its JSON.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct CursorRequest(CursorName, Command);
+pub(crate) struct CursorRequest(pub(super) CursorName, pub(super) Command);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Command {
+pub(super) enum Command {
     Isolate,
     SetAside(ShardId, SequenceNumber, Option<u32>),
     Redrive(Vec<String>),
 }
 
-impl CursorRequest {
-    pub async fn carry_out(self, processors: &Processors) -> Result<Value> {
-        let Self(cursor, command) = self;
-        Ok(match command {
-            Command::Isolate => {
-                let mut stalls = processors.isolate(&cursor).await?;
-                stalls.truncate(MAX_STALLS);
-                json!(stalls)
-            }
-            Command::SetAside(shard, number, sub) => {
-                json!(processors.set_aside(&cursor, &shard, &number, sub).await?.id())
-            }
-            Command::Redrive(ids) => {
-                let results = processors.redrive(&cursor, &ids).await?.into_iter();
-                let shorten = |failure: Failure| format!("{:.300}", failure.to_string());
-                json!(Vec::from_iter(results.map(|result| result.err().map(shorten))))
-            }
-        })
-    }
-}
-
-pub(super) struct Workers<'a> {
-    pub peers: Arc<dyn Peers>,
-    pub here: &'a Processors,
-    pub cursor: &'a CursorName,
-}
-
-impl Workers<'_> {
-    /// `None` stands for this worker. Gives `None` if the worker does not take the command.
-    async fn ask<T: DeserializeOwned>(
-        &self,
-        worker: Option<&str>,
-        command: Command,
-    ) -> Result<Option<T>> {
-        let request = CursorRequest(self.cursor.clone(), command);
-        let answer = match worker {
-            None => Some(request.carry_out(self.here).await?),
-            Some(worker) => self.peers.ask(worker, &request).await?,
-        };
-        let answer = answer.map(serde_json::from_value).transpose();
-        answer
-            .map_err(|_| Error::invalid("another worker's answer cannot be read; upgrade them all"))
-    }
-
-    /// What the workers that can carry the command out say. Fails if none can.
-    async fn ask_all<T: DeserializeOwned>(&self, command: Command) -> Result<Vec<T>> {
-        let others = self.peers.others();
-        let ask = async |worker: Option<&str>| {
-            self.ask(worker, command.clone())
-                .await?
-                .ok_or_else(|| no_answer(worker.unwrap_or_default()))
-        };
-        let workers = [None].into_iter().chain(others.iter().map(|it| Some(it.name.as_str())));
-        let cursors = self.peers.status().cursors.into_iter();
-        let failing =
-            cursors.filter(|it| it.name == self.cursor.as_str()).flat_map(|it| it.failing_on);
-        let (failing, mut answers, mut errors) = (Vec::from_iter(failing), Vec::new(), Vec::new());
-        for (worker, result) in workers.clone().zip(join_all(workers.map(ask)).await) {
-            let is_failing = worker.is_some_and(|worker| failing.iter().any(|it| it == worker));
-            match result {
-                Ok(answer) => answers.push(answer),
-                // Another worker's success must not hide that this one stays stuck.
-                Err(error) if is_failing && error.kind() != ErrorKind::NotFound => {
-                    return Err(error);
-                }
-                Err(error) => errors.push(error),
-            }
-        }
-        // Most workers only say that they do not run it, or are not stuck, which tells the least.
-        let usual = [self.here.not_running(self.cursor), not_stuck_at_all(self.cursor)]
-            .map(|it| it.to_string());
-        let weight = |error: &Error| {
-            let text = error.to_string();
-            (
-                usual.iter().position(|it| text.ends_with(it)).unwrap_or(usual.len()),
-                error.kind() != ErrorKind::NotFound,
-            )
-        };
-        match errors.into_iter().max_by_key(weight) {
-            Some(error) if answers.is_empty() => Err(error),
-            _ => Ok(answers),
-        }
-    }
-
-    pub async fn isolate(&self) -> Result<Vec<Stall>> {
-        Ok(self.ask_all::<Vec<_>>(Command::Isolate).await?.concat())
-    }
-
-    /// Gives the letter's id. Any worker's replay can be stuck on the record, so all are asked.
-    pub async fn set_aside(
-        &self,
-        shard: ShardId,
-        number: SequenceNumber,
-        sub: Option<u32>,
-    ) -> Result<String> {
-        Ok(self.ask_all(Command::SetAside(shard, number, sub)).await?.swap_remove(0))
-    }
-
-    /// A letter goes to its shard's worker if that runs the processor, or else to any that does.
-    pub async fn redrive(&self, ids: &[String]) -> Result<Vec<Result<(), Failure>>> {
-        let (leases, mut others) = (self.peers.status().leases, self.peers.others());
-        others.retain(|it| it.cursors.iter().any(|it| it == self.cursor.as_str()));
-        let runs_here = self.here.running(self.cursor).is_ok();
-        let any = others.first().map(|it| it.name.as_str()).filter(|_| !runs_here);
-        let mut shares = BTreeMap::<_, Vec<_>>::new();
-        for id in ids {
-            let owner = leases
-                .iter()
-                .find(|it| is_of_shard(id, &it.shard_id))
-                .and_then(|it| it.worker.as_deref());
-            let owner = owner.filter(|owner| others.iter().any(|it| it.name == *owner));
-            shares.entry(owner.or(any)).or_default().push(id.clone());
-        }
-        let mut failures = BTreeMap::new();
-        for (worker, ids) in shares {
-            let command = Command::Redrive(ids.clone());
-            let answer: Option<Vec<Option<String>>> =
-                match self.ask(worker, command.clone()).await? {
-                    None => self.ask(None, command).await?,
-                    answer => answer,
-                };
-            failures.extend(ids.into_iter().zip(answer.unwrap_or_default()));
-        }
-        let result = |id| failures.get(id).cloned().unwrap_or(Some("no worker redrove it".into()));
-        Ok(ids.iter().map(|id| result(id).map_or(Ok(()), |why| Err(Failure::new(why)))).collect())
-    }
+/// Workers of other releases read its JSON.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum CursorAnswer {
+    Isolated(Vec<Stall>),
+    /// The dead letter's id.
+    SetAside(String),
+    /// For each letter, of which there is at least one, the error if it failed again.
+    Redriven(Vec<Option<String>>),
 }

@@ -1,25 +1,20 @@
 //! Pull clients as a processor: which batches keep coming back, and getting past those.
 //!
-//! Clients do their own retries, so this only counts, and chooses where the next batch ends. It is
-//! kept in memory while the cursor exists, because a client that fails often closes it.
+//! Clients do their own retries, so a failure here causes no delay and exhausts no record. All that
+//! is remembered is in the cursor's entry.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use fanlog_storage::{CursorName, LogPosition, SequenceNumber, ShardId};
-use parking_lot::Mutex;
-use tokio::sync::watch;
+use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 
-use super::call::Failure;
 use super::dead_letters::{DeadLetter, Store};
-use super::meters::Meters;
 use super::options::ProcessorOptions;
 use super::stalls::{named, not_stuck_at_all, not_stuck_on, unreadable};
-use crate::cursor::Registry;
-use crate::reader::Group;
-use crate::record::{RecordId, Slice};
-use crate::{Batch, Error, ErrorKind, ProcessorStatus, Result, Stall, StallKind};
+use crate::cursor::failures::{Action, Attempt, FailedRecord, LastFailure, RetryPolicy, Span};
+use crate::cursor::{Batch, FailuresByShard, Meters, Registry, Returned, ShardFailures};
+use crate::record::Slice;
+use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall, StallKind, text};
 
 /// How long an isolation waits for a client's next answer.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -35,59 +30,15 @@ pub(crate) enum Cause<'a> {
 pub(crate) struct Pulled {
     registry: Arc<Registry>,
     store: Store,
-    meters: Meters,
-    /// Only those that have anything to remember.
-    shards: Mutex<BTreeMap<ShardId, Shard>>,
-    /// Tells of each batch that is settled in one of those.
-    settled: watch::Sender<()>,
-}
-
-#[derive(Default)]
-struct Shard {
-    returned: Option<Returned>,
-    /// While a record is being isolated: how many of the next records it is among.
-    suspects: Option<usize>,
-    set_aside: BTreeSet<RecordId>,
-}
-
-/// The records that came back last.
-#[derive(Clone)]
-struct Returned {
-    stall: Stall,
-    is_stuck: bool,
-    first: RecordId,
-    /// How to read them again.
-    from: LogPosition,
-    readers: Arc<Group>,
-    /// Where the cursor was, which is earlier if batches were released.
-    acked: LogPosition,
-}
-
-impl Returned {
-    /// Whether a cursor that is now `at` has neither gone back nor passed the first record.
-    fn holds_up(&self, at: &LogPosition) -> bool {
-        let done = |it: &LogPosition| {
-            it.mark.clone().map(|mark| (mark.sequence, mark.done.unwrap_or(u32::MAX)))
-        };
-        (self.acked.index..=self.from.index).contains(&at.index)
-            && done(at) <= Some(self.first.clone())
-    }
-}
-
-impl Shard {
-    fn stall(&self) -> Option<&Stall> {
-        self.returned.as_ref().filter(|it| it.is_stuck).map(|it| &it.stall)
-    }
-
-    fn is_isolating(&self) -> bool {
-        self.suspects.is_some() && self.stall().is_none_or(|stall| stall.records > 1)
-    }
+    failures: Arc<FailuresByShard>,
+    meters: Arc<Meters>,
 }
 
 impl Pulled {
     pub(super) fn new(registry: Arc<Registry>, store: Store) -> Self {
-        let meters = Meters::new(&registry.source.stream, store.cursor.clone());
-        Self { registry, store, meters, shards: Mutex::default(), settled: watch::Sender::new(()) }
+        let failures = registry.table.failures(&store.cursor);
+        let meters = registry.table.client_meters(&store.cursor, &registry.source.stream);
+        Self { registry, store, failures, meters }
     }
 
     fn name(&self) -> &CursorName {
@@ -95,137 +46,130 @@ impl Pulled {
     }
 
     /// Cuts a batch to what a client is to get, and gives its attempt. Gives `None` if it starts with
-    /// a record that was set aside, which then goes to `ack`. That says whether the checkpoint moved.
-    pub fn prepare(
-        &self,
-        mut batch: Batch,
-        ack: impl FnOnce(Batch) -> bool,
-    ) -> Option<(Batch, u32)> {
-        let mut shards = self.shards.lock();
-        let Some(shard) = shards.get_mut(&batch.claim.shard) else { return Some((batch, 1)) };
-        let first = batch.slice.record(0).id();
-        if shard.set_aside.contains(&first) {
-            batch.truncate(1);
-            if ack(batch) {
-                shard.set_aside.remove(&first);
-            }
-            return None;
+    /// a record that was set aside, which then goes to `ack`.
+    pub fn prepare(&self, mut batch: Batch, ack: impl FnOnce(Batch)) -> Option<(Batch, Attempt)> {
+        let next = self.failures.read(|shards| {
+            let shard = shards.get(&batch.claim.shard)?;
+            Some(shard.failures.next(batch.records().map(|record| record.id())))
+        });
+        let Some(next) = next else { return Some((batch, Attempt::default())) };
+        batch.truncate(next.max_records);
+        if let Action::Deliver(attempt) = next.action {
+            return Some((batch, attempt));
         }
-        let aside = batch
-            .records()
-            .position(|it| !shard.set_aside.is_empty() && shard.set_aside.contains(&it.id()));
-        let half = shard.suspects.map(|suspects| (suspects / 2).max(1));
-        aside.into_iter().chain(half).for_each(|len| batch.truncate(len));
-        let before = shard.returned.as_ref().filter(|it| it.first == first);
-        Some((batch, before.map_or(1, |it| it.stall.attempts.saturating_add(1))))
+        let claim = batch.claim.clone();
+        ack(batch);
+        self.failures.change(&claim.shard, |shard| shard.failures.forget(|| claim.acked()));
+        None
     }
 
     /// A client is done with the batch's first `count` records, after having had it for `time`.
     pub fn note_done(&self, batch: &Batch, count: usize, time: Duration) {
         self.meters.note_call(time);
         self.meters.handled.add(count);
-        let mut shards = self.shards.lock();
-        let Some(shard) = shards.get_mut(&batch.claim.shard).filter(|_| count > 0) else { return };
-        let last = batch.slice.record(count - 1).id();
-        shard.returned = None;
-        shard.suspects =
-            shard.suspects.and_then(|it| it.checked_sub(count)).filter(|&left| left > 0);
-        shard.set_aside.retain(|id| *id > last);
-        if shard.suspects.is_none() && shard.set_aside.is_empty() {
-            shards.remove(&batch.claim.shard);
+        if count > 0 && !batch.is_void() {
+            self.failures.change(&batch.claim.shard, |shard| {
+                shard.returned = None;
+                shard.failures.succeeded(batch.records().take(count).map(|record| record.id()));
+                shard.failures.forget(|| batch.claim.acked());
+            });
         }
-        self.publish(&shards);
     }
 
-    /// The batch's records from `start` on come again. They have had this many attempts.
-    pub fn note_returned(&self, batch: &Batch, start: usize, attempts: u32, cause: Cause<'_>) {
-        let (id, records) = (&batch.claim.shard, batch.records().skip(start));
-        let Some(first) = records.clone().next().filter(|_| !batch.is_void()) else { return };
+    /// The batch's records from `start` on, of which there is at least one, come again.
+    pub fn note_returned(&self, batch: &Batch, start: usize, attempt: Attempt, cause: Cause<'_>) {
+        if batch.is_void() {
+            return;
+        }
+        let records = batch.records().skip(start);
+        let failed = records.clone().map(|it| FailedRecord { id: it.id(), age: Duration::ZERO });
+        let failed = Vec::from_iter(failed);
         let (why, has_failed) = match cause {
             Cause::Failed(why) => (why, true),
-            Cause::Other(why) => (why, attempts > 1),
+            Cause::Other(why) => (why, attempt.earlier > 0),
         };
-        let mut stall = Stall::new(StallKind::Retrying, id, records, attempts, &Failure::new(why));
-        let acked = batch.claim.acked();
         self.meters.failures.add(has_failed.into());
-
-        let mut shards = self.shards.lock();
-        let shard = shards.entry(id.clone()).or_default();
-        stall.since = shard.returned.as_ref().map_or(stall.since, |before| before.stall.since);
-        shard.suspects = shard.suspects.map(|suspects| suspects.min(stall.records));
-        let (is_stuck, readers) =
-            (has_failed || shard.suspects.is_some(), batch.claim.readers().clone());
-        shard.returned = Some(Returned {
-            stall,
-            is_stuck,
-            first: first.id(),
-            from: first.log_position_before(),
-            readers,
-            acked,
+        let id = &batch.claim.shard;
+        let stall =
+            Stall::new(StallKind::Retrying, id, records, attempt.number(), &text::printable(why));
+        let acked = batch.claim.acked();
+        self.failures.change(id, |shard| {
+            shard.failures.failed(&failed, attempt, RetryPolicy::default());
+            let since = shard.returned.as_ref().map_or(stall.since, |before| before.stall.since);
+            shard.returned = Some(Returned {
+                stall: Stall { since, ..stall },
+                is_stuck: has_failed || shard.failures.is_isolating(),
+                span: Span::new(failed.len(), |index| failed[index].id.clone()),
+                from: batch.slice.record(start).log_position_before(),
+                readers: batch.claim.readers().clone(),
+                acked,
+            });
         });
-        self.publish(&shards);
     }
 
-    fn publish(&self, shards: &BTreeMap<ShardId, Shard>) {
-        self.meters.stalled.set(shards.values().filter_map(Shard::stall).count() as f64);
-        self.settled.send_replace(());
-    }
-
-    /// The shards, less those in which the cursor was moved or which have gone to another worker.
-    fn current(&self) -> parking_lot::MutexGuard<'_, BTreeMap<ShardId, Shard>> {
-        let (mut shards, store) = (self.shards.lock(), self.registry.store());
-        let (count, assignment) = (shards.len(), store.map(|store| store.assignment()));
-        shards.retain(|id, shard| {
-            let now = self
-                .registry
-                .log()
-                .state(|it| it.cursors.get(self.name())?.positions.get(id).cloned());
-            let now = now.unwrap_or_default();
-            assignment.as_ref().is_ok_and(|it| it.includes(self.name(), id))
-                && shard.returned.as_ref().is_none_or(|it| it.holds_up(&now))
+    /// The shards that are stuck. Any in which the cursor was moved, or which have gone to another
+    /// worker, are forgotten first.
+    fn stuck(&self) -> Vec<(ShardId, Returned)> {
+        let assignment = self.registry.store().map(|store| store.assignment());
+        self.failures.retain(|id, shard| {
+            let log = self.registry.log();
+            let acked =
+                log.state(|state| state.cursors.get(self.name())?.positions.get(id).cloned());
+            assignment.as_ref().is_ok_and(|assignment| assignment.includes(self.name(), id))
+                && shard.returned.as_ref().is_none_or(|it| it.holds_up(&acked.unwrap_or_default()))
         });
-        if shards.len() < count {
-            self.publish(&shards);
-        }
-        shards
+        self.failures.read(|shards| {
+            shards
+                .iter()
+                .filter_map(|(id, shard)| Some((id.clone(), shard.stuck()?.clone())))
+                .collect()
+        })
     }
 
     /// `None` while it has neither a client nor a batch that keeps coming back.
     pub(super) fn status(&self) -> Option<ProcessorStatus> {
-        let stalls: Vec<_> = self.current().values().filter_map(Shard::stall).cloned().collect();
+        let stalls = Vec::from_iter(self.stuck().into_iter().map(|(_, returned)| returned.stall));
+        self.meters.stalled.set(stalls.len() as f64);
         let is_shown = !stalls.is_empty() || self.registry.table.is_held(self.name());
         is_shown.then(|| ProcessorStatus { stalls, ..self.meters.status() })
     }
 
     /// Halves each batch that keeps coming back, until clients have given one record back alone.
     pub(super) async fn isolate(&self) -> Result<Vec<Stall>> {
-        let (name, mut settled, mut stuck) =
-            (self.name(), self.settled.subscribe(), BTreeSet::new());
-        for (id, shard) in self.current().iter_mut() {
-            shard.suspects = shard.suspects.or(shard.stall().map(|stall| stall.records));
-            stuck.extend(shard.suspects.map(|_| id.clone()));
+        let name = self.name();
+        let mut changes = self.failures.subscribe();
+        for (id, returned) in self.stuck() {
+            self.failures.change(&id, |shard| shard.failures.isolate(&returned.span));
         }
-        if stuck.is_empty() {
+        let suspects = self.failures.read(|shards| {
+            let is_suspect =
+                |shard: &ShardFailures| shard.stuck().is_some() || shard.failures.is_isolating();
+            Vec::from_iter(
+                shards.iter().filter(|(_, shard)| is_suspect(shard)).map(|(id, _)| id.clone()),
+            )
+        });
+        if suspects.is_empty() {
             return Err(not_stuck_at_all(name));
         }
         loop {
-            {
-                let shards = self.current();
-                let stuck = stuck.iter().filter_map(|id| shards.get(id));
-                if !stuck.clone().any(Shard::is_isolating) {
-                    return Ok(stuck
-                        .filter(|it| it.suspects.is_some())
-                        .filter_map(Shard::stall)
-                        .cloned()
-                        .collect());
-                }
-            }
-            let remedy = match self.registry.table.control(name).paused {
-                true => "it is paused, so resume it",
-                false if tokio::time::timeout(PATIENCE, settled.changed()).await.is_ok() => {
-                    continue;
-                }
-                false => "no client has answered lately, so start one",
+            let alone =
+                self.stuck().into_iter().filter(|(_, returned)| returned.stall.records == 1);
+            let (found, stalls): (Vec<_>, _) = alone
+                .filter(|(id, _)| suspects.contains(id))
+                .map(|(id, it)| (id, it.stall))
+                .unzip();
+            let is_searching = self.failures.read(|shards| {
+                let unfound = suspects.iter().filter(|id| !found.contains(id));
+                unfound.filter_map(|id| shards.get(id)).any(|shard| shard.failures.is_isolating())
+            });
+            let remedy = if !is_searching {
+                return Ok(stalls);
+            } else if self.registry.table.control(name).paused {
+                "it is paused, so resume it"
+            } else if tokio::time::timeout(PATIENCE, changes.changed()).await.is_err() {
+                "no client has answered lately, so start one"
+            } else {
+                continue;
             };
             let message =
                 format_args!("{name}'s batches are being halved, but {remedy} and try again");
@@ -239,35 +183,27 @@ impl Pulled {
         number: &SequenceNumber,
         sub: Option<u32>,
     ) -> Result<DeadLetter> {
-        let name = self.name();
-        let Returned { stall, from, readers, .. } = {
-            let shards = self.current();
-            let other =
-                shards.values().find_map(Shard::stall).ok_or_else(|| not_stuck_at_all(name))?;
-            let returned =
-                shards.get(shard).and_then(|it| it.returned.clone()).filter(|it| it.is_stuck);
-            returned.ok_or_else(|| not_stuck_on(name, other))?
-        };
-        let slices = readers.read_again(shard, from, stall.records).await?;
-        let records = || slices.iter().flat_map(Slice::records);
-        let id = named(records().map(|it| it.id()), number, sub)?;
-        let letter = id.as_ref().and_then(|id| {
-            Some(DeadLetter::set_aside(name, &records().find(|it| it.is(id))?, &stall))
-        });
-        let Some((id, letter)) = id.zip(letter) else {
-            return Err(if records().count() < stall.records {
-                unreadable()
-            } else {
-                not_stuck_on(name, &stall)
+        let (name, stuck) = (self.name(), self.stuck());
+        let Some((_, returned)) = stuck.iter().find(|(id, _)| id == shard) else {
+            return Err(match stuck.first() {
+                Some((_, other)) => not_stuck_on(name, &other.stall),
+                None => not_stuck_at_all(name),
             });
         };
+        let Returned { stall, span, from, readers, .. } = returned;
+        let slices = readers.read_again(shard, from.clone(), stall.records).await?;
+        let records = || slices.iter().flat_map(Slice::records);
+        let id = named(records().map(|record| record.id()), number, sub)?;
+        let Some(record) = id.and_then(|id| records().find(|record| record.is(&id))) else {
+            let has_read_all = records().count() >= stall.records;
+            return Err(if has_read_all { not_stuck_on(name, stall) } else { unreadable() });
+        };
+        let letter = DeadLetter::set_aside(name, &record, stall);
         self.keep(&letter).await?;
-        let mut shards = self.shards.lock();
-        let shard = shards.entry(shard.clone()).or_default();
-        // The others start with fresh attempts: the failures were this record's.
-        (shard.returned, shard.suspects) = (None, None);
-        shard.set_aside.insert(id);
-        self.publish(&shards);
+        self.failures.change(shard, |shard| {
+            shard.returned = None;
+            shard.failures.set_aside(span, record.id());
+        });
         Ok(letter)
     }
 
@@ -278,23 +214,19 @@ impl Pulled {
         number: &SequenceNumber,
         sub: Option<u32>,
         reason: &str,
-        attempts: u32,
+        attempt: Attempt,
     ) -> Result<DeadLetter> {
-        let id = named(batch.records().map(|it| it.id()), number, sub)?;
-        let record = id.and_then(|id| batch.records().find(|it| it.is(&id)));
-        let record = record.ok_or_else(|| {
-            Error::new(
-                ErrorKind::NotFound,
-                format_args!("the batch has no such record as {number}"),
-            )
-        })?;
-        Ok(DeadLetter::new(
-            self.name(),
-            &record,
-            &Failure::new(reason),
-            SystemTime::now(),
-            attempts,
-        ))
+        let id = named(batch.records().map(|record| record.id()), number, sub)?;
+        let Some(record) = id.and_then(|id| batch.records().find(|record| record.is(&id))) else {
+            let message = format_args!("the batch has no such record as {number}");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        };
+        let last = LastFailure {
+            error: text::printable(reason),
+            time: SystemTime::now(),
+            attempts: attempt.number(),
+        };
+        Ok(DeadLetter::new(self.name(), &record, last))
     }
 
     pub async fn keep(&self, letter: &DeadLetter) -> Result<()> {

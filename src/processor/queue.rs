@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::call::Item;
 use super::options::ProcessorOptions;
-use super::retry::RetryState;
+use crate::cursor::failures::{Action, Failures};
 use crate::cursor::{Batch, Claim};
 use crate::record::{Record, RecordId};
 
@@ -22,7 +22,7 @@ use crate::record::{Record, RecordId};
 const QUEUED_SIZE: usize = size_of::<Queued>() + 32;
 
 pub(super) enum Work {
-    Records(Arc<[Item]>),
+    Records(Arc<[Item]>, Action),
     /// The shard has ended, and all its records are finished.
     End,
     /// Another lane sees to the end.
@@ -138,9 +138,9 @@ impl ShardQueue {
     }
 
     /// Waits for a lane's next call, of at most `max_records`. It is cancel-safe.
-    pub async fn next(&self, lane: usize, retries: &RetryState, max_records: usize) -> Work {
+    pub async fn next(&self, lane: usize, failures: &Failures, max_records: usize) -> Work {
         loop {
-            match self.try_next(lane, retries, max_records) {
+            match self.try_next(lane, failures, max_records) {
                 Ok(work) => return work,
                 Err(None) => self.changed[lane].notified().await,
                 Err(Some(due)) => tokio::select! {
@@ -158,7 +158,7 @@ impl ShardQueue {
     pub fn try_next(
         &self,
         lane: usize,
-        retries: &RetryState,
+        failures: &Failures,
         max_records: usize,
     ) -> Result<Work, Option<Instant>> {
         let (state, is_stopping) = (&mut *self.state.lock(), self.stopping.is_cancelled());
@@ -174,26 +174,26 @@ impl ShardQueue {
                 _ => Err(None),
             };
         };
-        let retry = retries.get(&first.item);
-        let most =
-            retry.as_ref().map_or(self.options.max_batch_records, |it| it.len).min(max_records);
+        let most = self.options.max_batch_records.min(max_records);
+        let next = failures.next(queue.iter().take(most).map(|queued| queued.item.record().id()));
+        let most = most.min(next.max_records);
         let mut bytes = 0;
-        let fits = |(i, queued): &(usize, &Queued)| {
+        let fits = |(index, queued): &(usize, &Queued)| {
             bytes += queued.item.record().size();
-            *i == 0
-                || (bytes <= self.options.max_batch_bytes && retries.get(&queued.item).is_none())
+            *index == 0 || bytes <= self.options.max_batch_bytes
         };
         let is_due = |it: &&Queued| !is_stopping || Some(it.order()) <= state.furthest;
         let len = queue.iter().take(most).take_while(is_due).enumerate().take_while(fits).count();
         if len == 0 {
             return Err(None);
         }
-        let is_full = len == most || len < queue.len() || retry.is_some() || is_stopping;
+        let is_full = len == most || len < queue.len() || next.is_retry || is_stopping;
         let due = first.since + self.options.batch_window;
         if !is_full && !state.has_ended && Instant::now() < due && self.claim.has_room() {
             return Err(Some(due));
         }
-        Ok(Work::Records(queue.iter().take(len).map(|queued| queued.item.clone()).collect()))
+        let items = queue.iter().take(len).map(|queued| queued.item.clone());
+        Ok(Work::Records(items.collect(), next.action))
     }
 
     /// Notes a call with a lane's first `count` records, unless it is too late for them.

@@ -3,15 +3,16 @@
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 
 use fanlog_storage::{CursorName, Timestamp};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Processors;
 use super::rate::Rate;
+use super::replay_progress::ReplayProgress;
 use super::state::{ProcessorState, Throughput};
-use crate::cursor::{Cursor, Progress};
+use crate::cursor::Cursor;
 use crate::{Error, ErrorKind, ReplayStatus, Result, Stall};
 
 /// A replay that is under way; see [`Consumer::replay`](crate::Consumer::replay). Dropping it ends
@@ -22,15 +23,8 @@ use crate::{Error, ErrorKind, ReplayStatus, Result, Stall};
 #[must_use = "a replay that is dropped ends"]
 pub struct Replay {
     processor: Arc<ProcessorState>,
-    replaying: Arc<Replaying>,
+    replaying: Arc<ReplayProgress>,
     task: AbortOnDropHandle<Result<()>>,
-}
-
-/// What status shows of one.
-pub(super) struct Replaying {
-    range: Range<Timestamp>,
-    progress: Progress,
-    throughput: Arc<Throughput>,
 }
 
 impl Replay {
@@ -40,7 +34,8 @@ impl Replay {
         range: Range<Timestamp>,
         per_second: Option<NonZeroU32>,
     ) -> Result<Self> {
-        let processor = processors.running(name)?;
+        let running = processors.running(name)?;
+        let processor = running.state.clone();
         let (cursor, progress) =
             Cursor::replay(&processors.registry, &processor.template, range.clone()).await?;
         let per_second = per_second.or(processor.live.rate.nominal()).map(NonZeroU32::get);
@@ -48,10 +43,13 @@ impl Replay {
             rate: Rate::new(per_second, cursor.control()),
             handled: AtomicU64::new(0),
         });
-        let replaying =
-            Arc::new(Replaying { range: range.clone(), progress, throughput: throughput.clone() });
+        let replaying = Arc::new(ReplayProgress {
+            range: range.clone(),
+            progress,
+            throughput: throughput.clone(),
+        });
         {
-            let mut current = processor.replay.lock();
+            let mut current = running.replay.lock();
             if current.strong_count() > 0 {
                 let message = format_args!(
                     "processor {name} has a replay already; wait for it, or stop its command"
@@ -62,7 +60,7 @@ impl Replay {
         }
         let (since, until) = (crate::text::time(range.start), crate::text::time(range.end));
         tracing::info!(processor = %name, %since, %until, "began a replay");
-        let task = AbortOnDropHandle::new(tokio::spawn(processor.service()?.replay(
+        let task = AbortOnDropHandle::new(tokio::spawn(running.service.clone().replay(
             processor.clone(),
             cursor,
             throughput,
@@ -88,24 +86,6 @@ impl Replay {
     /// The processor has stopped, or the range has a gap, damage or records that have expired.
     pub async fn finished(&mut self) -> Result<()> {
         (&mut self.task).await.map_err(Error::task)?
-    }
-}
-
-impl Replaying {
-    pub fn status(&self) -> ReplayStatus {
-        let (Range { start, end }, (times, finished)) =
-            (self.range.clone(), self.progress.shards());
-        let times = || times.iter().map(|&time| time.clamp(start, end));
-        let covered: f64 =
-            times().map(|time| time.since(start).div_duration_f64(end.since(start))).sum();
-        let shards = times().count() + finished;
-        ReplayStatus {
-            since: start.into(),
-            until: end.into(),
-            done_until: times().min().unwrap_or(if shards == 0 { start } else { end }).into(),
-            percent: (100.0 * (covered + finished as f64) / shards.max(1) as f64) as u8,
-            handled_records: self.throughput.handled.load(Relaxed),
-        }
     }
 }
 

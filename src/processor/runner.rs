@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::call::{Call, Failure};
 use super::handler::{Function, Handler};
+use super::running::RunningProcessor;
 use super::shards::{Ending, Shards};
 use super::state::ProcessorState;
-use super::table::{Entry, Processors};
+use super::table::{Listing, Processors};
 use crate::Result;
 use crate::cursor::Cursor;
 
@@ -49,8 +50,8 @@ impl Processor {
     pub async fn run_handler(self, handler: impl Handler) -> Result<()> {
         let Self { processors, mut cursor, processor } = self;
         let (handler, throughput) = (Arc::new(handler), processor.live.clone());
-        processor.service.get_or_init(|| handler.clone());
-        let _listed = processors.list(cursor.name(), Entry::Running(processor.clone()));
+        let running = RunningProcessor::new(processor.clone(), handler.clone());
+        let _listed = processors.list(&processor.name, Listing::Running(running.into()));
         // However this ends, replays and redrives end with it.
         let _stops = processor.stopping.clone().drop_guard();
         match Shards::new(processor, handler, throughput).run(&mut cursor).await? {

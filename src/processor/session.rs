@@ -7,9 +7,9 @@ use std::time::Duration;
 use fanlog_storage::ShardId;
 use futures_util::FutureExt;
 
-use super::call::{Call, Failure, Item};
+use super::call::{Call, Failure, Handled, Item};
 use super::checkpointer::Checkpointer;
-use super::handler::{Handled, Handler};
+use super::handler::Handler;
 use super::long_calls::LongCalls;
 use super::options::ProcessorOptions;
 use crate::cursor::Claim;

@@ -11,7 +11,6 @@ use tracing::Instrument;
 use super::handler::Handler;
 use super::lane::Lane;
 use super::queue::ShardQueue;
-use super::retry::RetryState;
 use super::state::{ProcessorState, Throughput};
 use crate::cursor::{Claim, Cursor, Delivery};
 use crate::reader::Phase;
@@ -134,7 +133,7 @@ impl<H: Handler> Shards<H> {
         {
             let queue =
                 Arc::new(ShardQueue::new(claim.clone(), processor.options, stopping.child_token()));
-            let passed = processor.take_given_up(claim);
+            let failures = processor.take_failures(claim);
             for number in 0..processor.options.parallelism {
                 let lane = Lane::new(
                     processor.clone(),
@@ -142,7 +141,7 @@ impl<H: Handler> Shards<H> {
                     queue.clone(),
                     number,
                     handler.clone(),
-                    RetryState::passing(&passed),
+                    failures.clone(),
                 );
                 let span = tracing::info_span!("processor", id = %processor.name, %shard);
                 lanes.spawn(lane.run().instrument(span));

@@ -1,6 +1,4 @@
 //! The lanes that are not moving, as status shows them, and what an operator can ask of them.
-//!
-//! A lane carries out a command itself, so a record is never set aside while a call has it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::call::Item;
 use super::dead_letters::DeadLetter;
 use crate::cursor::Claim;
+use crate::cursor::failures::Span;
 use crate::record::RecordId;
 use crate::{Error, ErrorKind, Result, Stall, StallKind};
 
@@ -31,6 +30,15 @@ pub(super) struct Stalled {
 }
 
 impl Stalled {
+    pub fn has(&self, id: &RecordId) -> bool {
+        self.records.iter().any(|(record, _)| record == id)
+    }
+
+    /// It must be stuck on records.
+    pub fn span(&self) -> Span {
+        Span::new(self.records.len(), |index| self.records[index].0.clone())
+    }
+
     pub async fn read_again(&self, id: &RecordId, claim: &Claim) -> Result<Item> {
         let (_, position) = self.records.iter().find(|it| it.0 == *id).ok_or_else(unreadable)?;
         let slices = claim.readers().read_again(&claim.shard, position.clone(), 1).await?;
@@ -42,7 +50,7 @@ impl Stalled {
     }
 }
 
-type LaneId = (ShardId, u64);
+pub(super) type LaneId = (ShardId, u64);
 
 pub(super) struct Stalls {
     processor: CursorName,
@@ -60,7 +68,11 @@ impl Stalls {
         Self { processor, lanes: Mutex::default(), last_lane: AtomicU64::new(0), gauge }
     }
 
-    fn set(&self, lane: &LaneId, stalled: Option<Arc<Stalled>>) {
+    pub fn add_lane(&self, shard: &ShardId) -> LaneId {
+        (shard.clone(), self.last_lane.fetch_add(1, Relaxed))
+    }
+
+    pub fn set(&self, lane: &LaneId, stalled: Option<Arc<Stalled>>) {
         let mut lanes = self.lanes.lock();
         match stalled {
             Some(stalled) => lanes.insert(lane.clone(), stalled),
@@ -114,7 +126,7 @@ impl Stalls {
         };
         let mut result = Err(not_stuck(format_args!("{name} is no longer stuck on that record")));
         // A replay can be stuck on the same record as the live lane.
-        for lane in in_shard().filter(|lane| lane.records.iter().any(|it| it.0 == id)) {
+        for lane in in_shard().filter(|lane| lane.has(&id)) {
             if lane.stall.kind == StallKind::DeadLettering {
                 let message = format_args!(
                     "{name} is making that record a dead letter already: {}",
@@ -158,68 +170,4 @@ pub(super) fn not_stuck_on(name: &CursorName, instead: &Stall) -> Error {
 
 pub(super) fn unreadable() -> Error {
     Error::new(ErrorKind::Unavailable, "the record cannot be read again just now")
-}
-
-/// One lane's side of [`Stalls`].
-pub(super) struct StallReport {
-    stalls: Arc<Stalls>,
-    lane: LaneId,
-    pub current: Option<Arc<Stalled>>,
-    commands: (mpsc::Sender<Command>, mpsc::Receiver<Command>),
-    /// While the lane isolates, those who wait for the result.
-    pub isolating: Option<Vec<oneshot::Sender<Stall>>>,
-}
-
-impl StallReport {
-    pub fn new(stalls: Arc<Stalls>, shard: &ShardId) -> Self {
-        let lane = (shard.clone(), stalls.last_lane.fetch_add(1, Relaxed));
-        Self { stalls, lane, current: None, commands: mpsc::channel(1), isolating: None }
-    }
-
-    pub fn set(&mut self, mut stall: Stall, records: Vec<(RecordId, LogPosition)>) -> Stall {
-        stall.since = self.current.as_ref().map_or(stall.since, |before| before.stall.since);
-        if let ([_], Some(askers)) = (&records[..], &mut self.isolating) {
-            askers.drain(..).for_each(|asker| drop(asker.send(stall.clone())));
-        }
-        self.current = Some(Arc::new(Stalled {
-            stall: stall.clone(),
-            records,
-            commands: self.commands.0.clone(),
-        }));
-        self.stalls.set(&self.lane, self.current.clone());
-        stall
-    }
-
-    pub fn clear(&mut self) {
-        if self.current.take().is_some() {
-            self.stalls.set(&self.lane, None);
-        }
-    }
-
-    /// Waits for a command that still applies, and gives the stall that it is about. It is
-    /// cancel-safe.
-    pub async fn command(&mut self) -> (Command, Arc<Stalled>) {
-        while let Some(stalled) = &self.current
-            && let Some(command) = self.commands.1.recv().await
-        {
-            let applies = match &command {
-                Command::Isolate(_) => !stalled.records.is_empty(),
-                Command::SetAside(id, reply) => {
-                    !reply.is_closed() && stalled.records.iter().any(|it| it.0 == *id)
-                }
-            };
-            if applies {
-                return (command, stalled.clone());
-            }
-        }
-        // One that was sent just before the stall ended gets its answer by being dropped.
-        while self.commands.1.recv().await.is_some() {}
-        std::future::pending().await
-    }
-}
-
-impl Drop for StallReport {
-    fn drop(&mut self) {
-        self.clear();
-    }
 }

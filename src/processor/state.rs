@@ -1,28 +1,26 @@
 //! What the lanes of one processor share, and what status shows of them.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
-use fanlog_storage::{CursorName, Stream};
+use fanlog_storage::CursorName;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::call::{Call, Failure, Item};
+use super::call::{Failure, Item};
 use super::dead_letters::{DeadLetter, Store};
 use super::fd_permits::FdPermits;
 use super::forward::Forward;
 use super::long_calls::LongCalls;
-use super::meters::Meters;
 use super::options::ProcessorOptions;
 use super::rate::Rate;
-use super::replay::Replaying;
-use super::service::Service;
 use super::stalls::Stalls;
-use crate::cursor::{Claim, Cursor, CursorTable, Template};
+use crate::cursor::failures::Failures;
+use crate::cursor::{Claim, Cursor, FailuresByShard, Meters, Template};
 use crate::error::blocking;
 use crate::memory::{MemoryBudget, MemoryGuard, Use};
-use crate::record::{Limit, Record, RecordId, Slice};
+use crate::record::{Limit, Record};
 use crate::transform::Selection;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Trouble};
 
@@ -36,18 +34,14 @@ pub(super) struct ProcessorState {
     pub name: CursorName,
     pub options: ProcessorOptions,
     pub store: Store,
-    cursors: Arc<CursorTable>,
+    failures: Arc<FailuresByShard>,
     pub template: Template,
     pub selection: Option<Arc<Selection>>,
     forwards: Vec<Forward>,
     pub live: Arc<Throughput>,
-    pub replay: Mutex<Weak<Replaying>>,
     pub fd_permits: Option<FdPermits>,
     pub stalls: Arc<Stalls>,
     pub long_calls: Arc<LongCalls>,
-    pub service: OnceLock<Arc<dyn Service>>,
-    /// It is locked during a redrive, so that no letter is handled twice at once.
-    redriving: tokio::sync::Mutex<()>,
     pub stopping: CancellationToken,
     pub meters: Meters,
     /// Kept only to log it once: status lists gaps by themselves, and knows when one is accepted.
@@ -59,7 +53,7 @@ impl ProcessorState {
     pub fn new(
         cursor: &Cursor,
         store: Store,
-        cursors: Arc<CursorTable>,
+        failures: Arc<FailuresByShard>,
         options: ProcessorOptions,
         forwards: Vec<Forward>,
         stopping: CancellationToken,
@@ -73,15 +67,12 @@ impl ProcessorState {
             name,
             options,
             store,
-            cursors,
+            failures,
             template: cursor.template(),
             selection: readers.selection.get().cloned(),
             forwards,
             live: Throughput { rate, handled: AtomicU64::new(0) }.into(),
-            replay: Mutex::default(),
             long_calls: Arc::default(),
-            service: OnceLock::new(),
-            redriving: Default::default(),
             stopping,
             meters,
             gap: Mutex::default(),
@@ -95,64 +86,17 @@ impl ProcessorState {
 
     /// Leaves the records that a lane has given up, and the checkpoint has not passed, for the
     /// shard's next lanes. A replay's have no successor.
-    pub fn leave_given_up(&self, claim: &Claim, records: Vec<RecordId>) {
+    pub fn leave_failures(&self, claim: &Claim, lane: &Failures) {
         if !claim.is_replay() {
-            self.cursors.note_given_up(&self.name, &claim.shard, claim.acked().index, records);
+            self.failures.leave(&claim.shard, claim.acked().index, lane);
         }
     }
 
-    pub fn take_given_up(&self, claim: &Claim) -> Vec<RecordId> {
+    pub fn take_failures(&self, claim: &Claim) -> Failures {
         match claim.is_replay() {
-            true => Vec::new(),
-            false => self.cursors.take_given_up(&self.name, &claim.shard, claim.acked().index),
+            true => Failures::default(),
+            false => self.failures.take(&claim.shard, claim.acked().index),
         }
-    }
-
-    pub fn service(&self) -> Result<Arc<dyn Service>> {
-        self.service.get().cloned().ok_or_else(|| self.is_stopping())
-    }
-
-    /// Gives a dead letter to the handler. It is deleted if that succeeds, and otherwise gets the new error.
-    pub async fn redrive(&self, id: &str, stream: &Arc<Stream>) -> Result<Result<(), Failure>> {
-        let (service, _alone) = (self.service()?, self.redriving.lock().await);
-        while !self.live.rate.admit(1).await {}
-        let letter = self.store.get(id).await?;
-        let items =
-            Item::all_of(self.split(letter.to_slice(stream.clone())).await?.into()).collect();
-        let (attempt, memory) = (letter.attempts().saturating_add(1), MemoryBudget::unlimited());
-        let transformed = self.transform(&items, &memory).await?;
-        let handling = async {
-            let (items, _) = transformed?;
-            if items.is_empty() {
-                Ok(())
-            } else {
-                service.redrive(self, Call { items, attempt }).await
-            }
-        };
-        let result = self.stopping.run_until_cancelled(handling).await;
-        let result = result.ok_or_else(|| self.is_stopping())?;
-        match &result {
-            Ok(()) => self.store.remove(id).await?,
-            Err(failure) => {
-                // It may have been purged meanwhile.
-                let mut letter = self.store.get(id).await?;
-                letter.fail_again(failure);
-                self.store.add(&letter, u64::MAX).await?;
-            }
-        }
-        Ok(result)
-    }
-
-    /// A dead letter's record or, if that is an envelope which now decodes, its log events.
-    async fn split(&self, letter: Slice) -> Result<Slice> {
-        let selection = self.selection.clone().filter(|_| !letter.record(0).is_log_event());
-        let Some(selection) = selection.filter(|it| it.splits()) else { return Ok(letter) };
-        blocking(move || {
-            let mut events = letter.sharing();
-            selection.apply(&letter.record(0), 0, &mut events);
-            Ok(events)
-        })
-        .await
     }
 
     /// What the handler gets of `items`, as far as they decode and fit a call, and the memory that
@@ -255,14 +199,11 @@ impl ProcessorState {
     }
 
     pub fn status(&self) -> ProcessorStatus {
-        let replay = self.replay.lock().upgrade();
         ProcessorStatus {
             stalls: self.stalls.all(),
             trouble: (self.damage.lock().clone())
                 .or_else(|| self.long_calls.trouble(SystemTime::now()))
                 .or_else(|| self.fd_permits.as_ref()?.trouble()),
-            warnings: self.service.get().map(|handler| handler.warnings()).unwrap_or_default(),
-            replay: replay.map(|it| it.status()),
             ..self.meters.status()
         }
     }

@@ -1,6 +1,6 @@
-//! The processors that run on one consumer, for status, commands and shutdown.
+//! Finding the processor or the pull clients that a cursor's name stands for, for status, commands
+//! and shutdown. Who holds a cursor is kept in its entry.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock, Weak};
@@ -8,43 +8,42 @@ use std::time::Duration;
 
 use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::Pulled;
+use super::call::Failure;
 use super::dead_letters::{DeadLetter, DeadLetterStore};
-use super::state::ProcessorState;
-use super::{Failure, Peers};
-use crate::cursor::Registry;
+use super::peers::{Command, CursorAnswer, CursorRequest, Peers};
+use super::pulled::Pulled;
+use super::running::RunningProcessor;
+use crate::cursor::{Holder, HolderState, Registry};
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall};
+
+/// An answer to another worker has to fit a row, which every worker reads.
+const MAX_STALLS: usize = 50;
 
 pub(crate) struct Processors {
     pub(super) registry: Arc<Registry>,
     pub dead_letters: DeadLetterStore,
-    entries: watch::Sender<BTreeMap<String, Arc<Entry>>>,
-    /// The cursors whose last holders were clients of the HTTP API. This outlives those.
-    pulled: parking_lot::Mutex<BTreeMap<CursorName, Arc<Pulled>>>,
+    /// Counts the processors that are listed.
+    listed: TaskTracker,
+    /// Tells of each processor as it is listed.
+    newly_listed: watch::Sender<()>,
     /// Set in a fleet, which owns the processors.
     pub peers: OnceLock<Weak<dyn Peers>>,
 }
 
-pub(super) enum Entry {
-    Running(Arc<ProcessorState>),
+/// What a cursor's entry leads to while a processor has its name.
+pub(super) enum Listing {
+    Running(Arc<RunningProcessor>),
     /// It has failed, and is waiting to be started again.
     Down(Box<ProcessorStatus>),
 }
 
-impl Entry {
-    fn is_running(&self) -> bool {
-        matches!(self, Self::Running(_))
-    }
-}
-
-/// Takes a processor off the list when it is dropped.
-pub(crate) struct Listed<'a>(&'a Processors, Arc<Entry>);
-
-impl Drop for Listed<'_> {
-    fn drop(&mut self) {
-        self.0.entries.send_modify(|all| all.retain(|_, it| !Arc::ptr_eq(it, &self.1)));
-    }
+/// A processor is listed for as long as this lives.
+pub(crate) struct Listed {
+    _listing: Arc<Listing>,
+    _counted: TaskTrackerToken,
 }
 
 impl Processors {
@@ -52,27 +51,35 @@ impl Processors {
         Arc::new(Self {
             registry,
             dead_letters,
-            entries: Default::default(),
-            pulled: Default::default(),
+            listed: TaskTracker::new(),
+            newly_listed: watch::Sender::new(()),
             peers: OnceLock::new(),
         })
     }
 
     /// This takes the place of anything that is listed under that name.
-    pub(super) fn list(&self, name: &str, entry: Entry) -> Listed<'_> {
-        self.pulled.lock().retain(|pulled, _| pulled.as_str() != name || !entry.is_running());
-        let entry = Arc::new(entry);
-        self.entries.send_modify(|all| drop(all.insert(name.into(), entry.clone())));
-        Listed(self, entry)
+    pub(super) fn list(&self, name: &CursorName, listing: Listing) -> Listed {
+        let listing = Arc::new(listing);
+        self.registry.table.set_processor(name, HolderState::of(&listing));
+        self.newly_listed.send_replace(());
+        Listed { _listing: listing, _counted: self.listed.token() }
     }
 
-    pub fn list_down(&self, status: ProcessorStatus) -> Listed<'_> {
-        self.list(&status.name.clone(), Entry::Down(status.into()))
+    pub fn list_down(&self, name: &CursorName, status: ProcessorStatus) -> Listed {
+        self.list(name, Listing::Down(status.into()))
     }
 
-    pub(super) fn running(&self, name: &CursorName) -> Result<Arc<ProcessorState>> {
-        match self.entries.borrow().get(name.as_str()).map(|it| &**it) {
-            Some(Entry::Running(running)) => Ok(running.clone()),
+    fn listing(&self, name: &CursorName) -> Option<Arc<Listing>> {
+        self.registry.table.processor(name).get()
+    }
+
+    fn listings(&self) -> impl Iterator<Item = Arc<Listing>> {
+        self.registry.table.processors().into_iter().filter_map(|state| state.get())
+    }
+
+    pub(super) fn running(&self, name: &CursorName) -> Result<Arc<RunningProcessor>> {
+        match self.listing(name).as_deref() {
+            Some(Listing::Running(running)) => Ok(running.clone()),
             _ if !self.registry.has(name) => Err(self.registry.no_such_cursor(name)),
             _ => Err(self.not_running(name)),
         }
@@ -83,22 +90,42 @@ impl Processors {
         Error::new(ErrorKind::Unavailable, message)
     }
 
-    /// What is known of a cursor's pull clients, from now on if it is new.
-    pub fn pulled(&self, name: &CursorName) -> Arc<Pulled> {
-        let new =
-            || Pulled::new(self.registry.clone(), self.dead_letters.store(name.clone())).into();
-        self.pulled.lock().entry(name.clone()).or_insert_with(new).clone()
+    pub fn pulled(&self, name: &CursorName) -> Pulled {
+        Pulled::new(self.registry.clone(), self.dead_letters.store(name.clone()))
     }
 
-    fn if_pulled(&self, name: &CursorName) -> Option<Arc<Pulled>> {
-        self.pulled.lock().get(name).cloned()
+    /// `None` unless the cursor's last holders were clients of the HTTP API.
+    fn if_pulled(&self, name: &CursorName) -> Option<Pulled> {
+        matches!(self.registry.table.holder(name), Holder::Http(_)).then(|| self.pulled(name))
+    }
+
+    /// Does here what a worker of the fleet asks for, which may be this one.
+    pub async fn answer(
+        &self,
+        CursorRequest(name, command): CursorRequest,
+    ) -> Result<CursorAnswer> {
+        Ok(match command {
+            Command::Isolate => {
+                let mut stalls = self.isolate(&name).await?;
+                stalls.truncate(MAX_STALLS);
+                CursorAnswer::Isolated(stalls)
+            }
+            Command::SetAside(shard, number, sub) => CursorAnswer::SetAside(
+                self.set_aside(&name, &shard, &number, sub).await?.id().into(),
+            ),
+            Command::Redrive(ids) => {
+                let results = self.redrive(&name, &ids).await?.into_iter();
+                let shorten = |failure: Failure| format!("{:.300}", failure.to_string());
+                CursorAnswer::Redriven(results.map(|result| result.err().map(shorten)).collect())
+            }
+        })
     }
 
     pub(super) async fn isolate(&self, name: &CursorName) -> Result<Vec<Stall>> {
         if let Some(pulled) = self.if_pulled(name) {
             return pulled.isolate().await;
         }
-        self.running(name)?.stalls.isolate().await
+        self.running(name)?.state.stalls.isolate().await
     }
 
     pub(super) async fn set_aside(
@@ -111,7 +138,7 @@ impl Processors {
         if let Some(pulled) = self.if_pulled(name) {
             return pulled.set_aside(shard, number, sub).await;
         }
-        self.running(name)?.stalls.set_aside(shard, number, sub).await
+        self.running(name)?.state.stalls.set_aside(shard, number, sub).await
     }
 
     pub(super) async fn redrive(
@@ -133,7 +160,7 @@ impl Processors {
     }
 
     pub fn limit(&self, name: &CursorName, per_second: Option<NonZeroU32>) -> Result<()> {
-        self.running(name)?.live.rate.set(per_second);
+        self.running(name)?.state.live.rate.set(per_second);
         match per_second {
             Some(per_second) => tracing::info!(processor = %name, per_second, "limited the rate"),
             None => tracing::info!(processor = %name, "lifted the limit on the rate"),
@@ -141,42 +168,42 @@ impl Processors {
         Ok(())
     }
 
+    /// Processors first, and then pulled cursors.
     pub fn statuses(&self) -> Vec<ProcessorStatus> {
-        let status = |entry: &Arc<Entry>| match &**entry {
-            Entry::Running(running) => running.status(),
-            Entry::Down(status) => (**status).clone(),
-        };
-        let mut statuses = Vec::from_iter(self.entries.borrow().values().map(status));
-        let mut pulled = self.pulled.lock();
-        pulled.retain(|name, _| self.registry.has(name));
-        statuses.extend(pulled.values().filter_map(|clients| clients.status()));
-        statuses
+        let processors = self.listings().map(|listing| match &*listing {
+            Listing::Running(running) => running.status(),
+            Listing::Down(status) => (**status).clone(),
+        });
+        let holders = self.registry.table.holders().into_iter();
+        let pulled = holders.filter(|(_, holder)| matches!(holder, Holder::Http(_)));
+        processors.chain(pulled.filter_map(|(name, _)| self.pulled(&name).status())).collect()
     }
 
     /// Waits until it runs, or has failed to.
     pub async fn until_listed(&self, name: &CursorName) {
-        let _ = self.entries.subscribe().wait_for(|all| all.contains_key(name.as_str())).await;
+        let mut newly_listed = self.newly_listed.subscribe();
+        while self.listing(name).is_none() && newly_listed.changed().await.is_ok() {}
     }
 
     /// The longest that any may take to stop.
     pub fn grace(&self) -> Duration {
-        let grace = |entry: &Arc<Entry>| match &**entry {
-            Entry::Running(running) => running.options.shutdown_grace,
-            Entry::Down(_) => Duration::ZERO,
+        let grace = |listing: Arc<Listing>| match &*listing {
+            Listing::Running(running) => Some(running.state.options.shutdown_grace),
+            Listing::Down(_) => None,
         };
-        self.entries.borrow().values().map(grace).max().unwrap_or_default()
+        self.listings().filter_map(grace).max().unwrap_or_default()
     }
 
     /// Waits until all have stopped, or have had their time.
     pub async fn stopped(&self) {
         let limit = self.grace().saturating_add(Duration::from_secs(1));
-        let mut all = self.entries.subscribe();
-        let _ = tokio::time::timeout(limit, all.wait_for(BTreeMap::is_empty)).await;
+        self.listed.close();
+        let _ = tokio::time::timeout(limit, self.listed.wait()).await;
     }
 }
 
 impl fmt::Debug for Processors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.entries.borrow().keys()).finish()
+        f.debug_struct("Processors").field("listed", &self.listed.len()).finish_non_exhaustive()
     }
 }

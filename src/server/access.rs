@@ -6,9 +6,8 @@ use std::sync::Arc;
 use axum::http::{Method, StatusCode};
 use fanlog_storage::CursorName;
 
-use super::auth::Token;
-use super::holders::not_out;
-use super::problem::{ApiError, Reply};
+use super::problem::{ApiError, Reply, not_out};
+use super::token::Token;
 use crate::{Error, Result, text};
 
 /// The clients that a [`Listen`](super::Listen) lets in. By default there are none.

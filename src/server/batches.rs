@@ -8,9 +8,9 @@ use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 
-use super::holders::Session;
 use super::limits::MAX_ACK_TIME;
 use super::problem::{ApiError, Reply, parse};
+use super::session::Session;
 use super::wire::{Ack, DeadLetterId, Extend, GiveUp, Nothing, Return};
 
 pub(super) async fn ack(
@@ -52,8 +52,7 @@ pub(super) async fn extend(
     body: Bytes,
 ) -> Reply<StatusCode> {
     let Extend { lease_ms } = parse(&body)?;
-    let length = ack_time(lease_ms)?;
-    session.holders.with_batch(&id, |out| out.extend(length))?;
+    session.holders.extend(&id, ack_time(lease_ms)?)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -65,12 +64,12 @@ pub(super) async fn dead_letter(
 ) -> Reply<Json<DeadLetterId>> {
     let GiveUp { sequence_number, sub_sequence_number: sub, error } = parse(&body)?;
     let number = sequence_number.parse()?;
-    let (letter, pulled) = session.holders.with_batch(&id, |out| {
-        let pulled = out.cursor.pulled.clone();
-        (pulled.letter(&out.batch, &number, sub, &error, out.attempt), pulled)
+    let (letter, cursor) = session.holders.with_batch(&id, |out| {
+        let letter = out.cursor.pulled.letter(&out.batch, &number, sub, &error, out.attempt);
+        (letter, out.cursor.clone())
     })?;
     let letter = letter?;
-    pulled.keep(&letter).await?;
+    cursor.pulled.keep(&letter).await?;
     Ok(Json(DeadLetterId { id: letter.id().into() }))
 }
 

@@ -16,7 +16,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -25,25 +25,14 @@ use tracing::Instrument;
 
 use super::access::Caller;
 use super::auth::Authenticator;
-use super::holders::{Holders, Session};
+use super::holders::Holders;
 use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
-use super::listen::secure;
-use super::problem::{self, ApiError, Reply};
+use super::listen::{Io, secure};
+use super::problem::{self, AckTime, ApiError, Reply, Streaming};
 use super::routes;
+use super::session::Session;
 use super::wire::MAX_POSITIONS;
 use crate::net::serve::{Accept, AcceptLoop, Overflow};
-
-pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
-
-/// Marks a reply that may take any time, and is its connection's last.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Streaming;
-
-/// Marks a batch's reply, which its client may take this long to read and handle.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct AckTime(pub Duration);
 
 /// When the next request's headers are due; `None` while a request is being served.
 type Due = watch::Sender<Option<Instant>>;
@@ -83,7 +72,7 @@ impl Listener {
 
     /// Gives `None` if the connection broke or timed out. What it held is free on return.
     async fn converse(&self, client: &mut impl Io, peer: &str) -> Option<()> {
-        let session = Arc::new(self.holders.session());
+        let session = Arc::new(Session::new(self.holders.clone()));
         let router = routes::router(session.clone());
         let due = Due::new(Some(Instant::now() + READ_TIME));
         let last = Mutex::new(None);

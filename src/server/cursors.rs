@@ -14,13 +14,12 @@ use futures_util::FutureExt;
 use super::access::Caller;
 use super::auth::is_media_type;
 use super::batches::ack_time;
-use super::connection::AckTime;
-use super::holders::Session;
 use super::in_flight::InFlight;
 use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT, MAX_WINDOW, REST, WAITING_FETCHES};
 use super::lines;
 use super::page::{self, Form, Page};
-use super::problem::{ApiError, JSON, Reply, parse};
+use super::problem::{AckTime, ApiError, JSON, Reply, parse};
+use super::session::Session;
 use super::window::Window;
 use super::wire::{ATTEMPT_HEADER, BATCH_HEADER, Cursors, Fetch, Limit, Nothing, Options};
 use crate::processor::Cause;
@@ -130,12 +129,12 @@ pub(super) async fn fetch(
     let shard = batch.shard_id().to_owned();
     let id =
         session.holders.lend(InFlight::new(cursor, batch.hand_out(), attempt, extent, ack_time))?;
-    let about = [(BATCH_HEADER, id.clone()), (ATTEMPT_HEADER, attempt.to_string())];
+    let about = [(BATCH_HEADER, id.clone()), (ATTEMPT_HEADER, attempt.number().to_string())];
     let mut response = if wants_lines(&headers) {
         let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
         (kind, about, page::as_lines(lines, skipped)).into_response()
     } else {
-        let body = page::as_json(&id, &shard, attempt, &lines, &skipped);
+        let body = page::as_json(&id, &shard, attempt.number(), &lines, &skipped);
         ([(header::CONTENT_TYPE, JSON)], about, body).into_response()
     };
     response.extensions_mut().insert(AckTime(ack_time.unwrap_or(DEFAULT_ACK_TIME)));
@@ -194,7 +193,7 @@ pub(super) async fn delete(
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
     let name = name.parse()?;
-    super::owners::check_deletion(&session.consumer, &name).await?;
+    super::ownership::check_deletion(&session.consumer, &name).await?;
     let _changing = session.holders.close_if_idle(&name).await;
     session.consumer.delete_cursor(name.as_str()).await?;
     Ok(StatusCode::NO_CONTENT)

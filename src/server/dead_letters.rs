@@ -7,8 +7,8 @@ use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 
-use super::holders::Session;
 use super::problem::{ApiError, Reply, parse};
+use super::session::Session;
 use super::wire::{
     DeadLetterCursors, DeadLetterIds, Isolated, MAX_REDRIVES, Nothing, Redriven, Redrives, SetAside,
 };

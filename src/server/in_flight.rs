@@ -1,41 +1,39 @@
 //! A batch that a client has, and the ways in which that ends.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::limits::DEFAULT_ACK_TIME;
-use super::open::{Holder, Open};
+use super::open::{InUse, Sharing};
 use super::page::Extent;
 use crate::Batch;
+use crate::cursor::failures::Attempt;
 use crate::processor::Cause;
 
 #[derive(Debug)]
 pub(super) struct InFlight {
     pub batch: Batch,
     pub extent: Extent,
-    pub attempt: u32,
+    pub attempt: Attempt,
     /// How many of its records the client has acknowledged while it keeps the rest.
     acked: usize,
     sent: Instant,
     /// Its length and its end. A held cursor's batch needs none.
     ack_time: Option<(Duration, Instant)>,
-    pub cursor: Arc<Open>,
+    pub cursor: InUse,
 }
 
 impl InFlight {
     pub fn new(
-        cursor: Arc<Open>,
+        cursor: InUse,
         batch: Batch,
-        attempt: u32,
+        attempt: Attempt,
         extent: Extent,
         ack_time: Option<Duration>,
     ) -> Self {
-        let (ack_time, sent) = (
-            ack_time.or((cursor.holder == Holder::Anyone).then_some(DEFAULT_ACK_TIME)),
-            Instant::now(),
-        );
+        let ack_time = ack_time.or((cursor.sharing == Sharing::Shared).then_some(DEFAULT_ACK_TIME));
+        let sent = Instant::now();
         Self {
             batch,
             extent,
@@ -47,8 +45,8 @@ impl InFlight {
         }
     }
 
-    pub fn is_late(&self, now: Instant) -> bool {
-        self.ack_time.is_some_and(|(_, end)| end <= now)
+    pub fn deadline(&self) -> Option<Instant> {
+        self.ack_time.map(|(_, end)| end)
     }
 
     /// Starts its ack deadline again, with a new length if one is given.
@@ -80,8 +78,9 @@ impl InFlight {
         let Self { mut batch, cursor, attempt, acked, sent, .. } = self;
         let count = count.max(acked);
         cursor.pulled.note_done(&batch, count, sent.elapsed());
-        let attempts = if count == 0 { attempt } else { 1 };
-        cursor.pulled.note_returned(&batch, count, attempts, cause);
+        if count < batch.len() {
+            cursor.pulled.note_returned(&batch, count, attempt.after(count), cause);
+        }
         if count > 0 {
             batch.truncate(count);
             cursor.ack(batch);
@@ -90,7 +89,8 @@ impl InFlight {
 
     /// Lets the shard's next batch come. This one is to be acknowledged later, under `id`.
     pub fn release(self, id: String) {
-        self.cursor.pulled.note_done(&self.batch, self.batch.len(), self.sent.elapsed());
-        self.cursor.receipts.lock().release(id, self.batch);
+        let Self { batch, cursor, sent, .. } = self;
+        cursor.pulled.note_done(&batch, batch.len(), sent.elapsed());
+        cursor.receipts.lock().release(id, batch);
     }
 }

@@ -10,15 +10,19 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
 use super::Access;
 use super::auth::Authenticator;
-use super::connection::Io;
 use super::limits::READ_TIME;
 use crate::net::serve::Accept;
 use crate::{Error, ErrorKind, Result};
+
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 
 /// A bound TCP address, for [`Server::listen`](super::Server::listen) or
 /// [`Server::serve_kinesis`](super::Server::serve_kinesis).

@@ -21,6 +21,7 @@ pub(crate) mod lines;
 mod listen;
 mod open;
 mod owners;
+mod ownership;
 mod page;
 mod positions;
 mod problem;
@@ -28,7 +29,9 @@ mod receipts;
 mod records;
 mod replay;
 mod routes;
+mod session;
 pub(crate) mod socket;
+mod token;
 mod window;
 pub(crate) mod wire;
 
@@ -163,7 +166,7 @@ impl Server {
 
 /// Serves one connection from this process until it closes.
 #[cfg(feature = "cli")]
-pub(crate) async fn serve(consumer: Consumer, connection: impl connection::Io) {
+pub(crate) async fn serve(consumer: Consumer, connection: impl listen::Io) {
     let (holders, closing) = (Holders::new(consumer), CancellationToken::new());
     let api = Listener { holders, authenticator: Authenticator::Owner, tls: None, closing };
     tokio::select! {

@@ -8,8 +8,8 @@ use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 
-use super::holders::Session;
 use super::problem::{Reply, parse};
+use super::session::Session;
 use super::wire::{Create, Positions, Seek, Target};
 use crate::{SeekPlan, SeekTo};
 

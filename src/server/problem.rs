@@ -1,13 +1,14 @@
-//! Errors as HTTP replies, all of one form.
+//! Replies: errors, all of one form, and the marks that tell a connection how long to wait.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 
-use super::wire::Problem;
+use super::wire::{NOT_OUT, Problem};
 use crate::{Error, ErrorKind, text};
 
 pub(super) const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -16,6 +17,23 @@ pub(super) const JSON: HeaderValue = HeaderValue::from_static("application/json"
 pub(super) struct ApiError(StatusCode, Problem);
 
 pub(super) type Reply<T = Response> = Result<T, ApiError>;
+
+/// Marks a reply that may take any time, and is its connection's last.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Streaming;
+
+/// Marks a batch's reply, which its client may take this long to read and handle.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct AckTime(pub Duration);
+
+pub(super) fn not_out(id: &str) -> ApiError {
+    let message = format!(
+        "batch {} is not out: it is settled, or its lease or connection has ended; what was not \
+         acknowledged comes again",
+        text::printable(id)
+    );
+    ApiError::new(StatusCode::CONFLICT, NOT_OUT, message)
+}
 
 impl ApiError {
     pub fn new(status: StatusCode, kind: &str, message: impl Display) -> Self {

@@ -7,15 +7,19 @@
 use std::collections::{HashMap, VecDeque};
 
 use fanlog_storage::ShardId;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::limits::RELEASED_BATCHES;
 use super::problem::{ApiError, Reply};
 use crate::{Batch, Receipt};
 
 /// Each shard's receipts, in the order of delivery. The first of each is not acknowledged.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Receipts {
     shards: HashMap<ShardId, VecDeque<Entry>>,
+    /// The cursor's users, among which each receipt counts.
+    users: TaskTracker,
 }
 
 #[derive(Debug)]
@@ -23,6 +27,7 @@ struct Entry {
     receipt: Receipt,
     /// The batch's id, until the client acknowledges it.
     awaited: Option<String>,
+    _counted: TaskTrackerToken,
 }
 
 impl Entry {
@@ -38,8 +43,12 @@ pub(super) enum Acked {
 }
 
 impl Receipts {
-    pub fn is_empty(&self) -> bool {
-        self.shards.is_empty()
+    pub fn new(users: TaskTracker) -> Self {
+        Self { shards: HashMap::new(), users }
+    }
+
+    pub fn clear(&mut self) {
+        self.shards.clear();
     }
 
     pub fn awaits(&self, id: &str) -> bool {
@@ -75,14 +84,12 @@ impl Receipts {
         self.push(batch, Some(id));
     }
 
-    /// Acknowledges a batch that is out. Says whether the checkpoint has moved past it.
-    pub fn ack(&mut self, batch: Batch) -> bool {
-        let is_held_back = self.holds_back(&batch);
-        match is_held_back {
+    /// Acknowledges a batch that is out.
+    pub fn ack(&mut self, batch: Batch) {
+        match self.holds_back(&batch) {
             true => self.push(batch, None),
             false => batch.ack(),
         }
-        !is_held_back
     }
 
     /// Gives `None` if no batch with this id is awaited.
@@ -110,7 +117,11 @@ impl Receipts {
         if entries.back().is_some_and(|entry| entry.receipt.is_void()) {
             entries.clear();
         }
-        entries.push_back(Entry { receipt: batch.release(), awaited });
+        entries.push_back(Entry {
+            receipt: batch.release(),
+            awaited,
+            _counted: self.users.token(),
+        });
         merge_acknowledged(entries, entries.len() - 1);
     }
 }

@@ -14,12 +14,11 @@ use fanlog_storage::Timestamp;
 use futures_util::FutureExt;
 use futures_util::stream::{StreamExt, unfold};
 
-use super::connection::Streaming;
-use super::holders::Session;
 use super::limits::HEARTBEAT;
 use super::lines;
 use super::page::{self, Form, Page};
-use super::problem::{ApiError, Reply, parse};
+use super::problem::{ApiError, Reply, Streaming, parse};
+use super::session::Session;
 use super::wire::{Aside, Read};
 use crate::reader::Phase;
 use crate::reader::scan::{Range, Scan, Seen};

@@ -11,10 +11,9 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use futures_util::stream::unfold;
 
-use super::connection::Streaming;
-use super::holders::Session;
 use super::lines;
-use super::problem::{Reply, parse};
+use super::problem::{Reply, Streaming, parse};
+use super::session::Session;
 use super::wire::{Replay, Replayed};
 
 const EVERY: Duration = Duration::from_millis(500);

@@ -11,8 +11,8 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 
-use super::holders::Session;
 use super::problem::{Reply, parse};
+use super::session::Session;
 use super::wire::{FLEET_HEADER, Nothing};
 use super::{batches, cursors, dead_letters, owners, positions, records, replay};
 use crate::Status;

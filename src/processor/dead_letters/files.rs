@@ -39,6 +39,14 @@ fn failed(action: &str, path: &Path, error: io::Error) -> Error {
     Error::new(ErrorKind::Storage, format_args!("cannot {action} {path:?}: {error}"))
 }
 
+pub(super) fn full(limit: u64) -> Error {
+    let message = format_args!(
+        "its dead letters have reached their limit of {limit} bytes; make room with \
+         `fanlog dead-letters redrive` or `purge`"
+    );
+    Error::new(ErrorKind::Storage, message)
+}
+
 /// A directory that is missing has none.
 fn entries_of(dir: &Path) -> Result<Vec<fs::DirEntry>> {
     match fs::read_dir(dir).and_then(Iterator::collect) {
@@ -157,7 +165,7 @@ impl Files {
             if size > 0 && size + needed > limit && !path.exists() {
                 *measure =
                     known.or(Some(Measure { size, refused: Some((Instant::now(), changed)) }));
-                return Err(super::store::full(limit));
+                return Err(full(limit));
             }
             files
                 .write(&path, &json, known.is_none_or(|it| it.refused.is_some()))

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use fanlog_storage::{CursorName, Stream, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::cursor::failures::LastFailure;
 use crate::processor::Failure;
 use crate::record::json::RecordJson;
 use crate::record::{Envelope, Slice};
@@ -50,9 +51,7 @@ impl DeadLetter {
     pub(in crate::processor) fn new(
         cursor: &CursorName,
         record: &Record<'_>,
-        failure: &Failure,
-        failed_at: SystemTime,
-        attempts: u32,
+        last: LastFailure,
     ) -> Self {
         let sequence_number = record.sequence_number();
         let sub_sequence_number = record.sub_sequence_number();
@@ -64,9 +63,9 @@ impl DeadLetter {
             record: RecordJson::copy_of(record),
             log_event: record.is_log_event(),
             cursor: cursor.clone(),
-            error: failure.to_string(),
-            attempts,
-            failed_at,
+            error: last.error,
+            attempts: last.attempts,
+            failed_at: last.time,
         }
     }
 
@@ -75,8 +74,12 @@ impl DeadLetter {
         record: &Record<'_>,
         stall: &Stall,
     ) -> Self {
-        let failure = Failure::new(format_args!("set aside after: {}", stall.error));
-        Self::new(cursor, record, &failure, SystemTime::now(), stall.attempts)
+        let error = Failure::new(format_args!("set aside after: {}", stall.error)).to_string();
+        Self::new(
+            cursor,
+            record,
+            LastFailure { error, time: SystemTime::now(), attempts: stall.attempts },
+        )
     }
 
     pub(in crate::processor) fn fail_again(&mut self, failure: &Failure) {

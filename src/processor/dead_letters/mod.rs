@@ -15,7 +15,7 @@ pub(crate) use store::{DeadLetterStore, DeadLetterTable, Tally};
 
 use super::Processors;
 use super::call::Failure;
-use super::peers::Workers;
+use super::workers::Workers;
 use crate::cursor::KeepAlive;
 use crate::{Error, ErrorKind, Result, Stall};
 

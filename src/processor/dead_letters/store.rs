@@ -12,7 +12,7 @@ use std::time::Duration;
 use fanlog_storage::CursorName;
 
 use super::DeadLetter;
-use super::files::Files;
+use super::files::{Files, full};
 use crate::cursor::Answer;
 use crate::{Error, ErrorKind, Result, text};
 
@@ -49,14 +49,6 @@ pub(in crate::processor) struct Store {
     pub cursor: CursorName,
     files: Files,
     table: Option<Arc<dyn DeadLetterTable>>,
-}
-
-pub(super) fn full(limit: u64) -> Error {
-    let message = format_args!(
-        "its dead letters have reached their limit of {limit} bytes; make room with \
-         `fanlog dead-letters redrive` or `purge`"
-    );
-    Error::new(ErrorKind::Storage, message)
 }
 
 impl Store {

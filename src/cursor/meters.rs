@@ -1,4 +1,4 @@
-//! What is counted of a processor, as metrics and for status.
+//! What is counted of a processor's calls or of pull clients' batches, as metrics and for status.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,7 +8,8 @@ use fanlog_storage::{CursorName, Stream};
 use crate::ProcessorStatus;
 
 /// A metric that status can read too.
-pub(super) struct Count(AtomicU64, metrics::Counter);
+#[derive(Debug)]
+pub(crate) struct Count(AtomicU64, metrics::Counter);
 
 impl Count {
     pub fn add(&self, count: usize) {
@@ -17,7 +18,8 @@ impl Count {
     }
 }
 
-pub(super) struct Meters {
+#[derive(Debug)]
+pub(crate) struct Meters {
     name: CursorName,
     pub handled: Count,
     pub failures: Count,
