@@ -59,6 +59,7 @@
 
 mod aws;
 mod backoff;
+mod budget;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -74,10 +75,10 @@ mod error;
 mod fleet;
 #[cfg(feature = "cli")]
 mod handler;
+mod host;
 mod ingest;
 mod kinesis;
 mod lineage;
-mod memory;
 mod mode;
 mod net;
 #[cfg(feature = "cli")]
@@ -101,6 +102,7 @@ pub use consumer::{Consumer, ConsumerBuilder, StartFrom};
 pub use cursor::{Batch, Cursor, CursorBuilder, Flusher, OnGap, Receipt};
 pub use error::{Error, ErrorKind, Result};
 pub use fanlog_storage::{GapReason, WhenFull};
+pub use host::{Host, HostBuilder};
 pub use mode::Mode;
 pub use position::{Position, SeekPlan, SeekTo, ShardSeek};
 pub use record::{Aggregates, Record};

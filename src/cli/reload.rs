@@ -3,7 +3,7 @@
 use fanlog_storage::CursorName;
 
 use super::{DataDir, output};
-use crate::consumer::reload::{Changed, Reload, Reloaded, WorkerReloaded};
+use crate::host::reload::{Changed, Reload, Reloaded, WorkerReloaded};
 use crate::outcome::Outcome;
 use crate::text;
 use crate::tools::client::{Client, Purpose};

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Settings;
-use crate::consumer::reload::Changed;
+use crate::host::reload::Changed;
 use crate::secret::{HIDDEN, SecretUrl};
 use crate::text;
 

@@ -7,15 +7,13 @@ use std::time::{Duration, SystemTime};
 use aws_config::SdkConfig;
 use fanlog_storage::fs::{Disk, FileSystem};
 
-use super::leases::Leases;
-use super::{Consumer, start};
+use super::Consumer;
 use crate::aws::AwsSettings;
+use crate::host::HostLimits;
 use crate::kinesis::ConsumerRef;
 use crate::kinesis::schedule::Timing;
-use crate::memory::MIN_MEMORY;
-use crate::{Error, Mode, Result};
+use crate::{Error, Host, Mode, Result};
 
-const MIN_DISK: u64 = 32 << 20;
 const SUBSCRIPTION_LIFE: Duration = Duration::from_secs(300);
 
 /// Where a new log starts in the stream. An existing log goes on from where it stopped.
@@ -30,6 +28,27 @@ pub enum StartFrom {
     Latest,
     /// The records that arrived at this time or later.
     Time(SystemTime),
+}
+
+/// A consumer's settings for a fleet.
+#[derive(Clone, Debug)]
+pub(crate) struct Leases {
+    pub table: Option<String>,
+    /// These stand in for Kinesis's, except that the given configuration and certificates hold.
+    pub aws: AwsSettings,
+    pub time: Duration,
+    pub kms_key: Option<String>,
+}
+
+impl Default for Leases {
+    fn default() -> Self {
+        Self {
+            table: None,
+            aws: AwsSettings::default(),
+            time: Duration::from_secs(10),
+            kms_key: None,
+        }
+    }
 }
 
 /// Starts a [`Consumer`]; see [`Consumer::builder`].
@@ -64,14 +83,22 @@ pub struct ConsumerBuilder {
     pub(crate) timing: Timing,
     pub(super) list_shards_every: Duration,
     pub(super) poll_interval: Option<Duration>,
-    pub(crate) max_memory: u64,
-    pub(crate) max_disk: u64,
+    /// `None` has it make a host of its own, with `limits`.
+    pub(super) host: Option<Host>,
+    pub(super) limits: HostLimits,
     pub(super) max_age: Option<Duration>,
     pub(super) lock_wait: Duration,
     pub(super) is_volume_encrypted: bool,
     pub(crate) leases: Leases,
     pub(super) file_system: Arc<dyn FileSystem>,
     allows_small_limits: bool,
+}
+
+impl Consumer {
+    /// Sets up a consumer of `stream`, a name or an ARN, that keeps its log in `data_dir`.
+    pub fn builder(stream: impl Into<String>, data_dir: impl Into<PathBuf>) -> ConsumerBuilder {
+        ConsumerBuilder::new(Some(stream.into()), data_dir.into())
+    }
 }
 
 impl ConsumerBuilder {
@@ -86,8 +113,8 @@ impl ConsumerBuilder {
             timing: Timing::default(),
             list_shards_every: Duration::from_secs(60),
             poll_interval: None,
-            max_memory: 256 << 20,
-            max_disk: 10 << 30,
+            host: None,
+            limits: HostLimits::default(),
             max_age: None,
             lock_wait: Duration::from_secs(5),
             is_volume_encrypted: false,
@@ -184,6 +211,13 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Shares the host's limits on memory and disk with its other consumers, in place of
+    /// [`max_memory`](Self::max_memory) and [`max_disk`](Self::max_disk).
+    pub fn host(mut self, host: &Host) -> Self {
+        self.host = Some(host.clone());
+        self
+    }
+
     /// The limit on records in memory, in bytes: those being received, queued for the disk, kept
     /// at the tip, and out in batches. The default is 256 MiB, and the least 64 MiB. No more than
     /// 2 GiB is used.
@@ -191,14 +225,14 @@ impl ConsumerBuilder {
     /// glibc's allocator can keep much more resident than is in use. The `fanlog` binary uses
     /// jemalloc, and so should a program that has little memory to spare.
     pub fn max_memory(mut self, bytes: u64) -> Self {
-        self.max_memory = bytes;
+        self.limits.max_memory = Some(bytes);
         self
     }
 
     /// The limit on the log's size, in bytes. The default is 10 GiB, and the least 32 MiB. The
     /// oldest records make way; unread ones only if a reader is waiting for more.
     pub fn max_disk(mut self, bytes: u64) -> Self {
-        self.max_disk = bytes;
+        self.limits.max_disk = Some(bytes);
         self
     }
 
@@ -236,24 +270,15 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Opens or creates the log, and returns once Kinesis has answered for the first shard.
-    ///
-    /// If the log exists and Kinesis cannot be reached, this succeeds: cursors read what is there
-    /// while ingest keeps trying. A new log waits up to 10 minutes for a service that throttles, or
-    /// a stream that is being created.
-    ///
-    /// # Errors
-    ///
-    /// A setting is invalid; the stream, the credentials, the region or a permission is missing;
-    /// or the directory is locked, unwritable, damaged, of a newer format or another stream's.
-    /// The directory is then left as it was.
-    pub async fn start(self) -> Result<Consumer> {
-        self.prepare().await?.launch().await
-    }
-
-    pub(crate) async fn prepare(self) -> Result<start::Launch> {
-        self.check()?;
-        Box::pin(start::prepare(self)).await
+    /// The table to use, given the one that the directory is tied to.
+    pub(super) fn table_for(&self, tied: Option<String>) -> Result<Option<String>> {
+        let why = match (&self.leases.table, &tied) {
+            (Some(given), Some(tied)) if given != tied => "name that table, or use a new directory",
+            (None, Some(_)) if !cfg!(feature = "fleet") => "build with the feature `fleet`",
+            (given, _) => return Ok(given.clone().or(tied)),
+        };
+        let (dir, tied) = (&self.data_dir, tied.unwrap_or_default());
+        Err(Error::invalid(format_args!("{dir:?} belongs to lease table {tied}; {why}")))
     }
 
     pub(crate) fn poll_interval_in_effect(&self) -> Duration {
@@ -284,15 +309,13 @@ impl ConsumerBuilder {
                 return Err(Error::invalid(message));
             }
         }
-        let sizes =
-            [("max-memory", self.max_memory, MIN_MEMORY), ("max-disk", self.max_disk, MIN_DISK)];
-        for (name, value, least) in sizes {
-            if value < least && !self.allows_small_limits {
-                let least = least >> 20;
-                let message =
-                    format_args!("{name} is {value} bytes; it must be at least {least} MiB");
-                return Err(Error::invalid(message));
-            }
+        if self.host.is_some() && self.limits != HostLimits::default() {
+            return Err(Error::invalid(
+                "a consumer on a host has no limits of its own; set max_memory and max_disk on the host",
+            ));
+        }
+        if !self.allows_small_limits {
+            self.limits.check()?;
         }
         if self.data_dir.as_os_str().is_empty() {
             return Err(Error::invalid("the data directory's path is empty"));

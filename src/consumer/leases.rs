@@ -2,30 +2,9 @@
 
 use std::time::Duration;
 
-use super::ConsumerBuilder;
+use super::builder::ConsumerBuilder;
 use crate::aws::AwsSettings;
 
-#[derive(Clone, Debug)]
-pub(crate) struct Leases {
-    pub table: Option<String>,
-    /// These stand in for Kinesis's, except that the given configuration and certificates hold.
-    pub aws: AwsSettings,
-    pub time: Duration,
-    pub kms_key: Option<String>,
-}
-
-impl Default for Leases {
-    fn default() -> Self {
-        Self {
-            table: None,
-            aws: AwsSettings::default(),
-            time: Duration::from_secs(10),
-            kms_key: None,
-        }
-    }
-}
-
-#[cfg(feature = "fleet")]
 impl ConsumerBuilder {
     /// Shares the stream's shards with the other consumers that name this DynamoDB table, and keeps
     /// the cursors' positions there, so that the directory can be lost. The table is created if it
@@ -81,25 +60,5 @@ impl ConsumerBuilder {
             self.leases.kms_key.as_deref(),
         )
         .await
-    }
-}
-
-impl ConsumerBuilder {
-    /// The table to use, given the one that the directory is tied to.
-    pub(super) fn table_for(&self, tied: Option<String>) -> crate::Result<Option<String>> {
-        let why = match (&self.leases.table, &tied) {
-            (Some(given), Some(tied)) if given != tied => "name that table, or use a new directory",
-            (None, Some(_)) if !cfg!(feature = "fleet") => "build with the feature `fleet`",
-            (given, _) => return Ok(given.clone().or(tied)),
-        };
-        let (dir, tied) = (&self.data_dir, tied.unwrap_or_default());
-        Err(crate::Error::invalid(format_args!("{dir:?} belongs to lease table {tied}; {why}")))
-    }
-}
-
-impl super::Consumer {
-    /// The table that the directory is tied to.
-    pub(crate) fn lease_table(&self) -> Option<String> {
-        self.0.log.state(|state| state.lease_table.clone())
     }
 }

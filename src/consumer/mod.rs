@@ -5,11 +5,13 @@ mod builder;
 pub(crate) mod clients;
 mod cursors;
 pub(crate) mod encryption;
+mod inner;
+#[cfg(feature = "fleet")]
 mod leases;
 mod placement;
 mod processors;
 #[cfg(feature = "server")]
-pub(crate) mod reload;
+mod reload;
 mod report;
 mod risks;
 #[cfg(feature = "fleet")]
@@ -19,23 +21,19 @@ mod start;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use builder::{ConsumerBuilder, StartFrom};
-use fanlog_storage::{Directory, Log, Options};
-use tokio::sync::watch;
+use fanlog_storage::{Directory, Log, Options, Stream};
+use inner::{Inner, SHUTDOWN_GRACE, ended};
 use tokio_util::sync::CancellationToken;
 
+use crate::budget::MIN_MEMORY;
 use crate::cursor::Registry;
 use crate::error::blocking;
-use crate::ingest::Ingest;
-use crate::memory::{MIN_MEMORY, Shares};
+use crate::host::HostLimits;
 use crate::processor::{DeadLetterStore, Processors};
 use crate::reader::{Phase, Source};
-use crate::{Configuration, Error, ErrorKind, Result, Status};
-
-/// How long a shutdown waits for batches that are out.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+use crate::{Error, ErrorKind, Host, Result, Status};
 
 /// Reads one Kinesis stream into one directory, and opens cursors on it.
 ///
@@ -67,47 +65,7 @@ pub struct Consumer(Arc<Owner>);
 #[derive(Debug)]
 struct Owner(Arc<Inner>);
 
-#[derive(Debug)]
-struct Inner {
-    log: Arc<Log>,
-    registry: Arc<Registry>,
-    online: Option<Online>,
-    processors: Arc<Processors>,
-    arrivals: arrivals::Arrivals,
-    clients: Arc<clients::Clients>,
-    /// Only `fanlog run` sets this.
-    configuration: parking_lot::Mutex<Option<Configuration>>,
-    #[cfg(feature = "server")]
-    reloads: reload::Reloads,
-    stop: CancellationToken,
-}
-
-#[derive(Debug)]
-struct Online {
-    ingest: Arc<Ingest>,
-    max_disk: u64,
-    /// How ingest ended, once it has.
-    outcome: Outcome,
-    /// How its part in a fleet ended.
-    left: Outcome,
-    #[cfg(feature = "fleet")]
-    fleet: std::sync::Weak<crate::fleet::Fleet>,
-}
-
-type Outcome = watch::Receiver<Option<Result<()>>>;
-
-/// A task that was never started has ended well.
-async fn ended(mut outcome: Outcome) -> Result<()> {
-    let outcome = outcome.wait_for(Option::is_some).await.map(|outcome| outcome.clone());
-    outcome.ok().flatten().unwrap_or(Ok(()))
-}
-
 impl Consumer {
-    /// Sets up a consumer of `stream`, a name or an ARN, that keeps its log in `data_dir`.
-    pub fn builder(stream: impl Into<String>, data_dir: impl Into<PathBuf>) -> ConsumerBuilder {
-        ConsumerBuilder::new(Some(stream.into()), data_dir.into())
-    }
-
     /// Opens an existing log without Kinesis or the network. Its cursors stop at the log's end.
     ///
     /// # Errors
@@ -119,7 +77,6 @@ impl Consumer {
     }
 
     /// Like [`Self::open_offline`], for looking only. The directory stays free for others.
-    #[cfg(feature = "cli")]
     pub(crate) async fn inspect(data_dir: &Path) -> Result<Self> {
         Self::offline(data_dir.into(), Log::inspect).await
     }
@@ -129,12 +86,11 @@ impl Consumer {
         open: fn(&Path, Options) -> fanlog_storage::Result<Log>,
     ) -> Result<Self> {
         // The limit that the log was written under is not known here, so none is enforced.
-        let (path, options) =
-            (data_dir.clone(), Options { max_disk: u64::MAX, ..Options::default() });
+        let options = Options { max_disk: u64::MAX, ..Options::default() };
+        let path = data_dir.clone();
         let log = Arc::new(blocking(move || Ok(open(&path, options)?)).await?);
-        let shares = Shares::new(MIN_MEMORY);
-        let registry =
-            Registry::new(Source::new(log.clone(), None, shares.refetch), shares.cursors);
+        let host = Host::new(HostLimits { max_memory: Some(MIN_MEMORY), max_disk: None }, 1);
+        let registry = Registry::new(Source::new(log.clone(), None, host.budgets()));
         if let Some(table) = log.state(|state| state.lease_table.clone()) {
             let message = format_args!(
                 "this directory's cursors are kept in the lease table {table}; start `fanlog run` \
@@ -145,21 +101,8 @@ impl Consumer {
             registry.store_in(&data_dir).await?;
         }
         let dead_letters = DeadLetterStore { data_dir, table: None };
-        let (processors, (arrivals, stop)) =
-            (Processors::new(registry.clone(), dead_letters), Default::default());
-        let inner = Inner {
-            log,
-            registry,
-            online: None,
-            processors,
-            arrivals,
-            clients: Arc::default(),
-            configuration: Default::default(),
-            #[cfg(feature = "server")]
-            reloads: Default::default(),
-            stop,
-        };
-        Ok(inner.into())
+        let processors = Processors::new(registry.clone(), dead_letters);
+        Ok(Inner::new(host, registry, processors, None, CancellationToken::new()).into())
     }
 
     /// The directory that holds the log.
@@ -225,8 +168,8 @@ impl Consumer {
         self.stop_tasks().await;
         let drained = tokio::time::timeout(SHUTDOWN_GRACE, self.0.registry.table.drained());
         let (_, (), left) = tokio::join!(drained, self.0.processors.stopped(), self.left());
-        let log = self.0.log.clone();
-        blocking(move || Ok(log.close()?)).await.and(left)
+        let inner = self.0.0.clone();
+        blocking(move || inner.close()).await.and(left)
     }
 
     /// A worker of a fleet hears of other workers' new shards only at its next listing.
@@ -250,27 +193,27 @@ impl Consumer {
         let _ = self.stopped().await;
     }
 
-    #[cfg(feature = "server")]
-    pub(crate) fn processors(&self) -> &Processors {
-        &self.0.processors
+    pub(crate) fn host(&self) -> &Host {
+        &self.0.host
     }
 
-    #[cfg(feature = "cli")]
-    pub(crate) fn set_configuration(&self, configuration: Configuration) {
-        *self.0.configuration.lock() = Some(configuration);
+    pub(crate) fn stream(&self) -> &Stream {
+        &self.0.registry.source.stream
     }
 
-    #[cfg(feature = "cli")]
-    pub(crate) fn stream(&self) -> fanlog_storage::Stream {
-        self.0.log.state(|state| state.stream.clone())
+    /// The table that the directory is tied to.
+    pub(crate) fn lease_table(&self) -> Option<String> {
+        self.0.log.state(|state| state.lease_table.clone())
     }
 
-    #[cfg(feature = "server")]
     pub(crate) fn registry(&self) -> &Arc<Registry> {
         &self.0.registry
     }
 
-    #[cfg(feature = "server")]
+    pub(crate) fn processors(&self) -> &Processors {
+        &self.0.processors
+    }
+
     pub(crate) fn clients(&self) -> &Arc<clients::Clients> {
         &self.0.clients
     }
@@ -294,6 +237,6 @@ impl Drop for Owner {
     fn drop(&mut self) {
         self.stop.cancel();
         // The writer has logged any failure.
-        let _ = self.log.close();
+        let _ = self.close();
     }
 }

@@ -1,103 +1,15 @@
-//! Passing a request to read the configuration again to `fanlog run`, and to a fleet's other workers.
-
-use std::sync::OnceLock;
+//! Reloading this worker, and then the others of its fleet.
 
 use fanlog_storage::CursorName;
-use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
-use tracing::Span;
 
 use super::Consumer;
-use crate::{Error, ErrorKind, Result};
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Reload {
-    pub dry_run: bool,
-    /// Processors to start again though their settings are the same.
-    pub restart: Vec<CursorName>,
-    /// Processors to stop until the next reload. If there are any, no file is read.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub stop: Vec<CursorName>,
-    /// Whether to leave the other workers of a fleet alone.
-    pub local: bool,
-}
-
-/// What a reload did, or would do.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Reloaded {
-    pub applied: bool,
-    pub changes: Vec<Changed>,
-    pub started: Vec<CursorName>,
-    pub stopped: Vec<CursorName>,
-    pub restarted: Vec<CursorName>,
-    /// Those of the last two whose calls had not ended when this was sent.
-    pub finishing: Vec<CursorName>,
-    pub needs_restart: Vec<String>,
-    pub other_workers: Vec<WorkerReloaded>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct WorkerReloaded {
-    pub worker: String,
-    pub reloaded: Option<Reloaded>,
-    pub error: Option<String>,
-}
-
-/// A setting, with its values as they may be shown. `None` is for one that is not set.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Changed {
-    pub setting: String,
-    pub before: Option<String>,
-    pub after: Option<String>,
-}
-
-/// With the span that says who asked, and the way to answer.
-pub(crate) type Request = (Reload, Span, oneshot::Sender<Result<Reloaded>>);
-
-/// It is set only in `fanlog run`.
-#[derive(Debug, Default)]
-pub(super) struct Reloads(OnceLock<mpsc::Sender<Request>>);
-
-impl Reloads {
-    async fn ask(&self, reload: Reload) -> Result<Reloaded> {
-        let unable = || {
-            Error::new(
-                ErrorKind::Unavailable,
-                "`fanlog run` is not running here, so there is nothing to reload",
-            )
-        };
-        let (reply, answer) = oneshot::channel();
-        let _ = self.0.get().ok_or_else(unable)?.send((reload, Span::current(), reply)).await;
-        answer.await.map_err(|_| unable())?
-    }
-
-    #[cfg(feature = "fleet")]
-    pub async fn answer_worker(&self, reload: Reload) -> Result<serde_json::Value> {
-        /// An answer has to fit a row.
-        const MAX_CHANGES: usize = 100;
-        let mut reloaded = self.ask(reload).await?;
-        reloaded.changes.truncate(MAX_CHANGES);
-        Ok(serde_json::json!(reloaded))
-    }
-}
+use crate::host::reload::{Reload, Reloaded, WorkerReloaded};
+use crate::{Error, Result};
 
 impl Consumer {
-    #[cfg(feature = "cli")]
-    pub(crate) fn take_reloads(&self) -> mpsc::Receiver<Request> {
-        let (sender, receiver) = mpsc::channel(16);
-        self.0.reloads.0.get_or_init(|| sender);
-        receiver
-    }
-
-    /// Whether `fanlog run` gives it its processors.
-    pub(crate) fn is_configured(&self) -> bool {
-        self.0.reloads.0.get().is_some()
-    }
-
     /// Stops a configured processor on every worker, until the next reload. Says whether any had it.
     pub(crate) async fn stop_processor(&self, name: &CursorName) -> Result<bool> {
-        if !self.is_configured() {
+        if !self.host().reloads().are_taken() {
             return Ok(false);
         }
         let here = self.reload(Reload { stop: vec![name.clone()], ..Reload::default() }).await?;
@@ -107,7 +19,7 @@ impl Consumer {
 
     /// Other workers are asked only once this one has taken its own file.
     pub(crate) async fn reload(&self, reload: Reload) -> Result<Reloaded> {
-        let reloaded = self.0.reloads.ask(reload.clone()).await?;
+        let reloaded = self.host().reloads().ask(reload.clone()).await?;
         #[cfg(feature = "fleet")]
         if let Some(fleet) =
             self.0.online.as_ref().and_then(|it| it.fleet.upgrade()).filter(|_| !reload.local)

@@ -4,11 +4,12 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use fanlog_storage::{Counts, CursorName, Shard, ShardId, State, Timestamp, Usage};
+use fanlog_storage::{Counts, CursorName, Log, Shard, ShardId, State, Timestamp, Usage};
 
 use super::arrivals::{Reach, Search, Unread};
-use super::{Inner, Online};
+use super::inner::{Inner, Online};
 use crate::cursor::control::Control;
+use crate::host::HostedStream;
 use crate::ingest::Reading;
 use crate::reader::Phase;
 use crate::{
@@ -30,6 +31,16 @@ struct Look<'a> {
 
 fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+impl HostedStream for Inner {
+    fn log(&self) -> &Log {
+        &self.log
+    }
+
+    fn status(&self) -> Status {
+        status(self, Reach::Memory)
+    }
 }
 
 pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
@@ -77,7 +88,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
         clients: inner.clients.statuses(state),
         gaps: state.gaps.values().map(Into::into).collect(),
         fleet: fleet.clone(),
-        configuration: inner.configuration.lock().clone(),
+        configuration: inner.host.configuration(),
     }
 }
 
@@ -216,7 +227,7 @@ impl<'a> Look<'a> {
             syncs: self.usage.syncs,
             appended_records: shards.iter().map(|shard| shard.appended_records).sum(),
             bytes: self.usage.bytes,
-            max_bytes: self.online.map(|online| online.max_disk),
+            max_bytes: self.online.map(|_| self.inner.log.limits().max_disk),
             pinned_by: pinned_by.map(|cursor| cursor.name.clone()),
             paused: paused.map(ToString::to_string),
             paused_by: paused.iter().flat_map(|it| &it.cursors).map(ToString::to_string).collect(),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::arrivals::Reach;
-use super::{Inner, report};
+use super::inner::Inner;
+use super::report;
 use crate::Status;
 use crate::error::blocking;
 

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::arrivals::Reach;
-use super::{Inner, report};
+use super::inner::Inner;
+use super::report;
 use crate::fleet::Fleet;
+use crate::host::reload::Reload;
 use crate::processor::CursorRequest;
 use crate::{Error, Result};
 
@@ -33,10 +35,7 @@ pub(super) async fn run(consumer: Arc<Inner>) {
 #[serde(untagged)]
 pub(super) enum Request {
     Cursor(CursorRequest),
-    #[cfg(feature = "server")]
-    Reload {
-        reload: super::reload::Reload,
-    },
+    Reload { reload: Reload },
 }
 
 async fn handle_request(consumer: &Inner, request: Value) -> Result<Value> {
@@ -45,8 +44,9 @@ async fn handle_request(consumer: &Inner, request: Value) -> Result<Value> {
         Request::Cursor(request) => {
             Ok(serde_json::json!(consumer.processors.answer(request).await?))
         }
-        #[cfg(feature = "server")]
-        Request::Reload { reload } => consumer.reloads.answer_worker(reload).await,
+        Request::Reload { reload } => {
+            Ok(serde_json::json!(consumer.host.reloads().answer_worker(reload).await?))
+        }
     }
 }
 

@@ -11,16 +11,16 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::encryption::Stores;
-use super::{Consumer, ConsumerBuilder, Inner, Online, StartFrom, ended};
+use super::inner::{Inner, Online, ended};
+use super::{Consumer, ConsumerBuilder, StartFrom};
 use crate::cursor::Registry;
 use crate::error::blocking;
 use crate::ingest::{self, Ingest};
 use crate::kinesis::consumers::make_up_name;
 use crate::kinesis::{Api, ConsumerRef, Description, StreamRef};
-use crate::memory::{MAX_MEMORY, Shares};
 use crate::processor::{DeadLetterStore, Processors};
 use crate::reader::{Phase, Source};
-use crate::{Error, ErrorKind, Result, text};
+use crate::{Error, ErrorKind, Host, Result, text};
 
 /// A consumer whose log is open, and which has yet to subscribe.
 pub(crate) struct Launch {
@@ -41,27 +41,42 @@ enum Found {
     Empty(Box<Directory>),
 }
 
-pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
-    let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;
-    if settings.max_memory > MAX_MEMORY {
-        tracing::warn!(
-            "max_memory is above {} GiB, and no more than that will be used",
-            MAX_MEMORY >> 30
-        );
+impl ConsumerBuilder {
+    /// Opens or creates the log, and returns once Kinesis has answered for the first shard.
+    ///
+    /// If the log exists and Kinesis cannot be reached, this succeeds: cursors read what is there
+    /// while ingest keeps trying. A new log waits up to 10 minutes for a service that throttles, or
+    /// a stream that is being created.
+    ///
+    /// # Errors
+    ///
+    /// A setting is invalid; the stream, the credentials, the region or a permission is missing;
+    /// or the directory is locked, unwritable, damaged, of a newer format or another stream's.
+    /// The directory is then left as it was.
+    pub async fn start(self) -> Result<Consumer> {
+        self.prepare().await?.launch().await
     }
-    let shares = Shares::new(settings.max_memory);
+
+    pub(crate) async fn prepare(self) -> Result<Launch> {
+        self.check()?;
+        Box::pin(prepare(self)).await
+    }
+}
+
+async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
+    let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;
+    let host = settings.host.clone().unwrap_or_else(|| Host::new(settings.limits, 1));
     let options = Options {
-        max_disk: settings.max_disk,
         max_age: settings.max_age,
-        tip_size: shares.tip,
         patience: settings.timing.takeover_window * 12,
         lock_wait: settings.lock_wait,
         fs: settings.file_system.clone(),
-        ..Options::default()
+        ..host.log_options()?
     };
     let data_dir = settings.data_dir.clone();
     let (found, stream) = blocking(move || find(&data_dir, options, named)).await?;
 
+    let membership = host.admit(stream.short_name())?;
     let api = Arc::new(Api::new(stream, settings.aws.clone(), settings.timing).await?);
     super::placement::restore(&settings.data_dir, &api).await?;
     let is_new = matches!(found, Found::Empty(_));
@@ -122,10 +137,10 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         is_new,
     };
     let (ingest, verdict) =
-        Ingest::new(log.clone(), api.clone(), ingest_settings, shares.ingest.clone());
-    let ((outcome, outcomes), (left, lefts)) = (watch::channel(None), watch::channel(None));
-    let registry =
-        Registry::new(Source::new(log.clone(), Some(api), shares.refetch), shares.cursors);
+        Ingest::new(log.clone(), api.clone(), ingest_settings, host.budgets().ingest.pool());
+    let (outcome, outcomes) = watch::channel(None);
+    let (left, lefts) = watch::channel(None);
+    let registry = Registry::new(Source::new(log.clone(), Some(api), host.budgets()));
     if table.is_none() {
         registry.store_in(&settings.data_dir).await?;
     }
@@ -136,12 +151,12 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
         #[cfg(not(feature = "fleet"))]
         table: None,
     };
-    let (processors, stop) =
-        (Processors::new(registry.clone(), dead_letters), CancellationToken::new());
+    let processors = Processors::new(registry.clone(), dead_letters);
+    let stop = CancellationToken::new();
     #[cfg(feature = "fleet")]
     let fleet = joining.map(|joining| {
         let processors = processors.clone();
-        let grace = move || processors.grace().max(super::SHUTDOWN_GRACE);
+        let grace = move || processors.grace().max(super::inner::SHUTDOWN_GRACE);
         joining.into_fleet((log.clone(), registry.clone(), ingest.clone()), grace, stop.clone())
     });
     #[cfg(feature = "fleet")]
@@ -150,7 +165,6 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     }
     let online = Some(Online {
         ingest: ingest.clone(),
-        max_disk: settings.max_disk,
         outcome: outcomes,
         left: lefts,
         #[cfg(feature = "fleet")]
@@ -160,28 +174,10 @@ pub(super) async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     let worker = fleet.map(|fleet| Box::pin(fleet.run()) as BoxFuture<_>);
     #[cfg(not(feature = "fleet"))]
     let worker = None;
-    let inner = Inner {
-        log,
-        registry,
-        online,
-        processors,
-        arrivals: Default::default(),
-        clients: Default::default(),
-        configuration: Default::default(),
-        #[cfg(feature = "server")]
-        reloads: Default::default(),
-        stop,
-    };
-    Ok(Launch {
-        consumer: inner.into(),
-        chose_start,
-        ingest,
-        stores,
-        verdict,
-        outcome,
-        worker,
-        left,
-    })
+    let consumer = Consumer::from(Inner::new(host, registry, processors, online, stop));
+    membership.attach(Arc::<Inner>::downgrade(&consumer.0.0));
+    *consumer.0.membership.lock() = Some(membership);
+    Ok(Launch { consumer, chose_start, ingest, stores, verdict, outcome, worker, left })
 }
 
 /// Locks the directory, and opens its log if it has one. Gives the stream to read.

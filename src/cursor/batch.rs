@@ -7,7 +7,7 @@ use fanlog_storage::LogPosition;
 
 use super::claim::Claim;
 use super::feed::Verdict;
-use crate::memory::MemoryGuard;
+use crate::budget::MemoryGuard;
 use crate::position::Position;
 use crate::record::{Record, Slice};
 

@@ -8,9 +8,8 @@ use super::context::{Context, OnGap, Options};
 use super::scheduler::Scheduler;
 use super::{Cursor, Holder, KeepAlive, Registry};
 use crate::error::blocking;
-use crate::memory::MemoryBudget;
 use crate::position::{Position, SeekTo};
-use crate::reader::Group;
+use crate::reader::{Group, OnHole, ReadOptions};
 use crate::record::{Aggregates, Limit};
 use crate::transform::{Decode, Filter, Selection};
 use crate::{Error, Result};
@@ -159,19 +158,20 @@ impl CursorBuilder {
         let control = registry.table.watch_control(&name);
         let scheduler = registry.table.hold(&name, self.holder, || {
             registry.log().create_cursor(&name, when_full)?;
-            let memory = MemoryBudget::new(
-                registry.memory,
-                registry.table.count.clone(),
-                self.decode.is_some(),
-            );
-            let readers =
-                Group::new(registry.source.clone(), self.visibility, self.aggregates, memory);
+            let read_options = ReadOptions {
+                visibility: self.visibility,
+                aggregates: self.aggregates,
+                on_hole: OnHole::AsStored(name.clone()),
+                until: None,
+                decodes: self.decode.is_some(),
+            };
+            let readers = Group::new(registry.source.clone(), read_options);
             if !selection.changes_nothing() {
                 readers.selection.get_or_init(|| selection.into());
             }
             let context =
                 Context::new(name.clone(), options, readers, store.assignment(), control, None);
-            let scheduler = Scheduler::new(context, registry.table.count.token());
+            let scheduler = Scheduler::new(context);
             scheduler.place(imported).map(|()| scheduler)
         })?;
         let cursor = Cursor { scheduler, _consumer: self.consumer };

@@ -12,7 +12,7 @@ use super::control::InForce;
 use super::own_gaps::OwnGaps;
 use super::replay_positions::ReplayPositions;
 use super::shard::Window;
-use crate::memory::Use;
+use crate::budget::Use;
 use crate::reader::Group;
 use crate::record::Limit;
 
@@ -70,8 +70,8 @@ impl Context {
         readers.filtered.1 = metrics::counter!("fanlog_cursor_filtered_records_total", &labels);
         Self {
             watch: match replay {
-                None => readers.source.log.watch_as(&name, readers.visibility),
-                Some(_) => readers.source.log.watch(readers.visibility),
+                None => readers.source.log.watch_as(&name, readers.options.visibility),
+                Some(_) => readers.source.log.watch(readers.options.visibility),
             },
             control,
             replay,
@@ -119,18 +119,18 @@ impl Context {
         Limit { records: limit.records.min(records), bytes: limit.bytes.min(memory / 4) }
     }
 
-    /// Further batches take only half of the memory, so that slow shards leave each of the others
-    /// room for its first.
+    /// Further batches stay within the budget's floor, so that slow shards leave each of the others
+    /// room for its first, whatever other readers do.
     pub fn may_fill_window(&self) -> bool {
         let memory = &self.readers.memory;
-        memory.used(Use::InFlight) < memory.limit(Use::InFlight) / 2
+        memory.used(Use::InFlight) < memory.floor(Use::InFlight)
     }
 
     pub fn window(&self) -> Window {
         let Some(records) = self.options.window.filter(|_| self.may_fill_window()) else {
             return Window::default();
         };
-        let bytes = self.readers.memory.limit(Use::InFlight) / 2 / self.active.len().max(1);
+        let bytes = self.readers.memory.floor(Use::InFlight) / self.active.len().max(1);
         Window { records, bytes }
     }
 }

@@ -1,4 +1,4 @@
-//! One shard of an open cursor: its reader, its state, and what it does at gaps and holes.
+//! One shard of an open cursor: its reader, its state, and what it does at gaps.
 //!
 //! It passes nothing that it has not delivered, except a recorded gap and what the cursor's own
 //! options leave out.
@@ -6,13 +6,12 @@
 use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
-use fanlog_storage::{Gap, GapReason, Hole, LogPosition, ShardId, WhenFull};
+use fanlog_storage::{Gap, GapReason, LogPosition, ShardId};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::assignment::Generation;
 use super::context::{Context, OnGap};
 use super::shard::{AtEnd, ShardCursor};
-use crate::position::place::seeks_past;
 use crate::reader::{Read, ShardReader};
 use crate::record::{Limit, Slice};
 use crate::{Error, ErrorKind, Result, text};
@@ -66,17 +65,16 @@ impl Feed {
         })?;
         let reader =
             ShardReader::new(context.readers.clone(), id.clone(), hash_range, context.acked(id));
-        let (state, generation, active, is_queued) = Default::default();
         Some(Self {
             id: id.clone(),
             parents,
-            state,
+            state: ShardCursor::Waiting,
             reader,
-            generation,
+            generation: Arc::default(),
             waker,
             gap,
-            active,
-            is_queued,
+            active: None,
+            is_queued: false,
         })
     }
 
@@ -105,17 +103,15 @@ impl Feed {
                 Read::Records(slice) if slice.len() == 0 => {}
                 Read::Records(slice) => return Ok(Some(self.deliver(context, from, slice))),
                 Read::Gap(gap) => {
-                    if !seeks_past(&from, &gap) {
-                        check_gap(context, &gap)?;
-                    }
+                    check_gap(context, &gap)?;
                     self.reader.pass_gap(&gap);
                 }
-                Read::Hole(hole) => {
-                    if !self.pass_hole(context, &hole)? {
-                        self.refetch(context, hole, limit)?;
-                        continue;
-                    }
+                Read::Skipped(times) => {
+                    let noted =
+                        context.own_gaps().record(&self.id, &from, times, GapReason::Skipped);
+                    noted.inspect_err(|_| self.reader.seek(from))?;
                 }
+                Read::Retrying(_) => continue,
                 Read::Expired((from, to)) if context.replay.is_some() => {
                     let (id, from, to) = (&self.id, text::time(from), text::time(to));
                     let message = format_args!(
@@ -172,43 +168,6 @@ impl Feed {
         }
         self.gap = None;
         Ok(())
-    }
-
-    /// Moves past `hole` if nothing there is to be refetched, and says whether it did.
-    fn pass_hole(&mut self, context: &Context, hole: &Hole) -> Result<bool> {
-        let (id, from, (mut after, is_read)) =
-            (&self.id, self.reader.position(), self.reader.after(hole));
-        let (skips, trimmed, gap) = context.log().state(|state| {
-            let policy = state.cursors.get(&context.name).map(|cursor| cursor.when_full);
-            let trimmed = state.shards.get(id).map(|shard| shard.trimmed.clone());
-            let inside = from.index..hole.indexes.end;
-            let mut gaps = state.gaps.values().filter(|it| it.shard == *id && !it.accepted);
-            let gap = gaps.find(|it| {
-                it.index.is_some_and(|at| inside.contains(&at)) && !seeks_past(from, it)
-            });
-            (policy == Some(WhenFull::Skip), trimmed.unwrap_or_default(), gap.cloned())
-        });
-        let skips = skips && context.replay.is_none() && !is_read && after.index <= trimmed.index;
-        if !is_read && !skips {
-            return Ok(false);
-        }
-        gap.map_or(Ok(()), |gap| check_gap(context, &gap))?;
-        if skips {
-            after.time = after.time.max(trimmed.latest);
-            context.own_gaps().record(id, from, (from.time, after.time), GapReason::Skipped)?;
-        }
-        self.reader.seek(after);
-        Ok(true)
-    }
-
-    fn refetch(&mut self, context: &Context, hole: Hole, limit: Limit) -> Result<()> {
-        // Heartbeats move the stored position's time on, and not the reader's.
-        let (stored, from) = (context.acked(&self.id), self.reader.position());
-        let is_same = stored.mark == from.mark && from.sought_time().is_none();
-        let since = if is_same { stored.time } else { from.time };
-        let _in_cursor = tracing::info_span!("cursor", id = %context.name).entered();
-        let begun = self.reader.refetch(hole, since, limit);
-        begun.map_err(|error| error.context(format_args!("cursor {}", context.name)))
     }
 
     /// Ends a batch's flight. `end` gives the position after it.

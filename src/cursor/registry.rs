@@ -23,15 +23,13 @@ use crate::{Error, ErrorKind, Result, text};
 pub(crate) struct Registry {
     pub source: Arc<Source>,
     pub table: Arc<CursorTable>,
-    /// The memory that the open cursors share.
-    pub(super) memory: usize,
     store: OnceLock<Result<Arc<dyn CheckpointStore>>>,
 }
 
 impl Registry {
-    pub fn new(source: Arc<Source>, memory: usize) -> Arc<Self> {
+    pub fn new(source: Arc<Source>) -> Arc<Self> {
         let table = CursorTable::new(source.log.clone()).into();
-        Arc::new(Self { source, table, memory, store: OnceLock::new() })
+        Arc::new(Self { source, table, store: OnceLock::new() })
     }
 
     /// Keeps checkpoints there, or says why they are out of reach. This or the next comes before any
@@ -51,16 +49,6 @@ impl Registry {
     pub fn store(&self) -> Result<Arc<dyn CheckpointStore>> {
         let unset = || Err(Error::new(ErrorKind::Internal, "the cursors have no store"));
         self.store.get().cloned().unwrap_or_else(unset)
-    }
-
-    /// A cursor's part of the memory, for readers that are no cursor, while the token lives.
-    pub fn budget(
-        &self,
-    ) -> (Arc<crate::memory::MemoryBudget>, tokio_util::task::task_tracker::TaskTrackerToken) {
-        (
-            crate::memory::MemoryBudget::new(self.memory, self.table.count.clone(), false),
-            self.table.count.token(),
-        )
     }
 
     pub fn log(&self) -> &Arc<Log> {

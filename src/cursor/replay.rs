@@ -11,9 +11,9 @@ use super::context::{Context, Options};
 use super::replay_positions::ReplayPositions;
 use super::scheduler::Scheduler;
 use super::{Registry, target};
+use crate::budget::MemoryBudget;
 use crate::error::blocking;
-use crate::memory::MemoryBudget;
-use crate::position::{At, SeekTo, ShardPosition};
+use crate::position::{SeekTo, ShardPosition};
 use crate::reader::Group;
 use crate::{Error, Result, text};
 
@@ -22,6 +22,12 @@ pub(crate) struct Template {
     pub(super) name: CursorName,
     pub(super) options: Options,
     pub(super) readers: Arc<Group>,
+}
+
+impl Template {
+    pub fn memory(&self) -> &Arc<MemoryBudget> {
+        &self.readers.memory
+    }
 }
 
 pub(super) async fn open(
@@ -39,22 +45,17 @@ pub(super) async fn open(
         )));
     }
     let start = registry.resolve(&SeekTo::Time(range.start.into())).await?.others;
-    let (start, log) = (
-        start.unwrap_or(ShardPosition { at: At::Time, time: range.start }),
-        registry.log().clone(),
-    );
+    let start = start.unwrap_or(ShardPosition::at_time(range.start));
+    let log = registry.log().clone();
     let shards = blocking(move || {
         let ids = log.outline().shards.into_keys();
         ids.map(|id| start.locate(&log, &id).map(|it| (id, it.position))).collect::<Result<_>>()
     });
     let positions = ReplayPositions::new(range.start, shards.await?);
 
-    let (count, decodes) = (&registry.table.count, like.readers.memory.decodes);
-    let mut readers =
-        like.readers.alike(MemoryBudget::new(registry.memory, count.clone(), decodes));
-    readers.until = Some(range.end);
-    let (assignment, control) =
-        (Arc::new(Everything), tokio::sync::watch::channel(Default::default()).1);
+    let readers = like.readers.alike(Some(range.end));
+    let assignment = Arc::new(Everything);
+    let (_, control) = tokio::sync::watch::channel(Default::default());
     let context = Context::new(
         like.name.clone(),
         like.options,
@@ -63,7 +64,7 @@ pub(super) async fn open(
         control,
         Some(positions),
     );
-    Ok(Scheduler::new(context, count.token()))
+    Ok(Scheduler::new(context))
 }
 
 /// How far a replay has come.

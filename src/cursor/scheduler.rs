@@ -19,8 +19,8 @@ use super::context::Context;
 use super::control::{InForce, Pace, Throttle};
 use super::feed::{Feed, Output};
 use super::shard::ShardCursor;
+use crate::budget::{MemoryGuard, Use};
 use crate::lineage::ParentsFirst;
-use crate::memory::{MemoryGuard, Use};
 use crate::position::Located;
 use crate::reader::Phase;
 use crate::{Error, ErrorKind, Result, Trouble};
@@ -57,8 +57,8 @@ impl Wake for ShardWaker {
 
 #[derive(Default)]
 struct Shards {
-    /// Counts the cursor among the open ones, until its holder goes.
-    open: Option<TaskTrackerToken>,
+    /// Its holder has gone.
+    is_closed: bool,
     feeds: HashMap<ShardId, Feed>,
     /// Those that may have something to deliver, in turn.
     ready: VecDeque<ShardId>,
@@ -74,9 +74,8 @@ struct Shards {
 }
 
 impl Scheduler {
-    pub fn new(context: Context, open: TaskTrackerToken) -> Arc<Self> {
-        let shards = Shards { open: Some(open), ..Shards::default() }.into();
-        Arc::new(Self { context, wakeups: Arc::default(), shards })
+    pub fn new(context: Context) -> Arc<Self> {
+        Arc::new(Self { context, wakeups: Arc::default(), shards: Mutex::default() })
     }
 
     /// Gives `None` when nothing more will come. A batch has at most `max_records`.
@@ -85,8 +84,8 @@ impl Scheduler {
         cx: &mut task::Context<'_>,
         max_records: usize,
     ) -> Poll<Result<Option<Next>>> {
-        let (Context { readers, watch, options, .. }, shards) =
-            (&self.context, &mut *self.shards.lock());
+        let Context { readers, watch, options, .. } = &self.context;
+        let shards = &mut *self.shards.lock();
         self.wakeups.task.register(cx.waker());
         // This is read first: all that was appended before ingest stopped is then seen below.
         let phase = readers.source.phase();
@@ -365,28 +364,28 @@ impl Scheduler {
     }
 
     pub fn is_open(&self) -> bool {
-        self.shards.lock().open.is_some()
+        !self.shards.lock().is_closed
     }
 
     /// The holder is gone. Batches in flight can still be acknowledged.
     pub fn close(&self) {
         let shards = &mut *self.shards.lock();
         shards.feeds.values_mut().for_each(|feed| feed.reader.forget());
-        shards.open = None;
+        shards.is_closed = true;
         self.context.watch.close();
     }
 
     /// Makes way for the name's next holder, unless it is open. Says whether it did.
     pub fn retire(&self) -> bool {
         let shards = self.shards.lock();
-        self.context.is_retired.store(shards.open.is_none(), Relaxed);
-        shards.open.is_none()
+        self.context.is_retired.store(shards.is_closed, Relaxed);
+        shards.is_closed
     }
 
     pub fn trouble(&self) -> Option<Trouble> {
         let shards = self.shards.lock();
         let troubles = shards.feeds.values().filter_map(|feed| feed.reader.trouble.as_ref());
-        troubles.min_by_key(|trouble| trouble.since).filter(|_| shards.open.is_some()).cloned()
+        troubles.min_by_key(|trouble| trouble.since).filter(|_| !shards.is_closed).cloned()
     }
 }
 

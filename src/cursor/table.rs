@@ -10,7 +10,6 @@ use std::sync::{Arc, Weak};
 use fanlog_storage::{CursorName, Log, ShardId, Stream};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::task::TaskTracker;
 
 use super::control::{Control, Controls, InForce};
 use super::holder::{Holder, HolderState};
@@ -18,7 +17,7 @@ use super::meters::Meters;
 use super::own_gaps::OwnGaps;
 use super::scheduler::Scheduler;
 use super::shard_failures::FailuresByShard;
-use crate::memory::Use;
+use crate::budget::Use;
 use crate::position::{Located, SeekTo};
 use crate::{Error, ErrorKind, Result, Trouble};
 
@@ -26,8 +25,6 @@ use crate::{Error, ErrorKind, Result, Trouble};
 pub(crate) struct CursorTable {
     log: Arc<Log>,
     entries: Mutex<BTreeMap<CursorName, CursorEntry>>,
-    /// Counts the open cursors, which share the memory.
-    pub(super) count: TaskTracker,
 }
 
 /// A name can have an entry before its cursor exists.
@@ -95,7 +92,7 @@ impl CursorEntry {
 
 impl CursorTable {
     pub(super) fn new(log: Arc<Log>) -> Self {
-        Self { log, entries: Mutex::default(), count: TaskTracker::new() }
+        Self { log, entries: Mutex::default() }
     }
 
     fn read<T>(&self, name: &CursorName, read: impl FnOnce(&CursorEntry) -> T) -> Option<T> {

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanlog_storage::{
-    Log, Lookup, Mark, Next, SequenceNumber, ShardId, State, Timestamp, Visibility,
-};
+use fanlog_storage::{Log, Lookup, Next, SequenceNumber, ShardId, State, Timestamp, Visibility};
 
 use crate::aws::Cause;
 use crate::error::blocking;
-use crate::kinesis::{Poller, Start};
+use crate::kinesis::Start;
 use crate::lineage::{Lineage, with_ancestors};
 use crate::position::{self, At, Move, Position, SeekTo, ShardPosition};
 use crate::reader::Source;
@@ -130,7 +128,7 @@ async fn at_record(
         );
         return Err(Error::new(ErrorKind::NotFound, message));
     };
-    let place = ShardPosition { at: At::Record(Mark { sequence, done: Some(0) }), time };
+    let place = ShardPosition::at_record(sequence, time);
     position::check_start(&state, &id, &place)?;
 
     let ancestors = with_ancestors(&state, &shard.parents).into_iter();
@@ -148,8 +146,8 @@ async fn arrival_in_kinesis(
     id: &ShardId,
     sequence: &SequenceNumber,
 ) -> Result<Option<Timestamp>> {
-    let Some(api) = source.api.clone() else { return Ok(None) };
-    let poller = Poller::new(api, id.clone(), source.replies.clone());
+    let Some(api) = &source.api else { return Ok(None) };
+    let poller = source.poller(api, id);
     match poller.first_from(&Start::At(sequence.clone())).await {
         Err(failure) if matches!(failure.cause, Cause::Invalid | Cause::NotFound) => Ok(None),
         first => Ok(first?.filter(|(number, _)| number == sequence).map(|(_, arrival)| arrival)),

@@ -2,7 +2,6 @@
 
 mod addresses;
 mod consumer;
-mod descriptors;
 pub(crate) mod monitoring;
 mod processor_set;
 mod reload;
@@ -22,11 +21,12 @@ use tokio::signal::unix::Signal;
 use tracing::Instrument;
 
 use crate::Consumer;
+use crate::budget::descriptors;
 use crate::config::effective::Origin;
 use crate::config::kcl::Application;
 use crate::config::{Config, Facts, Sources, credentials};
-use crate::consumer::reload::Reload;
 use crate::cursor::control::Change;
+use crate::host::reload::Reload;
 use crate::outcome::Outcome;
 use crate::server::Server;
 
@@ -69,7 +69,7 @@ impl Daemon {
         self.monitor.iter().for_each(|monitor| monitor.watch(&consumer));
         let mut reloader =
             Reloader::new(consumer.clone(), sources, self.addresses.reload_handles(), &config);
-        let mut requests = consumer.take_reloads();
+        let mut requests = consumer.host().reloads().take_requests();
         let mut server = match Server::start(&consumer).and_then(|it| self.addresses.serve(it)) {
             Ok(server) => Some(server),
             Err(error) => {

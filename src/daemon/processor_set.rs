@@ -7,9 +7,9 @@ use futures_util::future::try_join_all;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::descriptors;
 use super::supervisor::Supervisor;
 use crate::aws::AwsSettings;
+use crate::budget::descriptors;
 use crate::config::processor::{HandlerConfig, ProcessorConfig};
 use crate::config::secrets::EnvRefs;
 use crate::handler::child::tmp;

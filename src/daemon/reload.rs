@@ -15,7 +15,7 @@ use super::processor_set::ProcessorSet;
 use crate::config::effective::{EffectiveConfig, Key, Origin, Section};
 use crate::config::listener_auth::ListenerAuth;
 use crate::config::{Config, Sources};
-use crate::consumer::reload::{Reload, Reloaded};
+use crate::host::reload::{Reload, Reloaded};
 use crate::outcome::Outcome;
 use crate::server::ReloadHandle;
 use crate::{Configuration, Consumer, Error, Trouble, text};
@@ -42,7 +42,7 @@ impl Reloader {
     ) -> Self {
         let status =
             Configuration { loaded: SystemTime::now(), trouble: None, needs_restart: Vec::new() };
-        consumer.set_configuration(status.clone());
+        consumer.host().set_configuration(status.clone());
         let (first, last) = (config.effective.clone(), config.effective.clone());
         Self { consumer, sources, reload_handles, first, last, status }
     }
@@ -61,7 +61,7 @@ impl Reloader {
                 tracing::error!("a reload was refused, and changed nothing: {error}");
                 self.status.trouble = Some(Trouble::new(error.to_string()));
             }
-            self.consumer.set_configuration(self.status.clone());
+            self.consumer.host().set_configuration(self.status.clone());
         }
         result.map_err(Error::invalid)
     }

@@ -2,6 +2,7 @@
 //!
 //! A task that hangs reports nothing, so its health is judged by the clock, by whoever looks.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use fanlog_storage::ShardId;
@@ -51,18 +52,27 @@ pub(crate) struct Health {
     stream: Mutex<Option<Trouble>>,
     /// When ingest began, or a task last ended.
     last_turn: Mutex<Instant>,
+    /// While the log is paused, every task has a reason to wait.
+    is_log_paused: AtomicBool,
 }
 
 impl Default for Health {
     fn default() -> Self {
-        let (shards, stream) = Default::default();
-        Self { shards, stream, last_turn: Mutex::new(Instant::now()) }
+        Self {
+            shards: Mutex::default(),
+            stream: Mutex::default(),
+            last_turn: Mutex::new(Instant::now()),
+            is_log_paused: AtomicBool::new(false),
+        }
     }
 }
 
 impl Health {
     /// The shards that have a task.
     pub fn shards(&self) -> HashMap<ShardId, Reading> {
+        if self.is_log_paused.load(Relaxed) {
+            self.excuse();
+        }
         self.shards.lock().clone()
     }
 
@@ -86,8 +96,14 @@ impl Health {
         shards.insert(shard.clone(), Reading { heard, bytes, ..Reading::new(state, now) });
     }
 
-    /// Notes that every task has a reason to wait: the log has no room.
-    pub(super) fn excuse(&self) {
+    pub(super) fn set_log_paused(&self, is_paused: bool) {
+        if self.is_log_paused.swap(is_paused, Relaxed) {
+            self.excuse();
+        }
+    }
+
+    /// Counts every task as having been active until now.
+    fn excuse(&self) {
         let now = Instant::now();
         self.shards.lock().values_mut().for_each(|reading| reading.active = now);
     }
@@ -157,7 +173,10 @@ mod tests {
         assert_eq!(verdict(), (ShardState::Subscribed, false));
         fall_silent_for(121);
         assert_eq!(verdict(), (ShardState::Stalled, false));
-        health.excuse();
+        health.set_log_paused(true);
+        assert_eq!(verdict(), (ShardState::Subscribed, false));
+        fall_silent_for(121);
+        health.set_log_paused(false);
         assert_eq!(verdict(), (ShardState::Subscribed, false));
         fall_silent_for(121);
         health.fail(&shard, "no answer".into(), false);

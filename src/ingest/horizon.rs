@@ -7,8 +7,8 @@ use fanlog_storage::{SequenceNumber, ShardId, Timestamp};
 
 use super::Ingest;
 use crate::aws::{Cause, RetryDelays};
+use crate::budget::Pool;
 use crate::kinesis::{Poller, Start};
-use crate::memory::Pool;
 
 /// Records that follow each other this closely, well past the horizon, have had none between them.
 const STEP: Duration = Duration::from_secs(1);

@@ -31,8 +31,8 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
+use crate::budget::Pool;
 use crate::kinesis::{Api, ConsumerRef};
-use crate::memory::Pool;
 use crate::{Error, Mode, Result};
 
 #[derive(Clone, Debug)]
@@ -159,13 +159,13 @@ impl Ingest {
 
     /// Ends with the log's error if it stops, even while no shard has anything to append.
     async fn watch_log(&self) -> Result<()> {
-        let mut ticks = tokio::time::interval(Duration::from_secs(1));
+        let mut changes = self.log.condition();
         loop {
-            ticks.tick().await;
+            let condition = *changes.borrow_and_update();
             self.log.check()?;
-            if self.log.usage().paused.is_some() {
-                self.health.excuse();
-            }
+            self.health.set_log_paused(condition.is_paused());
+            // The sender lives as long as the log does.
+            let _ = changes.changed().await;
         }
     }
 }

@@ -1,7 +1,6 @@
 //! A shard's task, in each mode. It runs until the shard ends.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use fanlog_storage::ShardId;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -11,9 +10,6 @@ use super::appender::{Appender, Outcome, Resumption};
 use crate::aws::{CallError, Cause, RetryDelays};
 use crate::kinesis::{Event, Poller, Step, Subscription};
 use crate::{Mode, Result, ShardState};
-
-/// How often a paused shard looks whether the log has room.
-const PAUSE_POLL: Duration = Duration::from_millis(250);
 
 pub(super) async fn read(ingest: Arc<Ingest>, shard: ShardId, span: tracing::Span) -> Result<()> {
     let mut appender = Appender::new(ingest, shard, span);
@@ -73,9 +69,7 @@ async fn subscribe(appender: &mut Appender) -> Result<()> {
 }
 
 async fn wait_for_room(ingest: &Ingest) {
-    while ingest.log.usage().paused.is_some() {
-        sleep(PAUSE_POLL).await;
-    }
+    let _ = ingest.log.condition().wait_for(|condition| !condition.is_paused()).await;
 }
 
 async fn poll(appender: &mut Appender) -> Result<()> {

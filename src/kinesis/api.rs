@@ -58,6 +58,12 @@ impl StreamRef {
         }
     }
 
+    /// The stream's name, however the stream was given.
+    pub fn short_name(&self) -> &str {
+        let (Self::Name(text) | Self::Arn(text)) = self;
+        text.rsplit('/').next().unwrap_or(text)
+    }
+
     pub(super) fn name(&self) -> Option<String> {
         if let Self::Name(name) = self { Some(name.clone()) } else { None }
     }

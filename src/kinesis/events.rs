@@ -10,7 +10,7 @@ use http_body::Body;
 use super::Event;
 use super::decode::{Message, PRELUDE_LEN, frame_len};
 use crate::aws::CallError;
-use crate::memory::{Pool, Reservation};
+use crate::budget::{Pool, Reservation};
 
 pub(super) const OPERATION: &str = "SubscribeToShard";
 

@@ -13,7 +13,7 @@ use super::api::Tap;
 use super::pace::Pace;
 use super::{Api, Event, Start};
 use crate::aws::{CallError, Cause};
-use crate::memory::Pool;
+use crate::budget::Pool;
 
 const OPERATION: &str = "GetRecords";
 /// The number of records asked for aims at replies of this size.

@@ -14,7 +14,7 @@ use super::events::Events;
 use super::schedule::{Action, Schedule, Which};
 use super::{Api, Event, Start};
 use crate::aws::CallError;
-use crate::memory::Pool;
+use crate::budget::Pool;
 
 type Call = Pin<Box<dyn Future<Output = Result<SdkBody, CallError>> + Send>>;
 

@@ -123,6 +123,27 @@ impl From<LogPosition> for Located {
 }
 
 impl ShardPosition {
+    /// The oldest record that the log or Kinesis has, even from before the log's start.
+    pub const TRIM_HORIZON: Self = Self::at_time(Timestamp::EPOCH);
+
+    pub const fn at_time(time: Timestamp) -> Self {
+        Self { at: At::Time, time }
+    }
+
+    /// `time` is when the record arrived, or the epoch if that is not known.
+    pub fn at_record(sequence: SequenceNumber, time: Timestamp) -> Self {
+        Self { at: At::Record(Mark { sequence, done: Some(0) }), time }
+    }
+
+    /// As [`Self::at_record`], for the record after that one.
+    pub fn after(sequence: SequenceNumber, time: Timestamp) -> Self {
+        Self { at: At::Record(Mark { sequence, done: None }), time }
+    }
+
+    pub fn sequence_number(&self) -> Option<&SequenceNumber> {
+        if let At::Record(mark) = &self.at { Some(&mark.sequence) } else { None }
+    }
+
     /// How far a cursor has acknowledged a shard that the log knows. An end here says nothing of
     /// the shard's parents.
     pub fn of(state: &State, cursor: &CursorName, id: &ShardId) -> Option<Self> {
@@ -203,7 +224,7 @@ pub(crate) fn above_all() -> Result<SequenceNumber> {
 }
 
 /// Passes every record of a shard whose end the log does not have yet.
-fn beyond_all() -> Option<Mark> {
+pub(crate) fn beyond_all() -> Option<Mark> {
     Some(Mark { sequence: above_all().ok()?, done: None })
 }
 

@@ -125,7 +125,7 @@ impl ProcessorOptions {
 
     pub(super) fn retry_policy(&self) -> RetryPolicy {
         let Self { max_attempts, max_record_age, bisect, .. } = *self;
-        RetryPolicy { max_attempts, max_record_age, bisect }
+        RetryPolicy { max_attempts, max_record_age, bisect, refills: false }
     }
 
     /// How records are decoded, and the most that one may expand to.

@@ -13,6 +13,7 @@ use super::options::ProcessorOptions;
 use super::stalls::{named, not_stuck_at_all, not_stuck_on, unreadable};
 use crate::cursor::failures::{Action, Attempt, FailedRecord, LastFailure, RetryPolicy, Span};
 use crate::cursor::{Batch, FailuresByShard, Meters, Registry, Returned, ShardFailures};
+use crate::reader::read_again;
 use crate::record::Slice;
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall, StallKind, text};
 
@@ -94,7 +95,7 @@ impl Pulled {
             Stall::new(StallKind::Retrying, id, records, attempt.number(), &text::printable(why));
         let acked = batch.claim.acked();
         self.failures.change(id, |shard| {
-            shard.failures.failed(&failed, attempt, RetryPolicy::default());
+            shard.failures.failed(&failed, attempt, RetryPolicy::PULL);
             let since = shard.returned.as_ref().map_or(stall.since, |before| before.stall.since);
             shard.returned = Some(Returned {
                 stall: Stall { since, ..stall },
@@ -191,7 +192,7 @@ impl Pulled {
             });
         };
         let Returned { stall, span, from, readers, .. } = returned;
-        let slices = readers.read_again(shard, from.clone(), stall.records).await?;
+        let slices = read_again(readers, shard, from.clone(), stall.records).await?;
         let records = || slices.iter().flat_map(Slice::records);
         let id = named(records().map(|record| record.id()), number, sub)?;
         let Some(record) = id.and_then(|id| records().find(|record| record.is(&id))) else {

@@ -35,8 +35,7 @@ impl RunningProcessor {
         let letter = state.store.get(id).await?;
         let records = self.split(letter.to_slice(stream.clone())).await?;
         let items = Item::all_of(records.into()).collect();
-        let transformed =
-            state.transform(&items, &crate::memory::MemoryBudget::unlimited()).await?;
+        let transformed = state.transform(&items, state.template.memory()).await?;
         let handling = async {
             let (items, _memory) = transformed?;
             if items.is_empty() {

@@ -12,6 +12,7 @@ use super::call::Item;
 use super::dead_letters::DeadLetter;
 use crate::cursor::Claim;
 use crate::cursor::failures::Span;
+use crate::reader::read_again;
 use crate::record::RecordId;
 use crate::{Error, ErrorKind, Result, Stall, StallKind};
 
@@ -41,7 +42,7 @@ impl Stalled {
 
     pub async fn read_again(&self, id: &RecordId, claim: &Claim) -> Result<Item> {
         let (_, position) = self.records.iter().find(|it| it.0 == *id).ok_or_else(unreadable)?;
-        let slices = claim.readers().read_again(&claim.shard, position.clone(), 1).await?;
+        let slices = read_again(claim.readers(), &claim.shard, position.clone(), 1).await?;
         slices
             .into_iter()
             .flat_map(|it| Item::all_of(it.into()))

@@ -1,4 +1,4 @@
-//! Records on their way through a [`Selection`]: those still to be judged, and those that it has
+//! Records on their way through a [`Selection`]: those still to be evaluated, and those that it has
 //! kept and that are still to be given.
 
 use fanlog_storage::LogPosition;
@@ -6,16 +6,16 @@ use fanlog_storage::LogPosition;
 use crate::record::{Limit, RecordId, Slice};
 use crate::transform::Selection;
 
-/// How much is cut for a sieve at once.
+/// How much is cut for filtering at once.
 pub(super) const INPUT: Limit = Limit { records: 10_000, bytes: 1 << 20 };
-/// A round of judging ends once it has looked at this many bytes.
+/// A round ends once it has looked at this many bytes.
 const ROUND: usize = 1 << 20;
 /// This much is filtered in less time than it takes to hand it to another thread and back.
 const LIGHT: usize = 32 << 10;
 
 pub(super) struct FilterStage {
     input: Slice,
-    judged: usize,
+    evaluated: usize,
     /// The position after all of the input.
     end: LogPosition,
     /// The first log event that is wanted of the first record.
@@ -37,7 +37,7 @@ impl FilterStage {
     pub fn new(input: Slice, from: &LogPosition, end: LogPosition) -> Self {
         let mark = from.mark.as_ref().filter(|mark| mark.sequence == input.record(0).id().0);
         let first_event = mark.and_then(|mark| mark.done).unwrap_or(0);
-        Self { kept: input.sharing(), input, judged: 0, end, first_event, given: None }
+        Self { kept: input.sharing(), input, evaluated: 0, end, first_event, given: None }
     }
 
     /// The memory that it keeps alive.
@@ -55,22 +55,22 @@ impl FilterStage {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.is_due() && self.judged == self.input.len()
+        self.is_due() && self.evaluated == self.input.len()
     }
 
-    /// Judges the next records, at least one. It must be due, and not finished.
+    /// Evaluates the next records, at least one. It must be due, and not finished.
     pub fn evaluate(&mut self, selection: &Selection, tally: &mut Tally) {
         (self.kept, self.given) = (self.input.sharing(), Some(0));
         let mut bytes = 0;
-        while bytes < ROUND && self.judged < self.input.len() {
-            let record = self.input.record(self.judged);
-            let judged =
+        while bytes < ROUND && self.evaluated < self.input.len() {
+            let record = self.input.record(self.evaluated);
+            let evaluated =
                 selection.apply(&record, std::mem::take(&mut self.first_event), &mut self.kept);
             tally.last.take_if(|last| record.id() > *last);
-            tally.new += if tally.last.is_none() { judged.filtered } else { 0 };
-            (bytes, self.judged) = (bytes + judged.bytes, self.judged + 1);
+            tally.new += if tally.last.is_none() { evaluated.filtered } else { 0 };
+            (bytes, self.evaluated) = (bytes + evaluated.bytes, self.evaluated + 1);
         }
-        tally.last.get_or_insert_with(|| self.input.record(self.judged - 1).id());
+        tally.last.get_or_insert_with(|| self.input.record(self.evaluated - 1).id());
     }
 
     /// The next of what it has kept, which may be nothing, and the position after that. It must
@@ -82,7 +82,7 @@ impl FilterStage {
         let position = match self.given {
             Some(given) => self.kept.record(given - 1).log_position(),
             None if self.is_finished() => self.end.clone(),
-            None => self.input.record(self.judged - 1).log_position(),
+            None => self.input.record(self.evaluated - 1).log_position(),
         };
         (part, position)
     }

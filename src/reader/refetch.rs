@@ -1,23 +1,21 @@
-//! Reading from Kinesis what the log no longer holds. The records go to one cursor, never to the
-//! log. Retention, a repair and a position from before the log's start all lead here.
+//! Reading from Kinesis what the log lacks. The records go to one reader, never to the log.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use fanlog_storage::{
-    Hole, HoleEnd, Log, LogPosition, Record, Records, SequenceNumber, ShardId, Timestamp,
+    HoleEnd, Log, LogPosition, Record, Records, SequenceNumber, ShardId, Timestamp,
 };
 
-use super::Group;
+use super::group::Group;
+use super::hole::Missing;
 use crate::aws::{CallError, Cause, RetryDelays};
+use crate::budget::{MemoryGuard, Use};
 use crate::ingest::listing::has_left;
 use crate::kinesis::{Api, Event, Poller, Start};
-use crate::memory::{MemoryGuard, Use};
 use crate::record::Limit;
 use crate::{Error, ErrorKind, Result};
 
-/// How far our clock may be from Kinesis's.
-pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(300);
 /// A second of a shard's quota, beside which a call's round trip is short.
 const MAX_REPLY: usize = 2 << 20;
 
@@ -27,7 +25,7 @@ pub(super) struct Refetch {
     log: Arc<Log>,
     api: Arc<Api>,
     shard: ShardId,
-    hole: Hole,
+    missing: Missing,
     /// The reader's position.
     from: LogPosition,
     poller: Poller,
@@ -35,7 +33,7 @@ pub(super) struct Refetch {
     anchor: Option<Anchor>,
     /// Kinesis has refused the anchor's number.
     from_origin: bool,
-    is_finished: bool,
+    ending: Option<Ending>,
     backoff: RetryDelays,
     /// How long to wait before the next step, after one that failed.
     delay: Option<Duration>,
@@ -53,6 +51,18 @@ pub(super) struct Found {
 /// Records that arrived between these times may have expired unread.
 pub(crate) type Lost = (Timestamp, Timestamp);
 
+/// Why a refetch has no more records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    /// It has come to the records that the log has.
+    Log,
+    /// Kinesis has no more for now.
+    Tip,
+    Closed,
+    /// Kinesis no longer has the shard.
+    Left,
+}
+
 /// The record that a new iterator should start with.
 #[derive(Debug)]
 struct Anchor {
@@ -62,38 +72,43 @@ struct Anchor {
 }
 
 impl Refetch {
-    pub fn new(group: Arc<Group>, api: Arc<Api>, shard: ShardId, hole: Hole) -> Self {
+    pub fn new(group: Arc<Group>, api: Arc<Api>, shard: ShardId, missing: Missing) -> Self {
         Self {
-            poller: Poller::new(api.clone(), shard.clone(), group.source.replies.clone()),
+            poller: group.source.poller(&api, &shard),
             backoff: RetryDelays::new(api.timing.takeover_window),
             log: group.source.log.clone(),
             group,
             api,
             shard,
-            hole,
+            missing,
             from: LogPosition::default(),
             anchor: None,
             from_origin: false,
-            is_finished: false,
+            ending: None,
             delay: None,
             expected: 0,
         }
     }
 
-    /// The hole, once its end is reached.
-    pub fn finished(&self) -> Option<&Hole> {
-        self.is_finished.then_some(&self.hole)
+    /// What it has read and why that is all, once there is no more.
+    pub fn finished(&self) -> Option<(&Missing, Ending)> {
+        Some((&self.missing, self.ending?))
+    }
+
+    /// Has it look for more, after it has come to the tip.
+    pub fn resume(&mut self) {
+        self.ending = None;
     }
 
     /// Gets the next records, and the memory that is set aside for them. After the inner error,
     /// which may pass, the step is to be taken again.
     pub async fn step(
         &mut self,
-        hole: Hole,
+        missing: Missing,
         from: LogPosition,
         limit: Limit,
     ) -> Result<(Result<Found>, MemoryGuard)> {
-        (self.hole, self.from) = (hole, from);
+        (self.missing, self.from, self.ending) = (missing, from, None);
         // A shard takes no memory while it waits, which leaves that to the shards that can use it.
         if let Some(delay) = self.delay.take() {
             tokio::time::sleep(delay).await;
@@ -146,11 +161,15 @@ impl Refetch {
             // The hole's records were all in Kinesis once, so an empty reply at the tip is past
             // them. Only an iterator whose start we have just seen can tell what is gone.
             let at_tip = |it: &Event| it.records.is_empty() && it.behind == Some(Duration::ZERO);
-            let exhausted = reply.as_ref().is_none_or(|reply| at_tip(reply) || !reply.goes_on());
+            let exhausted = match &reply {
+                None => Some(Ending::Left),
+                Some(reply) if !reply.goes_on() => Some(Ending::Closed),
+                Some(reply) => at_tip(reply).then_some(Ending::Tip),
+            };
             let records = reply.map(|reply| reply.records).unwrap_or_default();
-            if exhausted && records.is_empty() && !has_sought {
+            if exhausted.is_some() && records.is_empty() && !has_sought {
                 self.poller.forget_iterator();
-            } else if let Some(found) = self.take(records, exhausted) {
+            } else if let Some(found) = self.take(records, exhausted).await? {
                 (self.anchor, self.from_origin, self.expected) = (None, false, size);
                 return Ok(found);
             }
@@ -159,7 +178,7 @@ impl Refetch {
 
     /// Whether Kinesis may have dropped what follows the reader's position.
     fn may_have_expired(&self) -> bool {
-        self.from.time + self.log.state(|state| state.retention) < Timestamp::now() + CLOCK_SKEW
+        self.group.source.may_have_expired(self.from.time)
     }
 
     fn anchor(&self) -> Option<Anchor> {
@@ -183,7 +202,8 @@ impl Refetch {
             let stream = self.log.state(|state| state.stream.clone());
             let start = match (anchor, self.from.sought_time()) {
                 (Some(anchor), _) if !*from_origin => Start::At(anchor.number.clone()),
-                (_, Some(time)) if !*from_origin => Start::Time(time),
+                (_, Some(time)) if !*from_origin && time != Timestamp::EPOCH => Start::Time(time),
+                _ if self.missing.can_precede_log() => Start::TrimHorizon,
                 _ => Start::origin(&stream),
             };
             let sought = poller.seek(&start).await;
@@ -215,7 +235,11 @@ impl Refetch {
 
     /// The part of a reply's `records` that lies between the anchor and the hole's end, and what was
     /// lost. Gives `None` if the reply settles nothing. `exhausted` says that no reply follows.
-    fn take(&mut self, mut records: Records, exhausted: bool) -> Option<Found> {
+    async fn take(
+        &mut self,
+        mut records: Records,
+        exhausted: Option<Ending>,
+    ) -> Result<Option<Found>> {
         let mut reached_end = false;
         if let Some(Anchor { number, needed }) = &self.anchor {
             let found = records.iter().position(|record| record.compare(number).is_eq());
@@ -225,11 +249,11 @@ impl Refetch {
             records = records.skip(skipped);
             self.anchor.take_if(|_| found.is_some());
         }
-        if records.is_empty() && !exhausted && !reached_end {
-            return None;
+        if records.is_empty() && exhausted.is_none() && !reached_end {
+            return Ok(None);
         }
-
-        let next_arrival = records.iter().next().map(|record| record.arrival());
+        let next = records.iter().next().map(|record| (record.sequence(), record.arrival()));
+        let (next_number, next_arrival) = next.unzip();
         let mut inside = 0;
         for record in records.iter() {
             reached_end |= self.is_past(&record);
@@ -243,25 +267,48 @@ impl Refetch {
         }
 
         // Only a hole inside the log is known to have had records.
-        let had_records = self.hole.indexes.start != super::shard::PAST_THE_LOG;
+        let had_records = matches!(self.missing, Missing::InLog(_));
         // A record that is done with can age out harmlessly while the shard is quiet.
-        let head_is_lost = self.anchor.as_ref().is_some_and(|gone| {
+        let mut head_is_lost = self.anchor.as_ref().is_some_and(|gone| {
             gone.needed || self.may_have_expired() || (had_records && inside == 0)
         });
-        let ran_out = exhausted && !reached_end && inside == 0;
+        if head_is_lost && self.from.seeking && self.from.time == Timestamp::EPOCH {
+            let follows_loss = self.follows_loss(next_number).await;
+            head_is_lost = follows_loss.inspect_err(|_| self.poller.forget_iterator())?;
+        }
+        let ran_out = exhausted.filter(|_| !reached_end && inside == 0);
         // Without a record to start at, the hole's may all lie before what is wanted.
-        let tail_is_lost = ran_out && had_records && self.anchor().is_some();
+        let tail_is_lost = ran_out.is_some() && had_records && self.anchor().is_some();
         let is_lost = head_is_lost || tail_is_lost || self.starts_blind();
         let lost = is_lost.then(|| self.lost_range(next_arrival));
-        self.is_finished = reached_end || ran_out;
-        Some(Found { records, lost })
+        self.ending = ran_out.or(reached_end.then_some(Ending::Log));
+        Ok(Some(Found { records, lost }))
+    }
+
+    /// Whether records may have expired just before `next`, the first that Kinesis has after a number
+    /// of unknown age. That number can be a heartbeat's, so it says nothing that no record has it.
+    async fn follows_loss(&mut self, next: Option<SequenceNumber>) -> Result<bool> {
+        let Some(next) = next else { return Ok(false) };
+        let source = &self.group.source;
+        let first_in_log = self.log.state(|state| state.shards.get(&self.shard)?.first.clone());
+        let had_earlier = match first_in_log {
+            Some(first) if first < next => true,
+            Some(_) if source.stream.start.is_none() => false,
+            _ => source.may_have_expired(source.stream.created),
+        };
+        if !had_earlier {
+            return Ok(false);
+        }
+        let oldest = source.poller(&self.api, &self.shard).first_from(&Start::TrimHorizon).await?;
+        Ok(oldest.is_none_or(|(oldest, _)| oldest >= next))
     }
 
     /// Without a record to start at, only the time shows whether Kinesis still has what follows.
     fn starts_blind(&self) -> bool {
         self.anchor().is_none()
             && self.log.state(|state| {
-                let origin = state.stream.created.max(state.stream.start.unwrap_or_default());
+                let start = state.stream.start.filter(|_| !self.missing.can_precede_log());
+                let origin = state.stream.created.max(start.unwrap_or_default());
                 origin.max(self.from.time) < Timestamp::now() - state.retention
             })
     }
@@ -269,7 +316,7 @@ impl Refetch {
     fn lost_range(&self, next_arrival: Option<Timestamp>) -> Lost {
         self.log.state(|state| {
             let trimmed = state.shards.get(&self.shard).map(|shard| &shard.trimmed);
-            let trimmed = trimmed.filter(|trimmed| trimmed.index >= self.hole.indexes.end);
+            let trimmed = trimmed.filter(|trimmed| matches!(&self.missing, Missing::InLog(hole) if trimmed.index >= hole.indexes.end));
             let ends = [next_arrival, trimmed.map(|trimmed| trimmed.latest)];
             let to = ends.into_iter().flatten().min();
             let to = to.unwrap_or(Timestamp::now() - state.retention);
@@ -278,13 +325,21 @@ impl Refetch {
     }
 
     fn is_last(&self, record: &Record<'_>) -> bool {
-        matches!(&self.hole.end, HoleEnd::After { last, .. } if record.compare(last).is_eq())
+        let Missing::InLog(hole) = &self.missing else { return false };
+        matches!(&hole.end, HoleEnd::After { last, .. } if record.compare(last).is_eq())
     }
 
     fn is_past(&self, record: &Record<'_>) -> bool {
-        match &self.hole.end {
-            HoleEnd::After { highest, .. } => record.compare(highest).is_gt(),
-            HoleEnd::Before(next) => record.compare(next).is_ge(),
+        match &self.missing {
+            Missing::InLog(hole) => match &hole.end {
+                HoleEnd::After { highest, .. } => record.compare(highest).is_gt(),
+                HoleEnd::Before(next) => record.compare(next).is_ge(),
+            },
+            Missing::BeforeLog { first: Some(first) } => record.compare(first).is_ge(),
+            Missing::BeforeLog { first: None } => {
+                Some(record.arrival()) >= self.group.source.stream.start
+            }
+            Missing::PastLog | Missing::UnknownShard => false,
         }
     }
 }

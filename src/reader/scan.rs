@@ -7,14 +7,14 @@ use std::task::Poll;
 use std::time::Duration;
 
 use fanlog_storage::{
-    Log, LogPosition, Lookup, Mark, SequenceNumber, ShardId, Timestamp, Visibility, Watch,
+    Log, LogPosition, Lookup, SequenceNumber, ShardId, Timestamp, Visibility, Watch,
 };
 
-use super::{Group, Phase, Read, ShardReader, Source};
+use super::{Group, OnHole, Phase, Read, ReadOptions, ShardReader, Source};
+use crate::budget::Use;
 use crate::error::blocking;
 use crate::lineage::ParentsFirst;
-use crate::memory::MemoryBudget;
-use crate::position::{At, ShardPosition};
+use crate::position::ShardPosition;
 use crate::record::{Aggregates, Limit, Slice};
 use crate::transform::Selection;
 use crate::{Error, ErrorKind, Gap, Result, text};
@@ -40,7 +40,7 @@ pub(crate) enum Seen {
     Records(Slice),
     /// Something that the reader should know is not shown.
     Notice(String),
-    /// A step of a refetch.
+    /// A step that has nothing to show.
     Nothing,
 }
 
@@ -71,12 +71,23 @@ impl Scan {
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         let watch = source.log.watch(Visibility::Received);
-        let mut group =
-            Group::new(source, Visibility::Received, range.aggregates, MemoryBudget::unlimited());
-        group.until = range.refetch_until;
+        let options = ReadOptions {
+            visibility: Visibility::Received,
+            aggregates: range.aggregates,
+            on_hole: if range.refetch_until.is_some() { OnHole::Refetch } else { OnHole::Report },
+            until: range.refetch_until,
+            decodes: false,
+        };
+        let group = Group::new(source, options);
         group.selection.get_or_init(|| range.selection.clone());
-        let (shards, ready, order) = Default::default();
-        let mut scan = Self { group: group.into(), range, watch, shards, ready, order };
+        let mut scan = Self {
+            group: group.into(),
+            range,
+            watch,
+            shards: BTreeMap::new(),
+            ready: VecDeque::new(),
+            order: ParentsFirst::default(),
+        };
         scan.notice_changes().await?;
         Ok(scan)
     }
@@ -104,7 +115,7 @@ impl Scan {
                     .await?
                     .unwrap_or(at(shard.trimmed.index));
                 let reader = ShardReader::new(self.group.clone(), id.clone(), shard.hash_range, at);
-                let end = if self.range.follow || self.group.until.is_some() {
+                let end = if self.range.follow || self.group.options.until.is_some() {
                     u64::MAX
                 } else {
                     shard.tip.index
@@ -126,7 +137,7 @@ impl Scan {
                     Some(seen) => {
                         if self.range.follow {
                             // A busy shard never runs dry, so the shards take turns.
-                            self.ready.rotate_left(1);
+                            self.end_turn(&id);
                             self.notice_changes().await?;
                         }
                         return Ok(Some(seen));
@@ -149,6 +160,17 @@ impl Scan {
         }
     }
 
+    /// A shard that waits for its next turn keeps nothing that another may need the memory for.
+    fn end_turn(&mut self, id: &ShardId) {
+        self.ready.rotate_left(1);
+        let memory = &self.group.memory;
+        if memory.used(Use::ReadAhead) >= memory.floor(Use::ReadAhead)
+            && let Some(Some(shard)) = self.shards.get_mut(id)
+        {
+            shard.reader.forget();
+        }
+    }
+
     /// Gives `None` when the shard has nothing more for now.
     async fn advance(&mut self, id: &ShardId) -> Result<Option<Seen>> {
         let Some(Some(shard)) = self.shards.get(id) else { return Ok(None) };
@@ -159,44 +181,40 @@ impl Scan {
         let Some(Some(Unfinished { reader, end, .. })) = self.shards.get_mut(id) else {
             return Ok(None);
         };
-        let (from, refetches) = (reader.position().clone(), self.group.until.is_some());
+        let from = reader.position().clone();
         let read = if from.index < *end { reader.next(LIMIT).await } else { Ok(Read::End) };
-        let (past, notice) = match read {
+        let notice = match read {
             Ok(Read::Records(slice)) => return Ok(Some(Seen::Records(slice))),
-            Ok(Read::Gap(gap)) => (from.index + 1, Gap::from(&gap).to_string()),
-            Ok(Read::Hole(hole)) if refetches => {
+            Ok(Read::Gap(gap)) => {
+                reader.pass_gap(&gap);
+                Some(Gap::from(&gap).to_string())
+            }
+            Ok(Read::Retrying(_)) => {
                 let trouble = reader.trouble.as_ref().filter(|it| it.attempts.is_power_of_two());
-                let notice = trouble.map(|it| format!("{}; retrying", it.reason));
-                match reader.after(&hole) {
-                    (after, true) => reader.seek(after),
-                    _ => reader.refetch(hole, Timestamp::default(), LIMIT)?,
-                }
-                return Ok(Some(notice.map_or(Seen::Nothing, Seen::Notice)));
+                trouble.map(|trouble| format!("{}; retrying", trouble.reason))
             }
             // A scan from the start, or from any number, wants whatever is still there.
-            Ok(Read::Expired(_)) if from.mark.is_some() == from.seeking => {
-                return Ok(Some(Seen::Nothing));
-            }
+            Ok(Read::Expired(_)) if from.mark.is_some() == from.seeking => None,
             Ok(Read::Expired((from, to))) => {
                 let (from, to) = (text::time(from), text::time(to));
-                return Ok(Some(Seen::Notice(format!(
-                    "records that reached {id} from {from} to {to} have left Kinesis"
-                ))));
+                Some(format!("records that reached {id} from {from} to {to} have left Kinesis"))
             }
-            Ok(Read::Hole(hole)) => {
-                (hole.indexes.end, format!("the log no longer holds some earlier records of {id}"))
+            Ok(Read::Skipped(_)) => {
+                Some(format!("the log no longer holds some earlier records of {id}"))
             }
             Ok(Read::CaughtUp) => return Ok(None),
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            Err(_) => (u64::MAX, format!("{id} has left the log, with any records not shown")),
             Ok(Read::End) => {
                 self.shards.insert(id.clone(), None);
                 self.ready.extend(self.order.finish(id));
                 return Ok(None);
             }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                reader.seek(at(u64::MAX));
+                Some(format!("{id} has left the log, with any records not shown"))
+            }
+            Err(error) => return Err(error),
         };
-        reader.seek(if refetches { LogPosition { index: past, ..from } } else { at(past) });
-        Ok(Some(Seen::Notice(notice)))
+        Ok(Some(notice.map_or(Seen::Nothing, Seen::Notice)))
     }
 }
 
@@ -208,11 +226,8 @@ fn at(index: u64) -> LogPosition {
 fn start_of(log: &Log, shard: &ShardId, range: &Range) -> Result<Option<LogPosition>> {
     if range.refetch_until.is_some() {
         let place = match (range.from_sequence.clone(), range.since) {
-            (Some(sequence), _) => ShardPosition {
-                at: At::Record(Mark { sequence, done: Some(0) }),
-                time: Timestamp::now(),
-            },
-            (None, Some(time)) => ShardPosition { at: At::Time, time },
+            (Some(sequence), _) => ShardPosition::at_record(sequence, Timestamp::now()),
+            (None, Some(time)) => ShardPosition::at_time(time),
             (None, None) => return Ok(Some(at(0))),
         };
         return Ok(Some(place.locate(log, shard)?.position));

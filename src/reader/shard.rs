@@ -7,27 +7,27 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use fanlog_storage::{
-    Gap, HashRange, Hole, HoleEnd, LogPosition, Mark, Next, Records, ShardId, Stored, Timestamp,
+    Gap, HashRange, Hole, LogPosition, Next, Records, ShardId, Stored, Timestamp, WhenFull,
 };
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use super::Group;
 use super::filter_stage::{self, FilterStage, Tally};
-use super::refetch::{Found, Lost, Refetch};
+use super::group::{Group, ReadOptions};
+use super::hole::{self, Missing, OnHole, PAST_THE_LOG, UNKNOWN_SHARD};
+use super::refetch::{Ending, Found, Lost, Refetch};
+use crate::budget::{MemoryGuard, Use};
 use crate::error::blocking;
-use crate::memory::{MemoryGuard, Use};
-use crate::position::place::above_all;
+use crate::position::place::seeks_past;
+use crate::position::{At, ShardPosition};
 use crate::record::{Aggregates, Buffer, Cut, Limit, Slice};
 use crate::transform::Selection;
 use crate::{Error, ErrorKind, Result, Trouble};
 
 /// The most that is read from the log at once.
 const MAX_READ: usize = 1 << 20;
-/// The index of all that Kinesis has past the log's last record, for a reader with an end in time.
-pub(super) const PAST_THE_LOG: u64 = u64::MAX - 1;
 /// The log is taken to have all records up to a time once it has been whole for this much longer.
 const SETTLED: Duration = Duration::from_secs(60);
 
@@ -37,9 +37,10 @@ pub(crate) enum Read {
     Records(Slice),
     /// This comes again until [`ShardReader::pass_gap`].
     Gap(Gap),
-    /// The log no longer holds the next records. This comes again until they are refetched, or the
-    /// reader seeks past them.
-    Hole(Hole),
+    /// The reader has moved past a hole, as its [`OnHole`] says. The records arrived in this time.
+    Skipped(Lost),
+    /// A step of a refetch has failed. The next read tries again, after a delay.
+    Retrying(Error),
     /// A refetch has found that records which arrived in this time may have expired. The rest follow.
     Expired(Lost),
     /// The log has no more for now. Its `Watch` tells when it has.
@@ -52,7 +53,7 @@ enum Loaded {
     Disk(Vec<Stored>, OwnedMutexGuard<()>),
     Refetched(Box<Refetch>, Result<Found>, MemoryGuard),
     Placement,
-    /// The next shard's turn at judging begins when this is taken.
+    /// The next shard's turn at filtering begins when this is taken.
     Evaluated(Box<FilterStage>, Tally, OwnedMutexGuard<()>),
 }
 
@@ -78,7 +79,12 @@ pub(crate) struct ShardReader {
     load: Option<AbortOnDropHandle<Result<Loaded>>>,
     behind: Option<TaskTrackerToken>,
     refetch: Option<Box<Refetch>>,
-    lost: Option<Lost>,
+    /// What the last step of a refetch has to tell, ahead of any records.
+    news: Option<Read>,
+    /// Kinesis has given all that comes before the log's start.
+    has_entered_log: bool,
+    /// The id of the last gap that was passed inside the hole that the reader is in.
+    passed_gap: Option<u64>,
     /// The buffer stops at the group's end in time.
     has_reached_end: bool,
     /// The latest arrival for which the stream has been asked how it places records.
@@ -102,11 +108,39 @@ impl ShardReader {
             load: None,
             behind: None,
             refetch: None,
-            lost: None,
+            news: None,
+            has_entered_log: false,
+            passed_gap: None,
             has_reached_end: false,
             asked_until: None,
             trouble: None,
         }
+    }
+
+    /// Reads from Kinesis alone. It is caught up at the shard's tip there, and fails with
+    /// [`ErrorKind::NotFound`] once the shard [has left](Self::has_left_kinesis).
+    pub fn of_unknown_shard(group: Arc<Group>, shard: ShardId, at: &ShardPosition) -> Self {
+        let mark = if let At::Record(mark) = &at.at { Some(mark.clone()) } else { None };
+        let position = LogPosition { index: UNKNOWN_SHARD, mark, time: at.time, seeking: true };
+        Self::new(group, shard, HashRange::ALL, position)
+    }
+
+    pub fn is_of_unknown_shard(&self) -> bool {
+        self.position.index == UNKNOWN_SHARD
+    }
+
+    pub fn has_left_kinesis(&self) -> bool {
+        matches!(self.refetch.as_ref().and_then(|it| it.finished()), Some((_, Ending::Left)))
+    }
+
+    /// Whether it is waiting for Kinesis.
+    pub fn is_refetching(&self) -> bool {
+        self.load.is_some() && self.origin == Origin::Kinesis
+    }
+
+    /// Whether its last records came from the log, or it has come to the log since.
+    pub fn is_in_log(&self) -> bool {
+        self.origin != Origin::Kinesis
     }
 
     pub fn position(&self) -> &LogPosition {
@@ -114,14 +148,21 @@ impl ShardReader {
     }
 
     pub fn seek(&mut self, to: LogPosition) {
-        (self.position, self.trouble) = (to, None);
+        self.position = to;
+        self.trouble = None;
+        self.has_entered_log = false;
+        self.passed_gap = None;
         self.forget();
     }
 
     /// Frees what it has read ahead, which can always be read again.
     pub fn forget(&mut self) {
-        (self.buffer, self.load, self.behind, self.refetch, self.lost, self.filter_stage) =
-            Default::default();
+        self.buffer = Buffer::default();
+        self.filter_stage = None;
+        self.load = None;
+        self.behind = None;
+        self.refetch = None;
+        self.news = None;
         self.has_reached_end = false;
         self.charge.set(0);
     }
@@ -145,8 +186,8 @@ impl ShardReader {
         let input = if self.group.selection().is_some() { filter_stage::INPUT } else { limit };
         loop {
             ready!(self.poll_load(cx))?;
-            if let Some(lost) = self.lost.take() {
-                return Poll::Ready(Ok(Read::Expired(lost)));
+            if let Some(news) = self.news.take() {
+                return Poll::Ready(Ok(news));
             }
             if self.filter_stage.is_some() || !self.buffer.is_empty() {
                 match self.next_slice(input, limit) {
@@ -154,32 +195,60 @@ impl ShardReader {
                     None => continue,
                 }
             }
-            let Group { source, visibility, until, .. } = &*self.group;
-            let next = match self.position.index {
-                _ if self.has_reached_end => Next::End,
-                u64::MAX => Next::End,
-                PAST_THE_LOG => Next::Missing(Hole {
-                    indexes: PAST_THE_LOG..u64::MAX,
-                    end: HoleEnd::Before(above_all()?),
-                }),
-                index => {
-                    source.log.peek(&self.shard, index, *visibility, input.bytes.min(MAX_READ))?
-                }
+            let read = match self.missing_outside_log() {
+                Some(missing) => self.cross(missing, limit)?,
+                None => self.look_in_log(input, limit)?,
             };
-            self.behind.take_if(|_| !matches!(next, Next::OnDisk | Next::Missing(_)));
-            match next {
-                Next::Records(stored) => self.fill(stored, Origin::Memory),
-                Next::OnDisk => self.read_disk(input),
-                Next::Gap(gap) if until.is_some_and(|it| gap.from >= it) => {
-                    self.has_reached_end = true
-                }
-                Next::Pending if until.is_some() => self.leave_the_log(),
-                Next::Gap(gap) => return Poll::Ready(Ok(Read::Gap(gap))),
-                Next::Missing(hole) => return Poll::Ready(Ok(Read::Hole(hole))),
-                Next::Pending => return Poll::Ready(Ok(Read::CaughtUp)),
-                Next::End => return Poll::Ready(Ok(Read::End)),
+            if let Some(read) = read {
+                return Poll::Ready(Ok(read));
             }
         }
+    }
+
+    fn missing_outside_log(&self) -> Option<Missing> {
+        let source = &self.group.source;
+        match self.position.index {
+            _ if self.has_reached_end => None,
+            PAST_THE_LOG => Some(Missing::PastLog),
+            UNKNOWN_SHARD => Some(Missing::UnknownShard),
+            0 if !self.has_entered_log && Some(self.position.time) < source.stream.start => {
+                source.log.state(|state| Missing::before_log(state, &self.shard, &self.position))
+            }
+            _ => None,
+        }
+    }
+
+    /// Gives `None` if it has got records or begun a load, and so is to be polled again.
+    fn look_in_log(&mut self, input: Limit, limit: Limit) -> Result<Option<Read>> {
+        let ReadOptions { visibility, until, .. } = self.group.options;
+        let next = match self.has_reached_end || self.position.index == u64::MAX {
+            true => Next::End,
+            false => {
+                let size = input.bytes.min(MAX_READ);
+                self.group.source.log.peek(&self.shard, self.position.index, visibility, size)?
+            }
+        };
+        self.behind.take_if(|_| !matches!(next, Next::OnDisk | Next::Missing(_)));
+        match next {
+            Next::Records(stored) => self.fill(stored, Origin::Memory),
+            Next::OnDisk => self.read_disk(input),
+            Next::Missing(hole) => return self.cross(Missing::InLog(hole), limit),
+            Next::Gap(gap) if until.is_some_and(|it| gap.from >= it) => self.has_reached_end = true,
+            Next::Gap(gap) if seeks_past(&self.position, &gap) => {
+                self.pass_gap(&gap);
+                return Ok(Some(self.no_records()));
+            }
+            Next::Gap(gap) => return Ok(Some(Read::Gap(gap))),
+            Next::Pending if until.is_some() => self.leave_the_log(),
+            Next::Pending => return Ok(Some(Read::CaughtUp)),
+            Next::End => return Ok(Some(Read::End)),
+        }
+        Ok(None)
+    }
+
+    /// Says that the position has moved.
+    fn no_records(&self) -> Read {
+        Read::Records(Slice::new(self.group.source.stream.clone(), self.shard.clone()))
     }
 
     /// At the log's last record: ends the shard if nothing more can come before the group's end, and
@@ -190,12 +259,14 @@ impl ShardReader {
             let has_all = self.position.index >= shard.tip.index && state.has_whole_stream();
             has_all.then(|| state.whole_until(shard))
         });
-        self.has_reached_end = whole_until.is_some_and(|it| Some(it - SETTLED) >= self.group.until);
+        self.has_reached_end =
+            whole_until.is_some_and(|it| Some(it - SETTLED) >= self.group.options.until);
         if !self.has_reached_end {
             self.position.index = PAST_THE_LOG;
         }
         if let Some(time) = whole_until.filter(|_| !self.position.seeking) {
-            self.position.time = self.position.time.max(time.min(self.group.until.unwrap_or(time)));
+            self.position.time =
+                self.position.time.max(time.min(self.group.options.until.unwrap_or(time)));
         }
     }
 
@@ -220,7 +291,7 @@ impl ShardReader {
         Poll::Ready(Ok(()))
     }
 
-    /// Gives `None` while records are being judged.
+    /// Gives `None` while records are being filtered.
     fn next_slice(&mut self, input: Limit, limit: Limit) -> Option<Slice> {
         let Some(selection) = self.group.selection().cloned() else { return Some(self.cut(input)) };
         let Some(mut filter_stage) = self.filter_stage.take() else {
@@ -251,9 +322,9 @@ impl ShardReader {
             return self.take_evaluated(filter_stage, tally);
         }
         self.charge.set(self.buffer.size() + filter_stage.size());
-        let judging = self.group.judging.clone();
+        let filtering = self.group.filtering.clone();
         self.spawn(async move {
-            let turn = judging.lock_owned().await;
+            let turn = filtering.lock_owned().await;
             blocking(move || {
                 filter_stage.evaluate(&selection, &mut tally);
                 Ok(Loaded::Evaluated(filter_stage, tally, turn))
@@ -269,10 +340,10 @@ impl ShardReader {
     }
 
     fn cut(&mut self, limit: Limit) -> Slice {
-        let Group { source, aggregates, strays, .. } = &*self.group;
+        let Group { source, options, strays, .. } = &*self.group;
         // Log events take the sub-sequence numbers, and CloudWatch Logs makes no aggregates.
         let splits = self.group.splits();
-        let aggregates = if splits { Aggregates::Raw } else { *aggregates };
+        let aggregates = if splits { Aggregates::Raw } else { options.aggregates };
         let api = source.api.as_ref().filter(|_| aggregates == Aggregates::ExpandInRange);
         let cut = Cut {
             limit,
@@ -305,7 +376,7 @@ impl ShardReader {
     }
 
     fn push(&mut self, mut records: Records) {
-        if let Some(until) = self.group.until {
+        if let Some(until) = self.group.options.until {
             let inside = records
                 .iter()
                 .take_while(|it| !self.has_reached_end && it.arrival() < until)
@@ -324,11 +395,13 @@ impl ShardReader {
 
     fn read_disk(&mut self, limit: Limit) {
         let (group, shard, index) = (self.group.clone(), self.shard.clone(), self.position.index);
+        self.origin = Origin::Disk;
         self.spawn(async move {
             let turn = group.disk.clone().lock_owned().await;
             group.memory.until(|| !group.memory.is_spent()).await;
             let size = group.read_size(limit, MAX_READ);
-            let read = move || Ok(group.source.log.read(&shard, index, group.visibility, size)?);
+            let read =
+                move || Ok(group.source.log.read(&shard, index, group.options.visibility, size)?);
             Ok(match blocking(read).await? {
                 Next::Records(stored) => Loaded::Disk(stored, turn),
                 // Anything else is seen again at the next look.
@@ -341,7 +414,8 @@ impl ShardReader {
     /// key when they arrived.
     fn ask_placement(&mut self) {
         let api = self.group.source.api.as_ref();
-        let Some(api) = api.filter(|_| self.group.aggregates == Aggregates::ExpandInRange) else {
+        let Some(api) = api.filter(|_| self.group.options.aggregates == Aggregates::ExpandInRange)
+        else {
             return;
         };
         let is_unknown = |time| Some(time) > self.asked_until && api.is_placement_unknown(time);
@@ -356,60 +430,134 @@ impl ShardReader {
     }
 
     pub fn pass_gap(&mut self, gap: &Gap) {
+        let log = &self.group.source.log;
+        let index = self.position.index;
+        if log.state(|state| state.shards.get(&self.shard)?.hole_at(index)).is_some() {
+            self.passed_gap = Some(gap.id);
+            return;
+        }
         let position = &mut self.position;
         position.time = position.sought_time().unwrap_or(position.time.max(gap.to));
         position.index += 1;
     }
 
-    /// The position after `hole`, and whether nothing in the hole is left to read.
-    pub fn after(&self, hole: &Hole) -> (LogPosition, bool) {
-        // The hole may have grown since the refetch that has finished began.
-        let refetched = self.refetch.as_ref().and_then(|it| it.finished());
-        let (hole, from) = (refetched.unwrap_or(hole), &self.position);
-        let sought = from.mark.as_ref().filter(|_| from.seeking).map(|mark| &mark.sequence);
-        let (last, is_beyond) = match &hole.end {
-            HoleEnd::After { last, highest } => {
-                (Some(Mark { sequence: last.clone(), done: None }), sought > Some(highest))
-            }
-            HoleEnd::Before(next) => (None, sought >= Some(next)),
+    /// Takes the next step through records that the log lacks. Gives `None` if the reader is to be
+    /// polled again.
+    fn cross(&mut self, missing: Missing, limit: Limit) -> Result<Option<Read>> {
+        // A hole can have grown since its refetch began. The rest is then met as a hole of its own.
+        let finished = self.refetch.as_ref().and_then(|refetch| refetch.finished());
+        let (missing, ending) = match finished {
+            Some((refetched, ending)) => (refetched.clone(), Some(ending)),
+            None => (missing, None),
         };
-        let is_at_last = last.is_some() && from.mark == last;
-        let seeking = from.seeking && !is_at_last;
-        let mark = if seeking { from.mark.clone() } else { last.or(from.mark.clone()) };
-        let after = LogPosition { index: hole.indexes.end, mark, time: from.time, seeking };
-        (after, refetched.is_some() || is_beyond || is_at_last)
+        match (missing, ending) {
+            (Missing::InLog(hole), _)
+                if ending.is_some() || hole::is_read(&hole, &self.position) =>
+            {
+                Ok(Some(self.leave(&hole, None)))
+            }
+            (Missing::InLog(hole), _) if let Some(until) = self.skips_until(&hole) => {
+                Ok(Some(self.leave(&hole, Some(until))))
+            }
+            (missing, None) => self.refetch(missing, limit).map(|()| None),
+            (Missing::UnknownShard, Some(Ending::Tip)) => {
+                self.refetch.iter_mut().for_each(|refetch| refetch.resume());
+                Ok(Some(Read::CaughtUp))
+            }
+            (Missing::UnknownShard, Some(Ending::Left)) => {
+                let message = format_args!("neither Kinesis nor the log has {}", self.shard);
+                Err(Error::new(ErrorKind::NotFound, message))
+            }
+            (Missing::BeforeLog { .. }, Some(_)) => {
+                (self.has_entered_log, self.refetch, self.origin) = (true, None, Origin::Memory);
+                Ok(None)
+            }
+            (_, Some(_)) => Ok(Some(Read::End)),
+        }
     }
 
-    /// Begins to read the next part of `hole` from Kinesis. No wanted record came before `since`.
-    pub fn refetch(&mut self, hole: Hole, since: Timestamp, limit: Limit) -> Result<()> {
+    /// If the hole is to be skipped, the time by which its records had arrived.
+    fn skips_until(&self, hole: &Hole) -> Option<Timestamp> {
+        self.group.source.log.state(|state| {
+            let trimmed = &state.shards.get(&self.shard)?.trimmed;
+            let skips = match &self.group.options.on_hole {
+                OnHole::Refetch => false,
+                OnHole::Report => true,
+                OnHole::AsStored(cursor) => {
+                    state.cursors.get(cursor)?.when_full == WhenFull::Skip
+                        && hole.indexes.end <= trimmed.index
+                }
+            };
+            skips.then_some(trimmed.latest.max(self.position.time))
+        })
+    }
+
+    /// Moves past a hole, once each gap inside it has been passed.
+    fn leave(&mut self, hole: &Hole, skipped_until: Option<Timestamp>) -> Read {
+        let gap = self.group.source.log.state(|state| {
+            hole::next_gap(state, &self.shard, hole, &self.position, self.passed_gap)
+        });
+        if let Some(gap) = gap {
+            return Read::Gap(gap);
+        }
+        let mut after = hole::after(hole, &self.position);
+        let skipped = skipped_until.map(|until| (std::mem::replace(&mut after.time, until), until));
+        self.seek(after);
+        self.origin = Origin::Memory;
+        skipped.map_or_else(|| self.no_records(), Read::Skipped)
+    }
+
+    /// Begins to read the next part of what is missing from Kinesis.
+    fn refetch(&mut self, missing: Missing, limit: Limit) -> Result<()> {
         let (group, shard) = (self.group.clone(), self.shard.clone());
-        let Some(api) = group.source.api.clone() else {
-            let message = format_args!(
-                "it needs records of {shard} that the log no longer holds; start `fanlog run`, \
-                 which fetches them again from Kinesis"
-            );
-            return Err(Error::new(ErrorKind::Unavailable, message));
+        let cursor = match &self.group.options.on_hole {
+            OnHole::AsStored(cursor) => Some(cursor),
+            OnHole::Refetch | OnHole::Report => None,
         };
+        let Some(api) = group.source.api.clone() else {
+            let error = Error::new(
+                ErrorKind::Unavailable,
+                format_args!(
+                    "it needs records of {shard} that the log no longer holds; start `fanlog run`, \
+                     which fetches them again from Kinesis"
+                ),
+            );
+            return Err(cursor
+                .into_iter()
+                .fold(error, |it, name| it.context(format_args!("cursor {name}"))));
+        };
+        // Heartbeats move a cursor's stored time on, and not its reader's.
+        let stored = group
+            .source
+            .log
+            .state(|state| state.cursors.get(cursor?)?.positions.get(&shard).cloned());
+        let is_same = |stored: &LogPosition| {
+            stored.mark == self.position.mark && self.position.sought_time().is_none()
+        };
+        let since = stored.filter(is_same).unwrap_or_default().time;
         let from = LogPosition { time: self.position.time.max(since), ..self.position.clone() };
+
+        let _in_cursor = cursor.map(|name| tracing::info_span!("cursor", id = %name).entered());
         let span = tracing::info_span!("refetch", %shard);
-        let new = || Box::new(Refetch::new(group, api, shard, hole.clone()));
+        let new = || Box::new(Refetch::new(group, api, shard, missing.clone()));
         let mut refetch = self.refetch.take().unwrap_or_else(new);
         let step = async move {
-            let (found, charge) = refetch.step(hole, from, limit).await?;
+            let (found, charge) = refetch.step(missing, from, limit).await?;
             Ok(Loaded::Refetched(refetch, found, charge))
         };
+        self.origin = Origin::Kinesis;
         self.spawn(step.instrument(span));
         Ok(())
     }
 
     fn take_refetched(&mut self, refetch: Box<Refetch>, found: Result<Found>) {
-        (self.refetch, self.origin) = (Some(refetch), Origin::Kinesis);
+        self.refetch = Some(refetch);
         match found {
             Ok(Found { records, lost }) => {
                 self.group.refetched.increment(records.len() as u64);
                 let is_wanted =
-                    |(from, _): &Lost| self.group.until.is_none_or(|until| *from < until);
-                (self.lost, self.trouble) = (lost.filter(is_wanted), None);
+                    |(from, _): &Lost| self.group.options.until.is_none_or(|until| *from < until);
+                (self.news, self.trouble) = (lost.filter(is_wanted).map(Read::Expired), None);
                 self.push(records);
                 self.charge.set(self.buffer.size());
                 self.ask_placement();
@@ -419,7 +567,28 @@ impl ShardReader {
                 if Trouble::note(&mut self.trouble, reason.clone()) {
                     tracing::warn!("{reason}; retrying");
                 }
+                self.news = Some(Read::Retrying(error));
             }
         }
     }
+}
+
+/// Up to `records` from `position` on, as `like` reads them and as far as they are still to be had.
+pub(crate) async fn read_again(
+    like: &Group,
+    shard: &ShardId,
+    position: LogPosition,
+    mut records: usize,
+) -> Result<Vec<Slice>> {
+    let mut slices = Vec::new();
+    let hash_range = like.source.log.state(|state| Some(state.shards.get(shard)?.hash_range));
+    let Some(hash_range) = hash_range else { return Ok(slices) };
+    let mut reader = ShardReader::new(like.alike(None).into(), shard.clone(), hash_range, position);
+    while records > 0
+        && let Read::Records(slice) = reader.next(Limit { records, bytes: MAX_READ }).await?
+    {
+        records = records.saturating_sub(slice.len());
+        slices.push(slice);
+    }
+    Ok(slices)
 }

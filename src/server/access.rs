@@ -8,6 +8,7 @@ use fanlog_storage::CursorName;
 
 use super::problem::{ApiError, Reply, not_out};
 use super::token::Token;
+use crate::kinesis::is_name;
 use crate::{Error, Result, text};
 
 /// The clients that a [`Listen`](super::Listen) lets in. By default there are none.
@@ -25,7 +26,7 @@ pub struct Access {
     pub(super) tokens: Vec<(Token, Caller)>,
     pub(super) allows_anonymous: bool,
     /// The cursors that are somebody's, and so no anonymous client's.
-    reserved: Arc<BTreeSet<CursorName>>,
+    reserved: Arc<BTreeSet<NamedCursor>>,
 }
 
 impl Access {
@@ -38,7 +39,8 @@ impl Access {
         self.with(name, token, Rights::All)
     }
 
-    /// Lets whoever has `token` pull from these cursors and look at them, and do nothing else.
+    /// Lets whoever has `token` pull from these cursors and look at them, and do nothing else. Each is
+    /// `STREAM/CURSOR`, or only `CURSOR` for the stream that the server was started with.
     ///
     /// # Errors
     ///
@@ -68,7 +70,7 @@ impl Access {
     }
 
     fn limited_token(
-        self,
+        mut self,
         name: &str,
         token: &str,
         cursors: impl IntoIterator<Item: AsRef<str>>,
@@ -76,7 +78,8 @@ impl Access {
     ) -> Result<Self> {
         let cursors = parse_names(cursors)?;
         let rights = Rights::Cursors { cursors: cursors.clone().into(), reads_stream };
-        self.reserve(cursors).with(name, token, rights)
+        Arc::make_mut(&mut self.reserved).extend(cursors);
+        self.with(name, token, rights)
     }
 
     /// Lets a client with no token read the log and its status, and pull from any cursor that no
@@ -104,6 +107,7 @@ impl Access {
     }
 
     pub(crate) fn reserve(mut self, cursors: impl IntoIterator<Item = CursorName>) -> Self {
+        let cursors = cursors.into_iter().map(|cursor| NamedCursor { stream: None, cursor });
         Arc::make_mut(&mut self.reserved).extend(cursors);
         self
     }
@@ -113,7 +117,7 @@ impl Access {
         if let Some((_, other)) = self.tokens.iter().find(|(other, _)| *other == token) {
             return Err(Error::invalid(format_args!("{name} is the same as {}", other.name)));
         }
-        self.tokens.push((token, Caller { name: name.into(), rights }));
+        self.tokens.push((token, Caller { name: name.into(), rights, scope: None }));
         Ok(self)
     }
 
@@ -121,12 +125,43 @@ impl Access {
         Caller {
             name: "a client with no token".into(),
             rights: Rights::Anonymous(self.reserved.clone()),
+            scope: None,
         }
     }
 }
 
-fn parse_names(cursors: impl IntoIterator<Item: AsRef<str>>) -> Result<BTreeSet<CursorName>> {
-    cursors.into_iter().map(|name| Ok(name.as_ref().parse()?)).collect()
+fn parse_names(cursors: impl IntoIterator<Item: AsRef<str>>) -> Result<BTreeSet<NamedCursor>> {
+    let parse = |name: &str| {
+        let (stream, cursor) = match name.split_once('/') {
+            Some((stream, cursor)) if is_name(stream) => (Some(stream.into()), cursor),
+            _ => (None, name),
+        };
+        Ok(NamedCursor { stream, cursor: cursor.parse()? })
+    };
+    cursors.into_iter().map(|name| parse(name.as_ref())).collect()
+}
+
+/// A cursor as a token names it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct NamedCursor {
+    /// `None` stands for the stream that the server was started with.
+    stream: Option<Arc<str>>,
+    cursor: CursorName,
+}
+
+/// One of a server's streams.
+#[derive(Clone, Debug)]
+pub(super) struct Scope {
+    pub stream: Arc<str>,
+    /// Whether the server was started with it.
+    pub is_first: bool,
+}
+
+impl Scope {
+    fn is_among(&self, cursors: &BTreeSet<NamedCursor>, cursor: &CursorName) -> bool {
+        let has = |stream| cursors.contains(&NamedCursor { stream, cursor: cursor.clone() });
+        has(Some(self.stream.clone())) || (self.is_first && has(None))
+    }
 }
 
 /// Who has made a request.
@@ -134,22 +169,28 @@ fn parse_names(cursors: impl IntoIterator<Item: AsRef<str>>) -> Result<BTreeSet<
 pub(super) struct Caller {
     pub name: Arc<str>,
     rights: Rights,
+    /// The stream that the request is for. Until that is known, only an admin may pull.
+    scope: Option<Scope>,
 }
 
 #[derive(Clone, Debug)]
 enum Rights {
     All,
     Cursors {
-        cursors: Arc<BTreeSet<CursorName>>,
+        cursors: Arc<BTreeSet<NamedCursor>>,
         reads_stream: bool,
     },
     /// With the cursors that are reserved.
-    Anonymous(Arc<BTreeSet<CursorName>>),
+    Anonymous(Arc<BTreeSet<NamedCursor>>),
 }
 
 impl Caller {
     pub fn owner() -> Self {
-        Self { name: "the socket".into(), rights: Rights::All }
+        Self { name: "the socket".into(), rights: Rights::All, scope: None }
+    }
+
+    pub fn within(self, scope: Scope) -> Self {
+        Self { scope: Some(scope), ..self }
     }
 
     pub fn is_admin(&self) -> bool {
@@ -162,10 +203,11 @@ impl Caller {
     }
 
     pub fn may_pull(&self, cursor: &CursorName) -> bool {
-        match &self.rights {
-            Rights::All => true,
-            Rights::Cursors { cursors, .. } => cursors.contains(cursor),
-            Rights::Anonymous(reserved) => !reserved.contains(cursor),
+        match (&self.rights, &self.scope) {
+            (Rights::All, _) => true,
+            (_, None) => false,
+            (Rights::Cursors { cursors, .. }, Some(scope)) => scope.is_among(cursors, cursor),
+            (Rights::Anonymous(reserved), Some(scope)) => !scope.is_among(reserved, cursor),
         }
     }
 

@@ -23,24 +23,27 @@ use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 use tracing::Instrument;
 
-use super::access::Caller;
+use super::access::{Caller, Scope};
 use super::auth::Authenticator;
-use super::holders::Holders;
 use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
 use super::listen::{Io, secure};
 use super::problem::{self, AckTime, ApiError, Reply, Streaming};
-use super::routes;
-use super::session::Session;
+use super::streams::{Route, Routes, Streams};
 use super::wire::MAX_POSITIONS;
 use crate::net::serve::{Accept, AcceptLoop, Overflow};
 
 /// When the next request's headers are due; `None` while a request is being served.
 type Due = watch::Sender<Option<Instant>>;
 
+/// The head of a TCP connection's last request, and its stream.
+type LastRequest = Mutex<Option<(Parts, Scope)>>;
+
 /// One way in to the API.
 #[derive(Clone, Debug)]
 pub(super) struct Listener {
-    pub holders: Arc<Holders>,
+    pub streams: Streams,
+    /// For a socket, the stream in whose directory it is.
+    pub own_stream: Option<Arc<str>>,
     pub authenticator: Authenticator,
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub closing: CancellationToken,
@@ -72,24 +75,20 @@ impl Listener {
 
     /// Gives `None` if the connection broke or timed out. What it held is free on return.
     async fn converse(&self, client: &mut impl Io, peer: &str) -> Option<()> {
-        let session = Arc::new(Session::new(self.holders.clone()));
-        let router = routes::router(session.clone());
+        let routes = Routes::new(self.streams.clone(), self.own_stream.clone());
         let due = Due::new(Some(Instant::now() + READ_TIME));
-        let last = Mutex::new(None);
+        let last = LastRequest::default();
         let service =
-            hyper::service::service_fn(|request| self.answer(&router, &due, &last, peer, request));
+            hyper::service::service_fn(|request| self.answer(&routes, &due, &last, peer, request));
         // A read can go on for ever, and a connection can hold a cursor.
-        let is_allowed = |head: &Parts, caller: Caller| {
-            let path = head.uri.path();
-            session.held_cursors().iter().all(|it| caller.may_pull(it))
-                && (path.starts_with("/v1/batches/")
-                    || caller.check(&head.method, path, |_| None).is_ok())
-        };
         let may_go_on = || {
-            let last = last.lock().clone();
-            last.is_none_or(|head| {
-                self.authenticator.identify(&head).is_ok_and(|it| is_allowed(&head, it))
-            })
+            let Some((head, scope)) = last.lock().clone() else { return true };
+            let Ok(caller) = self.authenticator.identify(&head) else { return false };
+            let may_hold = |(scope, cursor)| caller.clone().within(scope).may_pull(&cursor);
+            let path = head.uri.path();
+            routes.held_cursors().into_iter().all(may_hold)
+                && (path.starts_with("/v1/batches/")
+                    || caller.within(scope).check(&head.method, path, |_| None).is_ok())
         };
         let mut builder = hyper::server::conn::http1::Builder::new();
         // Hyper's own refusal has no body, so it is only the backstop for ours.
@@ -99,7 +98,7 @@ impl Listener {
             biased;
             result = &mut served => result,
             () = self.authenticator.revoked(may_go_on) => return None,
-            () = overdue(&due, &session) => return None,
+            () = overdue(&due, &routes) => return None,
             () = self.closing.cancelled() => {
                 served.as_mut().graceful_shutdown();
                 served.await
@@ -110,19 +109,19 @@ impl Listener {
 
     async fn answer(
         &self,
-        router: &Router,
+        routes: &Routes,
         due: &Due,
-        last: &Mutex<Option<Parts>>,
+        last: &LastRequest,
         peer: &str,
         request: Request<Incoming>,
     ) -> Result<Response, Infallible> {
         due.send_replace(None);
-        let (mut response, is_refused) = match self.receive(request, last).await {
-            Ok((mut request, caller)) => {
+        let (mut response, is_refused) = match self.receive(request, routes, last).await {
+            Ok((mut request, caller, mut router)) => {
                 // Whatever the request changes is logged in this span, which says by whom.
                 let span = tracing::info_span!("request", by = %caller.name, from = %peer);
                 request.extensions_mut().insert(caller);
-                (problem::in_json(router.clone().call(request).instrument(span).await?), false)
+                (problem::in_json(router.call(request).instrument(span).await?), false)
             }
             Err(refusal) => (refusal.into_response(), true),
         };
@@ -139,9 +138,10 @@ impl Listener {
     async fn receive(
         &self,
         request: Request<Incoming>,
-        last: &Mutex<Option<Parts>>,
-    ) -> Reply<(Request<Body>, Caller)> {
-        let (head, body) = request.into_parts();
+        routes: &Routes,
+        last: &LastRequest,
+    ) -> Reply<(Request<Body>, Caller, Router)> {
+        let (mut head, body) = request.into_parts();
         let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
         if headers.sum::<usize>() + head.uri.path().len() > HEAD_BYTES {
             let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
@@ -149,8 +149,11 @@ impl Listener {
             return Err(ApiError::new(status, "too_large", message));
         }
         let caller = self.authenticator.identify(&head)?;
-        *last.lock() = matches!(self.authenticator, Authenticator::Tcp(_)).then(|| head.clone());
-        caller.check(&head.method, head.uri.path(), |batch| self.holders.cursor_of(batch))?;
+        let Route { scope, session, router } = routes.find(&mut head.uri)?;
+        *last.lock() = matches!(self.authenticator, Authenticator::Tcp(_))
+            .then(|| (head.clone(), scope.clone()));
+        let caller = caller.within(scope);
+        caller.check(&head.method, head.uri.path(), |batch| session.holders.cursor_of(batch))?;
 
         let is_import = head.uri.path().ends_with("/positions");
         let most = if is_import { MAX_POSITIONS } else { BODY_BYTES };
@@ -162,7 +165,7 @@ impl Listener {
             return Err(too_large());
         }
         match timeout(READ_TIME, Limited::new(body, most).collect()).await {
-            Ok(Ok(body)) => Ok((Request::from_parts(head, body.to_bytes().into()), caller)),
+            Ok(Ok(body)) => Ok((Request::from_parts(head, body.to_bytes().into()), caller, router)),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
             Ok(Err(error)) => Err(ApiError::invalid(format_args!("cannot read the body: {error}"))),
             Err(_) => {
@@ -174,11 +177,11 @@ impl Listener {
 }
 
 /// Resolves once a request is late on a connection that holds no cursor.
-async fn overdue(due: &Due, session: &Session) {
+async fn overdue(due: &Due, routes: &Routes) {
     let mut changes = due.subscribe();
     loop {
         let deadline = *changes.borrow_and_update();
-        match deadline.filter(|_| session.held_cursors().is_empty()) {
+        match deadline.filter(|_| routes.held_cursors().is_empty()) {
             Some(deadline) if timeout_at(deadline, changes.changed()).await.is_err() => return,
             Some(_) => {}
             None => drop(changes.changed().await),

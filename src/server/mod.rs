@@ -31,6 +31,7 @@ mod replay;
 mod routes;
 mod session;
 pub(crate) mod socket;
+mod streams;
 mod token;
 mod window;
 pub(crate) mod wire;
@@ -40,18 +41,20 @@ use std::sync::Arc;
 pub use access::Access;
 use auth::Authenticator;
 use connection::Listener;
+use futures_util::future::join_all;
 use holders::Holders;
 #[cfg(feature = "cli")]
 pub(crate) use kinesis::NOT_IN_A_FLEET;
 pub use listen::Listen;
 #[cfg(feature = "cli")]
 pub(crate) use listen::{Certificate, ReloadHandle};
+use streams::Streams;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::reader::Phase;
-use crate::{Consumer, Result};
+use crate::{Consumer, Error, ErrorKind, Result};
 
 /// Serves a consumer's socket, and any TCP addresses, until it is dropped.
 ///
@@ -78,11 +81,12 @@ use crate::{Consumer, Result};
 /// ```
 #[derive(Debug)]
 pub struct Server {
-    // The file goes first, while the consumer still holds the directory's lock.
-    file: Option<socket::SocketFile>,
+    // The files go first, while the consumers still hold the directories' locks.
+    files: Vec<socket::SocketFile>,
     tasks: JoinSet<()>,
     closing: CancellationToken,
-    holders: Arc<Holders>,
+    first: Consumer,
+    streams: Streams,
 }
 
 impl Server {
@@ -93,33 +97,59 @@ impl Server {
     ///
     /// The socket cannot be created.
     pub fn start(consumer: &Consumer) -> Result<Self> {
+        let mut server = Self {
+            files: Vec::new(),
+            tasks: JoinSet::new(),
+            closing: CancellationToken::new(),
+            first: consumer.clone(),
+            streams: Streams::default(),
+        };
+        server.add(consumer)?;
+        Ok(server)
+    }
+
+    /// Also serves another stream, on a socket in its own directory and under `/v1/streams/NAME/`.
+    /// From then on, every path on TCP has to name its stream. The Kinesis endpoint serves only the
+    /// first.
+    ///
+    /// # Errors
+    ///
+    /// The server has a stream of that name, or the socket cannot be created.
+    pub fn add(&mut self, consumer: &Consumer) -> Result<()> {
+        let name = consumer.stream().name();
+        if self.streams.all().iter().any(|other| other.consumer.stream().name() == name) {
+            let message = format_args!("the server has a stream called {name} already");
+            return Err(Error::new(ErrorKind::InUse, message));
+        }
         let (listener, file) = socket::bind(consumer.data_dir())?;
-        let (holders, closing) = (Holders::new(consumer.clone()), CancellationToken::new());
-        let mut tasks = JoinSet::new();
+        let holders = Holders::new(consumer.clone());
+        self.files.push(file);
+        self.streams.add(holders.clone());
         let api = Listener {
-            holders: holders.clone(),
+            streams: self.streams.clone(),
+            own_stream: Some(name.into()),
             authenticator: Authenticator::Owner,
             tls: None,
-            closing: closing.clone(),
+            closing: self.closing.clone(),
         };
-        tasks.spawn(async move {
+        self.tasks.spawn(async move {
             tokio::select! {
                 () = api.admit(listener, limits::SOCKET_CONNECTIONS) => {}
-                () = api.holders.keep_time() => {}
+                () = holders.keep_time() => {}
             }
         });
-        Ok(Self { file: Some(file), tasks, closing, holders })
+        Ok(())
     }
 
     /// Also serves the API on TCP. It must be called within a Tokio runtime.
     pub fn listen(&mut self, listen: Listen) {
         tracing::info!(address = %listen.local_addr(), "listening");
-        let (holders, closing) = (self.holders.clone(), self.closing.clone());
         let api = Listener {
-            holders,
+            streams: self.streams.clone(),
+            own_stream: None,
             authenticator: listen.authenticator.clone(),
             tls: listen.tls.clone(),
-            closing,
+            closing: self.closing.clone(),
         };
         self.tasks.spawn(async move { api.admit(listen, limits::TCP_CONNECTIONS).await });
     }
@@ -131,17 +161,17 @@ impl Server {
     ///
     /// The consumer is offline, or is in a fleet.
     pub fn serve_kinesis(&mut self, mut listen: Listen) -> Result<()> {
-        let endpoint = kinesis::Endpoint::new(&self.holders.consumer)?;
+        let endpoint = kinesis::Endpoint::new(&self.first)?;
         if let Some(tls) = &mut listen.tls {
             Arc::make_mut(tls).alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         }
         tracing::info!(address = %listen.local_addr(), "serving Kinesis's API");
-        self.tasks.spawn(endpoint.serve(listen, self.closing.clone()));
+        self.tasks.spawn(kinesis::serve(endpoint, listen, self.closing.clone()));
         Ok(())
     }
 
     /// Ends every cursor's deliveries, gives clients up to 5 s to acknowledge the batches that they have
-    /// out, [shuts the consumer down](Consumer::shutdown) and closes the connections.
+    /// out, [shuts each consumer down](Consumer::shutdown) and closes the connections.
     ///
     /// # Errors
     ///
@@ -149,28 +179,37 @@ impl Server {
     pub async fn shutdown(mut self) -> Result<()> {
         // The consumer would close the log at the last acknowledgement, under a client that waits
         // for it to be durable. So clients go first, and none is told "done" after the close.
-        let consumer = &self.holders.consumer;
-        consumer.registry().set_phase(Phase::ShutDown);
-        let _ = timeout(limits::SHUTDOWN_GRACE, self.holders.drained()).await;
-        self.holders.close();
-        self.file = None;
-        let result = consumer.shutdown().await;
-
+        let streams = self.streams.all();
+        let drain = async |holders: &Arc<Holders>| {
+            holders.consumer.registry().set_phase(Phase::ShutDown);
+            let _ = timeout(limits::SHUTDOWN_GRACE, holders.drained()).await;
+            holders.close();
+        };
+        join_all(streams.iter().map(drain)).await;
+        self.files.clear();
+        let results = join_all(streams.iter().map(|holders| holders.consumer.shutdown())).await;
         self.closing.cancel();
         let replies_sent = async { while self.tasks.join_next().await.is_some() {} };
         let _ = timeout(limits::CLOSE_TIME, replies_sent).await;
         self.tasks.shutdown().await;
-        result
+        results.into_iter().collect()
     }
 }
 
 /// Serves one connection from this process until it closes.
 #[cfg(feature = "cli")]
 pub(crate) async fn serve(consumer: Consumer, connection: impl listen::Io) {
-    let (holders, closing) = (Holders::new(consumer), CancellationToken::new());
-    let api = Listener { holders, authenticator: Authenticator::Owner, tls: None, closing };
+    let (holders, streams) = (Holders::new(consumer), Streams::default());
+    streams.add(holders.clone());
+    let api = Listener {
+        streams,
+        own_stream: None,
+        authenticator: Authenticator::Owner,
+        tls: None,
+        closing: CancellationToken::new(),
+    };
     tokio::select! {
-        () = api.clone().serve(connection, "this command".into()) => {}
-        () = api.holders.keep_time() => {}
+        () = api.serve(connection, "this command".into()) => {}
+        () = holders.keep_time() => {}
     }
 }

@@ -24,7 +24,8 @@ pub(super) async fn check_stored(consumer: &Consumer, name: &CursorName) -> Resu
 /// does not, and neither does a worker, whose peers can have other configurations.
 pub(super) async fn check_deletion(consumer: &Consumer, name: &CursorName) -> Result<()> {
     check_unconfigured(consumer, name)?;
-    if consumer.is_configured() && consumer.registry().log().state(|state| state.has_whole_stream())
+    if consumer.host().reloads().are_taken()
+        && consumer.registry().log().state(|state| state.has_whole_stream())
     {
         return Ok(());
     }

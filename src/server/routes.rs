@@ -16,7 +16,7 @@ use super::session::Session;
 use super::wire::{FLEET_HEADER, Nothing};
 use super::{batches, cursors, dead_letters, owners, positions, records, replay};
 use crate::Status;
-use crate::consumer::reload::Reloaded;
+use crate::host::reload::Reloaded;
 
 /// A request gets here with its client checked and its body read.
 pub(super) fn router(session: Arc<Session>) -> Router {

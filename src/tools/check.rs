@@ -109,7 +109,7 @@ pub(crate) async fn examine(
     let hidden = config.processors.iter().filter_map(|it| it.describe_hidden(&config.env_refs));
     findings.extend(warnings.chain(hidden.map(|it| ("variables", Verdict::Ok(it)))));
     let (is_running, held) = match found {
-        Found::Stopped(log) => (false, Some(log.stream())),
+        Found::Stopped(log) => (false, Some(log.stream().clone())),
         found => (matches!(found, Found::Running(_)), None),
     };
 

@@ -67,7 +67,7 @@ async fn plan(
     let target = Target::new(found, settings).await?;
     let stream = match &target.found {
         Found::Stopped(consumer) => {
-            let held = consumer.stream();
+            let held = consumer.stream().clone();
             WhichStream { arn: held.arn, created: held.created }
         }
         _ => (&target.api.describe_with_retry().await?).into(),

@@ -118,7 +118,7 @@ impl Found {
     pub fn consumer_name(&self) -> Option<String> {
         match self {
             Self::Nothing => None,
-            Self::Stopped(consumer) => Some(consumer.stream().consumer_name),
+            Self::Stopped(consumer) => Some(consumer.stream().clone().consumer_name),
             Self::Running(status) => {
                 let (_, consumer) = status.consumer_arn.as_ref()?.split_once("/consumer/")?;
                 consumer.split(':').next().map(Into::into)
@@ -159,7 +159,7 @@ impl Found {
                 };
                 return Ok(named.ok_or(problem)?);
             }
-            Self::Stopped(consumer) => consumer.stream().arn,
+            Self::Stopped(consumer) => consumer.stream().clone().arn,
             Self::Running(status) => status.stream_arn.clone(),
         };
         held_stream(held, named)

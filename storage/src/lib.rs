@@ -15,6 +15,7 @@
 //! 4. A segment is deleted only after a later snapshot and the frame that frees it are synced.
 //! 5. After a failed sync nothing more is written, and every waiter fails.
 
+mod condition;
 mod directory;
 mod error;
 pub mod fs;
@@ -37,11 +38,12 @@ mod time;
 mod watch;
 mod write;
 
+pub use condition::Condition;
 pub use directory::Directory;
 pub use error::{Affected, Damage, Error, InvalidName, Result};
 pub use log::{Durable, Log, MAX_CURSORS, Usage};
 pub use names::{CursorName, ShardId};
-pub use options::Options;
+pub use options::{Limits, Options};
 pub use read::{Lookup, Next, Stored};
 pub use reader::{Assignment, Assignments};
 pub use records::{Iter, Record, Records, RecordsBuilder};

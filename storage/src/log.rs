@@ -18,8 +18,9 @@ use crate::state::{Append, Change, Skip};
 use crate::watch::Wakers;
 use crate::write::{Caller, Item, Pause, Queue, REFETCH_MARGIN, Reason, Writer};
 use crate::{
-    Assignments, Cursor, CursorName, Directory, Error, Gap, LogPosition, Progress, Records, Result,
-    SequenceNumber, Shard, ShardId, State, Timestamp, Visibility, Watch, WhenFull,
+    Assignments, Condition, Cursor, CursorName, Directory, Error, Gap, Limits, LogPosition,
+    Progress, Records, Result, SequenceNumber, Shard, ShardId, State, Timestamp, Visibility, Watch,
+    WhenFull,
 };
 
 /// No more cursors are created than this. Each adds to every segment's snapshot, and to status.
@@ -85,17 +86,21 @@ impl Log {
             watchers: Default::default(),
             assignments: Assignments::new(),
             usage: Usage::default(),
+            limits: Limits { max_disk: dir.options.max_disk, tip_size: dir.options.tip_size },
+            must_shrink: false,
             writing_since: None,
             is_read_only: false,
             stopped: None,
         };
-        let fs = Arc::new(PatientFs::new(dir.options.fs.clone()));
+        let condition = tokio::sync::watch::Sender::default();
+        let fs = Arc::new(PatientFs::new(dir.options.fs.clone(), condition.clone()));
         dir.options.fs = fs.clone();
         let shared = Arc::new(Shared {
             dir,
             fs,
             inner: Mutex::new(inner),
             wake_writer: Condvar::new(),
+            condition,
             tables: Tables::new(),
             catalog: Catalog::default(),
         });
@@ -147,13 +152,32 @@ impl Log {
         let queued_since = inner.queue.waiting_since().filter(|_| inner.usage.paused.is_none());
         let since = inner.writing_since.into_iter().chain(queued_since).min();
         let since = since.and(since.max(self.shared.fs.last_wait()));
-        let shortage = self.shared.fs.is_waiting().then(|| Pause::new(Reason::NoDescriptors));
+        let shortage = (self.shared.condition.borrow().descriptor_waits > 0)
+            .then(|| Pause::new(Reason::NoDescriptors));
         Usage {
             paused: shortage.or_else(|| inner.usage.paused.clone()),
             unsynced_records: inner.admission.unsynced_records,
             unsynced_for: since.map(|it| it.elapsed()).unwrap_or_default(),
             ..inner.usage
         }
+    }
+
+    /// Tells whenever the log pauses, goes on or stops.
+    pub fn condition(&self) -> tokio::sync::watch::Receiver<Condition> {
+        self.shared.condition.subscribe()
+    }
+
+    /// The limits that hold now.
+    pub fn limits(&self) -> Limits {
+        self.shared.inner.lock().limits
+    }
+
+    /// Changes the limits. A log that is over the new limit deletes the segments that a full one may.
+    pub fn set_limits(&self, limits: Limits) {
+        let mut inner = self.shared.inner.lock();
+        inner.must_shrink |= limits.max_disk < inner.limits.max_disk;
+        inner.limits = limits;
+        self.shared.wake_writer.notify_one();
     }
 
     /// Tells a worker's log what its cursors may read, which it goes by when it is full.

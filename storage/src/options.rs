@@ -5,6 +5,15 @@ use std::time::Duration;
 
 use crate::fs::{Disk, FileSystem};
 
+/// The options that can be [changed](crate::Log::set_limits) while a log is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// As [`Options::max_disk`].
+    pub max_disk: u64,
+    /// As [`Options::tip_size`].
+    pub tip_size: usize,
+}
+
 /// How to open a log. None of this is stored.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -49,7 +58,8 @@ impl Default for Options {
 }
 
 impl Options {
-    pub(crate) fn segment_size(&self) -> u64 {
+    /// The room for frames in each segment, whether or not it is given.
+    pub fn segment_size(&self) -> u64 {
         self.segment_size.unwrap_or((self.max_disk / 16).clamp(64 << 10, 64 << 20))
     }
 }

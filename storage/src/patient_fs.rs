@@ -3,11 +3,14 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use tokio::sync::watch;
+
+use crate::Condition;
 use crate::fs::{Access, File, FileSystem, Lock, is_out_of_descriptors};
 
 const RETRY_DELAY: Duration = Duration::from_millis(20);
@@ -16,19 +19,14 @@ const RETRY_DELAY: Duration = Duration::from_millis(20);
 #[derive(Debug)]
 pub(crate) struct PatientFs {
     inner: Arc<dyn FileSystem>,
-    waiting: AtomicUsize,
+    condition: watch::Sender<Condition>,
     last_wait: Mutex<Option<Instant>>,
     has_given_up: AtomicBool,
 }
 
 impl PatientFs {
-    pub fn new(inner: Arc<dyn FileSystem>) -> Self {
-        let (waiting, last_wait, has_given_up) = Default::default();
-        Self { inner, waiting, last_wait, has_given_up }
-    }
-
-    pub fn is_waiting(&self) -> bool {
-        self.waiting.load(Relaxed) > 0
+    pub fn new(inner: Arc<dyn FileSystem>, condition: watch::Sender<Condition>) -> Self {
+        Self { inner, condition, last_wait: Mutex::default(), has_given_up: AtomicBool::new(false) }
     }
 
     /// When a call last found no descriptor.
@@ -47,7 +45,7 @@ impl PatientFs {
         let retries =
             result.as_ref().is_err_and(is_out_of_descriptors) && !self.has_given_up.load(Relaxed);
         if retries {
-            wait.get_or_insert_with(|| Wait::new(&self.waiting));
+            wait.get_or_insert_with(|| Wait::new(&self.condition));
             *self.last_wait.lock() = Some(Instant::now());
             std::thread::sleep(RETRY_DELAY);
         }
@@ -64,22 +62,27 @@ impl PatientFs {
 }
 
 /// Counts among the waiting calls while it lives.
-struct Wait<'a>(&'a AtomicUsize);
+struct Wait<'a>(&'a watch::Sender<Condition>);
 
 impl<'a> Wait<'a> {
-    fn new(waiting: &'a AtomicUsize) -> Self {
-        if waiting.fetch_add(1, Relaxed) == 0 {
+    fn new(condition: &'a watch::Sender<Condition>) -> Self {
+        let mut is_first = false;
+        condition.send_modify(|condition| {
+            is_first = condition.descriptor_waits == 0;
+            condition.descriptor_waits += 1;
+        });
+        if is_first {
             tracing::warn!(
                 "the log is waiting for a file descriptor; raise the limit on open files"
             );
         }
-        Self(waiting)
+        Self(condition)
     }
 }
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.0.send_modify(|condition| condition.descriptor_waits -= 1);
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex};
+use tokio::sync::watch;
 
 use crate::patient_fs::PatientFs;
 use crate::read::{Catalog, Tables};
@@ -14,8 +15,8 @@ use crate::state::Append;
 use crate::watch::{Wakers, Watchers};
 use crate::write::{Admission, Queue};
 use crate::{
-    Assignments, Directory, Edge, Error, Result, ShardId, State, Stored, Timestamp, Usage,
-    Visibility,
+    Assignments, Condition, Directory, Edge, Error, Limits, Result, ShardId, State, Stored,
+    Timestamp, Usage, Visibility,
 };
 
 #[derive(Debug)]
@@ -25,6 +26,7 @@ pub(crate) struct Shared {
     pub fs: Arc<PatientFs>,
     pub inner: Mutex<Inner>,
     pub wake_writer: Condvar,
+    pub condition: watch::Sender<Condition>,
     pub tables: Tables,
     pub catalog: Catalog,
 }
@@ -42,6 +44,9 @@ pub(crate) struct Inner {
     pub watchers: Watchers,
     pub assignments: Assignments,
     pub usage: Usage,
+    pub limits: Limits,
+    /// The limit on the disk has been lowered, and the writer has yet to look at it.
+    pub must_shrink: bool,
     /// While the writer is at work, since when the oldest of that work has waited.
     pub writing_since: Option<Instant>,
     pub is_read_only: bool,

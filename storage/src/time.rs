@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 pub struct Timestamp(u64);
 
 impl Timestamp {
+    /// The earliest time, which also stands for one that is not known.
+    pub const EPOCH: Self = Self(0);
+
     const MAX_MILLIS: u64 = 253_370_764_799_999;
 
     /// The system clock's time.

@@ -7,6 +7,7 @@ mod cursors;
 mod faults;
 mod fleet;
 mod gaps;
+mod hosts;
 mod lag;
 mod memory;
 mod polling;

@@ -3,7 +3,8 @@
 //! A processor's lanes and the HTTP API's clients both drive this. It has no clock and does no I/O.
 //! It names records as Kinesis does, so what it knows still holds when they are read again.
 //!
-//! 1. Records that have failed together are delivered together again, with no others.
+//! 1. Records that have failed together are delivered together again. No others join them, unless
+//!    the policy says so.
 //! 2. Halving a delivery costs no attempt.
 //! 3. A record that is given up is never delivered again, until [`Failures::forget`].
 
@@ -14,13 +15,20 @@ use fanlog_storage::LogPosition;
 
 use crate::record::RecordId;
 
-/// When to stop trying. By default there is no end, which is how pull clients are served.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct RetryPolicy {
     pub max_attempts: Option<u32>,
     pub max_record_age: Option<Duration>,
     /// Whether every delivery that fails is halved, and not only when an operator asks for that.
     pub bisect: bool,
+    /// Whether newer records may join those that come again, unless a record is being isolated.
+    pub refills: bool,
+}
+
+impl RetryPolicy {
+    /// Pull clients choose their batches' sizes, and decide for themselves when to give up.
+    pub const PULL: Self =
+        Self { max_attempts: None, max_record_age: None, bisect: false, refills: true };
 }
 
 /// One try at some records. It is handed back with their failure.
@@ -160,11 +168,14 @@ impl Failures {
                 || policy.max_record_age.is_some_and(|most| record.age >= most)
         };
         let exhausted = records.iter().take_while(is_exhausted).count();
-        self.0.remove(&records[0].id);
+        self.forget_retry(&records[0].id);
         if let Some(first) = records.get(exhausted) {
-            let attempt = Attempt { earlier: attempts, is_isolating };
-            let retry = Remembered::Retry { len: records.len() - exhausted, attempt };
-            self.0.insert(first.id.clone(), retry);
+            let len = if policy.refills && !is_isolating {
+                usize::MAX
+            } else {
+                records.len() - exhausted
+            };
+            self.retry(&first.id, len, Attempt { earlier: attempts, is_isolating });
         }
         Outcome::Counted { attempts, exhausted }
     }
@@ -173,9 +184,20 @@ impl Failures {
     pub fn halve(&mut self, span: &Span, attempt: Attempt) {
         let half = span.len / 2;
         if half > 0 {
-            self.0.insert(span.first.clone(), Remembered::Retry { len: half, attempt });
-            let second = Remembered::Retry { len: span.len - half, attempt: attempt.after(half) };
-            self.0.insert(span.middle.clone(), second);
+            self.retry(&span.first, half, attempt);
+            self.retry(&span.middle, span.len - half, attempt.after(half));
+        }
+    }
+
+    /// A record can be given up while a pull client has it, and stays so when that client fails.
+    fn retry(&mut self, first: &RecordId, len: usize, attempt: Attempt) {
+        self.forget_retry(first);
+        self.0.entry(first.clone()).or_insert(Remembered::Retry { len, attempt });
+    }
+
+    fn forget_retry(&mut self, first: &RecordId) {
+        if let Some(Remembered::Retry { .. }) = self.0.get(first) {
+            self.0.remove(first);
         }
     }
 
@@ -187,7 +209,7 @@ impl Failures {
     /// `record`, one of those that are `stuck`, has been made a dead letter. The others start with
     /// fresh attempts, since the failures were that record's.
     pub fn set_aside(&mut self, stuck: &Span, record: RecordId) {
-        self.0.remove(&stuck.first);
+        self.forget_retry(&stuck.first);
         self.pass(record);
     }
 

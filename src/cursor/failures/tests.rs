@@ -5,9 +5,8 @@ use proptest::prelude::*;
 
 use super::*;
 
-const PULL_CLIENT: RetryPolicy =
-    RetryPolicy { max_attempts: None, max_record_age: None, bisect: false };
-const LANE: RetryPolicy = RetryPolicy { max_attempts: Some(100), ..PULL_CLIENT };
+const PULL_CLIENT: RetryPolicy = RetryPolicy::PULL;
+const LANE: RetryPolicy = RetryPolicy { max_attempts: Some(100), refills: false, ..PULL_CLIENT };
 const BISECTING_LANE: RetryPolicy = RetryPolicy { max_attempts: Some(2), bisect: true, ..LANE };
 
 fn id(index: usize) -> RecordId {
@@ -72,12 +71,12 @@ impl Reader {
 }
 
 #[test]
-fn a_delivery_that_fails_comes_again_with_the_same_records_and_the_next_attempt() {
-    for policy in [PULL_CLIENT, LANE] {
+fn a_delivery_that_fails_comes_again_as_the_next_attempt_and_only_a_pull_clients_is_refilled() {
+    for (policy, end) in [(PULL_CLIENT, 9), (LANE, 4)] {
         let mut reader = Reader::new(policy, 4, &[2]);
         assert_eq!(reader.deliver(), Some((0..4, 1)));
         reader.len = 9;
-        assert_eq!(reader.deliveries(2), [(0..4, 2), (0..4, 3)]);
+        assert_eq!(reader.deliveries(2), [(0..end, 2), (0..end, 3)]);
     }
 }
 
@@ -114,6 +113,17 @@ fn a_record_that_is_set_aside_is_passed_and_its_neighbours_start_afresh() {
 }
 
 #[test]
+fn a_record_that_is_set_aside_during_its_delivery_stays_so_when_that_fails() {
+    for (aside, is_isolating) in [(0, false), (0, true), (2, true)] {
+        let mut reader = Reader::new(PULL_CLIENT, 4, &[aside]);
+        reader.failures.set_aside(&span(0..4), id(aside));
+        reader.fail(0..4, Attempt { earlier: 1, is_isolating });
+        reader.deliveries(9);
+        assert_eq!(reader.handled.len(), 3);
+    }
+}
+
+#[test]
 fn without_bisecting_all_of_a_delivery_is_exhausted_together() {
     let mut reader = Reader::new(RetryPolicy { max_attempts: Some(2), ..LANE }, 3, &[1]);
     assert_eq!(reader.deliveries(9), [(0..3, 1), (0..3, 2)]);
@@ -123,7 +133,7 @@ fn without_bisecting_all_of_a_delivery_is_exhausted_together() {
 #[test]
 fn only_the_records_that_are_too_old_are_exhausted() {
     let mut failures = Failures::default();
-    let policy = RetryPolicy { max_record_age: Some(Duration::from_secs(60)), ..PULL_CLIENT };
+    let policy = RetryPolicy { max_record_age: Some(Duration::from_secs(60)), ..LANE };
     let record = |(index, age)| FailedRecord { id: id(index), age: Duration::from_secs(age) };
     let records = [(0, 61), (1, 60), (2, 59), (3, 58)].map(record);
     let outcome = failures.failed(&records, Attempt::default(), policy);

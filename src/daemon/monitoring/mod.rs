@@ -120,7 +120,7 @@ async fn scrape(State(watched): State<Arc<Watched>>) -> impl IntoResponse {
     if let Some(consumer) = watched.consumer.get() {
         let status = consumer.full_status().await;
         let names: HashSet<_> = status.cursors.iter().map(|cursor| cursor.name.as_str()).collect();
-        watched.recorder.sweep(|name| names.contains(name));
+        watched.recorder.sweep(consumer.stream().name(), |name| names.contains(name));
         gauges::set(consumer, &status).await;
     }
     let content_type = "text/plain; version=0.0.4; charset=utf-8";

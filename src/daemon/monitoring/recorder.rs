@@ -65,13 +65,17 @@ impl Default for Recorder {
 }
 
 impl Recorder {
-    /// Of the series that nothing holds a handle to, drops each gauge, and all of the cursors that
-    /// no longer exist.
-    pub fn sweep(&self, cursor_exists: impl Fn(&str) -> bool) {
-        let stays = |key: &Key, holders: usize| {
-            holders > 1 || key.labels().all(|it| it.key() != "cursor" || cursor_exists(it.value()))
+    /// Of a stream's series that nothing holds a handle to, drops each gauge, and all of the cursors
+    /// that no longer exist.
+    pub fn sweep(&self, stream: &str, cursor_exists: impl Fn(&str) -> bool) {
+        let is_kept = |key: &Key, holders: usize| {
+            holders > 1 || key.labels().any(|it| it.key() == "stream" && it.value() != stream)
         };
-        self.series.retain_gauges(|_, cell| Arc::strong_count(cell) > 1);
+        let stays = |key: &Key, holders: usize| {
+            is_kept(key, holders)
+                || key.labels().all(|it| it.key() != "cursor" || cursor_exists(it.value()))
+        };
+        self.series.retain_gauges(|key, cell| is_kept(key, Arc::strong_count(cell)));
         self.series.retain_counters(|key, cell| stays(key, Arc::strong_count(cell)));
         self.series.retain_histograms(|key, cell| stays(key, Arc::strong_count(cell)));
     }

@@ -7,9 +7,9 @@ use fanlog_storage::{ShardId, Timestamp};
 
 use super::leases::{Checkpoint, Lease, Leases};
 use super::{MEMORY, record};
+use crate::budget::Pool;
 use crate::kinesis::{Api, Description, Listed};
 use crate::lineage::Lineage;
-use crate::memory::Pool;
 use crate::position::place::{At, ShardPosition};
 use crate::{Error, Result};
 

@@ -15,9 +15,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::leases::{Checkpoint, KEY, Leases};
 use super::record::{self, Wanted, with_retry};
 use super::{MEMORY, SHARDS_AT_ONCE, Table};
+use crate::budget::Pool;
 use crate::fleet::client::Item;
 use crate::kinesis::{Api, Description, Listed};
-use crate::memory::Pool;
 use crate::position::place::{At, ShardPosition};
 use crate::{Position, Result};
 

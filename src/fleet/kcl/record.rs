@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use fanlog_storage::{Mark, Record, Records, SequenceNumber, ShardId, Timestamp};
 
 use crate::aws::{CallError, Cause, RetryDelays};
+use crate::budget::Pool;
 use crate::kinesis::{Api, Event, Poller, Start, aggregate};
-use crate::memory::Pool;
 use crate::position::place::{At, ShardPosition};
 use crate::{Error, Result, Trouble};
 

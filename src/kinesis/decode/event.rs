@@ -7,9 +7,9 @@ use fanlog_storage::{HashRange, Records, RecordsBuilder, SequenceNumber, Timesta
 
 use super::Decoded;
 use super::json::{Quoted, Reader};
+use crate::budget::Reservation;
 use crate::kinesis::Listed;
 use crate::kinesis::aggregate::{self, Form};
-use crate::memory::Reservation;
 
 /// Some of a shard's records, and where to go on from.
 #[derive(Debug, Default)]

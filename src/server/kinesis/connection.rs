@@ -16,9 +16,10 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::endpoint::{Answer, Endpoint};
 use super::fault::Fault;
+use super::reply;
 use super::request::{Encoding, Request};
-use super::{Answer, Endpoint, reply};
 use crate::net::serve::{AcceptLoop, Overflow};
 use crate::server::Listen;
 use crate::server::limits::{BODY_BYTES, HEAD_BYTES, READ_TIME};
@@ -29,15 +30,30 @@ const MAX_REQUESTS: u32 = 100;
 /// Longer than clients keep a connection that they do not use.
 const IDLE_TIME: Duration = Duration::from_secs(120);
 
-/// It never returns.
-pub(super) async fn admit(endpoint: &Arc<Endpoint>, listen: Listen) {
+/// Serves until `closing`.
+pub(in crate::server) async fn serve(
+    endpoint: Arc<Endpoint>,
+    listen: Listen,
+    closing: CancellationToken,
+) {
     let listen = Arc::new(listen);
-    let serve = |(socket, peer), _| serve(endpoint.clone(), listen.clone(), socket, peer);
+    let converse = |(socket, peer), _| converse(endpoint.clone(), listen.clone(), socket, peer);
     // Every SDK tries again after a connection is closed.
-    AcceptLoop::new(MAX_CONNECTIONS, Overflow::Close).run(&listen.listener, serve).await;
+    let accepting =
+        AcceptLoop::new(MAX_CONNECTIONS, Overflow::Close).run(&listen.listener, converse);
+    tokio::select! {
+        () = closing.cancelled() => {}
+        () = accepting => {}
+        () = endpoint.keep_up() => {}
+    }
 }
 
-async fn serve(endpoint: Arc<Endpoint>, listen: Arc<Listen>, socket: TcpStream, peer: SocketAddr) {
+async fn converse(
+    endpoint: Arc<Endpoint>,
+    listen: Arc<Listen>,
+    socket: TcpStream,
+    peer: SocketAddr,
+) {
     let (admitted, closed) = (CancellationToken::new(), CancellationToken::new());
     // HTTP/2's requests are tasks of their own, which must not outlive the connection.
     let _closing = closed.clone().drop_guard();

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use fanlog_storage::ShardId;
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -30,6 +31,14 @@ impl Fault {
 
     pub fn denied(message: impl fmt::Display) -> Self {
         Self::new("AccessDeniedException", message)
+    }
+
+    /// KCL takes this for the shard's end.
+    pub fn no_shard(shard: &ShardId) -> Self {
+        Self::new(
+            "ResourceNotFoundException",
+            format_args!("neither Kinesis nor fanlog has {shard}"),
+        )
     }
 
     /// Every client tries again after this, from where it was.

@@ -11,12 +11,14 @@ use aws_sdk_kinesis::types::{
 use fanlog_storage::{ShardId, Timestamp};
 use serde_json::{Value, json};
 
-use super::bookmark::time_of;
 use super::fault::Fault;
+use super::position::time_of;
+use super::reply;
 use super::request::Request;
-use super::{Endpoint, reply};
 use crate::aws::Cause;
+use crate::kinesis::Api;
 use crate::lineage::Lineage;
+use crate::reader::Source;
 
 const KEPT: Duration = Duration::from_secs(2);
 const MAX_KEPT: usize = 16;
@@ -26,8 +28,11 @@ const DEFAULT_FILTER: &str = "FROM_TRIM_HORIZON";
 type Filter = (String, u64);
 type Listing = Arc<[Shard]>;
 
-#[derive(Default)]
-pub(super) struct Listings(parking_lot::Mutex<HashMap<Filter, (Listing, Instant)>>);
+pub(super) struct Listings {
+    source: Arc<Source>,
+    api: Arc<Api>,
+    cached: parking_lot::Mutex<HashMap<Filter, (Listing, Instant)>>,
+}
 
 /// Leaves out the fields that are null, as Kinesis does.
 fn present(mut object: Value) -> Value {
@@ -84,12 +89,17 @@ fn page<'a>(listing: &'a [Shard], after: &str, limit: usize) -> (Value, Option<&
     (rest.iter().take(limit).map(describe).collect(), last)
 }
 
-impl Endpoint {
+impl Listings {
+    pub fn new(source: Arc<Source>, api: Arc<Api>) -> Self {
+        Self { source, api, cached: Default::default() }
+    }
+
     /// In the order of their ids. While Kinesis does not answer, it is the last that it gave.
     async fn in_kinesis(&self, filter: Filter) -> Result<Listing, Fault> {
-        let last = match self.listings.0.lock().get_mut(&filter) {
+        let last = match self.cached.lock().get_mut(&filter) {
             Some((listing, at)) if at.elapsed() < KEPT => return Ok(listing.clone()),
-            // Others take this one meanwhile.
+            // Mark the cached listing as fresh, so that concurrent requests use it while this one calls
+            // ListShards.
             Some((listing, at)) => {
                 *at = Instant::now();
                 Some(listing.clone())
@@ -111,7 +121,7 @@ impl Endpoint {
             Err(failure) => return Ok(last.ok_or(failure)?),
         };
         shards.sort_by(|one, other| one.shard_id().cmp(other.shard_id()));
-        let (listing, mut kept) = (Listing::from(shards), self.listings.0.lock());
+        let (listing, mut kept) = (Listing::from(shards), self.cached.lock());
         if kept.len() >= MAX_KEPT {
             kept.retain(|(_, time), _| *time == 0);
         }
@@ -128,7 +138,7 @@ impl Endpoint {
         let all = self.in_kinesis((DEFAULT_FILTER.into(), 0)).await?;
         let is_gone =
             |id: &ShardId| all.binary_search_by_key(&id.as_str(), Shard::shard_id).is_err();
-        Ok(self.log().state(|state| {
+        Ok(self.source.log.state(|state| {
             let held = state.shards.iter().filter(|(id, it)| {
                 it.ended && it.has_records() && it.tip.latest >= since.into() && is_gone(id)
             });
@@ -196,7 +206,8 @@ impl Endpoint {
     }
 
     fn description(&self) -> Value {
-        let (stream, retention) = (self.stream(), self.log().state(|state| state.retention));
+        let (stream, retention) =
+            (&self.source.stream, self.source.log.state(|state| state.retention));
         json!({
             "StreamName": stream.name(),
             "StreamARN": stream.arn,
@@ -208,15 +219,14 @@ impl Endpoint {
         })
     }
 
-    pub(super) fn summarise(&self) -> Value {
+    pub(super) fn summarise(&self, consumers: usize) -> Value {
         let mut summary = self.description();
-        let open = self.log().state(|state| {
+        let open = self.source.log.state(|state| {
             let parents: std::collections::HashSet<_> =
                 state.shards.values().flat_map(|it| &it.parents).collect();
             state.shards.iter().filter(|(id, it)| !it.ended && !parents.contains(id)).count()
         });
-        (summary["OpenShardCount"], summary["ConsumerCount"]) =
-            (open.into(), self.consumers.count().into());
+        (summary["OpenShardCount"], summary["ConsumerCount"]) = (open.into(), consumers.into());
         json!({ "StreamDescriptionSummary": summary })
     }
 
@@ -233,7 +243,7 @@ impl Endpoint {
     /// A closed shard's children. KCL refuses an end without any.
     pub(super) async fn children(&self, parent: &ShardId) -> Result<Vec<Value>, Fault> {
         // A log that has the shard's end has had them all with it.
-        let mut children = self.log().state(|state| {
+        let mut children = self.source.log.state(|state| {
             let has_end = state.shards.get(parent).is_some_and(|it| it.ended);
             let children = state.shards.iter().filter(|(_, it)| has_end && it.parents.contains(parent));
             Vec::from_iter(children.map(|(id, it)| {

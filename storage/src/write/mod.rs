@@ -127,6 +127,8 @@ impl Writer {
         inner.queue.abandon(&error);
         (inner.stopped, inner.writing_since) = (Some(error), None);
         inner.watchers.wake_all(&mut wakers);
+        drop(inner);
+        self.shared.condition.send_modify(|condition| condition.has_stopped = true);
     }
 
     fn serve(&mut self) -> Result<()> {
@@ -135,6 +137,7 @@ impl Writer {
             let (first, closing) = self.wait(idle);
             // Expiry can rotate, so it must not come between making room and using it.
             self.expire()?;
+            self.shrink()?;
             self.make_room(first.unwrap_or(0))?;
 
             let taken = {
@@ -181,7 +184,7 @@ impl Writer {
             let timers = [items_at, due.at, retry, self.stamp_due(), self.next_age_check];
             let timer = timers.into_iter().flatten().min();
             let now = Instant::now();
-            if closing || due.urgent || timer.is_some_and(|at| at <= now) {
+            if closing || due.urgent || inner.must_shrink || timer.is_some_and(|at| at <= now) {
                 inner.writing_since = Some(now);
                 return (due.first, closing);
             }
@@ -305,7 +308,7 @@ impl Writer {
         inner.admit(self.room_to_admit(), &mut wakers);
         inner.queue.flushes.note_synced();
         inner.usage.syncs += 1;
-        _evicted = inner.tip.evict(self.shared.dir.options.tip_size, &inner.head);
+        _evicted = inner.tip.evict(inner.limits.tip_size, &inner.head);
     }
 
     fn set_paused(&mut self, pause: Option<Pause>) {
@@ -316,6 +319,7 @@ impl Writer {
             }
             self.paused = pause;
             self.publish_usage();
+            self.shared.condition.send_modify(|it| it.is_full = self.paused.is_some());
         }
     }
 

@@ -31,7 +31,7 @@ impl Writer {
         loop {
             // With nothing left to delete the limit yields, or one long record would never fit.
             let within = self.sealed.is_empty()
-                || self.disk_bytes().saturating_add(bytes) <= self.shared.dir.options.max_disk;
+                || self.disk_bytes().saturating_add(bytes) <= self.max_disk();
             if within {
                 match allocate(self) {
                     Err(error) if error.is_disk_full() => {}
@@ -46,6 +46,22 @@ impl Writer {
                 return Ok(Some(Pause { disk_full: within, ..pause }));
             }
         }
+    }
+
+    fn max_disk(&self) -> u64 {
+        self.shared.inner.lock().limits.max_disk
+    }
+
+    /// Comes down to a limit that has been lowered, as far as the rules allow. The next rotation sees
+    /// to the rest.
+    pub(super) fn shrink(&mut self) -> Result<()> {
+        let must_shrink = std::mem::take(&mut self.shared.inner.lock().must_shrink);
+        while must_shrink
+            && self.disk_bytes() > self.max_disk()
+            && let Some(&(id, _)) = self.sealed.front()
+            && self.delete_oldest(&*self.shared.summary(id)?, Motive::Room)?.is_none()
+        {}
+        Ok(())
     }
 
     /// Now and then, deletes the segments that are past their age and wholly read.

@@ -22,8 +22,8 @@ use spelling::Speller;
 
 use super::Event;
 use crate::aws::{CallError, Cause};
+use crate::budget::Pool;
 use crate::kinesis::events::Events;
-use crate::memory::Pool;
 
 /// Frames a payload with the SDK's own encoder, behind headers of every other type.
 fn frame(headers: &[(&'static str, &'static str)], payload: &[u8]) -> Vec<u8> {

@@ -1,5 +1,5 @@
-//! Refusing a sequence number that is not from the shard that a client names. Taken as a place in
-//! that shard, it would pass every record below it.
+//! Checking where a client asks to start: that the shard exists, and that a sequence number is from
+//! that shard. Taken as a position there, another shard's number would pass every record below it.
 //!
 //! Numbers are opaque, so only Kinesis can say where one is from, unless the log has it.
 
@@ -7,27 +7,61 @@ use std::time::Duration;
 
 use fanlog_storage::{Lookup, SequenceNumber, ShardId, Timestamp};
 
-use super::Endpoint;
-use super::bookmark::tip_number;
+use super::backend::Backend;
 use super::fault::Fault;
-use super::upstream::{may_have_expired, poller};
+use super::position::{self, tip_number};
+use super::request::Choice;
 use crate::aws::{CallError, Cause, retry};
 use crate::cursor::arrival;
 use crate::error::blocking;
+use crate::ingest::listing::has_left;
 use crate::kinesis::Start;
+use crate::position::ShardPosition;
 
 /// How long a client waits for Kinesis's answer in an outage, when the log could serve it.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Three heartbeats.
 const SILENCE: Duration = Duration::from_secs(15);
 
-pub(super) async fn check(
-    endpoint: &Endpoint,
+/// The shard, and the position in it, that a request asks to start at.
+pub(super) async fn start(
+    backend: &Backend,
+    shard: Option<&str>,
+    choice: &Choice,
+) -> Result<(ShardId, ShardPosition), Fault> {
+    let shard = shard.ok_or_else(|| Fault::invalid("ShardId is missing"))?;
+    let shard: ShardId = shard.parse().or(Err(Fault::invalid("ShardId is not valid")))?;
+    let known = backend.log().state(|state| state.shards.get(&shard).cloned());
+    let position = position::of_request(choice, known.as_ref(), &backend.api)?;
+    if known.is_none() {
+        check_exists(backend, &shard).await?;
+    }
+    if let Some(number) = position.sequence_number() {
+        check_number(backend, &shard, number).await?;
+    }
+    Ok((shard, position))
+}
+
+/// For a shard that the log does not know.
+async fn check_exists(backend: &Backend, shard: &ShardId) -> Result<(), Fault> {
+    match backend.poller(shard).seek(&Start::TrimHorizon).await {
+        Err(failure)
+            if failure.cause == Cause::NotFound
+                && has_left(&backend.api, backend.log(), shard).await? =>
+        {
+            Err(Fault::no_shard(shard))
+        }
+        sought => Ok(sought?),
+    }
+}
+
+async fn check_number(
+    backend: &Backend,
     shard: &ShardId,
     number: &SequenceNumber,
 ) -> Result<(), Fault> {
-    let Some(known) = endpoint.log().state(|state| state.shards.get(shard).cloned()) else {
-        return match poller(endpoint, shard).seek(&Start::At(number.clone())).await {
+    let Some(known) = backend.log().state(|state| state.shards.get(shard).cloned()) else {
+        return match backend.poller(shard).seek(&Start::At(number.clone())).await {
             Err(refusal) if refusal.cause == Cause::Invalid => Err(foreign(shard, number)),
             sought => Ok(sought?),
         };
@@ -37,7 +71,7 @@ pub(super) async fn check(
     if number.to_string() == "0" || tip.as_ref() == Some(number) {
         return Ok(());
     }
-    let (log, id, sought) = (endpoint.log().clone(), shard.clone(), number.clone());
+    let (log, id, sought) = (backend.log().clone(), shard.clone(), number.clone());
     let looking = blocking(move || {
         let found = log.find(&id, &sought)?;
         let before = match found {
@@ -53,25 +87,25 @@ pub(super) async fn check(
 
     let is_past_the_log = Some(number) > tip.as_ref().max(known.tip.highest.as_ref());
     let start = Start::At(number.clone());
-    let asking = patiently(|| async { poller(endpoint, shard).seek(&start).await });
+    let asking = patiently(|| async { backend.poller(shard).seek(&start).await });
     // The call can have to wait for its turn on the shard.
-    let patience = if is_in_touch(endpoint) { SILENCE + PATIENCE } else { PATIENCE };
+    let patience = if is_in_touch(backend) { SILENCE + PATIENCE } else { PATIENCE };
     match tokio::time::timeout(patience, asking).await {
         Ok(Ok(())) => Ok(()),
         // Kinesis can also refuse the shard's own numbers once they have expired.
         Ok(Err(refusal)) if refusal.cause == Cause::Invalid => {
-            let earliest = arrival_before.unwrap_or(endpoint.stream().created);
+            let earliest = arrival_before.unwrap_or(backend.stream().created);
             let may_be_own = match found {
-                _ if is_past_the_log => may_have_expired(endpoint, known.progress.time),
+                _ if is_past_the_log => backend.source().may_have_expired(known.progress.time),
                 Lookup::Missing(_) if known.first.as_ref() <= Some(number) => true,
-                _ => may_have_expired(endpoint, earliest),
+                _ => backend.source().may_have_expired(earliest),
             };
             if !may_be_own {
                 return Err(foreign(shard, number));
             }
             // It cannot have expired if Kinesis still has a record below it. On a shard that has long
             // been quiet, looking for the oldest can take longer than a client waits.
-            let oldest = patiently(|| poller(endpoint, shard).first_from(&Start::TrimHorizon));
+            let oldest = patiently(|| backend.poller(shard).first_from(&Start::TrimHorizon));
             match tokio::time::timeout(SILENCE, oldest).await {
                 Ok(Ok(Some((oldest, _)))) if oldest <= *number => Err(foreign(shard, number)),
                 Ok(Err(failure)) => Err(failure.into()),
@@ -81,7 +115,7 @@ pub(super) async fn check(
         Ok(Err(failure)) if failure.cause == Cause::NotFound && known.ended => Ok(()),
         // Clients try these again.
         Ok(Err(failure)) if is_past_the_log => Err(failure.into()),
-        Err(_) if is_past_the_log || is_in_touch(endpoint) => {
+        Err(_) if is_past_the_log || is_in_touch(backend) => {
             Err(Fault::unavailable("fanlog is waiting for Kinesis"))
         }
         // The log is served through an outage.
@@ -100,9 +134,9 @@ async fn patiently<T, F: Future<Output = Result<T, CallError>>>(
 }
 
 /// Whether Kinesis has lately sent anything on any shard, so that it is slow and not down.
-fn is_in_touch(endpoint: &Endpoint) -> bool {
+fn is_in_touch(backend: &Backend) -> bool {
     let latest =
-        endpoint.log().state(|state| state.shards.values().map(|it| it.progress.time).max());
+        backend.log().state(|state| state.shards.values().map(|it| it.progress.time).max());
     latest.is_some_and(|time| Timestamp::now().since(time) < SILENCE)
 }
 

@@ -1,0 +1,93 @@
+//! Passing a request to read the configuration again to `fanlog run`.
+
+use std::sync::OnceLock;
+
+use fanlog_storage::CursorName;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
+use tracing::Span;
+
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Reload {
+    pub dry_run: bool,
+    /// Processors to start again though their settings are the same.
+    pub restart: Vec<CursorName>,
+    /// Processors to stop until the next reload. If there are any, no file is read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stop: Vec<CursorName>,
+    /// Whether to leave the other workers of a fleet alone.
+    pub local: bool,
+}
+
+/// What a reload did, or would do.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Reloaded {
+    pub applied: bool,
+    pub changes: Vec<Changed>,
+    pub started: Vec<CursorName>,
+    pub stopped: Vec<CursorName>,
+    pub restarted: Vec<CursorName>,
+    /// Those of the last two whose calls had not ended when this was sent.
+    pub finishing: Vec<CursorName>,
+    pub needs_restart: Vec<String>,
+    pub other_workers: Vec<WorkerReloaded>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct WorkerReloaded {
+    pub worker: String,
+    pub reloaded: Option<Reloaded>,
+    pub error: Option<String>,
+}
+
+/// A setting, with its values as they may be shown. `None` is for one that is not set.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Changed {
+    pub setting: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+/// With the span that says who asked, and the way to answer.
+pub(crate) type Request = (Reload, Span, oneshot::Sender<Result<Reloaded>>);
+
+/// It is set only in `fanlog run`.
+#[derive(Debug, Default)]
+pub(crate) struct Reloads(OnceLock<mpsc::Sender<Request>>);
+
+impl Reloads {
+    /// From now on requests go to the result.
+    pub fn take_requests(&self) -> mpsc::Receiver<Request> {
+        let (sender, receiver) = mpsc::channel(16);
+        self.0.get_or_init(|| sender);
+        receiver
+    }
+
+    /// Whether `fanlog run` gives the host its processors.
+    pub fn are_taken(&self) -> bool {
+        self.0.get().is_some()
+    }
+
+    pub async fn ask(&self, reload: Reload) -> Result<Reloaded> {
+        let unable = || {
+            Error::new(
+                ErrorKind::Unavailable,
+                "`fanlog run` is not running here, so there is nothing to reload",
+            )
+        };
+        let (reply, answer) = oneshot::channel();
+        let _ = self.0.get().ok_or_else(unable)?.send((reload, Span::current(), reply)).await;
+        answer.await.map_err(|_| unable())?
+    }
+
+    pub async fn answer_worker(&self, reload: Reload) -> Result<Reloaded> {
+        /// An answer has to fit a row.
+        const MAX_CHANGES: usize = 100;
+        let mut reloaded = self.ask(reload).await?;
+        reloaded.changes.truncate(MAX_CHANGES);
+        Ok(reloaded)
+    }
+}

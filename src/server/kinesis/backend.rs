@@ -1,0 +1,70 @@
+//! What all the endpoint's clients read from.
+
+use std::sync::Arc;
+
+use fanlog_storage::{Log, ShardId, Stream, Visibility};
+use serde_json::{Value, json};
+
+use super::fault::Fault;
+use super::listing::Listings;
+use super::memory::Replies;
+use super::wakes::Wakes;
+use crate::Aggregates;
+use crate::consumer::clients::Clients;
+use crate::kinesis::{Api, Poller};
+use crate::reader::{Group, OnHole, ReadOptions, Source};
+
+pub(super) struct Backend {
+    pub readers: Arc<Group>,
+    pub api: Arc<Api>,
+    pub replies: Replies,
+    pub clients: Arc<Clients>,
+    pub listings: Listings,
+    pub wakes: Wakes,
+    pub gaps: metrics::Counter,
+}
+
+impl Backend {
+    pub fn new(source: Arc<Source>, api: Arc<Api>, clients: Arc<Clients>) -> Self {
+        let labels = [("stream", source.stream.name().to_owned())];
+        let options = ReadOptions {
+            visibility: Visibility::Received,
+            aggregates: Aggregates::Raw,
+            on_hole: OnHole::Refetch,
+            until: None,
+            decodes: false,
+        };
+        let mut readers = Group::new(source.clone(), options);
+        readers.refetched = metrics::counter!("fanlog_client_refetched_records_total", &labels);
+        Self {
+            readers: readers.into(),
+            replies: Replies::new(source.memory.budget(false)),
+            clients,
+            wakes: Wakes::new(source.log.watch(Visibility::Received)),
+            listings: Listings::new(source, api.clone()),
+            api,
+            gaps: metrics::counter!("fanlog_client_gaps_total", &labels),
+        }
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.readers.source
+    }
+
+    pub fn log(&self) -> &Arc<Log> {
+        &self.source().log
+    }
+
+    pub fn stream(&self) -> &Stream {
+        &self.source().stream
+    }
+
+    pub fn poller(&self, shard: &ShardId) -> Poller {
+        self.source().poller(&self.api, shard)
+    }
+
+    /// The fields that end a shard for a client.
+    pub async fn ending(&self, shard: &ShardId) -> Result<Value, Fault> {
+        Ok(json!({ "MillisBehindLatest": 0, "ChildShards": self.listings.children(shard).await? }))
+    }
+}

@@ -1,0 +1,103 @@
+//! Passing each call to what serves it.
+
+use std::sync::Arc;
+
+use aws_smithy_types::body::SdkBody;
+use serde_json::json;
+
+use super::backend::Backend;
+use super::consumers::Consumers;
+use super::fault::Fault;
+use super::polling::Polling;
+use super::request::{Encoding, Request};
+use super::{reply, subscription};
+use crate::{Consumer, Error, Result, text};
+
+pub(crate) const NOT_IN_A_FLEET: &str = "--kinesis-listen cannot be used with a lease table, because a \
+    client expects every shard at one address; run two whole replicas behind a balancer instead";
+
+pub(in crate::server) struct Endpoint {
+    backend: Arc<Backend>,
+    consumers: Consumers,
+    polling: Polling,
+}
+
+pub(super) enum Answer {
+    Whole(bytes::Bytes),
+    Events(SdkBody),
+}
+
+impl Endpoint {
+    pub fn new(consumer: &Consumer) -> Result<Arc<Self>> {
+        let source = consumer.registry().source.clone();
+        if source.log.state(|state| !state.has_whole_stream()) {
+            return Err(Error::invalid(NOT_IN_A_FLEET));
+        }
+        let api = source.api.clone().ok_or_else(|| Error::invalid("the consumer is offline"))?;
+        Ok(Arc::new(Self {
+            backend: Backend::new(source, api, consumer.clients().clone()).into(),
+            consumers: Consumers::default(),
+            polling: Polling::default(),
+        }))
+    }
+
+    /// Does the work between calls. It never returns.
+    pub(super) async fn keep_up(&self) {
+        tokio::join!(self.backend.wakes.pass_on(), self.polling.expire());
+    }
+
+    /// `poller` is what status calls the client if it polls.
+    pub(super) async fn answer(
+        &self,
+        operation: &str,
+        request: Request,
+        encoding: Encoding,
+        poller: String,
+    ) -> Result<Answer, Fault> {
+        self.check_stream(&request)?;
+        if request.dry_run == Some(true) {
+            return Err(Fault::new(
+                "DryRunOperationException",
+                "the request would have been served",
+            ));
+        }
+        let Self { backend, consumers, polling } = self;
+        let stream = backend.stream();
+        let value = match operation {
+            "DescribeStream" => backend.listings.describe(&request).await?,
+            "DescribeStreamSummary" => backend.listings.summarise(consumers.count()),
+            "ListShards" => backend.listings.list_shards(&request).await?,
+            "ListStreams" => json!({ "StreamNames": [stream.name()], "HasMoreStreams": false }),
+            "RegisterStreamConsumer" => consumers.register(stream, &request)?,
+            "DescribeStreamConsumer" => consumers.describe(stream, &request)?,
+            "DeregisterStreamConsumer" => consumers.deregister(stream, &request)?,
+            "ListStreamConsumers" => consumers.list(stream),
+            "GetShardIterator" => Polling::get_shard_iterator(backend, request).await?,
+            "GetRecords" => {
+                return polling
+                    .get_records(backend, request, encoding, poller)
+                    .await
+                    .map(Answer::Whole);
+            }
+            "SubscribeToShard" => {
+                return subscription::subscribe(backend, request).await.map(Answer::Events);
+            }
+            _ => {
+                return Err(Fault::denied(format_args!(
+                    "this is fanlog, which serves only Kinesis's reading calls; send {} to Kinesis itself",
+                    text::printable(operation)
+                )));
+            }
+        };
+        Ok(Answer::Whole(reply::encode(&value, encoding).into()))
+    }
+
+    /// Another stream may well exist, so it is not said to be missing.
+    fn check_stream(&self, request: &Request) -> Result<(), Fault> {
+        let ours = self.backend.stream();
+        let is_ours = request.stream_name.as_ref().is_none_or(|name| name == ours.name())
+            && request.stream_arn.as_ref().is_none_or(|arn| *arn == ours.arn);
+        let other = || Fault::invalid(format_args!("this fanlog serves only {}", ours.arn));
+        is_ours.then_some(()).ok_or_else(other)
+    }
+}
