@@ -90,6 +90,8 @@ mod record;
 mod secret;
 #[cfg(feature = "server")]
 pub mod server;
+#[cfg(feature = "cli")]
+mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod status;

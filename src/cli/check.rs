@@ -5,9 +5,9 @@ use serde_json::json;
 use super::{output, run};
 use crate::config::Config;
 use crate::config::effective::Origin;
-use crate::config::values::Choice;
 use crate::kinesis::probe::{Finding, Verdict};
 use crate::outcome::Outcome;
+use crate::settings::values::Choice;
 use crate::text;
 use crate::tools::check;
 

@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use crate::config::{self, Settings, values};
+use crate::config::{self, Settings};
 use crate::outcome::{CommandError, Outcome};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct DataDir {
     /// The directory that holds the log
-    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR", value_parser = values::path())]
+    #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR", value_parser = crate::settings::values::path())]
     data_dir: Option<PathBuf>,
     /// The configuration of `run`, in place of --data-dir
-    #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE", value_parser = values::path())]
+    #[arg(long, env = "FANLOG_CONFIG", value_name = "FILE", value_parser = crate::settings::values::path())]
     config: Option<PathBuf>,
 }
 
@@ -28,8 +28,9 @@ impl DataDir {
     }
 
     /// `given` with the directory, and with the configuration's settings for what is still unset.
-    pub fn settings(&self, given: Settings) -> Outcome<Settings> {
+    pub fn settings(&self, mut given: Settings) -> Outcome<Settings> {
         let of_file = self.config.as_deref().map(config::read_settings).transpose()?;
-        Ok(Settings { data_dir: self.data_dir.clone(), ..given }.or(of_file.unwrap_or_default()))
+        given.stream.data_dir = self.data_dir.clone();
+        Ok(given.or(of_file.unwrap_or_default()))
     }
 }

@@ -13,6 +13,7 @@ mod data_dir;
 mod dead_letters;
 mod demo;
 mod deregister;
+mod flags;
 mod gaps;
 #[cfg(test)]
 mod help_tests;

@@ -1,18 +1,18 @@
 //! Where Kinesis and DynamoDB are, and with whose credentials each is called.
 
-use super::Settings;
+use super::settings::{Settings, StreamSettings};
 use crate::aws::AwsSettings;
 use crate::aws::identity::{Identity, Role, Source};
 use crate::outcome::Outcome;
 use crate::secret::Secret;
 
 pub(crate) fn kinesis(settings: &Settings) -> Outcome<AwsSettings> {
-    let Settings { profile, role_arn, external_id, .. } = settings;
+    let StreamSettings { profile, role_arn, external_id, .. } = &settings.stream;
     let given = identity("", profile.as_ref(), role_arn.as_ref(), external_id.as_ref())?;
     let identity = over(given, role_arn.is_some(), settings.identity.as_ref());
     Ok(AwsSettings {
-        region: settings.region.clone(),
-        endpoint_url: settings.endpoint_url.clone(),
+        region: settings.stream.region.clone(),
+        endpoint_url: settings.stream.endpoint_url.clone(),
         identity: identity.unwrap_or_default(),
         ..AwsSettings::default()
     })
@@ -20,18 +20,26 @@ pub(crate) fn kinesis(settings: &Settings) -> Outcome<AwsSettings> {
 
 /// As in KCL, DynamoDB has Kinesis's credentials unless it is given others.
 pub(crate) fn dynamo(settings: &Settings) -> Outcome<AwsSettings> {
-    let Settings { lease_role_arn: role, lease_external_id: id, .. } = settings;
-    let profile = settings.lease_profile.as_ref().or(role.as_ref().and(settings.profile.as_ref()));
+    let StreamSettings { lease_role_arn: role, lease_external_id: id, .. } = &settings.stream;
+    let profile = settings
+        .stream
+        .lease_profile
+        .as_ref()
+        .or(role.as_ref().and(settings.stream.profile.as_ref()));
     let given = identity("lease-", profile, role.as_ref(), id.as_ref())?;
     let of_file = settings.lease_identity.as_ref();
-    let by = settings.profile.as_ref().map(|it| Identity(vec![Source::Profile(Some(it.clone()))]));
+    let by = settings
+        .stream
+        .profile
+        .as_ref()
+        .map(|it| Identity(vec![Source::Profile(Some(it.clone()))]));
     let identity = match given {
         None if of_file.is_some_and(has_role) => over(by, false, of_file),
         given => over(given, role.is_some(), of_file),
     };
     Ok(AwsSettings {
-        region: settings.lease_region.clone(),
-        endpoint_url: settings.lease_endpoint_url.clone(),
+        region: settings.stream.lease_region.clone(),
+        endpoint_url: settings.stream.lease_endpoint_url.clone(),
         identity: identity.unwrap_or(kinesis(settings)?.identity),
         ..AwsSettings::default()
     })
@@ -86,7 +94,7 @@ mod tests {
             Identity(vec![Source::Role(Role { by, ..role }.into())])
         };
         let settings = Settings {
-            profile: Some("dev".into()),
+            stream: StreamSettings { profile: Some("dev".into()), ..Default::default() },
             identity: Some(role("stream", Identity::default())),
             lease_identity: Some(role("table", Identity::default())),
             ..Settings::default()

@@ -5,24 +5,22 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use fanlog_storage::CursorName;
-use serde::Deserialize;
 
 use super::file::read_text;
-use super::values::{self, Choice, UserPath, typed};
+use super::values::{self, AnyText};
 use crate::secret::Secret;
 use crate::server::Access;
+use crate::settings::settings;
+use crate::settings::values::{Choice, UserPath};
 use crate::{SeekTo, WhenFull};
 
-/// A cursor that is to exist before the first record, as it was typed.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct CursorTable {
-    #[serde(deserialize_with = "typed")]
-    from: Option<String>,
-    #[serde(deserialize_with = "typed")]
-    from_shard: Option<String>,
-    #[serde(deserialize_with = "typed")]
-    when_full: Option<Choice<WhenFull>>,
+settings! {
+    /// A cursor that is to exist before the first record, as it was typed.
+    pub(super) struct CursorTable {
+        from: AnyText;
+        from_shard: AnyText;
+        when_full: Choice<WhenFull>;
+    }
 }
 
 #[derive(Debug)]
@@ -33,28 +31,31 @@ pub(crate) struct Declared {
 }
 
 /// Where a new cursor starts, from the keys `from` and `from_shard`.
-pub(crate) fn start(from: Option<&str>, shard: Option<&str>) -> Result<Option<SeekTo>, String> {
-    let shard = shard.map(values::shard).transpose()?;
-    let from = from.or(shard.as_ref().map(|_| ""));
+pub(crate) fn start(
+    from: Option<&AnyText>,
+    shard: Option<&AnyText>,
+) -> Result<Option<SeekTo>, String> {
+    let shard = shard.map(|shard| values::shard(&shard.0)).transpose()?;
+    let from = from.map(|from| from.0.as_str()).or(shard.as_ref().map(|_| ""));
     from.map(|from| values::target(from, shard.as_ref(), "from_shard").map(Into::into)).transpose()
 }
 
 impl CursorTable {
     pub fn check(self, name: CursorName) -> Result<Declared, String> {
-        let from = start(self.from.as_deref(), self.from_shard.as_deref())?;
+        let from = start(self.from.as_ref(), self.from_shard.as_ref())?;
         let when_full = self.when_full.map(|choice| choice.0);
         Ok(Declared { name, from: from.unwrap_or(SeekTo::Oldest), when_full })
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct TokenTable {
-    file: Option<UserPath>,
-    value: Option<Secret>,
-    cursors: Vec<CursorName>,
-    read_stream: bool,
-    admin: bool,
+settings! {
+    pub(super) struct TokenTable {
+        file: UserPath;
+        value: Secret;
+        cursors: Vec<CursorName>;
+        read_stream: bool;
+        admin: bool;
+    }
 }
 
 impl TokenTable {
@@ -66,10 +67,11 @@ impl TokenTable {
         dir: &Path,
         warnings: &mut Vec<String>,
     ) -> Result<(Access, Secret), String> {
+        let (is_admin, names) = (self.admin.unwrap_or_default(), self.cursors.unwrap_or_default());
         let (token, source) = match (self.file, self.value) {
             (Some(file), None) => {
                 let path = file.within(dir)?;
-                if self.admin {
+                if is_admin {
                     warnings.extend(check_admins_file(&path)?);
                 }
                 let text = read_text(&path).map_err(|error| error.to_string())?;
@@ -78,8 +80,8 @@ impl TokenTable {
             (None, Some(value)) => (value, String::new()),
             _ => return Err("set either file or value".into()),
         };
-        let (text, cursors) = (token.expose().trim(), self.cursors.iter().map(CursorName::as_str));
-        let added = match (self.admin, self.cursors.is_empty(), self.read_stream) {
+        let (text, cursors) = (token.expose().trim(), names.iter().map(CursorName::as_str));
+        let added = match (is_admin, names.is_empty(), self.read_stream.unwrap_or_default()) {
             (true, true, _) => access.admin_token(name, text),
             (false, _, true) => access.stream_token(name, text, cursors),
             (false, false, false) => access.cursor_token(name, text, cursors),

@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use toml::de::DeValue;
+use fanlog_storage::CursorName;
+use toml::de::{DeTable, DeValue};
 
 use super::Settings;
-use super::declared::Declared;
+use super::declared::{CursorTable, Declared, TokenTable};
 use super::effective::{EffectiveConfig, Key, Origin, Section};
 use super::file::{File, Tree, retain};
 use super::processor::ProcessorConfig;
+use super::processor_table::ProcessorTable;
 use super::secrets::{EnvRefs, SECRET_KEYS, Text};
-use super::values::UserPath;
 use crate::outcome::Outcome;
 use crate::server::Access;
+use crate::settings::Table;
 
 #[derive(Default)]
 pub(super) struct Document {
-    /// Its tables are taken out.
     pub settings: Settings,
     pub processors: Vec<ProcessorConfig>,
     pub cursors: Vec<Declared>,
@@ -94,10 +95,7 @@ fn list(tree: &Tree<'_>, effective: &mut EffectiveConfig) -> BTreeMap<Key, usize
 }
 
 /// Puts the variables in, and gives those that each table names.
-fn settings_of(
-    file: &File<'_>,
-    mut tree: Tree<'_>,
-) -> Outcome<(Settings, BTreeMap<Section, EnvRefs>)> {
+fn expand(file: &File<'_>, tree: &mut Tree<'_>) -> Outcome<BTreeMap<Section, EnvRefs>> {
     let mut env_refs = BTreeMap::<_, EnvRefs>::new();
     for (kind, value) in tree.get_mut().iter_mut() {
         let key = kind.get_ref();
@@ -119,13 +117,27 @@ fn settings_of(
             }
         }
     }
-    let mut settings: Settings = file.parse(tree)?;
-    let Settings { data_dir, token_file, tls_cert_file, tls_key_file, .. } = &mut settings;
-    for path in [data_dir, token_file, tls_cert_file, tls_key_file].into_iter().flatten() {
-        let found = UserPath(path.clone()).within(file.base());
-        *path = found.map_err(|why| format!("{:?}: {why}", file.path))?;
+    Ok(env_refs)
+}
+
+/// The top-level settings, whose keys can have dashes as their flags do.
+fn settings_of(file: &File<'_>, tree: &Tree<'_>) -> Outcome<Settings> {
+    let mut settings = Settings::default();
+    let known = [&settings.keys()[..], &["processor", "cursor", "token"]].concat();
+    for entry in tree.get_ref().iter().filter(|(key, _)| section(key.get_ref(), "").is_none()) {
+        let slot = settings.slot(&entry.0.get_ref().replace('-', "_"));
+        file.read_value(entry, Vec::from_iter(slot), &known)?;
     }
-    Ok((settings, env_refs))
+    Ok(settings)
+}
+
+fn processor_table(file: &File<'_>, typed: &DeTable<'_>) -> Outcome<ProcessorTable> {
+    let mut table = ProcessorTable::new();
+    let known = table.keys();
+    for entry in typed {
+        file.read_value(entry, table.slots(entry.0.get_ref()), &known)?;
+    }
+    Ok(table)
 }
 
 /// A file's settings. Its tables are left out, since only `run` has their variables.
@@ -133,63 +145,62 @@ pub(crate) fn read_settings(path: &Path) -> Outcome<Settings> {
     let file = File::read(path)?;
     let mut tree = file.tree()?;
     retain(&mut tree, |kind| section(kind, "").is_none());
-    Ok(settings_of(&file, tree)?.0)
+    expand(&file, &mut tree)?;
+    settings_of(&file, &tree)
 }
 
 /// Even from a file that a reload has refused, so that status can say why.
 pub(crate) fn read_data_dir(path: &Path) -> Outcome<Option<PathBuf>> {
     let file = File::read(path)?;
-    Ok(settings_of(&file, file.tree_of("data_dir")?)?.0.data_dir)
+    let mut tree = file.tree_of("data_dir")?;
+    expand(&file, &mut tree)?;
+    Ok(settings_of(&file, &tree)?.stream.data_dir)
 }
 
 impl Document {
     pub fn read(path: &Path) -> Outcome<Self> {
-        let (file, mut it) = (File::read(path)?, Self::default());
-        let (tree, base) = (file.tree()?, file.base());
-        let offsets = list(&tree, &mut it.effective);
-        let mut env_refs;
-        (it.settings, env_refs) = settings_of(&file, tree)?;
-        it.env_refs = env_refs.remove(&Section::Top).unwrap_or_default();
-        for (name, table) in std::mem::take(&mut it.settings.processor) {
+        let file = File::read(path)?;
+        let mut tree = file.tree()?;
+        let mut document = Self::default();
+        let offsets = list(&tree, &mut document.effective);
+        let mut env_refs = expand(&file, &mut tree)?;
+        document.settings = settings_of(&file, &tree)?;
+        document.env_refs = env_refs.remove(&Section::Top).unwrap_or_default();
+
+        for (name, (offset, typed)) in file.tables::<CursorName>(&tree, "processor")? {
             let section = Section::Processor(name.to_string());
-            let mut processor =
-                table.check(name.get_ref().clone(), base).map_err(|(key, why)| {
-                    let offset = offsets
-                        .get(&Key(section.clone(), key.into()))
-                        .copied()
-                        .unwrap_or(name.span().start);
-                    file.at(offset, &format!("processor {name}: {why}"))
-                })?;
+            let checked = processor_table(&file, typed)?.check(name.clone(), file.base());
+            let mut processor = checked.map_err(|(key, why)| {
+                let of_key = offsets.get(&Key(section.clone(), key.into()));
+                file.at(of_key.copied().unwrap_or(offset), &format!("processor {name}: {why}"))
+            })?;
             processor.env_refs = env_refs.remove(&section).unwrap_or_default();
-            processor.list(&mut it.effective, Origin::Default);
-            it.env_refs.add(&processor.env_refs);
-            it.processors.push(processor);
+            processor.list(&mut document.effective, Origin::File);
+            document.env_refs.add(&processor.env_refs);
+            document.processors.push(processor);
         }
-        for (name, table) in std::mem::take(&mut it.settings.cursor) {
-            let cursor = match it.processors.iter().any(|it| it.name == *name.get_ref()) {
+        for (name, (offset, typed)) in file.tables::<CursorName>(&tree, "cursor")? {
+            let table: CursorTable = file.read_table(typed)?;
+            let cursor = match document.processors.iter().any(|processor| processor.name == name) {
                 true => Err("a processor has this name; put these keys in its table".into()),
-                false => table.check(name.get_ref().clone()),
+                false => table.check(name.clone()),
             };
-            it.cursors.push(
-                cursor
-                    .map_err(|why| file.at(name.span().start, &format!("cursor {name}: {why}")))?,
-            );
-            it.effective.add(
-                Key(Section::Cursor(name.to_string()), "from".into()),
-                "oldest",
-                Origin::Default,
-            );
+            let cursor = cursor.map_err(|why| file.at(offset, &format!("cursor {name}: {why}")))?;
+            document.cursors.push(cursor);
+            let from = Key(Section::Cursor(name.to_string()), "from".into());
+            document.effective.add(from, "oldest", Origin::Default);
         }
-        for (name, table) in std::mem::take(&mut it.settings.token) {
-            let (access, section) =
-                (it.access.take().unwrap_or_default(), Section::Token(name.to_string()));
-            let added = table.add_to(access, name.get_ref(), base, &mut it.warnings);
+        for (name, (offset, typed)) in file.tables::<String>(&tree, "token")? {
+            let table: TokenTable = file.read_table(typed)?;
+            let access = document.access.take().unwrap_or_default();
+            let added = table.add_to(access, &name, file.base(), &mut document.warnings);
             let (access, token) =
-                added.map_err(|why| file.at(name.span().start, &format!("token {name}: {why}")))?;
-            it.env_refs.add(&env_refs.remove(&section).unwrap_or_default());
-            it.effective.tie(&Key(section, "file".into()), token);
-            it.access = Some(access);
+                added.map_err(|why| file.at(offset, &format!("token {name}: {why}")))?;
+            let section = Section::Token(name);
+            document.env_refs.add(&env_refs.remove(&section).unwrap_or_default());
+            document.effective.tie(&Key(section, "file".into()), token);
+            document.access = Some(access);
         }
-        Ok(it)
+        Ok(document)
     }
 }

@@ -6,9 +6,7 @@ use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use serde::Serialize;
-use serde_json::Value;
 
-use super::Settings;
 use crate::host::reload::Changed;
 use crate::secret::{HIDDEN, SecretUrl};
 use crate::text;
@@ -80,14 +78,6 @@ fn shown(key: &str, value: &str) -> String {
         "webhook" | "dead_letter_url" => SecretUrl::from(value.to_owned()).to_string(),
         _ => value.into(),
     }
-}
-
-/// The keys that are set, and their values.
-pub(super) fn values(settings: &Settings) -> BTreeMap<String, String> {
-    let Ok(Value::Object(values)) = serde_json::to_value(settings) else { return BTreeMap::new() };
-    let set = values.into_iter().filter(|(_, value)| !value.is_null());
-    set.map(|(key, value)| (key, value.as_str().map_or_else(|| value.to_string(), Into::into)))
-        .collect()
 }
 
 impl EffectiveConfig {

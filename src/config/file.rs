@@ -1,17 +1,19 @@
 //! Reading the small files that users write.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
 
 use super::secrets::{EnvRefs, Text, conceal};
-use super::values::reword;
 use crate::outcome::Outcome;
+use crate::settings::values::{reword, unknown};
+use crate::settings::{Slot, Table};
 use crate::text;
 
 pub(crate) const MAX_FILE: u64 = 1 << 20;
@@ -45,7 +47,10 @@ impl<'a> File<'a> {
     }
 
     fn explain(&self, error: &toml::de::Error) -> String {
-        let offset = error.span().map_or(0, |it| it.start);
+        self.explain_at(error.span().map_or(0, |it| it.start), error)
+    }
+
+    fn explain_at(&self, offset: usize, error: &toml::de::Error) -> String {
         let start = self.text.get(..offset).and_then(|it| it.rfind('\n')).map_or(0, |at| at + 1);
         let line = self.text.get(start..).and_then(|it| it.lines().next()).unwrap_or_default();
         // Text that is copied from a page or a document has these, and they are hard to see.
@@ -105,8 +110,62 @@ impl<'a> File<'a> {
         Ok(())
     }
 
-    pub fn parse<T: DeserializeOwned>(&self, tree: Tree<'_>) -> Result<T, String> {
-        T::deserialize(toml::Deserializer::from(tree)).map_err(|error| self.explain(&error))
+    /// Reads `value` into each of the `slots` that its key has. `known` are the keys that have any.
+    pub fn read_value(
+        &self,
+        (key, value): (&Spanned<DeString<'_>>, &Spanned<DeValue<'_>>),
+        slots: Vec<&mut dyn Slot>,
+        known: &[&str],
+    ) -> Result<(), String> {
+        if slots.is_empty() {
+            return Err(self.at(key.span().start, &unknown("key", key.get_ref(), known)));
+        }
+        for slot in slots {
+            if slot.is_set() {
+                let why = format!("{} is given twice, with - and with _", key.get_ref());
+                return Err(self.at(key.span().start, &why));
+            }
+            slot.read(value.clone().into(), self.base()).map_err(|error| {
+                self.explain_at(error.span().unwrap_or(value.span()).start, &error)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn read_table<T: Table + Default>(&self, typed: &DeTable<'_>) -> Result<T, String> {
+        let mut table = T::default();
+        let known = table.keys();
+        for entry in typed {
+            self.read_value(entry, Vec::from_iter(table.slot(entry.0.get_ref())), &known)?;
+        }
+        Ok(table)
+    }
+
+    /// The `[kind.NAME]` tables in order of their names, each with its name and where that is.
+    pub fn tables<'t, 'i, Name: FromStr<Err: Display> + Ord>(
+        &self,
+        tree: &'t Tree<'i>,
+        kind: &str,
+    ) -> Result<BTreeMap<Name, (usize, &'t DeTable<'i>)>, String> {
+        let as_table = |value: &'t Spanned<DeValue<'i>>| {
+            let why = || {
+                format!(
+                    "invalid type: {}, expected a table such as [{kind}.NAME]",
+                    value.get_ref().type_str()
+                )
+            };
+            value.get_ref().as_table().ok_or_else(|| self.at(value.span().start, &why()))
+        };
+        let tables = tree.get_ref().get(kind).map(as_table).transpose()?;
+        let named = tables.into_iter().flatten().map(|(name, table)| {
+            let offset = name.span().start;
+            let name = name
+                .get_ref()
+                .parse()
+                .map_err(|why: Name::Err| self.at(offset, &why.to_string()))?;
+            Ok((name, (offset, as_table(table)?)))
+        });
+        named.collect()
     }
 }
 

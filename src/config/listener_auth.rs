@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use super::Settings;
+use super::declared;
 use super::effective::{EffectiveConfig, Key, Origin};
 use super::file::read_text;
-use super::{declared, secrets};
 use crate::outcome::Outcome;
 use crate::secret::HIDDEN;
 use crate::server::{Access, Certificate, NOT_IN_A_FLEET};
+use crate::settings::values::is_unexpanded;
 
 #[derive(Debug, Default)]
 pub(crate) struct ListenerAuth {
@@ -24,12 +25,12 @@ impl ListenerAuth {
         effective: &mut EffectiveConfig,
         warnings: &mut Vec<String>,
     ) -> Outcome<Self> {
-        if settings.kinesis_listen.is_some() && settings.lease_table.is_some() {
+        if settings.host.kinesis_listen.is_some() && settings.stream.lease_table.is_some() {
             return Err(NOT_IN_A_FLEET.into());
         }
         let mut read =
             |key, path: &Path| read_text(path).inspect(|text| effective.tie(&Key::top(key), text));
-        let certificate = match (&settings.tls_cert_file, &settings.tls_key_file) {
+        let certificate = match (&settings.host.tls_cert_file, &settings.host.tls_key_file) {
             (Some(chain), Some(key)) => {
                 let pair = Certificate::new(
                     read("tls_cert_file", chain)?.as_bytes(),
@@ -42,10 +43,10 @@ impl ListenerAuth {
             (None, None) => None,
             _ => return Err("give both --tls-cert-file and --tls-key-file".into()),
         };
-        let allows_anonymous = settings.allow_anonymous == Some(true);
-        if settings.listen.or(settings.kinesis_listen).is_none() {
+        let allows_anonymous = settings.host.allow_anonymous == Some(true);
+        if settings.host.listen.or(settings.host.kinesis_listen).is_none() {
             let given = [
-                ("--token-file", settings.token_file.is_some()),
+                ("--token-file", settings.host.token_file.is_some()),
                 ("--allow-anonymous", allows_anonymous),
                 ("a token", access.is_some()),
                 ("--tls-cert-file", certificate.is_some()),
@@ -65,7 +66,7 @@ impl ListenerAuth {
                 .map_err(|error| format!("{source:?}: {error}"))
         };
         let access = match (
-            &settings.token_file,
+            &settings.host.token_file,
             std::env::var_os("FANLOG_TOKEN").filter(|it| !it.is_empty()),
         ) {
             (Some(_), Some(_)) => return Err("give --token-file or FANLOG_TOKEN, not both".into()),
@@ -73,7 +74,7 @@ impl ListenerAuth {
                 warnings.extend(declared::check_admins_file(file)?);
                 add(access, &read("token_file", file)?, file)?
             }
-            (None, Some(token)) if secrets::is_unexpanded(&token.to_string_lossy()) => {
+            (None, Some(token)) if is_unexpanded(&token.to_string_lossy()) => {
                 let why =
                     "holds a variable's name, which nothing has expanded; give the token itself";
                 return Err(format!("FANLOG_TOKEN {why}").into());

@@ -9,7 +9,6 @@ pub(crate) mod kcl;
 pub(crate) mod listener_auth;
 pub(crate) mod processor;
 mod processor_table;
-mod program;
 pub(crate) mod role;
 pub(crate) mod secrets;
 mod settings;
@@ -32,6 +31,7 @@ pub(crate) use settings::{LogFormat, Settings};
 use crate::aws::Arn;
 use crate::outcome::Outcome;
 use crate::secret::HIDDEN;
+use crate::settings::Table;
 use crate::{Mode, SeekTo};
 
 /// Where a configuration comes from, so that it can be read again.
@@ -74,21 +74,17 @@ impl Config {
             mut warnings,
             mut effective,
         } = document.unwrap_or_default();
-        let (given, in_file) = (effective::values(&sources.given), effective::values(&of_file));
-        let mut settings = sources.given.clone().or(of_file);
-        start_logging(settings.log_format.map(|it| it.0).unwrap_or_default());
+        let mut settings = sources.given.clone().or(of_file.clone());
+        start_logging(settings.host.log_format.map(|it| it.0).unwrap_or_default());
 
         let mut application = None;
         if let Some(path) = &sources.kcl_properties {
-            let (mut properties, processor, found) = kcl::load(path)?;
+            let (properties, processor, found) = kcl::load(path)?;
             let (name, names) = (&processor.name, processors.iter().map(|it| &it.name));
             if names.chain(cursors.iter().map(|it| &it.name)).any(|it| it == name) {
                 return Err(
                     format!("{path:?} and the configuration both define processor {name}").into()
                 );
-            }
-            if settings.consumer()?.is_some() {
-                (properties.consumer_name, properties.consumer_arn) = (None, None);
             }
             processor.list(&mut effective, Origin::KclProperties);
             effective.add(Key::top("applicationName"), name.as_str(), Origin::KclProperties);
@@ -104,22 +100,18 @@ impl Config {
             (application, settings) = (Some(found), settings.or(properties));
         }
 
-        for (key, value) in effective::values(&settings) {
-            let origin = match (given.contains_key(&key), in_file.contains_key(&key)) {
-                (true, _) if sources.flags.contains(&key) => Origin::Flag,
-                (true, _) => Origin::Variable,
-                (false, true) => Origin::File,
-                (false, false) => Origin::KclProperties,
+        for (declared, slot) in settings.fields() {
+            let key = declared.key;
+            let (value, origin) = match slot.shown() {
+                None => ((declared.default)(), Origin::Default),
+                value if sources.flags.contains(key) => (value, Origin::Flag),
+                value if sources.given.is_set(key) => (value, Origin::Variable),
+                value if of_file.is_set(key) => (value, Origin::File),
+                value => (value, Origin::KclProperties),
             };
-            effective.add(Key::top(&key), &value, origin);
-        }
-        // These are listed in their hidden forms, and a reload must see a change all the same.
-        effective.tie(&Key::top("endpoint_url"), &settings.endpoint_url);
-        effective.tie(&Key::top("lease_endpoint_url"), &settings.lease_endpoint_url);
-        effective.tie(&Key::top("external_id"), &settings.external_id);
-        effective.tie(&Key::top("lease_external_id"), &settings.lease_external_id);
-        for (key, value) in effective::values(&Settings::defaults()) {
-            effective.add(Key::top(&key), &value, Origin::Default);
+            value.inspect(|value| effective.add(Key::top(key), value, origin));
+            // A secret is listed in its hidden form, and a reload must see a change all the same.
+            effective.tie(&Key::top(key), slot.secret());
         }
         // A processor's cursor is free for a moment when it starts.
         let reserve = |listener_auth: ListenerAuth| ListenerAuth {
@@ -154,11 +146,12 @@ impl Config {
 
     /// Each setting that was given and has no effect, and why.
     pub fn ignored(&self, facts: &Facts<'_>) -> Vec<(Key, &'static str)> {
-        let polls = self.settings.mode.is_some_and(|mode| mode.0 == Mode::Polling);
+        let polls = self.settings.stream.mode.is_some_and(|mode| mode.0 == Mode::Polling);
         let is_taken_over = |it: &Application| !(facts.has_cursor)(it.cursor.as_str());
         let in_arn = self
             .settings
             .stream
+            .name
             .as_deref()
             .filter(|it| it.starts_with("arn:"))
             .map(|it| Arn::of(it).region);
@@ -180,7 +173,7 @@ impl Config {
                 Some("the mode is polling")
             }
             (Section::Top, "region")
-                if in_arn.is_some() && in_arn != self.settings.region.as_deref() =>
+                if in_arn.is_some() && in_arn != self.settings.stream.region.as_deref() =>
             {
                 Some("the stream's ARN has another")
             }

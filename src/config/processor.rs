@@ -1,21 +1,20 @@
 //! A processor whose settings are right, and listing them.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use fanlog_storage::CursorName;
 
 use super::effective::{EffectiveConfig, Key, Origin, Section};
 use super::role::ProcessorRole;
 use super::secrets::EnvRefs;
-use super::values::{Choice, Size, TimeSpan};
 use crate::aws::Arn;
 use crate::cursor::control::HandlerId;
-use crate::handler::child::Program;
 use crate::handler::destination::Destination;
-use crate::handler::function::FunctionName;
+use crate::handler::kind::HandlerConfig;
 use crate::handler::webhook::Endpoint;
-use crate::handler::{kcl, lambda};
 use crate::processor::ProcessorOptions;
+use crate::settings::Declaration;
+use crate::settings::values::TimeSpan;
 use crate::{Aggregates, Filter, OnGap, SeekTo, WhenFull};
 
 #[derive(Debug)]
@@ -24,10 +23,11 @@ pub(crate) struct ProcessorConfig {
     /// The variables that its settings name.
     pub env_refs: EnvRefs,
     pub(super) ca_pem: Option<Vec<u8>>,
-    pub handler: HandlerConfig,
+    /// Each of its keys, with its value as that may be shown if it is set.
+    pub(super) listed: Vec<(&'static Declaration, Option<String>)>,
+    pub handler: Arc<dyn HandlerConfig>,
     pub from: Option<SeekTo>,
     pub options: ProcessorOptions,
-    pub tumbling_window: Option<Duration>,
     pub role: ProcessorRole,
     pub filters: Vec<Filter>,
     pub forward: Option<Endpoint>,
@@ -38,43 +38,17 @@ pub(crate) struct ProcessorConfig {
     pub unsynced: bool,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum HandlerConfig {
-    Kcl(Program, kcl::Timing),
-    Lambda(Program, lambda::Limits),
-    Function(FunctionName),
-    Webhook(Endpoint),
-}
-
-impl HandlerConfig {
-    /// What it runs as children, if it runs any.
-    pub fn program(&self) -> Option<&Program> {
-        match self {
-            Self::Kcl(program, _) | Self::Lambda(program, _) => Some(program),
-            Self::Function(_) | Self::Webhook(_) => None,
-        }
-    }
-
-    /// It is the same on every worker, wherever the program is installed.
-    pub fn id(&self) -> HandlerId {
-        let words = match self {
-            Self::Kcl(program, _) | Self::Lambda(program, _) => {
-                [&program.typed[..], &program.args].concat()
-            }
-            Self::Function(name) => vec![name.to_string()],
-            Self::Webhook(endpoint) => vec![endpoint.url().expose().into()],
-        };
-        HandlerId(crc32fast::hash(words.join("\0").as_bytes()))
-    }
-}
-
 impl ProcessorConfig {
+    pub fn handler_id(&self) -> HandlerId {
+        HandlerId(crc32fast::hash(self.handler.identity().join("\0").as_bytes()))
+    }
+
     /// A handler that is not deployed passes for a function with the processor's name.
     pub fn function_arn(&self, stream: Arn<'_>) -> String {
         let account = self.role.assumed().map_or(stream.account, |role| Arn::of(&role.arn).account);
-        match (&self.handler, Arn { account, ..stream }) {
-            (HandlerConfig::Function(name), caller) => name.arn(caller),
-            (_, caller) => caller.function(self.name.as_str()),
+        match (self.handler.function(), Arn { account, ..stream }) {
+            (Some(name), caller) => name.arn(caller),
+            (None, caller) => caller.function(self.name.as_str()),
         }
     }
 
@@ -83,45 +57,29 @@ impl ProcessorConfig {
         others.describe_hidden(self.name.as_str(), &self.env_refs, self.handler.program()?)
     }
 
-    /// Adds the settings that were not typed. Those that KCL has too are from `of_kcl`.
-    pub(super) fn list(&self, effective: &mut EffectiveConfig, of_kcl: Origin) {
-        let (key, options) =
-            (|key: &str| Key(Section::Processor(self.name.to_string()), key.into()), self.options);
-        let mut add = |name, value: &dyn ToString, origin| {
-            effective.add(key(name), &value.to_string(), origin)
-        };
-        add("max_batch_records", &options.max_batch_records, of_kcl);
-        add("shutdown_grace", &TimeSpan(options.shutdown_grace), of_kcl);
-        match &self.handler {
-            HandlerConfig::Kcl(_, timing) => {
-                timing.timeout.inspect(|&it| add("timeout", &TimeSpan(it), of_kcl));
-                timing.empty_calls.inspect(|&it| add("empty_calls", &TimeSpan(it), of_kcl));
+    /// Adds the settings that are not listed yet. Those that are set come from `origin`.
+    pub(super) fn list(&self, effective: &mut EffectiveConfig, origin: Origin) {
+        let key = |key: &str| Key(Section::Processor(self.name.to_string()), key.into());
+        for (declared, value) in &self.listed {
+            match (value, (declared.default)()) {
+                (Some(value), _) => effective.add(key(declared.key), value, origin),
+                (None, Some(default)) => {
+                    effective.add(key(declared.key), &default, Origin::Default)
+                }
+                (None, None) => {}
             }
-            _ => add("timeout", &TimeSpan(options.timeout), Origin::Default),
         }
-        if let HandlerConfig::Lambda(_, limits) = &self.handler {
-            add("concurrency", &limits.concurrency, Origin::Default);
-            add("max_idle", &TimeSpan(limits.max_idle), Origin::Default);
-            add("shared_tmp", &limits.shared_tmp, Origin::Default);
+        if self.handler.has_timeout() {
+            effective.add(
+                key("timeout"),
+                &TimeSpan(self.options.timeout).to_string(),
+                Origin::Default,
+            );
         }
-        let defaults: [(_, &dyn ToString); 12] = [
-            ("max_batch_bytes", &Size(options.max_batch_bytes as u64)),
-            ("batch_window", &TimeSpan(options.batch_window)),
-            ("first_backoff", &TimeSpan(options.first_backoff)),
-            ("max_backoff", &TimeSpan(options.max_backoff)),
-            ("bisect", &options.bisect),
-            ("on_exhausted", &Choice(options.on_exhausted)),
-            ("parallelism", &options.parallelism),
-            ("max_dead_letter_bytes", &Size(options.max_dead_letter_bytes)),
-            ("aggregates", &Choice(self.aggregates)),
-            ("on_gap", &Choice(self.on_gap)),
-            ("when_full", &Choice(self.when_full)),
-            ("unsynced", &self.unsynced),
-        ];
-        defaults.into_iter().for_each(|(name, value)| add(name, value, Origin::Default));
         if let Some(program) = self.handler.program() {
             // Which file its name stands for is part of the settings.
-            add("program", &program.path.display(), of_kcl);
+            let origin = if origin == Origin::File { Origin::Default } else { origin };
+            effective.add(key("program"), &program.path.to_string_lossy(), origin);
             effective.tie(&key("program"), (&program.args, &program.dir));
         }
         effective.tie(&key("ca_file"), &self.ca_pem);

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::settings::values::{is_name_character, is_variable};
+
 use crate::handler::child::Program;
 use crate::secret::SecretUrl;
 
@@ -39,19 +41,6 @@ fn is_common(name: &str) -> bool {
     };
     COMMON.contains(&name)
         && !(name == "AWS_ENDPOINT_URL" && value_of(name).is_some_and(hides_a_part))
-}
-
-fn is_variable(name: &str) -> bool {
-    name.starts_with(|it: char| !it.is_ascii_digit()) && name.chars().all(is_name_character)
-}
-
-fn is_name_character(character: char) -> bool {
-    character.is_ascii_alphanumeric() || character == '_'
-}
-
-/// Whether all of `text` is `$NAME` or `${NAME}`, as when a file of variables is read without a shell.
-pub(super) fn is_unexpanded(text: &str) -> bool {
-    text.trim().strip_prefix('$').is_some_and(|name| is_variable(name.trim_matches(['{', '}'])))
 }
 
 /// What a `$` without braces means in a value.

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use crate::config::Config;
 use crate::config::listener_auth::ListenerAuth;
-use crate::config::values::Address;
 use crate::outcome::Outcome;
 use crate::server::{Listen, ReloadHandle, Server};
+use crate::settings::values::Address;
 
 /// Those that are set, bound.
 #[derive(Default)]
@@ -23,8 +23,8 @@ impl Addresses {
             let listen = Listen::bind_with(address, access.clone())?;
             certificate.iter().cloned().try_fold(listen, Listen::with_certificate)
         };
-        let api = settings.listen.map(bind).transpose()?;
-        Ok(Self { api, kinesis: settings.kinesis_listen.map(bind).transpose()? })
+        let api = settings.host.listen.map(bind).transpose()?;
+        Ok(Self { api, kinesis: settings.host.kinesis_listen.map(bind).transpose()? })
     }
 
     pub(super) fn reload_handles(&self) -> Vec<(SocketAddr, ReloadHandle)> {

@@ -43,7 +43,12 @@ impl Daemon {
         Ok(Self {
             descriptors: descriptors::raise_limit(),
             addresses: Addresses::bind(config)?,
-            monitor: config.settings.metrics_listen.map(|it| Monitor::start(it.0)).transpose()?,
+            monitor: config
+                .settings
+                .host
+                .metrics_listen
+                .map(|it| Monitor::start(it.0))
+                .transpose()?,
         })
     }
 

@@ -8,18 +8,20 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::supervisor::Supervisor;
-use crate::aws::AwsSettings;
+use crate::aws::{Arn, AwsSettings};
 use crate::budget::descriptors;
-use crate::config::processor::{HandlerConfig, ProcessorConfig};
+use crate::config::processor::ProcessorConfig;
 use crate::config::secrets::EnvRefs;
 use crate::handler::child::tmp;
+use crate::handler::kind::Surroundings;
 use crate::{Consumer, Result, ShardState};
 
 pub(super) struct ProcessorSet {
     consumer: Consumer,
     aws: AwsSettings,
     /// How many files the process may have open, and how many a processor that starts now may.
-    descriptors: (usize, usize),
+    descriptors: usize,
+    descriptors_each: usize,
     /// A secret stays in the environment when its processor or token is taken out.
     env_refs: EnvRefs,
     /// The last under each name, until it has ended.
@@ -37,42 +39,48 @@ struct TaskHandle {
 impl ProcessorSet {
     pub fn new(consumer: Consumer, aws: AwsSettings, descriptors: usize) -> Self {
         tmp::remove_all(consumer.data_dir());
-        let (env_refs, handles, tasks) = Default::default();
-        Self { consumer, aws, descriptors: (descriptors, 0), env_refs, handles, tasks }
+        Self {
+            consumer,
+            aws,
+            descriptors,
+            descriptors_each: 0,
+            env_refs: EnvRefs::default(),
+            handles: BTreeMap::new(),
+            tasks: JoinSet::new(),
+        }
     }
 
     /// Notes what the processors that start from now on share.
     pub fn prepare(&mut self, env_refs: &EnvRefs, processors: usize) {
         let unended =
             self.consumer.status().shards.iter().filter(|it| it.state != ShardState::Ended).count();
-        self.descriptors.1 =
-            descriptors::for_each_processor(self.descriptors.0, unended, processors);
+        self.descriptors_each =
+            descriptors::for_each_processor(self.descriptors, unended, processors);
         self.env_refs.add(env_refs);
         self.handles
             .retain(|_, handle| !(handle.stop.is_cancelled() && handle.ended.is_cancelled()));
         while self.tasks.try_join_next().is_some() {}
     }
 
-    fn register(&mut self, mut processor: ProcessorConfig) -> (Supervisor, TaskHandle) {
-        if let HandlerConfig::Kcl(program, _) | HandlerConfig::Lambda(program, _) =
-            &mut processor.handler
-        {
-            program.hidden = self.env_refs.hidden_from(&processor.env_refs);
-        }
+    fn register(&mut self, processor: ProcessorConfig) -> (Supervisor, TaskHandle) {
         if let Some(hidden) = processor.describe_hidden(&self.env_refs) {
             tracing::info!("{hidden}");
         }
-        let (handle, (_, descriptors)) = (TaskHandle::default(), self.descriptors);
+        let handle = TaskHandle::default();
         self.handles.insert(processor.name.clone(), handle.clone());
-        let supervisor = Supervisor {
-            consumer: self.consumer.clone(),
+        let stream_arn = self.consumer.stream().arn.clone();
+        let surroundings = Surroundings {
+            function_arn: processor.function_arn(Arn::of(&stream_arn)),
+            stream_arn,
+            data_dir: self.consumer.data_dir().into(),
+            descriptors: self.descriptors_each,
+            hidden: self.env_refs.hidden_from(&processor.env_refs),
             aws: processor.role.aws(&self.aws),
-            processor,
-            descriptors,
-            stop: handle.stop.clone(),
+            assumes_role: processor.role.assumed().is_some(),
             signed: Default::default(),
         };
-        (supervisor, handle)
+        let consumer = self.consumer.clone();
+        (Supervisor { processor, consumer, surroundings, stop: handle.stop.clone() }, handle)
     }
 
     fn spawn(&mut self, handle: TaskHandle, work: impl Future<Output = ()> + Send + 'static) {

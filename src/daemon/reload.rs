@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::processor_set::ProcessorSet;
 use crate::config::effective::{EffectiveConfig, Key, Origin, Section};
 use crate::config::listener_auth::ListenerAuth;
-use crate::config::{Config, Sources};
+use crate::config::{Config, Settings, Sources};
 use crate::host::reload::{Reload, Reloaded};
 use crate::outcome::Outcome;
 use crate::server::ReloadHandle;
@@ -180,9 +180,11 @@ impl Reloader {
             [&self.first, new].iter().all(|it| it.get(&Key::top("tls_cert_file")).is_some());
         let needs_restart = |Key(section, key): &&Key| match key.as_str() {
             _ if *section != Section::Top => false,
-            "token" | "token_file" | "allow_anonymous" => false,
-            "tls_cert_file" | "tls_key_file" => !has_tls,
-            _ => true,
+            // FANLOG_TOKEN, which is no setting.
+            "token" => false,
+            // A certificate can be replaced, but TLS cannot be turned on or off.
+            "tls_cert_file" | "tls_key_file" if !has_tls => true,
+            key => !Settings::reloads(key),
         };
         // Of a processor that comes or goes, the defaults say nothing.
         let is_telling = |key: &&&Key| {
@@ -215,7 +217,8 @@ impl Reloader {
         super::consumer::builder(config.settings.clone())?.check()?;
         let (settings, listener_auth) =
             (&config.settings, config.listener_auth.as_ref().map_err(String::clone)?);
-        let wanted = settings.listen.into_iter().chain(settings.kinesis_listen).map(|it| it.0);
+        let wanted =
+            settings.host.listen.into_iter().chain(settings.host.kinesis_listen).map(|it| it.0);
         if wanted.clone().next().is_some() {
             wanted
                 .chain(self.reload_handles.iter().map(|it| it.0))

@@ -27,7 +27,7 @@ pub(crate) fn check_against(
     let configured = config.processor_names();
     for added in config.processors.iter().filter(|it| is_new(it.name.as_str())) {
         let mut dropped = controls.iter().filter(|(name, _)| !configured.contains(*name));
-        let (new, handler) = (&added.name, Some(added.handler.id()));
+        let (new, handler) = (&added.name, Some(added.handler_id()));
         if let Some((old, _)) = dropped.find(|(_, control)| control.processor == handler) {
             return Err(Error::invalid(format_args!(
                 "processor {new} has the handler of {old}, which is no longer configured. To go on \

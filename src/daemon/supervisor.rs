@@ -3,31 +3,19 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, TryFutureExt};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::aws::signed::Signed;
-use crate::aws::{Arn, AwsSettings};
 use crate::backoff::Backoff;
-use crate::config::processor::{HandlerConfig, ProcessorConfig};
-use crate::handler::child::{Program, credentials};
+use crate::config::processor::ProcessorConfig;
 use crate::handler::destination::Sender;
-use crate::handler::function::Function;
-use crate::handler::invoker::{Invoker, Target};
-use crate::handler::kcl::Kcl;
-use crate::handler::lambda::Lambda;
+use crate::handler::kind::{Running, Surroundings};
 use crate::processor::forward::Forward;
-use crate::processor::{DeadLetter, Failure, FdLimit, Processor, ProcessorOptions};
+use crate::processor::{DeadLetter, Failure, ProcessorOptions};
 use crate::reader::Phase;
 use crate::{Consumer, CursorBuilder, Error, ErrorKind, ProcessorStatus, Result, Trouble};
 
-/// Three pipes, and one that tells of its exit.
-const DESCRIPTORS_PER_CHILD: usize = 4;
-/// Two pipes, one that tells of its exit, its port, two connections, and two to check those.
-const DESCRIPTORS_PER_FUNCTION: usize = 8;
 /// How many connections a processor's dead letters are forwarded on.
 const FORWARDS_AT_ONCE: usize = 4;
 const RESTART: Backoff =
@@ -35,18 +23,11 @@ const RESTART: Backoff =
 /// After running for this long, a processor's next error counts as its first.
 const CALM: Duration = Duration::from_secs(60);
 
-type Opened = Result<BoxFuture<'static, Result<()>>>;
-
 pub(crate) struct Supervisor {
     pub processor: ProcessorConfig,
     pub consumer: Consumer,
-    /// For its function, its destination and its role.
-    pub aws: AwsSettings,
-    /// How many file descriptors the processor may use.
-    pub descriptors: usize,
+    pub surroundings: Surroundings,
     pub stop: CancellationToken,
-    /// Made from `aws` if anything needs it.
-    pub signed: OnceCell<Arc<Signed>>,
 }
 
 impl Supervisor {
@@ -67,67 +48,19 @@ impl Supervisor {
         }
     }
 
-    async fn try_open(&self) -> Opened {
-        let (Self { processor, consumer, .. }, descriptors) = (self, self.descriptors);
+    async fn try_open(&self) -> Result<Running> {
+        let Self { processor, consumer, surroundings, .. } = self;
         let mut builder = consumer.processor(processor.name.as_str()).cursor(|cursor| {
             let cursor = cursor.aggregates(processor.aggregates).on_gap(processor.on_gap);
             let cursor = processor.filters.iter().cloned().fold(cursor, CursorBuilder::filter);
             cursor.when_full(processor.when_full).unsynced(processor.unsynced)
         });
-        let fd_limit = match processor.handler {
-            HandlerConfig::Kcl(..) => {
-                Some(FdLimit::States((descriptors / DESCRIPTORS_PER_CHILD).max(1)))
-            }
-            HandlerConfig::Lambda(..) => None,
-            _ => Some(FdLimit::Calls(descriptors.max(1))),
-        };
-        (builder.options, builder.stop) =
-            (ProcessorOptions { fd_limit, ..processor.options }, self.stop.clone());
-        builder.handler = processor.handler.id();
+        let fd_limit = processor.handler.fd_limit(surroundings.descriptors);
+        builder.options = ProcessorOptions { fd_limit, ..processor.options };
+        builder.stop = self.stop.clone();
+        builder.handler = processor.handler_id();
         builder.forwards = self.forwards().await?;
-        let opened = builder.open().await?;
-        let (running, credentials) = match processor.handler.clone() {
-            HandlerConfig::Kcl(mut program, timing) => {
-                let credentials = self.serve_role(&mut program).await?;
-                (opened.run_handler(Kcl::new(program, timing)).boxed(), credentials)
-            }
-            HandlerConfig::Lambda(mut program, mut limits) => {
-                let credentials = self.serve_role(&mut program).await?;
-                limits.concurrency =
-                    limits.concurrency.min(descriptors / DESCRIPTORS_PER_FUNCTION).max(1);
-                let lambda = Lambda::new(program, limits, self.function_arn(), consumer.data_dir());
-                (self.invoking(opened, lambda.await), credentials)
-            }
-            HandlerConfig::Function(name) => {
-                let function = Function::new(name, self.signed().await?, processor.options.timeout);
-                (self.invoking(opened, function), None)
-            }
-            HandlerConfig::Webhook(endpoint) => (self.invoking(opened, endpoint), None),
-        };
-        Ok(running.inspect(move |_| drop(credentials)).boxed())
-    }
-
-    fn invoking(&self, opened: Processor, target: impl Target) -> BoxFuture<'static, Result<()>> {
-        let (stream, window) = (&self.consumer.stream().arn, self.processor.tumbling_window);
-        opened.run_handler(Invoker::new(target, stream, window)).boxed()
-    }
-
-    /// Gives the program's children the processor's role, if it has one, while the result lives.
-    async fn serve_role(&self, program: &mut Program) -> Result<Option<AbortOnDropHandle<()>>> {
-        match self.processor.role.assumed() {
-            Some(_) => credentials::serve(program, self.signed().await?).await.map(Some),
-            None => Ok(None),
-        }
-    }
-
-    async fn signed(&self) -> Result<Arc<Signed>> {
-        let stream = self.consumer.stream();
-        let new = || Signed::new(self.aws.clone(), Arn::of(&stream.arn).region).map_ok(Arc::new);
-        self.signed.get_or_try_init(new).await.cloned()
-    }
-
-    fn function_arn(&self) -> String {
-        self.processor.function_arn(Arn::of(&self.consumer.stream().arn))
+        processor.handler.start(builder.open().await?, surroundings).await
     }
 
     /// The ways to the processor's URL and destination for dead letters.
@@ -143,9 +76,9 @@ impl Supervisor {
         if let Some(destination) = destination {
             let sender = Arc::new(Sender {
                 destination: destination.clone(),
-                aws: self.signed().await?,
+                aws: self.surroundings.signed().await?,
                 stream: self.consumer.registry().source.stream.clone(),
-                function_arn: self.function_arn(),
+                function_arn: self.surroundings.function_arn.clone(),
                 max_attempts: options.max_attempts,
                 max_record_age: options.max_record_age,
                 bucket_region: Default::default(),
@@ -158,7 +91,7 @@ impl Supervisor {
         Ok(forwards)
     }
 
-    async fn keep_running(self, mut opened: Opened) {
+    async fn keep_running(self, mut opened: Result<Running>) {
         let (name, mut trouble) = (self.processor.name.as_str(), None);
         let labels =
             [("stream", self.consumer.stream().name().to_owned()), ("cursor", name.into())];

@@ -2,10 +2,37 @@
 
 use std::time::Duration;
 
+use super::kind::Typed;
 use super::lambda_event::{Event, EventWriter};
 use super::reply::{self, Form};
 use super::window::Windows;
 use crate::processor::{Call, Checkpointer, Failure, Handled, Handler};
+use crate::settings::values::TimeSpan;
+use crate::settings::{Mistake, mistake, settings};
+
+settings! {
+    /// The keys of every handler that takes Lambda's event.
+    pub(crate) struct InvokerSettings {
+        tumbling_window: TimeSpan;
+    }
+}
+
+impl InvokerSettings {
+    /// As in Lambda, 0 stands for none.
+    pub fn window(&self, processor: &Typed<'_>) -> Result<Option<Duration>, Mistake> {
+        const KEY: &str = "tumbling_window";
+        match self.tumbling_window.map(|it| it.0).filter(|it| !it.is_zero()) {
+            Some(length) if length.subsec_nanos() > 0 || length.as_secs() > 900 => {
+                Err(mistake(KEY, "must be whole seconds, and at most 15m"))
+            }
+            Some(_) if processor.options.parallelism > 1 => Err(mistake(
+                KEY,
+                "needs a parallelism of 1, since each call takes the state of the last",
+            )),
+            length => Ok(length),
+        }
+    }
+}
 
 /// Something that is given events.
 pub(crate) trait Target: Send + Sync + 'static {

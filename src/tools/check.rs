@@ -26,7 +26,7 @@ const REHEARSAL: std::time::Duration = std::time::Duration::from_secs(5);
 /// The consumer that the settings call for, if any. `own` is the name for the directory's own.
 fn consumer(settings: &Settings, own: String) -> Outcome<Option<ConsumerRef>> {
     let given = settings.consumer()?;
-    let polls = settings.mode.is_some_and(|mode| mode.0 == Mode::Polling);
+    let polls = settings.stream.mode.is_some_and(|mode| mode.0 == Mode::Polling);
     Ok((!polls).then(|| given.unwrap_or(ConsumerRef::Name(own))))
 }
 
@@ -58,7 +58,7 @@ pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Pol
     let role_of = |aws: AwsSettings| aws.identity.role_arn().map(String::from);
     let (stream_role, lease_role) =
         (role_of(credentials::kinesis(&settings)?), role_of(credentials::dynamo(&settings)?));
-    let (lease_region, lease_key) = (settings.lease_region, settings.lease_kms_key);
+    let (lease_region, lease_key) = (settings.stream.lease_region, settings.stream.lease_kms_key);
     Ok(Needs {
         stream_arn,
         consumer,
@@ -86,9 +86,9 @@ pub(crate) async fn examine(
         ("KCL's checkpoints", verdict)
     }));
     let settings = &config.settings;
-    let found = Found::in_dir(settings.data_dir.as_deref(), Purpose::Look).await;
+    let found = Found::in_dir(settings.stream.data_dir.as_deref(), Purpose::Look).await;
     let directory = match &found {
-        Ok(found) => evaluate_directory(found, settings.data_dir.as_deref()),
+        Ok(found) => evaluate_directory(found, settings.stream.data_dir.as_deref()),
         Err(error) => Verdict::Failed(error.to_string()),
     };
     findings.push(("directory", directory));
@@ -132,7 +132,7 @@ pub(crate) async fn examine(
 
 /// A finding, if a processor has only changed its name. A store that fails has findings of its own.
 async fn evaluate_names(target: &Target, config: &Config) -> Option<Finding> {
-    let controls = target.controls(config.settings.data_dir.as_deref()).await.ok()?;
+    let controls = target.controls(config.settings.stream.data_dir.as_deref()).await.ok()?;
     let mut new = Vec::new();
     for name in config.processors.iter().map(|it| &it.name).filter(|_| !controls.is_empty()) {
         if !controls.contains_key(name) && !target.has_cursor(name).await.ok()? {
@@ -150,7 +150,7 @@ async fn evaluate_encryption(
     has_log: bool,
     table: Option<&Table>,
 ) -> Vec<Finding> {
-    let (wanted, mut verdicts) = (settings.lease_kms_key.as_deref(), Vec::new());
+    let (wanted, mut verdicts) = (settings.stream.lease_kms_key.as_deref(), Vec::new());
     let has_plain_table = match table {
         Some(table) if matches!(table.is_ready().await, Ok(Some(_))) => {
             verdicts
@@ -159,8 +159,10 @@ async fn evaluate_encryption(
         }
         table => table.is_some() && wanted.is_none(),
     };
-    let stores =
-        Stores { is_volume_encrypted: settings.encrypted_volume == Some(true), has_plain_table };
+    let stores = Stores {
+        is_volume_encrypted: settings.stream.encrypted_volume == Some(true),
+        has_plain_table,
+    };
     let of_volume = if has_log { Verdict::Warning } else { Verdict::Failed };
     verdicts.extend(stores.volume_complaint(stream).map(of_volume));
     verdicts.extend(stores.table_complaint(stream).map(Verdict::Warning));
@@ -190,7 +192,7 @@ async fn rehearse(
 ) -> Outcome<Verdict> {
     // Both are bound at once, as they will be.
     let (api, mut settings) = (daemon::Addresses::bind(&config), config.settings);
-    let bound = (api, settings.metrics_listen.map(|it| monitoring::bind(it.0)).transpose());
+    let bound = (api, settings.host.metrics_listen.map(|it| monitoring::bind(it.0)).transpose());
     for error in [bound.0.err(), bound.1.err()].into_iter().flatten() {
         if !(error.is(ErrorKind::InUse) && is_running) {
             return Err(error);
@@ -200,9 +202,10 @@ async fn rehearse(
         Ok(scratch) => scratch,
         Err(error) => return Ok(Verdict::Untried(format!("there is no scratch space: {error}"))),
     };
-    (settings.data_dir, settings.stream) = (Some(scratch.path().into()), Some(stream.to_string()));
-    (settings.lease_table, settings.encrypted_volume) = (None, Some(true));
-    settings.from = settings.from.filter(|_| is_new);
+    (settings.stream.data_dir, settings.stream.name) =
+        (Some(scratch.path().into()), Some(stream.to_string()));
+    (settings.stream.lease_table, settings.stream.encrypted_volume) = (None, Some(true));
+    settings.stream.from = settings.stream.from.filter(|_| is_new);
     match tokio::time::timeout(REHEARSAL, daemon::builder(settings)?.prepare()).await {
         Ok(Err(error)) if error.kind() == ErrorKind::InvalidInput => Err(error.into()),
         // The settings are judged before the disk or Kinesis is asked, and probes speak for those.

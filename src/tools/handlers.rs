@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use crate::aws::signed::Signed;
 use crate::aws::{CallError, Cause};
-use crate::config::processor::{HandlerConfig, ProcessorConfig};
+use crate::config::processor::ProcessorConfig;
 use crate::config::{Config, credentials};
 use crate::handler::child::credentials::ASSUME;
 use crate::handler::destination::Destination;
-use crate::handler::function::{DESCRIBE, FunctionName, INVOKE};
-use crate::handler::lambda;
+use crate::handler::function::name::{DESCRIBE, FunctionName, INVOKE};
 use crate::handler::webhook::Endpoint;
 use crate::kinesis::probe::{Finding, Verdict};
 use crate::outcome::Outcome;
@@ -20,22 +19,16 @@ const PROBE_TIME: Duration = Duration::from_secs(15);
 /// `region` is the stream's.
 pub(super) async fn probe(config: &Config, region: &str) -> Outcome<Vec<Finding>> {
     let (kinesis, mut findings) = (credentials::kinesis(&config.settings)?, Vec::new());
-    let data_dir = config.settings.data_dir.as_deref().unwrap_or(Path::new("."));
+    let data_dir = config.settings.stream.data_dir.as_deref().unwrap_or(Path::new("."));
     for processor in &config.processors {
         let ProcessorConfig { name, handler, role, forward, destination, .. } = processor;
-        if let HandlerConfig::Lambda(program, limits) = handler {
-            let limit = lambda::describe_limit(&limits.tmp(program, data_dir).await);
-            findings.extend(
-                limit.map(|why| ("/tmp", Verdict::Warning(format!("processor {name}: {why}")))),
-            );
+        if let Some((subject, why)) = handler.warning(data_dir).await {
+            findings.push((subject, Verdict::Warning(format!("processor {name}: {why}"))));
         }
         if let Some(endpoint) = forward {
             findings.push(("dead_letter_url", connect(endpoint).await));
         }
-        let function = match handler {
-            HandlerConfig::Function(function) => Some(function),
-            _ => None,
-        };
+        let function = handler.function();
         if function.is_none() && destination.is_none() && role.assumed().is_none() {
             continue;
         }

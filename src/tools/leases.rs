@@ -56,12 +56,19 @@ pub(crate) async fn evict_the_dead(table: &Table) -> Result<()> {
 
 /// The stream and the fleet of the table that the settings name.
 pub(crate) async fn survey(settings: &Settings) -> Outcome<(String, FleetStatus)> {
-    let name = settings.lease_table.as_deref().unwrap_or_default().trim();
-    let in_arn =
-        settings.stream.as_deref().filter(|it| it.starts_with("arn:")).map(|it| Arn::of(it).region);
-    let table =
-        Table::connect(name, credentials::dynamo(settings)?, in_arn.or(settings.region.as_deref()))
-            .await?;
+    let name = settings.stream.lease_table.as_deref().unwrap_or_default().trim();
+    let in_arn = settings
+        .stream
+        .name
+        .as_deref()
+        .filter(|it| it.starts_with("arn:"))
+        .map(|it| Arn::of(it).region);
+    let table = Table::connect(
+        name,
+        credentials::dynamo(settings)?,
+        in_arn.or(settings.stream.region.as_deref()),
+    )
+    .await?;
     Ok(table
         .survey()
         .await?

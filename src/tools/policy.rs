@@ -6,10 +6,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::aws::Arn;
-use crate::config::processor::{HandlerConfig, ProcessorConfig};
+use crate::config::processor::ProcessorConfig;
 use crate::config::role::ProcessorRole;
 use crate::handler::child::credentials::ASSUME;
-use crate::handler::function::{DESCRIBE, INVOKE};
+use crate::handler::function::name::{DESCRIBE, INVOKE};
 use crate::kinesis::ConsumerRef;
 
 /// Stands in place of a role's ARN for the credentials that fanlog is started with.
@@ -121,7 +121,7 @@ impl Needs {
     ) -> impl Iterator<Item = Statement> {
         let (stream, mut needs) = (Arn::of(&self.stream_arn), BTreeSet::new());
         for processor in self.processors.iter().filter(|it| is_chosen(it)) {
-            if let HandlerConfig::Function(_) = processor.handler {
+            if processor.handler.function().is_some() {
                 // With a role for the stream, fanlog's own credentials can be of any account.
                 let is_unknown = self.stream_role.is_some() && self.role_of(processor) == OWN;
                 let caller = if is_unknown { Arn { account: "*", ..stream } } else { stream };

@@ -37,7 +37,7 @@ pub(crate) async fn apply(config: &mut Config) -> Outcome<Option<&'static str>> 
         }
     };
     application.mark = mark;
-    settings.from = log.map(Start).or(settings.from);
+    settings.stream.from = log.map(Start).or(settings.stream.from);
     if let Some(processor) = processors.iter_mut().find(|it| it.name == application.cursor) {
         processor.from = cursor;
     }
@@ -58,8 +58,8 @@ async fn plan(
     application: &Application,
     settings: &Settings,
 ) -> Outcome<(Takeover, Option<KclMark>)> {
-    let found = Found::in_dir(settings.data_dir.as_deref(), Purpose::Look).await?;
-    if matches!(found, Found::Nothing) && settings.stream.is_none() {
+    let found = Found::in_dir(settings.stream.data_dir.as_deref(), Purpose::Look).await?;
+    if matches!(found, Found::Nothing) && settings.stream.name.is_none() {
         return Err(
             "the properties file has no streamName or streamArn; add one, or give --stream".into(),
         );
@@ -76,7 +76,7 @@ async fn plan(
         kcl::Table::connect(&application.table, credentials::dynamo(settings)?, &target.api);
     let old = OldApplication { application, settings, stream, table: table.await? };
     if target.has_cursor(&application.cursor).await? {
-        let controls = target.controls(settings.data_dir.as_deref()).await?;
+        let controls = target.controls(settings.stream.data_dir.as_deref()).await?;
         let mark = controls.get(&application.cursor).and_then(|control| control.kcl);
         return Ok((Takeover::Done, old.check_restart(mark).await?));
     }
@@ -99,7 +99,7 @@ impl OldApplication<'_> {
 
     /// The consumer that fanlog is to subscribe as, unless it polls.
     fn consumer(&self) -> Outcome<Option<ConsumerRef>> {
-        let fans_out = self.settings.mode.is_none_or(|mode| mode.0 == Mode::FanOut);
+        let fans_out = self.settings.stream.mode.is_none_or(|mode| mode.0 == Mode::FanOut);
         Ok(self.settings.consumer()?.filter(|_| fans_out))
     }
 
@@ -125,7 +125,7 @@ impl OldApplication<'_> {
             }
             start => Takeover::Afresh(Some(start), None),
         };
-        if let Some(from) = self.settings.from {
+        if let Some(from) = self.settings.stream.from {
             return Ok((afresh(from.0), self.leave_aside().await?));
         }
 
@@ -183,7 +183,8 @@ impl OldApplication<'_> {
     }
 
     fn has_other_consumer(&self) -> Outcome<bool> {
-        let ours = (self.settings.consumer_name.clone(), self.settings.consumer_arn.clone());
+        let ours =
+            (self.settings.stream.consumer_name.clone(), self.settings.stream.consumer_arn.clone());
         Ok(self.consumer()?.is_some() && self.application.consumer != ours)
     }
 
@@ -210,11 +211,11 @@ impl OldApplication<'_> {
     /// `mark` is `None` for a cursor that is older than marks, or was disowned.
     async fn check_restart(&self, mark: Option<KclMark>) -> Outcome<Option<KclMark>> {
         let known = match mark {
-            None | Some(KclMark::LeftAside) if self.settings.from.is_some() => {
+            None | Some(KclMark::LeftAside) if self.settings.stream.from.is_some() => {
                 return Ok(Some(self.leave_aside().await?));
             }
             Some(KclMark::Trial)
-                if self.settings.from.is_some() && self.has_other_consumer()? =>
+                if self.settings.stream.from.is_some() && self.has_other_consumer()? =>
             {
                 return Ok(Some(self.leave_aside().await?));
             }

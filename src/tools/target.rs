@@ -28,12 +28,13 @@ pub(crate) struct Target {
 
 impl Target {
     pub async fn of(settings: &Settings, purpose: Purpose) -> Outcome<Self> {
-        Self::new(Found::in_dir(settings.data_dir.as_deref(), purpose).await?, settings).await
+        Self::new(Found::in_dir(settings.stream.data_dir.as_deref(), purpose).await?, settings)
+            .await
     }
 
     pub async fn new(found: Found, settings: &Settings) -> Outcome<Self> {
         let api = api(found.stream(settings)?, settings).await?;
-        let table = match (found.lease_table(), &settings.lease_table) {
+        let table = match (found.lease_table(), &settings.stream.lease_table) {
             (Some(tied), Some(named)) if tied != *named => {
                 return Err(format!(
                     "the data directory belongs to lease table {tied}, not {named:?}"
@@ -150,10 +151,10 @@ impl Found {
 
     /// The directory's stream, which the settings may name too, or else the one that they name.
     pub fn stream(&self, settings: &Settings) -> Outcome<StreamRef> {
-        let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;
+        let named = settings.stream.name.as_deref().map(StreamRef::parse).transpose()?;
         let held = match self {
             Self::Nothing => {
-                let problem = match &settings.data_dir {
+                let problem = match &settings.stream.data_dir {
                     Some(dir) => format!("{dir:?} holds no log; name a stream with --stream"),
                     None => "no stream is known; give --stream or --data-dir".into(),
                 };

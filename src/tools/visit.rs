@@ -39,13 +39,15 @@ impl Visit {
             Found::Stopped(_) if found.lease_table().is_none() => return Ok(None),
             Found::Stopped(_) | Found::Nothing => settings()?,
         };
-        if found.lease_table().is_none() && settings.lease_table.is_none() {
+        if found.lease_table().is_none() && settings.stream.lease_table.is_none() {
             return Ok(None);
         }
         let target = Target::new(found, &settings).await?;
         Ok(target.fixed().await?.zip(target.table).map(|(stream, table)| {
-            let (stream, lease_table) = (Some(stream.arn), Some(table.name.clone()));
-            Self { table, settings: Settings { stream, lease_table, ..settings }, dir: dir.into() }
+            let mut settings = settings;
+            settings.stream.name = Some(stream.arn);
+            settings.stream.lease_table = Some(table.name.clone());
+            Self { table, settings, dir: dir.into() }
         }))
     }
 
@@ -54,11 +56,10 @@ impl Visit {
         // It is on the volume that the user has chosen for records.
         let dir = Path::new(".").join(&self.dir);
         let scratch = tempfile::tempdir_in(dir.ancestors().find(|it| it.is_dir()).unwrap_or(&dir))?;
-        let (data_dir, encrypted_volume) = (Some(scratch.path().into()), Some(true));
-        Ok((
-            daemon::builder(Settings { data_dir, encrypted_volume, ..self.settings.clone() })?,
-            scratch,
-        ))
+        let mut settings = self.settings.clone();
+        settings.stream.data_dir = Some(scratch.path().into());
+        settings.stream.encrypted_volume = Some(true);
+        Ok((daemon::builder(settings)?, scratch))
     }
 
     /// Runs `work` with a client, and takes no shard.

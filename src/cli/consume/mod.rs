@@ -13,9 +13,9 @@ use sink::Sink;
 use super::lines::note_fleet;
 use super::read::Decoding;
 use super::{DataDir, output};
-use crate::config::values::{Choice, TimeSpan};
 use crate::outcome::Outcome;
 use crate::server::wire::Options;
+use crate::settings::values::{Choice, TimeSpan};
 use crate::tools::client::{Client, Purpose};
 use crate::{Aggregates, OnGap, Status, WhenFull, text};
 

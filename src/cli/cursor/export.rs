@@ -6,16 +6,16 @@ use fanlog_storage::{CursorName, Stream};
 use serde_json::json;
 
 use super::seek::{Consent, first_rows};
-use crate::cli::which::Reach;
+use crate::cli::flags::{Aws, Flags};
 use crate::cli::{DataDir, confirm, output};
-use crate::config::values::{self, TimeSpan};
-use crate::config::{Settings, credentials};
+use crate::config::credentials;
 use crate::cursor::control::{Change, KclMark};
 use crate::fleet::Table;
 use crate::fleet::kcl::{self, Handback};
 use crate::kinesis::StreamRef;
 use crate::outcome::Outcome;
 use crate::server::wire::Positions;
+use crate::settings::values::TimeSpan;
 use crate::tools::client::{self, Client, Purpose};
 use crate::tools::target;
 use crate::{Position, position, text};
@@ -41,10 +41,10 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "DURATION", requires = "to_kcl")]
     watch: Option<TimeSpan>,
     /// The application's properties file, for its regions, endpoints and credentials
-    #[arg(long, env = "FANLOG_KCL_PROPERTIES", value_name = "FILE", value_parser = values::path())]
+    #[arg(long, env = "FANLOG_KCL_PROPERTIES", value_name = "FILE", value_parser = crate::settings::values::path())]
     kcl_properties: Option<PathBuf>,
     #[command(flatten, next_help_heading = "To reach AWS")]
-    reach: Reach,
+    aws: Flags<Aws>,
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
@@ -64,8 +64,7 @@ async fn positions(args: &Args) -> Outcome<Positions> {
 }
 
 async fn to_kcl(args: &Args, name: &str) -> Outcome {
-    let (mut settings, cursor) =
-        (args.dir.settings(Settings::from(args.reach.clone()))?, &args.name);
+    let (mut settings, cursor) = (args.dir.settings(args.aws.settings.clone())?, &args.name);
     if let Some(path) = &args.kcl_properties {
         settings = settings.or(crate::config::kcl::load(path)?.0);
     }

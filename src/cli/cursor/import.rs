@@ -8,10 +8,10 @@ use fanlog_storage::CursorName;
 use serde::Serialize;
 
 use super::seek::{Consent, first_rows};
-use crate::cli::which::Reach;
+use crate::cli::flags::{Aws, Flags};
 use crate::cli::{DataDir, output};
 use crate::config::file::read_text_from;
-use crate::config::values::{Start, Time, TimeSpan};
+use crate::config::values::{Start, Time};
 use crate::config::{Settings, credentials};
 use crate::cursor::control::{Change, KclMark};
 use crate::cursor::exists_already;
@@ -19,6 +19,7 @@ use crate::fleet::kcl::{self, Migration};
 use crate::kinesis::StreamRef;
 use crate::outcome::Outcome;
 use crate::server::wire::{MAX_POSITIONS, Positions};
+use crate::settings::values::TimeSpan;
 use crate::tools::client::{self, Client, Purpose};
 use crate::tools::target::{self, held_stream};
 use crate::tools::visit::Visit;
@@ -85,7 +86,7 @@ struct Source {
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     encrypted_volume: Option<bool>,
     #[command(flatten)]
-    reach: Reach,
+    aws: Flags<Aws>,
 }
 
 /// What `--json` adds to the plan.
@@ -98,17 +99,19 @@ struct More<'a> {
 
 pub(super) async fn run(args: Args) -> Outcome {
     let Args { dir, name, file, consent, kcl, source } = args;
-    let (mut given, path) = (Settings::from(source.reach), dir.path()?);
-    (given.stream, given.lease_table, given.from) =
-        (source.stream, source.lease_table, source.from);
-    (given.lease_kms_key, given.encrypted_volume) = (source.lease_kms_key, source.encrypted_volume);
+    let (mut given, path) = (source.aws.settings, dir.path()?);
+    given.stream.name = source.stream;
+    given.stream.lease_table = source.lease_table;
+    given.stream.from = source.from;
+    given.stream.lease_kms_key = source.lease_kms_key;
+    given.stream.encrypted_volume = source.encrypted_volume;
     let (mut settings, dir) = (dir.settings(given)?, path);
     let exported = file.as_deref().map(read_export).transpose()?;
     let (stream, new_directory) = find_stream(&dir, &settings).await?;
     if source.from.is_some() && !new_directory {
         output::warn("--from is ignored: the directory has a start already");
     }
-    settings.stream = Some(stream.to_string());
+    settings.stream.name = Some(stream.to_string());
     let migrated = match &kcl.from_kcl {
         Some(table) => Some(migrate(table, &stream, &kcl, &settings).await?),
         None => None,
@@ -117,8 +120,12 @@ pub(super) async fn run(args: Args) -> Outcome {
     let positions =
         migration.as_ref().map(|it| it.positions.clone()).or(exported).unwrap_or_default();
     let needed = migration.as_ref().and_then(|it| it.earliest).map(StartFrom::Time);
-    let start =
-        source.from.map(|it| it.0).or(needed).or(settings.from.map(|it| it.0)).unwrap_or_default();
+    let start = source
+        .from
+        .map(|it| it.0)
+        .or(needed)
+        .or(settings.stream.from.map(|it| it.0))
+        .unwrap_or_default();
 
     let mut preface = migration.as_ref().map(describe).unwrap_or_default();
     if new_directory {
@@ -127,7 +134,7 @@ pub(super) async fn run(args: Args) -> Outcome {
             StartFrom::Latest => "now".into(),
             StartFrom::TrimHorizon => "its oldest record".into(),
         };
-        preface += &match &settings.lease_table {
+        preface += &match &settings.stream.lease_table {
             None => format!(
                 "{dir:?} is new, and `fanlog run` will read {stream} into it from {from}.\n"
             ),
@@ -200,7 +207,7 @@ fn read_export(path: &Path) -> Outcome<Vec<Position>> {
 
 /// The directory's stream, or else the named one; and whether the directory is new.
 async fn find_stream(dir: &Path, settings: &Settings) -> Outcome<(StreamRef, bool)> {
-    let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;
+    let named = settings.stream.name.as_deref().map(StreamRef::parse).transpose()?;
     let Status { stream_arn: held, fleet, .. } = match client::status(dir).await {
         Ok(status) => status,
         Err(error) if error.is(ErrorKind::NotFound) => {
@@ -209,7 +216,7 @@ async fn find_stream(dir: &Path, settings: &Settings) -> Outcome<(StreamRef, boo
         }
         Err(error) => return Err(error),
     };
-    if let Some(table) = &settings.lease_table
+    if let Some(table) = &settings.stream.lease_table
         && fleet.is_none_or(|fleet| fleet.table != *table)
     {
         let remedy = "import into a new directory, or into a running worker's";

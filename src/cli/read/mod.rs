@@ -14,10 +14,11 @@ use serde::Deserialize;
 use super::DataDir;
 use super::lines::{each_run, sift};
 use super::output::Stdout;
-use crate::config::values::{self, Choice, Start, Time};
+use crate::config::values::{self, Start, Time};
 use crate::outcome::Outcome;
 use crate::processor::OnExhausted;
 use crate::server::wire::{self, Read};
+use crate::settings::values::Choice;
 use crate::tools::client::{self, Client, Purpose};
 use crate::{Aggregates, Decode, Filter};
 

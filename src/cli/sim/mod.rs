@@ -42,7 +42,7 @@ pub(super) struct Args {
     #[arg(long, requires = "ca_file")]
     tls: bool,
     /// Where to write the authority's certificate
-    #[arg(long, value_name = "PATH", requires = "tls", value_parser = crate::config::values::path())]
+    #[arg(long, value_name = "PATH", requires = "tls", value_parser = crate::settings::values::path())]
     ca_file: Option<PathBuf>,
     /// Speak HTTP/1.1 only
     #[arg(long)]

@@ -14,8 +14,8 @@ use layout::{Section, wrap};
 pub(super) use layout::{Size, clip_start};
 
 use super::DataDir;
+use super::flags::{Aws, Flags};
 use super::output::{self, Line, Tone, count};
-use super::which::Reach;
 use crate::config::Settings;
 use crate::outcome::Outcome;
 pub(super) use crate::text::millis;
@@ -44,7 +44,7 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten, next_help_heading = "To reach the lease table")]
-    reach: Reach,
+    aws: Flags<Aws>,
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
@@ -55,17 +55,18 @@ pub(super) async fn run(args: Args) -> Outcome {
     let status = match status {
         Ok(status) => status,
         Err(error) => {
-            let mut given = Settings::from(args.reach.clone());
-            given.lease_table = args
-                .lease_table
-                .clone()
-                .or(std::env::var("FANLOG_LEASE_TABLE").ok().filter(|it| !it.is_empty()));
+            let mut given = args.aws.settings.clone();
+            given.stream.lease_table =
+                args.lease_table
+                    .clone()
+                    .or(std::env::var("FANLOG_LEASE_TABLE").ok().filter(|it| !it.is_empty()));
             return match (args.dir.settings(given), error) {
                 (settings, None) => of_table(&args, &settings?).await,
                 // A fleet's configuration can be used where there is no worker.
                 (Ok(settings), Some(error))
-                    if settings.lease_table.is_some()
-                        && (settings.data_dir.is_none() || error.is(ErrorKind::NotFound)) =>
+                    if settings.stream.lease_table.is_some()
+                        && (settings.stream.data_dir.is_none()
+                            || error.is(ErrorKind::NotFound)) =>
                 {
                     of_table(&args, &settings).await
                 }

@@ -21,9 +21,9 @@ use view::View;
 
 use super::{DataDir, output};
 use crate::Status;
-use crate::config::values::TimeSpan;
 use crate::outcome::Outcome;
 use crate::server::socket;
+use crate::settings::values::TimeSpan;
 use crate::tools::client;
 
 #[derive(Debug, clap::Args)]

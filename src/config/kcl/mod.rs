@@ -13,13 +13,16 @@ use file::Properties;
 
 use super::Settings;
 use super::processor::ProcessorConfig;
-use super::processor_table::ProcessorTable;
-use super::values::{Choice, Time, TimeSpan, keyword};
+use super::processor_table::{ProcessorSettings, ProcessorTable};
+use super::values::Time;
 use crate::aws::Arn;
 use crate::cursor::control::KclMark;
 use crate::fleet::kcl::WATCH;
+use crate::handler::child::settings::Words;
+use crate::handler::kcl::settings::KclSettings;
 use crate::kinesis::StreamRef;
 use crate::outcome::Outcome;
+use crate::settings::values::{Choice, TimeSpan, keyword};
 use crate::{Mode, StartFrom};
 
 /// KCL's own defaults.
@@ -49,11 +52,12 @@ pub(crate) fn load(path: &Path) -> Outcome<(Settings, ProcessorConfig, Applicati
     let name = file.require("applicationName")?;
     let mut settings = whereabouts(file)?;
     let Reading { mode, max_records, idle } = reading(file)?;
-    (settings.mode, settings.poll_interval) = (mode.map(Choice), Some(TimeSpan(idle)));
-    settings.consumer_arn = file.take("fanoutConfig.consumerArn")?;
+    (settings.stream.mode, settings.stream.poll_interval) =
+        (mode.map(Choice), Some(TimeSpan(idle)));
+    settings.stream.consumer_arn = file.take("fanoutConfig.consumerArn")?;
     let consumer_name = file.take("fanoutConfig.consumerName")?.unwrap_or(name.clone());
-    let needs_name = settings.consumer_arn.is_none() && mode != Some(Mode::Polling);
-    settings.consumer_name = needs_name.then_some(consumer_name);
+    let needs_name = settings.stream.consumer_arn.is_none() && mode != Some(Mode::Polling);
+    settings.stream.consumer_name = needs_name.then_some(consumer_name);
 
     let failover = Duration::from_millis(file.take("failoverTimeMillis")?.unwrap_or(0));
     let application = Application {
@@ -61,7 +65,7 @@ pub(crate) fn load(path: &Path) -> Outcome<(Settings, ProcessorConfig, Applicati
         table: file.take("tableName")?.unwrap_or(name),
         initial: initial_position(file)?,
         watch: (failover / 2).clamp(WATCH, Duration::from_secs(600)),
-        consumer: (settings.consumer_name.clone(), settings.consumer_arn.clone()),
+        consumer: (settings.stream.consumer_name.clone(), settings.stream.consumer_arn.clone()),
         mark: None,
     };
     let pace = if mode == Some(Mode::Polling) { idle } else { HEARTBEAT };
@@ -79,16 +83,17 @@ fn whereabouts(file: &mut Properties<'_>) -> Outcome<Settings> {
         return Err(file.about("streamArn", "it is not a stream's ARN").into());
     }
     // KCL takes only the name from an ARN, and AWS's samples have placeholders for the rest.
-    it.stream = arn.as_ref().and_then(|arn| Some(arn.rsplit_once('/')?.1.into())).or(name);
+    it.stream.name = arn.as_ref().and_then(|arn| Some(arn.rsplit_once('/')?.1.into())).or(name);
 
     let (both, ambient) = (file.take("regionName")?, std::env::var("AWS_REGION").ok());
     let in_arn = arn.map(|arn| Arn::of(&arn).region.into());
     let (own, lease) = (file.take("kinesisClient.region")?, file.take("dynamoDbClient.region")?);
-    it.lease_region = lease.or(own.as_ref().and(both.clone().or(ambient.clone())));
-    it.region = own.or(both).or(in_arn.filter(|_| ambient.is_none()));
+    it.stream.lease_region = lease.or(own.as_ref().and(both.clone().or(ambient.clone())));
+    it.stream.region = own.or(both).or(in_arn.filter(|_| ambient.is_none()));
 
-    it.endpoint_url = file.either("kinesisEndpoint", "kinesisClient.endpointOverride")?;
-    it.lease_endpoint_url = file.either("dynamoDBEndpoint", "dynamoDbClient.endpointOverride")?;
+    it.stream.endpoint_url = file.either("kinesisEndpoint", "kinesisClient.endpointOverride")?;
+    it.stream.lease_endpoint_url =
+        file.either("dynamoDBEndpoint", "dynamoDbClient.endpointOverride")?;
     let mut identity = |key| file.take(key).map(|it| it.map(|Providers(identity)| identity));
     it.identity = identity("AwsCredentialsProvider")?;
     it.lease_identity = identity("AwsCredentialsProviderDynamoDB")?;
@@ -171,20 +176,21 @@ fn processor(
     pace: Duration,
 ) -> Outcome<ProcessorConfig> {
     const EMPTY_CALLS: &str = "callProcessRecordsEvenForEmptyRecordList";
-    let mut table = ProcessorTable::default();
-    table.kcl = Some(file.require("executableName")?.split_whitespace().map(Into::into).collect());
-    table.max_batch_records = Some(max_records);
-    table.timeout = file.take("timeoutInSeconds")?.map(|it| TimeSpan(Duration::from_secs(it)));
-    table.shutdown_grace = file
+    let (mut common, mut kcl) = (ProcessorSettings::default(), KclSettings::default());
+    kcl.kcl =
+        Some(Words(file.require("executableName")?.split_whitespace().map(Into::into).collect()));
+    common.max_batch_records = Some(max_records);
+    common.timeout = file.take("timeoutInSeconds")?.map(|it| TimeSpan(Duration::from_secs(it)));
+    common.shutdown_grace = file
         .take("shutdownGraceMillis")?
         .filter(|&it| it > 0)
         .map(|it| TimeSpan(Duration::from_millis(it)));
-    table.empty_calls = match file.take::<String>(EMPTY_CALLS)?.as_deref().map(keyword).as_deref() {
+    kcl.empty_calls = match file.take::<String>(EMPTY_CALLS)?.as_deref().map(keyword).as_deref() {
         Some("true" | "yes" | "y" | "on" | "1") => Some(TimeSpan(pace)),
         None | Some("false" | "no" | "n" | "off" | "0") => None,
         _ => return Err(file.about(EMPTY_CALLS, "use true or false").into()),
     };
-    table.as_under_kcl = true;
+    let table = ProcessorTable { common, kinds: vec![Box::new(kcl)], is_from_kcl: true };
     table.check(name, beside).map_err(|(ours, why)| {
         let theirs = match ours {
             "max_batch_records" => "maxRecords",

@@ -4,6 +4,7 @@ pub(crate) mod credentials;
 pub(super) mod family;
 mod lines;
 pub(crate) mod reaper;
+pub(crate) mod settings;
 pub(crate) mod tmp;
 
 use std::collections::BTreeMap;
@@ -46,6 +47,10 @@ impl std::fmt::Debug for Program {
 }
 
 impl Program {
+    pub fn identity(&self) -> Vec<String> {
+        [&self.typed[..], &self.args].concat()
+    }
+
     /// The value that its children get.
     pub fn variable(&self, name: &str) -> Option<String> {
         let inherited =

@@ -10,6 +10,7 @@ mod child;
 mod messages;
 mod output;
 mod pipes;
+pub(crate) mod settings;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

@@ -9,6 +9,7 @@ mod api;
 mod environment;
 mod instance;
 mod peer;
+pub(crate) mod settings;
 
 use std::path::Path;
 use std::sync::Arc;

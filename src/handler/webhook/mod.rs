@@ -1,5 +1,7 @@
 //! A handler behind a URL, which is given Lambda's Kinesis event and answers as a Lambda does.
 
+pub(crate) mod settings;
+
 use std::sync::Arc;
 
 use aws_smithy_types::body::SdkBody;
