@@ -5,7 +5,8 @@ info:
   description: >-
     Pulls records from a running fanlog, on the Unix socket `fanlog.sock` in its data directory or
     on the address given to `--listen`. On TCP every POST needs `Content-Type: application/json`,
-    even with no body. http-api.md has the delivery rules and the limits.
+    even with no body. Each path is also served under `/v1/streams/NAME/` in place of `/v1/`.
+    http-api.md has the delivery rules and the limits.
 servers:
   - url: http://127.0.0.1:7070
 security:

@@ -9,7 +9,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Outcome, clock};
+use crate::clock;
+use crate::outcome::Outcome;
 
 /// A peer that has not had every record by then has lost one.
 const PATIENCE: Duration = Duration::from_secs(180);

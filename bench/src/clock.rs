@@ -12,7 +12,7 @@ use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, U
 use nix::unistd::Pid;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 static SYNCS: AtomicU64 = AtomicU64::new(0);
 

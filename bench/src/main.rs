@@ -11,6 +11,7 @@ mod external;
 mod figures;
 mod load;
 mod memory;
+mod outcome;
 mod peers;
 mod report;
 mod scenarios;
@@ -22,10 +23,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
+use outcome::Outcome;
 use report::{Folder, Machine, Report, markdown};
 use scenarios::{Bench, Scenario};
-
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// Measures fanlog beside its peers, on a simulated Kinesis
 #[derive(Debug, Parser)]

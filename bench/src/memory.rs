@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 /// Uses and frees more memory than a turn's `bytes` will take, on the heap and in the page cache.
 ///

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use crate::Outcome;
-use crate::clock::{self, Usage};
+use crate::clock;
+use crate::clock::Usage;
 use crate::load::{KEYS, Load};
+use crate::outcome::Outcome;
 
 /// What a peer has received.
 #[derive(Clone, Debug)]

@@ -1,9 +1,8 @@
 //! `fanlog completions`: prints a shell's completion script.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, output};
+use super::output;
 use crate::outcome::Outcome;
 
 #[derive(Debug, clap::Args)]
@@ -17,9 +16,8 @@ pub(super) struct Args {
     shell: Shell,
 }
 
-pub(super) async fn run(args: Args) -> Outcome {
+pub(super) async fn run(args: Args, all: clap::Command) -> Outcome {
     // The scripts would offer hidden commands too.
-    let all = Cli::command();
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command = clap::Command::new("fanlog").version(env!("CARGO_PKG_VERSION"));
     command = command.subcommands(shown);

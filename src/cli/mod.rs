@@ -150,7 +150,7 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Check(args) => check::run(*args).await,
         Command::Consumers(args) => consumers::run(args).await,
         Command::Deregister(args) => deregister::run(args).await,
-        Command::Completions(args) => completions::run(args).await,
+        Command::Completions(args) => completions::run(args, Cli::command()).await,
         Command::Sim(args) => sim::run(*args, stop_signal()?).await,
     }
 }

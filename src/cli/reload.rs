@@ -19,7 +19,7 @@ Examples:
 )]
 pub(super) struct Args {
     #[command(flatten)]
-    dir: DataDir,
+    pub dir: DataDir,
     /// Also start this processor again, such as for a new program under the same name; may be repeated
     #[arg(long, value_name = "NAME")]
     restart: Vec<CursorName>,

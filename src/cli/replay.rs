@@ -32,7 +32,7 @@ Examples:
 )]
 pub(super) struct Args {
     #[command(flatten)]
-    dir: DataDir,
+    pub dir: DataDir,
     /// The processor, which must be running
     name: CursorName,
     /// Records that arrived at this time or later

@@ -23,7 +23,7 @@ const WIDTH: usize = 80;
   fanlog shards --data-dir ./orders --json | jq -r 'select(.children == []).shard_id'")]
 pub(super) struct Args {
     #[command(flatten)]
-    dir: DataDir,
+    pub dir: DataDir,
     /// Print a JSON object a line, with each shard's parents, children and worker
     #[arg(long)]
     json: bool,

@@ -20,7 +20,7 @@ Examples:
   fanlog verify --data-dir ./orders --repair --json")]
 pub(super) struct Args {
     #[command(flatten)]
-    dir: DataDir,
+    pub dir: DataDir,
     /// Set damaged bytes aside, keep the rest, and mark what was lost for refetching from Kinesis
     #[arg(long)]
     repair: bool,

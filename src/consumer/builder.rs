@@ -11,7 +11,7 @@ use super::Consumer;
 use crate::aws::AwsSettings;
 use crate::host::HostLimits;
 use crate::kinesis::ConsumerRef;
-use crate::kinesis::schedule::Timing;
+use crate::kinesis::timing::Timing;
 use crate::{Error, Host, Mode, Result};
 
 const SUBSCRIPTION_LIFE: Duration = Duration::from_secs(300);

@@ -12,7 +12,7 @@ use crate::aws::{Arn, AwsSettings};
 use crate::budget::descriptors;
 use crate::config::processor::ProcessorConfig;
 use crate::config::secrets::EnvRefs;
-use crate::handler::child::tmp;
+use crate::handler::child::scratch;
 use crate::handler::kind::Surroundings;
 use crate::{Consumer, Result, ShardState};
 
@@ -38,7 +38,7 @@ struct TaskHandle {
 
 impl ProcessorSet {
     pub fn new(consumer: Consumer, aws: AwsSettings, descriptors: usize) -> Self {
-        tmp::remove_all(consumer.data_dir());
+        scratch::remove_all(consumer.data_dir());
         Self {
             consumer,
             aws,

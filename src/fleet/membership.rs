@@ -1,27 +1,19 @@
 //! A worker's lease: joining, renewing, running out, and leaving.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until, timeout, timeout_at};
 use tracing::Instrument;
 
+use super::member::Member;
 use super::rows::{Key, Row, WorkerData};
 use super::table::When;
 use super::worker::Worker;
 use super::{Fleet, note};
 use crate::{Error, ErrorKind, LogStatus, Result};
-
-/// One life of a worker, from joining to leaving or eviction.
-pub(super) struct Member {
-    pub id: String,
-    counter: AtomicU64,
-    /// What the next renewal says. A change that is announced is sent at once.
-    pub data: watch::Sender<WorkerData>,
-    delivers_until: watch::Sender<Instant>,
-}
 
 /// How a member's life ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

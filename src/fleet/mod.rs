@@ -20,7 +20,9 @@ mod joining;
 #[cfg(feature = "cli")]
 pub(crate) mod kcl;
 mod letters;
+mod member;
 mod membership;
+mod owned;
 mod owned_shards;
 mod peers;
 mod report;

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use fanlog_storage::{
-    self as storage, Assignment, Assignments, CursorName, Shard, ShardId, Timestamp,
-};
+use fanlog_storage as storage;
+use fanlog_storage::{Assignment, Assignments, CursorName, Shard, ShardId, Timestamp};
 
+use super::owned::{Owned, Stage};
 use super::rows::{Checkpoint, Row, ShardData};
 use super::view::Unfinished;
 use super::worker::{Worker, Write};
@@ -20,31 +20,6 @@ use crate::{Mode, Result};
 const QUIET_REFRESH: Duration = Duration::from_secs(60);
 /// Time for a subscription to begin.
 const START_MARGIN: Duration = Duration::from_secs(300);
-
-#[derive(Debug)]
-pub(super) struct Owned {
-    /// The highest that any write has had, whether or not it arrived.
-    counter: u64,
-    /// The cursors whose positions in the log are the true ones, and the epoch of each.
-    pub placed: BTreeMap<CursorName, u64>,
-    stage: Stage,
-    checkpointed: Instant,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
-    Serving,
-    /// Since then it has waited for what is out.
-    Draining(Instant),
-    /// The write that gives it up may have happened, so there is no way back.
-    Released,
-}
-
-impl Owned {
-    pub fn is_draining(&self) -> bool {
-        self.stage != Stage::Serving
-    }
-}
 
 impl Worker<'_> {
     /// Holds the shards whose rows name this worker, and no others.

@@ -7,13 +7,13 @@ use fanlog_storage::{CursorName, ShardId};
 use futures_util::{StreamExt, stream};
 use tokio::time::timeout_at;
 
-use super::balance::{self, Class};
-use super::membership::Member;
-use super::owned_shards::Owned;
+use super::balance::Class;
+use super::member::Member;
+use super::owned::Owned;
 use super::rows::{Key, Row, ShardData};
 use super::table::{FleetRows, When};
 use super::view::{Unfinished, View};
-use super::{Fleet, note};
+use super::{Fleet, balance, note};
 use crate::cursor::control::{Control, InForce};
 use crate::reader::Phase;
 use crate::{Error, ErrorKind, Result};

@@ -2,55 +2,19 @@
 //! the same stream, is our consumer there, and which shards does it have?
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use fanlog_storage::Timestamp;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Ingest;
-use super::listing::{self, Listing};
+use super::listing::Listing;
+use super::{Ingest, listing};
 use crate::aws::{Cause, RetryDelays};
 use crate::kinesis::Listed;
 use crate::{Error, ErrorKind, Mode, Result};
 
 /// A new log gives up on reaching Kinesis after this many tries.
 const TRIES_AT_START: u32 = 3;
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct View {
-    /// Whether the stream is known to be the log's, and there is a consumer if one is needed.
-    pub attached: bool,
-    pub consumer_arn: Option<Arc<str>>,
-    pub listing: Option<Arc<Listing>>,
-    /// The numbers of the last discovery that got a listing, and of the last that failed.
-    finished: u64,
-    failed: u64,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Discovery {
-    view: watch::Sender<View>,
-    begun: AtomicU64,
-    requested: Notify,
-    /// Makes judging a shard new, and adding it, one step.
-    adding: Mutex<()>,
-}
-
-impl Discovery {
-    pub fn view(&self) -> watch::Ref<'_, View> {
-        self.view.borrow()
-    }
-
-    pub fn subscribe(&self) -> watch::Receiver<View> {
-        self.view.subscribe()
-    }
-
-    pub fn request(&self) {
-        self.requested.notify_one();
-    }
-}
 
 impl Ingest {
     /// Waits for a discovery that begins after this call, and gives its listing. That vouches for the

@@ -2,14 +2,15 @@
 //!
 //! A task that hangs reports nothing, so its health is judged by the clock, by whoever looks.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use fanlog_storage::ShardId;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::kinesis::schedule::Timing;
+use crate::kinesis::timing::Timing;
 use crate::{ShardState, Trouble};
 
 #[derive(Clone, Debug)]

@@ -8,7 +8,9 @@
 //!    consumer or the log is gone: that ends ingest with an error.
 
 mod appender;
+mod assigning;
 mod assignment;
+mod discovered;
 mod discovery;
 mod health;
 mod horizon;
@@ -16,24 +18,25 @@ pub(crate) mod listing;
 mod meters;
 mod readers;
 mod repeats;
+mod run;
 mod skip;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use assignment::Assignment;
-use discovery::Discovery;
-use fanlog_storage::{Log, ShardId};
+use discovered::Discovery;
+use fanlog_storage::Log;
 pub(crate) use health::{Health, Reading};
 use meters::Meters;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::task::JoinSet;
 
 use crate::budget::Pool;
 use crate::kinesis::{Api, ConsumerRef};
-use crate::{Error, Mode, Result};
+use crate::{Mode, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -87,21 +90,6 @@ impl Ingest {
         (Arc::new(ingest), verdict)
     }
 
-    /// Reads the stream until `stop` or an error that no retry can mend. All tasks have ended when
-    /// this returns.
-    pub async fn run(self: Arc<Self>, stop: impl Future<Output = ()>) -> Result<()> {
-        let mut tasks = JoinSet::new();
-        let result = tokio::select! {
-            () = stop => Ok(()),
-            result = self.keep_discovering() => result,
-            result = self.dispatch(&mut tasks) => result,
-            result = self.watch_log() => result,
-        };
-        tasks.shutdown().await;
-        self.announce(result.clone());
-        result
-    }
-
     /// The consumer that subscriptions are made as, once it is known.
     pub fn consumer_arn(&self) -> Option<Arc<str>> {
         self.discovery.view().consumer_arn.clone()
@@ -120,52 +108,5 @@ impl Ingest {
 
     fn is_starting(&self) -> bool {
         self.started.lock().is_some()
-    }
-
-    /// Starts each shard as soon as it may be read, and sees each task end.
-    async fn dispatch(self: &Arc<Self>, tasks: &mut JoinSet<Result<()>>) -> Result<()> {
-        let mut discoveries = self.discovery.subscribe();
-        loop {
-            let (attached, listed) = {
-                let view = discoveries.borrow_and_update();
-                (view.attached, view.listing.is_some())
-            };
-            let spawn = |shard: &ShardId| {
-                let span = tracing::info_span!("shard", id = %shard);
-                tasks.spawn(readers::read(self.clone(), shard.clone(), span))
-            };
-            if attached {
-                self.assignment.start(&self.log, spawn);
-            }
-            if listed && self.assignment.is_idle() {
-                self.announce(Ok(()));
-            }
-            tokio::select! {
-                _ = discoveries.changed() => {}
-                () = self.assignment.changed.notified() => {}
-                Some(ended) = tasks.join_next_with_id() => {
-                    self.assignment.note_ended(match ended {
-                        Ok((task, result)) => result.map(|()| task)?,
-                        Err(error) if error.is_cancelled() => error.id(),
-                        Err(error) => return Err(Error::task(error)),
-                    });
-                    if self.log.state(listing::childless).is_some() {
-                        self.discovery.request();
-                    }
-                }
-            }
-        }
-    }
-
-    /// Ends with the log's error if it stops, even while no shard has anything to append.
-    async fn watch_log(&self) -> Result<()> {
-        let mut changes = self.log.condition();
-        loop {
-            let condition = *changes.borrow_and_update();
-            self.log.check()?;
-            self.health.set_log_paused(condition.is_paused());
-            // The sender lives as long as the log does.
-            let _ = changes.changed().await;
-        }
     }
 }

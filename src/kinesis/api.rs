@@ -1,89 +1,26 @@
 //! The calls to Kinesis, each made once and within a deadline.
 
-use std::fmt;
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use aws_sdk_kinesis::Client;
-use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextMut;
-use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
-use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_kinesis::types::{
     EncryptionType, RecordDistributionStrategy, Shard, ShardFilter, ShardIteratorType,
     StartingPosition, StreamStatus,
 };
 use aws_smithy_types::DateTime;
 use aws_smithy_types::body::SdkBody;
-use aws_smithy_types::date_time::Format;
 use fanlog_storage::{HashRange, SequenceNumber, ShardId, Stream, Timestamp};
 use parking_lot::Mutex;
 
 use super::pace::Paces;
-use super::placement::Placement;
-use super::schedule::Timing;
+use super::placement::{Placement, Seen};
+use super::stream_ref::StreamRef;
+use super::tap::{Tap, timestamp};
+use super::timing::Timing;
 use crate::aws::client::Clients;
 use crate::aws::{Arn, AwsSettings, CallError, Cause, RetryDelays, retry};
 use crate::{Error, ErrorKind, Result, Trouble, text};
-
-/// A stream as the user named it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum StreamRef {
-    Name(String),
-    Arn(String),
-}
-
-impl StreamRef {
-    pub fn parse(text: &str) -> Result<Self> {
-        match Arn::of(text) {
-            _ if is_name(text) => Ok(Self::Name(text.into())),
-            Arn { partition, service: "kinesis", region, account, resource }
-                if [partition, region, account].into_iter().all(is_name)
-                    && resource.strip_prefix("stream/").is_some_and(is_name) =>
-            {
-                Ok(Self::Arn(text.into()))
-            }
-            _ => Err(Error::invalid(format_args!(
-                "{:?} is not a stream: give a name of 1 to 128 letters, digits, '_', '.' or '-', \
-                 or an ARN such as arn:aws:kinesis:us-east-1:123456789012:stream/orders",
-                text::printable(text)
-            ))),
-        }
-    }
-
-    /// Whether this can be the stream that a log was made for.
-    pub fn may_be(&self, stream: &Stream) -> bool {
-        match self {
-            Self::Name(name) => name == stream.name(),
-            Self::Arn(arn) => *arn == stream.arn,
-        }
-    }
-
-    /// The stream's name, however the stream was given.
-    pub fn short_name(&self) -> &str {
-        let (Self::Name(text) | Self::Arn(text)) = self;
-        text.rsplit('/').next().unwrap_or(text)
-    }
-
-    pub(super) fn name(&self) -> Option<String> {
-        if let Self::Name(name) = self { Some(name.clone()) } else { None }
-    }
-
-    pub fn arn(&self) -> Option<String> {
-        if let Self::Arn(arn) = self { Some(arn.clone()) } else { None }
-    }
-}
-
-impl fmt::Display for StreamRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Name(text) | Self::Arn(text)) = self;
-        f.write_str(text)
-    }
-}
-
-/// Streams and consumers are named by the rule for shard ids.
-pub(crate) fn is_name(text: &str) -> bool {
-    text.parse::<ShardId>().is_ok()
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Description {
@@ -376,11 +313,6 @@ impl Api {
     }
 }
 
-fn timestamp(time: DateTime) -> Timestamp {
-    // The SDK reads fractional seconds as a float, so rounding gives back the milliseconds.
-    ((time.as_secs_f64() * 1000.0).round() as u64).into()
-}
-
 fn listed(shard: &Shard) -> Option<Listed> {
     let parents = [shard.parent_shard_id(), shard.adjacent_parent_shard_id()];
     let parents = parents.into_iter().flatten().filter(|id| !id.is_empty());
@@ -397,48 +329,44 @@ fn listed(shard: &Shard) -> Option<Listed> {
     })
 }
 
-/// Takes from a successful response what the SDK would hide or decode.
-#[derive(Clone, Debug)]
-pub(super) struct Tap {
-    /// If the body is to be taken, what the SDK gets in its place.
-    stand_in: Option<&'static str>,
-    tapped: Arc<Mutex<Tapped>>,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Tapped {
-    pub body: Option<SdkBody>,
-    date: Option<Timestamp>,
-}
-
-impl Tap {
-    pub fn new(stand_in: Option<&'static str>) -> Self {
-        Self { stand_in, tapped: Arc::default() }
+impl Api {
+    /// For a stream that an earlier start, or another worker, has seen as `AUTO`.
+    pub fn note_was_auto(&self) {
+        self.placement.note(false, Timestamp::default());
     }
 
-    pub fn take(&self) -> Tapped {
-        std::mem::take(&mut self.tapped.lock())
-    }
-}
-
-impl Intercept for Tap {
-    fn name(&self) -> &'static str {
-        "fanlog"
+    #[cfg(feature = "fleet")]
+    pub fn was_auto(&self) -> bool {
+        self.placement.was_auto.is_cancelled()
     }
 
-    fn modify_before_deserialization(
-        &self,
-        context: &mut BeforeDeserializationInterceptorContextMut<'_>,
-        _: &RuntimeComponents,
-        _: &mut ConfigBag,
-    ) -> Result<(), BoxError> {
-        let response = context.response_mut();
-        if response.status().is_success() {
-            let date = response.headers().get("date");
-            let date = date.and_then(|date| DateTime::from_str(date, Format::HttpDate).ok());
-            let body = self.stand_in.map(|it| std::mem::replace(response.body_mut(), it.into()));
-            *self.tapped.lock() = Tapped { body, date: date.map(timestamp) };
+    pub async fn until_auto(&self) {
+        self.placement.was_auto.cancelled().await;
+    }
+
+    /// The last time at which the stream was seen to place records by key, unless it ever did not.
+    pub fn by_key_until(&self) -> Option<Timestamp> {
+        match *self.placement.seen.lock() {
+            Seen::ByKeyAt(time) => Some(time),
+            Seen::Nothing | Seen::Auto => None,
         }
-        Ok(())
+    }
+
+    /// Whether asking could tell more about a record that arrived then.
+    pub fn is_placement_unknown(&self, arrival: Timestamp) -> bool {
+        match *self.placement.seen.lock() {
+            Seen::Nothing => true,
+            Seen::ByKeyAt(time) => time < arrival,
+            Seen::Auto => false,
+        }
+    }
+
+    /// Asks, at most about once a second. If that fails, the placement stays unknown.
+    pub async fn learn_placement(&self, arrival: Timestamp) {
+        let _asking = self.placement.asking.lock().await;
+        if self.is_placement_unknown(arrival) {
+            tokio::time::sleep(self.timing.takeover_window / 5).await;
+            let _ = self.describe().await;
+        }
     }
 }

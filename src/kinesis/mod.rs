@@ -16,12 +16,16 @@ mod poll;
 pub(crate) mod probe;
 mod registration;
 pub(crate) mod schedule;
+mod stream_ref;
 mod subscription;
+mod tap;
+pub(crate) mod timing;
 
-#[cfg(feature = "server")]
-pub(crate) use api::is_name;
-pub(crate) use api::{Api, Description, Listed, Start, StreamRef};
+pub(crate) use api::{Api, Description, Listed, Start};
 pub(crate) use decode::Event;
 pub(crate) use poll::Poller;
 pub(crate) use registration::ConsumerRef;
+pub(crate) use stream_ref::StreamRef;
+#[cfg(feature = "server")]
+pub(crate) use stream_ref::is_name;
 pub(crate) use subscription::{Step, Subscription};

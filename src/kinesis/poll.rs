@@ -9,8 +9,8 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 
-use super::api::Tap;
 use super::pace::Pace;
+use super::tap::Tap;
 use super::{Api, Event, Start};
 use crate::aws::{CallError, Cause};
 use crate::budget::Pool;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_sdk_kinesis::types::{ConsumerDescription, ConsumerStatus};
 use tokio::time::Instant;
 
-use super::api::is_name;
+use super::stream_ref::is_name;
 use super::{Api, StreamRef};
 use crate::aws::{CallError, Cause};
 use crate::{Error, ErrorKind, Result, text};

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use super::Which::{Current, Next};
 use super::*;
 

@@ -24,26 +24,16 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
-use parking_lot::Mutex;
-
 #[cfg(feature = "cli")]
 pub(crate) use dial::load_roots;
 pub(crate) use dial::{BadSetting, Dialer};
-pub(crate) use pool::RequestError;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
 use pool::{Origin, Permit};
+pub(crate) use pool::{Protocols, RequestError};
 
 /// A response that is dropped after this much silence counts against its connection.
 const SUSPECT_SILENCE: Duration = Duration::from_secs(10);
-
-/// Which protocols to offer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Protocols {
-    /// HTTP/2 where the server takes it, else HTTP/1.1.
-    Any,
-    /// For credential endpoints, which need no probing.
-    Http1,
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Transport {

@@ -55,6 +55,12 @@ impl<H: Handler> Shards<H> {
             grace += processor.options.timeout;
         }
         self.stopping.cancel();
+        if matches!(result, Ok(Ending::Stopped)) {
+            tracing::info!(
+                processor = cursor.name(),
+                "stopping once the calls in progress have ended"
+            );
+        }
         let stopped = async { while self.lanes.join_next().await.is_some() {} };
         if tokio::time::timeout(grace, stopped).await.is_err() {
             tracing::warn!(

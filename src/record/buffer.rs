@@ -3,18 +3,13 @@
 
 use std::collections::VecDeque;
 
-use fanlog_storage::{self as storage, HashRange, LogPosition, Mark, Records, Timestamp};
+use fanlog_storage as storage;
+use fanlog_storage::{HashRange, LogPosition, Mark, Records, Timestamp};
 
-use super::Aggregates;
-use super::slice::{ByteRange, Entry, Slice};
+use super::aggregates::Aggregates;
+use super::entry::{ByteRange, Entry};
+use super::slice::{Limit, Slice};
 use crate::kinesis::aggregate::{self, Inner, Keys, Rest};
-
-/// The most that a slice has, unless it is one record. Bytes are of data and keys.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limit {
-    pub records: usize,
-    pub bytes: usize,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cut {

@@ -1,61 +1,15 @@
 //! What a batch is made of: buffers that are shared with the log, and where each record lies in them.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
-use fanlog_storage::{ShardId, Stream, Timestamp};
+use fanlog_storage::{LogPosition, Mark, SequenceNumber, ShardId, Stream, Timestamp};
 
-use super::{Limit, Record};
-
-/// A part of one buffer, whose length fits a u32.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct ByteRange {
-    start: u32,
-    pub len: u32,
-}
-
-impl ByteRange {
-    /// `part` is a slice of `buffer`.
-    pub fn of(part: &[u8], buffer: &[u8]) -> Self {
-        let start = part.as_ptr().addr().wrapping_sub(buffer.as_ptr().addr());
-        Self { start: start as u32, len: part.len() as u32 }
-    }
-
-    fn append(buffer: &mut Vec<u8>, part: &[u8]) -> Self {
-        buffer.extend_from_slice(part);
-        Self::of(&buffer[buffer.len() - part.len()..], buffer)
-    }
-
-    pub fn within(self, buffer: &[u8]) -> &[u8] {
-        &buffer[self.start as usize..][..self.len as usize]
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Entry {
-    pub buffer: u32,
-    pub data: ByteRange,
-    pub key: Option<ByteRange>,
-    pub hash_key: Option<ByteRange>,
-    pub digits: ByteRange,
-    pub arrival: Timestamp,
-    pub sub_sequence: u32,
-    /// Whether more of the same aggregate, or envelope of log events, follows.
-    pub partial: bool,
-    pub is_log_event: bool,
-    /// A refetched record has no index of its own, so a reader's stays where it is.
-    pub is_in_log: bool,
-    pub index: u64,
-}
-
-impl Entry {
-    /// What limits count. An aggregate has a key once, and each of its records is sent with it.
-    pub fn size(&self) -> usize {
-        let len = |range: Option<ByteRange>| range.map_or(0, |it| it.len as usize);
-        self.data.len as usize + len(self.key) + len(self.hash_key)
-    }
-}
+use super::entry::{ByteRange, Entry};
+use crate::position::Position;
 
 /// All of a record but its shard and its data.
 #[derive(Clone, Copy, Debug)]
@@ -235,3 +189,160 @@ impl<'a> DoubleEndedIterator for Records<'a> {
 }
 
 impl ExactSizeIterator for Records<'_> {}
+
+/// The most that a slice has, unless it is one record. Bytes are of data and keys.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limit {
+    pub records: usize,
+    pub bytes: usize,
+}
+
+/// A record's sequence number and sub-sequence number.
+pub(crate) type RecordId = (SequenceNumber, u32);
+
+/// One record of a [`Batch`](crate::Batch), or one inner record of an aggregate.
+///
+/// ```
+/// # #[cfg(feature = "sim")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let kinesis = fanlog::sim::Simulator::builder().start().await?;
+/// # kinesis.create_stream("orders", 1)?.put("user-7", "2 apples")?;
+/// # let (config, dir) = (kinesis.sdk_config(), tempfile::tempdir()?);
+/// # let consumer = fanlog::Consumer::builder("orders", dir.path()).aws_config(&config).start().await?;
+/// # let mut billing = consumer.cursor("billing").open().await?;
+/// # let batch = billing.recv().await?.ok_or("no batch")?;
+/// for record in batch.records() {
+///     assert_eq!(record.partition_key(), Some("user-7"));
+///     assert_eq!(record.data(), b"2 apples");
+/// }
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sim"))] fn main() {}
+/// ```
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    slice: &'a Slice,
+    entry: &'a Entry,
+}
+
+impl<'a> Record<'a> {
+    fn buffer(&self) -> &'a Bytes {
+        &self.slice.buffers[self.entry.buffer as usize]
+    }
+
+    /// Keys and numbers were checked when they were received.
+    fn text(&self, range: ByteRange) -> &'a str {
+        str::from_utf8(range.within(self.buffer())).unwrap_or_default()
+    }
+
+    /// The payload.
+    pub fn data(&self) -> &'a [u8] {
+        self.entry.data.within(self.buffer())
+    }
+
+    /// The payload, owned, without a copy. It keeps the buffer that it shares with neighbouring
+    /// records alive, outside the memory limit; copy what you keep for long.
+    pub fn data_bytes(&self) -> Bytes {
+        self.buffer().slice_ref(self.data())
+    }
+
+    /// The partition key. Streams that place records by themselves need none.
+    pub fn partition_key(&self) -> Option<&'a str> {
+        self.entry.key.map(|range| self.text(range))
+    }
+
+    /// The explicit hash key, which only an aggregate's inner records keep.
+    pub fn explicit_hash_key(&self) -> Option<&'a str> {
+        self.entry.hash_key.map(|range| self.text(range))
+    }
+
+    /// The shard that it is from.
+    pub fn shard_id(&self) -> &'a str {
+        self.slice.shard.as_str()
+    }
+
+    /// The sequence number, of up to 129 digits. An aggregate's inner records share it.
+    pub fn sequence_number(&self) -> &'a str {
+        self.text(self.entry.digits)
+    }
+
+    /// Its place within its aggregate, from 0; 0 for a record that was not aggregated. Log events
+    /// are numbered from 1.
+    pub fn sub_sequence_number(&self) -> u32 {
+        self.entry.sub_sequence
+    }
+
+    /// When Kinesis received it or, if Kinesis did not say, when fanlog did.
+    pub fn arrival_time(&self) -> SystemTime {
+        self.entry.arrival.into()
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn arrival(&self) -> fanlog_storage::Timestamp {
+        self.entry.arrival
+    }
+
+    /// The sequence number, without the check that makes it text.
+    #[cfg(feature = "server")]
+    pub(crate) fn digits(&self) -> &'a [u8] {
+        self.entry.digits.within(self.buffer())
+    }
+
+    /// The position just after it.
+    pub fn position(&self) -> Position {
+        Position::new(&self.slice.stream, &self.slice.shard, self.log_position().into())
+    }
+
+    /// Its position in the log, once it is acknowledged.
+    pub(crate) fn log_position(&self) -> LogPosition {
+        let Entry { partial, sub_sequence, index, is_in_log, arrival: time, .. } = *self.entry;
+        let done = partial.then_some(sub_sequence.saturating_add(1));
+        let (index, mark) =
+            (index + u64::from(is_in_log && !partial), Mark { sequence: self.id().0, done });
+        LogPosition { index, mark: Some(mark), time, seeking: false }
+    }
+
+    /// The position from which it is read first.
+    pub(crate) fn log_position_before(&self) -> LogPosition {
+        let Entry { sub_sequence, is_log_event, index, arrival: time, .. } = *self.entry;
+        let done = Some(if is_log_event && sub_sequence == 1 { 0 } else { sub_sequence });
+        let mark = Some(Mark { sequence: self.id().0, done });
+        LogPosition { index, mark, time, seeking: true }
+    }
+
+    pub(crate) fn id(&self) -> RecordId {
+        (SequenceNumber::from_checked(self.sequence_number()), self.entry.sub_sequence)
+    }
+
+    pub(crate) fn is(&self, (number, sub_sequence): &RecordId) -> bool {
+        self.entry.sub_sequence == *sub_sequence && self.sequence_number() == number.as_str()
+    }
+
+    pub(crate) fn is_log_event(&self) -> bool {
+        self.entry.is_log_event
+    }
+
+    pub(crate) fn shard(&self) -> &'a ShardId {
+        &self.slice.shard
+    }
+
+    /// The bytes of its data and keys, which limits count.
+    pub(crate) fn size(&self) -> usize {
+        self.entry.size()
+    }
+
+    /// A slice for copies of this record and its neighbours.
+    pub(crate) fn empty_slice(&self) -> Slice {
+        Slice::new(self.slice.stream.clone(), self.slice.shard.clone())
+    }
+}
+
+impl fmt::Debug for Record<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("shard_id", &self.shard_id())
+            .field("sequence_number", &self.sequence_number())
+            .field("sub_sequence_number", &self.sub_sequence_number())
+            .field("len", &self.data().len())
+            .finish()
+    }
+}

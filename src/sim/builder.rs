@@ -223,3 +223,10 @@ impl SimulatorBuilder {
         Simulator::start(self.options).await
     }
 }
+
+impl Simulator {
+    /// Starts from the default settings.
+    pub fn builder() -> SimulatorBuilder {
+        SimulatorBuilder::default()
+    }
+}

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::options::ACCOUNT;
+
 pub(super) type Result<T> = std::result::Result<T, SimError>;
 
 /// Why the simulator refused something. An SDK would see the same name and message.
@@ -71,4 +73,8 @@ impl SimError {
     pub(super) fn to_json(&self) -> Vec<u8> {
         serde_json::json!({ "__type": self.name, "message": self.message }).to_string().into()
     }
+}
+
+pub(super) fn no_stream(name: &str) -> SimError {
+    SimError::not_found(format!("Stream {name} under account {ACCOUNT} not found."))
 }

@@ -145,3 +145,7 @@ impl Options {
         rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err((*rule).to_owned()))
     }
 }
+
+pub(super) const REGION: &str = "us-east-1";
+
+pub(super) const ACCOUNT: &str = "000000000000";

@@ -8,14 +8,12 @@ use std::time::Instant;
 use parking_lot::{Mutex, RwLock};
 
 use super::calls::History;
-use super::clock::{self, Millis};
-use super::error::{Result, SimError};
+use super::clock;
+use super::clock::Millis;
+use super::error::{Result, SimError, no_stream};
 use super::fault::Faults;
 use super::model::{Stream, check_name};
-use super::options::Options;
-
-pub(super) const REGION: &str = "us-east-1";
-pub(super) const ACCOUNT: &str = "000000000000";
+use super::options::{ACCOUNT, Options};
 
 pub(super) struct Service {
     pub options: Arc<Options>,
@@ -91,8 +89,4 @@ impl Service {
     pub fn streams(&self) -> Vec<Arc<Stream>> {
         self.streams.read().values().cloned().collect()
     }
-}
-
-pub(super) fn no_stream(name: &str) -> SimError {
-    SimError::not_found(format!("Stream {name} under account {ACCOUNT} not found."))
 }

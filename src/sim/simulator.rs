@@ -8,9 +8,9 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_kinesis::config::{AsyncSleep, Credentials, SharedCredentialsProvider, Sleep};
 
 use super::net::Server;
-use super::options::Options;
-use super::service::{REGION, Service};
-use super::{Call, Fault, SimError, SimStream, SimulatorBuilder};
+use super::options::{Options, REGION};
+use super::service::Service;
+use super::{Call, Fault, SimError, SimStream};
 
 const RETENTION_SWEEP: Duration = Duration::from_secs(1);
 
@@ -20,11 +20,6 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    /// Starts from the default settings.
-    pub fn builder() -> SimulatorBuilder {
-        SimulatorBuilder::default()
-    }
-
     pub(super) async fn start(options: Options) -> io::Result<Self> {
         let service = Arc::new(Service::new(options));
         let server = Server::start(Arc::clone(&service)).await?;

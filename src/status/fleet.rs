@@ -6,15 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Trouble;
 
-#[cfg(feature = "fleet")]
-impl crate::Status {
-    /// Its trouble, unless that only repeats the fleet's.
-    pub(crate) fn own_trouble(&self) -> Option<&Trouble> {
-        let of_fleet = self.fleet.as_ref().and_then(|fleet| fleet.trouble.as_ref());
-        self.trouble.as_ref().filter(|own| of_fleet.is_none_or(|it| it.reason != own.reason))
-    }
-}
-
 /// The workers that share a lease table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -1,20 +1,23 @@
 //! A look at a consumer: its log, shards, cursors and gaps.
 
 mod fleet;
+mod gap;
 #[cfg(feature = "fleet")]
 pub(crate) mod problems;
 mod processor;
+mod trouble;
 
 use std::fmt;
 use std::num::NonZeroU32;
 use std::time::{Duration, SystemTime};
 
-use fanlog_storage::GapReason;
 pub use fleet::{FleetCursorStatus, FleetStatus, LeaseStatus, Problem, WorkerStatus};
+pub use gap::Gap;
 pub use processor::{ProcessorStatus, ReplayStatus, Stall, StallKind};
 use serde::{Deserialize, Serialize};
+pub use trouble::Trouble;
 
-use crate::text::{self, rfc3339};
+use crate::text::rfc3339;
 use crate::{Mode, WhenFull};
 
 /// What [`Consumer::status`](crate::Consumer::status) gives. Its serde form is what
@@ -66,6 +69,14 @@ pub struct Status {
     pub fleet: Option<FleetStatus>,
     /// Set for `fanlog run`.
     pub configuration: Option<Configuration>,
+}
+
+impl Status {
+    /// Its trouble, unless that only repeats the fleet's.
+    pub(crate) fn own_trouble(&self) -> Option<&Trouble> {
+        let of_fleet = self.fleet.as_ref().and_then(|fleet| fleet.trouble.as_ref());
+        self.trouble.as_ref().filter(|own| of_fleet.is_none_or(|it| it.reason != own.reason))
+    }
 }
 
 /// How `fanlog run` stands to its configuration.
@@ -224,35 +235,6 @@ impl fmt::Display for ShardState {
     }
 }
 
-/// A failure that is being retried.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Trouble {
-    /// The latest failure.
-    pub reason: String,
-    /// How many failures there have been in a row.
-    pub attempts: u32,
-    /// When the failures began.
-    #[serde(with = "rfc3339")]
-    pub since: SystemTime,
-}
-
-impl Trouble {
-    pub(crate) fn new(reason: String) -> Self {
-        Self { reason, attempts: 1, since: SystemTime::now() }
-    }
-
-    /// Keeps the time at which trouble began. Says whether its reason is new.
-    pub(crate) fn note(trouble: &mut Option<Self>, reason: String) -> bool {
-        let is_new = trouble.as_ref().is_none_or(|trouble| trouble.reason != reason);
-        *trouble = Some(match trouble.take() {
-            Some(last) => Self { reason, attempts: last.attempts.saturating_add(1), ..last },
-            None => Self::new(reason),
-        });
-        is_new
-    }
-}
-
 /// How far a cursor has come.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -308,57 +290,5 @@ impl CursorStatus {
             _ => "",
         };
         Some(format!("its oldest unread record, in {shard}, {when}{log}"))
-    }
-}
-
-/// A stretch of a shard whose records, if it had any, will never be delivered.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Gap {
-    /// Its number, for [`Consumer::accept_gap`](crate::Consumer::accept_gap).
-    pub id: u64,
-    /// The shard.
-    pub shard_id: String,
-    /// The cursor that missed the records, or `None` if they never reached the log.
-    pub cursor: Option<String>,
-    /// The last record before it.
-    pub after_sequence_number: Option<String>,
-    /// The arrival time at which it starts.
-    #[serde(with = "rfc3339")]
-    pub from: SystemTime,
-    /// The arrival time at which it ends.
-    #[serde(with = "rfc3339")]
-    pub to: SystemTime,
-    /// Why the records are gone.
-    pub reason: GapReason,
-    /// Whether cursors may pass it.
-    pub accepted: bool,
-}
-
-#[doc(hidden)]
-impl From<&fanlog_storage::Gap> for Gap {
-    fn from(gap: &fanlog_storage::Gap) -> Self {
-        Self {
-            id: gap.id,
-            shard_id: gap.shard.to_string(),
-            cursor: gap.cursor.as_ref().map(ToString::to_string),
-            after_sequence_number: gap.after.as_ref().map(ToString::to_string),
-            from: gap.from.into(),
-            to: gap.to.into(),
-            reason: gap.reason,
-            accepted: gap.accepted,
-        }
-    }
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (from, to) = (text::time(self.from), text::time(self.to));
-        write!(f, "gap {}: records that reached {} from {from} to {to} ", self.id, self.shard_id)?;
-        match (self.reason, &self.cursor) {
-            (GapReason::Skipped, Some(cursor)) => write!(f, "were skipped by cursor {cursor}"),
-            (_, Some(cursor)) => write!(f, "left Kinesis before cursor {cursor} read them"),
-            (_, None) => write!(f, "left Kinesis before they were read"),
-        }
     }
 }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use fanlog_storage::{CursorName, Stream};
 
-use super::client::{self, Purpose};
-use super::leases;
+use super::client::Purpose;
+use super::{client, leases};
 use crate::config::{Settings, credentials};
 use crate::cursor::control::{ControlFile, Controls};
 use crate::fleet::Table;
-use crate::kinesis::schedule::Timing;
+use crate::kinesis::timing::Timing;
 use crate::kinesis::{Api, StreamRef};
 use crate::outcome::Outcome;
 use crate::server::socket;

@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::error::Context;
-use crate::fs::Lock;
-use crate::read::Catalog;
-use crate::{Error, Log, Options, Result, State, Stream, recovery, segment, write};
+use crate::fs::{Access, Lock};
+use crate::{Error, Options, Result, segment};
 
 /// A data directory that this process holds the lock on.
 ///
@@ -127,50 +126,8 @@ impl Directory {
         Ok(!self.list_segments()?.is_empty())
     }
 
-    /// Opens the log, cutting off a torn tail.
-    pub fn open(self) -> Result<Log> {
-        let recovered = recovery::recover(&self)?;
-        Log::start(self, recovered)
-    }
-
-    /// Creates a log for `stream`, or opens the one that is there.
-    pub fn create(self, stream: Stream, retention: Duration) -> Result<Log> {
-        if !self.has_log()? {
-            // An earlier process may have made any of these and died before it synced them.
-            for parent in self.segments.ancestors().skip(1) {
-                use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-                let parent = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
-                let synced = self.options.fs.sync_dir(parent);
-                match synced.as_ref().map_err(std::io::Error::kind) {
-                    // One that cannot be read or synced at all was not written to by us either.
-                    Err(PermissionDenied | ReadOnlyFilesystem | InvalidInput) => {}
-                    _ => synced.context("sync", parent)?,
-                }
-            }
-            write::create_spare(&self)?;
-            write::begin_segment(&self, 1, &State::new(stream, retention))?;
-        }
-        self.open()
-    }
-
-    /// Deletes the log's files and the directories that locking made.
-    pub(crate) fn erase(&self) -> Result<()> {
-        let fs = &self.options.fs;
-        // Without a log beside it, the catalogue would be taken for someone else's.
-        if self.options.catalog {
-            Catalog::erase(&self.catalog).context("delete", &self.catalog)?;
-        }
-        let names = self.list_segments()?.into_iter().rev().map(|(id, _)| segment::file_name(id));
-        for path in names.map(|name| self.segments.join(name)) {
-            fs.remove(&path).context("delete", &path)?;
-        }
-        write::remove_spare(self)?;
-        self.unmake();
-        Ok(())
-    }
-
     /// Only empty directories can be removed, so this never harms a log.
-    fn unmake(&self) {
+    pub(super) fn unmake(&self) {
         for dir in self.made.iter().rev() {
             let _ = self.options.fs.remove_dir(dir);
         }
@@ -185,9 +142,32 @@ impl Drop for Directory {
     fn drop(&mut self) {
         if self.lock.get_mut().is_some() && matches!(self.has_log(), Ok(false)) {
             if self.made.contains(&self.segments) {
-                let _ = write::remove_spare(self);
+                let _ = remove_spare(self);
             }
             self.unmake();
         }
+    }
+}
+
+pub(super) fn spare_path(dir: &Directory) -> PathBuf {
+    dir.segments.join("spare")
+}
+
+/// Reserves the disk space for the next segment.
+pub(crate) fn create_spare(dir: &Directory) -> Result<()> {
+    // One left by a crash can hold anything.
+    remove_spare(dir)?;
+    let path = spare_path(dir);
+    let file = dir.options.fs.open(&path, Access::Create).context("create", &path)?;
+    let reserved = file.allocate(dir.options.segment_size()).context("reserve room for", &path);
+    // A reservation that fails keeps what it got, which is all that the disk had left.
+    reserved.or_else(|error| remove_spare(dir).and(Err(error)))
+}
+
+pub(crate) fn remove_spare(dir: &Directory) -> Result<()> {
+    let path = spare_path(dir);
+    match dir.options.fs.remove(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.context("delete", &path),
     }
 }

@@ -185,18 +185,3 @@ impl fmt::Display for Affected {
         write!(f, ")")
     }
 }
-
-/// Text that is not a valid name or number.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is not a valid {what}: use {rule}")]
-pub struct InvalidName {
-    text: String,
-    what: &'static str,
-    rule: &'static str,
-}
-
-impl InvalidName {
-    pub(crate) fn new(text: &str, what: &'static str, rule: &'static str) -> Self {
-        Self { text: text.chars().take(160).collect(), what, rule }
-    }
-}

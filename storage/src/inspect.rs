@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use crate::fs::Access;
-use crate::recovery::{self, Last};
-use crate::segment::{Scan, Segment};
+use crate::segment::{Last, Scan, Segment, read_frames};
 use crate::state::Change;
-use crate::{Directory, Error, Log, Options, Report, Result, repair};
+use crate::{Directory, Error, Log, Options, Report, Result, recovery, repair};
 
 impl Directory {
     /// As [`Self::verify`], but another process can open the log meanwhile. That may end this with
@@ -42,7 +41,7 @@ impl Log {
         let dir = &self.shared.dir;
         let state_in = |id| {
             let segment = Segment::open(&*dir.options.fs, &dir.segments, id, Access::Read)?;
-            recovery::read_frames(&segment, &mut Scan::new(&segment)?).map(|last| last.state)
+            read_frames(&segment, &mut Scan::new(&segment)?).map(|last| last.state)
         };
         let last = dir.list_segments().ok().and_then(|mut segments| segments.pop());
         if let Some(Ok(now)) = last.map(|(id, _)| state_in(id)) {

@@ -18,10 +18,12 @@
 mod condition;
 mod directory;
 mod error;
+mod format;
 pub mod fs;
 mod inspect;
 mod log;
 mod names;
+mod opening;
 mod options;
 mod patient_fs;
 mod read;
@@ -35,26 +37,31 @@ mod shared;
 mod slow_disk;
 mod state;
 mod time;
+mod tip;
+mod usage;
 mod watch;
+mod watchers;
 mod write;
 
 pub use condition::Condition;
 pub use directory::Directory;
-pub use error::{Affected, Damage, Error, InvalidName, Result};
-pub use log::{Durable, Log, MAX_CURSORS, Usage};
-pub use names::{CursorName, ShardId};
+pub use error::{Affected, Damage, Error, Result};
+pub use format::FORMAT_VERSION;
+pub use log::{Durable, Log};
+pub use names::{CursorName, InvalidName, ShardId};
 pub use options::{Limits, Options};
-pub use read::{Lookup, Next, Stored};
+pub use read::{Lookup, Next};
 pub use reader::{Assignment, Assignments};
-pub use records::{Iter, Record, Records, RecordsBuilder};
+pub use records::{Iter, Record, Records, RecordsBuilder, Stored};
 pub use repair::Report;
-pub use segment::FORMAT_VERSION;
 pub use sequence::SequenceNumber;
 pub use slow_disk::SlowDisk;
 pub use state::{
-    Counts, Cursor, Edge, Gap, GapReason, HashRange, Hole, HoleEnd, LogPosition, Mark, Progress,
-    Shard, State, Stream, WhenFull,
+    Counts, Cursor, Edge, Gap, GapReason, HashRange, Hole, HoleEnd, LogPosition, MAX_CURSORS, Mark,
+    Progress, Shard, State, Stream, WhenFull,
 };
 pub use time::Timestamp;
-pub use watch::{Visibility, Watch};
+pub use usage::Usage;
+pub use watch::Watch;
+pub use watchers::Visibility;
 pub use write::{Pause, Reason};

@@ -12,10 +12,12 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::patient_fs::PatientFs;
 use crate::read::{Catalog, Tables};
-use crate::recovery::{Last, Recovered};
-use crate::shared::{Active, Inner, Shared};
-use crate::state::{Append, Change, Skip};
-use crate::watch::Wakers;
+use crate::recovery::Recovered;
+use crate::segment::{Active, Last};
+use crate::shared::{Inner, Shared};
+use crate::state::{Append, Change, MAX_CURSORS, Skip};
+use crate::usage::Usage;
+use crate::watchers::Wakers;
 use crate::write::{Caller, Item, Pause, Queue, REFETCH_MARGIN, Reason, Writer};
 use crate::{
     Assignments, Condition, Cursor, CursorName, Directory, Error, Gap, Limits, LogPosition,
@@ -23,33 +25,12 @@ use crate::{
     WhenFull,
 };
 
-/// No more cursors are created than this. Each adds to every segment's snapshot, and to status.
-pub const MAX_CURSORS: usize = 1000;
-
 /// An open log. No method waits for the disk unless it says so: changes are queued for one writer
 /// thread, and [`Log::sync`] tells when they are durable. Dropping the log closes it.
 #[derive(Debug)]
 pub struct Log {
     pub(crate) shared: Arc<Shared>,
     threads: Mutex<Vec<JoinHandle<()>>>,
-}
-
-/// How full the log is.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    /// What the segments take on disk, with the room reserved for new frames.
-    pub bytes: u64,
-    /// How many segments there are.
-    pub segments: u64,
-    /// Why records are not being written, if they are not.
-    pub paused: Option<Pause>,
-    /// How many records it has taken and not yet synced.
-    pub unsynced_records: u64,
-    /// How long the oldest record or commit has waited for the disk. A wait for room, or for a
-    /// file descriptor, does not count.
-    pub unsynced_for: Duration,
-    /// How many groups it has synced since it was opened.
-    pub syncs: u64,
 }
 
 impl Log {

@@ -76,6 +76,21 @@ fn is_plain(text: &[u8], longest: usize) -> bool {
         && text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(byte))
 }
 
+/// Text that is not a valid name or number.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not a valid {what}: use {rule}")]
+pub struct InvalidName {
+    text: String,
+    what: &'static str,
+    rule: &'static str,
+}
+
+impl InvalidName {
+    pub(crate) fn new(text: &str, what: &'static str, rule: &'static str) -> Self {
+        Self { text: text.chars().take(160).collect(), what, rule }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -275,3 +275,19 @@ impl fmt::Debug for RecordsBuilder {
         write!(f, "RecordsBuilder({} records)", self.count)
     }
 }
+
+/// Records that were appended together.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    /// The first one's index.
+    pub index: u64,
+    /// The records.
+    pub records: Records,
+}
+
+impl Stored {
+    /// The index after the last record.
+    pub fn end(&self) -> u64 {
+        self.index + self.records.len() as u64
+    }
+}

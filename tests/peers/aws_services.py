@@ -18,6 +18,7 @@ import re
 import socket
 import sys
 import threading
+import time
 from datetime import datetime, timedelta, timezone
 from email.utils import format_datetime
 
@@ -31,6 +32,7 @@ from werkzeug.wrappers import Request, Response
 
 moto = DomainDispatcherApplication(create_backend_app)
 state = {"denies": False, "throttles": 2, "invoked": [], "totals": [], "skew": timedelta()}
+invoked_at = []
 callers = {}
 
 
@@ -86,6 +88,7 @@ def invoke(request):
         raised = {"errorType": "ValueError", "errorMessage": "cannot stomach it"}
         return Response(json.dumps(raised), headers={"X-Amz-Function-Error": "Unhandled"})
     state["invoked"] += texts
+    invoked_at.append(time.monotonic())
     if state["invoked"] == ["cut off"]:
         request.environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
     if "window" not in event:
@@ -100,7 +103,7 @@ def seen():
     s3, sqs = client("s3", "eu-west-1"), client("sqs")
     keys = [item["Key"] for item in s3.list_objects_v2(Bucket="failed").get("Contents", [])]
     objects = {key: json.load(s3.get_object(Bucket="failed", Key=key)["Body"]) for key in keys}
-    found = {"s3": objects, "invoked": state["invoked"]}
+    found = {"s3": objects, "invoked": state["invoked"], "invoked_at": invoked_at}
     for name, queue in queues.items():
         got = sqs.receive_message(QueueUrl=queue, MaxNumberOfMessages=10, VisibilityTimeout=0)
         found[name] = [json.loads(message["Body"]) for message in got.get("Messages", [])]

@@ -9,9 +9,10 @@ use fanlog::Status;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::child::{self, Process};
+use crate::child::Process;
+use crate::outcome::Outcome;
 use crate::server::{STREAM, Server};
-use crate::{Outcome, external};
+use crate::{child, external};
 
 #[derive(Debug)]
 pub struct Daemon {

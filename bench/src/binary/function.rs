@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
 use super::webhook::Event;
-use crate::Outcome;
 use crate::load::Load;
+use crate::outcome::Outcome;
 
 /// It exits at a record that is not whole, which its processor counts as a failure. Any child can
 /// get any shard's next call, so order is not checked.

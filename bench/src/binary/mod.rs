@@ -20,11 +20,12 @@ use reloader::Reloader;
 use serde::Deserialize;
 use webhook::Webhook;
 
-use crate::child::{self, Process};
+use crate::child::Process;
 use crate::clock::Usage;
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::tally::Tally;
-use crate::{Outcome, clock};
+use crate::{child, clock};
 
 /// The least `max_memory`, in MiB.
 pub const LEAST_MEMORY: u64 = 64;

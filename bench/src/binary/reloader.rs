@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::Daemon;
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 pub const RELOAD_EVERY: Duration = Duration::from_millis(200);
 

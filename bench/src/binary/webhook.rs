@@ -13,8 +13,8 @@ use serde::Deserialize;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Runtime;
 
-use crate::Outcome;
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::tally::Tally;
 
 /// The tally, or the first thing that was wrong.

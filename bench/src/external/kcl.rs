@@ -2,40 +2,26 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use super::{Installed, probe, start_server, tail};
-use crate::Outcome;
-use crate::child::{self, Child, Process};
-use crate::clock::{self, Usage};
+use super::installed::{Installed, Jars};
+use super::programs::{probe, start_server, tail};
+use crate::child::{Child, Process};
+use crate::clock::Usage;
 use crate::figures::{Figures, RSS};
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::server::Server;
+use crate::{child, clock};
 
 const JAVA_SOURCE: &str = include_str!("../../java/KclPeer.java");
 const PYTHON_SOURCE: &str = include_str!("../../python/kcl_rs_peer.py");
 const LOGGING: &str = include_str!("../../java/logging.xml");
-
-#[derive(Clone, Debug)]
-pub struct Jars {
-    dir: PathBuf,
-    version: String,
-}
-
-pub fn jars(dir: &str) -> Outcome<Jars> {
-    let version = std::fs::read_dir(dir)?.flatten().find_map(|entry| {
-        let name = entry.file_name().into_string().ok()?;
-        let version = name.strip_prefix("amazon-kinesis-client-")?.strip_suffix(".jar")?;
-        version.starts_with("3.").then(|| version.to_owned())
-    });
-    let version = version.ok_or("it has no amazon-kinesis-client-3.*.jar")?;
-    Ok(Jars { dir: dir.into(), version })
-}
 
 /// In nanoseconds.
 #[derive(Debug, Deserialize)]

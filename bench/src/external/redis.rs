@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::{Installed, probe, start_server};
-use crate::Outcome;
-use crate::child::{self, Process};
+use super::installed::Installed;
+use super::programs::{probe, start_server};
+use crate::child;
+use crate::child::Process;
+use crate::outcome::Outcome;
 
 #[derive(Debug)]
 pub struct Redis {

@@ -12,11 +12,12 @@ use redis::streams::StreamRangeReply;
 use redis::{ConnectionAddr, IntoConnectionInfo};
 use serde::{Deserialize, Serialize};
 
-use super::log;
-use crate::Outcome;
-use crate::clock::{self, Usage};
+use super::{common, log};
+use crate::clock;
+use crate::clock::Usage;
 use crate::figures::Figures;
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::tally::Tally;
 
 pub const RECORDS_A_COMMIT: usize = 500;
@@ -111,7 +112,7 @@ fn to_log(commits: &Commits, dir: &Path) -> Outcome<Figures> {
         Ok(log.sync().wait()?)
     })?;
     log.close()?;
-    super::run(log::replay(load, dir.into())).map(|_| figures)
+    common::run(log::replay(load, dir.into())).map(|_| figures)
 }
 
 fn to_sled(commits: &Commits, dir: &Path) -> Outcome<Figures> {

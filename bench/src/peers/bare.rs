@@ -9,10 +9,12 @@ use aws_sdk_kinesis::types::{ShardIteratorType, StartingPosition};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::CONSUMER;
+use super::common;
+use super::common::CONSUMER;
+use crate::outcome::Outcome;
 use crate::server::STREAM;
 use crate::tally::Tally;
-use crate::{Outcome, aggregate, clock};
+use crate::{aggregate, clock};
 
 /// A client has one connection, and would queue any further shard in silence.
 const STREAMS_A_CONNECTION: usize = 5;
@@ -72,7 +74,7 @@ async fn read_all(
             tasks.spawn(follow(request.shard_id(shard.shard_id()), tally.clone()));
         }
     }
-    is_first.then(|| super::ready(load)).transpose()?;
+    is_first.then(|| common::ready(load)).transpose()?;
     tasks.join_next().await.ok_or("no shards")???;
     tasks.shutdown().await;
     Ok(Arc::into_inner(tally).ok_or("a task lives on")?.into_inner())

@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use fanlog::{Consumer, ConsumerBuilder, Cursor, SeekTo, ShardState};
+use fanlog::{Consumer, ConsumerBuilder, SeekTo, ShardState};
 use fanlog_storage::SlowDisk;
 use tokio::task::{JoinSet, spawn_blocking};
 
-use super::{CONSUMER, log, ready};
-use crate::Outcome;
-use crate::clock::{self, Usage};
+use super::common::{CONSUMER, ready};
+use super::log;
+use super::log::drain;
+use crate::clock;
+use crate::clock::Usage;
 use crate::figures::{BUSY, FROM_DISK, Figures, REPLAYED};
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::server::{BRIEF_TAKEOVER, STREAM};
 use crate::tally::Tally;
 
@@ -32,18 +35,6 @@ pub fn renewing(builder: ConsumerBuilder) -> ConsumerBuilder {
 
 pub fn on_slow_disk(builder: ConsumerBuilder) -> ConsumerBuilder {
     builder.file_system(Arc::new(SlowDisk::new(|| std::thread::sleep(SYNC_DELAY))))
-}
-
-/// Reads and acknowledges until only `left` records are to come.
-pub async fn drain(cursor: &mut Cursor, mut tally: Tally, left: u64) -> Outcome<Tally> {
-    while tally.left > left {
-        let Some(batch) = cursor.recv().await? else {
-            return tally.check_complete().map(|()| tally);
-        };
-        tally.note(batch.records().map(|record| record.data()), clock::now())?;
-        batch.ack();
-    }
-    Ok(tally)
 }
 
 /// Each cursor has a task and a tally of its own. Gives them merged.

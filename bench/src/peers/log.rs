@@ -5,16 +5,16 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fanlog::Consumer;
+use fanlog::{Consumer, Cursor};
 use fanlog_storage::{
     Directory, HashRange, Log, Options, RecordsBuilder, Shard, Stream, Timestamp,
 };
 
-use super::library;
-use crate::Outcome;
-use crate::clock::{self, Usage};
+use crate::clock;
+use crate::clock::Usage;
 use crate::figures::{Figures, RATE, TIME, millis};
 use crate::load::{Load, key_of};
+use crate::outcome::Outcome;
 use crate::tally::Tally;
 
 /// An empty log with the load's shards.
@@ -77,7 +77,7 @@ pub async fn replay(load: Load, dir: PathBuf) -> Outcome<Figures> {
     let consumer = Consumer::open_offline(dir).await?;
     let mut cursor = consumer.cursor("replay").open().await?;
     let before = Usage::now();
-    library::drain(&mut cursor, Tally::new(load), 0).await?;
+    drain(&mut cursor, Tally::new(load), 0).await?;
     let used = Usage::now() - before;
     drop(cursor);
     consumer.delete_cursor("replay").await?;
@@ -112,4 +112,16 @@ pub fn evict(dir: &Path) -> Outcome {
         rustix::fs::fadvise(File::open(path)?, 0, None, rustix::fs::Advice::DontNeed)?;
     }
     Ok(())
+}
+
+/// Reads and acknowledges until only `left` records are to come.
+pub async fn drain(cursor: &mut Cursor, mut tally: Tally, left: u64) -> Outcome<Tally> {
+    while tally.left > left {
+        let Some(batch) = cursor.recv().await? else {
+            return tally.check_complete().map(|()| tally);
+        };
+        tally.note(batch.records().map(|record| record.data()), clock::now())?;
+        batch.ack();
+    }
+    Ok(tally)
 }

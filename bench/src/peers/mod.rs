@@ -2,6 +2,7 @@
 
 mod append;
 mod bare;
+mod common;
 mod library;
 pub mod log;
 mod processor;
@@ -10,19 +11,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use append::{RECORDS_A_COMMIT, Store};
+use common::run;
 pub use library::{RENEW_AFTER, SYNC_DELAY};
 pub use processor::Processors;
 use serde::{Deserialize, Serialize};
-use tokio::runtime::Runtime;
 
-use crate::clock::{self, Usage};
+use crate::clock::Usage;
 use crate::figures::{FIRST, Figures, RSS, millis};
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::tally::Tally;
-use crate::{Outcome, child};
-
-/// The name under which a peer registers with Kinesis.
-const CONSUMER: &str = "bench";
+use crate::{child, clock};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Reader {
@@ -97,17 +96,6 @@ pub fn serve() -> Outcome {
         Task::Open(load, dir) => run(log::open(load, dir)),
     };
     child::reply(figures.map(|figures| figures.with(RSS, clock::peak_rss("self"))))
-}
-
-/// Runs `work` on a runtime's own threads, where a program's tasks would be.
-fn run<T: Send + 'static>(work: impl Future<Output = Outcome<T>> + Send + 'static) -> Outcome<T> {
-    let runtime = Runtime::new()?;
-    runtime.block_on(runtime.spawn(work))?
-}
-
-/// Tells the parent that the live records may come, if there are any.
-fn ready(load: Load) -> Outcome {
-    if load.live > 0 { child::reply(Ok("ready")) } else { Ok(()) }
 }
 
 async fn read(reading: Reading) -> Outcome<Figures> {

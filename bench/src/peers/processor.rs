@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+use super::common;
+use crate::clock;
+use crate::outcome::Outcome;
 use crate::tally::Tally;
-use crate::{Outcome, clock};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Processors {
@@ -73,7 +75,7 @@ impl Processors {
             let processor = consumer.processor(format!("bench-{number}")).parallelism(lanes);
             running.spawn(processor.open().await?.run(move |call| handler.clone().handle(call)));
         }
-        super::ready(tally.load)?;
+        common::ready(tally.load)?;
         for handler in &handlers {
             handler.done.notified().await;
         }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 
 use super::{Report, markdown, plot};
-use crate::Outcome;
+use crate::outcome::Outcome;
 use crate::scenarios::Scenario;
 
 const PAGE: &str = "README.md";

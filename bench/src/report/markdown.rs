@@ -1,7 +1,9 @@
 //! Reports as Markdown.
 
+use super::Report;
+use super::numbers::{Spread, rounded};
+use super::table::{AGAIN, Absence, Row};
 use super::target::{Target, Verdict};
-use super::{AGAIN, Absence, Report, Row, Spread, rounded};
 use crate::figures::{BUSY, P99, SAMPLES, SERVER_BUSY, SERVER_LATE, SUBSCRIPTIONS};
 
 /// From this share of a core on, in %, it counts as full.

@@ -5,9 +5,11 @@ use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
+use super::Report;
+use super::numbers::{Spread, grouped, rounded};
+use super::table::{AGAIN, Absence};
 use super::target::Verdict;
-use super::{AGAIN, Absence, Report, Spread, grouped, rounded};
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 const PLOT_WIDTH: u32 = 440;
 const LINE_HEIGHT: u32 = 24;

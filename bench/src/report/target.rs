@@ -4,8 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Absence, Spread, Table, divide};
-
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Bound {
@@ -58,13 +56,13 @@ pub(super) enum Verdict {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Target {
     pub(super) text: String,
-    peer: String,
+    pub(super) peer: String,
     pub(super) figure: String,
     /// The weights and peers whose sum divides the figure, if it is a ratio.
-    over: Vec<(f64, String)>,
+    pub(super) over: Vec<(f64, String)>,
     /// The peer whose figure is taken from it, if it is a difference.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    less: Option<String>,
+    pub(super) less: Option<String>,
     pub(super) bound: Bound,
     /// Round by round.
     pub(super) measured: Vec<f64>,
@@ -109,33 +107,5 @@ impl Target {
 
     pub fn at_least(self, limit: f64) -> Self {
         Self { bound: Bound::AtLeast(limit), ..self }
-    }
-
-    pub(super) fn judge(self, table: &Table, smoke: bool) -> Self {
-        let samples =
-            |peer| table.row(peer).map(|row| row.samples(&self.figure)).unwrap_or_default();
-        let terms = self.over.iter().map(|(weight, peer)| {
-            samples(peer).iter().map(|sample| weight * sample).collect::<Vec<_>>()
-        });
-        let measured =
-            match terms.reduce(|sum, it| sum.iter().zip(it).map(|(a, b)| a + b).collect()) {
-                Some(sums) => divide(samples(&self.peer), sums),
-                None => samples(&self.peer),
-            };
-        let measured = match &self.less {
-            Some(peer) => measured.iter().zip(samples(peer)).map(|(a, b)| a - b).collect(),
-            None => measured,
-        };
-        let mut rows = self.over.iter().filter_map(|(_, peer)| table.row(peer));
-        let verdict = match Spread::of(&measured) {
-            Some(_) if smoke => Verdict::NotJudged,
-            Some(spread) if self.bound.admits(spread.median) => Verdict::Met,
-            Some(_) => Verdict::Missed,
-            None if rows.any(|row| matches!(row.absence, Some(Absence::NotRun(_)))) => {
-                Verdict::NotRun
-            }
-            None => Verdict::Failed,
-        };
-        Self { measured, verdict, ..self }
     }
 }

@@ -1,6 +1,6 @@
 use super::target::Verdict;
 use super::*;
-use crate::figures::SERVER_BUSY;
+use crate::figures::{Figures, SERVER_BUSY};
 
 const X: &str = "x";
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::stage::{Stage, Who, bare, binary, kcl, kcl_rs, library};
+use super::Bench;
+use super::stage::{SHARDS, Stage, Who, bare, binary, kcl, kcl_rs, library};
 use super::turns::{Peer, in_ms};
-use super::{Bench, SHARDS};
-use crate::Outcome;
 use crate::binary::{LEAST_MEMORY, Readers};
 use crate::figures::{BUSY, CPU, RATE, RSS, SERVER_BUSY};
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::peers::Reader;
 use crate::report::{Table, Target, grouped};
 

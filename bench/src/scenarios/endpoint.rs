@@ -1,10 +1,10 @@
 //! Kinesis's read API, served from the log.
 
-use super::stage::{Stage, Who, bare, binary};
-use super::{Bench, SHARDS, latency};
-use crate::Outcome;
+use super::stage::{SHARDS, Stage, Who, bare, binary};
+use super::{Bench, latency};
 use crate::figures::{CPU, P50, P99, RATE, RSS, SAMPLES, SUBSCRIPTIONS};
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::peers::Reader;
 use crate::report::{Table, Target, grouped};
 

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::stage::{Stage, Who, bare, binary, kcl, kcl_rs, library};
+use super::Bench;
+use super::stage::{SHARDS, Stage, Who, bare, binary, kcl, kcl_rs, library};
 use super::turns::{Peer, in_ms};
-use super::{Bench, SHARDS};
-use crate::Outcome;
 use crate::binary::{RELOAD_EVERY, Readers};
 use crate::figures::{
     FIRST, FROM_DISK, P50, P99, P999, REPLAYED, SAMPLES, SERVER_LATE, SUBSCRIPTIONS, SYNC_RATE,
 };
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::peers::{Processors, RENEW_AFTER, Reader, SYNC_DELAY, Task};
 use crate::report::{Table, Target, grouped};
 use crate::server::{BRIEF_LIFE, Settings};

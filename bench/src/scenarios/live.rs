@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::Bench;
 use super::stage::{Stage, Who, bare, binary};
 use super::turns::{Peer, in_ms};
-use crate::Outcome;
 use crate::binary::Readers;
 use crate::figures::{DEVICE_WRITES, RECORD_CPU, RSS, SERVER_BUSY, SYNC_RATE};
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::peers::Reader;
 use crate::report::{Table, Target};
 

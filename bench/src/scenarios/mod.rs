@@ -18,10 +18,8 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 pub use turns::Bench;
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 use crate::report::Table;
-
-const SHARDS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

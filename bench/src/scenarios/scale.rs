@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use super::Bench;
 use super::latency::describe;
-use super::stage::{Stage, Who};
+use super::stage::{SHARDS, Stage, Who};
 use super::turns::{Peer, in_ms};
-use super::{Bench, SHARDS};
-use crate::Outcome;
 use crate::figures::{BUSY, P50, RATE, RECORD_CPU, RECORD_RATE, RSS, SERVER_BUSY, SYNC_RATE};
 use crate::load::{KEYS, Load};
+use crate::outcome::Outcome;
 use crate::peers::{Processors, Reader};
 use crate::report::{Table, Target, grouped};
 use crate::server::Settings;

@@ -7,16 +7,17 @@ use std::time::Duration;
 use super::Bench;
 use super::turns::Peer;
 use crate::binary::{Daemon, Deployment, Readers};
-use crate::child::{self, Child};
+use crate::child::Child;
 use crate::clock::Usage;
 use crate::external::{Flavour, Kcl};
 use crate::figures::{
     CPU, DEVICE_WRITES, Figures, RECORD_RATE, RSS, SERVER_BUSY, SERVER_LATE, SUBSCRIPTIONS,
 };
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::peers::{Reader, Reading, Task};
 use crate::server::{Server, Settings};
-use crate::{Outcome, clock, memory};
+use crate::{child, clock, memory};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Who {
@@ -249,3 +250,5 @@ impl<'a> Stage<'a> {
             .with(SERVER_LATE, sent.and_then(|sent| sent.p99_delay)))
     }
 }
+
+pub(super) const SHARDS: u64 = 4;

@@ -1,11 +1,12 @@
 //! The log by itself, without Kinesis.
 
+use super::Bench;
+use super::stage::SHARDS;
 use super::turns::Peer;
-use super::{Bench, SHARDS};
-use crate::Outcome;
 use crate::external::Redis;
 use crate::figures::{CPU, RATE, RSS, TIME};
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::peers::{RECORDS_A_COMMIT, Store, Task, log};
 use crate::report::{Table, Target, grouped};
 

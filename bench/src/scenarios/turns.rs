@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::Outcome;
-use crate::child::{self, Child};
+use crate::child;
+use crate::child::Child;
 use crate::external::Installed;
 use crate::figures::Figures;
+use crate::outcome::Outcome;
 use crate::peers::Task;
 use crate::report::{AGAIN, Absence, Row, Table, grouped};
 

@@ -11,9 +11,10 @@ pub use process::serve;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::Outcome;
-use crate::child::{self, Child};
+use crate::child;
+use crate::child::Child;
 use crate::load::Load;
+use crate::outcome::Outcome;
 
 pub const STREAM: &str = "bench";
 

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use fanlog::sim::{Fault, SimStream, Simulator};
 
 use super::{BRIEF_LIFE, BRIEF_TAKEOVER, Order, STREAM, Sent, Served, Settings, delay};
-use crate::clock::{self, Usage};
+use crate::clock::Usage;
 use crate::load::{KEYS, Load, key_of};
-use crate::{Outcome, aggregate, child, figures};
+use crate::outcome::Outcome;
+use crate::{aggregate, child, clock, figures};
 
 pub fn serve() -> Outcome {
     let settings: Settings = child::listen()?;

@@ -10,7 +10,7 @@ use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use serde::Serialize;
 
-use super::Args;
+use super::args::Args;
 use super::sink::Sink;
 use crate::cli::lines::sift;
 use crate::cli::output;

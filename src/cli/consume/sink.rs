@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::Args;
+use super::args::Args;
 use super::exec::Exec;
 use crate::cli::output::Stdout;
 use crate::outcome::{CommandError, Outcome};

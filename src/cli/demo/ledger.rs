@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 
-use super::{KEYS, Outcome};
+use super::Outcome;
 
 /// A record's payload. Record `number` has key `number % KEYS`.
 pub(super) struct Sent {
@@ -104,3 +104,5 @@ fn quantile(micros: &Histogram<u64>, quantile: f64) -> String {
         false => format!("{:.1} ms", micros.value_at_quantile(quantile) as f64 / 1000.0),
     }
 }
+
+pub(super) const KEYS: u64 = 100;

@@ -4,10 +4,11 @@
 mod ledger;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use ledger::{Ledger, Sent};
+use ledger::{KEYS, Ledger, Sent};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, interval_at, sleep};
 
@@ -18,7 +19,6 @@ use crate::sim::{SimStream, Simulator};
 use crate::{Consumer, SeekTo};
 
 const SHARDS: usize = 3;
-const KEYS: u64 = 100;
 const PER_SECOND: u64 = 2000;
 const TOTAL: u64 = PER_SECOND * 11;
 /// The record that billing fails on, until it is mended.

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::layout::{Section, clip_start, wrap};
-use super::{is_late, millis, with_control};
+use super::layout::{Section, clip_start, is_late, with_control, wrap};
+use super::millis;
 use crate::cli::output::{Line, Tone, count};
 use crate::{FleetCursorStatus, FleetStatus, Status, WorkerStatus};
 

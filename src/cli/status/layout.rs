@@ -2,6 +2,9 @@
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use std::num::NonZeroU32;
+use std::time::Duration;
+
 use crate::cli::output::{self, Line, Tone, count};
 use crate::text::printable;
 
@@ -150,6 +153,19 @@ pub(super) fn wrap(label: &str, text: &str, tone: Tone, width: usize) -> Vec<Lin
         rest = rest[end..].trim_start();
     }
     lines
+}
+
+/// A lag from here on is pointed out.
+const LATE: Duration = Duration::from_secs(60);
+
+pub(super) fn is_late(ms: Option<u64>) -> bool {
+    ms.is_some_and(|ms| Duration::from_millis(ms) >= LATE)
+}
+
+/// A cursor's state, with what an operator has set.
+pub(in crate::cli) fn with_control(state: &str, paused: bool, limit: Option<NonZeroU32>) -> String {
+    let limit = limit.map(|it| format!(", {}/s", count(it.get().into()))).unwrap_or_default();
+    format!("{}{limit}", if paused { "paused" } else { state })
 }
 
 #[cfg(test)]

@@ -6,24 +6,19 @@ mod problems;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
-use std::num::NonZeroU32;
-use std::time::Duration;
 
 use bytesize::ByteSize;
-use layout::{Section, wrap};
-pub(super) use layout::{Size, clip_start};
+use layout::{Section, is_late, wrap};
+pub(super) use layout::{Size, clip_start, with_control};
 
-use super::DataDir;
 use super::flags::{Aws, Flags};
-use super::output::{self, Line, Tone, count};
+use super::output::{Line, Tone, count};
+use super::{DataDir, output};
 use crate::config::Settings;
 use crate::outcome::Outcome;
 pub(super) use crate::text::millis;
 use crate::tools::{client, leases};
 use crate::{CursorStatus, ErrorKind, ReplayStatus, ShardState, ShardStatus, Status};
-
-/// A lag from here on is pointed out.
-const LATE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -114,16 +109,6 @@ async fn show(
     let height = (!all).then_some(rows.saturating_sub(lines.len()));
     lines.extend(details(Size { width, height }));
     output::print_lines(&lines).await
-}
-
-/// A cursor's state, with what an operator has set.
-pub(super) fn with_control(state: &str, paused: bool, limit: Option<NonZeroU32>) -> String {
-    let limit = limit.map(|it| format!(", {}/s", count(it.get().into()))).unwrap_or_default();
-    format!("{}{limit}", if paused { "paused" } else { state })
-}
-
-fn is_late(ms: Option<u64>) -> bool {
-    ms.is_some_and(|ms| Duration::from_millis(ms) >= LATE)
 }
 
 /// The stream, ingest, the disk and any fleet.

@@ -19,7 +19,7 @@ use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Program;
+use super::program::Program;
 use crate::aws::signed::Signed;
 use crate::net::serve::{AcceptLoop, Overflow};
 use crate::secret::Secret;

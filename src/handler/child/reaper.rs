@@ -12,14 +12,15 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
-use super::{family, tmp};
+use super::{family, scratch};
 
 /// The hidden command that runs [`main`].
 pub(crate) const COMMAND: &str = "reaper";
@@ -47,9 +48,10 @@ pub(super) fn own_command(hidden: &str) -> Command {
 pub(super) const OWN_PROGRAM: &str = "/proc/self/exe";
 
 pub(crate) fn main(Args { scratch, command }: Args) -> ExitCode {
-    let ended = scratch.as_deref().map_or(Ok(()), tmp::create).and_then(|()| supervise(&command));
+    let ended =
+        scratch.as_deref().map_or(Ok(()), scratch::create).and_then(|()| supervise(&command));
     kill_all();
-    scratch.as_deref().into_iter().for_each(tmp::remove);
+    scratch.as_deref().into_iter().for_each(scratch::remove);
     match ended {
         Ok(Some(status)) => end_as(status),
         Ok(None) => ExitCode::FAILURE,

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde::de::Error as _;
 use toml::de::{Error, ValueDeserializer};
 
-use super::Program;
 use super::credentials::OTHER_SOURCES;
+use super::program::Program;
 use super::tmp::Tmp;
 use crate::handler::kind::Typed;
 use crate::secret::Secret;

@@ -6,46 +6,24 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
+use std::{fs, io};
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use rustix::process::{getegid, geteuid};
 
-use super::Program;
-use super::reaper::{self, CANNOT_START};
+use super::reaper;
+use super::reaper::CANNOT_START;
+use super::scratch::parent_in;
 
 /// The hidden command that runs [`main`].
 pub(crate) const COMMAND: &str = "private-tmp";
-const TMP: &str = "/tmp";
+pub(super) const TMP: &str = "/tmp";
 /// Where a child finds its code if that lies directly in `/tmp`.
 const TASK: &str = ".task";
-
-/// The variables that say where code or its settings are. Another one that names a place in `/tmp`
-/// is more likely to mean scratch space, which must not be shared.
-const CODE_VARIABLES: [&str; 16] = [
-    "PATH",
-    "HOME",
-    "LD_LIBRARY_PATH",
-    "PYTHONPATH",
-    "PYTHONHOME",
-    "NODE_PATH",
-    "CLASSPATH",
-    "JAVA_HOME",
-    "GEM_HOME",
-    "GEM_PATH",
-    "LAMBDA_TASK_ROOT",
-    "SSL_CERT_FILE",
-    "AWS_CA_BUNDLE",
-    "AWS_CONFIG_FILE",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-];
 
 /// What a program's children have as `/tmp`.
 #[derive(Clone, Debug, Default)]
@@ -60,11 +38,11 @@ pub(crate) enum Tmp {
 }
 
 impl Tmp {
-    /// Finds out by trying whether `program` can have its own.
-    pub async fn for_each_child(program: &Program, data_dir: &Path) -> Self {
+    /// Finds out by trying whether children can have their own, in which the entries `kept` stay.
+    pub async fn for_each_child(kept: BTreeSet<OsString>, data_dir: &Path) -> Self {
         let parent = parent_in(data_dir);
         match try_it(&parent).await {
-            Ok(()) => Self::Private { parent, kept: code_in_tmp(program) },
+            Ok(()) => Self::Private { parent, kept },
             Err(error) => Self::Unavailable { parent, why: error.to_string() },
         }
     }
@@ -91,36 +69,6 @@ impl Tmp {
     }
 }
 
-/// It is absolute, since children run in another directory.
-fn parent_in(data_dir: &Path) -> PathBuf {
-    let parent = data_dir.join("children-tmp");
-    std::path::absolute(&parent).unwrap_or(parent)
-}
-
-/// Removes what a power cut has left. The caller has the directory's lock, and no child yet.
-pub(crate) fn remove_all(data_dir: &Path) {
-    remove(&parent_in(data_dir));
-}
-
-pub(super) fn create(scratch: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(scratch)
-}
-
-pub(super) fn remove(scratch: &Path) {
-    if fs::remove_dir_all(scratch).is_err() {
-        make_writable(scratch);
-        let _ = fs::remove_dir_all(scratch);
-    }
-}
-
-/// An archive that a child has unpacked can hold directories that their owner may not change.
-fn make_writable(dir: &Path) {
-    let _ = fs::set_permissions(dir, Permissions::from_mode(0o700));
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    dirs.for_each(|entry| make_writable(&entry.path()));
-}
-
 async fn try_it(parent: &Path) -> io::Result<()> {
     // Nothing is written, and the mount ends with the trial's process.
     let existing = parent.ancestors().find(|dir| dir.is_dir()).unwrap_or(parent);
@@ -133,34 +81,6 @@ async fn try_it(parent: &Path) -> io::Result<()> {
         }
         false => Err(io::Error::other(String::from_utf8_lossy(output.stderr.trim_ascii()))),
     }
-}
-
-/// The entries of `/tmp` that hold the program, its directory, or anything that it is told to load.
-fn code_in_tmp(program: &Program) -> BTreeSet<OsString> {
-    let variables = CODE_VARIABLES.iter().filter_map(|name| program.variable(name));
-    let mut paths =
-        Vec::from_iter(variables.flat_map(|list| Vec::from_iter(std::env::split_paths(&list))));
-    paths.extend([program.path.clone(), program.dir.clone(), program.beside.clone()]);
-    for argument in &program.args {
-        paths.push(argument.into());
-        // An argument can be a script or a list. A file that such text names may be scratch space.
-        let words = argument.split([' ', '\t', '\n', '"', '\'', '=', ':', ';']);
-        paths.extend(
-            words
-                .map(Path::new)
-                .filter(|word| word.is_absolute())
-                .filter_map(Path::parent)
-                .map(Into::into),
-        );
-    }
-    let existing =
-        paths.into_iter().map(|path| program.dir.join(path)).filter(|path| path.exists());
-    let with_targets = existing.flat_map(|path| path.canonicalize().into_iter().chain([path]));
-    let entry = |path: PathBuf| match path.strip_prefix(TMP).ok()?.components().next()? {
-        Component::Normal(name) => Some(name.to_owned()),
-        _ => None,
-    };
-    with_targets.filter_map(entry).collect()
 }
 
 #[derive(Debug, clap::Parser)]

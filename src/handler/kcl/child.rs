@@ -12,9 +12,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::messages::{FromChild, ToChild};
+use super::output;
 use super::pipes::Pipes;
-use super::{Kcl, output};
-use crate::handler::child::{EXIT_GRACE, Process};
+use crate::handler::child::{EXIT_GRACE, Process, Program};
 use crate::processor::Failure;
 
 /// Dropping it kills the process.
@@ -31,7 +31,7 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    pub fn start(Kcl { program, timing, .. }: &Kcl) -> Result<Self, Failure> {
+    pub fn start(program: &Program, timing: Timing) -> Result<Self, Failure> {
         let (mut process, stdout, stderr) = program.start(|it| it.stdin(Stdio::piped()))?;
         let ends = process.reaper.id().zip(process.reaper.stdin.as_ref());
         let pipes = ends.and_then(|(pid, stdin)| Pipes::of(pid, stdin, &stdout, &stderr));
@@ -114,4 +114,13 @@ impl Child {
         self.messages.close();
         self.process.kill(&mut self.reader).await;
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    /// How long a child may take over each message, and to exit once its input is closed.
+    pub timeout: Option<Duration>,
+    pub exit_grace: Duration,
+    /// How long after a call one with no records follows, if at all.
+    pub empty_calls: Option<Duration>,
 }

@@ -13,10 +13,11 @@ mod pipes;
 pub(crate) mod settings;
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use child::Child;
+pub(crate) use child::Timing;
 use futures_util::future::OptionFuture;
 use messages::{FromChild, ToChild};
 use tokio::sync::OnceCell;
@@ -24,15 +25,6 @@ use tokio::sync::OnceCell;
 use super::child::Program;
 use crate::ErrorKind;
 use crate::processor::{Call, Checkpointer, Failure, Handled, Handler};
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Timing {
-    /// How long a child may take over each message, and to exit once its input is closed.
-    pub timeout: Option<Duration>,
-    pub exit_grace: Duration,
-    /// How long after a call one with no records follows, if at all.
-    pub empty_calls: Option<Duration>,
-}
 
 #[derive(Debug)]
 pub(crate) struct Kcl {
@@ -181,8 +173,12 @@ impl Handler for Kcl {
         let (sequence_number, sub_sequence_number) =
             checkpointer.last().unwrap_or(("TRIM_HORIZON".into(), 0));
         let shard_id = &checkpointer.shard_id().to_owned();
-        let mut it =
-            Conversation { child: Child::start(self)?, checkpointer, sent: None, has_ended: false };
+        let mut it = Conversation {
+            child: Child::start(&self.program, self.timing)?,
+            checkpointer,
+            sent: None,
+            has_ended: false,
+        };
         match it.ask(ToChild::Initialize { shard_id, sequence_number, sub_sequence_number }).await {
             Ok(()) => {
                 self.check_stderr(&it.child).await;

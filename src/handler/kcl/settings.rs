@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::{Kcl, Timing};
+use super::Kcl;
+use super::child::Timing;
 use crate::Result;
 use crate::handler::child::Program;
 use crate::handler::child::settings::{INTERVALS, ProgramSettings, Words};

@@ -14,9 +14,9 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
-use super::Template;
-use super::api::{self, Answer, Message};
-use crate::handler::child::{self, Lines, Process};
+use super::api;
+use super::api::{Answer, Message};
+use crate::handler::child::{self, Lines, Process, Program};
 use crate::processor::Failure;
 
 /// The least time that a child gets to ask for an event, however short the function's timeout.
@@ -144,4 +144,11 @@ async fn copy(name: &str, pipe: impl AsyncRead + Unpin) {
     while let Some(line) = lines.next().await {
         child::log(name, &line);
     }
+}
+
+/// What every child is started with.
+#[derive(Debug)]
+pub(super) struct Template {
+    pub program: Program,
+    pub function_arn: String,
 }

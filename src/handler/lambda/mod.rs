@@ -15,7 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use instance::Instance;
+use instance::{Instance, Template};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
@@ -45,7 +45,11 @@ pub(crate) struct Limits {
 impl Limits {
     /// What the children of `program` get as `/tmp` on this system.
     pub async fn tmp(&self, program: &Program, data_dir: &Path) -> Tmp {
-        if self.shared_tmp { Tmp::Shared } else { Tmp::for_each_child(program, data_dir).await }
+        if self.shared_tmp {
+            Tmp::Shared
+        } else {
+            Tmp::for_each_child(program.code_in_tmp(), data_dir).await
+        }
     }
 }
 
@@ -56,13 +60,6 @@ pub(crate) fn describe_limit(tmp: &Tmp) -> Option<String> {
         "it runs only one child, because this system cannot give each a /tmp of its own ({why}); \
          if the function uses no fixed name in /tmp, set shared_tmp = true"
     ))
-}
-
-/// What every child is started with.
-#[derive(Debug)]
-struct Template {
-    program: Program,
-    function_arn: String,
 }
 
 /// Each with the time of its last answer, the earliest first.

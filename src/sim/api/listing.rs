@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::input::{Input, ShardFilter};
 use super::token;
 use crate::sim::clock::{self, Millis};
-use crate::sim::error::{Result, SimError};
+use crate::sim::error::{Result, SimError, no_stream};
 use crate::sim::model::{Listed, Stream, shard_id};
-use crate::sim::service::{Service, no_stream};
+use crate::sim::service::Service;
 
 const MAX_PAGE: usize = 1000;
 

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::input::{Input, required};
 use super::token;
-use crate::sim::error::{Result, SimError};
+use crate::sim::error::{Result, SimError, no_stream};
 use crate::sim::model::{Position, shard_id, transfer_time};
 use crate::sim::options::TrimmedStart;
-use crate::sim::service::{Service, no_stream};
+use crate::sim::service::Service;
 
 const MAX_RECORDS: usize = 10_000;
 const MAX_REPLY: usize = 10 << 20;

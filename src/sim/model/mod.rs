@@ -6,6 +6,7 @@
 //!   takes that shard's lock alone, and only to clone handles to records that are already encoded.
 
 mod consumers;
+mod outline;
 mod quota;
 mod record;
 mod sequence;
@@ -14,12 +15,13 @@ mod stream;
 mod topology;
 
 pub(super) use consumers::Consumer;
+pub(super) use outline::shard_id;
 pub(super) use quota::transfer_time;
 pub use record::Stored;
 pub(super) use record::{Draft, MAX_RECORD, hash_key};
 pub(super) use shard::{Batch, Position, Shard, Start};
 pub(super) use stream::Stream;
-pub(super) use topology::{Listed, shard_id};
+pub(super) use topology::Listed;
 
 use super::error::{Result, SimError};
 

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
+use super::outline::{Closure, Outline};
 use super::quota::PollQuota;
 use super::record::{Draft, Record, Stored};
 use super::sequence::Numbering;
-use super::topology::{Closure, Outline};
 use crate::sim::clock::{self, Millis};
 use crate::sim::error::{Result, SimError};
 use crate::sim::options::{Continuation, Options, TrimmedStart};

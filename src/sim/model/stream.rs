@@ -13,9 +13,8 @@ use super::sequence::Numbering;
 use super::shard::{Common, Shard};
 use super::topology::{Listed, Topology};
 use crate::sim::clock::{self, Millis};
-use crate::sim::error::{Result, SimError};
-use crate::sim::options::Options;
-use crate::sim::service::{ACCOUNT, REGION, no_stream};
+use crate::sim::error::{Result, SimError, no_stream};
+use crate::sim::options::{ACCOUNT, Options, REGION};
 
 pub(in crate::sim) struct Stream {
     pub name: String,

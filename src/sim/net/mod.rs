@@ -3,6 +3,7 @@
 //! - Every task is tracked and stops with the server; a request's task stops with its connection.
 //! - Request bodies are bounded before they are read.
 
+mod connections;
 mod control;
 mod route;
 mod server;

@@ -4,7 +4,9 @@
 //! disk is checked before any of it is handed out.
 
 mod catalog;
+mod catalog_thread;
 mod lookup;
+mod sealed;
 mod tables;
 
 pub(crate) use catalog::Catalog;
@@ -12,28 +14,13 @@ pub use lookup::Lookup;
 use tables::Key;
 pub(crate) use tables::Tables;
 
+use crate::records::Stored;
 use crate::segment::{Batch, Kind, Segment};
 use crate::shared::Inner;
-use crate::{Affected, Error, Gap, Hole, Log, Records, Result, ShardId, Visibility};
+use crate::{Affected, Error, Gap, Hole, Log, Result, ShardId, Visibility};
 
 /// One read gives no more batches than this, however short they are.
 const MAX_BATCHES: usize = 4096;
-
-/// Records that were appended together.
-#[derive(Clone, Debug)]
-pub struct Stored {
-    /// The first one's index.
-    pub index: u64,
-    /// The records.
-    pub records: Records,
-}
-
-impl Stored {
-    /// The index after the last record.
-    pub fn end(&self) -> u64 {
-        self.index + self.records.len() as u64
-    }
-}
 
 /// What a shard has at an index.
 #[derive(Clone, Debug)]

@@ -8,37 +8,22 @@
 
 mod mend;
 mod replay;
+mod report;
 mod rewrite;
 mod staging;
 mod survey;
 mod walk;
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use replay::Replay;
+pub use report::Report;
 pub(crate) use staging::{finish, unfinished};
 use survey::Survey;
 
 use crate::{Affected, Damage, Directory, Result, State};
 
 pub(crate) const INTERRUPTED: &str = "a repair was interrupted";
-
-/// What a look at every segment found.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Report {
-    /// Each damaged place, in the log's order. A torn tail is not one.
-    pub damage: Vec<Damage>,
-    /// How many segment files there are.
-    pub segments: u64,
-    /// How many sound records they hold.
-    pub records: u64,
-    /// How long they are together.
-    pub bytes: u64,
-    /// The files in which a repair has put the damaged bytes.
-    pub set_aside: Vec<PathBuf>,
-}
 
 impl Directory {
     /// Checks every segment, and changes nothing. `progress` is given the bytes done and the total.

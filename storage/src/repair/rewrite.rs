@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::replay::roll_back;
-use super::walk::{self, Piece};
-use super::{Replay, Survey, staging};
-use crate::segment::{Group, Kind, Segment};
-use crate::shared::{Active, OpenSpan};
+use super::walk::Piece;
+use super::{Replay, Survey, staging, walk};
+use crate::segment::{Active, Group, Kind, OpenSpan, Segment};
 use crate::{Directory, Edge, Error, Result, ShardId, State};
 
 /// Each missing segment is replaced by one without records. More than this means a stray file.

@@ -8,11 +8,12 @@ use std::io::{ErrorKind, IoSlice};
 use std::path::PathBuf;
 
 use super::{Survey, walk};
+use crate::directory::remove_spare;
 use crate::error::Context;
 use crate::fs::Access;
 use crate::read::Catalog;
-use crate::segment::{self, Segment};
-use crate::{Directory, Result, write};
+use crate::segment::Segment;
+use crate::{Directory, Result, segment};
 
 const MARKER: &str = "repaired";
 const STAGED: &str = ".new";
@@ -30,7 +31,7 @@ pub(super) fn set_aside(dir: &Directory, survey: &Survey) -> Result<Vec<PathBuf>
     const STEP: u64 = 1 << 20;
     let (fs, aside) = (&dir.options.fs, dir.path().join(ASIDE));
     // On a full disk, this is the room that the repair works in.
-    write::remove_spare(dir)?;
+    remove_spare(dir)?;
     match fs.create_dir(&aside) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
         result => result.context("create", &aside)?,

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::walk::{self, Piece, unless_damaged};
-use super::{Replay, Report};
-use crate::segment::{self, Batch, HEADER_LEN, Segment};
+use super::report::Report;
+use super::walk::{Piece, unless_damaged};
+use super::{Replay, walk};
+use crate::segment::{Batch, HEADER_LEN, Segment, read_last};
 use crate::state::{Append, Change};
 use crate::{
     Affected, Damage, Directory, Edge, Error, Result, SequenceNumber, ShardId, State, Timestamp,
-    recovery,
+    segment,
 };
 
 #[derive(Debug)]
@@ -121,7 +122,7 @@ impl Survey {
         }
         let Some((segment, _)) = walk::open(dir, id)? else { return Ok(()) };
         let checked = match last {
-            true => recovery::read_last(&segment).map(drop),
+            true => read_last(&segment).map(drop),
             false => self.check_table(&segment, batches),
         };
         match checked {

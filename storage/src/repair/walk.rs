@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use crate::fs::Access;
-use crate::segment::{self, Frame, HEADER_LEN, Kind, Scan, Segment};
+use crate::segment::{Frame, HEADER_LEN, Kind, Scan, Segment, read_snapshot};
 use crate::state::{Append, Change};
-use crate::{Directory, Error, Result, State, recovery};
+use crate::{Directory, Error, Result, State, segment};
 
 #[derive(Debug)]
 pub(super) enum Piece {
@@ -41,7 +41,7 @@ pub(super) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
 /// A segment's snapshot, if it can be read.
 pub(super) fn snapshot(dir: &Directory, id: u64) -> Result<Option<State>> {
     let Some((segment, _)) = open(dir, id)? else { return Ok(None) };
-    unless_damaged(recovery::read_snapshot(&segment, &mut Scan::new(&segment)?))
+    unless_damaged(read_snapshot(&segment, &mut Scan::new(&segment)?))
 }
 
 /// Shows `each` the pieces of a segment in order. The `last` segment ends at a torn tail.

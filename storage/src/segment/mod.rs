@@ -4,23 +4,25 @@
 //! sealed segment ends with a table of each shard's batches. Every checksum covers the segment's
 //! random salt and the frame's offset, so a frame is valid only where it was written.
 
+mod contents;
 mod frame;
+mod open;
 mod salt;
 mod scan;
 mod table;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use contents::{Last, read_frames, read_last, read_snapshot};
 pub(crate) use frame::{FRAME_HEADER_LEN, Frame, Group, Kind};
+pub(crate) use open::{Active, OpenSegment, begin_segment};
 pub(crate) use scan::Scan;
-pub(crate) use table::{Batch, Span, Summary};
+pub(crate) use table::{Batch, OpenSpan, Span, Summary};
 
 use crate::error::Context;
+use crate::format::FORMAT_VERSION;
 use crate::fs::{Access, File, FileSystem};
 use crate::{Error, Result};
-
-/// The version of the on-disk format that this release writes.
-pub const FORMAT_VERSION: u32 = 1;
 
 pub(crate) const HEADER_LEN: u64 = 32;
 pub(crate) const MISSING: &str = "the file is missing";

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{FRAME_HEADER_LEN, Group, Kind, Segment, array};
-use crate::shared::OpenSpan;
 use crate::state::MAX_ENTRIES;
 use crate::{Edge, Result, ShardId, Timestamp};
 
@@ -100,4 +99,11 @@ impl Segment {
             && batches.last().is_none_or(|last| last.end() <= span.to.index);
         ordered.then_some(batches).ok_or_else(|| frame.malformed(self))
     }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct OpenSpan {
+    pub from: Edge,
+    pub earliest: Timestamp,
+    pub batches: Vec<Batch>,
 }

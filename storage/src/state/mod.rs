@@ -371,3 +371,6 @@ pub enum GapReason {
     /// The log was full, and the cursor had chosen [`WhenFull::Skip`].
     Skipped,
 }
+
+/// No more cursors are created than this. Each adds to every segment's snapshot, and to status.
+pub const MAX_CURSORS: usize = 1000;

@@ -25,32 +25,19 @@ pub(crate) use admission::Admission;
 pub(crate) use flush_timer::Caller;
 pub use pause::{Pause, Reason};
 pub(crate) use queue::{Item, Queue};
-pub(crate) use rotation::{begin_segment, create_spare, remove_spare};
 pub(crate) use rules::REFETCH_MARGIN;
 
-use crate::segment::{Group, Kind, Segment};
+use crate::directory::remove_spare;
+use crate::segment::{Group, Kind, OpenSegment};
 use crate::shared::Shared;
 use crate::state::{Append, Change};
-use crate::watch::Wakers;
+use crate::watchers::Wakers;
 use crate::{Edge, Error, Result, State, Usage, Visibility};
 
 /// How long the log is quiet before it gets a closing stamp.
 const STAMP_DELAY: Duration = Duration::from_millis(200);
 /// How often a paused log looks for room.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
-
-/// The segment that is being written.
-#[derive(Debug)]
-pub(crate) struct OpenSegment {
-    pub segment: Segment,
-    pub snapshot_end: u64,
-    /// Where the next group goes. Everything below is synced.
-    pub end: u64,
-    /// How much of the file is reserved.
-    pub limit: u64,
-    /// Whether a closing stamp lies at `end`.
-    pub stamped: bool,
-}
 
 #[derive(Debug)]
 pub(crate) struct Writer {

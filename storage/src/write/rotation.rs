@@ -1,60 +1,13 @@
 //! Finding room for records: sealing the open segment and beginning the next in the spare.
 
-use std::io::ErrorKind;
-use std::path::PathBuf;
-
-use super::{OpenSegment, Pause, Writer};
+use super::{Pause, Writer};
+use crate::directory::{create_spare, remove_spare};
 use crate::error::Context;
-use crate::fs::Access;
-use crate::segment::{self, Batch, Group, Kind, Segment, Span};
-use crate::shared::Active;
-use crate::{Directory, Error, Result, State};
+use crate::segment::{Active, Batch, Group, OpenSegment, Segment, Span, begin_segment};
+use crate::{Error, Result};
 
 /// A segment takes no more batches than about this, which bounds its table in memory.
 const MAX_BATCHES: u64 = 1 << 17;
-
-fn spare_path(dir: &Directory) -> PathBuf {
-    dir.segments.join("spare")
-}
-
-/// Reserves the disk space for the next segment.
-pub(crate) fn create_spare(dir: &Directory) -> Result<()> {
-    // One left by a crash can hold anything.
-    remove_spare(dir)?;
-    let path = spare_path(dir);
-    let file = dir.options.fs.open(&path, Access::Create).context("create", &path)?;
-    let reserved = file.allocate(dir.options.segment_size()).context("reserve room for", &path);
-    // A reservation that fails keeps what it got, which is all that the disk had left.
-    reserved.or_else(|error| remove_spare(dir).and(Err(error)))
-}
-
-pub(crate) fn remove_spare(dir: &Directory) -> Result<()> {
-    let path = spare_path(dir);
-    match dir.options.fs.remove(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        result => result.context("delete", &path),
-    }
-}
-
-/// Makes the spare into segment `id`, starting with a snapshot of `state`.
-pub(crate) fn begin_segment(dir: &Directory, id: u64, state: &State) -> Result<OpenSegment> {
-    let (fs, path) = (&dir.options.fs, spare_path(dir));
-    let file = fs.open(&path, Access::Write).context("open", &path)?;
-    let mut segment = Segment { id, salt: fastrand::u64(..), path, file };
-    let mut group = Group::first(&segment);
-    group.push(Kind::Snapshot, state)?;
-    group.write(&segment)?;
-    // The snapshot is durable before the name, so that the last segment can always be read.
-    segment.sync()?;
-    let path = dir.segments.join(segment::file_name(id));
-    fs.rename(&segment.path, &path).context("create", &path)?;
-    // The name is durable before any frame in the file is said to be.
-    fs.sync_dir(&dir.segments).context("sync", &dir.segments)?;
-    segment.path = path;
-    let end = group.end();
-    let limit = dir.options.segment_size().max(end);
-    Ok(OpenSegment { segment, snapshot_end: end, end, limit, stamped: true })
-}
 
 impl Writer {
     /// Where the open segment would end if it were sealed now, at most.

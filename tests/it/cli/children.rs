@@ -178,7 +178,7 @@ fn no_call_that_waits_for_a_child_begins_after_a_pause_or_a_stop() {
             world.ok("cursor pause p");
         } else {
             run.send(rustix::process::Signal::TERM);
-            std::thread::sleep(std::time::Duration::from_millis(500));
+            run.await_stopping();
         }
         world.file("go", "");
         if pauses {

@@ -9,9 +9,14 @@ use super::http::Api;
 use super::webhooks::{configure, serve, texts};
 use super::{Home, World, until};
 
-/// Long enough for a reader that is not held back to show it.
-fn let_it_try() {
-    std::thread::sleep(Duration::from_millis(700));
+/// Waits until the processor has its cursor on each of these machines, and their logs have so many
+/// records for it.
+fn await_backlog(machines: &[&Home], records: u64) {
+    until("the backlog", || {
+        let cursors = Vec::from_iter(machines.iter().map(|it| it.status()["cursors"][0].take()));
+        cursors.iter().all(|cursor| cursor["in_use"] == true)
+            && cursors.iter().filter_map(|it| it["lag_records"].as_u64()).sum::<u64>() == records
+    });
 }
 
 #[test]
@@ -27,8 +32,7 @@ fn a_pause_and_a_limit_last_through_a_restart_and_show_in_status() {
 
     let _run = world.run("--config fanlog.toml");
     world.put(60);
-    world.await_records(60);
-    let_it_try();
+    await_backlog(&[&world], 60);
     assert_eq!(got(), [""; 0]);
     let screen = world.ok("status").stdout;
     assert!(screen.contains("paused") && screen.contains("20"), "{screen}");
@@ -90,7 +94,7 @@ fn a_pause_and_a_limit_hold_for_a_whole_fleet_and_a_worker_that_joins_later() {
     let _second = other.run(&flags);
     await_share(&other, 2, 1);
     world.put(200);
-    let_it_try();
+    await_backlog(&[&world, &other], 200);
     assert_eq!(got(), [""; 0]);
 
     let laptop: Home = machine(&world, dynamo.main);

@@ -244,10 +244,11 @@ fn an_invocation_that_is_cut_off_is_waited_out_and_costs_no_attempt() {
     let _run = world.run("--config fanlog.toml");
     // That is the function's own timeout, and the time that Lambda gives it to start.
     until("the wait", || world.status().to_string().contains("waits out 13s"));
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    assert_eq!(aws.ask("GET /seen")["invoked"], json!(["cut off"]));
     world.await_caught_up(1);
-    assert_eq!(aws.ask("GET /seen")["invoked"], json!(["cut off", "cut off"]));
+    let seen = aws.ask("GET /seen");
+    assert_eq!(seen["invoked"], json!(["cut off", "cut off"]));
+    let [first, second] = [0, 1].map(|call| seen["invoked_at"][call].as_f64().unwrap());
+    assert!(second - first > 12.0, "{seen}");
 }
 
 #[test]

@@ -68,6 +68,13 @@ impl Process {
     }
 
     #[track_caller]
+    /// Waits until a processor has been told to stop, and so begins no more calls.
+    pub fn await_stopping(&self) {
+        until("a processor to begin stopping", || {
+            self.stderr().contains("stopping once the calls")
+        });
+    }
+
     pub fn await_lines(&self, count: usize) {
         until("lines on stdout", || self.stdout().matches('\n').count() >= count);
     }

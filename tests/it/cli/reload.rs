@@ -61,12 +61,12 @@ fn a_removed_processor_finishes_its_call_and_keeps_its_place() {
     let mut world = World::new(1);
     let slow = shell_handler("p", "echo >>began; until [ -e go ]; do sleep 0.05; done");
     world.file("fanlog.toml", slow);
-    let _run = world.run("--config fanlog.toml");
+    let run = world.run("--config fanlog.toml");
     world.put(1);
     await_calls(&world, &["began"], 1);
     world.file("fanlog.toml", "");
     let reload = world.start("reload");
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    run.await_stopping();
     world.file("go", "");
     assert!(reload.finish().ok().stdout.contains("Stopped: p."));
     world.await_free_cursors();

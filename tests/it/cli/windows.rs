@@ -231,7 +231,7 @@ fn a_stop_does_not_wait_for_a_window_that_will_be_replayed() {
     let mut run = world.run("--config fanlog.toml --from oldest");
     until("the first half", || has_begun.load(Relaxed));
     run.send(rustix::process::Signal::TERM);
-    std::thread::sleep(Duration::from_millis(500));
+    run.await_stopping();
     is_stopping.store(true, Relaxed);
     let log = run.finish().ok().stderr;
     assert!(!log.contains("cut short"), "{log}");
