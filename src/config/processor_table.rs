@@ -12,7 +12,7 @@ use super::secrets::EnvRefs;
 use super::values::AnyText;
 use crate::handler::destination::Destination;
 use crate::handler::kcl::settings::TIMEOUT_UNDER_KCL;
-use crate::handler::kind::{HandlerSettings, Typed};
+use crate::handler::kind::{CommonSettings, HandlerSettings};
 use crate::handler::webhook::Endpoint;
 use crate::handler::webhook::settings::endpoint;
 use crate::net::load_roots;
@@ -164,7 +164,7 @@ impl ProcessorTable {
             common.ca_file.as_ref().map(|file| read_certificates(file, dir)).transpose()?;
         let from = declared::start(common.from.as_ref(), common.from_shard.as_ref());
         let from = from.map_err(|why| mistake("from", format_args!("is not valid: {why}")))?;
-        let handler = kind.check(&Typed {
+        let handler = kind.check(&CommonSettings {
             options,
             has_timeout: common.timeout.is_some(),
             assumes_role: role.assumed().is_some(),

@@ -215,7 +215,7 @@ impl<'a> Look<'a> {
     fn log(&self, shards: &[ShardStatus], cursors: &[CursorStatus]) -> LogStatus {
         let lag_ms = shards.iter().filter_map(|shard| shard.lag_ms).max();
         let needy = cursors.iter().filter(|it| it.lag_records > it.missing_records);
-        // A lag that only the disk can tell is of records that have left memory, the oldest.
+        // A lag is unknown if its record has left memory, so that cursor ranks as the oldest.
         let pinned_by = needy.max_by_key(|it| (it.lag_ms.unwrap_or(u64::MAX), it.lag_records));
         let paused = self.usage.paused.as_ref();
         let records = shards.iter().map(|shard| shard.records).sum();

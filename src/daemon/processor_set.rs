@@ -13,7 +13,7 @@ use crate::budget::descriptors;
 use crate::config::processor::ProcessorConfig;
 use crate::config::secrets::EnvRefs;
 use crate::handler::child::scratch;
-use crate::handler::kind::Surroundings;
+use crate::handler::kind::HandlerContext;
 use crate::{Consumer, Result, ShardState};
 
 pub(super) struct ProcessorSet {
@@ -69,7 +69,7 @@ impl ProcessorSet {
         let handle = TaskHandle::default();
         self.handles.insert(processor.name.clone(), handle.clone());
         let stream_arn = self.consumer.stream().arn.clone();
-        let surroundings = Surroundings {
+        let context = HandlerContext {
             function_arn: processor.function_arn(Arn::of(&stream_arn)),
             stream_arn,
             data_dir: self.consumer.data_dir().into(),
@@ -80,7 +80,7 @@ impl ProcessorSet {
             signed: Default::default(),
         };
         let consumer = self.consumer.clone();
-        (Supervisor { processor, consumer, surroundings, stop: handle.stop.clone() }, handle)
+        (Supervisor { processor, consumer, context, stop: handle.stop.clone() }, handle)
     }
 
     fn spawn(&mut self, handle: TaskHandle, work: impl Future<Output = ()> + Send + 'static) {

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::backoff::Backoff;
 use crate::config::processor::ProcessorConfig;
 use crate::handler::destination::Sender;
-use crate::handler::kind::{Running, Surroundings};
+use crate::handler::kind::{HandlerContext, Running};
 use crate::processor::forward::Forward;
 use crate::processor::{DeadLetter, Failure, ProcessorOptions};
 use crate::reader::Phase;
@@ -26,7 +26,7 @@ const CALM: Duration = Duration::from_secs(60);
 pub(crate) struct Supervisor {
     pub processor: ProcessorConfig,
     pub consumer: Consumer,
-    pub surroundings: Surroundings,
+    pub context: HandlerContext,
     pub stop: CancellationToken,
 }
 
@@ -49,18 +49,18 @@ impl Supervisor {
     }
 
     async fn try_open(&self) -> Result<Running> {
-        let Self { processor, consumer, surroundings, .. } = self;
+        let Self { processor, consumer, context, .. } = self;
         let mut builder = consumer.processor(processor.name.as_str()).cursor(|cursor| {
             let cursor = cursor.aggregates(processor.aggregates).on_gap(processor.on_gap);
             let cursor = processor.filters.iter().cloned().fold(cursor, CursorBuilder::filter);
             cursor.when_full(processor.when_full).unsynced(processor.unsynced)
         });
-        let fd_limit = processor.handler.fd_limit(surroundings.descriptors);
+        let fd_limit = processor.handler.fd_limit(context.descriptors);
         builder.options = ProcessorOptions { fd_limit, ..processor.options };
         builder.stop = self.stop.clone();
         builder.handler = processor.handler_id();
         builder.forwards = self.forwards().await?;
-        processor.handler.start(builder.open().await?, surroundings).await
+        processor.handler.start(builder.open().await?, context).await
     }
 
     /// The ways to the processor's URL and destination for dead letters.
@@ -76,9 +76,9 @@ impl Supervisor {
         if let Some(destination) = destination {
             let sender = Arc::new(Sender {
                 destination: destination.clone(),
-                aws: self.surroundings.signed().await?,
+                aws: self.context.signed().await?,
                 stream: self.consumer.registry().source.stream.clone(),
-                function_arn: self.surroundings.function_arn.clone(),
+                function_arn: self.context.function_arn.clone(),
                 max_attempts: options.max_attempts,
                 max_record_age: options.max_record_age,
                 bucket_region: Default::default(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::kind::Typed;
+use super::kind::CommonSettings;
 use super::lambda_event::{Event, EventWriter};
 use super::reply::{self, Form};
 use super::window::Windows;
@@ -19,7 +19,7 @@ settings! {
 
 impl InvokerSettings {
     /// As in Lambda, 0 stands for none.
-    pub fn window(&self, processor: &Typed<'_>) -> Result<Option<Duration>, Mistake> {
+    pub fn window(&self, processor: &CommonSettings<'_>) -> Result<Option<Duration>, Mistake> {
         const KEY: &str = "tumbling_window";
         match self.tumbling_window.map(|it| it.0).filter(|it| !it.is_zero()) {
             Some(length) if length.subsec_nanos() > 0 || length.as_secs() > 900 => {
@@ -37,18 +37,18 @@ impl InvokerSettings {
 /// Something that is given events.
 pub(crate) trait Target: Send + Sync + 'static {
     /// What one call needs to itself, such as a child.
-    type Lease: Send + 'static;
+    type Reservation: Send + 'static;
     const REPLY: Form;
     /// See [`Handler::keeps_own_deadlines`].
     const KEEPS_OWN_DEADLINES: bool;
 
     /// Waits until a call could begin at once. It is cancel-safe.
-    fn lease(&self) -> impl Future<Output = Result<Self::Lease, Failure>> + Send;
+    fn reserve(&self) -> impl Future<Output = Result<Self::Reservation, Failure>> + Send;
 
     /// Gives what the function returned.
     fn invoke(
         &self,
-        lease: Self::Lease,
+        reservation: Self::Reservation,
         event: Event,
     ) -> impl Future<Output = Result<Vec<u8>, Failure>> + Send;
 
@@ -63,8 +63,8 @@ pub(crate) struct Invoker<T> {
     tumbling_window: Option<Duration>,
 }
 
-pub(crate) struct Lane<T: Target> {
-    lease: Option<T::Lease>,
+pub(crate) struct LaneState<T: Target> {
+    reservation: Option<T::Reservation>,
     windows: Option<Windows>,
 }
 
@@ -73,20 +73,27 @@ impl<T: Target> Invoker<T> {
         Self { target, events: EventWriter::new(stream_arn), tumbling_window }
     }
 
-    async fn invoke(&self, lease: &mut Option<T::Lease>, event: Event) -> Result<Vec<u8>, Failure> {
-        let lease = match lease.take() {
-            Some(lease) => lease,
-            None => self.target.lease().await?,
+    async fn invoke(
+        &self,
+        reservation: &mut Option<T::Reservation>,
+        event: Event,
+    ) -> Result<Vec<u8>, Failure> {
+        let reservation = match reservation.take() {
+            Some(reservation) => reservation,
+            None => self.target.reserve().await?,
         };
-        self.target.invoke(lease, event).await
+        self.target.invoke(reservation, event).await
     }
 
     /// Makes the open window's final call, if one is open, and then checkpoints its records.
-    async fn close_window(&self, Lane { lease, windows }: &mut Lane<T>) -> Result<(), Failure> {
+    async fn close_window(
+        &self,
+        LaneState { reservation, windows }: &mut LaneState<T>,
+    ) -> Result<(), Failure> {
         let Some(windows) = windows else { return Ok(()) };
         let Some(fields) = windows.final_fields() else { return Ok(()) };
         let closing = async {
-            let returned = self.invoke(lease, self.events.windowed(&fields, None)).await?;
+            let returned = self.invoke(reservation, self.events.windowed(&fields, None)).await?;
             reply::evaluate(&returned, None, T::REPLY)
         };
         closing.await.map_err(|failure| failure.about("the window's final call failed"))?;
@@ -95,33 +102,33 @@ impl<T: Target> Invoker<T> {
 }
 
 impl<T: Target> Handler for Invoker<T> {
-    type State = Lane<T>;
+    type State = LaneState<T>;
 
-    async fn start(&self, checkpointer: Checkpointer) -> Result<Lane<T>, Failure> {
+    async fn start(&self, checkpointer: Checkpointer) -> Result<LaneState<T>, Failure> {
         let windows = self.tumbling_window.map(|length| Windows::new(length, checkpointer));
-        Ok(Lane { lease: None, windows })
+        Ok(LaneState { reservation: None, windows })
     }
 
-    async fn reserve(&self, lane: &mut Lane<T>) -> Result<(), Failure> {
-        if lane.lease.is_none() {
-            lane.lease = Some(self.target.lease().await?);
+    async fn reserve(&self, lane: &mut LaneState<T>) -> Result<(), Failure> {
+        if lane.reservation.is_none() {
+            lane.reservation = Some(self.target.reserve().await?);
         }
         Ok(())
     }
 
-    fn unreserve(&self, lane: &mut Lane<T>) {
-        lane.lease = None;
+    fn unreserve(&self, lane: &mut LaneState<T>) {
+        lane.reservation = None;
     }
 
-    async fn handle(&self, lane: &mut Lane<T>, call: Call) -> Result<Handled, Failure> {
-        let Lane { lease, windows } = lane;
+    async fn handle(&self, lane: &mut LaneState<T>, call: Call) -> Result<Handled, Failure> {
+        let LaneState { reservation, windows } = lane;
         let Some(windows) = windows else {
-            let returned = self.invoke(lease, self.events.event(call.clone())).await?;
+            let returned = self.invoke(reservation, self.events.event(call.clone())).await?;
             reply::check_stateless(&returned)?;
             return reply::evaluate(&returned, Some(&call), T::REPLY).map(|()| Handled::Done);
         };
         let event = self.events.windowed(&windows.fields_for(&call), Some(call.clone()));
-        let returned = self.invoke(lease, event).await?;
+        let returned = self.invoke(reservation, event).await?;
         // A state that comes with a failure may count any of the records, so it is not taken.
         reply::evaluate(&returned, Some(&call), T::REPLY)?;
         windows.add(&call, reply::state(&returned)?);
@@ -135,11 +142,11 @@ impl<T: Target> Handler for Invoker<T> {
         }
     }
 
-    fn needs_tick(&self, lane: &Lane<T>, call: &Call) -> bool {
+    fn needs_tick(&self, lane: &LaneState<T>, call: &Call) -> bool {
         lane.windows.as_ref().is_some_and(|windows| windows.closes_before(call))
     }
 
-    async fn idle(&self, lane: &mut Lane<T>) -> Result<(), Failure> {
+    async fn idle(&self, lane: &mut LaneState<T>) -> Result<(), Failure> {
         match &lane.windows {
             Some(windows) => windows.until_due().await,
             None => std::future::pending().await,
@@ -147,11 +154,11 @@ impl<T: Target> Handler for Invoker<T> {
         Ok(())
     }
 
-    async fn tick(&self, lane: &mut Lane<T>) -> Result<(), Failure> {
+    async fn tick(&self, lane: &mut LaneState<T>) -> Result<(), Failure> {
         self.close_window(lane).await
     }
 
-    async fn end(&self, lane: &mut Lane<T>) -> Result<(), Failure> {
+    async fn end(&self, lane: &mut LaneState<T>) -> Result<(), Failure> {
         self.close_window(lane).await
     }
 

@@ -18,8 +18,8 @@ use crate::aws::{Arn, AwsSettings};
 use crate::processor::{FdLimit, Handler, Processor, ProcessorOptions};
 use crate::settings::{Mistake, Table};
 
-/// A kind of handler's own keys in a processor's table, as they were typed. The first of them
-/// chooses the kind.
+/// A kind of handler's own keys in a processor's table, not yet checked. The key that is declared
+/// first chooses the kind.
 pub(crate) trait HandlerSettings: Table {
     /// Whether the processor's `role_arn` means anything to it.
     fn calls_aws(&self) -> bool {
@@ -36,11 +36,11 @@ pub(crate) trait HandlerSettings: Table {
         None
     }
 
-    fn check(&self, processor: &Typed<'_>) -> Result<Arc<dyn HandlerConfig>, Mistake>;
+    fn check(&self, processor: &CommonSettings<'_>) -> Result<Arc<dyn HandlerConfig>, Mistake>;
 }
 
 /// What the rest of a processor's table says.
-pub(crate) struct Typed<'a> {
+pub(crate) struct CommonSettings<'a> {
     pub options: ProcessorOptions,
     /// Whether `timeout` was given.
     pub has_timeout: bool,
@@ -88,13 +88,13 @@ pub(crate) trait HandlerConfig: Debug + Send + Sync {
     fn start<'a>(
         &'a self,
         processor: Processor,
-        surroundings: &'a Surroundings,
+        context: &'a HandlerContext,
     ) -> BoxFuture<'a, Result<Running>>;
 }
 
-/// What a handler runs among.
+/// What a handler needs of the process and the stream.
 #[derive(Debug)]
-pub(crate) struct Surroundings {
+pub(crate) struct HandlerContext {
     pub stream_arn: String,
     /// A handler that is not deployed passes for a function with the processor's name.
     pub function_arn: String,
@@ -110,7 +110,7 @@ pub(crate) struct Surroundings {
     pub signed: OnceCell<Arc<Signed>>,
 }
 
-impl Surroundings {
+impl HandlerContext {
     pub async fn signed(&self) -> Result<Arc<Signed>> {
         let new =
             || Signed::new(self.aws.clone(), Arn::of(&self.stream_arn).region).map_ok(Arc::new);

@@ -271,7 +271,7 @@ pub struct CursorStatus {
     pub at_risk_shard_id: Option<String>,
     /// What happens when it holds back a full log.
     pub when_full: WhenFull,
-    /// Why it cannot fetch those from Kinesis for now. Its holder's `recv` keeps trying.
+    /// Why it cannot refetch its `missing_records` at present. Its holder's `recv` keeps trying.
     pub trouble: Option<Trouble>,
 }
 

@@ -12,7 +12,7 @@ use toml::de::{Error, ValueDeserializer};
 use super::credentials::OTHER_SOURCES;
 use super::program::Program;
 use super::tmp::Tmp;
-use crate::handler::kind::Typed;
+use crate::handler::kind::CommonSettings;
 use crate::secret::Secret;
 use crate::settings::values::{TimeSpan, UserPath};
 use crate::settings::{Mistake, Value, mistake, settings};
@@ -50,7 +50,7 @@ impl ProgramSettings {
         &self,
         key: &'static str,
         words: Option<&Words>,
-        processor: &Typed<'_>,
+        processor: &CommonSettings<'_>,
     ) -> Result<Program, Mistake> {
         let env = self.environment(processor)?;
         let dir = self.dir(processor).map_err(|why| mistake("working_dir", why))?;
@@ -77,7 +77,7 @@ impl ProgramSettings {
 
     /// By default a program runs beside the file that names it or, as under KCL, where fanlog was
     /// started.
-    fn dir(&self, processor: &Typed<'_>) -> Result<PathBuf, String> {
+    fn dir(&self, processor: &CommonSettings<'_>) -> Result<PathBuf, String> {
         match self.working_dir.as_ref().map(|typed| typed.within(processor.dir)).transpose()? {
             None if processor.is_from_kcl => Ok(PathBuf::new()),
             None => Ok(processor.dir.into()),
@@ -86,7 +86,10 @@ impl ProgramSettings {
         }
     }
 
-    fn environment(&self, processor: &Typed<'_>) -> Result<BTreeMap<String, Secret>, Mistake> {
+    fn environment(
+        &self,
+        processor: &CommonSettings<'_>,
+    ) -> Result<BTreeMap<String, Secret>, Mistake> {
         let env = self.env.clone().unwrap_or_default();
         let is_invalid = |(name, value): &(&String, &Secret)| {
             name.is_empty() || name.contains(['=', '\0']) || value.expose().contains('\0')

@@ -105,13 +105,13 @@ fn counted(body: SdkBody) -> (SdkBody, Arc<AtomicUsize>) {
 }
 
 impl Target for Function {
-    type Lease = ();
+    type Reservation = ();
     const REPLY: Form = Form::Returned;
     /// Its timeout is long by default, so a call that hangs should show in status.
     const KEEPS_OWN_DEADLINES: bool = true;
 
     /// Getting credentials can take seconds, in which the cursor can be paused.
-    async fn lease(&self) -> Result<(), Failure> {
+    async fn reserve(&self) -> Result<(), Failure> {
         self.aws.credentials(INVOKE).await.map(drop).map_err(Failure::new)
     }
 

@@ -10,7 +10,9 @@ use super::Function;
 use super::name::FunctionName;
 use crate::Result;
 use crate::handler::invoker::{Invoker, InvokerSettings};
-use crate::handler::kind::{HandlerConfig, HandlerSettings, Running, Surroundings, Typed};
+use crate::handler::kind::{
+    CommonSettings, HandlerConfig, HandlerContext, HandlerSettings, Running,
+};
 use crate::processor::Processor;
 use crate::settings::{Mistake, mistake, settings};
 
@@ -22,12 +24,13 @@ settings! {
 }
 
 impl HandlerSettings for FunctionSettings {
-    /// Lambda ends an invocation by then. A retry beside one that still runs would break the order.
+    /// A minute more than the longest timeout that a function can have outside Managed Instances.
+    /// A retry beside an invocation that still runs would break the order.
     fn default_timeout(&self) -> Option<Duration> {
         Some(Duration::from_secs(31 * 60))
     }
 
-    fn check(&self, processor: &Typed<'_>) -> Result<Arc<dyn HandlerConfig>, Mistake> {
+    fn check(&self, processor: &CommonSettings<'_>) -> Result<Arc<dyn HandlerConfig>, Mistake> {
         let name = FunctionName::new(self.function.as_deref().unwrap_or_default());
         Ok(Arc::new(FunctionConfig {
             name: name.map_err(|why| mistake("function", why))?,
@@ -56,12 +59,11 @@ impl HandlerConfig for FunctionConfig {
     fn start<'a>(
         &'a self,
         processor: Processor,
-        surroundings: &'a Surroundings,
+        context: &'a HandlerContext,
     ) -> BoxFuture<'a, Result<Running>> {
         async move {
-            let function =
-                Function::new(self.name.clone(), surroundings.signed().await?, self.timeout);
-            let invoker = Invoker::new(function, &surroundings.stream_arn, self.window);
+            let function = Function::new(self.name.clone(), context.signed().await?, self.timeout);
+            let invoker = Invoker::new(function, &context.stream_arn, self.window);
             Ok(processor.run_handler(invoker).boxed())
         }
         .boxed()

@@ -11,7 +11,9 @@ use super::child::Timing;
 use crate::Result;
 use crate::handler::child::Program;
 use crate::handler::child::settings::{INTERVALS, ProgramSettings, Words};
-use crate::handler::kind::{HandlerConfig, HandlerSettings, Running, Surroundings, Typed};
+use crate::handler::kind::{
+    CommonSettings, HandlerConfig, HandlerContext, HandlerSettings, Running,
+};
 use crate::processor::{FdLimit, Processor};
 use crate::settings::values::TimeSpan;
 use crate::settings::{Mistake, mistake, settings};
@@ -31,7 +33,7 @@ settings! {
 }
 
 impl HandlerSettings for KclSettings {
-    fn check(&self, processor: &Typed<'_>) -> Result<Arc<dyn HandlerConfig>, Mistake> {
+    fn check(&self, processor: &CommonSettings<'_>) -> Result<Arc<dyn HandlerConfig>, Mistake> {
         let program = self.program.find("kcl", self.kcl.as_ref(), processor)?;
         if processor.options.parallelism > 1 {
             return Err(mistake("parallelism", "must be 1 with kcl, where one child has a shard"));
@@ -72,9 +74,9 @@ impl HandlerConfig for KclConfig {
     fn start<'a>(
         &'a self,
         processor: Processor,
-        surroundings: &'a Surroundings,
+        context: &'a HandlerContext,
     ) -> BoxFuture<'a, Result<Running>> {
         let new = |program| std::future::ready(Kcl::new(program, self.timing));
-        surroundings.run_children(processor, &self.program, new).boxed()
+        context.run_children(processor, &self.program, new).boxed()
     }
 }

@@ -75,13 +75,13 @@ pub(crate) struct Lambda {
 }
 
 /// A child that is waiting for an event, and goes back to the pool if this is dropped.
-pub(crate) struct Lease {
+pub(crate) struct Reservation {
     instance: Option<Instance>,
     idle: Arc<Idle>,
     _place: OwnedSemaphorePermit,
 }
 
-impl Drop for Lease {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.idle.lock().extend(self.instance.take().map(|instance| (instance, Instant::now())));
     }
@@ -125,35 +125,35 @@ impl Lambda {
 }
 
 impl Target for Lambda {
-    type Lease = Lease;
+    type Reservation = Reservation;
     const REPLY: Form = Form::Returned;
     /// A wait for a free child, or for one to start, is no part of the function's time.
     const KEEPS_OWN_DEADLINES: bool = true;
 
     /// The last child to have answered is taken, so that the others fall idle.
-    async fn lease(&self) -> Result<Lease, Failure> {
+    async fn reserve(&self) -> Result<Reservation, Failure> {
         let _place = self.places.clone().acquire_owned().await?;
-        let mut lease = Lease { instance: None, idle: self.idle.clone(), _place };
+        let mut reservation = Reservation { instance: None, idle: self.idle.clone(), _place };
         loop {
             let Some((instance, _)) = self.idle.lock().pop() else { break };
-            match lease.instance.insert(instance).ready(self.timeout).await {
-                Ok(()) => return Ok(lease),
+            match reservation.instance.insert(instance).ready(self.timeout).await {
+                Ok(()) => return Ok(reservation),
                 Err(why) => tracing::info!("replacing a child: {why}"),
             }
-            if let Some(instance) = lease.instance.take() {
+            if let Some(instance) = reservation.instance.take() {
                 instance.kill().await;
             }
         }
-        lease.instance = Some(self.start_child().await?);
-        Ok(lease)
+        reservation.instance = Some(self.start_child().await?);
+        Ok(reservation)
     }
 
-    async fn invoke(&self, mut lease: Lease, event: Event) -> Result<Vec<u8>, Failure> {
+    async fn invoke(&self, mut reservation: Reservation, event: Event) -> Result<Vec<u8>, Failure> {
         let body = event.body()?;
-        let mut instance = lease.instance.take().ok_or("the lease has no child")?;
+        let mut instance = reservation.instance.take().ok_or("the reservation has no child")?;
         match instance.invoke(body, &self.template.function_arn, self.timeout).await {
             Ok(answer) => {
-                lease.instance = Some(instance);
+                reservation.instance = Some(instance);
                 answer.map_err(Failure::new)
             }
             Err(failure) => {

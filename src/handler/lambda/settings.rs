@@ -12,7 +12,9 @@ use crate::Result;
 use crate::handler::child::Program;
 use crate::handler::child::settings::{INTERVALS, ProgramSettings, Words};
 use crate::handler::invoker::{Invoker, InvokerSettings};
-use crate::handler::kind::{HandlerConfig, HandlerSettings, Running, Surroundings, Typed};
+use crate::handler::kind::{
+    CommonSettings, HandlerConfig, HandlerContext, HandlerSettings, Running,
+};
 use crate::processor::{FdLimit, Processor};
 use crate::settings::values::TimeSpan;
 use crate::settings::{Mistake, settings};
@@ -34,7 +36,7 @@ settings! {
 }
 
 impl HandlerSettings for LambdaSettings {
-    fn check(&self, processor: &Typed<'_>) -> Result<Arc<dyn HandlerConfig>, Mistake> {
+    fn check(&self, processor: &CommonSettings<'_>) -> Result<Arc<dyn HandlerConfig>, Mistake> {
         Ok(Arc::new(LambdaConfig {
             program: self.program.find("lambda", self.lambda.as_ref(), processor)?,
             limits: Limits {
@@ -76,15 +78,15 @@ impl HandlerConfig for LambdaConfig {
     fn start<'a>(
         &'a self,
         processor: Processor,
-        surroundings: &'a Surroundings,
+        context: &'a HandlerContext,
     ) -> BoxFuture<'a, Result<Running>> {
-        let Surroundings { stream_arn, function_arn, data_dir, descriptors, .. } = surroundings;
+        let HandlerContext { stream_arn, function_arn, data_dir, descriptors, .. } = context;
         let concurrency = self.limits.concurrency.min(descriptors / DESCRIPTORS_PER_CHILD).max(1);
         let limits = Limits { concurrency, ..self.limits };
         let new = move |program| {
             let lambda = Lambda::new(program, limits, function_arn.clone(), data_dir);
             lambda.map(|lambda| Invoker::new(lambda, stream_arn, self.window))
         };
-        surroundings.run_children(processor, &self.program, new).boxed()
+        context.run_children(processor, &self.program, new).boxed()
     }
 }

@@ -145,11 +145,11 @@ fn is_a_word(text: &str) -> bool {
 }
 
 impl Target for Endpoint {
-    type Lease = ();
+    type Reservation = ();
     const REPLY: Form = Form::Body;
     const KEEPS_OWN_DEADLINES: bool = false;
 
-    async fn lease(&self) -> Result<(), Failure> {
+    async fn reserve(&self) -> Result<(), Failure> {
         Ok(())
     }
 

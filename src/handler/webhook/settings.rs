@@ -11,7 +11,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use super::Endpoint;
 use crate::Result;
 use crate::handler::invoker::{Invoker, InvokerSettings};
-use crate::handler::kind::{HandlerConfig, HandlerSettings, Running, Surroundings, Typed};
+use crate::handler::kind::{
+    CommonSettings, HandlerConfig, HandlerContext, HandlerSettings, Running,
+};
 use crate::processor::Processor;
 use crate::secret::{Secret, SecretUrl};
 use crate::settings::{Mistake, mistake, settings};
@@ -33,7 +35,7 @@ impl HandlerSettings for WebhookSettings {
         true
     }
 
-    fn check(&self, processor: &Typed<'_>) -> Result<Arc<dyn HandlerConfig>, Mistake> {
+    fn check(&self, processor: &CommonSettings<'_>) -> Result<Arc<dyn HandlerConfig>, Mistake> {
         let url = self.webhook.as_ref().ok_or_else(|| mistake("webhook", "must be set"))?;
         Ok(Arc::new(WebhookConfig {
             endpoint: endpoint(
@@ -61,9 +63,9 @@ impl HandlerConfig for WebhookConfig {
     fn start<'a>(
         &'a self,
         processor: Processor,
-        surroundings: &'a Surroundings,
+        context: &'a HandlerContext,
     ) -> BoxFuture<'a, Result<Running>> {
-        let invoker = Invoker::new(self.endpoint.clone(), &surroundings.stream_arn, self.window);
+        let invoker = Invoker::new(self.endpoint.clone(), &context.stream_arn, self.window);
         std::future::ready(Ok(processor.run_handler(invoker).boxed())).boxed()
     }
 }
