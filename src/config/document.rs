@@ -14,6 +14,7 @@ use super::processor::ProcessorConfig;
 use super::processor_table::ProcessorTable;
 use super::secrets::{EnvRefs, SECRET_KEYS, Text};
 use crate::outcome::Outcome;
+use crate::secret::HIDDEN;
 use crate::server::Access;
 use crate::settings::Table;
 
@@ -71,6 +72,23 @@ fn spell(value: &DeValue<'_>, is_inside: bool) -> String {
     }
 }
 
+/// What may be shown of a key's value, which its declared type decides. A value that only names a
+/// variable is no secret.
+fn redact(section: &Section, key: &str, typed: &str) -> String {
+    let variable = typed.trim_start_matches("Bearer ").strip_prefix("${");
+    let is_name = |name: &str| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+    if variable.and_then(|rest| rest.strip_suffix('}')).is_some_and(is_name) {
+        return typed.into();
+    }
+    let shown = match section {
+        Section::Top => Settings::default().slot(key).map(|it| it.redact(typed)),
+        Section::Processor(_) => ProcessorTable::new().slots(key).pop().map(|it| it.redact(typed)),
+        Section::Cursor(_) => CursorTable::default().slot(key).map(|it| it.redact(typed)),
+        Section::Token(_) => TokenTable::default().slot(key).map(|it| it.redact(typed)),
+    };
+    shown.unwrap_or_else(|| HIDDEN.into())
+}
+
 /// Lists each table's keys as they were typed, and gives where they are in the file.
 fn list(tree: &Tree<'_>, effective: &mut EffectiveConfig) -> BTreeMap<Key, usize> {
     let mut offsets = BTreeMap::new();
@@ -79,8 +97,11 @@ fn list(tree: &Tree<'_>, effective: &mut EffectiveConfig) -> BTreeMap<Key, usize
             let Some(section) = section(kind.get_ref(), name.get_ref()) else { continue };
             for (key, value) in table.get_ref().as_table().into_iter().flatten() {
                 offsets.insert(Key(section.clone(), key.get_ref().to_string()), key.span().start);
-                let mut add = |key, value| {
-                    effective.add(Key(section.clone(), key), &spell(value, false), Origin::File)
+                let mut add = |name, value| {
+                    let (listed, typed) = (Key(section.clone(), name), spell(value, false));
+                    let shown = redact(&section, key.get_ref(), &typed);
+                    effective.add(listed.clone(), &shown, Origin::File);
+                    effective.tie(&listed, typed);
                 };
                 match value.get_ref() {
                     DeValue::Table(inner) => inner
@@ -202,5 +223,25 @@ impl Document {
             document.access = Some(access);
         }
         Ok(document)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_hidden_and_a_variable_is_only_named() {
+        for (key, value, expected) in [
+            ("headers", "Bearer ${TOKEN}", "Bearer ${TOKEN}"),
+            ("headers", "Bearer s3cret", HIDDEN),
+            ("env", "s3cret@${HOST}", HIDDEN),
+            ("env", "${KEY:-s3cret}", HIDDEN),
+            ("webhook", "https://me:s3cret@hooks.test:8/s3cret?a=s3cret", "https://hooks.test:8/…"),
+            ("webhook", "${BASE}/s3cret", "${BASE}/…"),
+            ("max_attempts", "5", "5"),
+        ] {
+            assert_eq!(redact(&Section::Processor("p".into()), key, value), expected);
+        }
     }
 }

@@ -8,7 +8,6 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use serde::Serialize;
 
 use crate::host::reload::Changed;
-use crate::secret::{HIDDEN, SecretUrl};
 use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -66,24 +65,10 @@ fn hash(value: impl Hash) -> u64 {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct EffectiveConfig(BTreeMap<Key, Entry>);
 
-/// A value as it may be shown. A file's are as typed, so that a variable is only named.
-fn shown(key: &str, value: &str) -> String {
-    let name =
-        value.trim_start_matches("Bearer ").strip_prefix("${").and_then(|it| it.strip_suffix('}'));
-    let is_a_variable =
-        name.is_some_and(|name| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_'));
-    match key.split('.').next().unwrap_or(key) {
-        _ if is_a_variable => value.into(),
-        "headers" | "dead_letter_headers" | "env" | "value" | "external_id" => HIDDEN.into(),
-        "webhook" | "dead_letter_url" => SecretUrl::from(value.to_owned()).to_string(),
-        _ => value.into(),
-    }
-}
-
 impl EffectiveConfig {
-    /// The first value for a key wins.
+    /// `value` must hold no secret. The first value for a key wins.
     pub(super) fn add(&mut self, key: Key, value: &str, origin: Origin) {
-        let shown = text::printable(&shown(&key.1, value));
+        let shown = text::printable(value);
         self.0.entry(key).or_insert(Entry { shown, origin, exact: hash(value) });
     }
 
@@ -110,25 +95,5 @@ impl EffectiveConfig {
     pub fn describe_change(&self, new: &Self, key: &Key) -> Changed {
         let shown = |effective: &Self| effective.get(key).map(|it| it.shown.clone());
         Changed { setting: key.to_string(), before: shown(self), after: shown(new) }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_secret_is_hidden_and_a_variable_is_only_named() {
-        for (key, value, expected) in [
-            ("headers.Authorization", "Bearer ${TOKEN}", "Bearer ${TOKEN}"),
-            ("headers.Authorization", "Bearer s3cret", HIDDEN),
-            ("env.URL", "s3cret@${HOST}", HIDDEN),
-            ("env.KEY", "${KEY:-s3cret}", HIDDEN),
-            ("webhook", "https://me:s3cret@hooks.test:8/s3cret?a=s3cret", "https://hooks.test:8/…"),
-            ("webhook", "${BASE}/s3cret", "${BASE}/…"),
-            ("max_attempts", "5", "5"),
-        ] {
-            assert_eq!(shown(key, value), expected);
-        }
     }
 }

@@ -98,7 +98,9 @@ impl Declaration {
 /// }
 /// ```
 ///
-/// Only the field and its type are needed. `with` takes in another table's keys.
+/// Only the field and its type are needed. `default` is what help and `fanlog check` show, and is
+/// not applied: take it from the code that applies it, as in `default library().bisect`. A field of
+/// a secret type is hidden wherever settings are shown. `with` takes in another table's keys.
 macro_rules! settings {
     (
         $(#[$meta:meta])*

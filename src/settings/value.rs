@@ -36,6 +36,11 @@ pub(crate) trait Value: Any + Clone + Debug + Send + Sync {
         None
     }
 
+    /// What may be shown of a value of this type, given as it was typed in the file.
+    fn redact(typed: &str) -> String {
+        typed.into()
+    }
+
     /// Whether it says no more than leaving it out does.
     fn is_blank(&self) -> bool {
         false
@@ -49,6 +54,8 @@ pub(crate) trait Slot: Any {
     fn shown(&self) -> Option<String>;
 
     fn secret(&self) -> Option<&str>;
+
+    fn redact(&self, typed: &str) -> String;
 
     fn read(&mut self, value: ValueDeserializer<'_>, dir: &Path) -> Result<(), Error>;
 
@@ -71,6 +78,10 @@ impl<V: Value> Slot for Option<V> {
 
     fn secret(&self) -> Option<&str> {
         self.as_ref()?.secret()
+    }
+
+    fn redact(&self, typed: &str) -> String {
+        V::redact(typed)
     }
 
     fn read(&mut self, value: ValueDeserializer<'_>, dir: &Path) -> Result<(), Error> {
@@ -158,6 +169,10 @@ macro_rules! as_secret {
             fn secret(&self) -> Option<&str> {
                 Some(self.expose())
             }
+
+            fn redact(typed: &str) -> String {
+                Self::from(typed.to_owned()).to_string()
+            }
         }
     )*};
 }
@@ -210,6 +225,10 @@ impl Value for PathBuf {
 impl Value for BTreeMap<String, Secret> {
     fn read(value: ValueDeserializer<'_>, _: &Path) -> Result<Self, Error> {
         Self::deserialize(value)
+    }
+
+    fn redact(typed: &str) -> String {
+        Secret::redact(typed)
     }
 
     fn is_blank(&self) -> bool {

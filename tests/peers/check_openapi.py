@@ -38,6 +38,20 @@ def resolve(node):
     return target
 
 
+def forbid_undescribed_fields(node):
+    """Clients must allow further fields, but a reply should have none that the file leaves out."""
+    if isinstance(node, dict):
+        if "/schemas/" in node.get("$ref", "") and "properties" in resolve(node):
+            node["unevaluatedProperties"] = False
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            forbid_undescribed_fields(child)
+
+
+forbid_undescribed_fields(SPEC)
+
+
 def validator(schema):
     return Draft202012Validator(
         {**schema, "components": SPEC["components"]}, format_checker=FORMATS

@@ -174,7 +174,10 @@ fn check_tries_the_function_and_its_policy_has_every_action() {
     assert_eq!(checked.matches("exists; trying more would write to it").count(), 3, "{checked}");
     aws.ask("PUT /deny");
     world.start(check).finish().failed(&["missing: lambda:InvokeFunction"]);
-    assert_eq!(aws.ask("GET /seen"), json!({"s3": {}, "invoked": [], "sqs": [], "sns": []}));
+    assert_eq!(
+        aws.ask("GET /seen"),
+        json!({"s3": {}, "invoked": [], "invoked_at": [], "sqs": [], "sns": []})
+    );
 }
 
 #[test]
