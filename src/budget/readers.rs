@@ -15,8 +15,10 @@ pub(crate) struct ReaderMemory {
     size: usize,
     used: AtomicUsize,
     readers: AtomicUsize,
-    /// Tells that a reader has gone, or is back within its floor.
-    repaid: Notify,
+    /// How many wait for `freed`. Memory is freed for each batch, and telling takes a lock.
+    waiting: AtomicUsize,
+    /// Tells that some reader has freed memory or gone, which leaves the others more to borrow.
+    freed: Notify,
 }
 
 impl ReaderMemory {
@@ -32,7 +34,6 @@ impl ReaderMemory {
             decodes,
             used: Default::default(),
             lines: Default::default(),
-            freed: Notify::new(),
         })
     }
 
@@ -57,7 +58,6 @@ pub(crate) struct MemoryBudget {
     used: [AtomicUsize; 3],
     /// Those who wait for each use, first come first served.
     lines: [Mutex<()>; 3],
-    freed: Notify,
 }
 
 impl MemoryBudget {
@@ -116,25 +116,30 @@ impl MemoryBudget {
 
     /// Waits for a condition that freeing memory brings about.
     pub async fn until(&self, condition: impl Fn() -> bool) {
+        struct Waiting<'a>(&'a AtomicUsize);
+
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, SeqCst);
+            }
+        }
+
+        self.memory.waiting.fetch_add(1, SeqCst);
+        let _waiting = Waiting(&self.memory.waiting);
         loop {
-            let (freed, repaid) = (self.freed.notified(), self.memory.repaid.notified());
+            let freed = self.memory.freed.notified();
             if condition() {
                 return;
             }
-            tokio::select! {
-                () = freed => {}
-                () = repaid => {}
-            }
+            freed.await;
         }
     }
 
     fn free(&self, of: Use, bytes: usize) {
         self.used[of as usize].fetch_sub(bytes, SeqCst);
         self.memory.used.fetch_sub(bytes, SeqCst);
-        self.freed.notify_waiters();
-        let (floor, left) = (self.memory.floor(), self.used_in_all());
-        if left <= floor && floor < left + bytes {
-            self.memory.repaid.notify_waiters();
+        if self.memory.waiting.load(SeqCst) > 0 {
+            self.memory.freed.notify_waiters();
         }
     }
 }
@@ -142,7 +147,7 @@ impl MemoryBudget {
 impl Drop for MemoryBudget {
     fn drop(&mut self) {
         self.memory.readers.fetch_sub(1, SeqCst);
-        self.memory.repaid.notify_waiters();
+        self.memory.freed.notify_waiters();
     }
 }
 
@@ -220,6 +225,17 @@ mod tests {
         let mut turn = pin!(other.turn(Use::ReadAhead));
         assert!((&mut turn).now_or_never().is_none());
         drop(loan);
+        assert!(turn.now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_borrower_that_waits_is_woken_when_another_frees_some_of_its_floor() {
+        let memory = ReaderMemory::new(1200);
+        let (borrower, other) = (memory.budget(false), memory.budget(false));
+        let (_loan, brief) = (borrower.charge(Use::InFlight, 850), other.charge(Use::InFlight, 99));
+        let mut turn = pin!(borrower.turn(Use::ReadAhead));
+        assert!((&mut turn).now_or_never().is_none());
+        drop(brief);
         assert!(turn.now_or_never().is_some());
     }
 }

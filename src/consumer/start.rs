@@ -175,7 +175,6 @@ async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
     #[cfg(not(feature = "fleet"))]
     let worker = None;
     let consumer = Consumer::from(Inner::new(host, registry, processors, online, stop));
-    membership.attach(Arc::<Inner>::downgrade(&consumer.0.0));
     *consumer.0.membership.lock() = Some(membership);
     Ok(Launch { consumer, chose_start, ingest, stores, verdict, outcome, worker, left })
 }
@@ -284,7 +283,12 @@ impl Launch {
         tokio::spawn(super::risks::keep_warning(consumer.0.0.clone(), every));
 
         let error = tokio::select! {
-            Ok(Ok(())) = verdict => return Ok(consumer),
+            Ok(Ok(())) = verdict => {
+                // This shrinks the host's other logs, which a start that fails must not do.
+                let stream = Arc::<Inner>::downgrade(&consumer.0.0);
+                consumer.0.membership.lock().as_ref().inspect(|it| it.attach(stream));
+                return Ok(consumer);
+            }
             stopped = consumer.stopped() => match stopped {
                 Ok(()) => return Ok(consumer),
                 Err(error) => error,

@@ -153,7 +153,7 @@ impl Host {
         let mut streams = self.0.streams.lock();
         change(&mut streams);
         hosted = Vec::from_iter(streams.values().flatten().filter_map(Weak::upgrade));
-        let limits = self.0.budgets.for_each_log(streams.len());
+        let limits = self.0.budgets.for_each_log(hosted.len());
         hosted.iter().for_each(|stream| stream.log().set_limits(limits));
     }
 }
@@ -196,7 +196,7 @@ pub(crate) struct Membership {
 }
 
 impl Membership {
-    /// The stream's log is open.
+    /// The stream has started.
     pub fn attach(&self, stream: Weak<dyn HostedStream>) {
         self.host.change_streams(|streams| drop(streams.insert(self.name.clone(), Some(stream))));
     }

@@ -430,9 +430,8 @@ impl ShardReader {
     }
 
     pub fn pass_gap(&mut self, gap: &Gap) {
-        let log = &self.group.source.log;
-        let index = self.position.index;
-        if log.state(|state| state.shards.get(&self.shard)?.hole_at(index)).is_some() {
+        // A gap further inside a hole is told as the reader leaves that, which is what moves it.
+        if gap.index.is_some_and(|index| index > self.position.index) {
             self.passed_gap = Some(gap.id);
             return;
         }

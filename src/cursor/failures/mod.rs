@@ -39,6 +39,8 @@ pub(crate) struct Attempt {
     is_isolating: bool,
 }
 
+const ISOLATING: Attempt = Attempt { earlier: 0, is_isolating: true };
+
 impl Attempt {
     /// Counted from 1.
     pub fn number(self) -> u32 {
@@ -121,31 +123,44 @@ enum Remembered {
 
 /// The failures in one sequence of records: a lane's, or a whole shard's.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Failures(BTreeMap<RecordId, Remembered>);
+pub(crate) struct Failures {
+    by_first_record: BTreeMap<RecordId, Remembered>,
+    /// How many of the next records are under isolation, after those before them in their half have
+    /// succeeded. A pull client can take less than a half, and the rest's first record is not known.
+    suspects_left: usize,
+}
 
 impl Failures {
     /// `upcoming` are the next records, in order. They are not looked at unless anything has failed.
     pub fn next(&self, mut upcoming: impl Iterator<Item = RecordId>) -> Next {
         let fresh = Action::Deliver(Attempt::default());
-        if self.0.is_empty() {
+        if self.is_empty() {
             return Next { action: fresh, max_records: usize::MAX, is_retry: false };
         }
-        let remembered = upcoming.next().and_then(|first| self.0.get(&first));
+        let remembered = upcoming.next().and_then(|first| self.by_first_record.get(&first));
         let (action, len) = match remembered {
+            None if self.suspects_left > 0 => (Action::Deliver(ISOLATING), self.suspects_left),
             None => (fresh, usize::MAX),
             Some(Remembered::Retry { len, attempt }) => (Action::Deliver(*attempt), *len),
             Some(Remembered::DeadLetter(last)) => (Action::DeadLetter(last.clone()), 1),
             Some(Remembered::Pass) => (Action::Pass, 1),
         };
-        let next_remembered = upcoming.take(len - 1).position(|id| self.0.contains_key(&id));
+        let next_remembered =
+            upcoming.take(len - 1).position(|id| self.by_first_record.contains_key(&id));
         let max_records = next_remembered.map_or(len, |others| 1 + others);
         Next { action, max_records, is_retry: remembered.is_some() }
     }
 
     /// The records have been handled, or the cursor has moved past them.
     pub fn succeeded(&mut self, records: impl Iterator<Item = RecordId>) {
-        if !self.0.is_empty() {
-            records.for_each(|id| drop(self.0.remove(&id)));
+        if self.is_empty() {
+            return;
+        }
+        for id in records {
+            if let Some(Remembered::Retry { len, attempt }) = self.by_first_record.remove(&id) {
+                self.suspects_left = if attempt.is_isolating { len } else { 0 };
+            }
+            self.suspects_left = self.suspects_left.saturating_sub(1);
         }
     }
 
@@ -157,6 +172,7 @@ impl Failures {
         policy: RetryPolicy,
     ) -> Outcome {
         let is_isolating = attempt.is_isolating || self.is_isolating();
+        self.suspects_left = 0;
         if (policy.bisect || is_isolating) && records.len() > 1 {
             let span = Span::new(records.len(), |index| records[index].id.clone());
             self.halve(&span, Attempt { is_isolating, ..attempt });
@@ -192,18 +208,18 @@ impl Failures {
     /// A record can be given up while a pull client has it, and stays so when that client fails.
     fn retry(&mut self, first: &RecordId, len: usize, attempt: Attempt) {
         self.forget_retry(first);
-        self.0.entry(first.clone()).or_insert(Remembered::Retry { len, attempt });
+        self.by_first_record.entry(first.clone()).or_insert(Remembered::Retry { len, attempt });
     }
 
     fn forget_retry(&mut self, first: &RecordId) {
-        if let Some(Remembered::Retry { .. }) = self.0.get(first) {
-            self.0.remove(first);
+        if let Some(Remembered::Retry { .. }) = self.by_first_record.get(first) {
+            self.by_first_record.remove(first);
         }
     }
 
     /// Halves the records that are `stuck`, and each part that fails, until one fails alone.
     pub fn isolate(&mut self, stuck: &Span) {
-        self.halve(stuck, Attempt { earlier: 0, is_isolating: true });
+        self.halve(stuck, ISOLATING);
     }
 
     /// `record`, one of those that are `stuck`, has been made a dead letter. The others start with
@@ -215,49 +231,55 @@ impl Failures {
 
     /// The record is to become a dead letter, however many tries it takes to store that.
     pub fn dead_letter(&mut self, record: RecordId, last: LastFailure) {
-        self.0.insert(record, Remembered::DeadLetter(last));
+        self.by_first_record.insert(record, Remembered::DeadLetter(last));
     }
 
     /// The record is given up, and is passed whenever it comes.
     pub fn pass(&mut self, record: RecordId) {
-        self.0.insert(record, Remembered::Pass);
+        self.by_first_record.insert(record, Remembered::Pass);
     }
 
     /// Takes over the records that `other` has given up.
     pub fn inherit(&mut self, other: &Self) {
-        let passed = other.0.iter().filter(|(_, it)| matches!(it, Remembered::Pass));
+        let passed = other.by_first_record.iter().filter(|(_, it)| matches!(it, Remembered::Pass));
         passed.for_each(|(id, _)| self.pass(id.clone()));
     }
 
     /// Forgets all that is `acked`, and so will not come again.
     pub fn forget(&mut self, acked: impl FnOnce() -> LogPosition) {
-        let Some(mark) = (!self.0.is_empty()).then(acked).and_then(|acked| acked.mark) else {
+        let Some(mark) =
+            (!self.by_first_record.is_empty()).then(acked).and_then(|acked| acked.mark)
+        else {
             return;
         };
-        self.0.retain(|(sequence, sub_sequence), _| match sequence.cmp(&mark.sequence) {
-            std::cmp::Ordering::Equal => mark.done.is_some_and(|done| *sub_sequence >= done),
-            order => order.is_gt(),
+        self.by_first_record.retain(|(sequence, sub_sequence), _| {
+            match sequence.cmp(&mark.sequence) {
+                std::cmp::Ordering::Equal => mark.done.is_some_and(|done| *sub_sequence >= done),
+                order => order.is_gt(),
+            }
         });
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_first_record.is_empty() && self.suspects_left == 0
     }
 
     /// Whether any records are still to be tried again.
     pub fn has_retries(&self) -> bool {
-        self.0.values().any(|it| matches!(it, Remembered::Retry { .. }))
+        self.by_first_record.values().any(|it| matches!(it, Remembered::Retry { .. }))
     }
 
     pub fn is_isolating(&self) -> bool {
-        self.0
-            .values()
-            .any(|it| matches!(it, Remembered::Retry { attempt, .. } if attempt.is_isolating))
+        self.suspects_left > 0
+            || self
+                .by_first_record
+                .values()
+                .any(|it| matches!(it, Remembered::Retry { attempt, .. } if attempt.is_isolating))
     }
 
     /// Whether it holds so many records that memory matters more than remembering another.
     pub fn is_crowded(&self) -> bool {
-        self.0.len() > 1000
+        self.by_first_record.len() > 1000
     }
 }
 

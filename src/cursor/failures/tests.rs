@@ -92,6 +92,17 @@ fn isolating_halves_each_part_that_fails_until_one_record_fails_alone() {
 }
 
 #[test]
+fn isolating_goes_on_when_a_client_takes_only_part_of_the_last_half() {
+    let mut reader = Reader::new(PULL_CLIENT, 20, &[7]);
+    reader.failures.isolate(&span(0..8));
+    reader.failures.succeeded((0..6).map(id));
+    reader.position = 6;
+    assert!(reader.failures.is_isolating());
+    let deliveries = [(); 3].map(|()| reader.deliver().unwrap().0);
+    assert_eq!(deliveries, [6..8, 6..7, 7..8]);
+}
+
+#[test]
 fn isolating_ends_when_all_the_suspects_have_succeeded() {
     for policy in [PULL_CLIENT, LANE] {
         let mut reader = Reader::new(policy, 4, &[1]);
@@ -160,9 +171,9 @@ fn only_what_the_checkpoint_covers_is_forgotten() {
     let at =
         |done| LogPosition { mark: Some(Mark { sequence: id(1).0, done }), ..Default::default() };
     failures.forget(|| at(Some(1)));
-    assert_eq!(Vec::from_iter(failures.0.keys().cloned()), [inner(1), id(2)]);
+    assert_eq!(Vec::from_iter(failures.by_first_record.keys().cloned()), [inner(1), id(2)]);
     failures.forget(|| at(None));
-    assert_eq!(Vec::from_iter(failures.0.keys().cloned()), [id(2)]);
+    assert_eq!(Vec::from_iter(failures.by_first_record.keys().cloned()), [id(2)]);
 }
 
 proptest! {

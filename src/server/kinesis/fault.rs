@@ -33,6 +33,10 @@ impl Fault {
         Self::new("AccessDeniedException", message)
     }
 
+    pub fn throttled(message: impl fmt::Display) -> Self {
+        Self::new("ProvisionedThroughputExceededException", message)
+    }
+
     /// KCL takes this for the shard's end.
     pub fn no_shard(shard: &ShardId) -> Self {
         Self::new(
@@ -64,9 +68,7 @@ impl From<Error> for Fault {
 impl From<CallError> for Fault {
     fn from(error: CallError) -> Self {
         match error.cause {
-            Cause::Throttled if !error.operation.starts_with("List") => {
-                Self::new("ProvisionedThroughputExceededException", error)
-            }
+            Cause::Throttled if !error.operation.starts_with("List") => Self::throttled(error),
             _ => Error::from(error).into(),
         }
     }

@@ -65,9 +65,9 @@ impl Reading {
         };
         let memory = &backend.readers.memory;
         let is_short = memory.used(Use::ReadAhead) >= memory.floor(Use::ReadAhead);
-        if let Some(reader) =
-            self.reader.as_mut().filter(|reader| is_short && reader.buffered() > 0)
-        {
+        if let Some(reader) = self.reader.as_mut().filter(|reader| {
+            is_short && (reader.buffered() > 0 || page.records > 0 && reader.is_refetching())
+        }) {
             reader.forget();
         }
         let behind = self.behind(backend);
@@ -117,6 +117,7 @@ impl Reading {
             }
             Ok(Read::Expired(_) | Read::Skipped(_)) => self.note_gap(backend, None),
             Ok(Read::Retrying(_)) if page.records > 0 => return Ok(Some(Stop::ForNow)),
+            Ok(Read::Retrying(error)) if error.is_busy() => return Err(Fault::throttled(error)),
             Ok(Read::Retrying(error)) => return Err(error.into()),
             Ok(Read::CaughtUp) => {
                 backend.wakes.note_caught_up();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use fanlog::{Consumer, Cursor, GapReason, Mode, ShardState, Status, WhenFull};
+use fanlog::{Consumer, Cursor, GapReason, Mode, OnGap, ShardState, Status, WhenFull};
 
 use super::rig::*;
 
@@ -192,4 +192,23 @@ async fn a_cursor_that_falls_behind_both_the_log_and_kinesis_gets_a_gap_of_its_o
     let gap = next_gap(&mut forgotten).await;
     assert_eq!((gap.reason, gap.cursor.as_deref()), (GapReason::Expired, Some("forgotten")));
     rig.expect_no_more(&mut leader, FIRST).await;
+}
+
+#[tokio::test]
+async fn a_cursor_passes_a_gap_that_a_full_log_has_moved_beyond() {
+    let rig = Rig::on(quick(), 1).await;
+    rig.put(FIRST, &["before"]);
+    until_logged(&start(rig.builder()).await.0, 1).await;
+    rig.put(FIRST, &["lost"]);
+    rig.stay_down_for(HOUR * 30);
+    let (consumer, mut stopped) = start(rig.builder()).await;
+    expect(&mut stopped, &["before"]).await;
+    let gap = next_gap(&mut stopped).await;
+
+    let mut leader = consumer.cursor("leader").on_gap(OnGap::Continue).open().await.unwrap();
+    put_mebibytes(&rig, FIRST, 0..TOO_MANY, Duration::ZERO);
+    take(&mut leader, 1 + TOO_MANY).await;
+    status_when(&consumer, |status| status.cursors[0].missing_records > 0).await;
+    consumer.accept_gap(gap.id).await.unwrap();
+    assert_eq!(take(&mut stopped, 1).await[0], "0");
 }
