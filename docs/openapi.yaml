@@ -851,6 +851,7 @@ components:
         done_until: { $ref: "#/components/schemas/Time", description: Every shard is done to here. }
         percent: { type: integer }
         handled_records: { type: integer }
+        trouble: { $ref: "#/components/schemas/Trouble" }
 
     Replayed:
       $ref: "#/components/schemas/ReplayStatus"
@@ -974,6 +975,10 @@ components:
         mode: { type: [string, "null"], enum: [fan-out, polling, null] }
         consumer_arn: { type: [string, "null"] }
         trouble: { $ref: "#/components/schemas/Trouble" }
+        warnings:
+          type: array
+          description: Faults that fanlog works around, such as damage in the log or a full listener.
+          items: { $ref: "#/components/schemas/Trouble" }
         log: { $ref: "#/components/schemas/LogStatus" }
         shards: { type: array, items: { $ref: "#/components/schemas/ShardStatus" } }
         cursors: { type: array, items: { $ref: "#/components/schemas/CursorStatus" } }
@@ -985,6 +990,7 @@ components:
             type: object
             required: [name, shards, records, lag_ms]
             properties:
+              trouble: { $ref: "#/components/schemas/Trouble" }
               name: { type: string }
               shards: { type: integer }
               records: { type: integer }

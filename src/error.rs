@@ -151,7 +151,7 @@ impl From<fanlog_storage::Error> for Error {
         let kind = match &error {
             Locked(_) => ErrorKind::InUse,
             NoLog(_) | UnknownShard(_) => ErrorKind::NotFound,
-            Occupied(_) | TooManyCursors(_) => ErrorKind::InvalidInput,
+            Occupied(_) | NoRoom { .. } | TooManyCursors(_) => ErrorKind::InvalidInput,
             NewerFormat { .. } => ErrorKind::NewerFormat,
             Io { cause, .. } => {
                 return Self::new(ErrorKind::Storage, &error).caused_by(cause.clone());

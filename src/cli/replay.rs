@@ -60,6 +60,7 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
         json: args.json,
         told: Instant::now(),
         stalls: HashSet::new(),
+        trouble: None,
         last: None,
     };
     let replay = Client::with(&args.dir.path()?, Purpose::Look, async |client| {
@@ -101,6 +102,8 @@ struct Watcher {
     told: Instant,
     /// The records whose failures have been told.
     stalls: HashSet<(String, Option<String>)>,
+    /// Why it last could not get its records.
+    trouble: Option<String>,
     last: Option<Replayed>,
 }
 
@@ -132,6 +135,11 @@ impl Watcher {
         }
         self.bar.set_position(percent.into());
         self.bar.set_message(words);
+        let trouble = progress.trouble.as_ref().map(|trouble| trouble.reason.clone());
+        if let Some(reason) = trouble.as_ref().filter(|_| trouble != self.trouble) {
+            self.bar.suspend(|| output::warn(format_args!("{reason}; retrying")));
+        }
+        self.trouble = trouble;
         let told = std::mem::take(&mut self.stalls);
         for stall in stalls {
             let record = (stall.shard_id.clone(), stall.sequence_number.clone());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fanlog_storage::{ShardId, State, Timestamp};
 use parking_lot::Mutex;
 
-use crate::ClientStatus;
+use crate::{ClientStatus, Trouble};
 
 /// A shard that a client has not read for this long no longer counts as its own.
 const FORGOTTEN: Duration = Duration::from_secs(300);
@@ -17,28 +17,29 @@ pub(crate) struct Clients(Mutex<BTreeMap<String, Client>>);
 #[derive(Debug, Default)]
 struct Client {
     records: u64,
-    shards: HashMap<ShardId, Seen>,
+    shards: HashMap<ShardId, InShard>,
+}
+
+/// How a client's last read of a shard went.
+#[derive(Debug)]
+pub(crate) struct Seen {
+    /// Its index, unless it was reading from Kinesis.
+    pub index: Option<u64>,
+    pub behind: Duration,
+    pub failure: Option<String>,
 }
 
 #[derive(Debug)]
-struct Seen {
+struct InShard {
     at: Timestamp,
-    /// Its index, unless it was reading from Kinesis.
-    index: Option<u64>,
-    behind: Duration,
+    seen: Seen,
+    trouble: Option<Trouble>,
 }
 
 impl Clients {
     /// A client has been given so many records.
     #[cfg(feature = "server")]
-    pub fn note(
-        &self,
-        name: &str,
-        shard: &ShardId,
-        index: Option<u64>,
-        behind: Duration,
-        records: usize,
-    ) {
+    pub fn note(&self, name: &str, shard: &ShardId, mut seen: Seen, records: usize) {
         /// Further ones are served, and not shown.
         const MAX_CLIENTS: usize = 1000;
         let mut clients = self.0.lock();
@@ -50,7 +51,14 @@ impl Clients {
         }
         if let Some(client) = clients.get_mut(name) {
             client.records += records as u64;
-            client.shards.insert(shard.clone(), Seen { at: Timestamp::now(), index, behind });
+            let trouble = seen.failure.take().and_then(|reason| {
+                let mut trouble = client.shards.remove(shard).and_then(|last| last.trouble);
+                if Trouble::note(&mut trouble, reason.clone()) {
+                    tracing::warn!(client = name, %shard, "a Kinesis client gets no records: {reason}");
+                }
+                trouble
+            });
+            client.shards.insert(shard.clone(), InShard { at: Timestamp::now(), seen, trouble });
         }
     }
 
@@ -58,17 +66,22 @@ impl Clients {
         let (mut clients, now) = (self.0.lock(), Timestamp::now());
         forget_old(&mut clients);
         // One that has stopped asking falls behind as soon as the log has more.
-        let lag = |(id, seen): (&ShardId, &Seen)| {
+        let lag = |(id, InShard { at, seen, .. }): (&ShardId, &InShard)| {
             let tip = state.shards.get(id).map(|it| it.tip.index);
             let has_more =
                 seen.index.zip(tip).map_or(!seen.behind.is_zero(), |(index, tip)| index < tip);
-            seen.behind + if has_more { now.since(seen.at) } else { Duration::ZERO }
+            seen.behind + if has_more { now.since(*at) } else { Duration::ZERO }
         };
         let status = |(name, client): (&String, &Client)| ClientStatus {
             name: name.clone(),
             shards: client.shards.len(),
             records: client.records,
             lag_ms: client.shards.iter().map(lag).max().unwrap_or_default().as_millis() as u64,
+            trouble: client
+                .shards
+                .values()
+                .filter_map(|it| it.trouble.clone())
+                .min_by_key(|it| it.since),
         };
         clients.iter().map(status).collect()
     }
@@ -77,7 +90,7 @@ impl Clients {
 fn forget_old(clients: &mut BTreeMap<String, Client>) {
     let since = Timestamp::now() - FORGOTTEN;
     clients.retain(|_, client| {
-        client.shards.retain(|_, seen| seen.at > since);
+        client.shards.retain(|_, shard| shard.at > since);
         !client.shards.is_empty()
     });
 }

@@ -81,6 +81,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
         mode: online.map(|online| online.ingest.settings.mode),
         consumer_arn: online.and_then(|it| it.ingest.consumer_arn()).map(|arn| arn.to_string()),
         trouble,
+        warnings: inner.registry.source.warnings.current(),
         log: look.log(&shards, &cursors),
         shards,
         cursors,

@@ -109,10 +109,12 @@ impl Claim {
 
     /// About how far `record` is from the shard's tip in Kinesis.
     pub fn lag(&self, record: &Record<'_>) -> Duration {
-        let (now, index) = (Timestamp::now(), record.log_position().index);
+        let (now, position) = (Timestamp::now(), record.log_position());
         self.context().log().state(|state| match state.shards.get(&self.shard) {
             Some(shard)
-                if index >= shard.tip.index && lag_at_tip(shard.progress.time).is_zero() =>
+                if position.index >= shard.tip.index
+                    && !position.may_precede(&state.stream)
+                    && lag_at_tip(shard.progress.time).is_zero() =>
             {
                 Duration::ZERO
             }
@@ -126,7 +128,8 @@ impl Claim {
         // A quiet shard's heartbeats move the log's time on, by our clock.
         let at_tip = self.context().log().state(|state| {
             let shard = state.shards.get(&self.shard)?;
-            (read.index >= shard.tip.index && !self.is_replay()).then(|| state.whole_until(shard))
+            let is_at_tip = read.index >= shard.tip.index && !read.may_precede(&state.stream);
+            (is_at_tip && !self.is_replay()).then(|| state.whole_until(shard))
         });
         let clock_lead =
             self.readers().source.api.as_ref().map(|api| api.clock_lead()).unwrap_or_default();

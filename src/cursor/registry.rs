@@ -133,6 +133,13 @@ impl Registry {
         target::resolve(&self.source, to, Arc::new(move || store.local_since())).await
     }
 
+    /// Fails unless all records from `time` on can be read. Gives the time to read from.
+    #[cfg(feature = "server")]
+    pub async fn reachable(&self, time: Timestamp) -> Result<Timestamp> {
+        let store = self.store()?;
+        target::reachable(&self.source, time, Arc::new(move || store.local_since())).await
+    }
+
     pub async fn seek(&self, name: &CursorName, to: SeekTo, intent: Intent) -> Result<SeekPlan> {
         let store = self.store()?;
         let exists = store.has(name).await?;

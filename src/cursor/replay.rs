@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use fanlog_storage::{CursorName, Timestamp};
+use fanlog_storage::{CursorName, ShardId, Timestamp};
 
 use super::assignment::Everything;
 use super::context::{Context, Options};
@@ -13,9 +13,10 @@ use super::scheduler::Scheduler;
 use super::{Registry, target};
 use crate::budget::MemoryBudget;
 use crate::error::blocking;
-use crate::position::{SeekTo, ShardPosition};
+use crate::lineage::with_ancestors;
+use crate::position::{DISORDER, SeekTo, ShardPosition};
 use crate::reader::Group;
-use crate::{Error, Result, text};
+use crate::{Error, Result, Trouble, text};
 
 /// How a cursor reads.
 pub(crate) struct Template {
@@ -71,9 +72,22 @@ pub(super) async fn open(
 pub(crate) struct Progress(pub(super) Arc<Scheduler>);
 
 impl Progress {
-    /// For each shard that is not finished, the time up to which it is done; and how many are.
+    /// For each shard that is not finished, the time up to which it is done; and how many are. A
+    /// child has nothing from before its parents' records, so it is done as far as they are.
     pub fn shards(&self) -> (Vec<Timestamp>, usize) {
-        let (unfinished, finished) = self.0.census();
-        (unfinished.iter().map(|id| self.0.context.acked(id).time).collect(), finished)
+        let ((unfinished, finished), context) = (self.0.census(), &self.0.context);
+        let state = context.log().outline();
+        let done_until = |id: &ShardId| {
+            let parents = state.shards.get(id).into_iter().flat_map(|shard| &shard.parents);
+            let ancestors = with_ancestors(&state, parents).into_iter();
+            let inherited = ancestors.map(|id| context.acked(id).time - DISORDER).max();
+            context.acked(id).time.max(inherited.unwrap_or_default())
+        };
+        (unfinished.iter().map(done_until).collect(), finished)
+    }
+
+    /// Why it cannot get its next records from Kinesis.
+    pub fn trouble(&self) -> Option<Trouble> {
+        self.0.trouble()
     }
 }

@@ -27,11 +27,9 @@ pub(super) async fn resolve(source: &Source, to: &SeekTo, local_since: LocalSinc
         SeekTo::Oldest => Ok(everywhere(At::Start, Timestamp::now())),
         SeekTo::Latest => Ok(everywhere(At::Time, now(source).await)),
         SeekTo::Time(time) => {
-            let time = Timestamp::from(*time);
-            Ok(everywhere(
-                At::Time,
-                check_time(source, time, earliest(source, local_since).await?)?,
-            ))
+            let time = reachable(source, (*time).into(), local_since).await?;
+            check_fleet_start(source, time)?;
+            Ok(everywhere(At::Time, time))
         }
         SeekTo::Record { shard_id, sequence_number } => {
             at_record(source, shard_id.parse()?, sequence_number.parse()?, local_since).await
@@ -52,30 +50,54 @@ async fn now(source: &Source) -> Timestamp {
     }
 }
 
-/// Gives the time to move to, which is later only if the stream did not exist yet.
-fn check_time(source: &Source, time: Timestamp, earliest: Timestamp) -> Result<Timestamp> {
-    let shown = text::time(time);
+/// Fails unless the log and Kinesis between them have all records from `time` on. Gives the time to
+/// read from, which is later only if the stream did not exist yet.
+pub(super) async fn reachable(
+    source: &Source,
+    time: Timestamp,
+    local_since: LocalSince,
+) -> Result<Timestamp> {
+    let (shown, created) = (text::time(time), source.stream.created);
     if time > Timestamp::now() + CLOCK_TOLERANCE {
         let remedy = "use `latest` or an earlier time";
         return Err(Error::invalid(format_args!("{shown} is in the future; {remedy}")));
     }
-    let stream = &source.stream;
-    if time.max(stream.created) >= earliest {
-        return Ok(time.max(stream.created.min(earliest)));
-    }
-    let why = match stream.start {
-        Some(start) if start >= earliest => "is before the time from which the stream was read",
-        _ => "has left both the log and Kinesis",
+    let earliest = match horizon(source) {
+        horizon if time >= horizon => horizon,
+        _ => earliest(source, local_since).await?,
     };
+    if time.max(created) >= earliest {
+        return Ok(time.max(created.min(earliest)));
+    }
     let earliest = text::time(earliest);
-    Err(Error::invalid(format_args!("{shown} {why}; the earliest possible time is {earliest}")))
+    Err(Error::invalid(format_args!(
+        "{shown} has left both the log and Kinesis; the earliest possible time is {earliest}"
+    )))
+}
+
+/// A fleet's table has no checkpoints for the shards that closed before its start.
+fn check_fleet_start(source: &Source, time: Timestamp) -> Result<()> {
+    let is_fleet = source.log.state(|state| !state.has_whole_stream());
+    match source.stream.start.filter(|&start| is_fleet && time.max(source.stream.created) < start) {
+        None => Ok(()),
+        Some(start) => Err(Error::invalid(format_args!(
+            "{} is before the fleet's start, and its cursors cannot go back beyond that; the \
+             earliest possible time is {}",
+            text::time(time),
+            text::time(start),
+        ))),
+    }
+}
+
+fn horizon(source: &Source) -> Timestamp {
+    Timestamp::now() - source.log.state(|state| state.retention)
 }
 
 /// The earliest time from which every shard can be read, from the log or from Kinesis.
 async fn earliest(source: &Source, local_since: LocalSince) -> Result<Timestamp> {
-    let horizon = Timestamp::now() - source.log.state(|state| state.retention);
-    let held = blocking(move || local_since()).await?.map_or(horizon, |time| time.min(horizon));
-    Ok(held.max(source.stream.start.unwrap_or_default()))
+    let held = blocking(move || local_since()).await?;
+    let held = held.map(|time| time.max(source.stream.start.unwrap_or_default()));
+    Ok(held.into_iter().fold(horizon(source), Timestamp::min))
 }
 
 /// The time from which the log has deleted nothing.
@@ -129,7 +151,6 @@ async fn at_record(
         return Err(Error::new(ErrorKind::NotFound, message));
     };
     let place = ShardPosition::at_record(sequence, time);
-    position::check_start(&state, &id, &place)?;
 
     let ancestors = with_ancestors(&state, &shard.parents).into_iter();
     let ancestors = ancestors.filter(|id| state.shards.contains_key(*id));
@@ -138,6 +159,7 @@ async fn at_record(
     let mut shards: BTreeMap<_, _> =
         others.map(|(id, at)| (id.clone(), ShardPosition { at, time })).collect();
     shards.insert(id, place);
+    position::reach_before_log(&state, &mut shards, false)?;
     Ok(Move { shards, others: None })
 }
 
@@ -157,7 +179,7 @@ async fn arrival_in_kinesis(
 fn imported(state: &State, positions: &[Position]) -> Result<BTreeMap<ShardId, ShardPosition>> {
     let mut places = position::import(state, positions)?;
     places.retain(|id, place| state.shards.contains_key(id) || place.at != At::End);
-    places.iter().try_for_each(|(id, place)| position::check_start(state, id, place))?;
+    position::reach_before_log(state, &mut places, true)?;
     position::adopt_orphans(state, &mut places);
     let horizon = Timestamp::now() - state.retention;
     places.retain(|id, place| state.shards.contains_key(id) || place.time >= horizon);

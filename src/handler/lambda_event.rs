@@ -15,6 +15,7 @@ use super::pieces::{Format, Pieces};
 use super::window::Fields;
 use crate::aws::Arn;
 use crate::processor::Call;
+use crate::record::list_writer::RecordFormat;
 use crate::{Record, text};
 
 /// Lambda's 6 MB, in the smaller of its two readings.
@@ -98,8 +99,13 @@ impl Event {
 }
 
 impl Format for EventWriter {
-    const AFTER_DATA: &[u8] = br#""}}"#;
     const END: &[u8] = b"]}";
+}
+
+impl RecordFormat for EventWriter {
+    fn after_data(&self) -> &'static [u8] {
+        br#""}}"#
+    }
 
     fn before_data(&self, record: &Record<'_>, mut out: &mut impl Write) -> io::Result<()> {
         // Shard ids and sequence numbers have no character that JSON escapes.

@@ -1,20 +1,16 @@
-//! A call's records as JSON, made a piece at a time while it is sent. It is longer than the records,
-//! and would otherwise be a second copy of them outside the memory limit.
+//! A call's records as JSON, made a piece at a time while it is sent.
 
-use std::io::{self, Write};
+use std::io;
 
-use crate::Record;
 use crate::processor::Call;
+use crate::record::list_writer::{ListWriter, RecordFormat, rough_len};
 
 const PIECE: usize = 256 << 10;
 
-/// A list of records, each of which ends with its data as base64.
-pub(super) trait Format {
-    /// What follows a record's data, and the list.
-    const AFTER_DATA: &'static [u8];
+/// A message that ends with a list of records.
+pub(super) trait Format: RecordFormat {
+    /// What follows the last record.
     const END: &'static [u8];
-
-    fn before_data(&self, record: &Record<'_>, out: &mut impl Write) -> io::Result<()>;
 }
 
 pub(super) struct Pieces<F> {
@@ -22,23 +18,21 @@ pub(super) struct Pieces<F> {
     /// All before the first record.
     start: Vec<u8>,
     call: Call,
-    /// The next record, and how much of its data is written if it is begun.
-    next: Option<(usize, Option<usize>)>,
+    list: ListWriter,
+    has_ended: bool,
 }
 
 impl<F: Format> Pieces<F> {
     pub fn new(start: Vec<u8>, format: F, call: Call) -> Self {
-        Self { format, start, call, next: Some((0, None)) }
+        Self { format, start, call, list: ListWriter::default(), has_ended: false }
     }
 
     /// Its length in bytes if it ended after each record. This is asked before the first piece.
     pub fn lengths(&self) -> impl Iterator<Item = usize> {
-        let mut len = Count(self.start.len() + F::END.len() - 1);
-        self.call.records().map(move |record| {
-            // Counting cannot fail.
-            let _ = self.format.before_data(&record, &mut len);
-            len.0 += 1 + record.data().len().div_ceil(3) * 4 + F::AFTER_DATA.len();
-            len.0
+        let mut len = self.start.len() + F::END.len();
+        self.call.records().enumerate().map(move |(index, record)| {
+            len += self.format.len_of(&record, index == 0);
+            len
         })
     }
 
@@ -49,10 +43,7 @@ impl<F: Format> Pieces<F> {
 
     /// Quicker to find than its length, and never below half of that.
     pub fn rough_len(&self) -> usize {
-        // JSON can take six bytes for each of a key's.
-        let len =
-            |it: Record<'_>| it.data().len() / 3 * 4 + (it.size() - it.data().len()) * 6 + 512;
-        self.call.records().map(len).sum::<usize>() + self.start.len()
+        self.call.records().map(|record| rough_len(&record)).sum::<usize>() + self.start.len()
     }
 
     /// Gives it whole if it is sure to be short.
@@ -65,27 +56,11 @@ impl<F: Format> Pieces<F> {
     fn write(&mut self, capacity: usize, most: usize) -> io::Result<Vec<u8>> {
         let mut out = Vec::with_capacity(capacity);
         out.append(&mut self.start);
-        while let Some((index, written)) = self.next.take() {
-            let Some(record) = self.call.get(index) else {
-                out.extend(F::END);
-                break;
-            };
-            if written.is_none() {
-                out.extend((index > 0).then_some(b','));
-                self.format.before_data(&record, &mut out)?;
-            }
-            let rest = &record.data()[written.unwrap_or(0)..];
-            let part = &rest[..rest.len().min(most.saturating_sub(out.len()) / 4 * 3)];
-            base64_simd::STANDARD.encode_append(part, &mut out);
-            if part.len() < rest.len() {
-                self.next = Some((index, Some(written.unwrap_or(0) + part.len())));
-                break;
-            }
-            out.extend(F::AFTER_DATA);
-            self.next = Some((index + 1, None));
-            if out.len() >= most {
-                break;
-            }
+        let records = (self.list.finished()..).map_while(|index| self.call.get(index));
+        self.list.write(&self.format, records, &mut out, most)?;
+        if self.call.get(self.list.finished()).is_none() {
+            out.extend(F::END);
+            self.has_ended = true;
         }
         Ok(out)
     }
@@ -95,23 +70,11 @@ impl<F: Format> Iterator for Pieces<F> {
     type Item = io::Result<Vec<u8>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let is_first = self.next? == (0, None);
-        is_first
-            .then(|| self.whole())
-            .flatten()
-            .or_else(|| Some(self.write(PIECE / 4 + 1024, PIECE / 4)))
-    }
-}
-
-struct Count(usize);
-
-impl Write for Count {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 += bytes.len();
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        if self.has_ended {
+            return None;
+        }
+        let is_first = !self.start.is_empty();
+        let whole = is_first.then(|| self.whole()).flatten();
+        whole.or_else(|| Some(self.write(PIECE / 4 + 1024, PIECE / 4)))
     }
 }

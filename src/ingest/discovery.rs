@@ -11,6 +11,7 @@ use super::listing::Listing;
 use super::{Ingest, listing};
 use crate::aws::{Cause, RetryDelays};
 use crate::kinesis::Listed;
+use crate::position::place::needs_history;
 use crate::{Error, ErrorKind, Mode, Result};
 
 /// A new log gives up on reaching Kinesis after this many tries.
@@ -134,7 +135,9 @@ impl Ingest {
         let gone: Vec<_> = self.log.state(|state| {
             let ended = state.shards.iter().filter(|(_, it)| it.ended && !it.has_records());
             let gone = ended.filter(|(id, _)| listing::has_expired(state, listing, id));
-            gone.map(|(id, _)| id.clone()).collect()
+            // A cursor that still wanted its records must meet their loss as a gap.
+            let is_wanted = |id| state.cursors.keys().any(|name| needs_history(state, name, id));
+            gone.map(|(id, _)| id).filter(|id| !is_wanted(id)).cloned().collect()
         });
         for shard in gone {
             if self.log.forget_shard(&shard)? {

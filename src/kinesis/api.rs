@@ -61,6 +61,15 @@ impl Description {
     }
 }
 
+/// What Kinesis last said of the stream, and the endpoint passes on.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(not(feature = "server"), expect(dead_code))]
+pub(crate) struct Details {
+    pub id: Option<String>,
+    pub mode: Option<String>,
+    pub strategy: Option<String>,
+}
+
 /// A shard as a listing or its parent's end gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Listed {
@@ -69,6 +78,25 @@ pub(crate) struct Listed {
     pub hash_range: HashRange,
     /// For a closed shard, a number that none of its records is above.
     pub ending: Option<SequenceNumber>,
+}
+
+impl Listed {
+    /// `None` if the entry is malformed.
+    pub fn new(shard: &Shard) -> Option<Self> {
+        let parents = [shard.parent_shard_id(), shard.adjacent_parent_shard_id()];
+        let parents = parents.into_iter().flatten().filter(|id| !id.is_empty());
+        let range = shard.hash_key_range()?;
+        let ending = shard.sequence_number_range().and_then(|range| range.ending_sequence_number());
+        Some(Self {
+            id: shard.shard_id().parse().ok()?,
+            parents: parents.map(|id| id.parse().ok()).collect::<Option<_>>()?,
+            hash_range: HashRange {
+                low: range.starting_hash_key().parse().ok()?,
+                high: range.ending_hash_key().parse().ok()?,
+            },
+            ending: ending.and_then(|number| number.parse().ok()),
+        })
+    }
 }
 
 /// Where in a shard to start.
@@ -109,6 +137,7 @@ pub(crate) struct Api {
     pub(super) registered: Mutex<Option<String>>,
     described: tokio::sync::Mutex<Option<(Instant, Result<Description>)>>,
     clock_lead: Mutex<Duration>,
+    details: Mutex<Details>,
     /// The first description in which the stream was encrypted.
     encrypted: tokio::sync::SetOnce<Description>,
 }
@@ -127,6 +156,7 @@ impl Api {
             registered: Mutex::default(),
             described: tokio::sync::Mutex::default(),
             clock_lead: Mutex::default(),
+            details: Mutex::default(),
             encrypted: tokio::sync::SetOnce::new(),
         })
     }
@@ -192,6 +222,11 @@ impl Api {
         let now = tap.take().date.filter(is_off).unwrap_or(called);
         *self.clock_lead.lock() = called.since(now);
         let strategy = summary.record_distribution_strategy;
+        *self.details.lock() = Details {
+            id: summary.stream_id,
+            mode: summary.stream_mode_details.map(|it| it.stream_mode.to_string()),
+            strategy: strategy.as_ref().map(ToString::to_string),
+        };
         self.placement.note(
             strategy.is_none_or(|it| it == RecordDistributionStrategy::UserPartitionKey),
             now,
@@ -242,6 +277,14 @@ impl Api {
         }
     }
 
+    /// A stream that has ever placed records by `AUTO` is said to do so, as the log may hold those.
+    #[cfg(feature = "server")]
+    pub fn details(&self) -> Details {
+        let details = self.details.lock().clone();
+        let auto = self.placement.was_auto.is_cancelled().then(|| "AUTO".into());
+        Details { strategy: auto.or(details.strategy), ..details }
+    }
+
     /// How far our clock was ahead of Kinesis's at the last description.
     pub fn clock_lead(&self) -> Duration {
         *self.clock_lead.lock()
@@ -258,7 +301,7 @@ impl Api {
 
     /// Every shard that Kinesis retains.
     pub async fn list_shards(&self) -> Result<Vec<Listed>, CallError> {
-        let listed = self.shards(None).await?.iter().map(listed).collect::<Option<_>>();
+        let listed = self.shards(None).await?.iter().map(Listed::new).collect::<Option<_>>();
         listed.ok_or_else(|| CallError::transient("ListShards", "a shard's entry is malformed"))
     }
 
@@ -311,22 +354,6 @@ impl Api {
         .await?;
         Ok(tap.take().body.unwrap_or_else(SdkBody::empty))
     }
-}
-
-fn listed(shard: &Shard) -> Option<Listed> {
-    let parents = [shard.parent_shard_id(), shard.adjacent_parent_shard_id()];
-    let parents = parents.into_iter().flatten().filter(|id| !id.is_empty());
-    let range = shard.hash_key_range()?;
-    let ending = shard.sequence_number_range().and_then(|range| range.ending_sequence_number());
-    Some(Listed {
-        id: shard.shard_id().parse().ok()?,
-        parents: parents.map(|id| id.parse().ok()).collect::<Option<_>>()?,
-        hash_range: HashRange {
-            low: range.starting_hash_key().parse().ok()?,
-            high: range.ending_hash_key().parse().ok()?,
-        },
-        ending: ending.and_then(|number| number.parse().ok()),
-    })
 }
 
 impl Api {

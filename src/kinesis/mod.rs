@@ -23,6 +23,8 @@ pub(crate) mod timing;
 
 pub(crate) use api::{Api, Description, Listed, Start};
 pub(crate) use decode::Event;
+#[cfg(feature = "server")]
+pub(crate) use pace::Spacing;
 pub(crate) use poll::Poller;
 pub(crate) use registration::ConsumerRef;
 pub(crate) use stream_ref::StreamRef;

@@ -14,6 +14,34 @@ use tokio::time::{Instant, sleep_until};
 const CALL_INTERVAL: Duration = Duration::from_millis(200);
 const BYTES_PER_SECOND: f64 = (2 << 20) as f64;
 
+/// Lets callers through one at a time, first come first served, with a pause between them.
+#[derive(Debug)]
+pub(crate) struct Spacing {
+    pause: Duration,
+    next: tokio::sync::Mutex<Instant>,
+}
+
+impl Spacing {
+    pub fn new(pause: Duration) -> Self {
+        Self { pause, next: Instant::now().into() }
+    }
+
+    pub async fn wait(&self) {
+        let mut next = self.next.lock().await;
+        if *next > Instant::now() {
+            sleep_until(*next).await;
+        }
+        *next = Instant::now() + self.pause;
+    }
+}
+
+/// Who polls. Every reader depends on ingest, so it waits behind one reader at most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Priority {
+    Ingest,
+    Reader,
+}
+
 /// Each shard's pace, which ingest and every cursor that refetches share.
 #[derive(Debug, Default)]
 pub(super) struct Paces(Mutex<HashMap<ShardId, Arc<Pace>>>);
@@ -32,6 +60,10 @@ impl Paces {
 pub(super) struct Pace {
     /// Held only to wait, never during a call: a poller that hangs holds up no other.
     line: tokio::sync::Mutex<()>,
+    /// Readers join `line` one at a time.
+    readers_line: tokio::sync::Mutex<()>,
+    /// GetShardIterator has five calls a second of its own.
+    pub seeks: Spacing,
     debt: Mutex<Debt>,
 }
 
@@ -50,12 +82,21 @@ impl Debt {
 
 impl Pace {
     fn new(now: Instant) -> Self {
-        Self { line: Default::default(), debt: Mutex::new(Debt { calls: now, bytes: now }) }
+        Self {
+            line: Default::default(),
+            readers_line: Default::default(),
+            seeks: Spacing::new(CALL_INTERVAL),
+            debt: Mutex::new(Debt { calls: now, bytes: now }),
+        }
     }
 
     /// Waits, first come first served, until the shard takes a call.
-    pub async fn free(&self) -> tokio::sync::MutexGuard<'_, ()> {
-        let first_in_line = self.line.lock().await;
+    pub async fn free(&self, priority: Priority) -> impl Send {
+        let first_reader = match priority {
+            Priority::Reader => Some(self.readers_line.lock().await),
+            Priority::Ingest => None,
+        };
+        let first_in_line = (self.line.lock().await, first_reader);
         loop {
             // An answer that comes meanwhile adds to the debt.
             let ends = self.debt.lock().ends();
@@ -67,8 +108,8 @@ impl Pace {
     }
 
     /// Waits until the shard takes a call, and takes that turn.
-    pub async fn turn(&self) {
-        let _first_in_line = self.free().await;
+    pub async fn turn(&self, priority: Priority) {
+        let _first_in_line = self.free(priority).await;
         self.count_call(Instant::now());
     }
 
@@ -101,12 +142,25 @@ mod tests {
         assert_eq!(pace.debt.lock().ends(), answered + Duration::from_secs(3));
     }
 
+    #[tokio::test(start_paused = true)]
+    async fn ingest_waits_behind_one_reader_however_many_are_in_line() {
+        let (pace, began) = (Pace::new(Instant::now()), Instant::now());
+        pace.count_call(began);
+        let readers =
+            futures_util::future::join_all([Priority::Reader; 10].map(|it| pace.turn(it)));
+        let ingest = async {
+            pace.turn(Priority::Ingest).await;
+            began.elapsed()
+        };
+        assert_eq!(tokio::join!(biased; readers, ingest).1, 2 * CALL_INTERVAL);
+    }
+
     #[tokio::test]
     async fn a_poller_that_is_already_waiting_pays_for_another_ones_reply() {
         let pace = Pace::new(Instant::now());
-        let (first_in_line, answered) = (pace.free().await, Instant::now());
+        let (first_in_line, answered) = (pace.free(Priority::Reader).await, Instant::now());
         pace.count_call(answered);
-        tokio::join!(biased; pace.turn(), async {
+        tokio::join!(biased; pace.turn(Priority::Reader), async {
             pace.count_bytes(1 << 20, answered);
             drop(first_in_line);
         });

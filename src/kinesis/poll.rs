@@ -9,7 +9,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 
-use super::pace::Pace;
+use super::pace::{Pace, Priority};
 use super::tap::Tap;
 use super::{Api, Event, Start};
 use crate::aws::{CallError, Cause};
@@ -32,6 +32,7 @@ pub(crate) struct Poller {
     api: Arc<Api>,
     shard: ShardId,
     pace: Arc<Pace>,
+    priority: Priority,
     memory: Pool,
     iterator: Option<String>,
     /// The length of reply to aim at, and the average length of the last reply's records.
@@ -51,6 +52,7 @@ impl Poller {
             api,
             shard,
             pace,
+            priority: Priority::Ingest,
             memory,
             iterator,
             aim: AIMED_BYTES,
@@ -59,6 +61,11 @@ impl Poller {
             was_full: false,
             may_be_dead: false,
         }
+    }
+
+    /// Has it give way to ingest.
+    pub fn for_a_reader(self) -> Self {
+        Self { priority: Priority::Reader, ..self }
     }
 
     /// Keeps replies to about `bytes`, for a reader that has little room. Until it knows how long
@@ -83,14 +90,17 @@ impl Poller {
 
     /// Waits until the shard would take a call.
     pub async fn ready(&self) {
-        drop(self.pace.free().await);
+        drop(self.pace.free(self.priority).await);
     }
 
     pub async fn seek(&mut self, start: &Start) -> Result<(), CallError> {
         const OPERATION: &str = "GetShardIterator";
         (self.iterator, self.may_be_dead) = (None, matches!(start, Start::At(_)));
-        // This call's own limit is five a second too, and a poll always follows it.
-        self.ready().await;
+        match self.priority {
+            Priority::Reader => self.pace.seeks.wait().await,
+            // A poll always follows, which keeps ingest within this call's own limit too.
+            Priority::Ingest => self.ready().await,
+        }
         let (stream, (kind, number, time)) = (&self.api.stream, start.parts());
         let output = self.api.call(OPERATION, |client| {
             let request = client.get_shard_iterator().shard_id(self.shard.as_str());
@@ -165,7 +175,7 @@ impl Poller {
 
     async fn fetch(&self) -> Result<Event, CallError> {
         let tap = Tap::new(Some(r#"{"Records":[]}"#));
-        self.pace.turn().await;
+        self.pace.turn(self.priority).await;
         let output = self.api.call(OPERATION, |client| {
             let request = client.get_records().set_shard_iterator(self.iterator.clone());
             let request = request.set_stream_arn(self.api.stream.arn()).limit(self.limit());

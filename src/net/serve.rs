@@ -58,6 +58,7 @@ pub(crate) struct AcceptLoop<Client> {
     limit: usize,
     overflow: Overflow<Client>,
     closing: CancellationToken,
+    on_refusal: Box<dyn Fn() + Send + Sync>,
     connections: JoinSet<()>,
     refusals: JoinSet<()>,
     /// The connections from the oldest on, if any may be evicted.
@@ -70,6 +71,7 @@ impl<Client> AcceptLoop<Client> {
             limit,
             overflow,
             closing: CancellationToken::new(),
+            on_refusal: Box::new(|| {}),
             connections: JoinSet::new(),
             refusals: JoinSet::new(),
             evictable: Vec::new(),
@@ -79,6 +81,11 @@ impl<Client> AcceptLoop<Client> {
     /// Has it stop listening then, and return once its connections have ended.
     pub fn until(self, closing: CancellationToken) -> Self {
         Self { closing, ..self }
+    }
+
+    /// Has it call this whenever it turns a client away.
+    pub fn on_refusal(self, note: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { on_refusal: Box::new(note), ..self }
     }
 
     /// Runs `serve` for each client, in a task of its own. Dropping this ends those tasks.
@@ -128,6 +135,7 @@ impl<Client> AcceptLoop<Client> {
     }
 
     fn turn_away(&mut self, client: Client) {
+        (self.on_refusal)();
         match &self.overflow {
             Overflow::Refuse(refuse) if self.refusals.len() < MAX_REFUSALS => {
                 self.refusals.spawn(refuse(client));

@@ -123,6 +123,9 @@ impl FromStr for Position {
     }
 }
 
+/// How far back arrival times are taken to go, within a shard or from a parent to its child.
+pub(crate) const DISORDER: Duration = Duration::from_secs(10);
+
 pub(crate) fn export(stream: &Stream, places: BTreeMap<ShardId, ShardPosition>) -> Vec<Position> {
     places.into_iter().map(|(id, place)| Position::new(stream, &id, place)).collect()
 }
@@ -165,23 +168,49 @@ pub(crate) fn import(
     Ok(places)
 }
 
-/// Fails if records between `place` and the log's start time would be passed over.
-pub(crate) fn check_start(state: &State, id: &ShardId, place: &ShardPosition) -> Result<()> {
+/// If `place` lies before the time from which the log has the stream, its time.
+fn time_before_log(state: &State, id: &ShardId, place: &ShardPosition) -> Option<Timestamp> {
     let first = state.shards.get(id).and_then(|shard| shard.first.as_ref());
     let precedes_log = match &place.at {
         At::Record(mark) => first.is_none_or(|first| mark.sequence < *first),
         At::Time => true,
         At::Start | At::End => false,
     };
-    match state.stream.start.filter(|&start| precedes_log && place.time < start) {
-        None => Ok(()),
-        Some(start) => Err(Error::invalid(format_args!(
-            "the position for {id} is from {}, and this log starts at {}; use a data directory \
-             that starts earlier",
-            text::time(place.time),
-            text::time(start),
-        ))),
+    (precedes_log && Some(place.time) < state.stream.start).then_some(place.time)
+}
+
+/// Where a place lies before the log's start, has the shards that follow it start as early. They
+/// would otherwise start with the log, and pass the records in between. With `everywhere`, so do all
+/// other shards that have no place.
+pub(crate) fn reach_before_log(
+    state: &State,
+    places: &mut BTreeMap<ShardId, ShardPosition>,
+    everywhere: bool,
+) -> Result<()> {
+    let early =
+        places.iter().filter_map(|(id, it)| Some((time_before_log(state, id, it)?, id.clone())));
+    let early = Vec::from_iter(early);
+    let Some((earliest, id)) = early.iter().min() else { return Ok(()) };
+    if !state.has_whole_stream() {
+        let (time, start) =
+            (text::time(*earliest), text::time(state.stream.start.unwrap_or_default()));
+        return Err(Error::invalid(format_args!(
+            "the position for {id} is from {time}, and a fleet's cursors cannot go back beyond its \
+             start, {start}"
+        )));
     }
+    let following =
+        Lineage::of(state).inherit_least(early.iter().map(|(time, id)| (*time, id)).collect());
+    for id in state.shards.keys() {
+        let is_unbegun = |place: &ShardPosition| place.at == At::Start;
+        let time = match following.get(id) {
+            Some(time) if places.get(id).is_none_or(is_unbegun) => *time,
+            None if everywhere && !places.contains_key(id) => *earliest,
+            _ => continue,
+        };
+        places.insert(id.clone(), ShardPosition::at_time(time - DISORDER));
+    }
+    Ok(())
 }
 
 /// A place in a shard that has expired has no shard in the log to show its gap. The log's oldest
@@ -205,7 +234,7 @@ pub(crate) fn start_after(
 ) -> Result<BTreeMap<ShardId, Located>> {
     let state = log.state(State::clone);
     let mut places = import(&state, positions)?;
-    places.iter().try_for_each(|(id, place)| check_start(&state, id, place))?;
+    reach_before_log(&state, &mut places, !state.cursors.contains_key(cursor))?;
     if !state.cursors.contains_key(cursor) {
         adopt_orphans(&state, &mut places);
     }
@@ -222,7 +251,10 @@ pub(crate) fn no_later_than_oldest(
     cursor: &CursorName,
 ) -> BTreeMap<ShardId, Located> {
     let shards = state.shards.iter();
-    let reached = shards.filter(|(id, shard)| state.index_of(cursor, id) >= shard.trimmed.index);
+    let reached = shards.filter(|(id, shard)| {
+        state.index_of(cursor, id) >= shard.trimmed.index
+            && !place::needs_history(state, cursor, id)
+    });
     reached
         .map(|(id, shard)| (id.clone(), storage::LogPosition::at(&shard.trimmed).into()))
         .collect()

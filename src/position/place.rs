@@ -148,10 +148,12 @@ impl ShardPosition {
     /// the shard's parents.
     pub fn of(state: &State, cursor: &CursorName, id: &ShardId) -> Option<Self> {
         let (shard, cursor) = (state.shards.get(id)?, state.cursors.get(cursor)?);
-        if shard.ended && cursor.index(id) >= shard.tip.index {
+        let position = cursor.positions.get(id).cloned().unwrap_or_default();
+        if shard.ended && position.index >= shard.tip.index && !is_before_log(state, id, &position)
+        {
             return Some(Self { at: At::End, time: shard.progress.time });
         }
-        Some(cursor.positions.get(id).cloned().unwrap_or_default().into())
+        Some(position.into())
     }
 
     /// Whether a cursor that is here must have finished the shard's parents.
@@ -234,6 +236,21 @@ fn end_of(shard: Option<&Shard>) -> LogPosition {
         Some(shard) if shard.ended => at_tip,
         _ => LogPosition { mark: beyond_all(), seeking: true, ..at_tip },
     }
+}
+
+/// As [`LogPosition::may_precede`], and with what the log knows of the shard's first record.
+pub(crate) fn is_before_log(state: &State, id: &ShardId, position: &LogPosition) -> bool {
+    position.may_precede(&state.stream) && position.mark != beyond_all() && {
+        let first = state.shards.get(id).and_then(|shard| shard.first.as_ref());
+        let first = first.filter(|_| state.has_whole_stream());
+        position.mark.as_ref().zip(first).is_none_or(|(mark, first)| mark.sequence < *first)
+    }
+}
+
+/// Whether a cursor has yet to read records of the shard from before the log's start.
+pub(crate) fn needs_history(state: &State, cursor: &CursorName, id: &ShardId) -> bool {
+    let position = state.cursors.get(cursor).and_then(|cursor| cursor.positions.get(id));
+    position.is_some_and(|position| is_before_log(state, id, position))
 }
 
 /// Whether a position from outside lies beyond `gap`: its owner had those records from elsewhere.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fanlog_storage::{Counts, CursorName, Log, LogPosition, Shard, ShardId, State};
 use serde::{Deserialize, Serialize};
 
-use super::place::{At, Located, ShardPosition};
+use super::place::{At, Located, ShardPosition, is_before_log};
 use crate::Result;
 
 /// What moving a cursor replays and skips. An aggregate counts as one record.
@@ -75,6 +75,8 @@ impl SeekPlan {
                     (None, None) => LogPosition::at(&shard.trimmed),
                 };
             let mut counts = count(&log_counts, id, shard, &from, to);
+            counts.uncounted |=
+                [&from, &to.position].iter().any(|it| is_before_log(&state, id, it));
             // Another worker's log may have more of the shard than this one.
             counts.uncounted |=
                 kept.as_ref().is_some_and(|it| !it.held.contains(id.as_str())) && !shard.ended;

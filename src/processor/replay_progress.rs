@@ -30,6 +30,7 @@ impl ReplayProgress {
             done_until: times().min().unwrap_or(if shards == 0 { start } else { end }).into(),
             percent: (100.0 * (covered + finished as f64) / shards.max(1) as f64) as u8,
             handled_records: self.throughput.handled.load(Relaxed),
+            trouble: self.progress.trouble(),
         }
     }
 }

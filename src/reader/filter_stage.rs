@@ -10,7 +10,7 @@ use crate::transform::Selection;
 pub(super) const INPUT: Limit = Limit { records: 10_000, bytes: 1 << 20 };
 /// A round ends once it has looked at this many bytes.
 const ROUND: usize = 1 << 20;
-/// This much is filtered in less time than it takes to hand it to another thread and back.
+/// With simple patterns, this much is filtered in less time than it takes to hand it to another thread and back.
 const LIGHT: usize = 32 << 10;
 
 pub(super) struct FilterStage {
@@ -46,7 +46,8 @@ impl FilterStage {
     }
 
     pub fn is_light(&self, selection: &Selection) -> bool {
-        !selection.decodes() && self.input.records().map(|it| it.size()).sum::<usize>() <= LIGHT
+        let bytes = self.input.records().map(|it| it.size()).sum::<usize>();
+        !selection.decodes() && bytes * selection.weight() <= LIGHT
     }
 
     /// Whether the last round's records have been taken, so that the next is due.

@@ -4,7 +4,7 @@ use fanlog_storage::{
     CursorName, Gap, Hole, HoleEnd, LogPosition, Mark, SequenceNumber, ShardId, State,
 };
 
-use crate::position::place::{beyond_all, seeks_past};
+use crate::position::place::{is_before_log, seeks_past};
 
 /// The index of all that Kinesis has past the log's last record, for a reader with an end in time.
 pub(super) const PAST_THE_LOG: u64 = u64::MAX - 1;
@@ -41,14 +41,7 @@ impl Missing {
     /// Set if a reader at `position` may want records from before the log's start.
     pub fn before_log(state: &State, shard: &ShardId, position: &LogPosition) -> Option<Self> {
         let first = state.shards.get(shard)?.first.clone().filter(|_| state.has_whole_stream());
-        let is_before_first = match (&position.mark, &first) {
-            (mark, _) if *mark == beyond_all() => false,
-            (Some(mark), Some(first)) => mark.sequence < *first,
-            (Some(_), None) => true,
-            (None, _) => position.seeking,
-        };
-        let is_early = position.index == 0 && Some(position.time) < state.stream.start;
-        (is_early && is_before_first).then_some(Self::BeforeLog { first })
+        is_before_log(state, shard, position).then_some(Self::BeforeLog { first })
     }
 
     /// Whether it can reach further back than the time from which the log has the stream.

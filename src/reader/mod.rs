@@ -9,6 +9,7 @@
 //!    it skips.
 //! 3. What it reads ahead counts against its [`Group`]'s budget.
 
+mod damage;
 mod filter_stage;
 mod group;
 mod hole;

@@ -121,7 +121,10 @@ impl Refetch {
         self.poller.aim_at(size);
 
         let (cause, error) = match self.find(&mut charge).await {
-            Ok(found) => return Ok((Ok(found), charge)),
+            Ok(found) => {
+                charge.set(found.records.footprint().min(charge.bytes()));
+                return Ok((Ok(found), charge));
+            }
             Err(error) => match error.kind() {
                 ErrorKind::Unavailable => (Cause::Transient, error),
                 ErrorKind::Credentials => (Cause::Credentials, error),
@@ -130,6 +133,7 @@ impl Refetch {
             },
         };
         self.delay = Some(self.backoff.after(cause));
+        charge.set(0);
         Ok((Err(error), charge))
     }
 

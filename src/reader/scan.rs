@@ -1,4 +1,4 @@
-//! Looking through the log without a cursor: nothing is stored, and by default nothing is refetched.
+//! Looking through the log without a cursor: nothing is stored.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
@@ -7,11 +7,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 use fanlog_storage::{
-    Log, LogPosition, Lookup, SequenceNumber, ShardId, Timestamp, Visibility, Watch,
+    Log, LogPosition, Lookup, SequenceNumber, ShardId, State, Timestamp, Visibility, Watch,
 };
 
 use super::{Group, OnHole, Phase, Read, ReadOptions, ShardReader, Source};
-use crate::budget::Use;
 use crate::error::blocking;
 use crate::lineage::ParentsFirst;
 use crate::position::ShardPosition;
@@ -29,10 +28,24 @@ pub(crate) struct Range {
     pub since: Option<Timestamp>,
     /// Whether to wait for more at the log's end.
     pub follow: bool,
-    /// If set, what the log lacks up to this time is read from Kinesis.
-    pub refetch_until: Option<Timestamp>,
+    /// Whether what the log lacks is read from Kinesis.
+    pub refetches: bool,
+    /// The time from which Kinesis need not be read. A worker's scan that refetches must have one.
+    pub until: Option<Timestamp>,
     pub aggregates: Aggregates,
     pub selection: Arc<Selection>,
+}
+
+impl Range {
+    /// Whether it starts among records that the log lacks. Otherwise it is read to the log's end,
+    /// where a record can still have arrived before `until`.
+    fn needs_kinesis(&self, state: &State) -> bool {
+        let lacks = |since: Timestamp| {
+            let trimmed = state.shards.values().map(|shard| shard.trimmed.latest).max();
+            Some(since) < state.stream.start || Some(since) <= trimmed
+        };
+        self.refetches && (!state.has_whole_stream() || self.since.is_some_and(lacks))
+    }
 }
 
 #[derive(Debug)]
@@ -74,8 +87,8 @@ impl Scan {
         let options = ReadOptions {
             visibility: Visibility::Received,
             aggregates: range.aggregates,
-            on_hole: if range.refetch_until.is_some() { OnHole::Refetch } else { OnHole::Report },
-            until: range.refetch_until,
+            on_hole: if range.refetches { OnHole::Refetch } else { OnHole::Report },
+            until: range.until.filter(|_| source.log.state(|state| range.needs_kinesis(state))),
             decodes: false,
         };
         let group = Group::new(source, options);
@@ -113,9 +126,10 @@ impl Scan {
                 let (log, range, of) = (log.clone(), self.range.clone(), id.clone());
                 let at = blocking(move || start_of(&log, &of, &range))
                     .await?
-                    .unwrap_or(at(shard.trimmed.index));
+                    .unwrap_or(LogPosition::at(&shard.trimmed));
                 let reader = ShardReader::new(self.group.clone(), id.clone(), shard.hash_range, at);
-                let end = if self.range.follow || self.group.options.until.is_some() {
+                let is_partial = self.group.source.log.state(|state| !state.has_whole_stream());
+                let end = if self.range.follow || (is_partial && self.range.refetches) {
                     u64::MAX
                 } else {
                     shard.tip.index
@@ -163,9 +177,8 @@ impl Scan {
     /// A shard that waits for its next turn keeps nothing that another may need the memory for.
     fn end_turn(&mut self, id: &ShardId) {
         self.ready.rotate_left(1);
-        let memory = &self.group.memory;
-        if memory.used(Use::ReadAhead) >= memory.floor(Use::ReadAhead)
-            && let Some(Some(shard)) = self.shards.get_mut(id)
+        if let Some(Some(shard)) = self.shards.get_mut(id)
+            && shard.reader.is_short_of_memory()
         {
             shard.reader.forget();
         }
@@ -182,7 +195,8 @@ impl Scan {
             return Ok(None);
         };
         let from = reader.position().clone();
-        let read = if from.index < *end { reader.next(LIMIT).await } else { Ok(Read::End) };
+        let goes_on = from.index < *end || reader.is_before_log();
+        let read = if goes_on { reader.next(LIMIT).await } else { Ok(Read::End) };
         let notice = match read {
             Ok(Read::Records(slice)) => return Ok(Some(Seen::Records(slice))),
             Ok(Read::Gap(gap)) => {
@@ -224,11 +238,15 @@ fn at(index: u64) -> LogPosition {
 
 /// `None` stands for the log's oldest record.
 fn start_of(log: &Log, shard: &ShardId, range: &Range) -> Result<Option<LogPosition>> {
-    if range.refetch_until.is_some() {
+    if range.refetches {
+        let has_whole_stream = log.state(State::has_whole_stream);
         let place = match (range.from_sequence.clone(), range.since) {
+            (Some(sequence), _) if has_whole_stream => {
+                ShardPosition::at_record(sequence, Timestamp::EPOCH)
+            }
             (Some(sequence), _) => ShardPosition::at_record(sequence, Timestamp::now()),
             (None, Some(time)) => ShardPosition::at_time(time),
-            (None, None) => return Ok(Some(at(0))),
+            (None, None) => return Ok((!has_whole_stream).then(|| at(0))),
         };
         return Ok(Some(place.locate(log, shard)?.position));
     }

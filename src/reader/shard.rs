@@ -3,7 +3,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use fanlog_storage::{
@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
+use super::damage;
 use super::filter_stage::{self, FilterStage, Tally};
 use super::group::{Group, ReadOptions};
 use super::hole::{self, Missing, OnHole, PAST_THE_LOG, UNKNOWN_SHARD};
@@ -49,8 +50,9 @@ pub(crate) enum Read {
 }
 
 enum Loaded {
-    /// The next shard's turn at the disk begins when these are taken.
-    Disk(Vec<Stored>, OwnedMutexGuard<()>),
+    Disk(Vec<Stored>, MemoryGuard),
+    /// The disk's copy of these records is damaged.
+    Damaged(Hole),
     Refetched(Box<Refetch>, Result<Found>, MemoryGuard),
     Placement,
     /// The next shard's turn at filtering begins when this is taken.
@@ -81,10 +83,10 @@ pub(crate) struct ShardReader {
     refetch: Option<Box<Refetch>>,
     /// What the last step of a refetch has to tell, ahead of any records.
     news: Option<Read>,
-    /// Kinesis has given all that comes before the log's start.
-    has_entered_log: bool,
     /// The id of the last gap that was passed inside the hole that the reader is in.
     passed_gap: Option<u64>,
+    /// Records that it has found damaged on disk, and so takes for a hole.
+    damaged: Option<Hole>,
     /// The buffer stops at the group's end in time.
     has_reached_end: bool,
     /// The latest arrival for which the stream has been asked how it places records.
@@ -109,8 +111,8 @@ impl ShardReader {
             behind: None,
             refetch: None,
             news: None,
-            has_entered_log: false,
             passed_gap: None,
+            damaged: None,
             has_reached_end: false,
             asked_until: None,
             trouble: None,
@@ -133,14 +135,16 @@ impl ShardReader {
         matches!(self.refetch.as_ref().and_then(|it| it.finished()), Some((_, Ending::Left)))
     }
 
-    /// Whether it is waiting for Kinesis.
-    pub fn is_refetching(&self) -> bool {
-        self.load.is_some() && self.origin == Origin::Kinesis
-    }
-
     /// Whether its last records came from the log, or it has come to the log since.
     pub fn is_in_log(&self) -> bool {
         self.origin != Origin::Kinesis
+    }
+
+    #[cfg(feature = "server")]
+    pub fn is_before_log(&self) -> bool {
+        matches!(self.missing_outside_log(), Some(Missing::BeforeLog { .. }))
+            || (self.position.index == 0
+                && (self.filter_stage.is_some() || !self.buffer.is_empty()))
     }
 
     pub fn position(&self) -> &LogPosition {
@@ -150,8 +154,8 @@ impl ShardReader {
     pub fn seek(&mut self, to: LogPosition) {
         self.position = to;
         self.trouble = None;
-        self.has_entered_log = false;
         self.passed_gap = None;
+        self.damaged = None;
         self.forget();
     }
 
@@ -165,6 +169,19 @@ impl ShardReader {
         self.news = None;
         self.has_reached_end = false;
         self.charge.set(0);
+    }
+
+    /// As [`Self::forget`], but it keeps its place in Kinesis if it has no records from there.
+    pub fn shed(&mut self) {
+        let loaded = self.poll_load(&mut Context::from_waker(Waker::noop()));
+        if self.is_in_log() || self.buffered() > 0 || matches!(loaded, Poll::Ready(Err(_))) {
+            self.forget();
+        }
+    }
+
+    /// Whether its group has read further ahead than it may keep for long.
+    pub fn is_short_of_memory(&self) -> bool {
+        self.group.memory.used(Use::ReadAhead) >= self.group.memory.floor(Use::ReadAhead)
     }
 
     /// The memory that it has read ahead.
@@ -211,7 +228,7 @@ impl ShardReader {
             _ if self.has_reached_end => None,
             PAST_THE_LOG => Some(Missing::PastLog),
             UNKNOWN_SHARD => Some(Missing::UnknownShard),
-            0 if !self.has_entered_log && Some(self.position.time) < source.stream.start => {
+            0 if self.position.may_precede(&source.stream) => {
                 source.log.state(|state| Missing::before_log(state, &self.shard, &self.position))
             }
             _ => None,
@@ -231,7 +248,12 @@ impl ShardReader {
         self.behind.take_if(|_| !matches!(next, Next::OnDisk | Next::Missing(_)));
         match next {
             Next::Records(stored) => self.fill(stored, Origin::Memory),
-            Next::OnDisk => self.read_disk(input),
+            Next::OnDisk => match self.damaged.clone() {
+                Some(hole) if hole.indexes.contains(&self.position.index) => {
+                    return self.cross(Missing::InLog(hole), limit);
+                }
+                _ => self.read_disk(input),
+            },
             Next::Missing(hole) => return self.cross(Missing::InLog(hole), limit),
             Next::Gap(gap) if until.is_some_and(|it| gap.from >= it) => self.has_reached_end = true,
             Next::Gap(gap) if seeks_past(&self.position, &gap) => {
@@ -274,13 +296,14 @@ impl ShardReader {
         std::future::poll_fn(|cx| self.poll_next(cx, limit)).await
     }
 
-    /// Takes what has been loaded. A load that is left lying keeps other shards from the disk.
+    /// Takes what has been loaded. Filtered records that are left lying keep other shards waiting.
     pub fn poll_load(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         while let Some(load) = &mut self.load {
             let loaded = ready!(Pin::new(load).poll(cx));
             self.load = None;
             match loaded.map_err(Error::task).flatten()? {
-                Loaded::Disk(stored, _turn) => self.fill(stored, Origin::Disk),
+                Loaded::Disk(stored, _charge) => self.fill(stored, Origin::Disk),
+                Loaded::Damaged(hole) => self.damaged = Some(hole),
                 Loaded::Refetched(refetch, found, _charge) => self.take_refetched(refetch, found),
                 Loaded::Placement => {}
                 Loaded::Evaluated(filter_stage, tally, _turn) => {
@@ -395,18 +418,32 @@ impl ShardReader {
 
     fn read_disk(&mut self, limit: Limit) {
         let (group, shard, index) = (self.group.clone(), self.shard.clone(), self.position.index);
+        // Kinesis can be asked only from a record, from a time or from the shard's start.
+        let has_place = self.position.mark.is_some() || self.position.seeking || index == 0;
+        let can_refetch = has_place
+            && group.source.api.is_some()
+            && !matches!(group.options.on_hole, OnHole::Report);
         self.origin = Origin::Disk;
         self.spawn(async move {
-            let turn = group.disk.clone().lock_owned().await;
+            let _turn = group.disk.clone().lock_owned().await;
             group.memory.until(|| !group.memory.is_spent()).await;
             let size = group.read_size(limit, MAX_READ);
-            let read =
-                move || Ok(group.source.log.read(&shard, index, group.options.visibility, size)?);
-            Ok(match blocking(read).await? {
-                Next::Records(stored) => Loaded::Disk(stored, turn),
-                // Anything else is seen again at the next look.
-                _ => Loaded::Disk(Vec::new(), turn),
+            blocking(move || {
+                let stored =
+                    match group.source.log.read(&shard, index, group.options.visibility, size) {
+                        Ok(Next::Records(stored)) => stored,
+                        // Anything else is seen again at the next look.
+                        Ok(_) => Vec::new(),
+                        Err(error) if can_refetch => {
+                            return damage::as_hole(&group.source, &shard, index, error)
+                                .map(Loaded::Damaged);
+                        }
+                        Err(error) => return Err(error.into()),
+                    };
+                let bytes = stored.iter().map(|batch| batch.records.footprint()).sum();
+                Ok(Loaded::Disk(stored, group.memory.charge(Use::ReadAhead, bytes)))
             })
+            .await
         });
     }
 
@@ -468,8 +505,10 @@ impl ShardReader {
                 Err(Error::new(ErrorKind::NotFound, message))
             }
             (Missing::BeforeLog { .. }, Some(_)) => {
-                (self.has_entered_log, self.refetch, self.origin) = (true, None, Origin::Memory);
-                Ok(None)
+                // With this time the position no longer lies before the log, even after a restart.
+                self.position.time = self.group.source.stream.start.unwrap_or_default();
+                (self.refetch, self.origin) = (None, Origin::Memory);
+                Ok(Some(self.no_records()))
             }
             (_, Some(_)) => Ok(Some(Read::End)),
         }

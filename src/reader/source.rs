@@ -8,6 +8,7 @@ use fanlog_storage::{Log, ShardId, Stream, Timestamp};
 use crate::Error;
 use crate::budget::{Budgets, Pool, ReaderMemory};
 use crate::kinesis::{Api, Poller};
+use crate::status::Warnings;
 
 /// How far our clock may be from Kinesis's.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
@@ -31,6 +32,7 @@ pub(crate) struct Source {
     /// The memory for Kinesis's replies while they are being received.
     replies: Pool,
     pub memory: Arc<ReaderMemory>,
+    pub warnings: Arc<Warnings>,
     pub phase: parking_lot::Mutex<Phase>,
 }
 
@@ -43,6 +45,7 @@ impl Source {
             api,
             replies: budgets.refetch.pool(),
             memory: budgets.readers.clone(),
+            warnings: Arc::default(),
             phase: phase.into(),
         })
     }
@@ -52,7 +55,7 @@ impl Source {
     }
 
     pub fn poller(&self, api: &Arc<Api>, shard: &ShardId) -> Poller {
-        Poller::new(api.clone(), shard.clone(), self.replies.clone())
+        Poller::new(api.clone(), shard.clone(), self.replies.clone()).for_a_reader()
     }
 
     /// Whether Kinesis may have dropped a record that arrived then, allowing for the two clocks.

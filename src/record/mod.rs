@@ -4,6 +4,8 @@ mod aggregates;
 mod buffer;
 mod entry;
 pub(crate) mod json;
+#[cfg(feature = "server")]
+pub(crate) mod list_writer;
 mod slice;
 
 pub use aggregates::Aggregates;

@@ -60,8 +60,16 @@ impl Listener {
                 async move { refuse(secure(tls.as_ref(), client).await?, most).await.ok() };
             timeout(CLOSE_TIME, refusing).map(drop).boxed()
         };
-        let accepting =
-            AcceptLoop::new(most, Overflow::Refuse(Box::new(tell_why))).until(self.closing.clone());
+        let streams = self.streams.clone();
+        let warn = move || {
+            for stream in streams.all() {
+                let warnings = &stream.consumer.registry().source.warnings;
+                super::limits::note_refusal(warnings, "the HTTP API", most);
+            }
+        };
+        let accepting = AcceptLoop::new(most, Overflow::Refuse(Box::new(tell_why)))
+            .on_refusal(warn)
+            .until(self.closing.clone());
         accepting.run(listener, |(client, peer), _| self.clone().serve(client, peer)).await;
     }
 

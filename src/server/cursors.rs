@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use fanlog_storage::CursorName;
@@ -108,12 +108,26 @@ pub(super) async fn fetch(
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
     drop(place);
-    let (batch, attempt) = batch?.ok_or_else(|| match session.consumer.registry().phase() {
+    let (mut batch, attempt) = batch?.ok_or_else(|| match session.consumer.registry().phase() {
         Phase::Offline => ApiError::new(StatusCode::GONE, "end_of_log", "the log has no more"),
         _ => ApiError::shutting_down(),
     })?;
-    let work = move || (form.page(batch.records().enumerate(), most), batch);
-    let (Page { lines, skipped, failure, extent }, mut batch) = form.run(work).await?;
+    let (id, wants_lines) = (session.holders.new_batch_id(), wants_lines(&headers));
+    let (slice, len, batch_id) = (batch.slice.clone(), batch.len(), id.clone());
+    let recipe = move || {
+        let Page { lines, skipped, failure, extent } =
+            form.page(slice.records().take(len).enumerate(), most);
+        let body = match wants_lines {
+            true => page::as_lines(lines, skipped),
+            false => {
+                let shard = slice.record(0).shard_id();
+                page::as_json(&batch_id, shard, attempt.number(), &lines, &skipped)
+            }
+        };
+        (body, (failure, extent))
+    };
+    let is_heavy = form.is_heavy(&batch.slice);
+    let (body, (failure, extent)) = session.holders.replies.make(is_heavy, recipe).await?;
     // Records before a failure are sent alone. It is met again once they are acknowledged.
     if let Some(failure) = failure.filter(|_| extent.end == 0) {
         batch.truncate(1);
@@ -125,18 +139,16 @@ pub(super) async fn fetch(
     }
 
     batch.truncate(extent.end);
-    batch.charge(lines.len());
-    let shard = batch.shard_id().to_owned();
-    let id =
-        session.holders.lend(InFlight::new(cursor, batch.hand_out(), attempt, extent, ack_time))?;
-    let about = [(BATCH_HEADER, id.clone()), (ATTEMPT_HEADER, attempt.number().to_string())];
-    let mut response = if wants_lines(&headers) {
-        let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
-        (kind, about, page::as_lines(lines, skipped)).into_response()
-    } else {
-        let body = page::as_json(&id, &shard, attempt.number(), &lines, &skipped);
-        ([(header::CONTENT_TYPE, JSON)], about, body).into_response()
-    };
+    batch.charge(if is_heavy { 0 } else { body.len() });
+    let out = InFlight::new(cursor, batch.hand_out(), attempt, extent, ack_time);
+    session.holders.lend(id.clone(), out)?;
+    let about = [(BATCH_HEADER, id), (ATTEMPT_HEADER, attempt.number().to_string())];
+    let kind = [(
+        header::CONTENT_TYPE,
+        if wants_lines { HeaderValue::from_static(lines::CONTENT_TYPE) } else { JSON },
+    )];
+    let len = [(header::CONTENT_LENGTH, body.len())];
+    let mut response = (kind, len, about, body.into_body()).into_response();
     response.extensions_mut().insert(AckTime(ack_time.unwrap_or(DEFAULT_ACK_TIME)));
     Ok(response)
 }

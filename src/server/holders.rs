@@ -24,6 +24,7 @@ use super::limits::LINGER;
 use super::open::{InUse, OpenCursor, Sharing};
 use super::problem::{ApiError, Reply, not_out};
 use super::receipts::Acked;
+use super::replies::Replies;
 use super::wire::{NOT_OUT, Options};
 use crate::cursor::{Holder, HolderState};
 use crate::processor::Cause;
@@ -33,6 +34,7 @@ use crate::{Consumer, text};
 #[derive(Debug)]
 pub(super) struct Holders {
     pub consumer: Consumer,
+    pub replies: Replies,
     /// Starts every batch id, so that an id from before a restart names no batch.
     epoch: String,
     serial: AtomicU64,
@@ -121,6 +123,7 @@ impl Holders {
         // The clock can be set back, so the system's randomness goes with it.
         let (time, random) = (Timestamp::now().as_millis(), RandomState::new().hash_one(()));
         Arc::new(Self {
+            replies: Replies::new(&consumer.registry().source.memory),
             consumer,
             epoch: format!("{time:x}{random:016x}"),
             serial: AtomicU64::new(0),
@@ -185,15 +188,18 @@ impl Holders {
         changing
     }
 
-    /// Keeps a batch for the client that it is being sent to, and gives its id.
-    pub fn lend(&self, out: InFlight) -> Reply<String> {
-        let id = format!("{}-{}", self.epoch, self.next_serial());
+    pub fn new_batch_id(&self) -> String {
+        format!("{}-{}", self.epoch, self.next_serial())
+    }
+
+    /// Keeps a batch for the client that it is being sent to.
+    pub fn lend(&self, id: String, out: InFlight) -> Reply<()> {
         let mut table = self.table.lock();
         if table.is_closed {
             return Err(ApiError::shutting_down());
         }
-        table.insert(id.clone(), out);
-        Ok(id)
+        table.insert(id, out);
+        Ok(())
     }
 
     /// Acknowledges the first `count` records that were sent, or all, and gives their cursor. With

@@ -24,7 +24,7 @@ pub(super) const MAX_WINDOW: Duration = Duration::from_secs(300);
 pub(super) const DEFAULT_ACK_TIME: Duration = Duration::from_secs(60);
 pub(super) const MAX_ACK_TIME: Duration = Duration::from_secs(3600);
 
-/// JSON makes a batch up to six times as long, outside the memory limit.
+/// JSON makes a batch up to six times as long.
 pub(super) const BATCH_BYTES: usize = 1 << 20;
 pub(super) const RELEASED_BATCHES: usize = 10_000;
 /// How long a pulled cursor stays open unused. Opening it starts again at the first shard.
@@ -37,3 +37,13 @@ pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
 pub(super) const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// How long a connection that is closing has to take its last reply.
 pub(super) const CLOSE_TIME: Duration = Duration::from_secs(1);
+
+/// Has status say that a listener, with `most` connections open, has turned another away.
+pub(super) fn note_refusal(
+    warnings: &crate::status::Warnings,
+    listener: &'static str,
+    most: usize,
+) {
+    let reason = format!("it has its limit of {most} connections, and turns further clients away");
+    warnings.note(listener, reason, Duration::from_secs(60));
+}

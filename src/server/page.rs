@@ -4,7 +4,6 @@ use super::limits::BATCH_BYTES;
 use super::lines::{self, RecordWriter};
 use super::problem::{ApiError, Reply};
 use super::wire::{Aside, Undecodable};
-use crate::error::blocking;
 use crate::processor::OnExhausted;
 use crate::record::{Limit, Slice};
 use crate::transform::{MAX_DECODED, Selection, Transform};
@@ -82,15 +81,9 @@ impl Form {
         Selection::new(filters, self.transform.map(|it| (it.decode, it.max_decoded_bytes)))
     }
 
-    /// Runs `work`, which makes a page: away from the async threads if that means decoding.
-    pub async fn run<T: Send + 'static>(
-        self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T> {
-        match self.transform {
-            Some(_) => blocking(move || Ok(work())).await,
-            None => Ok(work()),
-        }
+    /// Whether a page of these records can take long to make, and much memory.
+    pub fn is_heavy(self, records: &Slice) -> bool {
+        self.transform.is_some() || records.size() > 4 * BATCH_BYTES
     }
 
     /// Takes records, each with its index, until `most` are sent or the page is full.

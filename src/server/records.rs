@@ -1,31 +1,31 @@
 //! Showing the log's records, without a cursor.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Extension;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use fanlog_storage::Timestamp;
+use fanlog_storage::{Stream, Timestamp};
 use futures_util::FutureExt;
-use futures_util::stream::{StreamExt, unfold};
+use tokio::time::{Instant, timeout_at};
 
 use super::limits::HEARTBEAT;
 use super::lines;
+use super::outlet::{Gone, Outlet};
 use super::page::{self, Form, Page};
 use super::problem::{ApiError, Reply, Streaming, parse};
+use super::replies::Replies;
 use super::session::Session;
 use super::wire::{Aside, Read};
+use crate::position::DISORDER;
 use crate::reader::Phase;
 use crate::reader::scan::{Range, Scan, Seen};
+use crate::record::Slice;
 use crate::{Record, Result, Status, text};
-
-/// How far back arrival times are taken to go within a shard, where reading on would cost calls.
-const DISORDER: Duration = Duration::from_secs(10);
 
 /// Streams JSON lines: records, and asides about what cannot be shown.
 pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Reply {
@@ -36,38 +36,50 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
     let form = Form::new(request.base64, request.decode, request.on_exhausted)?;
     let (consumer, now) = (&session.consumer, Timestamp::now());
     let is_running = matches!(consumer.registry().phase(), Phase::Running);
+    let since = request.since.map(|time| Timestamp::from(time.0));
     // A worker's log has only some of the stream, and Kinesis has the rest.
     let has_whole_stream = consumer.registry().log().state(|state| state.has_whole_stream());
-    let refetches = !has_whole_stream && is_running && !request.follow;
-    let until = request.until.map_or(now, |until| now.min(Timestamp::from(until.0) + DISORDER));
-    let left_out = match refetches {
-        true => consumer.learn_shards().map(|()| None).await,
-        false => consumer
-            .lease_table()
-            .and_then(|_| left_out(&consumer.status(), request.shard_id.as_deref())),
+    let refetches = is_running && (has_whole_stream || !request.follow);
+    let left_out = match (has_whole_stream, refetches) {
+        (true, true) => None,
+        (true, false) => before_start(consumer.stream(), since),
+        (false, true) => consumer.learn_shards().map(|()| None).await,
+        (false, false) => left_out(&consumer.status(), request.shard_id.as_deref()),
     };
+    // The epoch stands for the log's oldest record.
+    let since = match since.filter(|&since| since != Timestamp::EPOCH) {
+        Some(since) if refetches && since < now => {
+            Some(consumer.registry().reachable(since).await?)
+        }
+        since => since,
+    };
+    let until = request.until.map(|until| now.min(Timestamp::from(until.0) + DISORDER));
     let range = Range {
-        refetch_until: refetches.then_some(until),
+        refetches,
+        until: if has_whole_stream { until } else { until.or(Some(now)) },
         shard: request.shard_id.as_deref().map(str::parse).transpose()?,
         from_sequence: request.from_sequence_number.as_deref().map(str::parse).transpose()?,
-        since: request.since.map(|time| time.0.into()),
+        since,
         follow: request.follow,
         aggregates: request.aggregates,
         selection: form.selection(request.filters.clone())?.into(),
     };
     let scan = Scan::new(session.consumer.registry().source.clone(), range).await?;
     let left = request.limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
-    let unfinished = left_out.map(|notice| (Seen::Notice(notice), 0));
-    let reading = Reading { scan, request: Arc::new(request), form, left, unfinished };
-    let pages = unfold(reading, async |mut reading| Some((reading.next().await?, reading)));
-    // A scan is not cancel-safe, but a wait for the stream that owns it is.
-    let chunks = unfold(Box::pin(pages), async |mut pages| {
-        let page = tokio::time::timeout(HEARTBEAT, pages.next()).await;
-        let chunk = page.unwrap_or_else(|_| Some(line(&Aside::Heartbeat(true))))?;
-        Some((Ok::<_, Infallible>(chunk), pages))
-    });
+    let replies = session.holders.replies.clone();
+    let reading = Reading { scan, request: Arc::new(request), form, left, replies };
+    let body = Outlet::body(|outlet| reading.send(outlet, left_out));
     let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
-    Ok((kind, Extension(Streaming), Body::from_stream(chunks)).into_response())
+    Ok((kind, Extension(Streaming), Body::new(body)).into_response())
+}
+
+/// What a read from `since` misses while Kinesis is not asked.
+fn before_start(stream: &Stream, since: Option<Timestamp>) -> Option<String> {
+    let since = since.filter(|&since| since != Timestamp::EPOCH)?;
+    let start = text::time(stream.start.filter(|&start| since.max(stream.created) < start)?);
+    Some(format!(
+        "this log starts at {start}; while `fanlog run` runs, earlier records come from Kinesis"
+    ))
 }
 
 /// What a worker's log lacks of one shard or of all, and who has that.
@@ -102,52 +114,80 @@ struct Reading {
     request: Arc<Read>,
     form: Form,
     left: usize,
-    /// Records that may not all have fitted the last page, and the index to go on from.
-    unfinished: Option<(Seen, usize)>,
+    replies: Replies,
 }
 
 impl Reading {
-    async fn next(&mut self) -> Option<Vec<u8>> {
+    async fn send(mut self, mut outlet: Outlet, notice: Option<String>) -> Result<(), Gone> {
+        let mut next = notice.map(Seen::Notice);
         while self.left > 0 {
-            match self.step().await.transpose()? {
-                Ok(lines) if lines.is_empty() => {}
-                Ok(lines) => return Some(lines),
-                Err(error) => {
-                    self.left = 0;
-                    return Some(line(&Aside::Error(error.to_string())));
+            let seen = match next.take() {
+                Some(seen) => Ok(Some(seen)),
+                None => self.next(&mut outlet).await?,
+            };
+            let aside = match seen {
+                Ok(Some(Seen::Records(slice))) => self.send_records(slice, &mut outlet).await?,
+                Ok(Some(Seen::Notice(notice))) => Some(Aside::Notice(notice)),
+                Ok(Some(Seen::Nothing)) => None,
+                Ok(None) => break,
+                Err(error) => Some(Aside::Error(error.to_string())),
+            };
+            if let Some(aside) = aside {
+                outlet.turn(|_| false).await?.send(line(&aside));
+                if matches!(aside, Aside::Error(_)) {
+                    break;
                 }
             }
+            // A scan that shows nothing must not keep the thread to itself.
+            tokio::task::coop::consume_budget().await;
         }
-        None
+        Ok(())
     }
 
-    /// The next lines, which may be none, or `None` at the end.
-    async fn step(&mut self) -> Result<Option<Vec<u8>>> {
-        let next = match self.unfinished.take() {
-            None => self.scan.next().await?.map(|seen| (seen, 0)),
-            unfinished => unfinished,
-        };
-        let (slice, start) = match next {
-            Some((Seen::Records(slice), start)) => (slice, start),
-            Some((Seen::Notice(notice), _)) => return Ok(Some(line(&Aside::Notice(notice)))),
-            Some((Seen::Nothing, _)) => return Ok(Some(Vec::new())),
-            None => return Ok(None),
-        };
-        let (request, form, left) = (self.request.clone(), self.form, self.left);
-        let work = move || {
-            let records = slice.records().enumerate().skip(start);
-            (form.page(records.filter(|(_, record)| matches(&request, record)), left), slice)
-        };
-        let (Page { lines, skipped, failure, extent }, slice) = form.run(work).await?;
-        let mut lines = page::as_lines(lines, skipped);
-        self.left -= extent.sent;
-        if let Some(failure) = failure {
-            lines.extend(line(&Aside::Error(failure.as_error())));
-            self.left = 0;
-        } else if extent.end > start {
-            self.unfinished = Some((Seen::Records(slice), extent.end));
+    /// Sends heartbeats while it waits.
+    async fn next(&mut self, outlet: &mut Outlet) -> Result<Result<Option<Seen>>, Gone> {
+        // A scan is not cancel-safe, so each wait is for the same future.
+        let mut next = pin!(self.scan.next());
+        loop {
+            let due = outlet.last_turn() + HEARTBEAT;
+            if Instant::now() < due
+                && let Ok(seen) = timeout_at(due, &mut next).await
+            {
+                return Ok(seen);
+            }
+            outlet.turn(|_| false).await?.send(line(&Aside::Heartbeat(true)));
         }
-        Ok(Some(lines))
+    }
+
+    /// Gives the error that ends the read, if there is one.
+    async fn send_records(
+        &mut self,
+        slice: Slice,
+        outlet: &mut Outlet,
+    ) -> Result<Option<Aside>, Gone> {
+        let is_heavy = self.form.is_heavy(&slice);
+        let (slice, mut start) = (Arc::new(slice), 0);
+        while self.left > 0 {
+            let (slice, request, form, left) =
+                (slice.clone(), self.request.clone(), self.form, self.left);
+            let recipe = move || {
+                let records = slice.records().enumerate().skip(start);
+                let Page { lines, skipped, failure, extent } =
+                    form.page(records.filter(|(_, record)| matches(&request, record)), left);
+                (page::as_lines(lines, skipped), (failure, extent))
+            };
+            let (lines, (failure, extent)) = match self.replies.make(is_heavy, recipe).await {
+                Ok(made) => made,
+                Err(error) => return Ok(Some(Aside::Error(error.to_string()))),
+            };
+            lines.send(outlet).await?;
+            self.left -= extent.sent;
+            if failure.is_some() || extent.end <= start {
+                return Ok(failure.map(|failure| Aside::Error(failure.as_error())));
+            }
+            start = extent.end;
+        }
+        Ok(None)
     }
 }
 

@@ -6,6 +6,7 @@ mod gap;
 pub(crate) mod problems;
 mod processor;
 mod trouble;
+mod warnings;
 
 use std::fmt;
 use std::num::NonZeroU32;
@@ -16,6 +17,7 @@ pub use gap::Gap;
 pub use processor::{ProcessorStatus, ReplayStatus, Stall, StallKind};
 use serde::{Deserialize, Serialize};
 pub use trouble::Trouble;
+pub(crate) use warnings::Warnings;
 
 use crate::text::rfc3339;
 use crate::{Mode, WhenFull};
@@ -51,6 +53,10 @@ pub struct Status {
     pub consumer_arn: Option<String>,
     /// Trouble that is not one shard's.
     pub trouble: Option<Trouble>,
+    /// Faults that fanlog works around and an operator should mend, such as damage in the log or a
+    /// listener that has turned clients away.
+    #[serde(default)]
+    pub warnings: Vec<Trouble>,
     /// The log.
     pub log: LogStatus,
     /// Each shard that Kinesis or the log still holds.
@@ -104,6 +110,9 @@ pub struct ClientStatus {
     pub records: u64,
     /// How far it is behind Kinesis in its worst shard.
     pub lag_ms: u64,
+    /// Why it gets no records in one of its shards, if that is so.
+    #[serde(default)]
+    pub trouble: Option<Trouble>,
 }
 
 /// How full the log is.

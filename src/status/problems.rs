@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use crate::text::{count, millis, span};
 use crate::{
-    Configuration, CursorStatus, Problem, ProcessorStatus, ShardState, ShardStatus, Stall, Status,
-    Trouble,
+    ClientStatus, Configuration, CursorStatus, Problem, ProcessorStatus, ShardState, ShardStatus,
+    Stall, Status, Trouble,
 };
 
 impl Problem {
@@ -36,7 +36,7 @@ impl Status {
         let mut kinds =
             vec![of_stream(self), of_shards(&self.worst_shards_first(), merge), of_gaps(self)];
         kinds.extend(self.processors.iter().map(of_processor));
-        kinds.push(of_cursors(self));
+        kinds.extend([of_cursors(self), of_clients(self)]);
         kinds.extend(self.configuration.iter().map(of_configuration));
         kinds
     }
@@ -72,7 +72,8 @@ fn of_stream(status: &Status) -> Vec<Problem> {
             millis(status.log.unsynced_ms)
         )
     });
-    hung.into_iter().chain(paused).chain(trouble).map(Problem::new).collect()
+    let warnings = status.warnings.iter().map(|warning| warning.reason.clone());
+    hung.into_iter().chain(paused).chain(trouble).chain(warnings).map(Problem::new).collect()
 }
 
 /// With `merge`, shards that fail alike are one problem.
@@ -130,7 +131,10 @@ fn of_processor(processor: &ProcessorStatus) -> Vec<Problem> {
     let damage = processor.trouble.iter().map(|it| Problem::new(troubled(&processor.name, it)));
     let warn = |warning| Problem::new(format!("{}: {warning}", processor.name));
     let warnings = processor.warnings.iter().map(warn);
-    damage.chain(stalls.into_iter().map(describe)).chain(warnings).collect()
+    let replay = processor.replay.iter().filter_map(|replay| replay.trouble.as_ref());
+    let replay =
+        replay.map(|it| Problem::new(troubled(&format!("{}'s replay", processor.name), it)));
+    damage.chain(replay).chain(stalls.into_iter().map(describe)).chain(warnings).collect()
 }
 
 fn of_cursors(status: &Status) -> Vec<Problem> {
@@ -151,6 +155,13 @@ fn of_cursors(status: &Status) -> Vec<Problem> {
         format!("{name}: no processor or client has used it since the start; if none will, `fanlog cursor delete {name}`")
     });
     troubles.chain(behind).chain(unused).map(Problem::new).collect()
+}
+
+fn of_clients(status: &Status) -> Vec<Problem> {
+    let describe = |client: &ClientStatus| {
+        Some(troubled(&format!("client {}", client.name), client.trouble.as_ref()?))
+    };
+    status.clients.iter().filter_map(describe).map(Problem::new).collect()
 }
 
 fn of_configuration(Configuration { trouble, needs_restart, .. }: &Configuration) -> Vec<Problem> {

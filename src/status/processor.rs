@@ -172,4 +172,7 @@ pub struct ReplayStatus {
     pub percent: u8,
     /// How many records the handler has succeeded on.
     pub handled_records: u64,
+    /// Why it cannot get its next records from Kinesis at present.
+    #[serde(default)]
+    pub trouble: Option<Trouble>,
 }

@@ -42,6 +42,11 @@ impl Selection {
         self.decode.is_some()
     }
 
+    /// About how many times longer a record can take than with one simple pattern.
+    pub fn weight(&self) -> usize {
+        self.matcher.weight()
+    }
+
     pub fn splits(&self) -> bool {
         matches!(self.decode, Some((Decode::CloudwatchLogs, _)))
     }

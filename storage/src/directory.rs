@@ -10,6 +10,10 @@ use crate::error::Context;
 use crate::fs::{Access, Lock};
 use crate::{Error, Options, Result, segment};
 
+/// The least room on its volume with which a log is created.
+pub(crate) const MIN_VOLUME: u64 = 32 << 20;
+const MAX_HEADROOM: u64 = 256 << 20;
+
 /// A data directory that this process holds the lock on.
 ///
 /// Dropping it before a log is created takes away the directories that locking it made.
@@ -19,6 +23,8 @@ pub struct Directory {
     path: PathBuf,
     pub(crate) segments: PathBuf,
     pub(crate) catalog: PathBuf,
+    /// How much of the volume the log leaves free, for dead letters and the directory's other files.
+    pub(crate) headroom: u64,
     /// The directories that were made, outermost first.
     made: Vec<PathBuf>,
     lock: Mutex<Option<Lock>>,
@@ -71,6 +77,7 @@ impl Directory {
             path: path.into(),
             segments,
             catalog,
+            headroom: 0,
             made: Vec::new(),
             lock: Mutex::new(None),
         }
@@ -102,6 +109,28 @@ impl Directory {
             }
             std::thread::sleep(Duration::from_millis(20));
         }
+    }
+
+    /// Sizes segments and the headroom for the room that the log has on its volume. Gives that room,
+    /// if it is known.
+    pub(crate) fn fit_volume(&mut self) -> Result<Option<u64>> {
+        let Some(free) = self.options.fs.free_bytes(&self.path) else { return Ok(None) };
+        let files = self.options.fs.list(&self.segments).context("list", &self.segments)?;
+        let room = free.saturating_add(files.iter().map(|(_, len)| len).sum());
+        self.headroom = (room / 8).min(MAX_HEADROOM);
+        let fitted =
+            Options { max_disk: room.max(MIN_VOLUME), segment_size: None, ..self.options.clone() };
+        if room < self.options.max_disk {
+            self.options.segment_size =
+                Some(self.options.segment_size().min(fitted.segment_size()));
+        }
+        Ok(Some(room))
+    }
+
+    /// Whether the volume has `bytes` for the log, beside the headroom.
+    pub(crate) fn has_room(&self, bytes: u64) -> bool {
+        let free = self.options.fs.free_bytes(&self.path);
+        free.is_none_or(|free| free >= bytes.saturating_add(self.headroom))
     }
 
     /// The id and length of each segment, oldest first.

@@ -22,6 +22,18 @@ pub enum Error {
     /// A new log would take over files that are not its own.
     #[error("{0:?} exists but belongs to no log; move it away, or choose another directory")]
     Occupied(PathBuf),
+    /// A new log would not fit its volume.
+    #[error(
+        "{path:?} has {} MiB free, and a log needs {} MiB at the least max_disk; use a larger volume",
+        free >> 20,
+        crate::directory::MIN_VOLUME >> 20
+    )]
+    NoRoom {
+        /// The directory.
+        path: PathBuf,
+        /// The bytes that are free there.
+        free: u64,
+    },
     /// A later release wrote the log.
     #[error(
         "{path:?} has format version {found}, and this release reads up to {FORMAT_VERSION}; \

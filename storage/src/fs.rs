@@ -41,6 +41,10 @@ pub trait FileSystem: Debug + Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// How many more bytes this user can store in a directory, if that is known.
+    fn free_bytes(&self, _dir: &Path) -> Option<u64> {
+        None
+    }
 }
 
 /// An open file. Its bytes and length are durable only after [`Self::sync`].
@@ -71,6 +75,12 @@ pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
 pub struct Disk;
 
 impl FileSystem for Disk {
+    fn free_bytes(&self, dir: &Path) -> Option<u64> {
+        // A file system with no size of its own says that it has no blocks.
+        let volume = rustix::fs::statvfs(dir).ok().filter(|volume| volume.f_blocks > 0)?;
+        Some(volume.f_bavail.saturating_mul(volume.f_frsize))
+    }
+
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         // The log holds the stream's records in the clear.
         DirBuilder::new().mode(0o700).create(path)

@@ -4,21 +4,30 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::directory::{create_spare, remove_spare};
+use crate::directory::{MIN_VOLUME, create_spare, remove_spare};
 use crate::error::Context;
 use crate::read::Catalog;
-use crate::{Directory, Log, Result, State, Stream, recovery, segment};
+use crate::{Directory, Error, Log, Result, State, Stream, recovery, segment};
 
 impl Directory {
     /// Opens the log, cutting off a torn tail.
-    pub fn open(self) -> Result<Log> {
+    pub fn open(mut self) -> Result<Log> {
+        if let Some(room) = self.fit_volume()?.filter(|&room| room < self.options.max_disk) {
+            let mebibytes = (room - self.headroom) >> 20;
+            tracing::info!(
+                "the volume is smaller than max_disk, so the log keeps within {mebibytes} MiB"
+            );
+        }
         let recovered = recovery::recover(&self)?;
         Log::start(self, recovered)
     }
 
     /// Creates a log for `stream`, or opens the one that is there.
-    pub fn create(self, stream: Stream, retention: Duration) -> Result<Log> {
+    pub fn create(mut self, stream: Stream, retention: Duration) -> Result<Log> {
         if !self.has_log()? {
+            if let Some(free) = self.fit_volume()?.filter(|&room| room < MIN_VOLUME) {
+                return Err(Error::NoRoom { path: self.path().into(), free });
+            }
             // An earlier process may have made any of these and died before it synced them.
             for parent in self.segments.ancestors().skip(1) {
                 use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};

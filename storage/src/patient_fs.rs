@@ -87,6 +87,10 @@ impl Drop for Wait<'_> {
 }
 
 impl FileSystem for PatientFs {
+    fn free_bytes(&self, dir: &Path) -> Option<u64> {
+        self.inner.free_bytes(dir)
+    }
+
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         self.inner.create_dir(path)
     }

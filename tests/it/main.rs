@@ -6,4 +6,5 @@ mod downtime;
 mod dynamo;
 mod library;
 mod seed;
+mod seeds;
 mod sim;

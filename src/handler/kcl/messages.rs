@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::Record;
 use crate::handler::pieces::{Format, Pieces};
 use crate::processor::Call;
+use crate::record::list_writer::RecordFormat;
 
 #[derive(Serialize)]
 #[serde(tag = "action", rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -38,11 +39,16 @@ pub(super) enum ToChild<'a> {
     },
 }
 
-pub(super) struct RecordFormat;
+pub(super) struct ProcessRecords;
 
-impl Format for RecordFormat {
-    const AFTER_DATA: &[u8] = br#""}"#;
+impl Format for ProcessRecords {
     const END: &[u8] = b"]}\n";
+}
+
+impl RecordFormat for ProcessRecords {
+    fn after_data(&self) -> &'static [u8] {
+        br#""}"#
+    }
 
     fn before_data(&self, record: &Record<'_>, mut out: &mut impl Write) -> io::Result<()> {
         let (number, sub) = (record.sequence_number(), record.sub_sequence_number());
@@ -57,10 +63,10 @@ impl Format for RecordFormat {
     }
 }
 
-pub(super) fn process_records(call: Call, behind: Duration) -> Pieces<RecordFormat> {
+pub(super) fn process_records(call: Call, behind: Duration) -> Pieces<ProcessRecords> {
     let behind = behind.as_millis();
     let start = format!(r#"{{"action":"processRecords","millisBehindLatest":{behind},"records":["#);
-    Pieces::new(start.into(), RecordFormat, call)
+    Pieces::new(start.into(), ProcessRecords, call)
 }
 
 impl ToChild<'_> {

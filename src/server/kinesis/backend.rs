@@ -1,25 +1,28 @@
 //! What all the endpoint's clients read from.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fanlog_storage::{Log, ShardId, Stream, Visibility};
 use serde_json::{Value, json};
 
 use super::fault::Fault;
 use super::listing::Listings;
-use super::memory::Replies;
 use super::wakes::Wakes;
 use crate::Aggregates;
 use crate::consumer::clients::Clients;
-use crate::kinesis::{Api, Poller};
+use crate::kinesis::{Api, Poller, Spacing};
 use crate::reader::{Group, OnHole, ReadOptions, Source};
 
 pub(super) struct Backend {
     pub readers: Arc<Group>,
     pub api: Arc<Api>,
-    pub replies: Replies,
+    /// For the pages of clients that are slow to take them, with a budget of its own.
+    pub slow_readers: Arc<Group>,
     pub clients: Arc<Clients>,
     pub listings: Listings,
+    /// Spaces out the searches for shards that no listing has. Each takes three calls to Kinesis.
+    pub searches: Spacing,
     pub wakes: Wakes,
     pub gaps: metrics::Counter,
 }
@@ -37,9 +40,10 @@ impl Backend {
         let mut readers = Group::new(source.clone(), options);
         readers.refetched = metrics::counter!("fanlog_client_refetched_records_total", &labels);
         Self {
+            slow_readers: readers.alike(None).into(),
             readers: readers.into(),
-            replies: Replies::new(source.memory.budget(false)),
             clients,
+            searches: Spacing::new(Duration::from_millis(500)),
             wakes: Wakes::new(source.log.watch(Visibility::Received)),
             listings: Listings::new(source, api.clone()),
             api,

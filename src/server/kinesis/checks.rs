@@ -33,17 +33,20 @@ pub(super) async fn start(
     let shard: ShardId = shard.parse().or(Err(Fault::invalid("ShardId is not valid")))?;
     let known = backend.log().state(|state| state.shards.get(&shard).cloned());
     let position = position::of_request(choice, known.as_ref(), &backend.api)?;
-    if known.is_none() {
-        check_exists(backend, &shard).await?;
-    }
+    check_exists(backend, &shard).await?;
     if let Some(number) = position.sequence_number() {
         check_number(backend, &shard, number).await?;
     }
     Ok((shard, position))
 }
 
-/// For a shard that the log does not know.
-async fn check_exists(backend: &Backend, shard: &ShardId) -> Result<(), Fault> {
+pub(super) async fn check_exists(backend: &Backend, shard: &ShardId) -> Result<(), Fault> {
+    if backend.log().state(|state| state.shards.contains_key(shard))
+        || backend.listings.has(shard).await
+    {
+        return Ok(());
+    }
+    backend.searches.wait().await;
     match backend.poller(shard).seek(&Start::TrimHorizon).await {
         Err(failure)
             if failure.cause == Cause::NotFound
@@ -66,9 +69,9 @@ async fn check_number(
             sought => Ok(sought?),
         };
     };
-    // The endpoint gives out both of these itself.
+    // The endpoint gives out this one itself.
     let tip = tip_number(&known);
-    if number.to_string() == "0" || tip.as_ref() == Some(number) {
+    if tip.as_ref() == Some(number) {
         return Ok(());
     }
     let (log, id, sought) = (backend.log().clone(), shard.clone(), number.clone());

@@ -22,7 +22,8 @@ use super::reply;
 use super::request::{Encoding, Request};
 use crate::net::serve::{AcceptLoop, Overflow};
 use crate::server::Listen;
-use crate::server::limits::{BODY_BYTES, HEAD_BYTES, READ_TIME};
+use crate::server::limits::{BODY_BYTES, HEAD_BYTES, READ_TIME, note_refusal};
+use crate::server::outlet::PIECE;
 
 const MAX_CONNECTIONS: usize = 1024;
 /// On one HTTP/2 connection.
@@ -39,8 +40,10 @@ pub(in crate::server) async fn serve(
     let listen = Arc::new(listen);
     let converse = |(socket, peer), _| converse(endpoint.clone(), listen.clone(), socket, peer);
     // Every SDK tries again after a connection is closed.
-    let accepting =
-        AcceptLoop::new(MAX_CONNECTIONS, Overflow::Close).run(&listen.listener, converse);
+    let warnings = endpoint.warnings();
+    let accepting = AcceptLoop::new(MAX_CONNECTIONS, Overflow::Close)
+        .on_refusal(move || note_refusal(&warnings, "the Kinesis endpoint", MAX_CONNECTIONS))
+        .run(&listen.listener, converse);
     tokio::select! {
         () = closing.cancelled() => {}
         () = accepting => {}
@@ -87,6 +90,7 @@ async fn converse(
             .timer(TokioTimer::new())
             .keep_alive_interval(IDLE_TIME / 2)
             .max_concurrent_streams(MAX_REQUESTS)
+            .max_send_buf_size(PIECE)
             .max_header_list_size(HEAD_BYTES as u32);
         if let Err(error) = http.serve_connection(TokioIo::new(client), service).await {
             tracing::debug!(%error, "a Kinesis client's connection broke");
@@ -133,6 +137,11 @@ async fn answer(
     };
     let (mut response, kind) = match answering.await {
         Ok(Answer::Whole(body)) => (Response::new(body.into()), encoding.content_type()),
+        Ok(Answer::InPieces(body, len)) => {
+            let mut response = Response::new(body);
+            response.headers_mut().insert(header::CONTENT_LENGTH, len.into());
+            (response, encoding.content_type())
+        }
         Ok(Answer::Events(body)) => (Response::new(body), "application/vnd.amazon.eventstream"),
         Err(fault) => {
             let mut response = Response::new(reply::encode(&fault.to_value(), encoding).into());

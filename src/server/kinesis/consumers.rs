@@ -68,10 +68,11 @@ impl Consumers {
         }
     }
 
-    /// An ARN may be from before a restart, or from a replica, so it is taken on trust.
+    /// A consumer may be Kinesis's, a replica's or from before a restart, and Flink fails if its own
+    /// is not found. So every name is active, unless it was deregistered here.
     pub fn describe(&self, stream: &Stream, request: &Request) -> Result<Value, Fault> {
         let name = name_of(stream, request)?;
-        if !self.0.lock().get(name).copied().unwrap_or(request.consumer_arn.is_some()) {
+        if self.0.lock().get(name) == Some(&false) {
             return Err(Fault::new(
                 "ResourceNotFoundException",
                 format_args!("there is no consumer {name}"),

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use aws_smithy_types::body::SdkBody;
-use serde_json::json;
 
 use super::backend::Backend;
 use super::consumers::Consumers;
 use super::fault::Fault;
-use super::polling::Polling;
+use super::parked::Parked;
 use super::request::{Encoding, Request};
-use super::{reply, subscription};
+use super::{polling, reply, subscription};
+use crate::server::outlet::Outlet;
+use crate::status::Warnings;
 use crate::{Consumer, Error, Result, text};
 
 pub(crate) const NOT_IN_A_FLEET: &str = "--kinesis-listen cannot be used with a lease table, because a \
@@ -19,11 +20,13 @@ pub(crate) const NOT_IN_A_FLEET: &str = "--kinesis-listen cannot be used with a 
 pub(in crate::server) struct Endpoint {
     backend: Arc<Backend>,
     consumers: Consumers,
-    polling: Polling,
+    parked: Arc<Parked>,
 }
 
 pub(super) enum Answer {
     Whole(bytes::Bytes),
+    /// With its length.
+    InPieces(SdkBody, usize),
     Events(SdkBody),
 }
 
@@ -37,13 +40,17 @@ impl Endpoint {
         Ok(Arc::new(Self {
             backend: Backend::new(source, api, consumer.clients().clone()).into(),
             consumers: Consumers::default(),
-            polling: Polling::default(),
+            parked: Arc::default(),
         }))
+    }
+
+    pub(super) fn warnings(&self) -> Arc<Warnings> {
+        self.backend.source().warnings.clone()
     }
 
     /// Does the work between calls. It never returns.
     pub(super) async fn keep_up(&self) {
-        tokio::join!(self.backend.wakes.pass_on(), self.polling.expire());
+        tokio::join!(self.backend.wakes.pass_on(), self.parked.expire());
     }
 
     /// `poller` is what status calls the client if it polls.
@@ -61,26 +68,32 @@ impl Endpoint {
                 "the request would have been served",
             ));
         }
-        let Self { backend, consumers, polling } = self;
+        let Self { backend, consumers, parked } = self;
         let stream = backend.stream();
         let value = match operation {
             "DescribeStream" => backend.listings.describe(&request).await?,
-            "DescribeStreamSummary" => backend.listings.summarise(consumers.count()),
+            "DescribeStreamSummary" => backend.listings.summarise(consumers.count()).await,
             "ListShards" => backend.listings.list_shards(&request).await?,
-            "ListStreams" => json!({ "StreamNames": [stream.name()], "HasMoreStreams": false }),
+            "ListStreams" => backend.listings.list_streams(),
             "RegisterStreamConsumer" => consumers.register(stream, &request)?,
             "DescribeStreamConsumer" => consumers.describe(stream, &request)?,
             "DeregisterStreamConsumer" => consumers.deregister(stream, &request)?,
             "ListStreamConsumers" => consumers.list(stream),
-            "GetShardIterator" => Polling::get_shard_iterator(backend, request).await?,
+            "GetShardIterator" => polling::get_shard_iterator(backend, request).await?,
             "GetRecords" => {
-                return polling
-                    .get_records(backend, request, encoding, poller)
-                    .await
-                    .map(Answer::Whole);
+                let mut page =
+                    polling::get_records(backend, parked, request, encoding, poller).await?;
+                if let Some(whole) = page.whole() {
+                    return Ok(Answer::Whole(whole.into()));
+                }
+                let (len, slow_readers) = (page.len(), backend.slow_readers.clone());
+                let send = async move |mut outlet| {
+                    page.send(&mut outlet, None, &slow_readers, |_| false).await
+                };
+                return Ok(Answer::InPieces(Outlet::body(send), len));
             }
             "SubscribeToShard" => {
-                return subscription::subscribe(backend, request).await.map(Answer::Events);
+                return subscription::subscribe(backend, parked, request).await.map(Answer::Events);
             }
             _ => {
                 return Err(Fault::denied(format_args!(

@@ -13,7 +13,7 @@ use crate::{Error, text};
 pub(super) struct Fault {
     pub status: StatusCode,
     pub kind: &'static str,
-    message: String,
+    pub message: String,
 }
 
 impl Fault {
@@ -33,10 +33,6 @@ impl Fault {
         Self::new("AccessDeniedException", message)
     }
 
-    pub fn throttled(message: impl fmt::Display) -> Self {
-        Self::new("ProvisionedThroughputExceededException", message)
-    }
-
     /// KCL takes this for the shard's end.
     pub fn no_shard(shard: &ShardId) -> Self {
         Self::new(
@@ -51,6 +47,15 @@ impl Fault {
             status: StatusCode::SERVICE_UNAVAILABLE,
             ..Self::new("InternalFailureException", message)
         }
+    }
+
+    /// As the frame that ends a subscription. An event stream has fewer kinds of error than a call.
+    pub fn to_frame(&self) -> Vec<u8> {
+        let kind = match self.kind {
+            "ResourceNotFoundException" => self.kind,
+            _ => "InternalFailureException",
+        };
+        super::reply::frame("exception", kind, &json!({ "message": self.message }))
     }
 
     pub fn to_value(&self) -> Value {
@@ -68,7 +73,9 @@ impl From<Error> for Fault {
 impl From<CallError> for Fault {
     fn from(error: CallError) -> Self {
         match error.cause {
-            Cause::Throttled if !error.operation.starts_with("List") => Self::throttled(error),
+            Cause::Throttled if !error.operation.starts_with("List") => {
+                Self::new("ProvisionedThroughputExceededException", error)
+            }
             _ => Error::from(error).into(),
         }
     }

@@ -1,26 +1,30 @@
 //! Describing the stream, and listing its shards. The log does not know when a shard opened or
 //! closed, so listings are Kinesis's own, kept for a moment and paged here.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use aws_sdk_kinesis::types::{
     HashKeyRange, SequenceNumberRange, Shard, ShardFilter, ShardFilterType,
 };
-use fanlog_storage::{ShardId, Timestamp};
+use fanlog_storage::{HashRange, SequenceNumber, ShardId, State, Timestamp};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::fault::Fault;
 use super::position::time_of;
 use super::reply;
 use super::request::Request;
+use super::start_shards::{Family, reaching_back};
 use crate::aws::Cause;
-use crate::kinesis::Api;
+use crate::kinesis::{Api, Listed, Spacing};
 use crate::lineage::Lineage;
 use crate::reader::Source;
 
 const KEPT: Duration = Duration::from_secs(2);
+/// How long a client waits for Kinesis's answer, when fanlog could give one of its own.
+const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_KEPT: usize = 16;
 const DEFAULT_FILTER: &str = "FROM_TRIM_HORIZON";
 
@@ -31,6 +35,8 @@ type Listing = Arc<[Shard]>;
 pub(super) struct Listings {
     source: Arc<Source>,
     api: Arc<Api>,
+    /// Each time in a filter makes another listing, which no cache can answer.
+    calls: Spacing,
     cached: parking_lot::Mutex<HashMap<Filter, (Listing, Instant)>>,
 }
 
@@ -59,27 +65,37 @@ fn describe(shard: &Shard) -> Value {
     }))
 }
 
-/// A closed shard as the log knows it.
-fn closed(id: &ShardId, shard: &fanlog_storage::Shard) -> Option<Shard> {
-    let number = |it: &Option<fanlog_storage::SequenceNumber>| {
-        it.as_ref().map_or("0".into(), ToString::to_string)
-    };
+/// A shard as the log knows it. One that the log has forgotten is closed, and has no records.
+fn from_log(state: &State, id: &ShardId, keys: HashRange) -> Option<Shard> {
+    let known = state.shards.get(id);
+    let number = |it: Option<&SequenceNumber>| it.map_or("0".into(), ToString::to_string);
+    let is_closed =
+        known.is_none_or(|it| it.ended) || state.shards.values().any(|it| it.parents.contains(id));
+    let last = number(known.and_then(|it| it.tip.highest.as_ref()));
     let numbers = SequenceNumberRange::builder()
-        .starting_sequence_number(number(&shard.first))
-        .ending_sequence_number(number(&shard.tip.highest));
+        .starting_sequence_number(number(known.and_then(|it| it.first.as_ref())))
+        .set_ending_sequence_number(is_closed.then_some(last));
     let keys = HashKeyRange::builder()
-        .starting_hash_key(shard.hash_range.low.to_string())
-        .ending_hash_key(shard.hash_range.high.to_string());
-    let parent = |index: usize| shard.parents.get(index).map(ToString::to_string);
-    let shard = Shard::builder()
+        .starting_hash_key(keys.low.to_string())
+        .ending_hash_key(keys.high.to_string());
+    let parent = |index: usize| known?.parents.get(index).map(ToString::to_string);
+    Shard::builder()
         .shard_id(id.as_str())
         .set_parent_shard_id(parent(0))
-        .set_adjacent_parent_shard_id(parent(1));
-    shard
+        .set_adjacent_parent_shard_id(parent(1))
         .hash_key_range(keys.build().ok()?)
         .sequence_number_range(numbers.build().ok()?)
         .build()
         .ok()
+}
+
+/// What stands in for Kinesis's listing of this kind, if Kinesis has given none since the start.
+fn all_from_log(state: &State, kind: &str) -> Listing {
+    let shards = state.shards.iter().filter_map(|(id, it)| from_log(state, id, it.hash_range));
+    let is_open = |shard: &Shard| {
+        shard.sequence_number_range().is_some_and(|it| it.ending_sequence_number().is_none())
+    };
+    shards.filter(|shard| !kind.starts_with("AT_") || is_open(shard)).collect()
 }
 
 /// Up to `limit` shards after that id, and the last of them if more follow.
@@ -91,13 +107,14 @@ fn page<'a>(listing: &'a [Shard], after: &str, limit: usize) -> (Value, Option<&
 
 impl Listings {
     pub fn new(source: Arc<Source>, api: Arc<Api>) -> Self {
-        Self { source, api, cached: Default::default() }
+        let calls = Spacing::new(Duration::from_millis(100));
+        Self { source, api, cached: Default::default(), calls }
     }
 
-    /// In the order of their ids. While Kinesis does not answer, it is the last that it gave.
-    async fn in_kinesis(&self, filter: Filter) -> Result<Listing, Fault> {
+    /// In the order of their ids. While Kinesis does not answer, it is the last that it gave, if any.
+    async fn in_kinesis(&self, filter: Filter) -> Result<Option<Listing>, Fault> {
         let last = match self.cached.lock().get_mut(&filter) {
-            Some((listing, at)) if at.elapsed() < KEPT => return Ok(listing.clone()),
+            Some((listing, at)) if at.elapsed() < KEPT => return Ok(Some(listing.clone())),
             // Mark the cached listing as fresh, so that concurrent requests use it while this one calls
             // ListShards.
             Some((listing, at)) => {
@@ -115,10 +132,14 @@ impl Listings {
             .set_timestamp(time)
             .build()
             .ok();
-        let mut shards = match self.api.shards(asked.filter(|_| filter.0 != DEFAULT_FILTER)).await {
-            Ok(shards) => shards,
-            Err(failure) if failure.cause == Cause::Invalid => return Err(Fault::invalid(failure)),
-            Err(failure) => return Ok(last.ok_or(failure)?),
+        self.calls.wait().await;
+        let asking = self.api.shards(asked.filter(|_| filter.0 != DEFAULT_FILTER));
+        let mut shards = match timeout(PATIENCE, asking).await {
+            Ok(Ok(shards)) => shards,
+            Ok(Err(failure)) if failure.cause == Cause::Invalid => {
+                return Err(Fault::invalid(failure));
+            }
+            Ok(Err(_)) | Err(_) => return Ok(last),
         };
         shards.sort_by(|one, other| one.shard_id().cmp(other.shard_id()));
         let (listing, mut kept) = (Listing::from(shards), self.cached.lock());
@@ -126,39 +147,72 @@ impl Listings {
             kept.retain(|(_, time), _| *time == 0);
         }
         kept.insert(filter, (listing.clone(), Instant::now()));
-        Ok(listing)
+        Ok(Some(listing))
+    }
+
+    /// Whether Kinesis has lately listed the shard.
+    pub async fn has(&self, shard: &ShardId) -> bool {
+        let all = self.in_kinesis((DEFAULT_FILTER.into(), 0)).await.ok().flatten();
+        all.is_some_and(|all| all.binary_search_by_key(&shard.as_str(), Shard::shard_id).is_ok())
     }
 
     /// Kinesis's, with the closed shards that have expired there and that the log still holds.
     async fn listing(&self, filter: Filter) -> Result<Listing, Fault> {
         let (listed, (kind, since)) = (self.in_kinesis(filter.clone()).await?, filter);
+        let all = match &listed {
+            Some(listed) if kind == "AT_LATEST" => return Ok(listed.clone()),
+            Some(_) => self.in_kinesis((DEFAULT_FILTER.into(), 0)).await?,
+            None => None,
+        };
+        let state = self.source.log.outline();
+        if listed.is_none() && state.shards.is_empty() {
+            return Err(Fault::unavailable("fanlog is waiting for Kinesis to list the shards"));
+        }
+        let listed = listed.unwrap_or_else(|| all_from_log(&state, &kind));
         if kind == "AT_LATEST" {
             return Ok(listed);
         }
-        let all = self.in_kinesis((DEFAULT_FILTER.into(), 0)).await?;
-        let is_gone =
-            |id: &ShardId| all.binary_search_by_key(&id.as_str(), Shard::shard_id).is_err();
-        Ok(self.source.log.state(|state| {
-            let held = state.shards.iter().filter(|(id, it)| {
-                it.ended && it.has_records() && it.tip.latest >= since.into() && is_gone(id)
-            });
-            let family = Lineage::of(state).with_descendants(held.map(|(id, _)| id));
-            let gone = family.iter().filter(|id| is_gone(id));
-            let gone =
-                gone.filter_map(|&id| closed(id, state.shards.get(id).filter(|it| it.ended)?));
-            let mut shards = Vec::from_iter(listed.iter().cloned().chain(gone));
+        let all = all.unwrap_or_default();
+        let find = |listing: &Listing, id: &ShardId| {
+            let at = listing.binary_search_by_key(&id.as_str(), Shard::shard_id).ok()?;
+            Some(listing[at].clone())
+        };
+        // If Kinesis cannot say which shards it has, it may have more of one than the log does.
+        let is_held = |id: &ShardId, it: &fanlog_storage::Shard| match all.is_empty() {
+            true => !it.ended || it.tip.latest >= since.into(),
+            false => {
+                it.ended
+                    && it.has_records()
+                    && it.tip.latest >= since.into()
+                    && find(&all, id).is_none()
+            }
+        };
+        let held = state.shards.iter().filter(|(id, it)| is_held(id, it)).map(|(id, _)| id);
+        let mut shards = if kind.starts_with("AT_") {
             // These filters give the shards to start with, and children follow from their ends.
-            let follows = |id: &str| family.iter().any(|it| it.as_str() == id);
-            shards.retain(|it| {
-                !(kind.starts_with("AT_")
-                    && [it.parent_shard_id(), it.adjacent_parent_shard_id()]
-                        .into_iter()
-                        .flatten()
-                        .any(follows))
-            });
-            shards.sort_by(|one, other| one.shard_id().cmp(other.shard_id()));
-            shards.into()
-        }))
+            let of_kinesis = all.iter().chain(&*listed).filter_map(Listed::new);
+            let mut family =
+                Family::from_iter(of_kinesis.map(|it| (it.id, (it.parents, it.hash_range))));
+            family.extend(
+                state
+                    .shards
+                    .iter()
+                    .map(|(id, it)| (id.clone(), (it.parents.clone(), it.hash_range))),
+            );
+            let ids = listed.iter().filter_map(|shard| shard.shard_id().parse().ok());
+            let first = reaching_back(&family, ids.collect(), held.cloned().collect());
+            Vec::from_iter(first.iter().filter_map(|(id, keys)| {
+                find(&listed, id).or_else(|| find(&all, id)).or_else(|| from_log(&state, id, *keys))
+            }))
+        } else {
+            let family: BTreeSet<_> = Lineage::of(&state).with_descendants(held);
+            let gone =
+                family.into_iter().filter(|id| find(&all, id).or(find(&listed, id)).is_none());
+            let gone = gone.filter_map(|id| from_log(&state, id, state.shards.get(id)?.hash_range));
+            listed.iter().cloned().chain(gone).collect()
+        };
+        shards.sort_by(|one, other| one.shard_id().cmp(other.shard_id()));
+        Ok(shards.into())
     }
 
     async fn all_shards(&self) -> Result<Listing, Fault> {
@@ -206,28 +260,43 @@ impl Listings {
     }
 
     fn description(&self) -> Value {
-        let (stream, retention) =
-            (&self.source.stream, self.source.log.state(|state| state.retention));
+        let retention = self.source.log.state(|state| state.retention);
+        let mut description = self.stream_summary();
+        description["RetentionPeriodHours"] = (retention.as_secs() / 3600).into();
+        description["EnhancedMonitoring"] = json!([{ "ShardLevelMetrics": [] }]);
+        description["EncryptionType"] = "NONE".into();
+        description
+    }
+
+    fn stream_summary(&self) -> Value {
+        let (stream, mode) = (&self.source.stream, self.api.details().mode);
         json!({
             "StreamName": stream.name(),
             "StreamARN": stream.arn,
             "StreamStatus": "ACTIVE",
             "StreamCreationTimestamp": reply::time(stream.created),
-            "RetentionPeriodHours": retention.as_secs() / 3600,
-            "EnhancedMonitoring": [{ "ShardLevelMetrics": [] }],
-            "EncryptionType": "NONE",
+            "StreamModeDetails": { "StreamMode": mode.as_deref().unwrap_or("PROVISIONED") },
         })
     }
 
-    pub(super) fn summarise(&self, consumers: usize) -> Value {
-        let mut summary = self.description();
+    pub(super) fn list_streams(&self) -> Value {
+        let (name, summary) = (self.source.stream.name(), self.stream_summary());
+        json!({ "StreamNames": [name], "StreamSummaries": [summary], "HasMoreStreams": false })
+    }
+
+    pub(super) async fn summarise(&self, consumers: usize) -> Value {
+        // Another fanlog drops records on the word of the strategy, so that must be fresh.
+        let _ = timeout(PATIENCE, self.api.describe_lately()).await;
+        let (mut summary, details) = (self.description(), self.api.details());
+        summary["StreamId"] = details.id.into();
+        summary["RecordDistributionStrategy"] = details.strategy.into();
         let open = self.source.log.state(|state| {
             let parents: std::collections::HashSet<_> =
                 state.shards.values().flat_map(|it| &it.parents).collect();
             state.shards.iter().filter(|(id, it)| !it.ended && !parents.contains(id)).count()
         });
         (summary["OpenShardCount"], summary["ConsumerCount"]) = (open.into(), consumers.into());
-        json!({ "StreamDescriptionSummary": summary })
+        json!({ "StreamDescriptionSummary": present(summary) })
     }
 
     pub(super) async fn describe(&self, request: &Request) -> Result<Value, Fault> {

@@ -4,7 +4,8 @@
 //! 2. What the log lacks is fetched from Kinesis. Only records that neither has are passed.
 //! 3. KCL takes `ResourceNotFoundException` for a shard's end. A reading call gets it only when
 //!    Kinesis has said so twice, and the log does not know the shard.
-//! 4. No client waits for another's memory. Replies get smaller as it runs out.
+//! 4. A client that is slow holds memory only from a budget for the slow, and one that is stuck holds
+//!    none. So no client shortens another's pages, or keeps it from the disk.
 //!
 //! No encoding is shared with the simulator, so that one mistake cannot pass on both sides.
 
@@ -15,12 +16,14 @@ mod consumers;
 mod endpoint;
 mod fault;
 mod listing;
-mod memory;
+mod page;
+mod parked;
 mod polling;
 mod position;
 mod reading;
 mod reply;
 mod request;
+mod start_shards;
 mod subscription;
 mod wakes;
 

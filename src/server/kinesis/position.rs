@@ -1,5 +1,6 @@
 //! Where a client is in a shard, in Kinesis's terms, and the iterator that says so.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fanlog_storage::{SequenceNumber, Shard, ShardId, Stream, Timestamp};
@@ -18,6 +19,36 @@ pub(super) fn own_lag(shard: &Shard) -> Duration {
 /// A number of Kinesis's that all later records of the shard come after.
 pub(super) fn tip_number(shard: &Shard) -> Option<SequenceNumber> {
     shard.progress.continuation.clone().or(shard.tip.last.clone())
+}
+
+/// The digits of a number that stands in for the place just before a record: a 1, and then that
+/// record's number with zeros before it. Kinesis's own numbers have about 56.
+const BEFORE_RECORD_DIGITS: usize = 129;
+/// A number in this range stands in for that time, in milliseconds.
+const TIMES: Range<u64> = 1_000_000_000_000..100_000_000_000_000;
+
+/// A number that leads back to a place which no number of Kinesis's comes just before. A heartbeat
+/// needs one. It means nothing to Kinesis.
+pub(super) fn stand_in(position: &ShardPosition) -> SequenceNumber {
+    SequenceNumber::from_checked(&match position.sequence_number() {
+        Some(number) if number.as_str().len() >= BEFORE_RECORD_DIGITS => number.to_string(),
+        Some(number) => format!("1{:0>1$}", number.as_str(), BEFORE_RECORD_DIGITS - 1),
+        None if position.time.as_millis() < TIMES.start => "0".into(),
+        None => position.time.as_millis().to_string(),
+    })
+}
+
+/// The place that a [stand-in](stand_in) leads to, if the number is one.
+fn stood_for(number: &SequenceNumber) -> Option<ShardPosition> {
+    match (number.as_str(), number.as_str().parse::<u64>()) {
+        (_, Ok(0)) => Some(ShardPosition::TRIM_HORIZON),
+        (_, Ok(millis)) if TIMES.contains(&millis) => Some(ShardPosition::at_time(millis.into())),
+        (digits, _) if digits.len() == BEFORE_RECORD_DIGITS => {
+            let record = digits.strip_prefix("10")?.trim_start_matches('0').parse().ok()?;
+            Some(ShardPosition::at_record(record, Timestamp::EPOCH))
+        }
+        _ => None,
+    }
 }
 
 pub(super) fn time_of(seconds: Option<f64>) -> Result<Timestamp, Fault> {
@@ -39,6 +70,11 @@ pub(super) fn of_request(
     Ok(match choice.r#type.as_str() {
         "TRIM_HORIZON" => ShardPosition::TRIM_HORIZON,
         "AT_TIMESTAMP" => ShardPosition::at_time(time_of(choice.timestamp)?),
+        "AT_SEQUENCE_NUMBER" | "AFTER_SEQUENCE_NUMBER"
+            if let Some(place) = stood_for(&number()?) =>
+        {
+            place
+        }
         "AT_SEQUENCE_NUMBER" => ShardPosition::at_record(number()?, Timestamp::EPOCH),
         "AFTER_SEQUENCE_NUMBER" => ShardPosition::after(number()?, Timestamp::EPOCH),
         "LATEST" => match shard.filter(|it| own_lag(it).is_zero()).and_then(tip_number) {
@@ -68,6 +104,8 @@ pub(super) fn to_iterator(stream: &Stream, shard: &ShardId, position: &ShardPosi
 
 /// One that is not ours is said to have expired, so that its client asks for another.
 pub(super) fn of_iterator(text: &str, stream: &Stream) -> Result<(ShardId, ShardPosition), Fault> {
+    // The AWS CLI's `--query ShardIterator` leaves quotes on, and Kinesis takes them.
+    let text = text.trim_matches('"');
     let parse = || {
         let ["fanlog", of, shard, kind, value] = text.split('/').take(6).collect::<Vec<_>>()[..]
         else {
@@ -91,4 +129,23 @@ pub(super) fn of_iterator(text: &str, stream: &Stream) -> Result<(ShardId, Shard
 
 fn identity(stream: &Stream) -> String {
     format!("{:x}-{:x}", crc32fast::hash(stream.arn.as_bytes()), stream.created.as_millis())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stand_in_leads_back_to_its_place_and_a_number_of_kinesis_is_none() {
+        let number: SequenceNumber =
+            "49618033988761803398876180339887000000000001050044000000".parse().unwrap();
+        assert_eq!(stood_for(&number), None);
+        for place in [
+            ShardPosition::TRIM_HORIZON,
+            ShardPosition::at_time(1_700_000_000_123.into()),
+            ShardPosition::at_record(number, Timestamp::EPOCH),
+        ] {
+            assert_eq!(stood_for(&stand_in(&place)), Some(place));
+        }
+    }
 }

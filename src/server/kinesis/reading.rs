@@ -1,23 +1,26 @@
 //! One client's way through one shard. All that matters of it is its position, so it can be dropped
 //! at any time.
 
-use std::future::poll_fn;
-use std::task::Poll;
 use std::time::Duration;
 
 use fanlog_storage::{Gap, HashRange, SequenceNumber, ShardId, Timestamp};
+use futures_util::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::backend::Backend;
 use super::fault::Fault;
-use super::position::{own_lag, tip_number};
-use super::reply::Page;
-use crate::budget::Use;
+use super::page::Page;
+use super::position::{own_lag, stand_in, tip_number};
+use crate::consumer::clients::Seen;
 use crate::error::blocking;
 use crate::position::{At, ShardPosition};
 use crate::reader::{Read, ShardReader};
 use crate::record::Limit;
+use crate::server::outlet::IDLE;
 use crate::{ErrorKind, Result};
+
+/// How long a page that has records waits for more. The load may need the memory that they hold.
+const LOAD_TIME: Duration = Duration::from_millis(100);
 
 /// Why a page has no more records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +45,8 @@ impl Reading {
         Self { shard, position, client, reader: None, last_stop: Stop::ForNow }
     }
 
-    /// Adds the next records to an empty page. It waits for Kinesis only for the first, and only
-    /// until `deadline`. If this is cancelled or fails, the reading and the page are of no more use.
+    /// Adds the next records to an empty page, and waits for the first only until `deadline`. A load
+    /// that is not done by then goes on. The position is always past what the page has.
     pub async fn fill(
         &mut self,
         backend: &Backend,
@@ -51,28 +54,49 @@ impl Reading {
         most: Limit,
         deadline: Instant,
     ) -> Result<Stop, Fault> {
-        self.last_stop = loop {
+        let filled = loop {
             let limit = Limit {
                 records: most.records - page.records,
-                bytes: most.bytes.saturating_sub(page.len()),
+                bytes: most.bytes.saturating_sub(page.bytes),
             };
-            if limit.records == 0 || limit.bytes < most.bytes / 2 {
-                break Stop::ForNow;
+            if limit.records == 0 || limit.bytes < most.bytes / 8 {
+                break Ok(Stop::ForNow);
             }
-            if let Some(stop) = self.step(backend, page, limit, deadline).await? {
-                break stop;
+            if let Some(filled) = self.step(backend, page, limit, deadline).await.transpose() {
+                break filled;
             }
         };
-        let memory = &backend.readers.memory;
-        let is_short = memory.used(Use::ReadAhead) >= memory.floor(Use::ReadAhead);
-        if let Some(reader) = self.reader.as_mut().filter(|reader| {
-            is_short && (reader.buffered() > 0 || page.records > 0 && reader.is_refetching())
-        }) {
-            reader.forget();
+        self.last_stop = *filled.as_ref().unwrap_or(&Stop::ForNow);
+        self.review(Duration::ZERO);
+        let seen = Seen {
+            index: self.index(),
+            behind: self.behind(backend),
+            failure: match &filled {
+                Err(fault) => Some(fault.message.clone()),
+                Ok(_) => self.reader.as_ref().and_then(|it| Some(it.trouble.clone()?.reason)),
+            },
+        };
+        backend.clients.note(&self.client, &self.shard, seen, page.records);
+        filled
+    }
+
+    /// Its client has asked for nothing for `idle`. Frees what it has read ahead if that is long, or
+    /// if memory is short and the log has those records. Says whether it may still hold any.
+    pub fn review(&mut self, idle: Duration) -> bool {
+        let Some(reader) = &mut self.reader else { return false };
+        if idle >= IDLE || (reader.is_in_log() && reader.is_short_of_memory()) {
+            reader.shed();
         }
-        let behind = self.behind(backend);
-        backend.clients.note(&self.client, &self.shard, self.index(), behind, page.records);
-        Ok(self.last_stop)
+        reader.buffered() > 0 || reader.is_loading()
+    }
+
+    /// Moves its way through Kinesis to another reading, if it is on one.
+    pub fn take_if_refetching(&mut self) -> Option<Self> {
+        let reader = Some(self.reader.take_if(|reader| !reader.is_in_log())?);
+        Some(Self {
+            reader,
+            ..Self::new(self.shard.clone(), self.position.clone(), self.client.clone())
+        })
     }
 
     /// Its index, while it is reading from the log.
@@ -94,22 +118,30 @@ impl Reading {
             Some(reader) if !(reader.is_of_unknown_shard() && is_known()) => reader,
             reader => reader.insert(open(backend, &self.shard, &self.position).await?),
         };
-        let Some(read) = next(reader, limit, (page.records == 0).then_some(deadline)).await else {
+        // Kinesis is called only for a client that has nothing to go on with.
+        if page.records > 0 && !reader.is_in_log() && reader.buffered() == 0 {
             return Ok(Some(Stop::ForNow));
+        }
+        let read = match reader.next(limit).now_or_never() {
+            Some(read) => read,
+            None if page.records > 0 && !reader.is_in_log() => return Ok(Some(Stop::ForNow)),
+            None => {
+                let deadline = match page.records {
+                    0 => deadline.max(Instant::now() + LOAD_TIME),
+                    _ => Instant::now() + LOAD_TIME,
+                };
+                match timeout_at(deadline, reader.next(limit)).await {
+                    Ok(read) => read,
+                    Err(_) => return Ok(Some(Stop::ForNow)),
+                }
+            }
         };
         match read {
             Ok(Read::Records(slice)) if slice.len() == 0 => {}
-            // Only one long record goes past the limit, and a reply has room for that alone.
-            Ok(Read::Records(slice))
-                if page.records > 0 && slice.record(0).size() > limit.bytes =>
-            {
-                reader.seek(slice.record(0).log_position_before());
-                return Ok(Some(Stop::ForNow));
-            }
             Ok(Read::Records(slice)) => {
                 let last = slice.record(slice.len() - 1);
                 self.position = ShardPosition::after(last.id().0, last.arrival());
-                page.extend(slice.records());
+                page.push(slice);
             }
             Ok(Read::Gap(gap)) => {
                 reader.pass_gap(&gap);
@@ -117,12 +149,11 @@ impl Reading {
             }
             Ok(Read::Expired(_) | Read::Skipped(_)) => self.note_gap(backend, None),
             Ok(Read::Retrying(_)) if page.records > 0 => return Ok(Some(Stop::ForNow)),
-            Ok(Read::Retrying(error)) if error.is_busy() => return Err(Fault::throttled(error)),
+            Ok(Read::Retrying(error)) if error.is_busy() => {}
             Ok(Read::Retrying(error)) => return Err(error.into()),
-            Ok(Read::CaughtUp) => {
-                backend.wakes.note_caught_up();
-                return Ok(Some(Stop::CaughtUp));
-            }
+            Ok(Read::CaughtUp) => return Ok(Some(Stop::CaughtUp)),
+            // The next call meets the failure again.
+            Err(_) if page.records > 0 => return Ok(Some(Stop::ForNow)),
             Ok(Read::End) => return Ok(Some(Stop::End)),
             // The log has forgotten the shard.
             Err(error) if error.kind() == ErrorKind::NotFound && !reader.is_of_unknown_shard() => {
@@ -163,22 +194,23 @@ impl Reading {
         })
     }
 
-    /// A number after which the client can go on, if there is any.
-    pub fn continuation(&self, backend: &Backend) -> Option<SequenceNumber> {
+    /// A number after which the client can go on. Without one it would start anew after each
+    /// subscription, and at LATEST would miss what came in between.
+    pub fn continuation(&self, backend: &Backend) -> SequenceNumber {
         let at_tip = backend.log().state(|state| {
             let shard = state.shards.get(&self.shard)?;
-            tip_number(shard).filter(|_| self.index() >= Some(shard.tip.index))
+            // A log that is behind a time has yet to get records from before it.
+            let has_reached =
+                self.position.at != At::Time || shard.progress.time >= self.position.time;
+            tip_number(shard).filter(|_| has_reached && self.index() >= Some(shard.tip.index))
         });
         match &self.position.at {
-            At::Record(mark) if mark.done.is_none() => at_tip.max(Some(mark.sequence.clone())),
-            At::Record(mark) => at_tip.filter(|tip| *tip >= mark.sequence),
-            // A client that has no number starts anew after each subscription, and at LATEST would
-            // miss what came in between. Before a shard's first record, 0 stands for its start.
-            _ => {
-                let is_at_start = self.position == ShardPosition::TRIM_HORIZON
-                    || (self.index() == Some(0) && backend.stream().start.is_none());
-                at_tip.or_else(|| "0".parse().ok().filter(|_| is_at_start))
+            At::Record(mark) if mark.done.is_none() => {
+                at_tip.filter(|tip| *tip > mark.sequence).unwrap_or_else(|| mark.sequence.clone())
             }
+            _ => at_tip
+                .filter(|tip| Some(tip) >= self.position.sequence_number())
+                .unwrap_or_else(|| stand_in(&self.position)),
         }
     }
 }
@@ -197,29 +229,4 @@ async fn open(backend: &Backend, shard: &ShardId, at: &ShardPosition) -> Result<
     let (log, id) = (backend.log().clone(), shard.clone());
     let located = blocking(move || at.locate(&log, &id)).await?;
     Ok(ShardReader::new(readers, shard.clone(), HashRange::ALL, located.position).into())
-}
-
-/// Gives `None` if the reader is still waiting for Kinesis at `deadline`, or at all if there is none.
-/// That load goes on. One from the disk is always awaited, since it keeps other shards from the disk
-/// until it is taken.
-async fn next(
-    reader: &mut ShardReader,
-    limit: Limit,
-    deadline: Option<Instant>,
-) -> Option<Result<Read>> {
-    let mut until_refetching_is = async |wanted: bool| {
-        poll_fn(|cx| match reader.poll_next(cx, limit) {
-            Poll::Pending if reader.is_refetching() == wanted => Poll::Ready(None),
-            polled => polled.map(Some),
-        })
-        .await
-    };
-    loop {
-        if let Some(read) = until_refetching_is(true).await {
-            return Some(read);
-        }
-        if let Some(read) = timeout_at(deadline?, until_refetching_is(false)).await.ok()? {
-            return Some(read);
-        }
-    }
 }

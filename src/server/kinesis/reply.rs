@@ -2,15 +2,19 @@
 //! buffers.
 
 use std::convert::Infallible;
+use std::io::{self, Write};
 
+use minicbor::Encoder;
 use minicbor::data::IanaTag;
+use minicbor::encode::write::Writer;
 use serde_json::Value;
 
 use super::request::Encoding;
+use crate::record::list_writer::RecordFormat;
 use crate::{Record, text};
 
-type Cbor<'a> = minicbor::Encoder<&'a mut Vec<u8>>;
-type Written = Result<(), minicbor::encode::Error<Infallible>>;
+type Cbor<'a> = Encoder<&'a mut Vec<u8>>;
+type Written<E = Infallible> = Result<(), minicbor::encode::Error<E>>;
 
 /// Appends to `out`. Writing to memory cannot fail.
 fn write_cbor(out: &mut Vec<u8>, write: impl FnOnce(&mut Cbor<'_>) -> Written) {
@@ -32,7 +36,7 @@ pub(super) fn encode(value: &Value, encoding: Encoding) -> Vec<u8> {
 }
 
 /// The Java SDK reads milliseconds here, where CBOR's standard has seconds.
-fn write_time(cbor: &mut Cbor<'_>, millis: u64) -> Written {
+fn write_time<W: minicbor::encode::Write>(cbor: &mut Encoder<W>, millis: u64) -> Written<W::Error> {
     cbor.tag(IanaTag::Timestamp)?.u64(millis)?.ok()
 }
 
@@ -58,80 +62,70 @@ fn write_value(cbor: &mut Cbor<'_>, value: &Value) -> Written {
     }
 }
 
-/// A GetRecords reply or a subscription's event, while its records are being added.
-pub(super) struct Page {
-    encoding: Encoding,
-    out: Vec<u8>,
-    pub records: usize,
+impl RecordFormat for Encoding {
+    fn before_data(&self, record: &Record<'_>, out: &mut impl Write) -> io::Result<()> {
+        match self {
+            Self::Json => json_before_data(record, out),
+            Self::Cbor => cbor_before_data(record, out).map_err(io::Error::other),
+        }
+    }
+
+    fn after_data(&self) -> &'static [u8] {
+        match self {
+            Self::Json => br#""}"#,
+            Self::Cbor => b"",
+        }
+    }
+
+    fn is_json(&self) -> bool {
+        *self == Self::Json
+    }
 }
 
-impl Page {
-    /// It is written after what `out` holds.
-    pub fn new(encoding: Encoding, mut out: Vec<u8>) -> Self {
-        match encoding {
-            Encoding::Json => out.extend_from_slice(br#"{"Records":["#),
-            Encoding::Cbor => {
-                write_cbor(&mut out, |cbor| cbor.begin_map()?.str("Records")?.begin_array()?.ok())
-            }
+fn json_before_data(record: &Record<'_>, mut out: &mut impl Write) -> io::Result<()> {
+    out.write_all(br#"{"SequenceNumber":""#)?;
+    out.write_all(record.digits())?;
+    out.write_all(br#"","ApproximateArrivalTimestamp":"#)?;
+    serde_json::to_writer(&mut out, &(record.arrival().as_millis() / 1000))?;
+    out.write_all(&text::fraction(record.arrival()))?;
+    if let Some(key) = record.partition_key() {
+        out.write_all(br#","PartitionKey":"#)?;
+        serde_json::to_writer(&mut out, key)?;
+    }
+    out.write_all(br#","Data":""#)
+}
+
+fn cbor_before_data(record: &Record<'_>, out: &mut impl Write) -> Written<io::Error> {
+    let (mut cbor, key) = (Encoder::new(Writer::new(out)), record.partition_key());
+    cbor.map(3 + u64::from(key.is_some()))?;
+    cbor.str("SequenceNumber")?.str(record.sequence_number())?;
+    if let Some(key) = key {
+        cbor.str("PartitionKey")?.str(key)?;
+    }
+    write_time(cbor.str("ApproximateArrivalTimestamp")?, record.arrival().as_millis())?;
+    cbor.str("Data")?.bytes_len(record.data().len() as u64)?.ok()
+}
+
+/// Appends what comes before the records of a GetRecords reply or of a subscription's event.
+pub(super) fn start_records(out: &mut Vec<u8>, encoding: Encoding) {
+    match encoding {
+        Encoding::Json => out.extend_from_slice(br#"{"Records":["#),
+        Encoding::Cbor => {
+            write_cbor(out, |cbor| cbor.begin_map()?.str("Records")?.begin_array()?.ok())
         }
-        Self { encoding, out, records: 0 }
     }
+}
 
-    pub fn len(&self) -> usize {
-        self.out.len()
+/// What comes after them. `rest` is an object with the other fields, of which there is at least one.
+pub(super) fn end_records(rest: &Value, encoding: Encoding) -> Vec<u8> {
+    let mut out = Vec::new();
+    match encoding {
+        Encoding::Json => out.extend_from_slice(b"],"),
+        Encoding::Cbor => write_cbor(&mut out, |cbor| cbor.end()?.ok()),
     }
-
-    pub fn extend<'a>(&mut self, records: impl Iterator<Item = Record<'a>> + Clone) {
-        self.out.reserve(records.clone().map(|it| it.size() / 3 * 4 + 200).sum::<usize>() + 400);
-        for record in records {
-            match self.encoding {
-                Encoding::Json => self.push_json(&record),
-                Encoding::Cbor => self.push_cbor(&record),
-            }
-            self.records += 1;
-        }
-    }
-
-    fn push_json(&mut self, record: &Record<'_>) {
-        let out = &mut self.out;
-        out.extend((self.records > 0).then_some(b','));
-        out.extend_from_slice(br#"{"SequenceNumber":""#);
-        out.extend_from_slice(record.digits());
-        out.extend_from_slice(br#"","ApproximateArrivalTimestamp":"#);
-        // Writing to memory cannot fail.
-        let _ = serde_json::to_writer(&mut *out, &(record.arrival().as_millis() / 1000));
-        out.extend_from_slice(&text::fraction(record.arrival()));
-        if let Some(key) = record.partition_key() {
-            out.extend_from_slice(br#","PartitionKey":"#);
-            let _ = serde_json::to_writer(&mut *out, key);
-        }
-        out.extend_from_slice(br#","Data":""#);
-        base64_simd::STANDARD.encode_append(record.data(), out);
-        out.extend_from_slice(br#""}"#);
-    }
-
-    fn push_cbor(&mut self, record: &Record<'_>) {
-        write_cbor(&mut self.out, |cbor| {
-            cbor.begin_map()?.str("SequenceNumber")?.str(record.sequence_number())?;
-            cbor.str("Data")?.bytes(record.data())?;
-            if let Some(key) = record.partition_key() {
-                cbor.str("PartitionKey")?.str(key)?;
-            }
-            write_time(cbor.str("ApproximateArrivalTimestamp")?, record.arrival().as_millis())?;
-            cbor.end()?.ok()
-        });
-    }
-
-    /// `rest` is an object with its other fields, of which there is at least one.
-    pub fn finish(mut self, rest: &Value) -> Vec<u8> {
-        match self.encoding {
-            Encoding::Json => self.out.extend_from_slice(b"],"),
-            Encoding::Cbor => write_cbor(&mut self.out, |cbor| cbor.end()?.ok()),
-        }
-        // In both encodings, one byte opens an object.
-        self.out.extend_from_slice(&encode(rest, self.encoding)[1..]);
-        self.out
-    }
+    // In both encodings, one byte opens an object.
+    out.extend_from_slice(&encode(rest, encoding)[1..]);
+    out
 }
 
 /// A frame of an event stream up to its payload, which is JSON for every client.
@@ -153,12 +147,22 @@ pub(super) fn start_frame(message_type: &str, name: &str) -> Vec<u8> {
     frame
 }
 
-/// Gives a frame its length and its checksums, once it has its payload.
-pub(super) fn finish_frame(mut frame: Vec<u8>) -> Vec<u8> {
-    let len = frame.len() as u32 + 4;
-    frame[..4].copy_from_slice(&len.to_be_bytes());
-    let of_prelude = crc32fast::hash(&frame[..8]);
-    frame[8..12].copy_from_slice(&of_prelude.to_be_bytes());
+/// A frame ends with a checksum of all that comes before it.
+pub(super) const FRAME_CHECKSUM: usize = 4;
+
+/// Puts the whole frame's length, and the checksum of its lengths, in the start of a frame.
+pub(super) fn set_frame_len(start: &mut [u8], len: usize) {
+    start[..4].copy_from_slice(&(len as u32).to_be_bytes());
+    let of_prelude = crc32fast::hash(&start[..8]);
+    start[8..12].copy_from_slice(&of_prelude.to_be_bytes());
+}
+
+/// A whole frame that has no records.
+pub(super) fn frame(message_type: &str, name: &str, payload: &Value) -> Vec<u8> {
+    let mut frame = start_frame(message_type, name);
+    frame.extend(payload.to_string().as_bytes());
+    let len = frame.len() + FRAME_CHECKSUM;
+    set_frame_len(&mut frame, len);
     frame.extend(crc32fast::hash(&frame).to_be_bytes());
     frame
 }

@@ -1,26 +1,22 @@
 //! SubscribeToShard. Any number of subscriptions to a shard can be open, under any consumer.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_smithy_types::body::SdkBody;
-use bytes::Bytes;
-use futures_util::StreamExt;
-use http_body_util::StreamBody;
-use hyper::body::Frame;
-use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use serde_json::json;
 use tokio::time::{Instant, timeout_at};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::backend::Backend;
 use super::fault::Fault;
+use super::page::{Message, Page};
+use super::parked::Parked;
 use super::reading::{Reading, Stop};
-use super::reply::{Page, finish_frame, start_frame};
-use super::request::{Encoding, Request};
+use super::reply::frame;
+use super::request::Request;
 use super::{checks, consumers};
 use crate::record::Limit;
+use crate::server::outlet::{Gone, Outlet};
 
 /// Kinesis's.
 const LIFE: Duration = Duration::from_secs(300);
@@ -28,77 +24,95 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 /// KCL's window is 512 KiB.
 const EVENT: Limit = Limit { records: 10_000, bytes: 512 << 10 };
 
-fn frame(message_type: &str, name: &str, payload: &Value) -> Bytes {
-    let mut frame = start_frame(message_type, name);
-    frame.extend(payload.to_string().as_bytes());
-    finish_frame(frame).into()
-}
-
-pub(super) async fn subscribe(backend: &Arc<Backend>, request: Request) -> Result<SdkBody, Fault> {
+pub(super) async fn subscribe(
+    backend: &Arc<Backend>,
+    parked: &Arc<Parked>,
+    request: Request,
+) -> Result<SdkBody, Fault> {
     // Registrations are forgotten at a restart, under clients that go on.
     let client =
         consumers::name_in(backend.stream(), request.consumer_arn.as_deref().unwrap_or_default())?;
     let choice = request.starting_position.unwrap_or_default();
     let (shard, at) = checks::start(backend, request.shard_id.as_deref(), &choice).await?;
-    let reading = Reading::new(shard, at, client.into());
-    let backend = backend.clone();
-    // In a task of its own, a read that has begun is finished however slow the client is. One
-    // that was left lying would keep the others from the disk.
-    let (sender, frames) = mpsc::channel(1);
-    let task = AbortOnDropHandle::new(tokio::spawn(async move {
-        let _ = sender.send(frame("event", "initial-response", &json!({}))).await;
-        if let Err(fault) = push(&backend, reading, &sender).await {
-            // An event stream has fewer kinds of error than a call.
-            let kind = if fault.kind == "ResourceNotFoundException" {
-                fault.kind
-            } else {
-                "InternalFailureException"
-            };
-            let _ = sender
-                .send(frame("exception", kind, &json!({ "message": fault.to_value()["message"] })))
-                .await;
-        }
-    }));
-    let frames = futures_util::stream::unfold((frames, task), async |(mut frames, task)| {
-        Some((Ok::<_, Infallible>(Frame::data(frames.recv().await?)), (frames, task)))
-    });
-    Ok(SdkBody::from_body_1_x(StreamBody::new(frames.fuse())))
+    let reading = parked.take(client, &shard, &at);
+    let subscription = Subscription {
+        reading: reading.unwrap_or_else(|| Reading::new(shard, at, client.into())),
+        backend: backend.clone(),
+        parked: parked.clone(),
+    };
+    Ok(Outlet::body(|outlet| subscription.push(outlet)))
 }
 
-async fn push(
-    backend: &Backend,
-    mut reading: Reading,
-    frames: &mpsc::Sender<Bytes>,
-) -> Result<(), Fault> {
-    let mut changes = backend.wakes.subscribe(&reading.shard);
-    // The first event comes at once, so that a client which starts at LATEST has a number.
-    let (end, mut due) = (Instant::now() + LIFE, Instant::now());
-    while Instant::now() < end
-        && let Ok(turn) = frames.reserve().await
-    {
-        let room = backend.replies.reserve(EVENT.bytes);
-        changes.mark_unchanged();
-        let mut page = Page::new(Encoding::Json, start_frame("event", "SubscribeToShardEvent"));
-        let stop =
-            reading.fill(backend, &mut page, Limit { bytes: room.bytes(), ..EVENT }, due).await?;
-        if stop == Stop::End && page.records == 0 {
-            turn.send(finish_frame(page.finish(&backend.ending(&reading.shard).await?)).into());
-            break;
-        }
-        let is_due = page.records > 0 || Instant::now() >= due;
-        due = if is_due { Instant::now() + HEARTBEAT } else { due };
-        match is_due.then(|| reading.continuation(backend)).flatten() {
-            Some(number) => {
-                let behind = reading.behind(backend).as_millis() as u64;
-                let rest =
-                    json!({ "ContinuationSequenceNumber": number, "MillisBehindLatest": behind });
-                turn.send(room.hold(finish_frame(page.finish(&rest))));
+struct Subscription {
+    backend: Arc<Backend>,
+    parked: Arc<Parked>,
+    reading: Reading,
+}
+
+impl Subscription {
+    async fn push(mut self, mut outlet: Outlet) -> Result<(), Gone> {
+        outlet.turn(|_| false).await?.send(frame("event", "initial-response", &json!({})));
+        let (backend, end) = (self.backend.clone(), Instant::now() + LIFE);
+        let mut changes = backend.wakes.subscribe(&self.reading.shard);
+        // The first event comes at once, so that a client which starts at LATEST has a number.
+        let mut due = Instant::now();
+        while Instant::now() < end {
+            let turn = outlet.turn(|idle| self.reading.review(idle)).await?;
+            let next = loop {
+                changes.mark_unchanged();
+                match self.next_event(due).await {
+                    Ok(None) => _ = timeout_at(due, changes.changed()).await,
+                    Ok(Some(event)) => break Ok(event),
+                    Err(fault) => break Err(fault),
+                }
+            };
+            let (event, stop) = match next {
+                Ok(next) => next,
+                Err(fault) => {
+                    turn.send(fault.to_frame());
+                    break;
+                }
+            };
+            let review = |idle| self.reading.review(idle);
+            event.send(&mut outlet, Some(turn), &backend.slow_readers, review).await?;
+            due = Instant::now() + HEARTBEAT;
+            match stop {
+                Stop::End => break,
+                Stop::CaughtUp => _ = timeout_at(due.min(end), changes.changed()).await,
+                Stop::ForNow => {}
             }
-            None => drop(room),
         }
-        if stop == Stop::CaughtUp {
-            let _ = timeout_at(due.min(end), changes.changed()).await;
+        Ok(())
+    }
+
+    /// The next records, or a heartbeat once that is `due`. It comes with [`Stop::End`] only if it
+    /// tells of the shard's end.
+    async fn next_event(&mut self, due: Instant) -> Result<Option<(Message, Stop)>, Fault> {
+        let Self { backend, reading, .. } = self;
+        let mut page = Page::new(&backend.readers);
+        let stop = match reading.fill(backend, &mut page, EVENT, due).await? {
+            Stop::End if page.records == 0 => {
+                let ending = backend.ending(&reading.shard).await?;
+                return Ok(Some((page.into_event(&ending), Stop::End)));
+            }
+            _ if page.records == 0 && Instant::now() < due => return Ok(None),
+            Stop::CaughtUp => Stop::CaughtUp,
+            Stop::End | Stop::ForNow => Stop::ForNow,
+        };
+        let (number, behind) = (reading.continuation(backend), reading.behind(backend));
+        let rest = json!({
+            "ContinuationSequenceNumber": number,
+            "MillisBehindLatest": behind.as_millis() as u64,
+        });
+        Ok(Some((page.into_event(&rest), stop)))
+    }
+}
+
+/// Crossing a quiet stretch of Kinesis can take longer than a client keeps one subscription.
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Some(reading) = self.reading.take_if_refetching() {
+            self.parked.put(reading);
         }
     }
-    Ok(())
 }

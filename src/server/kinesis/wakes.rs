@@ -15,7 +15,9 @@ pub(super) struct Wakes {
 
 impl Wakes {
     pub fn new(watch: Watch) -> Self {
+        // A client can come at any moment, as to a standby replica, so a full log always moves on.
         watch.serve_clients();
+        watch.note_waiting();
         Self { watch, shards: Mutex::default() }
     }
 
@@ -26,11 +28,6 @@ impl Wakes {
             shards.retain(|_, sender| !sender.is_closed());
         }
         shards.entry(shard.clone()).or_default().subscribe()
-    }
-
-    /// A client has had all that the log has. A full log then makes room, as it does for a cursor.
-    pub fn note_caught_up(&self) {
-        self.watch.note_served();
     }
 
     /// It never returns.

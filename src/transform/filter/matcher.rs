@@ -44,6 +44,11 @@ impl Matcher {
         Self(alternatives.chunks(Bits::BITS as usize).map(Tree::new).collect())
     }
 
+    /// Each tree goes through a record once.
+    pub fn weight(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn admits(&self, key: Option<&str>, data: &[u8]) -> bool {
         self.0.is_empty() || self.0.iter().any(|tree| tree.admits(key, data))
     }

@@ -180,7 +180,10 @@ impl State {
                 // Caught-up cursors move on too, so that a quiet shard does not look like a gap.
                 let cursors = self.cursors.values_mut();
                 let positions = cursors.filter_map(|cursor| cursor.positions.get_mut(id));
-                for position in positions.filter(|position| position.index == shard.tip.index) {
+                let is_caught_up = |position: &&mut LogPosition| {
+                    position.index == shard.tip.index && !position.may_precede(&self.stream)
+                };
+                for position in positions.filter(is_caught_up) {
                     // A time that is sought must not move, or records would be passed with it.
                     match position.sought_time() {
                         None => position.time = position.time.max(progress.time),

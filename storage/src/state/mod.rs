@@ -301,6 +301,12 @@ impl LogPosition {
         (self.seeking && self.mark.is_none()).then_some(self.time)
     }
 
+    /// Whether it may want records from before the time from which the log has the stream. Its index
+    /// is then 0, which says nothing of what it has left to read.
+    pub fn may_precede(&self, stream: &Stream) -> bool {
+        self.index == 0 && Some(self.time) < stream.start && (self.seeking || self.mark.is_some())
+    }
+
     /// As much of this as can be stored while the log is written only up to `tip`. Records that a
     /// seek passes stay passed: those of this position's own, and those of the `stored` one's if the
     /// cursor has since got to its target.

@@ -32,7 +32,7 @@ impl Writer {
             // With nothing left to delete the limit yields, or one long record would never fit.
             let within = self.sealed.is_empty()
                 || self.disk_bytes().saturating_add(bytes) <= self.max_disk();
-            if within {
+            if within && (self.sealed.is_empty() || self.shared.dir.has_room(bytes)) {
                 match allocate(self) {
                     Err(error) if error.is_disk_full() => {}
                     result => return result.map(|()| None),

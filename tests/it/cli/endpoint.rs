@@ -349,10 +349,8 @@ fn consumers_are_only_names() {
     let world = World::new(1);
     let served = Served::start(&world, "");
     let by_name = || json!({"StreamARN": world.stream.arn(), "ConsumerName": "flink"});
-    assert_eq!(
-        served.call("DescribeStreamConsumer", by_name())["__type"],
-        "ResourceNotFoundException"
-    );
+    let unregistered = served.call("DescribeStreamConsumer", by_name());
+    assert_eq!(unregistered["ConsumerDescription"]["ConsumerStatus"], "ACTIVE");
     let arn = served.call("RegisterStreamConsumer", by_name())["Consumer"]["ConsumerARN"].take();
     assert_eq!(
         served.call("RegisterStreamConsumer", by_name())["__type"],
@@ -445,4 +443,57 @@ fn both_addresses_serve_tls() {
         &format!("Bearer {TOKEN}"),
     ]);
     assert_eq!(Process::start(&mut python).finish().ok().records()[0]["clients"][0]["records"], 3);
+}
+
+#[test]
+fn a_page_that_was_let_go_of_for_a_stuck_client_is_read_again_whole() {
+    let mut world = World::new(1);
+    world.put_padded(36, 250_000);
+    let served = Served::start(&world, "--max-memory 64MiB");
+    world.await_records(36);
+    let body = json!({ "ShardIterator": served.iterator(SHARD, "TRIM_HORIZON", None) }).to_string();
+    let headers = "Host: localhost\r\nX-Amz-Target: Kinesis_20131202.GetRecords\r\n";
+    // Twelve such pages are several times the slow clients' budget.
+    let stuck = [(); 12].map(|()| {
+        let mut connection = Api(served.address.clone()).connect();
+        connection.send(&format!("POST /{TOKEN}"), headers, &body);
+        connection
+    });
+    stuck.iter().for_each(|connection| _ = connection.0.get_ref().peek(&mut [0]).unwrap());
+    assert!(served.read(&mut served.iterator(SHARD, "TRIM_HORIZON", None), 36) == world.sent);
+    for mut connection in stuck {
+        let page = connection.answer().is(200).body;
+        let data = |it: &Value| base64_simd::STANDARD.decode_to_vec(it["Data"].as_str().unwrap());
+        let records = Vec::from_iter(page["Records"].as_array().unwrap().iter().flat_map(data));
+        assert!(records.iter().eq(world.sent[..records.len()].iter().map(String::as_bytes)));
+        assert!(!records.is_empty());
+    }
+}
+
+#[test]
+fn the_stream_is_described_and_listed_after_a_restart_while_kinesis_is_down() {
+    let mut world = World::new(1);
+    world.put(3);
+    let served = Served::start(&world, "");
+    world.await_records(3);
+    let summary = &served.call("ListStreams", json!({}))["StreamSummaries"][0];
+    assert_eq!(summary["StreamARN"], world.stream.arn());
+    assert!(summary["StreamModeDetails"]["StreamMode"].is_string());
+
+    let served = served.restart(&mut world, "--endpoint-url http://127.0.0.1:1", |_| {});
+    for filter in ["FROM_TRIM_HORIZON", "AT_TRIM_HORIZON", "AT_LATEST"] {
+        let listing = served.call("ListShards", json!({"ShardFilter": {"Type": filter}}));
+        assert_eq!(listing["Shards"][0]["ShardId"], SHARD, "{listing}");
+        assert!(listing["Shards"][0]["SequenceNumberRange"]["EndingSequenceNumber"].is_null());
+    }
+    let mut quoted = json!(served.iterator(SHARD, "TRIM_HORIZON", None).to_string());
+    assert!(served.read(&mut quoted, 3) == world.sent);
+}
+
+#[test]
+fn a_replica_with_no_client_follows_the_stream_though_its_log_is_full() {
+    let mut world = World::new(1);
+    world.put_padded(50, 900_000);
+    let _served = Served::start(&world, "--max-disk 32MiB");
+    until("all records", || world.status()["log"]["appended_records"] == 50);
 }

@@ -208,7 +208,7 @@ fn an_expired_checkpoint_stops_the_import_until_it_is_accepted() {
 }
 
 #[test]
-fn a_new_log_starts_at_the_checkpoint_and_refuses_an_earlier_one() {
+fn a_new_log_starts_at_the_checkpoint_and_an_earlier_one_is_read_from_kinesis() {
     let mut world = World::new(1);
     put(&world, SHARDS[0], &["old"]);
     world.stream.age(HOUR);
@@ -218,7 +218,8 @@ fn a_new_log_starts_at_the_checkpoint_and_refuses_an_earlier_one() {
     assert_eq!(rest(&world, 1), ["a"]);
     assert_eq!(world.ok("read").data(), ["done", "a"]);
     table.put(lease(SHARDS[0], "TRIM_HORIZON", 0));
-    import(&world, "--yes").failed(&["starts earlier"]);
+    import(&world, "--yes").ok();
+    assert_eq!(rest(&world, 3), ["old", "done", "a"]);
 }
 
 #[test]

@@ -93,15 +93,24 @@ async fn positions_that_cannot_be_honoured_are_refused() {
     let twice = [position.clone(), position];
     assert_eq!(refusal(rig.builder(), &twice).await, ErrorKind::InvalidInput);
     rig.lose_directory();
-    let later = rig.builder().start_from(StartFrom::Latest);
-    assert_eq!(refusal(later, &twice[..1]).await, ErrorKind::InvalidInput);
-    rig.lose_directory();
     rig.sim.delete_stream("s");
     rig.sim.create_stream("s", 1).unwrap();
     assert_eq!(refusal(rig.builder(), &twice[..1]).await, ErrorKind::WrongStream);
 
     let mistyped = twice[0].to_string().replace("\"sequence_number", "\"number");
     assert_eq!(mistyped.parse::<Position>().unwrap_err().kind(), ErrorKind::InvalidInput);
+}
+
+#[tokio::test]
+async fn a_position_from_before_the_logs_start_is_read_on_from_kinesis() {
+    let mut rig = Rig::new(1).await;
+    rig.put_aged(FIRST, HOUR * 2, "a");
+    let position = next(&mut rig.start().await.1).await.position();
+    rig.put_aged(FIRST, HOUR, "b");
+    rig.lose_directory();
+    let (consumer, _) = start(rig.builder().start_from(StartFrom::Latest)).await;
+    rig.put(FIRST, &["c"]);
+    expect(&mut open_after(&consumer, &position).await, &["b", "c"]).await;
 }
 
 #[tokio::test]

@@ -160,8 +160,8 @@ async fn a_target_out_of_reach_is_refused_with_the_earliest_time() {
 
     rig.lose_directory();
     let (consumer, _) = start(rig.builder().start_from(StartFrom::Latest)).await;
-    assert!(refusal(&consumer, ago(HOUR)).await.contains("the earliest possible time is"));
-    assert!(refusal(&consumer, record(&position)).await.contains("this log starts at"));
+    assert!(refusal(&consumer, ago(HOUR * 25)).await.contains("the earliest possible time is"));
+    assert!(consumer.plan_seek("c", record(&position)).await.unwrap().uncounted);
 }
 
 #[tokio::test]
