@@ -891,6 +891,10 @@ components:
         stopped: { $ref: "#/components/schemas/Names" }
         restarted: { $ref: "#/components/schemas/Names" }
         finishing: { $ref: "#/components/schemas/Names", description: Those still in a call. }
+        failures:
+          type: array
+          description: Why each processor that should have started has not. They are tried again.
+          items: { type: string }
         needs_restart: { $ref: "#/components/schemas/Names" }
         other_workers:
           type: array

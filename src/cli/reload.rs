@@ -42,8 +42,12 @@ pub(super) async fn run(Args { dir, restart, local, dry_run, json }: Args) -> Ou
         true => output::print_json([&reloaded]).await,
         false => output::print(render(&reloaded)).await,
     };
-    let mut errors =
-        Vec::from_iter(reloaded.other_workers.iter().filter_map(|it| it.error.as_deref()));
+    let mut errors = reloaded.failures.clone();
+    for WorkerReloaded { worker, reloaded, error } in &reloaded.other_workers {
+        let failures = reloaded.iter().flat_map(|reloaded| &reloaded.failures);
+        errors.extend(failures.map(|why| format!("on worker {}, {why}", text::printable(worker))));
+        errors.extend(error.clone());
+    }
     let last = errors.pop();
     errors.into_iter().for_each(output::warn);
     last.map_or(printed, |error| Err(error.into()))

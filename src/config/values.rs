@@ -112,14 +112,20 @@ impl FromStr for Start {
     }
 }
 
-impl Start {
-    /// As the first time of a range.
-    pub fn as_time(self) -> Time {
-        Time(match self.0 {
-            StartFrom::TrimHorizon => SystemTime::UNIX_EPOCH,
-            StartFrom::Latest => SystemTime::now(),
-            StartFrom::Time(time) => time,
-        })
+/// The first time of a range, or `None` for the log's oldest record.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Since(pub Option<Time>);
+
+impl FromStr for Since {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(match text.parse::<Start>()?.0 {
+            _ if keyword(text) == "oldest" => None,
+            StartFrom::TrimHorizon => Some(Time(SystemTime::UNIX_EPOCH)),
+            StartFrom::Latest => Some(Time(SystemTime::now())),
+            StartFrom::Time(time) => Some(Time(time)),
+        }))
     }
 }
 
@@ -145,7 +151,8 @@ pub(crate) fn target(to: &str, shard: Option<&ShardId>, shard_key: &str) -> Resu
         });
     }
     match to.parse::<Start>().map(|start| start.0) {
-        Ok(StartFrom::TrimHorizon) => Ok(Target::Oldest),
+        Ok(_) if keyword(to) == "oldest" => Ok(Target::Oldest),
+        Ok(StartFrom::TrimHorizon) => Ok(Target::TrimHorizon),
         Ok(StartFrom::Latest) => Ok(Target::Latest),
         Ok(StartFrom::Time(time)) => Ok(Target::Time(time)),
         Err(why) if number.is_ok() => Err(format!("{why}; a sequence number needs {shard_key}")),
@@ -234,7 +241,8 @@ mod tests {
         assert_eq!("trim-horizon".parse(), Ok(Start(StartFrom::TrimHorizon)));
         for oldest in ["oldest", "OLDEST", "trim_horizon", "TRIM_HORIZON", "Trim-Horizon"] {
             assert_eq!(oldest.parse(), Ok(Start(StartFrom::TrimHorizon)));
-            assert!(matches!(target(oldest, None, ""), Ok(Target::Oldest)));
+            let is_the_logs = matches!(target(oldest, None, "").unwrap(), Target::Oldest);
+            assert_eq!(is_the_logs, oldest.eq_ignore_ascii_case("oldest"));
         }
         assert_eq!("LocalHost:7070".parse(), Ok(Address(([127, 0, 0, 1], 7070).into())));
         assert!("7070".parse::<Address>().unwrap_err().contains("localhost:7070"));

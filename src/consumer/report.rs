@@ -11,6 +11,7 @@ use super::inner::{Inner, Online};
 use crate::cursor::control::Control;
 use crate::host::HostedStream;
 use crate::ingest::Reading;
+use crate::position::place::is_before_log;
 use crate::reader::Phase;
 use crate::{
     CursorStatus, FleetStatus, LogStatus, ShardState, ShardStatus, Status, Trouble, WhenFull,
@@ -158,15 +159,18 @@ impl<'a> Look<'a> {
         status
     }
 
-    /// A cursor's index and time in each of the shards, in their order.
-    fn positions(&self, name: &CursorName) -> Vec<(u64, Timestamp)> {
+    /// A cursor's index and time in each of the shards, in their order, and whether it is before the
+    /// log's start there.
+    fn positions(&self, name: &CursorName) -> Vec<(u64, Timestamp, bool)> {
         self.inner.log.state(|state| {
             let mut stored =
                 state.cursors.get(name).into_iter().flat_map(|it| &it.positions).peekable();
             let position = |id| {
                 while stored.next_if(|(other, _)| *other < id).is_some() {}
                 let position = stored.next_if(|(other, _)| *other == id);
-                position.map(|(_, it)| (it.index, it.time)).unwrap_or_default()
+                position
+                    .map(|(_, it)| (it.index, it.time, is_before_log(state, id, it)))
+                    .unwrap_or_default()
             };
             self.state.shards.keys().map(position).collect()
         })
@@ -179,7 +183,16 @@ impl<'a> Look<'a> {
         arrivals: &mut Search<'a>,
     ) -> CursorStatus {
         let (mut lag_records, mut missing_records, mut unread) = (0, 0, Vec::new());
-        for ((id, shard), (position, time)) in self.state.shards.iter().zip(self.positions(name)) {
+        let mut before_log = Vec::new();
+        for ((id, shard), (position, time, is_early)) in
+            self.state.shards.iter().zip(self.positions(name))
+        {
+            if is_early && !self.is_elsewhere(id) {
+                before_log.push((
+                    time.max(self.state.stream.created).max(self.now - self.state.retention),
+                    id,
+                ));
+            }
             let records = self.counts.records_in(id, position..shard.tip.index);
             if records > 0 && !self.is_elsewhere(id) {
                 lag_records += records;
@@ -190,7 +203,7 @@ impl<'a> Look<'a> {
                 unread.push(Unread { shard: id, position, index, bound });
             }
         }
-        let oldest = arrivals.earliest(unread);
+        let oldest = arrivals.earliest(unread).into_iter().chain(before_log).min();
         let age = oldest.map(|(arrival, _)| self.now.since(arrival));
         let is_kept = when_full == WhenFull::Block && missing_records == 0;
         let is_at_risk = !is_kept && age > Some(self.state.retention / 4 * 3);

@@ -165,7 +165,11 @@ fn locate(log: &Log, Seek { cursor, to, target, .. }: &Seek) -> Result<BTreeMap<
     for (id, shard) in &state.shards {
         let place = match (target.shards.get(id), &target.others, to) {
             (Some(place), ..) => place.locate(log, id)?,
-            (None, _, SeekTo::Oldest) => LogPosition::at(&shard.trimmed).into(),
+            (
+                None,
+                Some(ShardPosition { at: At::Start, .. }),
+                SeekTo::Oldest | SeekTo::TrimHorizon,
+            ) => LogPosition::at(&shard.trimmed).into(),
             // All that the log has is passed, whatever the two clocks say.
             (None, Some(ShardPosition { time, .. }), SeekTo::Latest) => {
                 let (index, time) = (shard.tip.index, *time);

@@ -160,6 +160,11 @@ impl Cursor {
         poll_fn(|cx| self.poll_delivery(cx, usize::MAX)).await
     }
 
+    /// Lets a next holder open the cursor, and have each shard as soon as this one has no claim on it.
+    pub(crate) fn make_way(&self) {
+        self.scheduler.close_and_finish();
+    }
+
     pub(crate) fn readers(&self) -> &Arc<Group> {
         &self.scheduler.context.readers
     }

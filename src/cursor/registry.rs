@@ -152,6 +152,7 @@ impl Registry {
         let destination = match &to {
             _ if intent == Intent::Plan => String::new(),
             SeekTo::Oldest => self.describe_oldest().await.unwrap_or("the oldest record".into()),
+            SeekTo::TrimHorizon => "the oldest record that the log or Kinesis holds".into(),
             SeekTo::Record { shard_id, sequence_number } => {
                 format!("record {sequence_number} of {shard_id}")
             }

@@ -55,10 +55,19 @@ impl Wake for ShardWaker {
     }
 }
 
+struct Awaited {
+    generations: Vec<Arc<Generation>>,
+    trouble: Trouble,
+}
+
 #[derive(Default)]
 struct Shards {
     /// Its holder has gone.
     is_closed: bool,
+    /// Its holder has gone, and is still finishing calls in the shards that have claims.
+    is_finishing: bool,
+    /// The shards in which an earlier holder is finishing calls. They start once those have ended.
+    awaited: HashMap<ShardId, Awaited>,
     feeds: HashMap<ShardId, Feed>,
     /// Those that may have something to deliver, in turn.
     ready: VecDeque<ShardId>,
@@ -235,6 +244,16 @@ impl Scheduler {
         max_records: usize,
     ) -> Result<Option<Next>> {
         let (context, memory) = (&self.context, &self.context.readers.memory);
+        if let Some(Awaited { generations, .. }) = shards.awaited.get(&id) {
+            if generations.iter().all(|generation| generation.claims.is_empty()) {
+                // Those calls have moved the acknowledged position.
+                shards.awaited.remove(&id);
+                self.start(shards, &id);
+            } else if let Some(feed) = shards.feeds.get_mut(&id) {
+                feed.is_queued = false;
+            }
+            return Ok(None);
+        }
         let Shards { feeds, order, .. } = shards;
         let may_start = feeds
             .get(&id)
@@ -375,16 +394,46 @@ impl Scheduler {
         self.context.watch.close();
     }
 
+    /// As [`Self::close`], but its batches can be acknowledged even when there is a next holder, which
+    /// leaves their shards alone until then.
+    pub fn close_and_finish(&self) {
+        self.shards.lock().is_finishing = true;
+        self.close();
+    }
+
+    /// The shards in which it is finishing calls.
+    pub fn unfinished_calls(&self) -> Vec<(ShardId, Arc<Generation>)> {
+        let shards = self.shards.lock();
+        let claimed = shards.feeds.iter().filter(|(_, it)| !it.generation.claims.is_empty());
+        let claimed = claimed.filter(|_| shards.is_finishing);
+        claimed.map(|(id, feed)| (id.clone(), feed.generation.clone())).collect()
+    }
+
+    /// Delivers nothing of a shard until an earlier holder's `generation` of it has no claims.
+    pub fn wait_for(&self, id: ShardId, generation: Arc<Generation>) {
+        let reason = format!("{id} waits for a call that began before the reload");
+        let new = || Awaited { generations: Vec::new(), trouble: Trouble::new(reason) };
+        let awaited = &mut self.shards.lock().awaited;
+        awaited.entry(id.clone()).or_insert_with(new).generations.push(generation.clone());
+        let waker = Arc::new(ShardWaker(id, self.wakeups.clone()));
+        tokio::spawn(async move {
+            generation.claims.close();
+            generation.claims.wait().await;
+            waker.wake();
+        });
+    }
+
     /// Makes way for the name's next holder, unless it is open. Says whether it did.
     pub fn retire(&self) -> bool {
         let shards = self.shards.lock();
-        self.context.is_retired.store(shards.is_closed, Relaxed);
+        self.context.is_retired.store(shards.is_closed && !shards.is_finishing, Relaxed);
         shards.is_closed
     }
 
     pub fn trouble(&self) -> Option<Trouble> {
         let shards = self.shards.lock();
         let troubles = shards.feeds.values().filter_map(|feed| feed.reader.trouble.as_ref());
+        let troubles = troubles.chain(shards.awaited.values().map(|awaited| &awaited.trouble));
         troubles.min_by_key(|trouble| trouble.since).filter(|_| !shards.is_closed).cloned()
     }
 }

@@ -38,6 +38,8 @@ struct CursorEntry {
     /// `None` until the cursor is first opened. A closed cursor's scheduler lives for as long as any
     /// of its batches.
     scheduler: Option<Weak<Scheduler>>,
+    /// Earlier schedulers whose processors have made way, and are still finishing calls.
+    finishing: Vec<Weak<Scheduler>>,
     holder: Holder,
     /// The processor of this name, while it runs or waits to be started again. One that waits does
     /// not hold the cursor.
@@ -48,23 +50,36 @@ struct CursorEntry {
     client_meters: Option<Arc<Meters>>,
 }
 
+fn in_use(name: &CursorName) -> Error {
+    let remedy = "stop its holder, or use another name";
+    Error::new(ErrorKind::InUse, format_args!("cursor {name} is in use; {remedy}"))
+}
+
 impl CursorEntry {
     fn scheduler(&self) -> Option<Arc<Scheduler>> {
         self.scheduler.as_ref()?.upgrade()
     }
 
+    fn finishing(&self) -> impl Iterator<Item = Arc<Scheduler>> {
+        self.finishing.iter().filter_map(Weak::upgrade)
+    }
+
     /// Fails if the cursor has a holder. Otherwise, batches that its last holder left in flight can
-    /// no longer be acknowledged.
-    fn retire(&mut self, name: &CursorName) -> Result<()> {
+    /// no longer be acknowledged, unless that holder is finishing them.
+    fn make_way(&mut self, name: &CursorName) -> Result<()> {
         if self.scheduler().is_some_and(|scheduler| !scheduler.retire()) {
-            let remedy = "stop its holder, or use another name";
-            let message = format_args!("cursor {name} is in use; {remedy}");
-            return Err(Error::new(ErrorKind::InUse, message));
+            return Err(in_use(name));
         }
-        if self.scheduler.is_some() {
-            self.scheduler = Some(Weak::new());
-        }
+        self.finishing.extend(self.scheduler.as_mut().map(std::mem::take));
+        self.finishing
+            .retain(|it| it.upgrade().is_some_and(|it| !it.unfinished_calls().is_empty()));
         Ok(())
+    }
+
+    /// As [`Self::make_way`], and it fails while any call is being finished.
+    fn retire(&mut self, name: &CursorName) -> Result<()> {
+        self.make_way(name)?;
+        if self.finishing.is_empty() { Ok(()) } else { Err(in_use(name)) }
     }
 
     /// The cursor has left the log. What the configuration says of its name stays.
@@ -131,7 +146,8 @@ impl CursorTable {
     }
 
     fn all(&self) -> Vec<Arc<Scheduler>> {
-        self.entries.lock().values().filter_map(CursorEntry::scheduler).collect()
+        let entries = self.entries.lock();
+        entries.values().flat_map(|entry| entry.finishing().chain(entry.scheduler())).collect()
     }
 
     /// Takes where new cursors start and which names are processors', in place of the last such.
@@ -259,8 +275,11 @@ impl CursorTable {
         open: impl FnOnce() -> Result<Arc<Scheduler>>,
     ) -> Result<Arc<Scheduler>> {
         self.change(name, |entry| {
-            entry.retire(name)?;
+            entry.make_way(name)?;
             let scheduler = open()?;
+            for (shard, generation) in entry.finishing().flat_map(|it| it.unfinished_calls()) {
+                scheduler.wait_for(shard, generation);
+            }
             entry.scheduler = Some(Arc::downgrade(&scheduler));
             entry.client_meters.take_if(|_| !matches!(holder, Holder::Http(_)));
             entry.holder = holder;
@@ -270,9 +289,14 @@ impl CursorTable {
 
     /// Moves a cursor, held or not. What it has in flight in those shards becomes void.
     pub fn place(&self, name: &CursorName, places: BTreeMap<ShardId, Located>) -> Result<()> {
-        self.change(name, |entry| match entry.scheduler() {
-            Some(scheduler) => scheduler.place(places),
-            None => OwnGaps { log: &self.log, cursor: name, accepts: false }.place(places),
+        self.change(name, |entry| {
+            for earlier in entry.finishing() {
+                places.keys().for_each(|shard| earlier.revoked(shard));
+            }
+            match entry.scheduler() {
+                Some(scheduler) => scheduler.place(places),
+                None => OwnGaps { log: &self.log, cursor: name, accepts: false }.place(places),
+            }
         })
     }
 

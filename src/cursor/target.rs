@@ -24,7 +24,10 @@ pub(super) async fn resolve(source: &Source, to: &SeekTo, local_since: LocalSinc
     let everywhere =
         |at, time| Move { others: Some(ShardPosition { at, time }), ..Move::default() };
     match to {
-        SeekTo::Oldest => Ok(everywhere(At::Start, Timestamp::now())),
+        SeekTo::TrimHorizon if source.log.state(State::has_whole_stream) => {
+            Ok(Move { others: Some(ShardPosition::TRIM_HORIZON), ..Move::default() })
+        }
+        SeekTo::Oldest | SeekTo::TrimHorizon => Ok(everywhere(At::Start, Timestamp::now())),
         SeekTo::Latest => Ok(everywhere(At::Time, now(source).await)),
         SeekTo::Time(time) => {
             let time = reachable(source, (*time).into(), local_since).await?;

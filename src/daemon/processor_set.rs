@@ -30,10 +30,19 @@ pub(super) struct ProcessorSet {
     tasks: JoinSet<()>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct TaskHandle {
     stop: CancellationToken,
+    /// A successor can start: it has ended, or is only finishing calls that take long.
+    made_way: CancellationToken,
     ended: CancellationToken,
+}
+
+impl TaskHandle {
+    fn new() -> Self {
+        let ended = CancellationToken::new();
+        Self { stop: CancellationToken::new(), made_way: ended.child_token(), ended }
+    }
 }
 
 impl ProcessorSet {
@@ -66,7 +75,7 @@ impl ProcessorSet {
         if let Some(hidden) = processor.describe_hidden(&self.env_refs) {
             tracing::info!("{hidden}");
         }
-        let handle = TaskHandle::default();
+        let handle = TaskHandle::new();
         self.handles.insert(processor.name.clone(), handle.clone());
         let stream_arn = self.consumer.stream().arn.clone();
         let context = HandlerContext {
@@ -80,7 +89,8 @@ impl ProcessorSet {
             signed: Default::default(),
         };
         let consumer = self.consumer.clone();
-        (Supervisor { processor, consumer, context, stop: handle.stop.clone() }, handle)
+        let TaskHandle { stop, made_way, .. } = handle.clone();
+        (Supervisor { processor, consumer, context, stop, made_way }, handle)
     }
 
     fn spawn(&mut self, handle: TaskHandle, work: impl Future<Output = ()> + Send + 'static) {
@@ -107,24 +117,28 @@ impl ProcessorSet {
 
     /// Has it finish its calls. The token is cancelled once it has, or at once if there is none.
     pub fn stop(&self, name: &CursorName) -> CancellationToken {
+        self.ask_to_stop(name).ended
+    }
+
+    fn ask_to_stop(&self, name: &CursorName) -> TaskHandle {
         let handle = self.handles.get(name).cloned().unwrap_or_else(|| {
-            let handle = TaskHandle::default();
+            let handle = TaskHandle::new();
             handle.ended.cancel();
             handle
         });
         handle.stop.cancel();
-        handle.ended
+        handle
     }
 
-    /// Starts it once any other of its name has stopped, which the token says.
+    /// Starts it once any other of its name has made way. The token says when that one has ended.
     pub fn replace(&mut self, processor: ProcessorConfig) -> CancellationToken {
-        let stopped = self.stop(&processor.name);
-        let ((supervisor, handle), before) = (self.register(processor), stopped.clone());
+        let TaskHandle { made_way, ended, .. } = self.ask_to_stop(&processor.name);
+        let (supervisor, handle) = self.register(processor);
         self.spawn(handle, async move {
-            before.cancelled().await;
+            made_way.cancelled().await;
             supervisor.run().await;
         });
-        stopped
+        ended
     }
 
     pub async fn shutdown(&mut self) {

@@ -150,7 +150,10 @@ impl Reloader {
             if timeout_at(deadline, stopped.cancelled()).await.is_err() {
                 reloaded.finishing.push(name);
             } else if !reloaded.stopped.contains(&name) {
-                let _ = timeout_at(deadline, self.consumer.processors().until_listed(&name)).await;
+                let failure = self.consumer.processors().until_running(&name, deadline).await;
+                if let Some(Trouble { reason, .. }) = failure {
+                    reloaded.failures.push(format!("processor {name} has not started: {reason}"));
+                }
             }
         }
         Reloaded { applied: true, ..reloaded }

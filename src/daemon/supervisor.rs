@@ -28,6 +28,7 @@ pub(crate) struct Supervisor {
     pub consumer: Consumer,
     pub context: HandlerContext,
     pub stop: CancellationToken,
+    pub made_way: CancellationToken,
 }
 
 impl Supervisor {
@@ -60,7 +61,9 @@ impl Supervisor {
         builder.stop = self.stop.clone();
         builder.handler = processor.handler_id();
         builder.forwards = self.forwards().await?;
-        processor.handler.start(builder.open().await?, context).await
+        let mut opened = builder.open().await?;
+        opened.made_way = Some(self.made_way.clone());
+        processor.handler.start(opened, context).await
     }
 
     /// The ways to the processor's URL and destination for dead letters.

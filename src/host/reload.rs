@@ -32,6 +32,9 @@ pub(crate) struct Reloaded {
     pub restarted: Vec<CursorName>,
     /// Those of the last two whose calls had not ended when this was sent.
     pub finishing: Vec<CursorName>,
+    /// Why each of those that should have started has not. They are tried again.
+    #[serde(default)]
+    pub failures: Vec<String>,
     pub needs_restart: Vec<String>,
     pub other_workers: Vec<WorkerReloaded>,
 }

@@ -202,13 +202,14 @@ pub(crate) fn reach_before_log(
     let following =
         Lineage::of(state).inherit_least(early.iter().map(|(time, id)| (*time, id)).collect());
     for id in state.shards.keys() {
-        let is_unbegun = |place: &ShardPosition| place.at == At::Start;
-        let time = match following.get(id) {
-            Some(time) if places.get(id).is_none_or(is_unbegun) => *time,
-            None if everywhere && !places.contains_key(id) => *earliest,
+        let place = match (places.get(id).map(|place| &place.at), following.get(id)) {
+            (None | Some(At::Start), Some(time)) => ShardPosition::at_time(*time - DISORDER),
+            // Its start was that of another log, whose time is not known.
+            (Some(At::Start), None) => ShardPosition::TRIM_HORIZON,
+            (None, None) if everywhere => ShardPosition::at_time(*earliest - DISORDER),
             _ => continue,
         };
-        places.insert(id.clone(), ShardPosition::at_time(time - DISORDER));
+        places.insert(id.clone(), place);
     }
     Ok(())
 }

@@ -200,7 +200,11 @@ impl ShardPosition {
             position: LogPosition { index, mark, time, seeking },
             is_missing,
             // In a hole, the refetch finds out what is lost.
-            lost_until: (precedes_log && !is_missing && time < horizon).then_some(horizon),
+            lost_until: (precedes_log
+                && !is_missing
+                && time < horizon
+                && *self != Self::TRIM_HORIZON)
+                .then_some(horizon),
         })
     }
 }

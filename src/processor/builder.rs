@@ -187,7 +187,7 @@ impl ProcessorBuilder {
         let failures = processors.registry.table.failures(&store.cursor);
         let processor =
             ProcessorState::new(&cursor, store, failures, options, forwards, stop.child_token());
-        Ok(Processor { processors, cursor, processor: processor.into() })
+        Ok(Processor { processors, cursor, processor: processor.into(), made_way: None })
     }
 }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::call::{Call, Failure};
 use super::handler::{Function, Handler};
 use super::running::RunningProcessor;
@@ -18,6 +20,8 @@ pub struct Processor {
     pub(super) processors: Arc<Processors>,
     pub(super) cursor: Cursor,
     pub(super) processor: Arc<ProcessorState>,
+    /// If set, it is cancelled when a successor can start beside this processor's last calls.
+    pub(crate) made_way: Option<CancellationToken>,
 }
 
 impl Processor {
@@ -48,13 +52,13 @@ impl Processor {
     ///
     /// Also if it leaves records pending while a shard has several lanes.
     pub async fn run_handler(self, handler: impl Handler) -> Result<()> {
-        let Self { processors, mut cursor, processor } = self;
+        let Self { processors, mut cursor, processor, made_way } = self;
         let (handler, throughput) = (Arc::new(handler), processor.live.clone());
         let running = RunningProcessor::new(processor.clone(), handler.clone());
         let _listed = processors.list(&processor.name, Listing::Running(running.into()));
         // However this ends, replays and redrives end with it.
         let _stops = processor.stopping.clone().drop_guard();
-        match Shards::new(processor, handler, throughput).run(&mut cursor).await? {
+        match Shards::new(processor, handler, throughput).run(&mut cursor, made_way).await? {
             Ending::Obstacle(error) => Err(error),
             Ending::Exhausted | Ending::Stopped => Ok(()),
         }

@@ -72,7 +72,7 @@ impl<H: Handler> Service for H {
         throughput: Arc<Throughput>,
     ) -> BoxFuture<'static, Result<()>> {
         async move {
-            match Shards::new(processor.clone(), self, throughput).run(&mut cursor).await? {
+            match Shards::new(processor.clone(), self, throughput).run(&mut cursor, None).await? {
                 Ending::Stopped => Err(processor.is_stopping()),
                 Ending::Obstacle(error) => Err(error),
                 Ending::Exhausted => Ok(()),

@@ -1,6 +1,7 @@
 //! Taking batches from a cursor, and starting each shard's lanes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fanlog_storage::ShardId;
 use foldhash::HashMap;
@@ -15,6 +16,9 @@ use super::state::{ProcessorState, Throughput};
 use crate::cursor::{Claim, Cursor, Delivery};
 use crate::reader::Phase;
 use crate::{Error, ErrorKind, Result};
+
+/// How long all shards wait for the calls in progress, before a successor takes those that have none.
+const SHORT_CALL: Duration = Duration::from_secs(1);
 
 pub(super) enum Ending {
     /// The cursor has had all that there is.
@@ -44,12 +48,17 @@ impl<H: Handler> Shards<H> {
     }
 
     /// Goes on until the cursor has no more or the processor is to stop, and lets the lanes finish.
-    pub async fn run(mut self, cursor: &mut Cursor) -> Result<Ending> {
+    /// If a successor may start on the other shards while calls take long, `made_way` tells it to.
+    pub async fn run(
+        mut self,
+        cursor: &mut Cursor,
+        made_way: Option<CancellationToken>,
+    ) -> Result<Ending> {
         let (result, processor) = (self.feed(cursor).await, &self.processor);
+        let is_running = matches!(cursor.readers().source.phase(), Phase::Running);
         // Only a shutdown is in a hurry, and a handler that fails is not worth waiting for.
-        let is_unhurried = processor.stopping.is_cancelled()
-            && matches!(cursor.readers().source.phase(), Phase::Running)
-            && processor.stalls.shards().is_empty();
+        let is_unhurried =
+            processor.stopping.is_cancelled() && is_running && processor.stalls.shards().is_empty();
         let mut grace = processor.options.shutdown_grace;
         if is_unhurried {
             grace += processor.options.timeout;
@@ -61,7 +70,23 @@ impl<H: Handler> Shards<H> {
                 "stopping once the calls in progress have ended"
             );
         }
-        let stopped = async { while self.lanes.join_next().await.is_some() {} };
+        // From here on a shard's claims end with its lanes.
+        self.queues.clear();
+        let made_way = made_way.filter(|_| is_running && matches!(result, Ok(Ending::Stopped)));
+        let make_way = async {
+            if let Some(made_way) = made_way {
+                tokio::time::sleep(SHORT_CALL).await;
+                cursor.make_way();
+                made_way.cancel();
+            }
+            std::future::pending().await
+        };
+        let stopped = async {
+            tokio::select! {
+                () = async { while self.lanes.join_next().await.is_some() {} } => {}
+                () = make_way => {}
+            }
+        };
         if tokio::time::timeout(grace, stopped).await.is_err() {
             tracing::warn!(
                 processor = cursor.name(),

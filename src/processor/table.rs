@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -17,7 +18,7 @@ use super::peers::{Command, CursorAnswer, CursorRequest, Peers};
 use super::pulled::Pulled;
 use super::running::RunningProcessor;
 use crate::cursor::{Holder, HolderState, Registry};
-use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall};
+use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall, Trouble};
 
 /// An answer to another worker has to fit a row, which every worker reads.
 const MAX_STALLS: usize = 50;
@@ -179,10 +180,16 @@ impl Processors {
         processors.chain(pulled.filter_map(|(name, _)| self.pulled(&name).status())).collect()
     }
 
-    /// Waits until it runs, or has failed to.
-    pub async fn until_listed(&self, name: &CursorName) {
+    /// Waits until the processor runs. At `deadline`, it gives the reason why it does not, if any.
+    pub async fn until_running(&self, name: &CursorName, deadline: Instant) -> Option<Trouble> {
         let mut newly_listed = self.newly_listed.subscribe();
-        while self.listing(name).is_none() && newly_listed.changed().await.is_ok() {}
+        while self.running(name).is_err()
+            && let Ok(Ok(())) = timeout_at(deadline, newly_listed.changed()).await
+        {}
+        match &*self.listing(name)? {
+            Listing::Running(_) => None,
+            Listing::Down(status) => status.trouble.clone(),
+        }
     }
 
     /// The longest that any may take to stop.

@@ -149,8 +149,11 @@ impl Scan {
             while let Some(id) = self.ready.front().cloned() {
                 match self.advance(&id).await? {
                     Some(seen) => {
-                        if self.range.follow {
-                            // A busy shard never runs dry, so the shards take turns.
+                        // A busy shard never runs dry, so the shards take turns. A turn can end by
+                        // dropping what was read, so it lasts until some of that has been given.
+                        let has_untouched = !matches!(seen, Seen::Records(_))
+                            && self.shards[&id].as_ref().is_some_and(|it| it.reader.buffered() > 0);
+                        if self.range.follow && !has_untouched {
                             self.end_turn(&id);
                             self.notice_changes().await?;
                         }
@@ -180,7 +183,7 @@ impl Scan {
         if let Some(Some(shard)) = self.shards.get_mut(id)
             && shard.reader.is_short_of_memory()
         {
-            shard.reader.forget();
+            shard.reader.shed();
         }
     }
 

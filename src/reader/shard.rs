@@ -593,8 +593,11 @@ impl ShardReader {
         match found {
             Ok(Found { records, lost }) => {
                 self.group.refetched.increment(records.len() as u64);
-                let is_wanted =
-                    |(from, _): &Lost| self.group.options.until.is_none_or(|until| *from < until);
+                // Whoever asks for the oldest record that there is expects none before it.
+                let is_wanted = |(from, _): &Lost| {
+                    self.position.sought_time() != Some(Timestamp::EPOCH)
+                        && self.group.options.until.is_none_or(|until| *from < until)
+                };
                 (self.news, self.trouble) = (lost.filter(is_wanted).map(Read::Expired), None);
                 self.push(records);
                 self.charge.set(self.buffer.size());

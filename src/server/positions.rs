@@ -17,6 +17,7 @@ impl From<Target> for SeekTo {
     fn from(target: Target) -> Self {
         match target {
             Target::Oldest => Self::Oldest,
+            Target::TrimHorizon => Self::TrimHorizon,
             Target::Latest => Self::Latest,
             Target::Time(time) => Self::Time(time),
             Target::Record { shard_id, sequence_number } => {

@@ -46,14 +46,17 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
         (false, true) => consumer.learn_shards().map(|()| None).await,
         (false, false) => left_out(&consumer.status(), request.shard_id.as_deref()),
     };
-    // The epoch stands for the log's oldest record.
-    let since = match since.filter(|&since| since != Timestamp::EPOCH) {
-        Some(since) if refetches && since < now => {
+    let since = match since {
+        // The epoch stands for the oldest record that there is.
+        Some(since) if refetches && since < now && since != Timestamp::EPOCH => {
             Some(consumer.registry().reachable(since).await?)
         }
         since => since,
     };
-    let until = request.until.map(|until| now.min(Timestamp::from(until.0) + DISORDER));
+    let until = request
+        .until
+        .filter(|_| !request.follow)
+        .map(|until| now.min(Timestamp::from(until.0) + DISORDER));
     let range = Range {
         refetches,
         until: if has_whole_stream { until } else { until.or(Some(now)) },
@@ -75,7 +78,7 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
 
 /// What a read from `since` misses while Kinesis is not asked.
 fn before_start(stream: &Stream, since: Option<Timestamp>) -> Option<String> {
-    let since = since.filter(|&since| since != Timestamp::EPOCH)?;
+    let since = since?;
     let start = text::time(stream.start.filter(|&start| since.max(stream.created) < start)?);
     Some(format!(
         "this log starts at {start}; while `fanlog run` runs, earlier records come from Kinesis"

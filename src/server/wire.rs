@@ -115,13 +115,10 @@ pub(crate) struct Cursors {
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Target {
     #[default]
-    #[serde(
-        alias = "OLDEST",
-        alias = "TRIM_HORIZON",
-        alias = "trim_horizon",
-        alias = "trim-horizon"
-    )]
+    #[serde(alias = "OLDEST")]
     Oldest,
+    #[serde(alias = "TRIM_HORIZON", alias = "trim-horizon")]
+    TrimHorizon,
     #[serde(alias = "LATEST")]
     Latest,
     Time(#[serde(with = "rfc3339")] SystemTime),

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::DataDir;
 use super::lines::{each_run, sift};
 use super::output::Stdout;
-use crate::config::values::{self, Start, Time};
+use crate::config::values::{self, Since, Time};
 use crate::outcome::Outcome;
 use crate::processor::OnExhausted;
 use crate::server::wire::{self, Read};
@@ -24,8 +24,8 @@ use crate::{Aggregates, Decode, Filter};
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Prints one shard after another, parents before children. A worker of a fleet reads what its log \
-lacks from Kinesis, except with --follow.
+    after_help = "Prints one shard after another, parents before children. While `fanlog run` is running, what the log \
+lacks is read from Kinesis. A fleet's worker does not do that with --follow.
 
 Examples:
   fanlog read --data-dir ./orders --since '10m ago' --key user-7
@@ -55,9 +55,9 @@ pub(super) struct Args {
     /// Start this many records before that one
     #[arg(long, value_name = "N", requires = "record")]
     before: Option<u32>,
-    /// Only records that arrived at this time or later; also oldest, or latest
+    /// Only records that arrived at this time or later; also oldest, trim-horizon or latest
     #[arg(long, value_name = "TIME")]
-    since: Option<Start>,
+    since: Option<Since>,
     /// Only records that arrived before this time
     #[arg(long, value_name = "TIME", conflicts_with = "follow")]
     until: Option<Time>,
@@ -100,7 +100,7 @@ pub(super) struct Decoding {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let since = args.since.map(Start::as_time);
+    let since = args.since.and_then(|since| since.0);
     if since.zip(args.until).is_some_and(|(since, until)| since.0 >= until.0) {
         return Err("--since must be earlier than --until".into());
     }

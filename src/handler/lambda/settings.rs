@@ -77,7 +77,7 @@ impl HandlerConfig for LambdaConfig {
 
     fn start<'a>(
         &'a self,
-        processor: Processor,
+        mut processor: Processor,
         context: &'a HandlerContext,
     ) -> BoxFuture<'a, Result<Running>> {
         let HandlerContext { stream_arn, function_arn, data_dir, descriptors, .. } = context;
@@ -87,6 +87,13 @@ impl HandlerConfig for LambdaConfig {
             let lambda = Lambda::new(program, limits, function_arn.clone(), data_dir);
             lambda.map(|lambda| Invoker::new(lambda, stream_arn, self.window))
         };
-        context.run_children(processor, &self.program, new).boxed()
+        async move {
+            // A lone child may count on having `/tmp`, or anything else, to itself.
+            if concurrency == 1 || self.warning(data_dir).await.is_some() {
+                processor.made_way = None;
+            }
+            context.run_children(processor, &self.program, new).await
+        }
+        .boxed()
     }
 }

@@ -98,7 +98,17 @@ impl Log {
         // Whether the search is past the place, and goes on only for a record that came late.
         let mut past = trimmed;
         while index < shard.tip.index {
-            match self.read(id, index, Visibility::Received, READ_LEN)? {
+            let next = match self.read(id, index, Visibility::Received, READ_LEN) {
+                // Whoever reads from there meets the damage, and a place beyond it can still be found.
+                Err(Error::Damaged(damage)) => {
+                    missing = missing.or((!past).then_some(index));
+                    let ends = damage.affected.iter().map(|it| it.indexes.end);
+                    index = ends.fold(index + 1, u64::max);
+                    continue;
+                }
+                next => next?,
+            };
+            match next {
                 Next::Records(batches) => {
                     let records = batches.iter().flat_map(|it| (it.index..).zip(it.records.iter()));
                     for (at, record) in records.skip_while(|(at, _)| *at < index) {

@@ -28,11 +28,15 @@ impl Writer {
         bytes: u64,
         allocate: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<Option<Pause>> {
+        let segments_before = self.sealed.len();
         loop {
             // With nothing left to delete the limit yields, or one long record would never fit.
             let within = self.sealed.is_empty()
                 || self.disk_bytes().saturating_add(bytes) <= self.max_disk();
-            if within && (self.sealed.is_empty() || self.shared.dir.has_room(bytes)) {
+            // The headroom is won back a segment at a time. Some file systems report freed space late,
+            // and to go on until they do would delete the whole log.
+            let has_yielded = self.sealed.is_empty() || segments_before - self.sealed.len() >= 2;
+            if within && (has_yielded || self.shared.dir.has_room(bytes)) {
                 match allocate(self) {
                     Err(error) if error.is_disk_full() => {}
                     result => return result.map(|()| None),

@@ -497,3 +497,26 @@ fn a_replica_with_no_client_follows_the_stream_though_its_log_is_full() {
     let _served = Served::start(&world, "--max-disk 32MiB");
     until("all records", || world.status()["log"]["appended_records"] == 50);
 }
+
+#[test]
+fn every_reader_gets_a_damaged_range_from_kinesis_and_status_tells_of_it() {
+    let mut world = World::new(1);
+    world.put_padded(30, 100_000);
+    let served = Served::start(&world, "--max-disk 32MiB");
+    world.await_records(30);
+    let numbers = world.ok("read").records();
+    let served = served.restart(&mut world, "--max-disk 32MiB", |world| {
+        let segments = world.dir.join("segments").read_dir().unwrap();
+        let first = segments.map(|it| it.unwrap().path()).min().unwrap();
+        let mut bytes = std::fs::read(&first).unwrap();
+        bytes[50_000] ^= 1;
+        std::fs::write(first, bytes).unwrap();
+    });
+    assert!(served.read(&mut served.iterator(SHARD, "TRIM_HORIZON", None), 30) == world.sent);
+    let mut after_first =
+        served.iterator(SHARD, "AFTER_SEQUENCE_NUMBER", numbers[0]["sequence_number"].as_str());
+    assert!(served.read(&mut after_first, 29) == world.sent[1..]);
+    assert!(world.ok("consume --cursor c --limit 30").data() == world.sent);
+    assert!(world.ok("read").data() == world.sent);
+    assert!(world.status()["warnings"][0]["reason"].as_str().unwrap().contains("verify --repair"));
+}

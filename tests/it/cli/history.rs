@@ -41,7 +41,10 @@ fn read_gets_them_and_refuses_a_time_that_kinesis_has_dropped_too() {
     world.check(&world.ok(&format!("read --since {}", ago(21))).data());
     let early = world.ok(&format!("read --since {} --until {}", ago(21), ago(19)));
     assert_eq!(early.data(), world.sent[..5]);
-    assert_eq!(world.ok("read").data().len(), 20);
+    assert_eq!(world.ok("read --since oldest").data().len(), 20);
+    let all = world.ok("read --since trim-horizon");
+    world.check(&all.data());
+    assert_eq!(all.stderr, "");
     let refused = world.start(&format!("read --since {}", ago(30))).finish();
     refused.failed(&["has left both the log and Kinesis", "the earliest possible time is"]);
 
@@ -55,6 +58,7 @@ fn a_new_cursor_reads_them_parents_first_across_a_restart() {
     let mut world = begun_late();
     let run = run_from_latest(&mut world, "");
     world.ok(&format!("cursor create backfill --at {}", ago(21)));
+    assert!(world.status()["cursors"][0]["lag_ms"].as_u64() > Some(20 * 3_600_000));
     let mut got = world.ok("consume --cursor backfill --limit 3").data();
     let exported = world.ok("cursor export backfill").stdout;
     assert!(!exported.contains("SHARD_END"), "{exported}");
@@ -64,6 +68,18 @@ fn a_new_cursor_reads_them_parents_first_across_a_restart() {
     got.extend(world.ok("consume --cursor backfill --limit 42").data());
     world.check(&got);
     assert_eq!(world.status()["gaps"].as_array().unwrap().len(), 0);
+}
+
+#[test]
+fn trim_horizon_is_the_oldest_that_kinesis_holds_and_oldest_is_the_logs() {
+    let mut world = begun_late();
+    let _run = run_from_latest(&mut world, "");
+    world.ok("cursor create all --at trim-horizon");
+    world.check(&world.ok("consume --cursor all --limit 45").data());
+    assert_eq!(world.status()["gaps"].as_array().unwrap().len(), 0);
+    world.ok("cursor create logged --at oldest");
+    let first = world.ok("consume --cursor logged --limit 1").data();
+    assert!(world.sent[25..].contains(&first[0]));
 }
 
 #[test]

@@ -150,7 +150,8 @@ fn a_new_processor_takes_its_cursor_over_from_clients_that_keep_fetching() {
     world.put(1);
     let batch = api.fetch(json!({}));
     world.file("fanlog.toml", noting("a"));
-    world.ok("reload");
+    let _reload = world.start("reload");
+    until("its first try", || world.status()["processors"][0]["trouble"].is_object());
     api.settle(&batch, "ack", json!({})).is(204);
 
     world.put(1);
@@ -237,4 +238,41 @@ fn an_error_in_the_file_names_the_file_and_the_true_cause() {
         let run = world.start("run --stream orders --config fanlog.toml");
         run.finish().failed(&["fanlog.toml", cause]);
     }
+}
+
+#[test]
+fn a_call_that_hangs_holds_up_only_its_own_shard_and_is_not_repeated() {
+    let world = World::new(2);
+    let shards = world.stream.shards();
+    let hangs = "echo $shard >>old; until [ -e go ]; do sleep 0.05; done";
+    world.file("fanlog.toml", shell_handler("p", hangs));
+    let mut run = world.run("--config fanlog.toml");
+    world.stream.put_to(&shards[0], None, "hangs").unwrap();
+    await_calls(&world, &["old"], 1);
+
+    world.file("fanlog.toml", shell_handler("p", "echo $shard >>new"));
+    run.send(Signal::HUP);
+    run.await_stopping();
+    shards.iter().for_each(|shard| _ = world.stream.put_to(shard, None, "next").unwrap());
+    await_calls(&world, &["new"], 1);
+    let trouble = world.status()["cursors"][0]["trouble"].to_string();
+    assert!(trouble.contains(&format!("{} waits for a call", shards[0])), "{trouble}");
+    assert_eq!(world.lines("new"), ["000000000001"]);
+
+    world.file("go", "");
+    world.await_caught_up(3);
+    assert_eq!(world.lines("new"), ["000000000001", "000000000000"]);
+    assert_eq!(world.status()["processors"][0]["handled_records"], 2);
+    assert_eq!(world.lines("old").len(), 1);
+}
+
+#[test]
+fn a_processor_that_does_not_start_fails_the_reload() {
+    let world = World::new(1);
+    world.file("fanlog.toml", "");
+    let _run = world.run("--config fanlog.toml");
+    let _holder = world.start("consume --cursor p");
+    until("its cursor", || world.status()["cursors"][0]["in_use"] == true);
+    world.file("fanlog.toml", noting("p"));
+    world.start("reload").finish().failed(&["processor p has not started", "in use"]);
 }

@@ -114,6 +114,23 @@ async fn a_position_from_before_the_logs_start_is_read_on_from_kinesis() {
 }
 
 #[tokio::test]
+async fn an_import_reads_a_shard_that_was_not_begun_from_before_the_logs_start() {
+    let mut rig = Rig::new(2).await;
+    rig.put_aged(FIRST, HOUR * 2, "done");
+    rig.put_aged(SECOND, HOUR * 3, "unread");
+    let (consumer, mut cursor) = rig.start().await;
+    let batches = [next(&mut cursor).await, next(&mut cursor).await];
+    batches.into_iter().filter(|it| it.shard_id() == FIRST).for_each(|it| it.ack());
+    let positions = consumer.positions("c").await.unwrap();
+    rig.put_aged(FIRST, HOUR, "later");
+
+    rig.lose_directory();
+    let (consumer, mut cursor) = start(rig.builder().start_from(StartFrom::Latest)).await;
+    consumer.seek("c", fanlog::SeekTo::Positions(positions)).await.unwrap();
+    expect_in_any_order(&mut cursor, &["later", "unread"]).await;
+}
+
+#[tokio::test]
 async fn a_position_that_has_expired_is_a_gap_even_if_its_shard_has_too() {
     for reshard in [false, true] {
         let mut rig = Rig::new(2).await;
