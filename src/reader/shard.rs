@@ -171,10 +171,11 @@ impl ShardReader {
         self.charge.set(0);
     }
 
-    /// As [`Self::forget`], but it keeps its place in Kinesis if it has no records from there.
+    /// As [`Self::forget`] if it holds any records. Otherwise it keeps its place in line for the disk,
+    /// or its iterator in Kinesis.
     pub fn shed(&mut self) {
         let loaded = self.poll_load(&mut Context::from_waker(Waker::noop()));
-        if self.is_in_log() || self.buffered() > 0 || matches!(loaded, Poll::Ready(Err(_))) {
+        if self.buffered() > 0 || matches!(loaded, Poll::Ready(Err(_))) {
             self.forget();
         }
     }
@@ -425,10 +426,12 @@ impl ShardReader {
             && !matches!(group.options.on_hole, OnHole::Report);
         self.origin = Origin::Disk;
         self.spawn(async move {
-            let _turn = group.disk.clone().lock_owned().await;
+            let turn = group.disk.clone().lock_owned().await;
             group.memory.until(|| !group.memory.is_spent()).await;
             let size = group.read_size(limit, MAX_READ);
             blocking(move || {
+                // The read goes on even if this task is aborted, and is not counted until it ends.
+                let _turn = turn;
                 let stored =
                     match group.source.log.read(&shard, index, group.options.visibility, size) {
                         Ok(Next::Records(stored)) => stored,

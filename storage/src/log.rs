@@ -83,6 +83,7 @@ impl Log {
             wake_writer: Condvar::new(),
             condition,
             tables: Tables::new(),
+            loaded: Default::default(),
             catalog: Catalog::default(),
         });
         Self { shared, threads: Mutex::default() }

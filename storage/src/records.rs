@@ -38,6 +38,11 @@ impl Records {
         Some(Self { bytes, count, footprint })
     }
 
+    /// The same records, in another handle on the same bytes.
+    pub(crate) fn in_buffer(self, bytes: Bytes) -> Self {
+        Self { bytes, ..self }
+    }
+
     /// How many records there are.
     pub fn len(&self) -> usize {
         self.count

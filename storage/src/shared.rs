@@ -8,7 +8,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
 use crate::patient_fs::PatientFs;
-use crate::read::{Catalog, Tables};
+use crate::read::{Catalog, Loaded, Tables};
 use crate::segment::Active;
 use crate::tip::Tip;
 use crate::watchers::{Wakers, Watchers};
@@ -26,6 +26,7 @@ pub(crate) struct Shared {
     pub wake_writer: Condvar,
     pub condition: watch::Sender<Condition>,
     pub tables: Tables,
+    pub loaded: Loaded,
     pub catalog: Catalog,
 }
 

@@ -5,11 +5,13 @@
 
 mod catalog;
 mod catalog_thread;
+mod loaded;
 mod lookup;
 mod sealed;
 mod tables;
 
 pub(crate) use catalog::Catalog;
+pub(crate) use loaded::Loaded;
 pub use lookup::Lookup;
 use tables::Key;
 pub(crate) use tables::Tables;
@@ -109,7 +111,7 @@ impl Log {
         let segment = self.shared.open_segment(id).map_err(here)?;
         let mut loaded = Vec::with_capacity(batches.len());
         for batch in batches {
-            match load_batch(&segment, shard, batch) {
+            match self.shared.loaded.get(id, batch, || load_batch(&segment, shard, batch)) {
                 Ok(stored) => loaded.push(stored),
                 Err(_) if !loaded.is_empty() => break,
                 Err(error) => {

@@ -311,7 +311,7 @@ impl Writer {
     }
 
     fn disk_bytes(&self) -> u64 {
-        let spare = u64::from(self.has_spare) * self.shared.dir.options.segment_size();
+        let spare = u64::from(self.has_spare) * self.next_segment_len();
         self.sealed_bytes + self.open.limit.max(self.open.end) + spare
     }
 

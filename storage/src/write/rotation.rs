@@ -44,10 +44,21 @@ impl Writer {
         (self.open.snapshot_end + len).min(self.open.limit).saturating_sub(self.sealed_end())
     }
 
+    /// The least that a segment takes after its snapshot. With very many shards and cursors the
+    /// snapshot is longer than a usual segment, and the log would write little else.
+    fn least_content(&self) -> u64 {
+        let usual = self.shared.dir.options.segment_size();
+        self.open.snapshot_end.clamp(usual / 2, usual * 2)
+    }
+
+    /// What the next segment will take as soon as it is begun.
+    pub(super) fn next_segment_len(&self) -> u64 {
+        self.shared.dir.options.segment_size().max(self.open.snapshot_end)
+    }
+
     /// Whether sealing the open segment would gain next to nothing.
     fn is_fresh(&self) -> bool {
-        let half = self.shared.dir.options.segment_size() / 2;
-        self.batches == 0 && self.open.end <= self.open.snapshot_end + half
+        self.batches == 0 && self.open.end <= self.open.snapshot_end + self.least_content()
     }
 
     /// Makes room for records that need `cost` bytes, or pauses. A pause lasts until there is a
@@ -79,8 +90,7 @@ impl Writer {
                 }
             }
             // The records, or the snapshot, are too long for a segment of the usual size.
-            let half = self.shared.dir.options.segment_size() / 2;
-            let limit = self.sealed_end() + cost + half;
+            let limit = self.sealed_end() + cost + self.least_content();
             let pause = self.reserve(limit.saturating_sub(self.open.limit), |writer| {
                 let OpenSegment { segment: Segment { file, path, .. }, end, .. } = &writer.open;
                 file.allocate(limit).context("reserve room for", path).inspect_err(|_| {
@@ -98,8 +108,8 @@ impl Writer {
         if self.has_spare {
             return Ok(None);
         }
-        let size = self.shared.dir.options.segment_size();
-        let pause = self.reserve(size, |writer| create_spare(&writer.shared.dir))?;
+        let pause =
+            self.reserve(self.next_segment_len(), |writer| create_spare(&writer.shared.dir))?;
         self.has_spare = pause.is_none();
         Ok(pause)
     }

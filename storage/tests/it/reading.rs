@@ -43,6 +43,20 @@ fn take(watch: &Watch) -> (Vec<ShardId>, impl Fn() -> usize + use<>) {
 }
 
 #[test]
+fn readers_of_a_large_batch_on_disk_share_one_copy() {
+    let dir = tempdir().unwrap();
+    let log = create(dir.path(), Options { tip_size: 0, ..Options::default() }, 1);
+    let appended = records(0..1, 2 << 20);
+    log.append(&shard(0), appended.clone(), None).unwrap();
+    sync(&log);
+    assert!(matches!(log.peek(&shard(0), 0, Synced, 1), Ok(Next::OnDisk)));
+    let [one, other] =
+        [(); 2].map(|()| batches(log.read(&shard(0), 0, Synced, 1)).remove(0).records);
+    assert_eq!(one.bytes(), appended.bytes());
+    assert_eq!(one.bytes().as_ptr(), other.bytes().as_ptr());
+}
+
+#[test]
 fn readers_at_the_tip_share_the_appended_buffer() {
     let dir = tempdir().unwrap();
     let log = create(dir.path(), Options::default(), 1);
