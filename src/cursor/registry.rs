@@ -134,7 +134,6 @@ impl Registry {
     }
 
     /// Fails unless all records from `time` on can be read. Gives the time to read from.
-    #[cfg(feature = "server")]
     pub async fn reachable(&self, time: Timestamp) -> Result<Timestamp> {
         let store = self.store()?;
         target::reachable(&self.source, time, Arc::new(move || store.local_since())).await

@@ -140,7 +140,6 @@ impl ShardReader {
         self.origin != Origin::Kinesis
     }
 
-    #[cfg(feature = "server")]
     pub fn is_before_log(&self) -> bool {
         matches!(self.missing_outside_log(), Some(Missing::BeforeLog { .. }))
             || (self.position.index == 0

@@ -1,5 +1,6 @@
 //! A record as JSON: what commands print, the API sends and a dead letter starts with.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use fanlog_storage::{SequenceNumber, ShardId};
@@ -23,18 +24,19 @@ pub(crate) struct RecordJson {
     data: Data,
 }
 
+/// Clones share it, since a dead letter is cloned for each place that it goes to.
 #[derive(Clone, Serialize, Deserialize)]
 enum Data {
     #[serde(rename = "data")]
-    Text(String),
+    Text(Arc<str>),
     #[serde(rename = "data_base64", with = "base64")]
-    Binary(Vec<u8>),
+    Binary(Arc<[u8]>),
 }
 
 impl RecordJson {
     pub fn copy_of(record: &Record<'_>) -> Self {
         let (shard_id, sequence_number) = (record.shard().clone(), record.id().0);
-        let text = String::from_utf8(record.data().into());
+        let text = str::from_utf8(record.data());
         Self {
             shard_id,
             sequence_number,
@@ -42,7 +44,8 @@ impl RecordJson {
             partition_key: record.partition_key().map(Into::into),
             explicit_hash_key: record.explicit_hash_key().map(Into::into),
             arrival_time: record.arrival_time(),
-            data: text.map_or_else(|error| Data::Binary(error.into_bytes()), Data::Text),
+            data: text
+                .map_or_else(|_| Data::Binary(record.data().into()), |it| Data::Text(it.into())),
         }
     }
 
@@ -55,14 +58,16 @@ impl RecordJson {
 }
 
 mod base64 {
+    use std::sync::Arc;
+
     use serde::{Deserialize, Deserializer, Serializer, de};
 
     pub fn serialize<S: Serializer>(data: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&base64_simd::STANDARD.encode_to_string(data))
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<[u8]>, D::Error> {
         let decoded = base64_simd::STANDARD.decode_to_vec(String::deserialize(from)?);
-        decoded.map_err(|_| de::Error::custom("not base64"))
+        decoded.map(Into::into).map_err(|_| de::Error::custom("not base64"))
     }
 }

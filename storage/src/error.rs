@@ -24,15 +24,17 @@ pub enum Error {
     Occupied(PathBuf),
     /// A new log would not fit its volume.
     #[error(
-        "{path:?} has {} MiB free, and a log needs {} MiB at the least max_disk; use a larger volume",
+        "{path:?} has {} MiB free, and a log with the smallest max_disk needs {} MiB; use a larger volume",
         free >> 20,
-        crate::directory::MIN_VOLUME >> 20
+        needed >> 20
     )]
     NoRoom {
         /// The directory.
         path: PathBuf,
         /// The bytes that are free there.
         free: u64,
+        /// The least that it needs.
+        needed: u64,
     },
     /// A later release wrote the log.
     #[error(

@@ -26,7 +26,7 @@ impl Directory {
     pub fn create(mut self, stream: Stream, retention: Duration) -> Result<Log> {
         if !self.has_log()? {
             if let Some(free) = self.fit_volume()?.filter(|&room| room < MIN_VOLUME) {
-                return Err(Error::NoRoom { path: self.path().into(), free });
+                return Err(Error::NoRoom { path: self.path().into(), free, needed: MIN_VOLUME });
             }
             // An earlier process may have made any of these and died before it synced them.
             for parent in self.segments.ancestors().skip(1) {

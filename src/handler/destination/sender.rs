@@ -80,6 +80,23 @@ impl Sender {
         format!("aws/lambda/{mapping}/{shard}/{time}-{id}")
     }
 
+    /// The document with the letter's event as a string in `payload`. The event can be 14 MB long, so
+    /// it is escaped a piece at a time, and never held beside the result.
+    fn with_payload(&self, document: &Value, letter: &DeadLetter) -> Result<Vec<u8>, Failure> {
+        let mut body = serde_json::to_vec(document)?;
+        body.pop();
+        body.reserve(letter.data().len() / 3 * 4 + 4096);
+        body.extend_from_slice(br#","payload":""#);
+        let event = EventWriter::new(&self.stream.arn).event(letter.to_call(self.stream.clone()));
+        for piece in event.pieces() {
+            // A piece ends only in base64 or between records, so never inside a character.
+            let quoted = serde_json::to_vec(str::from_utf8(&piece?)?)?;
+            body.extend_from_slice(&quoted[1..quoted.len() - 1]);
+        }
+        body.extend_from_slice(br#""}"#);
+        Ok(body)
+    }
+
     /// Succeeds once the destination has taken it.
     pub async fn send(&self, letter: &DeadLetter) -> Result<(), Failure> {
         let (region, request, body) = self.request(letter).await?;
@@ -112,15 +129,12 @@ impl Sender {
         &self,
         letter: &DeadLetter,
     ) -> Result<(String, http::request::Builder, Vec<u8>), Failure> {
-        let (aws, mut document) = (&*self.aws, self.document(letter));
+        let (aws, document) = (&*self.aws, self.document(letter));
         Ok(match &self.destination {
             Destination::Bucket { name, prefix } => {
                 let region = self.region_of(name).await?;
-                let event =
-                    EventWriter::new(&self.stream.arn).event(letter.to_call(self.stream.clone()));
-                let event = event.pieces().collect::<Result<Vec<_>, _>>()?.concat();
-                document["payload"] = String::from_utf8(event)?.into();
-                let (key, body) = (format!("{prefix}{}", self.key(letter)), document.to_string());
+                let body = self.with_payload(&document, letter)?;
+                let key = format!("{prefix}{}", self.key(letter));
                 let key: String = key.split('/').map(|part| format!("/{}", escape(part))).collect();
                 let request = Request::put(bucket_url(aws, name, &region).await + &key);
                 // A bucket with Object Lock takes nothing without this.
@@ -128,7 +142,7 @@ impl Sender {
                 let request = request
                     .header("content-md5", sum)
                     .header(header::CONTENT_TYPE, "application/json");
-                (region, request, body.into())
+                (region, request, body)
             }
             Destination::Queue { region, account, name } => {
                 let endpoint = aws.endpoint("sqs", region).await;
