@@ -42,7 +42,7 @@ mod kinesis {
     }
 }
 
-mod memory {
+mod budget {
     #[derive(Debug, Default)]
     pub struct Reservation;
 
