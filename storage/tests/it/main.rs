@@ -15,6 +15,7 @@ mod retention;
 mod sim;
 mod support;
 mod syncing;
+mod volume;
 
 /// So many cases of a property test, unless `PROPTEST_CASES` says otherwise.
 fn cases(usual: u32) -> proptest::test_runner::Config {

@@ -90,7 +90,8 @@ fn tcp_cannot_use_up_the_sockets_connections_and_a_silent_read_ends_with_its_cli
             readers.len() == TCP_CONNECTIONS
         });
         api.ask(STATUS, USUAL, "").refused(503, "busy");
-        world.status();
+        let warnings = world.status()["warnings"].to_string();
+        assert!(warnings.contains("turns further clients away"), "{warnings}");
     }
 }
 

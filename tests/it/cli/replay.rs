@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use fanlog::sim::{Fault, Simulator};
+
 use super::http::SHARDS;
 use super::isolation::shell_handler;
 use super::webhooks::{configure, serve, texts};
@@ -122,4 +124,42 @@ fn a_stuck_replay_holds_up_no_live_record_and_says_how_to_go_on_when_it_is_stopp
     requests.lock().clear();
     world.start(&format!("replay q {range}")).finish().failed(&["q"]);
     world.start(&format!("replay p --since now --until {since}")).finish().failed(&["is empty"]);
+}
+
+#[test]
+fn a_replay_that_may_not_poll_says_so_and_status_does_too() {
+    let mut world = World::new(1);
+    let (url, _) = serve(&world, |_| (200, String::new()));
+    configure(&world, &url, "");
+    let since = mark();
+    world.put(1);
+    let _run = world.run("--config fanlog.toml");
+    world.await_caught_up(1);
+    world.kinesis.inject(Fault::error("AccessDeniedException").operation("GetRecords"));
+    let replay = world.start(&format!("replay p --since {since} --until now"));
+    until("the command to say why", || replay.stderr().contains("AccessDenied"));
+    let trouble = world.status()["processors"][0]["replay"]["trouble"].to_string();
+    assert!(trouble.contains("AccessDenied"), "{trouble}");
+}
+
+#[test]
+fn a_replay_that_is_stuck_in_a_child_is_done_as_far_as_its_parent() {
+    let hour = Duration::from_secs(3600);
+    let world = World::with(Simulator::builder().stream_age(hour * 10), 1);
+    let ago = |hours| SystemTime::now() - hour * hours;
+    world.stream.put_at(SHARDS[0], ago(2), None, "parent").unwrap();
+    let [child, _] = world.stream.split(SHARDS[0]).unwrap();
+    world.stream.put_to(&child, None, "child").unwrap();
+    let (url, _) =
+        serve(&world, |it| (if texts(it) == ["child"] { 500 } else { 200 }, String::new()));
+    configure(&world, &url, "");
+    let _run = world.run("--config fanlog.toml");
+    world.await_records(2);
+
+    let [since, parents] =
+        [ago(5), ago(3)].map(|it| humantime::format_rfc3339_seconds(it).to_string());
+    let _replay = world.start(&format!("replay p --since {since} --until now"));
+    until("it to pass the parent", || {
+        world.status()["processors"][0]["replay"]["done_until"].as_str() > Some(&parents)
+    });
 }
