@@ -104,8 +104,9 @@ impl<V: Value> Slot for Option<V> {
 }
 
 /// Makes a [`Value`] of each type, which the file has to give as a value of that type in TOML.
+/// Further methods of the trait can follow a type, in braces.
 macro_rules! as_toml {
-    ($($type:ty),*) => {$(
+    ($($type:ty $({ $($more:tt)* })?),*) => {$(
         impl Value for $type {
             fn read(value: ValueDeserializer<'_>, _: &Path) -> Result<Self, Error> {
                 Self::deserialize(value)
@@ -118,6 +119,8 @@ macro_rules! as_toml {
             fn shown(&self) -> Option<String> {
                 Some(self.to_string())
             }
+
+            $($($more)*)?
         }
     )*};
 }
@@ -152,20 +155,8 @@ as_text!(Size, TimeSpan, Address);
 
 /// Makes a [`Value`] of each type of secret.
 macro_rules! as_secret {
-    ($($type:ty),*) => {$(
-        impl Value for $type {
-            fn read(value: ValueDeserializer<'_>, _: &Path) -> Result<Self, Error> {
-                Self::deserialize(value)
-            }
-
-            fn finish_flag(flag: Arg) -> Arg {
-                flag.value_parser(<$type>::from_str)
-            }
-
-            fn shown(&self) -> Option<String> {
-                Some(self.to_string())
-            }
-
+    ($($type:ty),*) => {
+        as_toml!($($type {
             fn secret(&self) -> Option<&str> {
                 Some(self.expose())
             }
@@ -173,8 +164,8 @@ macro_rules! as_secret {
             fn redact(typed: &str) -> String {
                 Self::from(typed.to_owned()).to_string()
             }
-        }
-    )*};
+        }),*);
+    };
 }
 
 as_secret!(Secret, SecretUrl);

@@ -98,6 +98,10 @@ fn all_from_log(state: &State, kind: &str) -> Listing {
     shards.filter(|shard| !kind.starts_with("AT_") || is_open(shard)).collect()
 }
 
+fn find<'a>(listing: &'a [Shard], id: &ShardId) -> Option<&'a Shard> {
+    listing.get(listing.binary_search_by_key(&id.as_str(), Shard::shard_id).ok()?)
+}
+
 /// Up to `limit` shards after that id, and the last of them if more follow.
 fn page<'a>(listing: &'a [Shard], after: &str, limit: usize) -> (Value, Option<&'a str>) {
     let rest = &listing[listing.partition_point(|it| it.shard_id() <= after)..];
@@ -153,7 +157,7 @@ impl Listings {
     /// Whether Kinesis has lately listed the shard.
     pub async fn has(&self, shard: &ShardId) -> bool {
         let all = self.in_kinesis((DEFAULT_FILTER.into(), 0)).await.ok().flatten();
-        all.is_some_and(|all| all.binary_search_by_key(&shard.as_str(), Shard::shard_id).is_ok())
+        all.is_some_and(|all| find(&all, shard).is_some())
     }
 
     /// Kinesis's, with the closed shards that have expired there and that the log still holds.
@@ -173,10 +177,6 @@ impl Listings {
             return Ok(listed);
         }
         let all = all.unwrap_or_default();
-        let find = |listing: &Listing, id: &ShardId| {
-            let at = listing.binary_search_by_key(&id.as_str(), Shard::shard_id).ok()?;
-            Some(listing[at].clone())
-        };
         // If Kinesis cannot say which shards it has, it may have more of one than the log does.
         let is_held = |id: &ShardId, it: &fanlog_storage::Shard| match all.is_empty() {
             true => !it.ended || it.tip.latest >= since.into(),
@@ -202,7 +202,10 @@ impl Listings {
             let ids = listed.iter().filter_map(|shard| shard.shard_id().parse().ok());
             let first = reaching_back(&family, ids.collect(), held.cloned().collect());
             Vec::from_iter(first.iter().filter_map(|(id, keys)| {
-                find(&listed, id).or_else(|| find(&all, id)).or_else(|| from_log(&state, id, *keys))
+                find(&listed, id)
+                    .or_else(|| find(&all, id))
+                    .cloned()
+                    .or_else(|| from_log(&state, id, *keys))
             }))
         } else {
             let family: BTreeSet<_> = Lineage::of(&state).with_descendants(held);
