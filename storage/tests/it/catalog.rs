@@ -1,14 +1,13 @@
 //! The catalogue speeds look-ups, and nothing depends on it.
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use fanlog_storage::fs::{Access, Disk, File, FileSystem, Lock};
 use fanlog_storage::*;
 use tempfile::tempdir;
 
+use crate::hooked::{Hooked, Hooks};
 use crate::support::*;
 
 /// The real disk, counting the files that readers and the catalogue's thread open.
@@ -18,32 +17,10 @@ struct Counting {
     by_catalog: AtomicUsize,
 }
 
-impl FileSystem for Counting {
-    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
+impl Hooks for Counting {
+    fn before_open(&self) {
         let catalog = std::thread::current().name() == Some("fanlog-catalog");
         if catalog { &self.by_catalog } else { &self.by_readers }.fetch_add(1, Ordering::SeqCst);
-        Disk.open(path, access)
-    }
-    fn create_dir(&self, path: &Path) -> io::Result<()> {
-        Disk.create_dir(path)
-    }
-    fn remove_dir(&self, path: &Path) -> io::Result<()> {
-        Disk.remove_dir(path)
-    }
-    fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>> {
-        Disk.list(dir)
-    }
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        Disk.sync_dir(dir)
-    }
-    fn lock(&self, dir: &Path) -> io::Result<Option<Lock>> {
-        Disk.lock(dir)
-    }
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        Disk.rename(from, to)
-    }
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        Disk.remove(path)
     }
 }
 
@@ -51,7 +28,7 @@ const COUNT: u64 = 400;
 
 fn counted(path: &Path) -> (Log, Arc<Counting>) {
     let fs = Arc::new(Counting::default());
-    (open(path, Options { fs: fs.clone(), catalog: true, ..small() }), fs)
+    (open(path, Options { fs: Arc::new(Hooked(fs.clone())), catalog: true, ..small() }), fs)
 }
 
 /// Opens the log, and waits until its catalogue is rebuilt.

@@ -8,6 +8,7 @@ mod cursors;
 mod damage;
 mod directory;
 mod disk_errors;
+mod hooked;
 mod hostile;
 mod lookup;
 mod reading;

@@ -1,14 +1,14 @@
 //! A log on a volume that is smaller than its limit.
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use fanlog_storage::fs::{Access, Disk, File, FileSystem, Lock};
+use fanlog_storage::fs::{Disk, FileSystem};
 use fanlog_storage::*;
 use tempfile::tempdir;
 
+use crate::hooked::{Hooked, Hooks};
 use crate::support::*;
 
 const MIB: u64 = 1 << 20;
@@ -17,40 +17,16 @@ const MIB: u64 = 1 << 20;
 #[derive(Debug)]
 struct Volume(AtomicU64);
 
-impl FileSystem for Volume {
+impl Hooks for Volume {
     fn free_bytes(&self, dir: &Path) -> Option<u64> {
         let used = Disk.list(&dir.join("segments")).ok()?.iter().map(|(_, len)| len).sum();
         Some(self.0.load(SeqCst).saturating_sub(used))
-    }
-    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
-        Disk.open(path, access)
-    }
-    fn create_dir(&self, path: &Path) -> io::Result<()> {
-        Disk.create_dir(path)
-    }
-    fn remove_dir(&self, path: &Path) -> io::Result<()> {
-        Disk.remove_dir(path)
-    }
-    fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>> {
-        Disk.list(dir)
-    }
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        Disk.sync_dir(dir)
-    }
-    fn lock(&self, dir: &Path) -> io::Result<Option<Lock>> {
-        Disk.lock(dir)
-    }
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        Disk.rename(from, to)
-    }
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        Disk.remove(path)
     }
 }
 
 fn volume(mebibytes: u64) -> (Arc<Volume>, Options) {
     let volume = Arc::new(Volume((mebibytes * MIB).into()));
-    (volume.clone(), Options { fs: volume, ..Options::default() })
+    (volume.clone(), Options { fs: Arc::new(Hooked(volume)), ..Options::default() })
 }
 
 /// Appends records of 1 MiB, each of which the cursor `a` has read.
