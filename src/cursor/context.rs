@@ -126,6 +126,13 @@ impl Context {
         memory.used(Use::InFlight) < memory.floor(Use::InFlight)
     }
 
+    /// How many feeds it may have before those with nothing to do are dropped.
+    pub fn idle_feeds(&self) -> usize {
+        /// With all that it points to.
+        const FEED_SIZE: usize = 2 << 10;
+        self.readers.memory.floor(Use::ReadAhead) / 2 / FEED_SIZE
+    }
+
     pub fn window(&self) -> Window {
         let Some(records) = self.options.window.filter(|_| self.may_fill_window()) else {
             return Window::default();

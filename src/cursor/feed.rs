@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
-use fanlog_storage::{Gap, GapReason, LogPosition, ShardId};
+use fanlog_storage::{Gap, GapReason, HashRange, LogPosition, ShardId};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::assignment::Generation;
@@ -38,9 +38,26 @@ impl Verdict {
     }
 }
 
+/// What the log says of a shard whose feed is about to be made.
+pub(super) struct Start {
+    pub parents: Vec<ShardId>,
+    hash_range: HashRange,
+    gap: Option<u64>,
+}
+
+impl Start {
+    /// `None` if the log has forgotten the shard.
+    pub fn of(context: &Context, id: &ShardId) -> Option<Self> {
+        context.log().state(|state| {
+            let (shard, gap) = (state.shards.get(id)?, state.own_gap(&context.name, id));
+            let gap = gap.filter(|_| context.replay.is_none()).map(|gap| gap.id);
+            Some(Self { parents: shard.parents.clone(), hash_range: shard.hash_range, gap })
+        })
+    }
+}
+
 pub(super) struct Feed {
     id: ShardId,
-    pub parents: Vec<ShardId>,
     pub state: ShardCursor,
     pub reader: ShardReader,
     pub generation: Arc<Generation>,
@@ -49,33 +66,34 @@ pub(super) struct Feed {
     /// A gap of this cursor's own, to pass before anything more is delivered.
     gap: Option<u64>,
     active: Option<TaskTrackerToken>,
-    pub is_queued: bool,
+    /// Whether it has come upon any records.
+    pub has_read: bool,
 }
 
 impl Feed {
-    /// At the acknowledged position, if the log knows the shard.
-    pub fn new(context: &Context, id: &ShardId, waker: Waker) -> Option<Self> {
-        let (parents, hash_range, gap) = context.log().state(|state| {
-            let (shard, gap) = (state.shards.get(id)?, state.own_gap(&context.name, id));
-            Some((
-                shard.parents.clone(),
-                shard.hash_range,
-                gap.filter(|_| context.replay.is_none()).map(|gap| gap.id),
-            ))
-        })?;
-        let reader =
-            ShardReader::new(context.readers.clone(), id.clone(), hash_range, context.acked(id));
-        Some(Self {
+    /// At the acknowledged position.
+    pub fn new(context: &Context, id: &ShardId, start: Start, waker: Waker) -> Self {
+        let (readers, at) = (context.readers.clone(), context.acked(id));
+        Self {
             id: id.clone(),
-            parents,
-            state: ShardCursor::Waiting,
-            reader,
+            state: ShardCursor::default(),
+            reader: ShardReader::new(readers, id.clone(), start.hash_range, at),
             generation: Arc::default(),
             waker,
-            gap,
+            gap: start.gap,
             active: None,
-            is_queued: false,
-        })
+            has_read: false,
+        }
+    }
+
+    /// Whether a new feed would do just the same.
+    pub fn is_idle(&self) -> bool {
+        let is_settled = match &self.state {
+            ShardCursor::Finished(_) => true,
+            ShardCursor::Reading(_) => self.state.is_acked() && self.reader.is_idle(),
+            ShardCursor::Paused { .. } | ShardCursor::Ending(_) => false,
+        };
+        is_settled && self.gap.is_none() && self.generation.claims.is_empty()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -99,6 +117,7 @@ impl Feed {
                     Poll::Ready(Err(error)) if self.is_forgotten(context, &error) => Read::End,
                     Poll::Ready(read) => read?,
                 };
+            self.has_read |= matches!(read, Read::Records(_));
             match read {
                 Read::Records(slice) if slice.len() == 0 => {}
                 Read::Records(slice) => return Ok(Some(self.deliver(context, from, slice))),

@@ -155,7 +155,7 @@ impl CheckpointStore for LogStore {
 
 /// The move's position in each shard that it concerns. This blocks.
 fn locate(log: &Log, Seek { cursor, to, target, .. }: &Seek) -> Result<BTreeMap<ShardId, Located>> {
-    let state = log.state(State::clone);
+    let state = log.state(|state| state.with_only(Some(cursor)));
     let (mut located, whole) = match to {
         SeekTo::Positions(_) => {
             (position::no_later_than_oldest(&state, cursor), whole_since(log, &state)?)

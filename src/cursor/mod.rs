@@ -13,6 +13,7 @@ mod context;
 pub(crate) mod control;
 pub(crate) mod failures;
 mod feed;
+mod feeds;
 mod holder;
 mod log_store;
 mod meters;

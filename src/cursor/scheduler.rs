@@ -2,7 +2,7 @@
 //!
 //! A cursor has no task. Its work is done when it is polled, so `recv` can be cancelled freely.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll, Wake, Waker, ready};
@@ -17,10 +17,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::assignment::Generation;
 use super::context::Context;
 use super::control::{InForce, Pace, Throttle};
-use super::feed::{Feed, Output};
+use super::feed::{self, Feed, Output};
+use super::feeds::{Feeds, USUAL_LIST};
 use super::shard::ShardCursor;
 use crate::budget::{MemoryGuard, Use};
-use crate::lineage::ParentsFirst;
 use crate::position::Located;
 use crate::reader::Phase;
 use crate::{Error, ErrorKind, Result, Trouble};
@@ -68,12 +68,9 @@ struct Shards {
     is_finishing: bool,
     /// The shards in which an earlier holder is finishing calls. They start once those have ended.
     awaited: HashMap<ShardId, Awaited>,
-    feeds: HashMap<ShardId, Feed>,
-    /// Those that may have something to deliver, in turn.
-    ready: VecDeque<ShardId>,
+    feeds: Feeds,
     /// Those that would have a further batch in flight if there were memory for it.
     held_back: HashSet<ShardId>,
-    order: ParentsFirst,
     /// Those that the log has news of.
     changed: Vec<ShardId>,
     /// Positions from outside, for shards that the log does not know yet.
@@ -126,20 +123,21 @@ impl Scheduler {
         if !shards.held_back.is_empty() && self.context.may_fill_window() {
             changed.extend(shards.held_back.drain());
         }
-        changed.drain(..).for_each(|id| shards.enqueue(&id));
+        changed.drain(..).for_each(|id| shards.feeds.enqueue(&id));
+        changed.shrink_to(USUAL_LIST);
         shards.changed = changed;
 
         let mut next = None;
         while next.is_none()
             && readers.memory.has_room(Use::InFlight)
-            && let Some(id) = shards.ready.pop_front()
+            && let Some(id) = shards.feeds.next_in_line()
         {
             next = self.take_turn(shards, id, max_records)?;
         }
         if !readers.memory.has_room(Use::ReadAhead) {
-            shards.evict(readers.memory.limit(Use::ReadAhead) / 2);
+            shards.feeds.evict(readers.memory.limit(Use::ReadAhead) / 2);
         }
-        let is_starved = next.is_none() && !shards.ready.is_empty();
+        let is_starved = next.is_none() && shards.feeds.has_queued();
         if !std::mem::replace(&mut shards.is_starved, is_starved)
             && is_starved
             && options.window.is_some()
@@ -154,7 +152,7 @@ impl Scheduler {
         match phase {
             // A full log makes no room for a replay, which needs no new records.
             _ if self.context.replay.is_some() => {
-                let has_ended = next.is_none() && shards.feeds.values().all(Feed::is_finished);
+                let has_ended = next.is_none() && shards.feeds.unfinished().next().is_none();
                 if next.is_some() || has_ended { Poll::Ready(Ok(next)) } else { Poll::Pending }
             }
             _ if next.is_some() => {
@@ -196,45 +194,55 @@ impl Scheduler {
                 || matches!(feed.state, ShardCursor::Paused { .. } | ShardCursor::Ending(_))
         };
         self.context.readers.memory.used(Use::InFlight) == 0
-            && shards.ready.is_empty()
-            && !shards.feeds.values().any(is_busy)
+            && !shards.feeds.has_queued()
+            && !shards.feeds.iter().any(|(_, feed)| is_busy(feed))
     }
 
-    /// Looks at a shard that has appeared, grown, ended or gone.
+    /// Takes note of a shard that has appeared, grown, ended or gone.
     fn notice(&self, shards: &mut Shards, id: ShardId) -> Result<()> {
-        let log = self.context.log();
-        match shards.feeds.get_mut(&id) {
-            // After a repair, a listing can put right the lineage that it waits by.
-            Some(Feed { state: ShardCursor::Waiting, parents, reader, .. }) => log.state(|state| {
-                if let Some(shard) = state.shards.get(&id) {
-                    (*parents, reader.hash_range) = (shard.parents.clone(), shard.hash_range);
-                }
-            }),
-            Some(_) => {}
-            None => {
-                if let Some(place) = shards.imported.remove_entry(&id) {
-                    self.context.own_gaps().place([place].into())?;
-                }
-                self.start(shards, &id);
+        if !shards.feeds.knows(&id) {
+            if let Some(place) = shards.imported.remove_entry(&id) {
+                self.context.own_gaps().place([place].into())?;
             }
+            shards.feeds.add(id.clone());
         }
-        shards.enqueue(&id);
+        shards.feeds.enqueue(&id);
         Ok(())
     }
 
-    /// Starts a shard at its acknowledged position. All that it had in flight becomes void.
-    fn start(&self, shards: &mut Shards, id: &ShardId) {
-        let waker = Waker::from(Arc::new(ShardWaker(id.clone(), self.wakeups.clone())));
-        if let Some(Feed { generation, .. }) = shards.feeds.remove(id) {
-            generation.void.cancel();
-            generation.draining.cancel();
+    /// Takes a shard back to its acknowledged position. All that it had in flight becomes void.
+    fn restart(&self, shards: &mut Shards, id: &ShardId) {
+        if let Some(feed) = shards.feeds.reset(id) {
+            feed.generation.void.cancel();
+            feed.generation.draining.cancel();
             self.context.watch.note_handled(id, 0);
         }
-        match Feed::new(&self.context, id, waker) {
-            Some(feed) => drop(shards.feeds.insert(id.clone(), feed)),
-            None => shards.order.finish(id).iter().for_each(|child| shards.enqueue(child)),
+        shards.feeds.enqueue(id);
+    }
+
+    /// Gives a resting shard a feed, if it may be read.
+    fn wake_shard(&self, feeds: &mut Feeds, id: &ShardId) {
+        let context = &self.context;
+        let Some(start) = feed::Start::of(context, id) else {
+            feeds.remove(id);
+            return feeds.release_children(id);
+        };
+        if !feeds.is_finished(id)
+            && (context.assignment.puts_parents_first()
+                || feeds.has_finished_parents(id, &start.parents))
+        {
+            let waker = Waker::from(Arc::new(ShardWaker(id.clone(), self.wakeups.clone())));
+            feeds.wake(id, Feed::new(context, id, start, waker));
         }
-        shards.enqueue(id);
+    }
+
+    /// A shard that has had records keeps its feed for the next ones, while there is room for that.
+    fn rest_if_idle(&self, feeds: &mut Feeds, id: &ShardId) {
+        let is_crowded = feeds.awake() > self.context.idle_feeds();
+        let is_spare = |feed: &Feed| is_crowded || !feed.has_read || feed.is_finished();
+        if feeds.get(id).is_some_and(|feed| is_spare(feed) && feed.is_idle()) {
+            feeds.rest(id);
+        }
     }
 
     fn take_turn(
@@ -248,26 +256,16 @@ impl Scheduler {
             if generations.iter().all(|generation| generation.claims.is_empty()) {
                 // Those calls have moved the acknowledged position.
                 shards.awaited.remove(&id);
-                self.start(shards, &id);
-            } else if let Some(feed) = shards.feeds.get_mut(&id) {
-                feed.is_queued = false;
+                self.restart(shards, &id);
             }
             return Ok(None);
         }
-        let Shards { feeds, order, .. } = shards;
-        let may_start = feeds
-            .get(&id)
-            .filter(|it| matches!(it.state, ShardCursor::Waiting))
-            .is_some_and(|feed| {
-                let is_finished = |id: &ShardId| feeds.get(id).is_none_or(Feed::is_finished);
-                context.assignment.puts_parents_first()
-                    || order.may_start(&id, &feed.parents, is_finished)
-            });
-        let Some(feed) = feeds.get_mut(&id) else { return Ok(None) };
-        feed.is_queued = false;
-        if may_start {
-            feed.state = ShardCursor::Reading(Default::default());
+        let feeds = &mut shards.feeds;
+        if feeds.get(&id).is_none() {
+            self.wake_shard(feeds, &id);
         }
+        let Some(feed) = feeds.get_mut(&id) else { return Ok(None) };
+
         let output = feed.advance(context, context.limit(max_records));
         // One shard may always keep what it has read, however large.
         let buffered = feed.reader.buffered();
@@ -285,18 +283,20 @@ impl Scheduler {
                 let (generation, charge) =
                     (feed.generation.clone(), memory.charge(Use::InFlight, size));
                 if has_window {
-                    shards.enqueue(&id);
+                    feeds.enqueue(&id);
                 }
                 let claim = generation.claims.token();
                 return Ok(Some(Next::Output(id, generation, claim, output, charge)));
             }
             Ok(None) if feed.is_finished() => {
-                order.finish(&id).iter().for_each(|child| shards.enqueue(child));
+                feeds.release_children(&id);
                 if context.log().state(|state| !state.shards.contains_key(&id)) {
-                    shards.feeds.remove(&id);
+                    feeds.remove(&id);
                 }
             }
-            Ok(None) if has_window && !context.may_fill_window() => _ = shards.held_back.insert(id),
+            Ok(None) if has_window && !context.may_fill_window() => {
+                _ = shards.held_back.insert(id.clone())
+            }
             Ok(None) => {}
             Err(error) => {
                 context.watch.note_failure(&id);
@@ -306,11 +306,12 @@ impl Scheduler {
                 }
                 // It comes again at the shard's next turn. A holder with a window would only spin.
                 if !has_window {
-                    shards.enqueue(&id);
+                    feeds.enqueue(&id);
                 }
                 return Err(error);
             }
         }
+        self.rest_if_idle(feeds, &id);
         Ok(None)
     }
 
@@ -325,7 +326,7 @@ impl Scheduler {
         self.changing(|shards| {
             let feed = shards.feeds.get_mut(id).filter(|_| !generation.void.is_cancelled())?;
             let result = change(feed, &self.context);
-            shards.enqueue(id);
+            shards.feeds.enqueue(id);
             Some(result)
         })
     }
@@ -365,10 +366,9 @@ impl Scheduler {
             });
             shards.imported.retain(|id, _| !known.contains_key(id));
             shards.imported.extend(unknown);
-            let started =
-                Vec::from_iter(known.keys().filter(|id| shards.feeds.contains_key(*id)).cloned());
+            let started = Vec::from_iter(known.keys().filter(|id| shards.feeds.knows(id)).cloned());
             self.context.own_gaps().place(known)?;
-            started.iter().for_each(|id| self.start(shards, id));
+            started.iter().for_each(|id| self.restart(shards, id));
             Ok(())
         })
     }
@@ -376,8 +376,7 @@ impl Scheduler {
     /// The shards that are not finished, and how many are.
     pub fn census(&self) -> (Vec<ShardId>, usize) {
         let feeds = &self.shards.lock().feeds;
-        let unfinished = feeds.iter().filter(|(_, feed)| !feed.is_finished());
-        let unfinished: Vec<_> = unfinished.map(|(id, _)| id.clone()).collect();
+        let unfinished = Vec::from_iter(feeds.unfinished().cloned());
         let finished = feeds.len() - unfinished.len();
         (unfinished, finished)
     }
@@ -389,7 +388,7 @@ impl Scheduler {
     /// The holder is gone. Batches in flight can still be acknowledged.
     pub fn close(&self) {
         let shards = &mut *self.shards.lock();
-        shards.feeds.values_mut().for_each(|feed| feed.reader.forget());
+        shards.feeds.iter_mut().for_each(|feed| feed.reader.forget());
         shards.is_closed = true;
         self.context.watch.close();
     }
@@ -432,7 +431,7 @@ impl Scheduler {
 
     pub fn trouble(&self) -> Option<Trouble> {
         let shards = self.shards.lock();
-        let troubles = shards.feeds.values().filter_map(|feed| feed.reader.trouble.as_ref());
+        let troubles = shards.feeds.iter().filter_map(|(_, feed)| feed.reader.trouble.as_ref());
         let troubles = troubles.chain(shards.awaited.values().map(|awaited| &awaited.trouble));
         troubles.min_by_key(|trouble| trouble.since).filter(|_| !shards.is_closed).cloned()
     }
@@ -442,8 +441,8 @@ impl Scheduler {
     pub fn assigned(&self, id: &ShardId) {
         self.changing(|shards| match shards.feeds.get(id) {
             // A drain that was called off has left it without a holder.
-            Some(feed) if feed.generation.draining.is_cancelled() => self.start(shards, id),
-            _ => shards.enqueue(id),
+            Some(feed) if feed.generation.draining.is_cancelled() => self.restart(shards, id),
+            _ => shards.feeds.enqueue(id),
         });
     }
 
@@ -456,31 +455,6 @@ impl Scheduler {
     }
 
     pub fn revoked(&self, id: &ShardId) {
-        self.changing(|shards| shards.feeds.contains_key(id).then(|| self.start(shards, id)));
-    }
-}
-
-impl Shards {
-    fn enqueue(&mut self, id: &ShardId) {
-        if let Some(feed) = self.feeds.get_mut(id)
-            && !std::mem::replace(&mut feed.is_queued, true)
-        {
-            self.ready.push_back(id.clone());
-        }
-    }
-
-    /// Shards that cannot deliver now keep at most `allowed` bytes of what they have read ahead,
-    /// while others are loading. Otherwise a slow one could keep all from reading.
-    fn evict(&mut self, mut allowed: usize) {
-        if self.feeds.values().any(|feed| feed.reader.is_loading()) {
-            for feed in
-                self.feeds.values_mut().filter(|it| !it.is_queued && !it.reader.is_loading())
-            {
-                match allowed.checked_sub(feed.reader.buffered()) {
-                    Some(left) => allowed = left,
-                    None => feed.reader.forget(),
-                }
-            }
-        }
+        self.changing(|shards| shards.feeds.knows(id).then(|| self.restart(shards, id)));
     }
 }

@@ -8,11 +8,8 @@ use std::collections::VecDeque;
 
 use fanlog_storage::LogPosition;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) enum ShardCursor {
-    /// A parent is not finished.
-    #[default]
-    Waiting,
     Reading(Batches),
     /// Its holder has given everything back, and will say when to go on. `issued` is the last number.
     Paused {
@@ -65,13 +62,19 @@ pub(super) enum AtEnd {
     Finished,
 }
 
+impl Default for ShardCursor {
+    fn default() -> Self {
+        Self::Reading(Batches::default())
+    }
+}
+
 impl ShardCursor {
     fn batches(&self) -> Option<&Batches> {
         match self {
             Self::Reading(batches) | Self::Ending(batches) | Self::Finished(batches) => {
                 Some(batches)
             }
-            _ => None,
+            Self::Paused { .. } => None,
         }
     }
 
@@ -80,7 +83,7 @@ impl ShardCursor {
             Self::Reading(batches) | Self::Ending(batches) | Self::Finished(batches) => {
                 Some(batches)
             }
-            _ => None,
+            Self::Paused { .. } => None,
         }
     }
 
@@ -218,7 +221,7 @@ mod tests {
 
     /// With batches of ten records and 100 bytes in flight, from these indexes.
     fn delivering(starts: &[u64]) -> ShardCursor {
-        let mut cursor = ShardCursor::Reading(Batches::default());
+        let mut cursor = ShardCursor::default();
         starts.iter().for_each(|&from| _ = cursor.deliver(at(from), 10, 100));
         cursor
     }
@@ -229,7 +232,6 @@ mod tests {
         let window = Window { records: 10, bytes: 1000 };
         assert!(delivering(&[0]).has_room(window) && !delivering(&[0, 10]).has_room(window));
         assert!(!delivering(&[0]).has_room(Window { bytes: 100, ..window }));
-        assert!(!ShardCursor::Waiting.has_room(window));
     }
 
     #[test]

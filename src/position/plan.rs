@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use fanlog_storage::{Counts, CursorName, Log, LogPosition, Shard, ShardId, State};
+use fanlog_storage::{Counts, CursorName, Log, LogPosition, Shard, ShardId};
 use serde::{Deserialize, Serialize};
 
 use super::place::{At, Located, ShardPosition, is_before_log};
@@ -63,7 +63,7 @@ impl SeekPlan {
         located: &BTreeMap<ShardId, Located>,
         kept: Option<Kept>,
     ) -> Result<Self> {
-        let state = log.state(State::clone);
+        let state = log.state(|state| state.with_only(Some(cursor)));
         let (log_counts, mut shards) = (state.counts(), Vec::new());
         for (id, shard, to) in
             located.iter().filter_map(|(id, to)| Some((id, state.shards.get(id)?, to)))

@@ -198,6 +198,16 @@ impl ShardReader {
         self.load.is_some()
     }
 
+    /// Whether all that it knows is its position.
+    pub fn is_idle(&self) -> bool {
+        self.buffer.is_empty()
+            && self.filter_stage.is_none()
+            && self.load.is_none()
+            && self.refetch.is_none()
+            && self.news.is_none()
+            && self.passed_gap.is_none()
+    }
+
     /// It is pending only while records are being loaded.
     pub fn poll_next(&mut self, cx: &mut Context<'_>, limit: Limit) -> Poll<Result<Read>> {
         let input = if self.group.selection().is_some() { filter_stage::INPUT } else { limit };

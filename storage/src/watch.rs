@@ -8,6 +8,9 @@ use crate::shared::Shared;
 use crate::watchers::{Visibility, Watcher};
 use crate::{CursorName, ShardId, Timestamp};
 
+/// A watch keeps room for this many shards. With many of both, room for all would add up.
+const USUAL_CHANGES: usize = 64;
+
 /// Collects the shards that have changed, for one reader.
 #[derive(Debug)]
 pub struct Watch {
@@ -44,6 +47,8 @@ impl Watch {
         if let Some(watcher) = self.shared.inner.lock().watchers.all.get_mut(&self.id) {
             changed.append(&mut watcher.changed);
             watcher.listed.clear();
+            watcher.changed.shrink_to(USUAL_CHANGES);
+            watcher.listed.shrink_to(USUAL_CHANGES);
             watcher.waker = Some(waker.clone());
         }
     }

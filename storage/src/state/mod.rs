@@ -45,6 +45,19 @@ impl State {
         Self { stream, retention, first_segment: 1, shards, cursors, gaps, last_gap, lease_table }
     }
 
+    /// A copy that has no other cursor than this one. All cursors' positions can take much memory.
+    pub fn with_only(&self, cursor: Option<&CursorName>) -> Self {
+        let cursor = cursor.and_then(|name| self.cursors.get_key_value(name));
+        Self {
+            stream: self.stream.clone(),
+            shards: self.shards.clone(),
+            cursors: cursor.map(|(name, it)| (name.clone(), it.clone())).into_iter().collect(),
+            gaps: self.gaps.clone(),
+            lease_table: self.lease_table.clone(),
+            ..*self
+        }
+    }
+
     /// Whether this could be the snapshot of that segment.
     pub(crate) fn is_possible_in(&self, segment: u64) -> bool {
         (1..=segment).contains(&self.first_segment)
