@@ -76,10 +76,13 @@ async fn poll(appender: &mut Appender) -> Result<()> {
     let ingest = appender.ingest.clone();
     let mut poller = Poller::new(ingest.api.clone(), appender.shard.clone(), ingest.memory.clone());
     let mut backoff = RetryDelays::new(ingest.api.timing.takeover_window);
-    let (mut stream, mut just_expired) = (None, false);
+    let (mut stream, mut just_expired, mut is_quiet) = (None, false, false);
     loop {
         let waited_from = Instant::now();
-        wait_for_room(&ingest).await;
+        // A full log has to keep hearing that a shard is quiet, or it would make room for it.
+        if !std::mem::take(&mut is_quiet) {
+            wait_for_room(&ingest).await;
+        }
         let began = Instant::now();
         // An iterator that retention overtakes skips ahead without a word; a new one is checked.
         if began - waited_from > ingest.api.timing.longest_pause() {
@@ -93,6 +96,7 @@ async fn poll(appender: &mut Appender) -> Result<()> {
                 // Waiting at the tip leaves the shard's other calls to its other pollers.
                 let interval = ingest.settings.poll_interval;
                 let is_behind = poller.was_full() || page.behind > Some(interval);
+                is_quiet = page.records.is_empty();
                 match appender.accept(stream.get_or_insert_default(), page).await? {
                     Outcome::Ended => return Ok(()),
                     Outcome::Doubt(failure) => failure,

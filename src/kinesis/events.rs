@@ -14,11 +14,19 @@ use crate::budget::{Pool, Reservation};
 
 pub(super) const OPERATION: &str = "SubscribeToShard";
 
+/// A heartbeat is no longer than this. Such a frame is read even without memory, so that a full log
+/// can tell a quiet shard from one whose records are waiting.
+const SHORT_FRAME: usize = 1024;
+
+type Reserving = Pin<Box<dyn Future<Output = Reservation> + Send>>;
+
 enum Stage {
     Prelude,
     /// Nothing is read meanwhile, so HTTP/2's flow control holds the server back.
-    Reserving(usize, Pin<Box<dyn Future<Output = Reservation> + Send>>),
-    Filling(usize, Reservation),
+    Reserving(usize, Reserving),
+    Filling(usize, Option<Reservation>),
+    /// A short frame has turned out to have records.
+    Holding(Box<Event>, Reserving),
 }
 
 /// The pages of one subscription.
@@ -45,7 +53,7 @@ impl Events {
     }
 
     pub fn is_waiting_for_memory(&self) -> bool {
-        matches!(self.stage, Stage::Reserving(..))
+        matches!(self.stage, Stage::Reserving(..) | Stage::Holding(..))
     }
 
     /// The next page, or `None` if the response has ended between frames.
@@ -63,12 +71,20 @@ impl Events {
                     let len = frame_len(prelude).map_err(malformed)?;
                     let needed = Event::memory_for(len);
                     self.stage = match self.memory.try_reserve(needed) {
-                        Some(reservation) => Stage::Filling(len, reservation),
-                        None => Stage::Reserving(len, Box::pin(self.memory.reserve(needed))),
+                        None if len > SHORT_FRAME => {
+                            Stage::Reserving(len, Box::pin(self.memory.reserve(needed)))
+                        }
+                        reservation => Stage::Filling(len, reservation),
                     };
                 }
                 Stage::Reserving(len, reserving) => {
-                    self.stage = Stage::Filling(*len, ready!(reserving.as_mut().poll(cx)));
+                    self.stage = Stage::Filling(*len, Some(ready!(reserving.as_mut().poll(cx))));
+                }
+                Stage::Holding(page, reserving) => {
+                    page.hold(ready!(reserving.as_mut().poll(cx)));
+                    let page = std::mem::take(page);
+                    self.stage = Stage::Prelude;
+                    return Poll::Ready(Ok(Some(page)));
                 }
                 &mut Stage::Filling(len, _) => {
                     let frame = ready!(self.poll_gather(len, cx))?.unwrap_or_default();
@@ -81,8 +97,14 @@ impl Events {
                         self.chunk = Bytes::new();
                     }
                     match (message, std::mem::replace(&mut self.stage, Stage::Prelude)) {
+                        (Message::Event(page), Stage::Filling(_, None))
+                            if !page.records.is_empty() =>
+                        {
+                            let reserving = self.memory.reserve(Event::memory_for(len));
+                            self.stage = Stage::Holding(page, Box::pin(reserving));
+                        }
                         (Message::Event(mut page), Stage::Filling(_, reservation)) => {
-                            page.hold(reservation);
+                            page.hold(reservation.unwrap_or_default());
                             return Poll::Ready(Ok(Some(page)));
                         }
                         (Message::Exception { code, message }, _) => {

@@ -2,7 +2,7 @@
 //!
 //! 1. Every cursor has read the segment: it goes.
 //! 2. A cursor that blocks has not: the log waits.
-//! 3. No reader is waiting for more: the log waits, as that costs nobody.
+//! 3. No reader is waiting for more, but in quiet shards: the log waits, as that costs nobody.
 //! 4. Ingest is far behind, and a cursor is advancing through records of the segment that it could
 //!    not refetch in time: the log waits, so that a first start on an old backlog loses nothing.
 //! 5. Otherwise it goes, and those that have not read it refetch or skip it.
@@ -17,13 +17,16 @@ use foldhash::{HashMap, HashSet};
 use super::{Pause, Reason};
 use crate::reader::Reader;
 use crate::segment::{Span, Summary};
-use crate::{Assignments, CursorName, ShardId, State, Timestamp, WhenFull};
+use crate::{Assignments, CursorName, Shard, ShardId, State, Timestamp, WhenFull};
 
 /// Kinesis stands in for the disk, for a record that is unsynced or that a cursor has not read, only
 /// if it will hold that record for this much longer.
 pub(crate) const REFETCH_MARGIN: Duration = Duration::from_secs(3600);
 /// Ingest is working through a backlog when it is further behind than this.
 const FAR_BEHIND: Duration = Duration::from_secs(3600);
+
+/// Kinesis sends one every 5 s. They stop when a shard's records wait for memory.
+const HEARTBEAT_LASTS: Duration = Duration::from_secs(15);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -90,7 +93,11 @@ impl Rules<'_> {
             return Verdict::Delete(Vec::new());
         }
 
-        let awaited: HashSet<_> = readers.iter().flat_map(|it| self.awaited_by(it)).collect();
+        let awaited: HashSet<_> = readers
+            .iter()
+            .flat_map(|it| self.awaited_by(it))
+            .filter(|id| !self.is_quiet(id))
+            .collect();
         let blocking = self.blocking(&behind, &awaited);
         if !blocking.is_empty() {
             wait(Reason::Blocked, blocking)
@@ -157,6 +164,17 @@ impl Rules<'_> {
         });
         let is_asking = reader.asked.since(self.now - self.patience);
         is_asking.then_some(shards).into_iter().flatten().map(|(id, _)| id)
+    }
+
+    /// Whether Kinesis has just said that the shard has nothing new. Room would then gain it nothing.
+    fn is_quiet(&self, id: &ShardId) -> bool {
+        let shards = self.head.shards.get(id).zip(self.written.shards.get(id));
+        shards.is_some_and(|(Shard { tip, progress, .. }, written)| {
+            let had_heartbeat = progress.continuation.is_some() || progress.time > tip.latest;
+            had_heartbeat
+                && tip.index == written.tip.index
+                && self.now.since(progress.time) < HEARTBEAT_LASTS
+        })
     }
 
     /// In a fleet a child can be in the log before its parent. Its records then hold the log only

@@ -32,8 +32,8 @@ impl Full {
         let (arn, consumer_name, created) = Default::default();
         let mut state = State::new(Stream { arn, created, consumer_name, start: None }, 24 * HOUR);
         let edge = |index| Edge { index, ..Edge::default() };
-        let shard =
-            Shard { tip: edge(TIP), ..Shard::new(Vec::new(), HashRange::ALL, now - newest) };
+        let tip = Edge { latest: now - newest, ..edge(TIP) };
+        let shard = Shard { tip, ..Shard::new(Vec::new(), HashRange::ALL, now - newest) };
         let span = Span { from: edge(0), to: edge(10), earliest: now - oldest, batches: (0, 0) };
         state.shards = ["a", "b"].map(|it| (id(it), shard.clone())).into();
         let oldest =
@@ -102,6 +102,16 @@ fn waiting_is_judged_for_each_shard_and_allows_for_a_batch_in_hand() {
         log.open("c", WhenFull::Refetch, indexes);
         assert_eq!(log.waits(), waits.then_some(Reason::NobodyWaits), "{indexes:?}");
     }
+}
+
+#[test]
+fn a_quiet_shard_needs_no_room_until_its_heartbeats_stop() {
+    let mut log = Full::aged(HOUR, MINUTE);
+    log.open("c", WhenFull::Refetch, [0, TIP]);
+    log.shard("b").progress.time = log.now;
+    assert_eq!(log.waits(), Some(Reason::NobodyWaits));
+    log.now = log.now + HEARTBEAT_LASTS;
+    assert_eq!(log.waits(), None);
 }
 
 #[test]

@@ -212,3 +212,27 @@ async fn a_cursor_passes_a_gap_that_a_full_log_has_moved_beyond() {
     consumer.accept_gap(gap.id).await.unwrap();
     assert_eq!(take(&mut stopped, 1).await[0], "0");
 }
+
+#[tokio::test]
+async fn a_quiet_shard_does_not_make_a_full_log_delete_its_only_readers_records() {
+    for mode in [Mode::FanOut, Mode::Polling] {
+        let rig = Rig::new(2).await;
+        let (consumer, mut cursor) = start(rig.builder().max_memory(64 << 20).mode(mode)).await;
+        put_mebibytes(&rig, FIRST, 0..2 * TOO_MANY, Duration::ZERO);
+        let stuck = next(&mut cursor).await;
+        let silent_ms = |status: &Status| shard(status, SECOND).silent_ms.unwrap();
+        let status = tokio::select! {
+            batch = cursor.recv() => panic!("{batch:?}"),
+            status = async {
+                status_when(&consumer, |it| it.log.paused_by == ["c"]).await;
+                let paused = std::time::Instant::now();
+                status_when(&consumer, |it| silent_ms(it) + 1500 < paused.elapsed().as_millis() as u64).await
+            } => status,
+        };
+        assert_eq!(status.cursors[0].missing_records, 0, "{mode:?}");
+
+        rig.put(SECOND, &["news"]);
+        expect(&mut cursor, &["news"]).await;
+        drop(stuck);
+    }
+}
