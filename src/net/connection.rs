@@ -15,9 +15,18 @@ use parking_lot::Mutex;
 
 use super::dial::Socket;
 
-/// What a shard that is not being read can leave in our memory. It carries a shard's 2 MiB/s over
-/// a round trip of up to about 70 ms.
-const STREAM_WINDOW: u32 = 384 << 10;
+/// A stream's window, which is what a shard that is not being read can leave in our memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Window(pub u32);
+
+impl Window {
+    /// It lets a shard catch up at about 3 MiB/s, over a round trip of up to 280 ms.
+    pub fn for_round_trip(round_trip: Duration) -> Self {
+        let steps = round_trip.as_millis().div_ceil(70).clamp(1, 4) as u32;
+        Self(steps * (384 << 10))
+    }
+}
+
 /// The most streams put on one connection, whatever the server allows. The connection's window
 /// holds all their windows, so that a paused shard starves no neighbour.
 const MAX_STREAMS: usize = 16;
@@ -42,7 +51,7 @@ impl From<TrySendError<Request<SdkBody>>> for Unsent {
 pub(super) enum Connection {
     Http1(tokio::sync::Mutex<http1::SendRequest<SdkBody>>, Option<Box<Intercept>>),
     /// The driver is shared with its task, because only it knows the server's stream limit.
-    Http2(http2::SendRequest<SdkBody>, Arc<Mutex<Driver>>),
+    Http2(http2::SendRequest<SdkBody>, Arc<Mutex<Driver>>, Window),
 }
 
 impl Connection {
@@ -57,12 +66,12 @@ impl Connection {
     }
 
     /// Returns once the server has said how many streams it allows.
-    pub async fn http2(socket: Box<dyn Socket>) -> Result<Self, BoxError> {
+    pub async fn http2(socket: Box<dyn Socket>, Window(window): Window) -> Result<Self, BoxError> {
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .initial_max_send_streams(0)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(STREAM_WINDOW * (MAX_STREAMS as u32 + 1))
+            .initial_stream_window_size(window)
+            .initial_connection_window_size(window * (MAX_STREAMS as u32 + 1))
             .max_frame_size(FRAME_SIZE)
             .keep_alive_interval(PING_AFTER)
             .keep_alive_timeout(PING_TIMEOUT)
@@ -73,7 +82,7 @@ impl Connection {
         let shared = driver.clone();
         let task =
             tokio::spawn(std::future::poll_fn(move |cx| Pin::new(&mut *shared.lock()).poll(cx)));
-        let connection = Self::Http2(sender, driver);
+        let connection = Self::Http2(sender, driver, Window(window));
         // hyper has no signal for the server's first SETTINGS, which is one round trip away.
         while connection.streams() == 0 {
             if task.is_finished() {
@@ -88,20 +97,25 @@ impl Connection {
     pub fn streams(&self) -> usize {
         match self {
             Self::Http1(..) => 1,
-            Self::Http2(_, driver) => driver.lock().current_max_send_streams().min(MAX_STREAMS),
+            Self::Http2(_, driver, _) => driver.lock().current_max_send_streams().min(MAX_STREAMS),
         }
+    }
+
+    /// Whether it was opened with a smaller window than this.
+    pub fn is_narrower_than(&self, wanted: Window) -> bool {
+        matches!(self, Self::Http2(.., window) if window.0 < wanted.0)
     }
 
     pub fn is_closed(&self) -> bool {
         match self {
             Self::Http1(sender, _) => sender.try_lock().is_ok_and(|sender| sender.is_closed()),
-            Self::Http2(sender, _) => sender.is_closed(),
+            Self::Http2(sender, ..) => sender.is_closed(),
         }
     }
 
     pub async fn send(&self, request: Request<SdkBody>) -> Sent {
         match self {
-            Self::Http2(sender, _) => Ok(sender.clone().try_send_request(request).await?),
+            Self::Http2(sender, ..) => Ok(sender.clone().try_send_request(request).await?),
             Self::Http1(sender, proxy) => {
                 let mut sender = sender.lock().await;
                 if let Err(error) = sender.ready().await {

@@ -16,7 +16,7 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use super::Dialer;
-use super::connection::{Connection, Unsent};
+use super::connection::{Connection, Unsent, Window};
 use crate::backoff::Backoff;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,9 +42,23 @@ struct State {
     refusals: u32,
     /// Until when HTTP/1.1 is used without asking.
     probe_at: Option<Instant>,
+    /// How many answers there have been, and the quickest of them.
+    answers: u32,
+    quickest: Duration,
 }
 
 impl State {
+    fn window(&self) -> Window {
+        // One slow answer says more of the server than of the distance.
+        Window::for_round_trip(if self.answers > 1 { self.quickest } else { Duration::ZERO })
+    }
+
+    /// Gives the window that a connection should have.
+    fn note_answer(&mut self, took: Duration) -> Window {
+        (self.answers, self.quickest) = (self.answers.saturating_add(1), self.quickest.min(took));
+        self.window()
+    }
+
     fn note_refusal(&mut self) {
         if self.probe_at.is_none() {
             self.refusals = self.refusals.saturating_add(1);
@@ -125,6 +139,8 @@ impl Origin {
             spoke_http2: false,
             refusals: 0,
             probe_at: None,
+            answers: 0,
+            quickest: Duration::MAX,
         };
         Self { uri, dialer, protocols, state: Mutex::new(state) }
     }
@@ -147,13 +163,16 @@ impl Origin {
             }
             // This stays set if the request fails, or its caller gives up on it.
             permit.is_suspect = true;
-            let sent = connection.send(request);
+            let (began, sent) = (Instant::now(), connection.send(request));
             match timeout(settings.read_timeout().unwrap_or(Duration::MAX), sent)
                 .await
                 .map_err(BoxError::from)?
             {
                 Ok(response) => {
                     permit.is_suspect = response.status().is_server_error();
+                    if connection.is_narrower_than(self.state.lock().note_answer(began.elapsed())) {
+                        permit.pooled.retired.store(true, Relaxed);
+                    }
                     return Ok((response, permit));
                 }
                 // A connection that the server closed while it was idle is no failure.
@@ -204,11 +223,11 @@ impl Origin {
     }
 
     async fn negotiate(&self, limit: Duration) -> Result<Connection, BoxError> {
-        let offer_http2 = self.protocols == Protocols::Any;
+        let (offer_http2, window) = (self.protocols == Protocols::Any, self.state.lock().window());
         let (socket, agreed) = self.dialer.dial(&self.uri, offer_http2, limit).await?;
         if self.uri.scheme_str() == Some("https") {
             return match agreed {
-                true => Connection::http2(socket).await,
+                true => Connection::http2(socket, window).await,
                 false => Connection::http1(socket, None).await,
             };
         }
@@ -218,12 +237,13 @@ impl Origin {
             (state.spoke_http2, state.probe_at.is_some())
         };
         if spoke {
-            return Connection::http2(socket).await;
+            return Connection::http2(socket, window).await;
         }
         if !offer_http2 || refused || proxy.is_some() {
             return Connection::http1(socket, proxy).await;
         }
-        if let Ok(Ok(connection)) = timeout(PROBE_TIMEOUT, Connection::http2(socket)).await {
+        if let Ok(Ok(connection)) = timeout(PROBE_TIMEOUT, Connection::http2(socket, window)).await
+        {
             return Ok(connection);
         }
         self.state.lock().note_refusal();
@@ -244,4 +264,17 @@ pub(crate) enum Protocols {
     Any,
     /// For credential endpoints, which need no probing.
     Http1,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_window_follows_the_quickest_of_several_answers() {
+        let uri = Uri::from_static("http://localhost");
+        let origin = Origin::new(uri, Dialer::for_others(None).into(), Protocols::Any);
+        let after = |millis| origin.state.lock().note_answer(Duration::from_millis(millis)).0 >> 10;
+        assert_eq!([900, 800, 150, 400, 20].map(after), [384, 1536, 1152, 1152, 384]);
+    }
 }
