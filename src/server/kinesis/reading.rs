@@ -68,16 +68,18 @@ impl Reading {
         };
         self.last_stop = *filled.as_ref().unwrap_or(&Stop::ForNow);
         self.review(Duration::ZERO);
-        let seen = Seen {
-            index: self.index(),
-            behind: self.behind(backend),
-            failure: match &filled {
-                Err(fault) => Some(fault.message.clone()),
-                Ok(_) => self.reader.as_ref().and_then(|it| Some(it.trouble.clone()?.reason)),
-            },
+        let failure = match &filled {
+            Err(fault) => Some(fault.message.clone()),
+            Ok(_) => self.reader.as_ref().and_then(|it| Some(it.trouble.clone()?.reason)),
         };
-        backend.clients.note(&self.client, &self.shard, seen, page.records);
+        self.show(backend, page.records, failure);
         filled
+    }
+
+    /// Tells status where the client is, after it has been given so many more `records`.
+    pub fn show(&self, backend: &Backend, records: usize, failure: Option<String>) {
+        let seen = Seen { index: self.index(), behind: self.behind(backend), failure };
+        backend.clients.note(&self.client, &self.shard, seen, records);
     }
 
     /// Its client has asked for nothing for `idle`. Frees what it has read ahead if that is long, or

@@ -21,6 +21,8 @@ use crate::server::outlet::{Gone, Outlet};
 /// Kinesis's.
 const LIFE: Duration = Duration::from_secs(300);
 const HEARTBEAT: Duration = Duration::from_secs(5);
+/// Status names a client that has taken nothing for this long.
+const STUCK: Duration = Duration::from_secs(20);
 /// KCL's window is 512 KiB.
 const EVENT: Limit = Limit { records: 10_000, bytes: 512 << 10 };
 
@@ -57,7 +59,7 @@ impl Subscription {
         // The first event comes at once, so that a client which starts at LATEST has a number.
         let mut due = Instant::now();
         while Instant::now() < end {
-            let turn = outlet.turn(|idle| self.reading.review(idle)).await?;
+            let turn = outlet.turn(self.reviewer()).await?;
             let next = loop {
                 changes.mark_unchanged();
                 match self.next_event(due).await {
@@ -73,8 +75,7 @@ impl Subscription {
                     break;
                 }
             };
-            let review = |idle| self.reading.review(idle);
-            event.send(&mut outlet, Some(turn), &backend.slow_readers, review).await?;
+            event.send(&mut outlet, Some(turn), &backend.slow_readers, self.reviewer()).await?;
             due = Instant::now() + HEARTBEAT;
             match stop {
                 Stop::End => break,
@@ -83,6 +84,21 @@ impl Subscription {
             }
         }
         Ok(())
+    }
+
+    /// What to do while the client keeps its connection waiting; see [`Outlet::turn`].
+    fn reviewer(&mut self) -> impl FnMut(Duration) -> bool {
+        let mut told_at = Duration::ZERO;
+        move |idle| {
+            self.reading.review(idle);
+            if idle >= told_at + STUCK {
+                told_at = idle;
+                let shard = &self.reading.shard;
+                let why = format!("it has stopped reading its subscription to {shard}");
+                self.reading.show(&self.backend, 0, Some(why));
+            }
+            true
+        }
     }
 
     /// The next records, or a heartbeat once that is `due`. It comes with [`Stop::End`] only if it

@@ -9,7 +9,7 @@ use super::http::Api;
 use super::{World, until};
 
 #[test]
-fn subscribers_that_read_nothing_hold_up_no_other_client() {
+fn subscribers_that_read_nothing_hold_up_no_other_client_and_are_named() {
     let mut world = World::new(1);
     world.put_padded(300, 100_000);
     let served = Served::start(&world, "--max-memory 64MiB");
@@ -29,6 +29,8 @@ fn subscribers_that_read_nothing_hold_up_no_other_client() {
     let _stuck = Vec::from_iter(stuck);
     until("their buffers to fill", || world.status()["clients"][0]["records"].as_u64() > Some(400));
     assert!(served.read(&mut served.iterator(SHARD, "TRIM_HORIZON", None), 300) == world.sent);
+    let problem = format!("it has stopped reading its subscription to {SHARD}");
+    until("status to name them", || world.status()["clients"].to_string().contains(&problem));
 }
 
 #[test]
