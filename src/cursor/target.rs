@@ -24,21 +24,22 @@ pub(super) async fn resolve(source: &Source, to: &SeekTo, local_since: LocalSinc
     let everywhere =
         |at, time| Move { others: Some(ShardPosition { at, time }), ..Move::default() };
     match to {
-        SeekTo::TrimHorizon if source.log.state(State::has_whole_stream) => {
+        SeekTo::TrimHorizon
+            if source.stream.start.is_some() || source.log.state(State::has_whole_stream) =>
+        {
             Ok(Move { others: Some(ShardPosition::TRIM_HORIZON), ..Move::default() })
         }
         SeekTo::Oldest | SeekTo::TrimHorizon => Ok(everywhere(At::Start, Timestamp::now())),
         SeekTo::Latest => Ok(everywhere(At::Time, now(source).await)),
         SeekTo::Time(time) => {
             let time = reachable(source, (*time).into(), local_since).await?;
-            check_fleet_start(source, time)?;
             Ok(everywhere(At::Time, time))
         }
         SeekTo::Record { shard_id, sequence_number } => {
             at_record(source, shard_id.parse()?, sequence_number.parse()?, local_since).await
         }
         SeekTo::Positions(positions) => {
-            let shards = imported(&source.log.state(State::clone), positions)?;
+            let shards = imported(&source.log.state(|state| state.with_only(None)), positions)?;
             Ok(Move { shards, ..everywhere(At::Start, Timestamp::now()) })
         }
     }
@@ -76,20 +77,6 @@ pub(super) async fn reachable(
     Err(Error::invalid(format_args!(
         "{shown} has left both the log and Kinesis; the earliest possible time is {earliest}"
     )))
-}
-
-/// A fleet's table has no checkpoints for the shards that closed before its start.
-fn check_fleet_start(source: &Source, time: Timestamp) -> Result<()> {
-    let is_fleet = source.log.state(|state| !state.has_whole_stream());
-    match source.stream.start.filter(|&start| is_fleet && time.max(source.stream.created) < start) {
-        None => Ok(()),
-        Some(start) => Err(Error::invalid(format_args!(
-            "{} is before the fleet's start, and its cursors cannot go back beyond that; the \
-             earliest possible time is {}",
-            text::time(time),
-            text::time(start),
-        ))),
-    }
 }
 
 fn horizon(source: &Source) -> Timestamp {
@@ -133,7 +120,7 @@ async fn at_record(
     sequence: SequenceNumber,
     local_since: LocalSince,
 ) -> Result<Move> {
-    let state = source.log.state(State::clone);
+    let state = source.log.state(|state| state.with_only(None));
     let Some(shard) = state.shards.get(&id) else { return Err(unknown(&id)) };
     let (log, key) = (source.log.clone(), (id.clone(), sequence.clone()));
     let in_log = blocking(move || match log.find(&key.0, &key.1)? {
@@ -162,7 +149,7 @@ async fn at_record(
     let mut shards: BTreeMap<_, _> =
         others.map(|(id, at)| (id.clone(), ShardPosition { at, time })).collect();
     shards.insert(id, place);
-    position::reach_before_log(&state, &mut shards, false)?;
+    position::reach_before_log(&state, &mut shards, false);
     Ok(Move { shards, others: None })
 }
 
@@ -182,7 +169,7 @@ async fn arrival_in_kinesis(
 fn imported(state: &State, positions: &[Position]) -> Result<BTreeMap<ShardId, ShardPosition>> {
     let mut places = position::import(state, positions)?;
     places.retain(|id, place| state.shards.contains_key(id) || place.at != At::End);
-    position::reach_before_log(state, &mut places, true)?;
+    position::reach_before_log(state, &mut places, true);
     position::adopt_orphans(state, &mut places);
     let horizon = Timestamp::now() - state.retention;
     places.retain(|id, place| state.shards.contains_key(id) || place.time >= horizon);

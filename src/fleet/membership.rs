@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use fanlog_storage::Reason;
 use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until, timeout, timeout_at};
 use tracing::Instrument;
@@ -22,6 +23,7 @@ enum End {
     /// Its lease has run out, or it was evicted.
     Lapsed,
     DiskHangs,
+    VolumeIsFull,
 }
 
 fn new_id() -> String {
@@ -49,6 +51,7 @@ impl Fleet {
                     () = self.renew(&member) => End::Lapsed,
                     () = self.overstay() => End::Lapsed,
                     () = self.until_disk_hangs(true) => End::DiskHangs,
+                    () = self.until_volume_stays_full() => End::VolumeIsFull,
                     () = Worker::new(&self, &member).work() => End::HandedOver,
                 }
             };
@@ -76,6 +79,18 @@ impl Fleet {
                         "the other workers have taken over; joining again"
                     )
                 }
+                End::VolumeIsFull => {
+                    tracing::error!(
+                        worker = member.id,
+                        "the volume is full; leaving the fleet until it has room"
+                    );
+                    let has_room = async {
+                        while self.is_volume_full() {
+                            sleep(self.intervals.refresh_every()).await;
+                        }
+                    };
+                    self.stop.run_until_cancelled(has_room).await;
+                }
                 End::DiskHangs => {
                     tracing::error!(
                         worker = member.id,
@@ -91,6 +106,23 @@ impl Fleet {
     async fn until_disk_hangs(&self, hangs: bool) {
         while (self.log.usage().unsynced_for > LogStatus::MAX_SYNC_WAIT) != hangs {
             sleep(self.intervals.refresh_every()).await;
+        }
+    }
+
+    /// Whether ingest waits for room that no reader can free.
+    fn is_volume_full(&self) -> bool {
+        self.log.usage().paused.is_some_and(|pause| pause.reason == Reason::NoSpace)
+    }
+
+    /// Returns once the volume has been full for a lease's length. The last worker stays, since its
+    /// cursors can still read what its log has.
+    async fn until_volume_stays_full(&self) {
+        let mut had_room = Instant::now();
+        while had_room.elapsed() < self.intervals.lease() {
+            sleep(self.intervals.refresh_every()).await;
+            if !self.is_volume_full() || self.others().is_empty() {
+                had_room = Instant::now();
+            }
         }
     }
 

@@ -260,9 +260,12 @@ impl Worker<'_> {
             return Ok(false);
         };
         let unfinished = || places.iter().filter(|(_, place)| place.at != At::End);
+        // The log never reaches back beyond the fleet's start, whatever its cursors do.
         let marks = || {
             unfinished().filter_map(|(cursor, place)| match &place.at {
-                At::Record(mark) => Some((registry.table.is_held(cursor), mark, place.time)),
+                At::Record(mark) if Some(place.time) >= self.view.start => {
+                    Some((registry.table.is_held(cursor), mark, place.time))
+                }
                 _ => None,
             })
         };

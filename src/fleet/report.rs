@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fanlog_storage::{CursorName, ShardId, Timestamp};
+use fanlog_storage::{CursorName, ShardId};
 
 use super::Fleet;
 use super::balance::Class;
@@ -12,7 +12,7 @@ use super::view::Unfinished;
 use super::worker::Worker;
 use crate::cursor::Assignment;
 use crate::position::ShardPosition;
-use crate::position::place::lag_at_tip;
+use crate::position::place::{lag_at_tip, needs_history};
 use crate::status::problems;
 use crate::{FleetStatus, Problem, Status, Trouble, WorkerStatus};
 
@@ -102,6 +102,7 @@ impl super::Table {
             controls: rows.controls,
             shards,
             retention,
+            start: stream.data.stream.start,
         };
         let unfinished = view.unfinished();
         Ok(Some((
@@ -116,13 +117,13 @@ impl Worker<'_> {
     fn lag_ms(&self, cursor: &CursorName, id: &ShardId) -> Option<u64> {
         let is_placed = self.owned.get(id).is_some_and(|owned| owned.placed.contains_key(cursor));
         let local = self.fleet.log.state(|state| {
-            let is_at_tip = state.index_of(cursor, id) >= state.shards.get(id)?.tip.index;
+            let is_at_tip = state.index_of(cursor, id) >= state.shards.get(id)?.tip.index
+                && !needs_history(state, cursor, id);
             Some((ShardPosition::of(state, cursor, id)?, is_at_tip)).filter(|_| is_placed)
         });
         let (place, is_at_tip) =
             local.or_else(|| Some((self.view.checkpoint(cursor, id)?.place, false)))?;
-        let lag =
-            if is_at_tip { lag_at_tip(place.time) } else { Timestamp::now().since(place.time) };
+        let lag = if is_at_tip { lag_at_tip(place.time) } else { place.age(self.view.retention) };
         Some(lag.as_millis() as u64)
     }
 

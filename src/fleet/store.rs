@@ -83,11 +83,13 @@ impl Table {
         cursor: &CursorName,
         retention: Duration,
     ) -> Result<Option<BTreeMap<ShardId, ShardPosition>>> {
-        let cursors = self.fleet_rows().await?.cursors;
+        let FleetRows { cursors, stream, .. } = self.fleet_rows().await?;
+        let start = stream.and_then(|row| row.data.stream.start);
         let Some(sought) = cursors.get(cursor).map(|row| row.data.shards.clone()) else {
             return Ok(None);
         };
-        let view = View { cursors, shards: self.shards().await?, retention, ..View::default() };
+        let view =
+            View { cursors, shards: self.shards().await?, retention, start, ..View::default() };
         let unfinished = view.unfinished();
         let place = |id: &ShardId| {
             let place = view.checkpoint(cursor, id)?.place;

@@ -24,6 +24,8 @@ pub(super) struct View {
     pub controls: BTreeMap<CursorName, Row<Control>>,
     pub shards: BTreeMap<ShardId, Row<ShardData>>,
     pub retention: Duration,
+    /// The time from which the workers' logs have the stream.
+    pub start: Option<Timestamp>,
 }
 
 /// Each cursor's unfinished shards: those whose end, or an ancestor's, it has not reached.
@@ -82,9 +84,18 @@ impl View {
         match (&from.at, shard.and_then(|shard| shard.ended), born) {
             (At::Time, Some(time), _) if time < from.time => ShardPosition { at: At::End, time },
             (At::Time, ..) if !self.is_at_risk(from.time) => from.clone(),
+            // A shard's start in a log would pass what it has from before the fleet's start.
+            (At::Time, _, Some(time)) if time > from.time && self.precedes_start(from.time) => {
+                ShardPosition::TRIM_HORIZON
+            }
             (_, _, Some(time)) if time > from.time => ShardPosition { at: At::Start, time },
             _ => from.clone(),
         }
+    }
+
+    /// Whether Kinesis may have records from `time` on that came before the fleet's start.
+    fn precedes_start(&self, time: Timestamp) -> bool {
+        self.start.is_some_and(|start| time < start && start + self.retention > Timestamp::now())
     }
 
     pub fn unfinished(&self) -> Unfinished {
@@ -177,8 +188,7 @@ impl View {
             let unowned =
                 wanted.filter(|id| owner(*id).is_none() && self.is_due(cursor, id, unfinished));
             let unowned = unowned.filter_map(|id| {
-                Some(Timestamp::now().since(self.checkpoint(cursor, id)?.place.time).as_millis()
-                    as u64)
+                Some(self.checkpoint(cursor, id)?.place.age(self.retention).as_millis() as u64)
             });
             let fails = |data: &WorkerData| {
                 data.trouble.as_ref().is_some_and(|it| it.failing.contains(cursor.as_str()))

@@ -137,7 +137,8 @@ impl<'a> Worker<'a> {
             (self.view.shards, self.scanned) = (shards, Some((versions, Instant::now())));
         }
         (self.view.workers, self.view.cursors, self.view.controls) = (workers, cursors, controls);
-        self.view.retention = self.fleet.log.state(|state| state.retention);
+        (self.view.retention, self.view.start) =
+            self.fleet.log.state(|state| (state.retention, state.stream.start));
         Ok(())
     }
 

@@ -15,6 +15,9 @@ use crate::kinesis::{Poller, Start};
 /// After this many failures the shard is read from where the log stops, which only takes longer.
 const TRIES: u32 = 3;
 
+/// The search ends at a record that others follow for no longer than this.
+const NEAR: Duration = Duration::from_secs(4);
+
 impl Ingest {
     /// Leaves out the shard's records before the time from which it is wanted, if there is one.
     pub(super) async fn skip_ahead(&self, shard: &ShardId) -> Result<()> {
@@ -44,7 +47,7 @@ impl Ingest {
         Ok(())
     }
 
-    /// A record from shortly before `time`, and after `floor`.
+    /// One of the last records before `time`, if there is one after `floor`.
     async fn record_near(
         &self,
         shard: &ShardId,
@@ -57,15 +60,20 @@ impl Ingest {
             first.map(|first| first.filter(|(_, arrival)| *arrival < time))
         };
         // Most often the shard is younger than the time, and one look shows that.
-        let Some((_, oldest)) = (if floor < time { first_from(floor).await? } else { None }) else {
+        let Some(mut found) = (if floor < time { first_from(floor).await? } else { None }) else {
             return Ok(None);
         };
-        let earlier = (1..16).map(|step| time - Duration::from_secs(4_u64.pow(step)));
-        for from in earlier.take_while(|from| *from > oldest) {
-            if let Some(found) = first_from(from).await? {
-                return Ok(Some(found));
+        // A busy shard has a record within the first few steps back. In one that was closed or fell
+        // quiet long ago, halving then finds the last records.
+        let (mut none_from, mut step) = (time, NEAR);
+        while none_from.since(found.1) > NEAR {
+            let from = none_from - step.min(none_from.since(found.1) / 2);
+            match first_from(from).await? {
+                Some(later) if later.1 > found.1 => found = later,
+                _ => none_from = from,
             }
+            step = step.saturating_mul(4);
         }
-        Ok(None)
+        Ok(Some(found))
     }
 }

@@ -186,19 +186,11 @@ pub(crate) fn reach_before_log(
     state: &State,
     places: &mut BTreeMap<ShardId, ShardPosition>,
     everywhere: bool,
-) -> Result<()> {
+) {
     let early =
         places.iter().filter_map(|(id, it)| Some((time_before_log(state, id, it)?, id.clone())));
     let early = Vec::from_iter(early);
-    let Some((earliest, id)) = early.iter().min() else { return Ok(()) };
-    if !state.has_whole_stream() {
-        let (time, start) =
-            (text::time(*earliest), text::time(state.stream.start.unwrap_or_default()));
-        return Err(Error::invalid(format_args!(
-            "the position for {id} is from {time}, and a fleet's cursors cannot go back beyond its \
-             start, {start}"
-        )));
-    }
+    let Some((earliest, _)) = early.iter().min() else { return };
     let following =
         Lineage::of(state).inherit_least(early.iter().map(|(time, id)| (*time, id)).collect());
     for id in state.shards.keys() {
@@ -211,7 +203,6 @@ pub(crate) fn reach_before_log(
         };
         places.insert(id.clone(), place);
     }
-    Ok(())
 }
 
 /// A place in a shard that has expired has no shard in the log to show its gap. The log's oldest
@@ -233,9 +224,9 @@ pub(crate) fn start_after(
     cursor: &CursorName,
     positions: &[Position],
 ) -> Result<BTreeMap<ShardId, Located>> {
-    let state = log.state(State::clone);
+    let state = log.state(|state| state.with_only(Some(cursor)));
     let mut places = import(&state, positions)?;
-    reach_before_log(&state, &mut places, !state.cursors.contains_key(cursor))?;
+    reach_before_log(&state, &mut places, !state.cursors.contains_key(cursor));
     if !state.cursors.contains_key(cursor) {
         adopt_orphans(&state, &mut places);
     }

@@ -140,6 +140,12 @@ impl ShardPosition {
         Self { at: At::Record(Mark { sequence, done: None }), time }
     }
 
+    /// How old the oldest record that is still wanted can be.
+    #[cfg(feature = "fleet")]
+    pub fn age(&self, retention: Duration) -> Duration {
+        if *self == Self::TRIM_HORIZON { retention } else { Timestamp::now().since(self.time) }
+    }
+
     pub fn sequence_number(&self) -> Option<&SequenceNumber> {
         if let At::Record(mark) = &self.at { Some(&mark.sequence) } else { None }
     }

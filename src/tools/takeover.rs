@@ -123,6 +123,9 @@ impl OldApplication<'_> {
             StartFrom::Time(time) if has_log || has_fleet => {
                 Takeover::Afresh(None, Some(SeekTo::Time(time)))
             }
+            StartFrom::TrimHorizon if has_log || has_fleet => {
+                Takeover::Afresh(None, Some(SeekTo::TrimHorizon))
+            }
             start => Takeover::Afresh(Some(start), None),
         };
         if let Some(from) = self.settings.stream.from {

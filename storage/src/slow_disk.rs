@@ -4,17 +4,26 @@ use std::fmt;
 use std::io::{self, IoSlice};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::fs::{Access, Disk, File, FileSystem, Lock};
 
 /// The operating system's file system, slowed or stopped at each sync.
 #[derive(Clone)]
-pub struct SlowDisk(Arc<dyn Fn() + Send + Sync>);
+pub struct SlowDisk {
+    wait: Arc<dyn Fn() + Send + Sync>,
+    is_full: Arc<AtomicBool>,
+}
 
 impl SlowDisk {
     /// `wait` is called before each sync of a file or a directory.
     pub fn new(wait: impl Fn() + Send + Sync + 'static) -> Self {
-        Self(Arc::new(wait))
+        Self { wait: Arc::new(wait), is_full: Arc::default() }
+    }
+
+    /// While it is full, no room can be reserved for a file.
+    pub fn set_full(&self, is_full: bool) {
+        self.is_full.store(is_full, SeqCst);
     }
 }
 
@@ -38,7 +47,7 @@ impl FileSystem for SlowDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.0();
+        (self.wait)();
         Disk.sync_dir(dir)
     }
 
@@ -83,11 +92,14 @@ impl File for SlowFile {
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {
+        if self.disk.is_full.load(SeqCst) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         self.file.allocate(size)
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.disk.0();
+        (self.disk.wait)();
         self.file.sync()
     }
 }

@@ -1,5 +1,9 @@
 //! What keeps one worker's disk, or one cursor's past, from holding up the fleet.
 
+use std::sync::Arc;
+
+use fanlog_storage::SlowDisk;
+
 use super::*;
 use crate::library::syncing::Brake;
 
@@ -40,5 +44,65 @@ async fn a_cursor_at_a_time_has_the_log_start_there_and_one_behind_it_refetches(
 
     let all = take(&mut open(&consumer, "from-the-start").await, 45).await;
     assert_eq!(all.iter().filter(|text| *text == "early").count(), 42);
+    assert_eq!(consumer.status().gaps, []);
+}
+
+#[tokio::test]
+async fn a_worker_whose_volume_is_full_gives_up_its_shards_until_it_has_room() {
+    let (fleet, dir, disk) = (Fleet::new(2).await, new_dir(), SlowDisk::new(|| {}));
+    let (full, _cursor) = start(fleet.worker(&dir).file_system(Arc::new(disk.clone()))).await;
+    let (_dir, other, mut cursor) = fleet.join().await;
+    until_it_holds(&other, 1).await;
+    let shard = until_it_holds(&full, 1).await.remove(0);
+    disk.set_full(true);
+    fleet.put(&shard, &["a"]);
+
+    expect(&mut cursor, &["a"]).await;
+    let status = full.status();
+    assert_eq!(status.log.paused.as_deref(), Some("the disk is full"));
+    assert!(!status.fleet.unwrap().has_lease);
+    disk.set_full(false);
+    until_it_holds(&full, 1).await;
+}
+
+#[tokio::test]
+async fn a_cursor_at_a_time_does_not_have_the_log_read_a_parent_that_closed_long_before() {
+    let fleet = Fleet::new(1).await;
+    (0..300).for_each(|minute| fleet.put_aged(FIRST, HOUR * 15 - HOUR / 60 * minute, "early"));
+    let [child, _] = fleet.stream.split(FIRST).unwrap();
+    fleet.put(&child, &["a"]);
+    let dir = new_dir();
+    let consumer = fleet.worker(&dir).start().await.unwrap();
+    consumer.create_cursor("c", SeekTo::Time(SystemTime::now() - HOUR / 60)).await.unwrap();
+    expect(&mut open(&consumer, "c").await, &["a"]).await;
+    assert_eq!(consumer.status().log.records, 1);
+}
+
+#[tokio::test]
+async fn cursors_reach_back_beyond_the_fleets_start_across_a_split_and_a_new_disk() {
+    let fleet = Fleet::new(1).await;
+    ["0", "1"].into_iter().for_each(|text| fleet.put_aged(FIRST, HOUR * 9, text));
+    let [child, _] = fleet.stream.split(FIRST).unwrap();
+    ["2", "3", "4"].into_iter().for_each(|text| fleet.put_aged(&child, HOUR, text));
+    let dir = new_dir();
+    let (consumer, mut live) = start(fleet.worker(&dir).start_from(StartFrom::Latest)).await;
+    fleet.put(&child, &["5"]);
+    expect(&mut live, &["5"]).await;
+
+    let targets = [SeekTo::TrimHorizon, SeekTo::Time(SystemTime::now() - HOUR * 10)];
+    for (name, target) in ["horizon", "time"].into_iter().zip(targets) {
+        let cursor = consumer.cursor(name).start_from(target).max_batch_records(1);
+        assert_eq!(take(&mut cursor.open().await.unwrap(), 3).await, numbers(0..3));
+    }
+    consumer.shutdown().await.unwrap();
+
+    let dir = new_dir();
+    let consumer = fleet.worker(&dir).start().await.unwrap();
+    for name in ["horizon", "time"] {
+        assert_eq!(take(&mut open(&consumer, name).await, 3).await, numbers(3..6));
+    }
+    expect(&mut open(&consumer, "new").await, &["5"]).await;
+    consumer.seek("new", SeekTo::Time(SystemTime::now() - HOUR * 2)).await.unwrap();
+    assert_eq!(take(&mut open(&consumer, "new").await, 4).await, numbers(2..6));
     assert_eq!(consumer.status().gaps, []);
 }
