@@ -166,6 +166,11 @@ impl Cursor {
         self.scheduler.close_and_finish();
     }
 
+    /// For a holder that has let go of its claims on some shards, whose memory can then be freed.
+    pub(crate) fn rest_idle_shards(&self) {
+        self.scheduler.rest_idle_shards();
+    }
+
     pub(crate) fn readers(&self) -> &Arc<Group> {
         &self.scheduler.context.readers
     }

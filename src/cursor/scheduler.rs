@@ -245,6 +245,14 @@ impl Scheduler {
         }
     }
 
+    pub fn rest_idle_shards(&self) {
+        let feeds = &mut self.shards.lock().feeds;
+        if feeds.awake() > self.context.idle_feeds() {
+            let awake = Vec::from_iter(feeds.iter().map(|(id, _)| id.clone()));
+            awake.iter().for_each(|id| self.rest_if_idle(feeds, id));
+        }
+    }
+
     fn take_turn(
         &self,
         shards: &mut Shards,

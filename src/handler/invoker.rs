@@ -166,6 +166,10 @@ impl<T: Target> Handler for Invoker<T> {
         self.tumbling_window.is_some()
     }
 
+    fn is_stateless(&self) -> bool {
+        self.tumbling_window.is_none()
+    }
+
     fn warnings(&self) -> Vec<String> {
         self.target.warnings()
     }

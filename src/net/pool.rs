@@ -155,7 +155,7 @@ impl Origin {
             let (mut permit, rank) = self.take_permit();
             let opened = &permit.pooled.connection;
             let reused = opened.initialized();
-            let connection = opened.get_or_init(|| self.connect(connect_timeout)).await;
+            let connection = opened.get_or_init(|| Box::pin(self.connect(connect_timeout))).await;
             let connection = connection.as_ref().map_err(Clone::clone)?;
             if rank >= connection.streams() {
                 // It carries fewer streams than was expected while it opened.

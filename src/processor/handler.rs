@@ -111,6 +111,12 @@ pub trait Handler: Send + Sync + 'static {
         false
     }
 
+    /// Says that its state keeps nothing from one call to the next. It is then stopped in a shard
+    /// that has been quiet for a while, and started again for the next record, which saves memory.
+    fn is_stateless(&self) -> bool {
+        false
+    }
+
     /// Cleans up after a state that will not be called again. It can no longer checkpoint.
     fn discard(&self, _state: Self::State) -> impl Future<Output = ()> + Send {
         async {}
@@ -143,5 +149,9 @@ where
 
     async fn handle(&self, (): &mut (), call: Call) -> Result<Handled, Failure> {
         self.0(call).await.map(|()| Handled::Done)
+    }
+
+    fn is_stateless(&self) -> bool {
+        true
     }
 }

@@ -1,5 +1,7 @@
 //! One lane's task: it takes its records from the shard's queue and calls the handler. After a
 //! failure it splits the call, tries it again or gives it up.
+//!
+//! There is a task for each processor and shard, so the large futures of its rare paths are boxed.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -127,7 +129,7 @@ impl<H: Handler> Lane<H> {
                     Work::Records(items, action) => self.act(items, action).await?,
                     Work::Nothing => break,
                     Work::End if self.is_paused() => Some(Wait::Resumption),
-                    Work::End => match self.end().await {
+                    Work::End => match Box::pin(self.end()).await {
                         Ok(true) => {
                             queue.finish_shard();
                             return Ok(());
@@ -164,7 +166,7 @@ impl<H: Handler> Lane<H> {
     async fn act(&mut self, items: Arc<[Item]>, action: Action) -> Result<Option<Wait>> {
         match action {
             Action::Deliver(attempt) => self.attempt(items, attempt).await,
-            Action::DeadLetter(last) => Ok(self.keep(&items[0], last).await),
+            Action::DeadLetter(last) => Ok(Box::pin(self.keep(&items[0], last)).await),
             Action::Pass => {
                 self.pass(&items[0]);
                 Ok(None)
@@ -186,7 +188,7 @@ impl<H: Handler> Lane<H> {
             Ok(transformed) => transformed,
             Err(failure) => {
                 processor.meters.failures.add(1);
-                return Ok(self.exhaust(&items[..1], &failure, 1).await);
+                return Ok(Box::pin(self.exhaust(&items[..1], &failure, 1)).await);
             }
         };
         let mut call = Call { items: given, attempt: attempt.number() };
@@ -209,7 +211,7 @@ impl<H: Handler> Lane<H> {
         let go = match self.get_ready(is_finishing).await {
             Ok(Some(go)) => go,
             Ok(None) => return Ok(None),
-            Err(failure) => return Ok(self.fail(&items, attempt, failure.unsent()).await),
+            Err(failure) => return Ok(Box::pin(self.fail(&items, attempt, failure.unsent())).await),
         };
         if !self.queue.begin(self.number, items.len()) {
             self.session.unreserve();
@@ -244,7 +246,7 @@ impl<H: Handler> Lane<H> {
                 self.succeed(&items);
                 Ok(None)
             }
-            Err(failure) => Ok(self.fail(&items, attempt, failure).await),
+            Err(failure) => Ok(Box::pin(self.fail(&items, attempt, failure)).await),
         }
     }
 
@@ -285,7 +287,7 @@ impl<H: Handler> Lane<H> {
 
     async fn tick(&mut self) -> Option<Wait> {
         let ticked = match self.get_ready(false).await {
-            Ok(Some(_go)) => self.session.tick().await,
+            Ok(Some(_go)) => Box::pin(self.session.tick()).await,
             Ok(None) => Ok(()),
             Err(failure) => Err(failure),
         };

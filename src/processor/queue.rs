@@ -72,6 +72,8 @@ struct State {
     batches: VecDeque<InFlight>,
     has_ended: bool,
     is_finished: bool,
+    /// No batch has come since [`ShardQueue::stop_if_quiet`] last looked.
+    is_quiet: bool,
     /// The furthest record that has been in a call.
     furthest: Option<(u64, usize)>,
     /// After a rewind: the last batch that no longer counts, whether the cursor is still paused,
@@ -116,6 +118,7 @@ impl ShardQueue {
             state.lanes[lane].records.push_back(Queued { item, batch: batch.number, key, since });
         }
         batch.charge(batch.len() * QUEUED_SIZE);
+        state.is_quiet = false;
         state.batches.push_back(InFlight { batch, finished, prefix: 0 });
         state.settle(true);
         self.wake_all();
@@ -294,6 +297,20 @@ impl ShardQueue {
     pub fn finish_shard(&self) {
         self.state.lock().is_finished = true;
         self.claim.finish();
+    }
+
+    /// Stops its lanes if they have had nothing to do since the last call. Says whether it did.
+    pub fn stop_if_quiet(&self) -> bool {
+        let state = &mut *self.state.lock();
+        let is_idle = state.batches.is_empty()
+            && state.finished.is_empty()
+            && !state.has_ended
+            && !state.is_paused;
+        let stops = std::mem::replace(&mut state.is_quiet, is_idle) && is_idle;
+        if stops {
+            self.stopping.cancel();
+        }
+        stops
     }
 
     /// Whether it will take no more batches.

@@ -1,6 +1,7 @@
 //! A handler's state in one lane, from its start until it is discarded, with a deadline on each call.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -110,7 +111,9 @@ impl<H: Handler> Session<H> {
     pub async fn handle(&mut self, sources: &Arc<[Item]>, call: Call) -> Result<Handled, Failure> {
         let (state, checkpointer) = self.started.as_mut().ok_or("the handler is not started")?;
         checkpointer.begin(sources);
-        let handled = self.deadline.on(async { self.handler.handle(state, call).await }).await?;
+        // Each function that took the handler's future by value would keep a copy of it.
+        let handling = pin!(async { self.handler.handle(state, call).await });
+        let handled = self.deadline.on(handling).await?;
         checkpointer.end(sources.len(), handled);
         Ok(handled)
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fanlog_storage::ShardId;
 use foldhash::HashMap;
 use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -19,6 +20,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// How long all shards wait for the calls in progress, before a successor takes those that have none.
 const SHORT_CALL: Duration = Duration::from_secs(1);
+
+/// The lanes of a stateless handler end once their shard has been quiet for one or two of these.
+const QUIET: Duration = Duration::from_secs(10);
 
 pub(super) enum Ending {
     /// The cursor has had all that there is.
@@ -103,6 +107,8 @@ impl<H: Handler> Shards<H> {
         let (is_replay, stopping) =
             (!Arc::ptr_eq(&self.throughput, &self.processor.live), self.stopping.clone());
         let mut stopping = std::pin::pin!(stopping.cancelled());
+        let mut sweeps = tokio::time::interval(QUIET);
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let delivery = tokio::select! {
                 () = &mut stopping => return Ok(Ending::Stopped),
@@ -110,6 +116,11 @@ impl<H: Handler> Shards<H> {
                 Some(ended) = self.lanes.join_next() => {
                     ended.map_err(Error::task)??;
                     self.queues.retain(|_, queue| !queue.is_over());
+                    continue;
+                }
+                _ = sweeps.tick(), if self.handler.is_stateless() => {
+                    cursor.rest_idle_shards();
+                    self.queues.retain(|_, queue| !queue.stop_if_quiet());
                     continue;
                 }
             };

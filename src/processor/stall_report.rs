@@ -137,7 +137,7 @@ impl StallReport {
                 true
             }
             Command::SetAside(id, reply) => {
-                let letter = self.set_aside(&id, &stalled).await;
+                let letter = Box::pin(self.set_aside(&id, &stalled)).await;
                 let is_done = letter.is_ok();
                 if is_done {
                     failures.set_aside(&stalled.span(), id);

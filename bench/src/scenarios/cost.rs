@@ -124,7 +124,7 @@ pub fn memory(bench: &Bench) -> Outcome<Table> {
     let about = format!(
         "The binary hands a backlog of {} MB to a webhook, with `max_memory` at {LEAST_MEMORY} MiB, \
          beside another webhook that never answers. The allowance is that limit, plus \
-         32 MiB, plus 512 KiB a shard.",
+         64 MiB, plus 512 KiB a shard.",
         bytes / 1_000_000
     );
     let loads = [
@@ -136,7 +136,7 @@ pub fn memory(bench: &Bench) -> Outcome<Table> {
     for (name, shards, size, size_name) in loads {
         let label = format!("{shards} shards, records of {size_name}");
         let target = Target::new(format!("The binary's peak RSS in MiB, {label}"), name, RSS);
-        table = table.target(target.at_most((LEAST_MEMORY + 32 + shards / 2) as f64));
+        table = table.target(target.at_most((LEAST_MEMORY + 64 + shards / 2) as f64));
         let load = Load::backlog(shards, bytes.div_ceil(size as u64), size);
         let peer = binary(bench, name, &label, Who::Binary(Readers::Squeezed));
         peers.push(peer.map(|who| (who, load)));

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::error::ProvideErrorMetadata;
-use aws_sdk_kinesis::types::{Record, ShardIteratorType};
+use aws_sdk_kinesis::types::{Record, ShardIteratorType, StartingPosition};
 use fanlog::sim::Simulator;
 use serde_json::{Value, json};
 
@@ -217,6 +217,42 @@ fn a_shard_that_only_the_log_still_has_is_listed_before_its_children() {
         );
     }
     assert_eq!(served.read(&mut served.iterator(SHARD, "TRIM_HORIZON", None), 3), world.sent);
+}
+
+#[test]
+fn a_listing_covers_every_key_after_a_merge_of_which_the_log_has_only_one_parents_records() {
+    let mut world = World::new(2);
+    world.put_aggregate(SHARD, 2);
+    let parents = world.stream.shards();
+    world.stream.merge(&parents[0], &parents[1]).unwrap();
+    let served = Served::start(&world, "");
+    until("the child", || world.status()["shards"][2]["state"] == "subscribed");
+    parents.iter().for_each(|parent| world.stream.expire_shard(parent).unwrap());
+    let listing = served.call("ListShards", json!({"ShardFilter": {"Type": "AT_TRIM_HORIZON"}}));
+    let ids =
+        listing["Shards"].as_array().unwrap().iter().map(|it| it["ShardId"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(ids), parents);
+}
+
+#[test]
+fn a_subscriber_gets_heartbeats_while_a_quiet_stretch_of_kinesis_is_crossed() {
+    let mut world = World::with(Simulator::builder().stream_age(HOUR * 5).empty_replies(1000), 1);
+    world.put(1);
+    world.stream.age(HOUR);
+    let served = Served::start(&world, "--from latest");
+    let since = SystemTime::now() - HOUR * 4;
+    let start = StartingPosition::builder().r#type(ShardIteratorType::AtTimestamp);
+    let request = sdk(&world, &served.url).subscribe_to_shard().shard_id(SHARD);
+    let request = request.consumer_arn(format!("{}/consumer/spark:1", world.stream.arn()));
+    let request = request.starting_position(start.timestamp(since.into()).build().unwrap());
+    world.runtime.block_on(async {
+        let mut events = request.send().await.unwrap().event_stream;
+        for _ in 0..2 {
+            let event = events.recv().await.unwrap().unwrap();
+            let event = event.as_subscribe_to_shard_event().unwrap();
+            assert!(event.records.is_empty() && event.millis_behind_latest > 3_600_000);
+        }
+    });
 }
 
 #[test]

@@ -66,3 +66,42 @@ async fn several_lanes_cannot_leave_records_pending() {
     assert_eq!(soon(running).await.unwrap_err().kind(), ErrorKind::InvalidInput);
     assert_eq!(consumer.status().cursors[0].lag_records, 1);
 }
+
+/// Counts its states.
+struct Stateless(Arc<()>, Calls);
+
+impl Handler for Stateless {
+    type State = Arc<()>;
+
+    async fn start(&self, _: Checkpointer) -> Result<Arc<()>, Failure> {
+        Ok(self.0.clone())
+    }
+
+    async fn handle(&self, _: &mut Arc<()>, call: Call) -> Result<Handled, Failure> {
+        self.1.note(&call);
+        Ok(Handled::Done)
+    }
+
+    fn is_stateless(&self) -> bool {
+        true
+    }
+}
+
+#[tokio::test]
+async fn a_stateless_handler_is_stopped_in_a_quiet_shard_and_goes_on_from_there() {
+    let rig = Rig::new(1).await;
+    rig.put(FIRST, &["a"]);
+    let (consumer, builder) = ready(&rig, 1).await;
+    let (states, calls) = (Arc::new(()), Calls::default());
+    let handler = Stateless(states.clone(), calls.clone());
+    tokio::spawn(builder.parallelism(2).open().await.unwrap().run_handler(handler));
+    until_lag(&consumer, 0).await;
+    assert_eq!(Arc::strong_count(&states), 3);
+    until(|| Arc::strong_count(&states) == 2).await;
+
+    rig.put(FIRST, &["b"]);
+    let [child, _] = rig.stream.split(FIRST).unwrap();
+    rig.put(&child, &["c"]);
+    until(|| calls.texts().len() >= 3).await;
+    assert_eq!(calls.texts(), ["a", "b", "c"]);
+}
