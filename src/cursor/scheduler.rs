@@ -221,19 +221,26 @@ impl Scheduler {
     }
 
     /// Gives a resting shard a feed, if it may be read.
-    fn wake_shard(&self, feeds: &mut Feeds, id: &ShardId) {
+    fn wake_shard(&self, feeds: &mut Feeds, id: &ShardId) -> Result<()> {
         let context = &self.context;
         let Some(start) = feed::Start::of(context, id) else {
+            // The log waits for every cursor before it forgets a shard, and for no replay.
+            if context.replay.is_some() && !feeds.is_finished(id) {
+                return Err(fanlog_storage::Error::UnknownShard(id.clone()).into());
+            }
             feeds.remove(id);
-            return feeds.release_children(id);
+            feeds.release_children(id);
+            return Ok(());
         };
-        if !feeds.is_finished(id)
-            && (context.assignment.puts_parents_first()
-                || feeds.has_finished_parents(id, &start.parents))
+        if feeds.is_finished(id) {
+            feeds.release_children(id);
+        } else if context.assignment.puts_parents_first()
+            || feeds.has_finished_parents(id, &start.parents)
         {
             let waker = Waker::from(Arc::new(ShardWaker(id.clone(), self.wakeups.clone())));
             feeds.wake(id, Feed::new(context, id, start, waker));
         }
+        Ok(())
     }
 
     /// A shard that has had records keeps its feed for the next ones, while there is room for that.
@@ -270,7 +277,7 @@ impl Scheduler {
         }
         let feeds = &mut shards.feeds;
         if feeds.get(&id).is_none() {
-            self.wake_shard(feeds, &id);
+            self.wake_shard(feeds, &id)?;
         }
         let Some(feed) = feeds.get_mut(&id) else { return Ok(None) };
 

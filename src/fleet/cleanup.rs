@@ -89,7 +89,7 @@ impl Worker<'_> {
             && state.gap_at(id, index).is_none()
             && state.own_gap(cursor, id).is_none()
             && (self.view.checkpoint(cursor, id))
-                .is_some_and(|it| it.place.at != At::End && self.view.is_at_risk(it.place.time))
+                .is_some_and(|it| it.place.at != At::End && self.view.is_log_at_risk(it.place.time))
     }
 
     /// Moves the log's cursors past the shards that are read elsewhere, so that those records make

@@ -51,7 +51,7 @@ impl Fleet {
                     () = self.renew(&member) => End::Lapsed,
                     () = self.overstay() => End::Lapsed,
                     () = self.until_disk_hangs(true) => End::DiskHangs,
-                    () = self.until_volume_stays_full() => End::VolumeIsFull,
+                    () = self.until_volume_stays_full(&member) => End::VolumeIsFull,
                     () = Worker::new(&self, &member).work() => End::HandedOver,
                 }
             };
@@ -114,14 +114,19 @@ impl Fleet {
         self.log.usage().paused.is_some_and(|pause| pause.reason == Reason::NoSpace)
     }
 
-    /// Returns once the volume has been full for a lease's length. The last worker stays, since its
+    /// Returns once the volume has been full for a lease or two. The last worker stays, since its
     /// cursors can still read what its log has.
-    async fn until_volume_stays_full(&self) {
+    async fn until_volume_stays_full(&self, member: &Member) {
         let mut had_room = Instant::now();
-        while had_room.elapsed() < self.intervals.lease() {
+        loop {
             sleep(self.intervals.refresh_every()).await;
-            if !self.is_volume_full() || self.others().is_empty() {
+            let others = self.others().into_iter().filter(|it| !it.leaving).map(|it| it.name).min();
+            // When all volumes fill at once, the first worker sees the others go.
+            let leases = if others.as_ref() < Some(&member.id) { 1 } else { 2 };
+            if !self.is_volume_full() || others.is_none() {
                 had_room = Instant::now();
+            } else if had_room.elapsed() >= self.intervals.lease() * leases {
+                return;
             }
         }
     }

@@ -59,6 +59,11 @@ impl View {
         time + self.retention < Timestamp::now() + EXPIRY_MARGIN.min(self.retention / 2)
     }
 
+    /// The same, for those of the records that a log can have.
+    pub fn is_log_at_risk(&self, time: Timestamp) -> bool {
+        self.is_at_risk(time.max(self.start.unwrap_or_default()))
+    }
+
     /// Where a cursor is in a shard: the newest of its checkpoint there and its seeks.
     pub fn checkpoint(&self, cursor: &CursorName, shard: &ShardId) -> Option<Checkpoint> {
         let cursor_data = &self.cursors.get(cursor)?.data;
@@ -85,9 +90,7 @@ impl View {
             (At::Time, Some(time), _) if time < from.time => ShardPosition { at: At::End, time },
             (At::Time, ..) if !self.is_at_risk(from.time) => from.clone(),
             // A shard's start in a log would pass what it has from before the fleet's start.
-            (At::Time, _, Some(time)) if time > from.time && self.precedes_start(from.time) => {
-                ShardPosition::TRIM_HORIZON
-            }
+            (At::Time, ..) if self.precedes_start(from.time) => from.clone(),
             (_, _, Some(time)) if time > from.time => ShardPosition { at: At::Start, time },
             _ => from.clone(),
         }

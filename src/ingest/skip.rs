@@ -54,13 +54,15 @@ impl Ingest {
         time: Timestamp,
         floor: Timestamp,
     ) -> Result<Option<(SequenceNumber, Timestamp)>, CallError> {
-        let first_from = async |from| {
+        let first_from = async |from, until| {
             let poller = Poller::new(self.api.clone(), shard.clone(), self.memory.clone());
-            let first = poller.first_from(&Start::Time(from)).await;
+            let first =
+                poller.first_older_than(Timestamp::now().since(until), &Start::Time(from)).await;
             first.map(|first| first.filter(|(_, arrival)| *arrival < time))
         };
         // Most often the shard is younger than the time, and one look shows that.
-        let Some(mut found) = (if floor < time { first_from(floor).await? } else { None }) else {
+        let Some(mut found) = (if floor < time { first_from(floor, time).await? } else { None })
+        else {
             return Ok(None);
         };
         // A busy shard has a record within the first few steps back. In one that was closed or fell
@@ -68,7 +70,7 @@ impl Ingest {
         let (mut none_from, mut step) = (time, NEAR);
         while none_from.since(found.1) > NEAR {
             let from = none_from - step.min(none_from.since(found.1) / 2);
-            match first_from(from).await? {
+            match first_from(from, none_from).await? {
                 Some(later) if later.1 > found.1 => found = later,
                 _ => none_from = from,
             }

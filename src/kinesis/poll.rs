@@ -158,7 +158,16 @@ impl Poller {
 
     /// The number and arrival time of the first record from `start` on, if there is one yet.
     pub async fn first_from(
+        self,
+        start: &Start,
+    ) -> Result<Option<(SequenceNumber, Timestamp)>, CallError> {
+        self.first_older_than(Duration::ZERO, start).await
+    }
+
+    /// As [`Self::first_from`], but it gives up once its empty pages are only `age` behind the tip.
+    pub async fn first_older_than(
         mut self,
+        age: Duration,
         start: &Start,
     ) -> Result<Option<(SequenceNumber, Timestamp)>, CallError> {
         self.aim_at(0);
@@ -167,7 +176,7 @@ impl Poller {
             let page = self.next().await?;
             match page.records.iter().next() {
                 Some(first) => return Ok(Some((first.sequence(), first.arrival()))),
-                None if page.goes_on() && page.behind > Some(Duration::ZERO) => {}
+                None if page.goes_on() && page.behind > Some(age) => {}
                 None => return Ok(None),
             }
         }

@@ -74,6 +74,8 @@ struct State {
     is_finished: bool,
     /// No batch has come since [`ShardQueue::stop_if_quiet`] last looked.
     is_quiet: bool,
+    /// Records that were given back have yet to come again.
+    is_rewound: bool,
     /// The furthest record that has been in a call.
     furthest: Option<(u64, usize)>,
     /// After a rewind: the last batch that no longer counts, whether the cursor is still paused,
@@ -118,7 +120,7 @@ impl ShardQueue {
             state.lanes[lane].records.push_back(Queued { item, batch: batch.number, key, since });
         }
         batch.charge(batch.len() * QUEUED_SIZE);
-        state.is_quiet = false;
+        (state.is_quiet, state.is_rewound) = (false, false);
         state.batches.push_back(InFlight { batch, finished, prefix: 0 });
         state.settle(true);
         self.wake_all();
@@ -284,7 +286,7 @@ impl ShardQueue {
     /// knows of its failures.
     fn rewind_locked(&self, state: &mut State) {
         (state.stale_through, state.is_paused) = (self.claim.rewind(), true);
-        (state.has_ended, state.furthest) = (false, None);
+        (state.has_ended, state.furthest, state.is_rewound) = (false, None, true);
         for InFlight { batch, finished, prefix } in state.batches.drain(..) {
             let finished = batch.records().zip(finished).skip(prefix).filter(|(_, is)| *is);
             state.finished.extend(finished.map(|(record, _)| record.id()));
@@ -305,7 +307,7 @@ impl ShardQueue {
         let is_idle = state.batches.is_empty()
             && state.finished.is_empty()
             && !state.has_ended
-            && !state.is_paused;
+            && !state.is_rewound;
         let stops = std::mem::replace(&mut state.is_quiet, is_idle) && is_idle;
         if stops {
             self.stopping.cancel();

@@ -91,6 +91,8 @@ pub(crate) struct ShardReader {
     has_reached_end: bool,
     /// The latest arrival for which the stream has been asked how it places records.
     asked_until: Option<Timestamp>,
+    /// It was asked for the oldest record there is, and has found none before the log's start.
+    wants_oldest: bool,
     /// Why the last step of a refetch failed.
     pub trouble: Option<Trouble>,
 }
@@ -115,6 +117,7 @@ impl ShardReader {
             damaged: None,
             has_reached_end: false,
             asked_until: None,
+            wants_oldest: false,
             trouble: None,
         }
     }
@@ -517,6 +520,7 @@ impl ShardReader {
                 Err(Error::new(ErrorKind::NotFound, message))
             }
             (Missing::BeforeLog { .. }, Some(_)) => {
+                self.wants_oldest = self.position.sought_time() == Some(Timestamp::EPOCH);
                 // With this time the position no longer lies before the log, even after a restart.
                 self.position.time = self.group.source.stream.start.unwrap_or_default();
                 (self.refetch, self.origin) = (None, Origin::Memory);
@@ -606,9 +610,11 @@ impl ShardReader {
             Ok(Found { records, lost }) => {
                 self.group.refetched.increment(records.len() as u64);
                 // Whoever asks for the oldest record that there is expects none before it.
+                let sought = self.position.sought_time();
+                let wants_oldest =
+                    sought.is_some_and(|it| self.wants_oldest || it == Timestamp::EPOCH);
                 let is_wanted = |(from, _): &Lost| {
-                    self.position.sought_time() != Some(Timestamp::EPOCH)
-                        && self.group.options.until.is_none_or(|until| *from < until)
+                    !wants_oldest && self.group.options.until.is_none_or(|until| *from < until)
                 };
                 (self.news, self.trouble) = (lost.filter(is_wanted).map(Read::Expired), None);
                 self.push(records);

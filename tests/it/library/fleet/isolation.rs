@@ -106,3 +106,32 @@ async fn cursors_reach_back_beyond_the_fleets_start_across_a_split_and_a_new_dis
     assert_eq!(take(&mut open(&consumer, "new").await, 4).await, numbers(2..6));
     assert_eq!(consumer.status().gaps, []);
 }
+
+#[tokio::test]
+async fn trim_horizon_makes_no_gap_in_a_log_whose_start_has_expired_and_that_has_a_hole() {
+    let fleet = Fleet::new(1).await;
+    fleet.stream.set_retention(HOUR * 48);
+    fleet.put(FIRST, &["a"]);
+    let (dir, start_time) = (new_dir(), StartFrom::Time(SystemTime::now() - HOUR * 30));
+    let (consumer, mut cursor) = start(fleet.worker(&dir).start_from(start_time)).await;
+    expect(&mut cursor, &["a"]).await;
+    consumer.shutdown().await.unwrap();
+
+    fleet.stream.set_retention(HOUR * 24);
+    fleet.put(FIRST, &["b"]);
+    let (_dir, consumer, mut cursor) = fleet.join().await;
+    expect(&mut cursor, &["b"]).await;
+    let oldest = consumer.cursor("oldest").start_from(SeekTo::TrimHorizon);
+    expect(&mut oldest.open().await.unwrap(), &["a", "b"]).await;
+}
+
+#[tokio::test]
+async fn a_cursor_at_the_trim_horizon_that_nobody_reads_pins_no_shard() {
+    let (fleet, dir) = (Fleet::new(2).await, new_dir());
+    let (first, mut cursor) = start(fleet.worker(&dir).start_from(StartFrom::Latest)).await;
+    first.create_cursor("backfill", SeekTo::TrimHorizon).await.unwrap();
+    [FIRST, SECOND].into_iter().for_each(|shard| fleet.put(shard, &["a"]));
+    expect(&mut cursor, &["a", "a"]).await;
+    let (_dir, second, _cursor) = fleet.join().await;
+    until_it_holds(&second, 1).await;
+}
