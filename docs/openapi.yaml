@@ -43,6 +43,8 @@ paths:
               schema: { $ref: "#/components/schemas/Batch" }
             application/x-ndjson:
               schema: { $ref: "#/components/schemas/Line" }
+            application/x-fanlog-batch:
+              schema: { type: string, format: binary }
         "204": { description: No batch came in time. }
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
@@ -599,6 +601,10 @@ components:
           $ref: "#/components/schemas/LeaseMs"
           description: 60000 by default; a held cursor's batches have no lease by default.
         base64: { type: boolean, default: false }
+        packed:
+          description: Asks for `application/x-fanlog-batch`, which http-api.md describes.
+          type: boolean
+          default: false
         decode: { $ref: "#/components/schemas/Decode" }
         filters: { $ref: "#/components/schemas/Filters" }
         on_exhausted: { $ref: "#/components/schemas/OnExhausted" }

@@ -8,7 +8,7 @@ for batch in fanlog.Client("./orders").cursor("billing"):
             print(record.partition_key, record.data)
 """
 
-from ._batch import Batch, Record
+from ._batch import Batch
 from ._client import Client
 from ._cursor import Cursor
 from ._errors import (
@@ -22,6 +22,7 @@ from ._errors import (
     UnavailableError,
     UndecodableError,
 )
+from ._record import Record
 
 __all__ = [
     "Batch",

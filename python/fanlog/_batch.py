@@ -1,20 +1,18 @@
-"""Records, and the batch that is acknowledged or given back."""
+"""A batch of records, which is acknowledged or given back."""
 
 from __future__ import annotations
 
-import base64
-import json
 import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from types import TracebackType
 from typing import Any, overload
 
 from ._errors import BatchExpiredError, InvalidInputError, UnavailableError
+from ._record import Record
 from ._transport import Transport
 
 log = logging.getLogger("fanlog")
@@ -36,33 +34,6 @@ def lease_ms(seconds: float) -> int:
 def _reason(cause: str | BaseException) -> str:
     text = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}"
     return text[:MAX_REASON].encode(errors="replace").decode()
-
-
-@dataclass(frozen=True)
-class Record:
-    """One record. Those of a KPL aggregate share a sequence number, and differ in the next."""
-
-    shard_id: str
-    sequence_number: str
-    sub_sequence_number: int
-    partition_key: str | None
-    arrival_time: datetime
-    data: bytes
-
-    def json(self) -> Any:
-        """The data, parsed as JSON."""
-        return json.loads(self.data)
-
-
-def _record(fields: dict[str, Any]) -> Record:
-    return Record(
-        fields["shard_id"],
-        fields["sequence_number"],
-        fields["sub_sequence_number"],
-        fields["partition_key"],
-        datetime.fromisoformat(fields["arrival_time"].replace("Z", "+00:00")),
-        base64.b64decode(fields["data_base64"]),
-    )
 
 
 @dataclass(eq=False)
@@ -120,15 +91,17 @@ class Batch:
     also extends the lease for as long as it moves on.
     """
 
-    def __init__(self, transport: Transport, reply: dict[str, Any], lease: float) -> None:
+    def __init__(
+        self, transport: Transport, reply: dict[str, Any], records: list[Record], lease: float
+    ) -> None:
         self.shard_id: str = reply["shard_id"]
         self.attempt: int = reply["attempt"]
         """1 the first time, and more when the batch has come back."""
-        self._records = tuple(map(_record, reply["records"]))
+        self._records = records
         self._transport = transport
         self._route = f"batches/{reply['batch_id']}"
         self._is_settled = False
-        self._lease, self._leased_at = lease, time.monotonic()
+        self._lease, self._extend_at = lease, time.monotonic() + lease / 2
         self._running_loops: list[_Loop] = []
         self._last_loop: _Loop | None = None
         # The indexes of the records that were handed out one by one or through a slice.
@@ -157,9 +130,10 @@ class Batch:
 
     def _run(self, loop: _Loop) -> Iterator[Record]:
         self._running_loops.append(loop)
+        now = time.monotonic
         try:
             for record in self._records:
-                if not self._is_settled and time.monotonic() - self._leased_at > self._lease / 2:
+                if now() > self._extend_at and not self._is_settled:
                     # The acknowledgement will fail too, and say so.
                     with suppress(BatchExpiredError, UnavailableError):
                         self.extend()
@@ -239,7 +213,8 @@ class Batch:
 
     def extend(self, lease: float | None = None) -> None:
         """Starts the lease again from now, with this many seconds or as many as before."""
-        self._lease, self._leased_at = lease or self._lease, time.monotonic()
+        self._lease = lease or self._lease
+        self._extend_at = time.monotonic() + self._lease / 2
         self._transport.call("POST", f"{self._route}/extend", {"lease_ms": lease_ms(self._lease)})
 
     def dead_letter(self, record: Record, reason: str | BaseException) -> str:

@@ -57,7 +57,7 @@ class Client:
         patterns, of which a record must match one.
         """
         request = {
-            "base64": True,
+            "packed": True,
             "max_records": max_records,
             "lease_ms": lease_ms(lease),
             "filters": [filters] if isinstance(filters, (str, Mapping)) else list(filters),

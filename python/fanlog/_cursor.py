@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from ._batch import Batch, log, milliseconds
 from ._errors import UnavailableError
+from ._record import unpack
 from ._transport import Transport
 
 # The longest that the server lets a fetch wait.
@@ -58,11 +59,12 @@ class Cursor:
         route, end = f"cursors/{quote(self.name, safe='')}/fetch", time.monotonic() + timeout
         while True:
             wait = milliseconds(min(max(end - time.monotonic(), 0.0), MAX_WAIT))
-            reply = self._transport.call("POST", route, {**self._request, "wait_ms": wait})
+            reply = self._transport.call("POST", route, {**self._request, "wait_ms": wait}, unpack)
             if reply is not None:
-                for skipped in reply["skipped"]:
+                fields, records = reply
+                for skipped in fields["skipped"]:
                     log.warning("skipping a record that does not decode: %s", skipped)
-                return Batch(self._transport, reply, self._lease)
+                return Batch(self._transport, fields, records, self._lease)
             if time.monotonic() >= end:
                 return None
 

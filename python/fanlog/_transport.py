@@ -8,6 +8,7 @@ import re
 import socket
 import ssl
 import weakref
+from collections.abc import Callable
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import urlsplit
@@ -65,8 +66,14 @@ class Transport:
     def close(self) -> None:
         _close_all(self._idle)
 
-    def call(self, method: str, route: str, body: object = None) -> Any:
-        """Gives the reply's JSON, or None if it has none."""
+    def call(
+        self,
+        method: str,
+        route: str,
+        body: object = None,
+        parse: Callable[[bytes], Any] = json.loads,
+    ) -> Any:
+        """Gives the parsed reply, or None if it is empty."""
         path = f"{self._url.path.rstrip('/') if self._url else ''}/v1/{route}"
         payload = None if body is None else json.dumps(body).encode()
         try:
@@ -80,7 +87,7 @@ class Transport:
             raise UnavailableError(message, "unavailable") from error
         try:
             if status < 300:
-                return None if status == 204 else json.loads(reply)
+                return None if status == 204 else parse(reply)
             problem = json.loads(reply)
             refusal = error_for(problem["kind"], problem["message"])
         except (ValueError, KeyError, TypeError):

@@ -1,3 +1,4 @@
+import dataclasses
 import gzip
 import os
 import pickle
@@ -292,3 +293,16 @@ def test_a_url_needs_its_token_and_errors_have_types(tmp_path):
 def test_a_sandbox_that_cannot_start_says_why(tmp_path):
     with pytest.raises(fanlog.FanlogError, match="max_disk"), Sandbox(tmp_path, config="max_dsk=1"):
         pass
+
+
+def test_a_record_of_a_batch_is_like_one_that_was_made_by_hand(fanlog_sandbox):
+    sent = [(b"", "a"), (b"two\nlines\xff", 'a "key"\n\u00e9')]
+    for data, key in sent:
+        fanlog_sandbox.put(data, key=key)
+    records = list(fanlog_sandbox.client.cursor("c", max_records=2, batch_window=5).fetch())
+    copies = pickle.loads(pickle.dumps(records))
+    assert [(record.data, record.partition_key) for record in copies] == sent
+    assert records == [fanlog.Record(**dataclasses.asdict(record)) for record in records]
+    assert abs(records[0].arrival_time.timestamp() - time.time()) < 60
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        records[0].shard_id = "another"

@@ -16,12 +16,12 @@ use super::auth::is_media_type;
 use super::batches::ack_time;
 use super::in_flight::InFlight;
 use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT, MAX_WINDOW, REST, WAITING_FETCHES};
-use super::lines;
 use super::page::{self, Form, Page};
 use super::problem::{AckTime, ApiError, JSON, Reply, parse};
 use super::session::Session;
 use super::window::Window;
 use super::wire::{ATTEMPT_HEADER, BATCH_HEADER, Cursors, Fetch, Limit, Nothing, Options};
+use super::{lines, packed};
 use crate::processor::Cause;
 use crate::reader::Phase;
 use crate::{Error, ErrorKind};
@@ -73,7 +73,8 @@ pub(super) async fn fetch(
     body: Bytes,
 ) -> Reply {
     let request: Fetch = parse(&body)?;
-    let form = Form::new(request.base64, request.decode, request.on_exhausted)?;
+    let is_packed = request.packed;
+    let form = Form::new(request.base64, request.decode, request.on_exhausted)?.packed(is_packed);
     let (ack_time, most) = (ack_time(request.lease_ms)?, request.max_records.unwrap_or(usize::MAX));
     let wait = request.wait_ms.map_or(DEFAULT_WAIT, Duration::from_millis);
     if wait > MAX_WAIT {
@@ -117,12 +118,11 @@ pub(super) async fn fetch(
     let recipe = move || {
         let Page { lines, skipped, failure, extent } =
             form.page(slice.records().take(len).enumerate(), most);
-        let body = match wants_lines {
-            true => page::as_lines(lines, skipped),
-            false => {
-                let shard = slice.record(0).shard_id();
-                page::as_json(&batch_id, shard, attempt.number(), &lines, &skipped)
-            }
+        let (shard, attempt) = (slice.record(0).shard_id(), attempt.number());
+        let body = match (is_packed, wants_lines) {
+            (true, _) => packed::batch(&batch_id, shard, attempt, &lines, &skipped),
+            (false, true) => page::as_lines(lines, skipped),
+            (false, false) => page::as_json(&batch_id, shard, attempt, &lines, &skipped),
         };
         (body, (failure, extent))
     };
@@ -143,10 +143,12 @@ pub(super) async fn fetch(
     let out = InFlight::new(cursor, batch.hand_out(), attempt, extent, ack_time);
     session.holders.lend(id.clone(), out)?;
     let about = [(BATCH_HEADER, id), (ATTEMPT_HEADER, attempt.number().to_string())];
-    let kind = [(
-        header::CONTENT_TYPE,
-        if wants_lines { HeaderValue::from_static(lines::CONTENT_TYPE) } else { JSON },
-    )];
+    let kind = match (is_packed, wants_lines) {
+        (true, _) => HeaderValue::from_static(packed::CONTENT_TYPE),
+        (false, true) => HeaderValue::from_static(lines::CONTENT_TYPE),
+        (false, false) => JSON,
+    };
+    let kind = [(header::CONTENT_TYPE, kind)];
     let len = [(header::CONTENT_LENGTH, body.len())];
     let mut response = (kind, len, about, body.into_body()).into_response();
     response.extensions_mut().insert(AckTime(ack_time.unwrap_or(DEFAULT_ACK_TIME)));

@@ -72,7 +72,7 @@ pub(crate) fn write_json(out: &mut Vec<u8>, value: &impl Serialize) {
     out.push(b'\n');
 }
 
-fn write_value(out: &mut Vec<u8>, value: &impl Serialize) {
+pub(super) fn write_value(out: &mut Vec<u8>, value: &impl Serialize) {
     // Writing to memory cannot fail, and these types have only strings as keys.
     let _ = value.serialize(&mut Serializer::with_formatter(out, TerminalSafe));
 }

@@ -23,6 +23,7 @@ mod open;
 mod outlet;
 mod owners;
 mod ownership;
+mod packed;
 mod page;
 mod positions;
 mod problem;

@@ -2,6 +2,7 @@
 
 use super::limits::BATCH_BYTES;
 use super::lines::{self, RecordWriter};
+use super::packed;
 use super::problem::{ApiError, Reply};
 use super::wire::{Aside, Undecodable};
 use crate::processor::OnExhausted;
@@ -13,12 +14,13 @@ use crate::{Decode, Filter, Record, Result};
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Form {
     base64: bool,
+    is_packed: bool,
     transform: Option<Transform>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Page {
-    /// A line for each record.
+    /// A line for each record, unless they are packed.
     pub lines: Vec<u8>,
     pub skipped: Vec<Undecodable>,
     /// The record that the page stops before, if that is because it did not decode.
@@ -72,8 +74,14 @@ impl Form {
         let max_decoded_bytes = MAX_DECODED;
         Ok(Self {
             base64,
+            is_packed: false,
             transform: decode.map(|decode| Transform { decode, max_decoded_bytes, skips }),
         })
+    }
+
+    /// Has the records [packed](super::packed), or not.
+    pub fn packed(self, is_packed: bool) -> Self {
+        Self { is_packed, ..self }
     }
 
     /// Which records there are to make pages of.
@@ -117,6 +125,10 @@ impl Form {
     }
 
     fn write<'a>(self, page: &mut Page, records: impl Iterator<Item = Record<'a>> + Clone) {
+        if self.is_packed {
+            page.extent.sent = records.clone().count();
+            return packed::write_records(&mut page.lines, records);
+        }
         let mut writer = RecordWriter::default();
         page.lines.reserve(records.clone().map(|record| lines::usual_len(&record)).sum());
         for record in records {
@@ -143,8 +155,10 @@ pub(super) fn as_json(
     let mut out =
         format!(r#"{{"batch_id":"{id}","shard_id":"{shard}","attempt":{attempt},"records":["#)
             .into_bytes();
-    let records = lines.trim_ascii_end().iter();
-    out.extend(records.map(|&byte| if byte == b'\n' { b',' } else { byte }));
+    let (start, records) = (out.len(), lines.trim_ascii_end());
+    out.reserve(records.len() + 32);
+    out.extend_from_slice(records);
+    memchr::memchr_iter(b'\n', records).for_each(|at| out[start + at] = b',');
     out.extend(br#"],"skipped":"#);
     lines::write_json(&mut out, &skipped);
     out.insert(out.len() - 1, b'}');

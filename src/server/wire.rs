@@ -56,6 +56,8 @@ pub(crate) struct Fetch {
     pub batch_window_ms: Option<u64>,
     pub lease_ms: Option<u64>,
     pub base64: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub packed: bool,
     pub decode: Option<Decode>,
     pub on_exhausted: Option<OnExhausted>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
