@@ -83,6 +83,7 @@ mod mode;
 mod net;
 #[cfg(feature = "cli")]
 mod outcome;
+mod polling;
 mod position;
 pub mod processor;
 mod reader;

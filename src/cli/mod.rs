@@ -24,6 +24,7 @@ mod read;
 mod reload;
 mod replay;
 mod run;
+mod runtime;
 mod shards;
 mod sim;
 mod status;
@@ -111,7 +112,7 @@ pub fn main() -> ExitCode {
     if !matches!(command, Command::Run(_) | Command::Demo) {
         logging::start_for_command();
     }
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let result = runtime::start().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command));
         // A write to a pipe that nobody reads must not keep the process alive.
         runtime.shutdown_background();

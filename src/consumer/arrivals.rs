@@ -79,7 +79,7 @@ impl<'a> Search<'a> {
             Reach::Disk => self.log.read(shard, index, Visibility::Received, 0),
         };
         let arrival = match next.ok()? {
-            Next::Records(batches) => {
+            Next::Records(batches) | Next::Newest(batches) => {
                 let batch = batches.first()?;
                 let skipped = usize::try_from(index.checked_sub(batch.index)?).ok()?;
                 batch.records.iter().nth(skipped)?.arrival()

@@ -1,9 +1,10 @@
 //! The clients of the Kinesis endpoint, as status shows them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fanlog_storage::{ShardId, State, Timestamp};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::{ClientStatus, Trouble};

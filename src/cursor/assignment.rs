@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use fanlog_storage::{CursorName, ShardId};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::SetOnce;
 use tokio_util::task::TaskTracker;
 
 /// By default a cursor has every shard, for good.
@@ -38,8 +38,19 @@ impl Assignment for Everything {}
 #[derive(Debug, Default)]
 pub(crate) struct Generation {
     /// Asks whoever has records to finish them, and to start on no more.
-    pub draining: CancellationToken,
-    pub void: CancellationToken,
+    pub draining: SetOnce<()>,
+    pub void: SetOnce<()>,
     /// Counts the claims on the shard: each batch and receipt has one, and so has a processor.
     pub(super) claims: TaskTracker,
+}
+
+impl Generation {
+    pub(super) fn drain(&self) {
+        let _ = self.draining.set(());
+    }
+
+    pub(super) fn end(&self) {
+        let _ = self.void.set(());
+        self.drain();
+    }
 }

@@ -36,11 +36,11 @@ impl Claim {
     }
 
     pub fn is_void(&self) -> bool {
-        self.generation.void.is_cancelled()
+        self.generation.void.initialized()
     }
 
     pub fn is_draining(&self) -> bool {
-        self.generation.draining.is_cancelled()
+        self.generation.draining.initialized()
     }
 
     /// Whether records may be handed to a handler at this instant. If not, the generation is void

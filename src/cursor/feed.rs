@@ -86,6 +86,13 @@ impl Feed {
         }
     }
 
+    /// Whether only news from the log can give it anything to do.
+    pub fn is_caught_up(&self) -> bool {
+        matches!(self.state, ShardCursor::Reading(_))
+            && self.gap.is_none()
+            && self.reader.is_caught_up()
+    }
+
     /// Whether a new feed would do just the same.
     pub fn is_idle(&self) -> bool {
         let is_settled = match &self.state {

@@ -76,6 +76,8 @@ struct Shards {
     /// Positions from outside, for shards that the log does not know yet.
     imported: BTreeMap<ShardId, Located>,
     is_starved: bool,
+    /// The last poll may have been held up by batches in flight, whose end must then wake it.
+    waits_for_batches: bool,
     throttle: Throttle,
 }
 
@@ -98,6 +100,7 @@ impl Scheduler {
         if matches!(phase, Phase::ShutDown) {
             return Poll::Ready(Ok(None));
         }
+        shards.waits_for_batches = false;
         // A holder with a window reads ahead, and so holds back for itself.
         let in_force = if options.window.is_none() {
             *self.context.control.borrow()
@@ -149,6 +152,12 @@ impl Scheduler {
         {
             shards.throttle.pace.spend(slice.len(), per_second, Instant::now());
         }
+        let has_room = next.is_some() || readers.memory.has_room(Use::InFlight);
+        shards.waits_for_batches = next.is_none()
+            && !(has_room
+                && !is_starved
+                && shards.held_back.is_empty()
+                && matches!(phase, Phase::Running));
         match phase {
             // A full log makes no room for a replay, which needs no new records.
             _ if self.context.replay.is_some() => {
@@ -162,7 +171,7 @@ impl Scheduler {
             Phase::Offline if self.is_drained(shards) => Poll::Ready(Ok(None)),
             Phase::Failed(error) if self.is_drained(shards) => Poll::Ready(Err(error)),
             _ => {
-                if readers.memory.has_room(Use::InFlight) {
+                if has_room {
                     watch.note_waiting();
                 }
                 Poll::Pending
@@ -206,6 +215,7 @@ impl Scheduler {
             }
             shards.feeds.add(id.clone());
         }
+        shards.feeds.get_mut(&id).into_iter().for_each(|feed| feed.reader.note_news());
         shards.feeds.enqueue(&id);
         Ok(())
     }
@@ -213,8 +223,7 @@ impl Scheduler {
     /// Takes a shard back to its acknowledged position. All that it had in flight becomes void.
     fn restart(&self, shards: &mut Shards, id: &ShardId) {
         if let Some(feed) = shards.feeds.reset(id) {
-            feed.generation.void.cancel();
-            feed.generation.draining.cancel();
+            feed.generation.end();
             self.context.watch.note_handled(id, 0);
         }
         shards.feeds.enqueue(id);
@@ -297,7 +306,7 @@ impl Scheduler {
                 let size = if let Output::Records(slice, _) = &output { slice.size() } else { 0 };
                 let (generation, charge) =
                     (feed.generation.clone(), memory.charge(Use::InFlight, size));
-                if has_window {
+                if has_window && !feed.is_caught_up() {
                     feeds.enqueue(&id);
                 }
                 let claim = generation.claims.token();
@@ -330,7 +339,8 @@ impl Scheduler {
         Ok(None)
     }
 
-    /// Changes a shard unless `generation` is void, and has the holder look at the result. Whatever
+    /// Changes a shard unless `generation` is void, and has the holder look at the result if
+    /// there can be anything to see. Whatever
     /// `change` owns is dropped before that.
     pub fn update<T>(
         &self,
@@ -338,12 +348,21 @@ impl Scheduler {
         generation: &Generation,
         change: impl FnOnce(&mut Feed, &Context) -> T,
     ) -> Option<T> {
-        self.changing(|shards| {
-            let feed = shards.feeds.get_mut(id).filter(|_| !generation.void.is_cancelled())?;
-            let result = change(feed, &self.context);
+        let mut shards = self.shards.lock();
+        let is_crowded = shards.feeds.awake() > self.context.idle_feeds();
+        let feed = shards.feeds.get_mut(id).filter(|_| !generation.void.initialized());
+        let result = feed.map(|feed| (change(feed, &self.context), feed.is_caught_up()));
+        let needs_turn =
+            is_crowded || result.as_ref().is_some_and(|(_, is_caught_up)| !is_caught_up);
+        if needs_turn {
             shards.feeds.enqueue(id);
-            Some(result)
-        })
+        }
+        let needs_poll = needs_turn || shards.waits_for_batches;
+        drop(shards);
+        if needs_poll {
+            self.wake();
+        }
+        result.map(|(result, _)| result)
     }
 
     fn changing<T>(&self, change: impl FnOnce(&mut Shards) -> T) -> T {
@@ -456,7 +475,7 @@ impl Scheduler {
     pub fn assigned(&self, id: &ShardId) {
         self.changing(|shards| match shards.feeds.get(id) {
             // A drain that was called off has left it without a holder.
-            Some(feed) if feed.generation.draining.is_cancelled() => self.restart(shards, id),
+            Some(feed) if feed.generation.draining.initialized() => self.restart(shards, id),
             _ => shards.feeds.enqueue(id),
         });
     }
@@ -464,7 +483,7 @@ impl Scheduler {
     /// Asks for what the shard has in flight, and says whether nothing is.
     pub fn drain(&self, id: &ShardId) -> bool {
         self.shards.lock().feeds.get(id).is_none_or(|Feed { generation, .. }| {
-            generation.draining.cancel();
+            generation.drain();
             generation.claims.is_empty()
         })
     }

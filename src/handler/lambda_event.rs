@@ -15,7 +15,7 @@ use super::pieces::{Format, Pieces};
 use super::window::Fields;
 use crate::aws::Arn;
 use crate::processor::Call;
-use crate::record::list_writer::RecordFormat;
+use crate::record::list_writer::{RecordFormat, rough_len};
 use crate::{Record, text};
 
 /// Lambda's 6 MB, in the smaller of its two readings.
@@ -63,11 +63,11 @@ impl EventWriter {
 
     /// How many of the call's records fit one event that has `taken` bytes of other fields.
     pub fn fit(&self, call: &Call, taken: usize) -> usize {
-        let (event, most) = (self.event(call.clone()).pieces(), MAX_EVENT - taken);
-        match event.rough_len() <= most / 2 {
-            true => call.len(),
-            false => event.lengths().take_while(|&len| len <= most).count(),
+        let most = MAX_EVENT - taken;
+        if call.records().map(|record| rough_len(&record)).sum::<usize>() <= most / 2 {
+            return call.len();
         }
+        self.event(call.clone()).pieces().lengths().take_while(|&len| len <= most).count()
     }
 }
 

@@ -42,7 +42,7 @@ impl<F: Format> Pieces<F> {
     }
 
     /// Quicker to find than its length, and never below half of that.
-    pub fn rough_len(&self) -> usize {
+    fn rough_len(&self) -> usize {
         self.call.records().map(|record| rough_len(&record)).sum::<usize>() + self.start.len()
     }
 

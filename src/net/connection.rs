@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_types::body::SdkBody;
+use http::header::Entry;
 use http::{HeaderValue, Request, Response, header};
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
@@ -140,14 +141,15 @@ fn for_http1(
     proxy: Option<&Intercept>,
 ) -> Result<Request<SdkBody>, BoxError> {
     let uri = request.uri().clone();
-    if let Some(authority) = uri.authority() {
-        request
-            .headers_mut()
-            .entry(header::HOST)
-            .or_insert(HeaderValue::from_str(authority.as_str())?);
+    if let Some(authority) = uri.authority()
+        && let Entry::Vacant(host) = request.headers_mut().entry(header::HOST)
+    {
+        host.insert(HeaderValue::from_str(authority.as_str())?);
     }
     match proxy {
-        None => *request.uri_mut() = uri.path_and_query().map_or("/", |it| it.as_str()).parse()?,
+        None => {
+            *request.uri_mut() = uri.path_and_query().cloned().map(Into::into).unwrap_or_default()
+        }
         Some(proxy) => {
             let auth = proxy.basic_auth().map(|auth| (header::PROXY_AUTHORIZATION, auth.clone()));
             request.headers_mut().extend(auth);

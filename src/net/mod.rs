@@ -70,14 +70,18 @@ impl Transport {
         Ok(self.origins.lock().entry(root.clone()).or_insert_with(new).clone())
     }
 
+    /// For any number of requests to one URL.
+    pub fn route(&self, uri: http::Uri) -> Result<Route, BoxError> {
+        let uri = without_default_port(uri)?;
+        Ok(Route { origin: self.origin(&uri)?, uri, settings: self.settings.clone() })
+    }
+
     pub async fn request(
         &self,
-        mut request: http::Request<SdkBody>,
+        request: http::Request<SdkBody>,
     ) -> Result<http::Response<SdkBody>, RequestError> {
-        *request.uri_mut() = without_default_port(request.uri().clone())?;
-        let (response, permit) = self.origin(request.uri())?.send(request, &self.settings).await?;
-        let heard = Instant::now();
-        Ok(response.map(|body| SdkBody::from_body_1_x(PermittedBody { body, permit, heard })))
+        let response = self.route(request.uri().clone())?.request(request).await?;
+        Ok(response.map(SdkBody::from_body_1_x))
     }
 
     async fn send(self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
@@ -86,6 +90,26 @@ impl Transport {
             Err(RequestError::CannotConnect(error)) => Err(error.into()),
             Err(RequestError::Other(error)) => Err(error),
         }
+    }
+}
+
+/// A URL, and the connections that lead to it.
+#[derive(Clone)]
+pub(crate) struct Route {
+    origin: Arc<Origin>,
+    uri: http::Uri,
+    settings: HttpConnectorSettings,
+}
+
+impl Route {
+    /// The request's own URL is replaced.
+    pub async fn request(
+        &self,
+        mut request: http::Request<SdkBody>,
+    ) -> Result<http::Response<PermittedBody>, RequestError> {
+        *request.uri_mut() = self.uri.clone();
+        let (response, permit) = self.origin.send(request, &self.settings).await?;
+        Ok(response.map(|body| PermittedBody { body, permit, heard: Instant::now() }))
     }
 }
 
@@ -117,7 +141,7 @@ impl HttpConnector for Transport {
 }
 
 /// A response's body, which keeps its place on the connection for as long as it lives.
-struct PermittedBody {
+pub(crate) struct PermittedBody {
     body: Incoming,
     permit: Permit,
     heard: Instant,

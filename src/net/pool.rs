@@ -26,6 +26,8 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// two seconds, then at intervals that double up to this.
 const PROBE_AGAIN: Duration = Duration::from_secs(60);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+/// Looking through all connections for those to close is too slow to do for each request.
+const PRUNE_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct Origin {
     uri: Uri,
@@ -36,6 +38,7 @@ pub(super) struct Origin {
 
 struct State {
     pool: Vec<Arc<Pooled>>,
+    pruned: Instant,
     /// What a connection that is still opening is expected to carry.
     expected_streams: usize,
     spoke_http2: bool,
@@ -112,9 +115,8 @@ pub(crate) struct CannotConnect(Uri, #[source] Arc<Cause>);
 struct Cause(#[source] BoxError);
 
 impl Pooled {
-    fn is_usable(&self) -> bool {
-        let idle =
-            self.permits.load(Relaxed) == 0 && self.last_used.lock().elapsed() > IDLE_TIMEOUT;
+    fn is_usable(&self, now: Instant) -> bool {
+        let idle = self.permits.load(Relaxed) == 0 && now - *self.last_used.lock() > IDLE_TIMEOUT;
         let open = match self.connection.get() {
             Some(connection) => connection.as_ref().is_ok_and(|it| !it.is_closed()),
             None => true,
@@ -135,6 +137,7 @@ impl Origin {
     pub fn new(uri: Uri, dialer: Arc<Dialer>, protocols: Protocols) -> Self {
         let state = State {
             pool: Vec::new(),
+            pruned: Instant::now(),
             expected_streams: 5,
             spoke_http2: false,
             refusals: 0,
@@ -152,7 +155,7 @@ impl Origin {
     ) -> Result<(Response<Incoming>, Permit), RequestError> {
         let connect_timeout = settings.connect_timeout().unwrap_or(CONNECT_TIMEOUT);
         loop {
-            let (mut permit, rank) = self.take_permit();
+            let (mut permit, rank) = self.take_permit(Instant::now());
             let opened = &permit.pooled.connection;
             let reused = opened.initialized();
             let connection = opened.get_or_init(|| Box::pin(self.connect(connect_timeout))).await;
@@ -163,14 +166,20 @@ impl Origin {
             }
             // This stays set if the request fails, or its caller gives up on it.
             permit.is_suspect = true;
-            let (began, sent) = (Instant::now(), connection.send(request));
-            match timeout(settings.read_timeout().unwrap_or(Duration::MAX), sent)
-                .await
-                .map_err(BoxError::from)?
-            {
+            let began = Instant::now();
+            let sent = match settings.read_timeout() {
+                Some(limit) => {
+                    timeout(limit, connection.send(request)).await.map_err(BoxError::from)?
+                }
+                None => connection.send(request).await,
+            };
+            match sent {
                 Ok(response) => {
                     permit.is_suspect = response.status().is_server_error();
-                    if connection.is_narrower_than(self.state.lock().note_answer(began.elapsed())) {
+                    if !permit.pooled.is_http1()
+                        && connection
+                            .is_narrower_than(self.state.lock().note_answer(began.elapsed()))
+                    {
                         permit.pooled.retired.store(true, Relaxed);
                     }
                     return Ok((response, permit));
@@ -184,21 +193,27 @@ impl Origin {
     }
 
     /// Gives a permit, and how many were taken on its connection before it.
-    fn take_permit(&self) -> (Permit, usize) {
+    fn take_permit(&self, now: Instant) -> (Permit, usize) {
         let state = &mut *self.state.lock();
-        state.probe_at.take_if(|at| *at <= Instant::now());
+        state.probe_at.take_if(|at| *at <= now);
         // A connection that stays in use would otherwise keep us on HTTP/1.1 for good.
         let wants_http2 = state.refusals > 0 && state.probe_at.is_none();
-        state.pool.retain(|pooled| pooled.is_usable() && !(wants_http2 && pooled.is_http1()));
-        let has_room = |pooled: &&Arc<Pooled>| {
-            pooled.permits.load(Relaxed) < pooled.streams().unwrap_or(state.expected_streams)
+        let is_usable = |it: &Pooled| it.is_usable(now) && !(wants_http2 && it.is_http1());
+        let has_room = |it: &&Arc<Pooled>| {
+            it.permits.load(Relaxed) < it.streams().unwrap_or(state.expected_streams)
+                && is_usable(it)
         };
-        let pooled = state.pool.iter().find(has_room).cloned().unwrap_or_else(|| {
+        let free = state.pool.iter().find(has_room).cloned();
+        if free.is_none() || now - state.pruned > PRUNE_EVERY {
+            state.pool.retain(|pooled| is_usable(pooled));
+            state.pruned = now;
+        }
+        let pooled = free.unwrap_or_else(|| {
             let pooled = Arc::new(Pooled {
                 connection: OnceCell::new(),
                 permits: AtomicUsize::new(0),
                 retired: AtomicBool::new(false),
-                last_used: Mutex::new(Instant::now()),
+                last_used: Mutex::new(now),
             });
             state.pool.push(pooled.clone());
             pooled

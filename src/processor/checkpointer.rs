@@ -35,14 +35,11 @@ struct State {
     call: Option<Arc<[Item]>>,
 }
 
-pub(super) const NEEDS_ONE_LANE: &str = "a handler that checkpoints needs a parallelism of 1";
-
 impl Checkpointer {
-    pub(super) fn new(shard: ShardId, claim: Option<Claim>, lanes: usize) -> Self {
+    pub(super) fn new(shard: ShardId, claim: Option<Claim>, refusal: Option<&'static str>) -> Self {
         let mark = claim.as_ref().and_then(|claim| claim.acked().mark);
         let checkpointed =
             mark.and_then(|mark| Some((mark.sequence, mark.done.unwrap_or(1).checked_sub(1)?)));
-        let refusal = (lanes > 1).then_some(NEEDS_ONE_LANE);
         Self {
             shard,
             state: Arc::new(State { claim, refusal, checkpointed, ..State::default() }.into()),

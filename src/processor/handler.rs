@@ -111,8 +111,8 @@ pub trait Handler: Send + Sync + 'static {
         false
     }
 
-    /// Says that its state keeps nothing from one call to the next. It is then stopped in a shard
-    /// that has been quiet for a while, and started again for the next record, which saves memory.
+    /// Says that it never checkpoints, and that its state keeps nothing from one call to the next.
+    /// Its calls are then cheaper, and its state is stopped in a shard that has been quiet for a while.
     fn is_stateless(&self) -> bool {
         false
     }

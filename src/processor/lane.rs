@@ -3,14 +3,15 @@
 //!
 //! There is a task for each processor and shard, so the large futures of its rare paths are boxed.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::FutureExt;
 
 use super::call::{Call, Failure, Handled, Item};
-use super::checkpointer::NEEDS_ONE_LANE;
 use super::dead_letters::DeadLetter;
 use super::fd_permits::FdPermit;
 use super::handler::Handler;
@@ -24,6 +25,7 @@ use super::streaks::Streaks;
 use crate::cursor::failures::{
     Action, Attempt, FailedRecord, Failures, LastFailure, Outcome, Span,
 };
+use crate::polling::seldom;
 use crate::{Error, Result, StallKind};
 
 /// What to wait for before the next try. The records are let go of first, since the queue may give
@@ -83,11 +85,12 @@ impl<H: Handler> Lane<H> {
     /// Works until the shard ends or stops. If its generation becomes void, a call is cut short.
     pub async fn run(mut self) -> Result<()> {
         let queue = self.queue.clone();
-        let voided = async {
-            queue.claim.generation.draining.cancelled().await;
+        let voided = seldom(async {
+            let generation = &queue.claim.generation;
+            queue.stopping.run_until_cancelled(generation.draining.wait()).await;
             queue.stopping.cancel();
-            queue.claim.generation.void.cancelled().await;
-        };
+            generation.void.wait().await;
+        });
         let result = tokio::select! {
             biased;
             () = voided => Ok(()),
@@ -102,14 +105,18 @@ impl<H: Handler> Lane<H> {
         let queue = self.queue.clone();
         let throughput = self.throughput.clone();
         loop {
-            if self.session.is_started() && self.is_paused() {
+            if self.session.keeps_state() && self.is_paused() {
                 self.release_state().await;
             }
             let most = throughput.rate.longest_call();
-            let may_pause = self.session.is_started() && !throughput.rate.is_paused();
+            let may_pause = self.session.keeps_state() && !throughput.rate.is_paused();
+            // The task is woken for a stop by `run`, so this need not register for one each time.
+            let stopped = poll_fn(|_| {
+                if queue.stopping.is_cancelled() { Poll::Ready(()) } else { Poll::Pending }
+            });
             let wait = tokio::select! {
                 biased;
-                () = queue.stopping.cancelled() => match queue.try_next(self.number, &self.failures, most) {
+                () = stopped => match queue.try_next(self.number, &self.failures, most) {
                     Ok(Work::Records(items, action)) if self.is_worth_finishing() => self.act(items, action).await?,
                     _ => break,
                 },
@@ -235,8 +242,8 @@ impl<H: Handler> Lane<H> {
         drop((go, _memory));
         processor.meters.note_call(started.elapsed());
         match result {
-            Ok(Handled::Pending) if processor.options.parallelism > 1 => {
-                Err(Error::invalid(NEEDS_ONE_LANE))
+            Ok(Handled::Pending) if let Some(why) = self.session.why_no_checkpoints() => {
+                Err(Error::invalid(why))
             }
             Ok(handled) => {
                 self.streaks.unsent = 0;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use fanlog_storage::ShardId;
 use futures_util::FutureExt;
+use futures_util::future::poll_immediate;
 
 use super::call::{Call, Failure, Handled, Item};
 use super::checkpointer::Checkpointer;
@@ -20,7 +21,13 @@ pub(super) async fn guarded<T>(
     limit: Duration,
     call: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
-    match tokio::time::timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
+    let mut call = pin!(AssertUnwindSafe(call).catch_unwind());
+    // Most are done at once, and need no clock and no timer.
+    let result = match poll_immediate(&mut call).await {
+        Some(result) => Ok(result),
+        None => tokio::time::timeout(limit, call).await,
+    };
+    match result {
         Ok(Ok(result)) => result,
         Ok(Err(panic)) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -67,11 +74,23 @@ impl<H: Handler> Session<H> {
         Self { handler, claim, lanes: options.parallelism, deadline, started: None }
     }
 
+    pub fn why_no_checkpoints(&self) -> Option<&'static str> {
+        match self.handler.is_stateless() {
+            true => Some("a handler that checkpoints is not stateless"),
+            false => {
+                (self.lanes > 1).then_some("a handler that checkpoints needs a parallelism of 1")
+            }
+        }
+    }
+
     /// This does nothing if it is started.
     pub async fn start(&mut self) -> Result<(), Failure> {
         if self.started.is_none() {
-            let checkpointer =
-                Checkpointer::new(self.deadline.shard.clone(), self.claim.clone(), self.lanes);
+            let checkpointer = Checkpointer::new(
+                self.deadline.shard.clone(),
+                self.claim.clone(),
+                self.why_no_checkpoints(),
+            );
             let starting = async { self.handler.start(checkpointer.clone()).await };
             let state = self.deadline.on(starting).await;
             self.started =
@@ -83,7 +102,7 @@ impl<H: Handler> Session<H> {
     /// It is cancel-safe.
     pub async fn reserve(&mut self) -> Result<(), Failure> {
         let Some((state, _)) = &mut self.started else { return Ok(()) };
-        self.deadline.on(async { self.handler.reserve(state).await }).await
+        self.deadline.on(pin!(async { self.handler.reserve(state).await })).await
     }
 
     pub fn unreserve(&mut self) {
@@ -110,11 +129,12 @@ impl<H: Handler> Session<H> {
     /// `sources` are the call's records as they were read. It must be started.
     pub async fn handle(&mut self, sources: &Arc<[Item]>, call: Call) -> Result<Handled, Failure> {
         let (state, checkpointer) = self.started.as_mut().ok_or("the handler is not started")?;
-        checkpointer.begin(sources);
+        let checkpointer = Some(&*checkpointer).filter(|_| !self.handler.is_stateless());
+        checkpointer.inspect(|it| it.begin(sources));
         // Each function that took the handler's future by value would keep a copy of it.
         let handling = pin!(async { self.handler.handle(state, call).await });
         let handled = self.deadline.on(handling).await?;
-        checkpointer.end(sources.len(), handled);
+        checkpointer.inspect(|it| it.end(sources.len(), handled));
         Ok(handled)
     }
 
@@ -133,12 +153,13 @@ impl<H: Handler> Session<H> {
         done
     }
 
-    pub fn is_started(&self) -> bool {
-        self.started.is_some()
+    /// Whether it has a state that a pause should stop.
+    pub fn keeps_state(&self) -> bool {
+        self.started.is_some() && !self.handler.is_stateless()
     }
 
     pub fn has_pending(&self) -> bool {
-        self.started.as_ref().is_some_and(|(_, checkpointer)| checkpointer.has_pending())
+        self.keeps_state() && self.started.as_ref().is_some_and(|(_, it)| it.has_pending())
     }
 
     pub async fn idle(&mut self) -> Result<(), Failure> {

@@ -1,5 +1,6 @@
 //! Taking batches from a cursor, and starting each shard's lanes.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use super::lane::Lane;
 use super::queue::ShardQueue;
 use super::state::{ProcessorState, Throughput};
 use crate::cursor::{Claim, Cursor, Delivery};
+use crate::polling::seldom;
 use crate::reader::Phase;
 use crate::{Error, ErrorKind, Result};
 
@@ -106,18 +108,19 @@ impl<H: Handler> Shards<H> {
         let mut obstacles = HashMap::<Option<String>, Error>::default();
         let (is_replay, stopping) =
             (!Arc::ptr_eq(&self.throughput, &self.processor.live), self.stopping.clone());
-        let mut stopping = std::pin::pin!(stopping.cancelled());
+        let mut stopping = pin!(seldom(stopping.cancelled()));
         let mut sweeps = tokio::time::interval(QUIET);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let delivery = tokio::select! {
+                biased;
                 () = &mut stopping => return Ok(Ending::Stopped),
-                delivery = cursor.next_delivery() => delivery,
                 Some(ended) = self.lanes.join_next() => {
                     ended.map_err(Error::task)??;
                     self.queues.retain(|_, queue| !queue.is_over());
                     continue;
                 }
+                delivery = cursor.next_delivery() => delivery,
                 _ = sweeps.tick(), if self.handler.is_stateless() => {
                     cursor.rest_idle_shards();
                     self.queues.retain(|_, queue| !queue.stop_if_quiet());

@@ -25,8 +25,8 @@ pub(super) struct StallReport {
     number: usize,
     id: LaneId,
     stalled: Option<Arc<Stalled>>,
-    sender: mpsc::Sender<Command>,
-    commands: mpsc::Receiver<Command>,
+    /// It is open only while the lane is stalled.
+    commands: Option<(mpsc::Sender<Command>, mpsc::Receiver<Command>)>,
     /// The operators who wait for a record to be isolated.
     isolators: Vec<oneshot::Sender<Stall>>,
 }
@@ -34,9 +34,8 @@ pub(super) struct StallReport {
 impl StallReport {
     pub fn new(processor: Arc<ProcessorState>, queue: Arc<ShardQueue>, number: usize) -> Self {
         let id = processor.stalls.add_lane(&queue.claim.shard);
-        let (sender, commands) = mpsc::channel(1);
         let isolators = Vec::new();
-        Self { processor, queue, number, id, stalled: None, sender, commands, isolators }
+        Self { processor, queue, number, id, stalled: None, commands: None, isolators }
     }
 
     pub fn is_stalled(&self) -> bool {
@@ -67,7 +66,7 @@ impl StallReport {
         self.stalled = Some(Arc::new(Stalled {
             stall: stall.clone(),
             records: records.map(|record| (record.id(), record.log_position_before())).collect(),
-            commands: self.sender.clone(),
+            commands: self.commands.get_or_insert_with(|| mpsc::channel(1)).0.clone(),
         }));
         self.processor.stalls.set(&self.id, self.stalled.clone());
         stall
@@ -76,6 +75,7 @@ impl StallReport {
     pub fn clear(&mut self) {
         if self.stalled.take().is_some() {
             self.processor.stalls.set(&self.id, None);
+            self.commands = None;
         }
     }
 
@@ -107,8 +107,9 @@ impl StallReport {
     /// Waits for a command that still applies. It is cancel-safe.
     pub async fn next_order(&mut self) -> Order {
         // The sender of a command that is dropped learns that the lane is moving again.
-        while let Some(command) = self.commands.recv().await {
-            let Some(stalled) = &self.stalled else { continue };
+        while let Some((stalled, (_, commands))) = self.stalled.as_ref().zip(self.commands.as_mut())
+            && let Some(command) = commands.recv().await
+        {
             let applies = match &command {
                 Command::Isolate(_) => !stalled.records.is_empty(),
                 Command::SetAside(id, reply) => !reply.is_closed() && stalled.has(id),

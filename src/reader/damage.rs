@@ -23,7 +23,7 @@ pub(super) fn as_hole(source: &Source, shard: &ShardId, index: u64, error: Error
                 (past.unwrap_or(0).max(next + 1), None)
             }
             Err(other) => return Err(other.into()),
-            Ok(Next::Records(batches)) => {
+            Ok(Next::Records(batches) | Next::Newest(batches)) => {
                 let records = batches.iter().flat_map(|it| (it.index..).zip(it.records.iter()));
                 let mut sound = records.filter(|(at, _)| *at == next);
                 let Some((_, record)) = sound.next() else { break };

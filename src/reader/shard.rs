@@ -87,6 +87,8 @@ pub(crate) struct ShardReader {
     passed_gap: Option<u64>,
     /// Records that it has found damaged on disk, and so takes for a hole.
     damaged: Option<Hole>,
+    /// The log had nothing after the buffer when it last looked.
+    has_newest: bool,
     /// The buffer stops at the group's end in time.
     has_reached_end: bool,
     /// The latest arrival for which the stream has been asked how it places records.
@@ -115,6 +117,7 @@ impl ShardReader {
             news: None,
             passed_gap: None,
             damaged: None,
+            has_newest: false,
             has_reached_end: false,
             asked_until: None,
             wants_oldest: false,
@@ -169,7 +172,7 @@ impl ShardReader {
         self.behind = None;
         self.refetch = None;
         self.news = None;
-        self.has_reached_end = false;
+        (self.has_newest, self.has_reached_end) = (false, false);
         self.charge.set(0);
     }
 
@@ -199,6 +202,16 @@ impl ShardReader {
 
     pub fn is_loading(&self) -> bool {
         self.load.is_some()
+    }
+
+    /// Whether it has given all that the log had, when it last looked there.
+    pub fn is_caught_up(&self) -> bool {
+        self.has_newest && self.is_idle()
+    }
+
+    /// The log's `Watch` has told of a change in the shard.
+    pub fn note_news(&mut self) {
+        self.has_newest = false;
     }
 
     /// Whether all that it knows is its position.
@@ -258,9 +271,14 @@ impl ShardReader {
                 self.group.source.log.peek(&self.shard, self.position.index, visibility, size)?
             }
         };
+        self.has_newest = false;
         self.behind.take_if(|_| !matches!(next, Next::OnDisk | Next::Missing(_)));
         match next {
             Next::Records(stored) => self.fill(stored, Origin::Memory),
+            Next::Newest(stored) => {
+                self.has_newest = until.is_none();
+                self.fill(stored, Origin::Memory);
+            }
             Next::OnDisk => match self.damaged.clone() {
                 Some(hole) if hole.indexes.contains(&self.position.index) => {
                     return self.cross(Missing::InLog(hole), limit);
@@ -275,7 +293,10 @@ impl ShardReader {
             }
             Next::Gap(gap) => return Ok(Some(Read::Gap(gap))),
             Next::Pending if until.is_some() => self.leave_the_log(),
-            Next::Pending => return Ok(Some(Read::CaughtUp)),
+            Next::Pending => {
+                self.has_newest = true;
+                return Ok(Some(Read::CaughtUp));
+            }
             Next::End => return Ok(Some(Read::End)),
         }
         Ok(None)

@@ -1,16 +1,17 @@
 //! A response's body that a task makes only as the connection asks for it, so that nothing piles up
 //! behind a client that does not read.
 
+use std::future::poll_fn;
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
-use futures_util::StreamExt;
-use http_body_util::StreamBody;
-use hyper::body::Frame;
-use tokio::sync::{mpsc, oneshot};
+use hyper::body::{Body, Frame};
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -34,27 +35,75 @@ pub(super) fn keep_for_slow(
     (idle < IDLE && slow.has_room(Use::InFlight)).then(|| slow.charge(Use::InFlight, bytes))
 }
 
+/// What passes between a body and its task.
+#[derive(Default)]
+struct Handover {
+    /// Set while the connection waits for a piece.
+    connection: Option<Waker>,
+    piece: Option<io::Result<Bytes>>,
+    /// Set while the task waits for the connection to ask.
+    task: Option<Waker>,
+    has_ended: bool,
+}
+
+impl Handover {
+    /// Makes a change, and has the connection look at it.
+    fn tell(shared: &Mutex<Self>, change: impl FnOnce(&mut Self)) {
+        let mut handover = shared.lock();
+        change(&mut handover);
+        let connection = handover.connection.take();
+        drop(handover);
+        connection.into_iter().for_each(Waker::wake);
+    }
+}
+
+struct Pieces {
+    handover: Arc<Mutex<Handover>>,
+    _task: AbortOnDropHandle<Result<(), Gone>>,
+}
+
+impl Body for Pieces {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let mut handover = self.handover.lock();
+        if handover.piece.is_some() || handover.has_ended {
+            return Poll::Ready(handover.piece.take().map(|piece| piece.map(Frame::data)));
+        }
+        handover.connection = Some(cx.waker().clone());
+        let task = handover.task.take();
+        drop(handover);
+        task.into_iter().for_each(Waker::wake);
+        Poll::Pending
+    }
+}
+
 /// The connection's request for the next piece.
-pub(super) struct Turn(oneshot::Sender<io::Result<Bytes>>);
+pub(super) struct Turn(Arc<Mutex<Handover>>);
 
 impl Turn {
     pub fn send(self, piece: Vec<u8>) {
-        let _ = self.0.send(Ok(piece.into()));
+        Handover::tell(&self.0, |it| it.piece = Some(Ok(piece.into())));
     }
 
     /// Breaks the response off, so that the client takes none of what it was being sent.
     pub fn abort(self, why: impl ToString) {
-        let _ = self.0.send(Err(io::Error::other(why.to_string())));
+        Handover::tell(&self.0, |it| it.piece = Some(Err(io::Error::other(why.to_string()))));
     }
 }
 
-/// The client has gone, or its response was broken off.
+/// The response was broken off.
 #[derive(Debug)]
 pub(super) struct Gone;
 
 pub(super) struct Outlet {
-    turns: mpsc::Receiver<Turn>,
-    next_review: Instant,
+    handover: Arc<Mutex<Handover>>,
+    /// `None` until the client first keeps the present records waiting.
+    next_review: Option<Instant>,
     last_turn: Instant,
 }
 
@@ -64,16 +113,10 @@ impl Outlet {
     where
         Task: Future<Output = Result<(), Gone>> + Send + 'static,
     {
-        let (requests, turns) = mpsc::channel(1);
-        let outlet =
-            Self { turns, next_review: Instant::now() + PATIENCE, last_turn: Instant::now() };
+        let (handover, now) = (Arc::<Mutex<Handover>>::default(), Instant::now());
+        let outlet = Self { handover: handover.clone(), next_review: None, last_turn: now };
         let task = AbortOnDropHandle::new(tokio::spawn(fill(outlet)));
-        let pieces = futures_util::stream::unfold((requests, task), async |(requests, task)| {
-            let (turn, piece) = oneshot::channel();
-            requests.send(Turn(turn)).await.ok()?;
-            Some((piece.await.ok()?.map(Frame::data), (requests, task)))
-        });
-        SdkBody::from_body_1_x(StreamBody::new(pieces.fuse()))
+        SdkBody::from_body_1_x(Pieces { handover, _task: task })
     }
 
     /// When a piece was last ready for the connection.
@@ -83,22 +126,38 @@ impl Outlet {
 
     /// Records have just been read, and the client gets its full time to take them.
     pub fn restart_patience(&mut self) {
-        self.next_review = Instant::now() + PATIENCE;
+        self.next_review = None;
     }
 
     /// Waits until the connection can take a piece. While a slow client keeps it waiting, `review` is
     /// called with the length of this wait, until it says that it holds no more memory.
-    pub async fn turn(&mut self, mut review: impl FnMut(Duration) -> bool) -> Result<Turn, Gone> {
+    pub async fn turn(&mut self, mut review: impl FnMut(Duration) -> bool) -> Turn {
         let began = Instant::now();
         self.last_turn = began;
-        loop {
-            if let Ok(turn) = timeout_at(self.next_review, self.turns.recv()).await {
-                return turn.ok_or(Gone);
-            }
-            self.restart_patience();
-            if !review(began.elapsed()) {
-                return self.turns.recv().await.ok_or(Gone);
+        while self.handover.lock().connection.is_none() {
+            let due = *self.next_review.get_or_insert_with(|| Instant::now() + PATIENCE);
+            if timeout_at(due, self.until_asked()).await.is_err() {
+                self.restart_patience();
+                if !review(began.elapsed()) {
+                    self.until_asked().await;
+                }
             }
         }
+        Turn(self.handover.clone())
+    }
+
+    async fn until_asked(&self) {
+        poll_fn(|cx| {
+            let handover = &mut *self.handover.lock();
+            handover.task = handover.connection.is_none().then(|| cx.waker().clone());
+            if handover.task.is_some() { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        Handover::tell(&self.handover, |it| it.has_ended = true);
     }
 }

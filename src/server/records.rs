@@ -136,7 +136,7 @@ impl Reading {
                 Err(error) => Some(Aside::Error(error.to_string())),
             };
             if let Some(aside) = aside {
-                outlet.turn(|_| false).await?.send(line(&aside));
+                outlet.turn(|_| false).await.send(line(&aside));
                 if matches!(aside, Aside::Error(_)) {
                     break;
                 }
@@ -158,7 +158,7 @@ impl Reading {
             {
                 return Ok(seen);
             }
-            outlet.turn(|_| false).await?.send(line(&Aside::Heartbeat(true)));
+            outlet.turn(|_| false).await.send(line(&Aside::Heartbeat(true)));
         }
     }
 

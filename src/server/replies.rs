@@ -85,7 +85,7 @@ impl<T: Send + 'static> Made<T> {
                 });
                 self.bytes.is_some()
             };
-            let turn = outlet.turn(review).await?;
+            let turn = outlet.turn(review).await;
             if self.bytes.is_none() {
                 if let Err(error) = self.make(&self.slow.clone()).await {
                     turn.abort(error);

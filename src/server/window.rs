@@ -46,8 +46,8 @@ impl Gathering {
             let generation = &batch.claim.generation;
             tokio::select! {
                 () = tokio::time::sleep(window.time - age) => {}
-                () = generation.draining.cancelled() => {}
-                () = generation.void.cancelled() => {}
+                () = generation.draining.wait() => {}
+                () = generation.void.wait() => {}
             }
             batch.put_back();
         });

@@ -110,6 +110,8 @@ impl Home {
             ("AWS_ACCESS_KEY_ID", "test"),
             ("AWS_SECRET_ACCESS_KEY", "test"),
             ("AWS_EC2_METADATA_DISABLED", "true"),
+            // A small machine would have one, which hides races.
+            ("TOKIO_WORKER_THREADS", "2"),
         ];
         let env = env.into_iter().map(|(name, value)| (name, value.into())).collect();
         Self { dir: folder.path().join("data"), folder, env, program: FANLOG.into() }

@@ -5,12 +5,12 @@ pub(crate) mod settings;
 use std::sync::Arc;
 
 use aws_smithy_types::body::SdkBody;
-use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header};
 
 use super::invoker::Target;
 use super::lambda_event::Event;
 use super::reply::{self, Form, MAX_RETURNED};
-use crate::net::{Dialer, Protocols, RequestError, Transport};
+use crate::net::{Dialer, Protocols, RequestError, Route, Transport};
 use crate::processor::{DeadLetter, Failure};
 use crate::secret::SecretUrl;
 
@@ -27,6 +27,7 @@ pub(crate) struct Endpoint {
     url: Uri,
     headers: HeaderMap,
     transport: Transport,
+    route: Route,
 }
 
 impl std::fmt::Debug for Endpoint {
@@ -59,7 +60,8 @@ impl Endpoint {
         let agent = HeaderValue::from_static(concat!("fanlog/", env!("CARGO_PKG_VERSION")));
         headers.entry(header::USER_AGENT).or_insert(agent);
         let transport = Transport::new(Arc::new(Dialer::for_others(ca_pem)), Protocols::Http1);
-        Ok(Self { url, headers, transport })
+        let route = transport.route(url.clone()).or(Err(not_a_url))?;
+        Ok(Self { url, headers, transport, route })
     }
 
     pub fn url(&self) -> SecretUrl {
@@ -69,10 +71,10 @@ impl Endpoint {
     /// Gives the body of a 2xx reply, or as much of it as came within the limit. Redirects are not
     /// followed.
     async fn post(&self, body: SdkBody, len: usize) -> Result<Vec<u8>, Failure> {
-        let mut request = Request::post(&self.url).body(body)?;
-        *request.headers_mut() = self.headers.clone();
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.headers_mut()) = (Method::POST, self.headers.clone());
         request.headers_mut().insert(header::CONTENT_LENGTH, len.into());
-        let (head, body) = match self.transport.request(request).await {
+        let (head, body) = match self.route.request(request).await {
             Err(RequestError::CannotConnect(error)) => return Err(Failure::from(error).unsent()),
             response => response?.into_parts(),
         };

@@ -1,7 +1,9 @@
 //! Connections, with HTTP/1.1 and HTTP/2 on one port, and what each request goes through.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,11 +18,13 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::cork::Cork;
 use super::endpoint::{Answer, Endpoint};
 use super::fault::Fault;
 use super::reply;
 use super::request::{Encoding, Request};
 use crate::net::serve::{AcceptLoop, Overflow};
+use crate::polling::{gathering, seldom};
 use crate::server::Listen;
 use crate::server::limits::{BODY_BYTES, HEAD_BYTES, READ_TIME, note_refusal};
 use crate::server::outlet::PIECE;
@@ -92,15 +96,22 @@ async fn converse(
             .max_concurrent_streams(MAX_REQUESTS)
             .max_send_buf_size(PIECE)
             .max_header_list_size(HEAD_BYTES as u32);
-        if let Err(error) = http.serve_connection(TokioIo::new(client), service).await {
+        let (cork, client) = Cork::new(client);
+        let mut serving = pin!(http.serve_connection(TokioIo::new(client), service));
+        if let Err(error) = poll_fn(|cx| cork.around(cx, serving.as_mut())).await {
             tracing::debug!(%error, "a Kinesis client's connection broke");
         }
     };
+    let ending = async {
+        tokio::select! {
+            () = listen.authenticator.revoked(|| last.lock().as_ref().is_none_or(|head| listen.authenticator.check_path(head).is_ok())) => {}
+            // Whoever has no token cannot keep a connection.
+            Err(_) = timeout(READ_TIME, admitted.cancelled()) => {}
+        }
+    };
     tokio::select! {
-        () = serving => {}
-        () = listen.authenticator.revoked(|| last.lock().as_ref().is_none_or(|head| listen.authenticator.check_path(head).is_ok())) => {}
-        // Whoever has no token cannot keep a connection.
-        Err(_) = timeout(READ_TIME, admitted.cancelled()) => {}
+        () = gathering(serving) => {}
+        () = seldom(ending) => {}
     }
 }
 

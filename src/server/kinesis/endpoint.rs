@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use aws_smithy_types::body::SdkBody;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::backend::Backend;
 use super::consumers::Consumers;
@@ -10,6 +11,7 @@ use super::fault::Fault;
 use super::parked::Parked;
 use super::request::{Encoding, Request};
 use super::{polling, reply, subscription};
+use crate::polling::gathering;
 use crate::server::outlet::Outlet;
 use crate::status::Warnings;
 use crate::{Consumer, Error, Result, text};
@@ -50,7 +52,11 @@ impl Endpoint {
 
     /// Does the work between calls. It never returns.
     pub(super) async fn keep_up(&self) {
-        tokio::join!(self.backend.wakes.pass_on(), self.parked.expire());
+        let backend = self.backend.clone();
+        let _waking = AbortOnDropHandle::new(tokio::spawn(gathering(async move {
+            backend.wakes.pass_on().await
+        })));
+        self.parked.expire().await;
     }
 
     /// `poller` is what status calls the client if it polls.

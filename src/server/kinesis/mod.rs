@@ -13,6 +13,7 @@ mod backend;
 mod checks;
 mod connection;
 mod consumers;
+mod cork;
 mod endpoint;
 mod fault;
 mod listing;

@@ -5,7 +5,7 @@
 //! lets go of its records, and reads them again when the client wants more.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use fanlog_storage::{HashRange, LogPosition, ShardId};
@@ -48,13 +48,15 @@ impl Page {
 
     /// As a GetRecords reply with these other fields.
     pub fn into_reply(self, rest: &Value, encoding: Encoding) -> Message {
-        Message::new(self, Vec::new(), rest, encoding)
+        Message::new(self, &[], reply::end_records(rest, encoding), encoding)
     }
 
     /// As a frame of an event stream, whose payload is JSON for every client.
-    pub fn into_event(self, rest: &Value) -> Message {
-        let start = reply::start_frame("event", "SubscribeToShardEvent");
-        let mut message = Message::new(self, start, rest, Encoding::Json);
+    /// `end` is what comes after the records.
+    pub fn into_event(self, end: Vec<u8>) -> Message {
+        static START: LazyLock<Vec<u8>> =
+            LazyLock::new(|| reply::start_frame("event", "SubscribeToShardEvent"));
+        let mut message = Message::new(self, &START, end, Encoding::Json);
         message.len += FRAME_CHECKSUM;
         message.checksum = Some(crc32fast::Hasher::new());
         reply::set_frame_len(&mut message.start, message.len);
@@ -90,12 +92,17 @@ struct Origin {
 }
 
 impl Message {
-    fn new(page: Page, mut start: Vec<u8>, rest: &Value, encoding: Encoding) -> Self {
+    fn new(page: Page, before: &[u8], end: Vec<u8>, encoding: Encoding) -> Self {
+        let rough = page.records().map(|record| rough_len(&record)).sum::<usize>();
+        let mut start = Vec::with_capacity(
+            before.len() + if rough <= PIECE { rough + end.len() + 32 } else { 0 },
+        );
+        start.extend_from_slice(before);
         reply::start_records(&mut start, encoding);
         let mut message = Self {
             encoding,
             start,
-            end: reply::end_records(rest, encoding),
+            end,
             len: 0,
             sent: 0,
             checksum: None,
@@ -105,10 +112,8 @@ impl Message {
             origin: None,
             rereader: None,
         };
-        let rough = message.page.records().map(|record| rough_len(&record)).sum::<usize>();
         if rough <= PIECE {
             let mut start = std::mem::take(&mut message.start);
-            start.reserve(rough + message.end.len() + FRAME_CHECKSUM);
             message.write_records(&mut start, usize::MAX);
             message.start = start;
         }
@@ -147,7 +152,7 @@ impl Message {
         while self.sent < self.len {
             let turn = match turn.take() {
                 Some(turn) => turn,
-                None => outlet.turn(|idle| self.review(slow_readers, idle) | review(idle)).await?,
+                None => outlet.turn(|idle| self.review(slow_readers, idle) | review(idle)).await,
             };
             if self.page.slices.is_empty() && self.list.finished() < self.page.records {
                 if let Err(error) = self.read_again(slow_readers).await {

@@ -55,17 +55,18 @@ pub(super) async fn get_records(
     };
 
     let (mut page, deadline) = (Page::new(&backend.readers), Instant::now() + CALL_TIME);
-    let mut changes = backend.wakes.subscribe(&reading.shard);
+    let changes = backend.wakes.subscribe(&reading.shard);
+    let changed = changes.notified();
     let mut stop = reading.fill(backend, &mut page, most, deadline).await?;
-    if stop == Stop::CaughtUp && page.records == 0 && !reading.behind(backend).is_zero() {
-        let _ = timeout(HOLD, changes.changed()).await;
+    if stop == Stop::CaughtUp && page.records == 0 && !reading.behind().is_zero() {
+        let _ = timeout(HOLD, changed).await;
         stop = reading.fill(backend, &mut page, most, deadline).await?;
     }
     if stop == Stop::End && page.records == 0 {
         return Ok(page.into_reply(&backend.ending(&reading.shard).await?, encoding));
     }
     let next = position::to_iterator(backend.stream(), &reading.shard, &reading.position);
-    let behind = reading.behind(backend).as_millis() as u64;
+    let behind = reading.behind().as_millis() as u64;
     parked.put(reading);
     let rest = json!({ "NextShardIterator": next, "MillisBehindLatest": behind });
     Ok(page.into_reply(&rest, encoding))

@@ -38,11 +38,20 @@ pub(super) struct Reading {
     pub client: String,
     reader: Option<Box<ShardReader>>,
     last_stop: Stop,
+    /// As status was last told.
+    behind: Duration,
 }
 
 impl Reading {
     pub fn new(shard: ShardId, position: ShardPosition, client: String) -> Self {
-        Self { shard, position, client, reader: None, last_stop: Stop::ForNow }
+        Self {
+            shard,
+            position,
+            client,
+            reader: None,
+            last_stop: Stop::ForNow,
+            behind: Duration::ZERO,
+        }
     }
 
     /// Adds the next records to an empty page, and waits for the first only until `deadline`. A load
@@ -77,8 +86,9 @@ impl Reading {
     }
 
     /// Tells status where the client is, after it has been given so many more `records`.
-    pub fn show(&self, backend: &Backend, records: usize, failure: Option<String>) {
-        let seen = Seen { index: self.index(), behind: self.behind(backend), failure };
+    pub fn show(&mut self, backend: &Backend, records: usize, failure: Option<String>) {
+        self.behind = self.measure_lag(backend);
+        let seen = Seen { index: self.index(), behind: self.behind, failure };
         backend.clients.note(&self.client, &self.shard, seen, records);
     }
 
@@ -86,6 +96,9 @@ impl Reading {
     /// if memory is short and the log has those records. Says whether it may still hold any.
     pub fn review(&mut self, idle: Duration) -> bool {
         let Some(reader) = &mut self.reader else { return false };
+        if reader.is_idle() {
+            return false;
+        }
         if idle >= IDLE || (reader.is_in_log() && reader.is_short_of_memory()) {
             reader.shed();
         }
@@ -144,6 +157,9 @@ impl Reading {
                 let last = slice.record(slice.len() - 1);
                 self.position = ShardPosition::after(last.id().0, last.arrival());
                 page.push(slice);
+                if reader.is_caught_up() {
+                    return Ok(Some(Stop::CaughtUp));
+                }
             }
             Ok(Read::Gap(gap)) => {
                 reader.pass_gap(&gap);
@@ -183,22 +199,29 @@ impl Reading {
         }
     }
 
-    /// How far the client is behind Kinesis, which is never less than the log is.
-    pub fn behind(&self, backend: &Backend) -> Duration {
+    /// How far its last page was behind Kinesis, which is never less than the log is.
+    pub fn behind(&self) -> Duration {
+        self.behind
+    }
+
+    fn measure_lag(&self, backend: &Backend) -> Duration {
         let time = Some(self.position.time).filter(|&time| time != Timestamp::default());
-        let age = time.map(|time| Timestamp::now().since(time)).unwrap_or_default();
+        let age = || time.map(|time| Timestamp::now().since(time)).unwrap_or_default();
         backend.log().state(|state| match state.shards.get(&self.shard) {
             Some(shard) if self.index() >= Some(shard.tip.index) => {
                 own_lag(shard).min(state.retention)
             }
             None if self.last_stop == Stop::CaughtUp => Duration::ZERO,
-            _ => age.max(Duration::from_millis(1)),
+            _ => age().max(Duration::from_millis(1)),
         })
     }
 
     /// A number after which the client can go on. Without one it would start anew after each
     /// subscription, and at LATEST would miss what came in between.
-    pub fn continuation(&self, backend: &Backend) -> SequenceNumber {
+    pub fn continuation(&self, backend: &Backend, has_records: bool) -> SequenceNumber {
+        if let Some(last) = self.position.sequence_number().filter(|_| has_records) {
+            return last.clone();
+        }
         let at_tip = backend.log().state(|state| {
             let shard = state.shards.get(&self.shard)?;
             // A log that is behind a time has yet to get records from before it.

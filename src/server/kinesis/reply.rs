@@ -3,7 +3,9 @@
 
 use std::convert::Infallible;
 use std::io::{self, Write};
+use std::time::Duration;
 
+use fanlog_storage::SequenceNumber;
 use minicbor::Encoder;
 use minicbor::data::IanaTag;
 use minicbor::encode::write::Writer;
@@ -125,6 +127,18 @@ pub(super) fn end_records(rest: &Value, encoding: Encoding) -> Vec<u8> {
     }
     // In both encodings, one byte opens an object.
     out.extend_from_slice(&encode(rest, encoding)[1..]);
+    out
+}
+
+/// As [`end_records`], for the event that nearly every record leaves in.
+pub(super) fn end_event(continuation: &SequenceNumber, behind: Duration) -> Vec<u8> {
+    let mut out = Vec::with_capacity(continuation.as_str().len() + 96);
+    out.extend_from_slice(br#"],"ContinuationSequenceNumber":""#);
+    out.extend_from_slice(continuation.as_str().as_bytes());
+    out.extend_from_slice(br#"","MillisBehindLatest":"#);
+    // Writing to memory cannot fail.
+    let _ = serde_json::to_writer(&mut out, &(behind.as_millis() as u64));
+    out.push(b'}');
     out
 }
 

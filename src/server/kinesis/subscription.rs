@@ -1,19 +1,20 @@
 //! SubscribeToShard. Any number of subscriptions to a shard can be open, under any consumer.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_smithy_types::body::SdkBody;
 use serde_json::json;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::backend::Backend;
 use super::fault::Fault;
 use super::page::{Message, Page};
 use super::parked::Parked;
 use super::reading::{Reading, Stop};
-use super::reply::frame;
-use super::request::Request;
+use super::reply::{end_event, end_records, frame};
+use super::request::{Encoding, Request};
 use super::{checks, consumers};
 use crate::record::Limit;
 use crate::server::outlet::{Gone, Outlet};
@@ -53,34 +54,39 @@ struct Subscription {
 
 impl Subscription {
     async fn push(mut self, mut outlet: Outlet) -> Result<(), Gone> {
-        outlet.turn(|_| false).await?.send(frame("event", "initial-response", &json!({})));
+        outlet.turn(|_| false).await.send(frame("event", "initial-response", &json!({})));
         let (backend, end) = (self.backend.clone(), Instant::now() + LIFE);
-        let mut changes = backend.wakes.subscribe(&self.reading.shard);
+        let changes = backend.wakes.subscribe(&self.reading.shard);
         // The first event comes at once, so that a client which starts at LATEST has a number.
         let mut due = Instant::now();
-        while Instant::now() < end {
-            let turn = outlet.turn(self.reviewer()).await?;
-            let next = loop {
-                changes.mark_unchanged();
-                match self.next_event(due).await {
-                    Ok(None) => _ = timeout_at(due, changes.changed()).await,
-                    Ok(Some(event)) => break Ok(event),
-                    Err(fault) => break Err(fault),
+        let mut timer = pin!(sleep_until(due));
+        while outlet.last_turn() < end {
+            let turn = outlet.turn(self.reviewer()).await;
+            let changed = changes.notified();
+            let stop = match self.next_event(due).await {
+                Ok(None) => Stop::CaughtUp,
+                Ok(Some((event, stop))) => {
+                    event
+                        .send(&mut outlet, Some(turn), &backend.slow_readers, self.reviewer())
+                        .await?;
+                    due = Instant::now() + HEARTBEAT;
+                    stop
                 }
-            };
-            let (event, stop) = match next {
-                Ok(next) => next,
                 Err(fault) => {
                     turn.send(fault.to_frame());
                     break;
                 }
             };
-            event.send(&mut outlet, Some(turn), &backend.slow_readers, self.reviewer()).await?;
-            due = Instant::now() + HEARTBEAT;
             match stop {
                 Stop::End => break,
-                Stop::CaughtUp => _ = timeout_at(due.min(end), changes.changed()).await,
                 Stop::ForNow => {}
+                Stop::CaughtUp => {
+                    // A timer that fires early costs less than moving it for each event.
+                    if timer.is_elapsed() {
+                        timer.as_mut().reset(due.min(end));
+                    }
+                    futures_util::future::select(pin!(changed), timer.as_mut()).await;
+                }
             }
         }
         Ok(())
@@ -109,18 +115,17 @@ impl Subscription {
         let stop = match reading.fill(backend, &mut page, EVENT, due).await? {
             Stop::End if page.records == 0 => {
                 let ending = backend.ending(&reading.shard).await?;
-                return Ok(Some((page.into_event(&ending), Stop::End)));
+                return Ok(Some((
+                    page.into_event(end_records(&ending, Encoding::Json)),
+                    Stop::End,
+                )));
             }
             _ if page.records == 0 && Instant::now() < due => return Ok(None),
             Stop::CaughtUp => Stop::CaughtUp,
             Stop::End | Stop::ForNow => Stop::ForNow,
         };
-        let (number, behind) = (reading.continuation(backend), reading.behind(backend));
-        let rest = json!({
-            "ContinuationSequenceNumber": number,
-            "MillisBehindLatest": behind.as_millis() as u64,
-        });
-        Ok(Some((page.into_event(&rest), stop)))
+        let end = end_event(&reading.continuation(backend, page.records > 0), reading.behind());
+        Ok(Some((page.into_event(end), stop)))
     }
 }
 

@@ -1,16 +1,17 @@
 //! Waking the clients that wait for a shard. They share one watch on the log, so that an append
 //! costs the same however many there are.
 
+use std::sync::Arc;
 use std::task::Poll;
 
 use fanlog_storage::{ShardId, Watch};
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 pub(super) struct Wakes {
     watch: Watch,
-    shards: Mutex<HashMap<ShardId, watch::Sender<()>>>,
+    shards: Mutex<HashMap<ShardId, Arc<Notify>>>,
 }
 
 impl Wakes {
@@ -21,13 +22,13 @@ impl Wakes {
         Self { watch, shards: Mutex::default() }
     }
 
-    /// It is told of each later change to the shard.
-    pub fn subscribe(&self, shard: &ShardId) -> watch::Receiver<()> {
+    /// Its waiters are told of each change to the shard.
+    pub fn subscribe(&self, shard: &ShardId) -> Arc<Notify> {
         let mut shards = self.shards.lock();
         if shards.len() == shards.capacity() {
-            shards.retain(|_, sender| !sender.is_closed());
+            shards.retain(|_, notify| Arc::strong_count(notify) > 1);
         }
-        shards.entry(shard.clone()).or_default().subscribe()
+        shards.entry(shard.clone()).or_default().clone()
     }
 
     /// It never returns.
@@ -36,7 +37,7 @@ impl Wakes {
         std::future::poll_fn(|cx| {
             self.watch.take(cx.waker(), &mut changed);
             let shards = self.shards.lock();
-            changed.drain(..).filter_map(|id| shards.get(&id)).for_each(|it| it.send_replace(()));
+            changed.drain(..).filter_map(|id| shards.get(&id)).for_each(|it| it.notify_waiters());
             Poll::Pending
         })
         .await

@@ -29,6 +29,8 @@ const MAX_BATCHES: usize = 4096;
 pub enum Next {
     /// Consecutive batches. The first holds the index, and may start before it.
     Records(Vec<Stored>),
+    /// As `Records`, and the shard has nothing after them yet. Only [`Log::peek`] gives this.
+    Newest(Vec<Stored>),
     /// Records that only [`Log::read`] can get.
     OnDisk,
     /// A gap, which takes up this one index.
@@ -64,9 +66,10 @@ impl Log {
     ) -> Result<Next> {
         loop {
             let inner = self.shared.inner.lock();
-            let next = inner.peek(shard, index, visibility, bytes)?;
-            if !matches!(next, Next::OnDisk) {
-                return Ok(next);
+            match inner.peek(shard, index, visibility, bytes)? {
+                Next::OnDisk => {}
+                Next::Newest(batches) => return Ok(Next::Records(batches)),
+                next => return Ok(next),
             }
             let first_segment = inner.head.first_segment;
             let span = inner.active.spans.get(shard).filter(|span| span.from.index <= index);
@@ -182,8 +185,9 @@ impl Inner {
         let in_memory = self.tip.from(id, index).take_while(|batch| batch.index < visible);
         let batches =
             consecutive(in_memory, index, bytes, |it| (it.index, it.end(), it.records.footprint()));
-        Ok(if !batches.is_empty() {
-            Next::Records(batches)
+        Ok(if let Some(last) = batches.last() {
+            let is_newest = last.end() >= visible && !shard.ended;
+            if is_newest { Next::Newest(batches) } else { Next::Records(batches) }
         } else if let Some(gap) = self.head.gap_at(id, index) {
             Next::Gap(gap.clone())
         } else {

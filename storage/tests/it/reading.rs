@@ -12,7 +12,7 @@ use crate::support::*;
 
 fn batches(next: Result<Next>) -> Vec<Stored> {
     match next.unwrap() {
-        Next::Records(batches) => batches,
+        Next::Records(batches) | Next::Newest(batches) => batches,
         other => panic!("{other:?}"),
     }
 }
@@ -142,7 +142,9 @@ fn readers_keep_up_while_segments_rotate_and_go() {
 fn synced_records_leave_memory_once_every_cursor_has_acknowledged_them() {
     let dir = tempdir().unwrap();
     let log = create(dir.path(), Options::default(), 1);
-    let in_memory = |index| matches!(log.peek(&shard(0), index, Synced, 1), Ok(Next::Records(_)));
+    let in_memory = |index| {
+        matches!(log.peek(&shard(0), index, Synced, 1), Ok(Next::Records(_) | Next::Newest(_)))
+    };
     ["quick", "slow"].iter().for_each(|it| log.create_cursor(&name(it), None).unwrap());
     fill(&log, 0, 0..3);
     log.commit(&name("quick"), &shard(0), at(3)).unwrap();

@@ -143,7 +143,7 @@ pub fn visible_entries(
     loop {
         let index = from + entries.len() as u64;
         match log.read(id, index, visibility, 8 << 10)? {
-            Next::Records(batches) => {
+            Next::Records(batches) | Next::Newest(batches) => {
                 let all = batches.iter().flat_map(|batch| batch.records.iter());
                 let new = all.skip((index - batches[0].index) as usize);
                 entries.extend(new.map(|record| Entry::Record(number_of(record))));
