@@ -75,7 +75,8 @@ public final class KclPeer {
         for (int turn = 0; ; turn++) {
             Tally tally = new Tally(JSON.readTree(loads.take()));
             try {
-                read(URI.create(args[0]), URI.create(args[2]), "turn-" + turn, tally);
+                String application = ProcessHandle.current().pid() + "-" + turn;
+                read(URI.create(args[0]), URI.create(args[2]), application, tally);
                 reply("Ok", tally.done.join());
             } catch (Exception error) {
                 reply("Err", error.toString());

@@ -120,7 +120,7 @@ def main() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     for turn, line in enumerate(iter(loads.get, None)):
-        reply(*read(f"turn-{turn}", Tally(json.loads(line))))
+        reply(*read(f"{os.getpid()}-{turn}", Tally(json.loads(line))))
 
 
 if __name__ == "__main__":

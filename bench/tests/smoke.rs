@@ -77,7 +77,11 @@ fn every_scenario_runs_and_only_peers_that_are_not_installed_are_left_out() {
     }
     assert_eq!(
         not_run,
-        ["backlog", "latency", "latency", "append"].map(|it| format!("{it} not-run"))
+        [
+            "readers", "readers", "readers", "readers", "backlog", "backlog", "small", "small",
+            "latency", "latency", "append"
+        ]
+        .map(|it| format!("{it} not-run"))
     );
     assert!(pages.contains("Redis Streams was not run: no-redis is not installed."), "{pages}");
 }

@@ -52,8 +52,12 @@ impl Daemon {
     /// Another command on the daemon's directory.
     pub fn command(&self, name: &str) -> Command {
         let mut command = child::command(&[], &self.program);
-        command.args([name, "--data-dir"]).arg(self.dir.join("data")).stdin(Stdio::null());
+        command.args([name, "--data-dir"]).arg(self.data_dir()).stdin(Stdio::null());
         command
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.dir.join("data")
     }
 
     pub fn config_file(&self) -> PathBuf {

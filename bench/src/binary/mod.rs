@@ -36,7 +36,9 @@ pub enum Readers {
     None,
     /// So many processors, each with a webhook on loopback.
     Webhooks(usize),
-    /// Two of those, of which the second is changed and reloaded again and again.
+    /// The same, with the webhooks' own CPU and memory counted.
+    Applications(usize),
+    /// Two webhooks, of which the second is changed and reloaded again and again.
     Reloading,
     /// One webhook beside another that never answers, in the least memory that is allowed.
     Squeezed,
@@ -48,6 +50,8 @@ pub enum Readers {
     Filtering,
     /// `fanlog consume`, into a pipe.
     Consume,
+    /// The Python client, with batches of at most so many records.
+    Python(usize),
 }
 
 /// `fanlog run` and its readers.
@@ -72,8 +76,8 @@ impl Deployment {
     ) -> Outcome<Self> {
         let (mut config, mut webhooks, mut silent) = (String::new(), Vec::new(), None);
         match readers {
-            Readers::None | Readers::Consume => {}
-            Readers::Webhooks(count) => {
+            Readers::None | Readers::Consume | Readers::Python(_) => {}
+            Readers::Webhooks(count) | Readers::Applications(count) => {
                 webhooks = (0..count).map(|_| Webhook::start(load)).collect::<Outcome<_>>()?;
             }
             Readers::Reloading => webhooks = vec![Webhook::start(load)?, Webhook::start(load)?],
@@ -106,7 +110,11 @@ impl Deployment {
             config += &format!("[processor.p{number}]\nwebhook = '{url}'\n");
         }
         let daemon = start(&config)?;
-        let consume = (readers == Readers::Consume).then(|| consume(&daemon, load)).transpose()?;
+        let consume = match readers {
+            Readers::Consume => Some(consume(&daemon, load)?),
+            Readers::Python(max_records) => Some(python(&daemon, load, max_records)?),
+            _ => None,
+        };
         let reloader = (readers == Readers::Reloading).then(|| Reloader::start(&daemon, config));
         Ok(Self { daemon, load, readers, webhooks, _silent: silent, reloader, consume })
     }
@@ -145,10 +153,23 @@ impl Deployment {
         child::wait_every(Duration::from_millis(50), "every record", look)
     }
 
-    /// What `run` and any `consume` have used so far. A user's handlers do not count.
+    /// This process, if the webhooks in it count. It does little else during a turn.
+    fn counted_handlers(&self) -> Option<u32> {
+        matches!(self.readers, Readers::Applications(_)).then(std::process::id)
+    }
+
+    pub fn peak_rss(&self) -> Option<f64> {
+        self.counted_handlers().into_iter().chain([self.daemon.pid]).map(clock::peak_rss).sum()
+    }
+
+    /// What `run` and any client have used so far.
     pub fn usage(&self) -> Outcome<Usage> {
         let consume = self.consume.iter().map(|(process, _)| process.0.id());
-        let cpu = consume.chain([self.daemon.pid]).map(clock::cpu_of).sum::<Outcome<_>>()?;
+        let cpu = consume
+            .chain(self.counted_handlers())
+            .chain([self.daemon.pid])
+            .map(clock::cpu_of)
+            .sum::<Outcome<_>>()?;
         Ok(Usage { wall: clock::now(), cpu, syncs: self.daemon.status()?.log.syncs })
     }
 
@@ -161,7 +182,7 @@ impl Deployment {
     pub fn finish(self) -> Outcome {
         if let Some((mut process, reader)) = self.consume {
             reader.join().or(Err("the pipe's reader panicked"))??;
-            process.0.wait()?;
+            process.0.wait()?.success().then_some(()).ok_or("the client has failed")?;
         }
         if self.reloader.map(Reloader::finish).transpose()? == Some(0) {
             return Err("the turn was over before the first reload".into());
@@ -198,6 +219,22 @@ fn consume(daemon: &Daemon, load: Load) -> Outcome<(Process, JoinHandle<Outcome>
             tally.note_base64([serde_json::from_str::<Line<'_>>(&line?)?.data_base64])?;
         }
         tally.check_complete()
+    });
+    Ok((process, reader))
+}
+
+/// Starts the Python client, and a thread that waits for it to have checked every record.
+fn python(daemon: &Daemon, load: Load, most: usize) -> Outcome<(Process, JoinHandle<Outcome>)> {
+    const SOURCE: &str = include_str!("../../python/client_peer.py");
+    let mut command = child::command(&[], "python3");
+    command.env("PYTHONPATH", Path::new(env!("CARGO_MANIFEST_DIR")).join("../python"));
+    command.args(["-B", "-c", SOURCE]).arg(daemon.data_dir());
+    command.args([serde_json::to_string(&load)?, most.to_string()]);
+    let mut process = Process::start(command.stderr(Stdio::piped()))?;
+    let errors = process.0.stderr.take().ok_or("no pipe")?;
+    let reader = std::thread::spawn(move || match std::io::read_to_string(errors)?.as_str() {
+        "" => Ok(()),
+        error => Err(format!("the Python client says: {error}").into()),
     });
     Ok((process, reader))
 }

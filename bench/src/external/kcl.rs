@@ -117,22 +117,30 @@ impl Kcl {
         Ok(Self { peer, is_wrapped: !wrapper.is_empty(), _moto: moto, dir })
     }
 
-    /// Starts a worker on `load`. If that is live, waits until the worker is ready.
-    pub fn begin(&mut self, load: Load) -> Outcome {
-        self.peer.send(&load).map_err(|error| self.explain(&*error))?;
-        if load.live > 0 {
-            self.peer.receive::<String>().map_err(|error| self.explain(&*error))?;
+    /// Starts a worker of each on `load`. If that is live, waits until all are ready.
+    pub fn begin(all: &mut [Self], load: Load) -> Outcome {
+        for kcl in all.iter_mut() {
+            kcl.peer.send(&load).map_err(|error| kcl.explain(&*error))?;
+        }
+        for kcl in all.iter_mut().filter(|_| load.live > 0) {
+            kcl.peer.receive::<String>().map_err(|error| kcl.explain(&*error))?;
         }
         Ok(())
     }
 
-    pub fn finish(&mut self, load: Load) -> Outcome<Figures> {
-        let Measured { wall, cpu, latencies } =
-            self.peer.receive().map_err(|error| self.explain(&*error))?;
-        let [wall, cpu] = [wall, cpu].map(Duration::from_nanos);
-        Ok(Figures::of_cost(load, Usage { wall, cpu, syncs: 0 })
-            .with_latencies(latencies.into_iter().map(Duration::from_nanos).collect())
-            .with(RSS, clock::peak_rss(self.peer.id()).filter(|_| !self.is_wrapped)))
+    /// What they have used together.
+    pub fn finish(all: &mut [Self], load: Load) -> Outcome<Figures> {
+        let (mut used, mut all_latencies, mut rss) = (Usage::default(), Vec::new(), Some(0.0));
+        for kcl in all {
+            let Measured { wall, cpu, latencies } =
+                kcl.peer.receive().map_err(|error| kcl.explain(&*error))?;
+            used.wall = used.wall.max(Duration::from_nanos(wall));
+            used.cpu += Duration::from_nanos(cpu);
+            all_latencies.extend(latencies.into_iter().map(Duration::from_nanos));
+            let own = clock::peak_rss(kcl.peer.id()).filter(|_| !kcl.is_wrapped);
+            rss = rss.zip(own).map(|(others, own)| others + own);
+        }
+        Ok(Figures::of_cost(load, used).with_latencies(all_latencies).with(RSS, rss))
     }
 
     fn explain(&self, error: &dyn std::error::Error) -> String {

@@ -17,10 +17,11 @@ use crate::tally::Tally;
 use crate::{aggregate, clock};
 
 /// A client has one connection, and would queue any further shard in silence.
-const STREAMS_A_CONNECTION: usize = 5;
+pub const STREAMS_A_CONNECTION: usize = 5;
 
-pub async fn register_only() -> Outcome {
-    register(&aws_config::load_defaults(BehaviorVersion::latest()).await).await.map(drop)
+/// Gives the consumer's ARN.
+pub async fn register_only() -> Outcome<String> {
+    Ok(register(&aws_config::load_defaults(BehaviorVersion::latest()).await).await?.1)
 }
 
 /// Gives a client and the consumer's ARN.

@@ -3,6 +3,7 @@
 mod append;
 mod bare;
 mod common;
+mod floor;
 mod library;
 pub mod log;
 mod processor;
@@ -27,7 +28,9 @@ use crate::{child, clock};
 pub enum Reader {
     /// A loop on the stock SDK that stores nothing.
     Bare,
-    /// So many of those, which only fanlog's endpoint allows under one consumer.
+    /// The least that it takes to store the stream.
+    Floor,
+    /// So many bare loops, which only fanlog's endpoint allows under one consumer.
     Subscribers(usize),
     /// The library, with so many cursors.
     Cursors(usize),
@@ -87,8 +90,9 @@ pub fn serve() -> Outcome {
     // This ends the process when the parent goes.
     std::thread::spawn(child::listen::<()>);
     let figures = match task {
+        Task::Read(reading @ Reading { reader: Reader::Floor, .. }) => on_one_thread(reading),
         Task::Read(reading) => run(read(reading)),
-        Task::Register => run(bare::register_only()).map(|()| Figures::default()),
+        Task::Register => run(bare::register_only()).map(|_| Figures::default()),
         Task::Sync(load, dir) => append::time_syncs(load, &dir),
         Task::Append(store, load, dir) => append::measure(store, load, &dir),
         Task::Replay(load, dir) => run(log::replay(load, dir)),
@@ -98,6 +102,12 @@ pub fn serve() -> Outcome {
     child::reply(figures.map(|figures| figures.with(RSS, clock::peak_rss("self"))))
 }
 
+fn on_one_thread(Reading { load, dir, .. }: Reading) -> Outcome<Figures> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let tally = runtime.block_on(floor::read(Tally::new(load), &dir))?;
+    Ok(Figures::of_cost(load, tally.timed_usage().ok_or("the floor needs a live load")?))
+}
+
 async fn read(reading: Reading) -> Outcome<Figures> {
     let Reading { reader, load, dir, from, started } = reading;
     clock::count_syncs()?;
@@ -105,6 +115,7 @@ async fn read(reading: Reading) -> Outcome<Figures> {
     let builder = library::builder(dir);
     let tally = match reader {
         Reader::Bare => bare::read(tally, 1).await,
+        Reader::Floor => Err("the floor has a runtime of its own".into()),
         Reader::Subscribers(count) => bare::read(tally, count).await,
         Reader::Cursors(count) => library::read(builder, tally, count, false).await,
         Reader::Cursor { synced, slow_disk } => {

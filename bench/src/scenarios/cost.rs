@@ -16,9 +16,8 @@ pub fn backlog(bench: &Bench) -> Outcome<Table> {
     let (load, records) =
         (Load::backlog(SHARDS, bench.sized(500_000, 1000), 1024), "1 KiB records");
     let table = cpu_table(load, "1 KiB")
-        .target(binary_cpu(records, "the bare loop's").over("bare").at_most(0.7))
-        .target(library_cpu(records, "the bare loop's").over("bare").at_most(0.8))
-        .target(library_cpu(records, "KCL's").over("kcl").at_most(0.2));
+        .target(binary_cpu(records, "the bare loop's").over("bare").at_most(0.6))
+        .target(library_cpu(records, "the bare loop's").over("bare").at_most(0.8));
     read_and_deliver(bench, table, load, records)
 }
 
@@ -50,6 +49,16 @@ fn read_and_deliver(bench: &Bench, mut table: Table, load: Load, records: &str) 
         table = table.target(Target::new(text, name, CPU).over("bare").at_most(0.8));
         let label = format!("The binary, from its log to {}", to.replace('`', ""));
         peers.push(binary(bench, name, &label, Who::Delivering(readers)));
+    }
+    for (name, most) in [("python", 100), ("python-1000", 1000)] {
+        let text = format!(
+            "The Python client's MB/s on {records}, {} a batch, as a multiple of kcl-rs's",
+            grouped(most as u64)
+        );
+        table = table.target(Target::new(text, name, RATE).over("kcl-rs").at_least(2.0));
+        let label =
+            format!("The Python client on that log, {} records a batch", grouped(most as u64));
+        peers.push(binary(bench, name, &label, Who::Delivering(Readers::Python(most))));
     }
     let mut stage = Stage::new(bench)?;
     bench.take_turns(table, peers, |who| stage.turn(who, load))

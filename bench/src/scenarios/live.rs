@@ -22,15 +22,15 @@ pub fn tip(bench: &Bench) -> Outcome<Table> {
         binary(bench, "checkpoints", label, Who::Binary(Readers::Checkpointing)),
         Target::new(text, "checkpoints", SYNC_RATE).at_most(105.0),
     );
-    steady(bench, events(bench, 100, 1, 25), 0.9, Some(checkpoints))
+    steady(bench, events(bench, 100, 1, 25), Some(checkpoints))
 }
 
-pub fn narrow(bench: &Bench) -> Outcome<Table> {
-    steady(bench, events(bench, 10, 1, 10), 0.9, None)
+pub fn sparse(bench: &Bench) -> Outcome<Table> {
+    steady(bench, events(bench, 100, 1, 100), None)
 }
 
 pub fn busy(bench: &Bench) -> Outcome<Table> {
-    steady(bench, events(bench, 100, 20, 100), 0.8, None)
+    steady(bench, events(bench, 100, 20, 100), None)
 }
 
 /// Each shard gets an event of `records` at every so many ms.
@@ -40,12 +40,7 @@ fn events(bench: &Bench, shards: u64, records: u64, every: u64) -> Load {
     Load { burst: records, ..Load::steady(shards, rate, bench.sized(4000, 200)) }
 }
 
-fn steady(
-    bench: &Bench,
-    load: Load,
-    most_cpu: f64,
-    more: Option<(Peer<Who>, Target)>,
-) -> Outcome<Table> {
+fn steady(bench: &Bench, load: Load, more: Option<(Peer<Who>, Target)>) -> Outcome<Table> {
     let Load { shards, burst, rate, .. } = load;
     let every = in_ms(Duration::from_millis(1000 * shards * burst / rate));
     let records = if burst == 1 { "one record".into() } else { format!("{burst} records") };
@@ -54,15 +49,19 @@ fn steady(
         "{what}. The bare loop is one reader and hands nothing on, so three processors stand for \
          three of it. The handlers' own processes are not counted."
     );
-    let text = format!("The binary's CPU on {what}, as a multiple of the bare loop's");
+    let text = format!("The binary's CPU on {what}, as a multiple of the floor's");
+    let processors =
+        "The library's CPU with three processors on that load, as a multiple of the bare loop's";
     let mut table = Table::new(about, &[RECORD_CPU], &[SYNC_RATE, DEVICE_WRITES, RSS, SERVER_BUSY])
-        .target(Target::new(text, "binary", RECORD_CPU).over("bare").at_most(most_cpu));
+        .target(Target::new(text, "binary", RECORD_CPU).over("floor").at_most(1.75))
+        .target(Target::new(processors, "processors", RECORD_CPU).over("bare").at_most(1.5));
     for (peer, with) in [("binary", "no cursor"), ("webhooks", "three webhooks")] {
         let text = format!("The binary's device writes a second on that load, with {with}");
         table = table.target(Target::new(text, peer, DEVICE_WRITES).at_most(MOST_WRITES));
     }
     let mut peers = vec![
         bare(),
+        Peer::new("floor", "The floor", Who::Rust(Reader::Floor)),
         binary(bench, "binary", "The binary, no cursor", Who::Binary(Readers::None)),
         Peer::new("processors", "The library, three processors", Who::Rust(Reader::processors(3))),
         binary(bench, "webhooks", "The binary, three webhooks", Who::Binary(Readers::Webhooks(3))),

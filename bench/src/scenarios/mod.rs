@@ -7,6 +7,7 @@ mod cost;
 mod endpoint;
 mod latency;
 mod live;
+mod readers;
 mod scale;
 mod stage;
 mod storage;
@@ -24,10 +25,12 @@ use crate::report::Table;
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scenario {
+    /// Eight applications on fanlog, beside eight on KCL and eight on kcl-rs
+    Readers,
     /// CPU and disk writes at the tip of 100 shards, each with a record every 25 ms
     Tip,
-    /// The same on 10 shards, each with a record every 10 ms
-    Narrow,
+    /// The same on 100 shards, each with a record every 100 ms
+    Sparse,
     /// The same on 100 shards, each with 20 records every 100 ms
     Busy,
     /// CPU per GB to read a backlog of 1 KiB records, and to hand it to a webhook or `consume`
@@ -79,8 +82,9 @@ pub enum Scenario {
 impl Scenario {
     pub fn run(self, bench: &Bench) -> Outcome<Table> {
         match self {
+            Self::Readers => readers::readers(bench),
             Self::Tip => live::tip(bench),
-            Self::Narrow => live::narrow(bench),
+            Self::Sparse => live::sparse(bench),
             Self::Busy => live::busy(bench),
             Self::Backlog => cost::backlog(bench),
             Self::Small => cost::small(bench),

@@ -28,7 +28,8 @@ pub enum Who {
     Delivering(Readers),
     /// A reader of the binary's Kinesis endpoint. The CPU and the memory are the binary's.
     Served(Reader),
-    Kcl(Flavour),
+    /// So many applications, each in a process of its own.
+    Kcl(Flavour, usize),
 }
 
 pub fn bare() -> Peer<Who> {
@@ -44,19 +45,19 @@ pub fn binary(bench: &Bench, name: &str, label: &str, who: Who) -> Peer<Who> {
 }
 
 pub fn kcl(bench: &Bench) -> Peer<Who> {
-    Peer::external("kcl", "KCL", Flavour::Java.find(&bench.installed), Who::Kcl(Flavour::Java))
+    Peer::external("kcl", "KCL", Flavour::Java.find(&bench.installed), Who::Kcl(Flavour::Java, 1))
 }
 
 pub fn kcl_rs(bench: &Bench) -> Peer<Who> {
     let found = Flavour::Rust.find(&bench.installed);
-    Peer::external("kcl-rs", "kcl-rs", found, Who::Kcl(Flavour::Rust))
+    Peer::external("kcl-rs", "kcl-rs", found, Who::Kcl(Flavour::Rust, 1))
 }
 
 /// A simulator, and the process of each KCL that has had a turn.
 #[derive(Debug)]
 pub struct Stage<'a> {
     bench: &'a Bench,
-    kcls: HashMap<Flavour, Kcl>,
+    kcls: HashMap<Flavour, Vec<Kcl>>,
     server: Server,
     /// The backlog that the stream holds, with nothing after it.
     holds: Option<Load>,
@@ -96,7 +97,7 @@ impl<'a> Stage<'a> {
                 self.prepare(load)?;
                 self.served_turn(reader, load, dir)
             }),
-            Who::Kcl(flavour) => self.kcl_turn(flavour, load),
+            Who::Kcl(flavour, count) => self.kcl_turn(flavour, count, load),
         }
     }
 
@@ -150,7 +151,7 @@ impl<'a> Stage<'a> {
                 // The wait for the last sync is no part of a steady rate.
                 used.wall = Duration::from_secs(load.measured()) / load.rate as u32;
             }
-            Ok(Figures::of_cost(load, used).with(RSS, clock::peak_rss(deployment.daemon.pid)))
+            Ok(Figures::of_cost(load, used).with(RSS, deployment.peak_rss()))
         })?;
         let figures = figures.with_latencies(deployment.latencies());
         deployment.finish()?;
@@ -190,13 +191,14 @@ impl<'a> Stage<'a> {
     }
 
     /// A KCL that fails is dropped, so that it cannot disturb the other peers.
-    fn kcl_turn(&mut self, flavour: Flavour, load: Load) -> Outcome<Figures> {
+    fn kcl_turn(&mut self, flavour: Flavour, count: usize, load: Load) -> Outcome<Figures> {
         let Bench { installed, wrapper, dir, .. } = self.bench;
-        let (mut kcl, warm_ups) = match self.kcls.remove(&flavour) {
-            Some(kcl) => (kcl, 0),
+        let (mut kcls, warm_ups) = match self.kcls.remove(&flavour) {
+            Some(kcls) => (kcls, 0),
             None => {
                 let warm_ups = if flavour == Flavour::Java { self.bench.sized(2, 1) } else { 0 };
-                (Kcl::start(flavour, installed, wrapper, &self.server, dir)?, warm_ups)
+                let start = |_| Kcl::start(flavour, installed, wrapper, &self.server, dir);
+                ((0..count).map(start).collect::<Outcome<_>>()?, warm_ups)
             }
         };
         // The JVM compiles code that runs once for each event only after many events.
@@ -204,10 +206,10 @@ impl<'a> Stage<'a> {
         let mut figures = Figures::default();
         for load in std::iter::repeat_n(warm_up, warm_ups).chain([load]) {
             self.prepare(load)?;
-            kcl.begin(load)?;
-            figures = self.attend(load, || Ok(()), |()| kcl.finish(load))?;
+            Kcl::begin(&mut kcls, load)?;
+            figures = self.attend(load, || Ok(()), |()| Kcl::finish(&mut kcls, load))?;
         }
-        self.kcls.insert(flavour, kcl);
+        self.kcls.insert(flavour, kcls);
         Ok(figures)
     }
 
