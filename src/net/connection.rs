@@ -148,7 +148,12 @@ fn for_http1(
     }
     match proxy {
         None => {
-            *request.uri_mut() = uri.path_and_query().cloned().map(Into::into).unwrap_or_default()
+            *request.uri_mut() = uri
+                .path_and_query()
+                .filter(|it| *it != "/")
+                .cloned()
+                .map(Into::into)
+                .unwrap_or_default()
         }
         Some(proxy) => {
             let auth = proxy.basic_auth().map(|auth| (header::PROXY_AUTHORIZATION, auth.clone()));
@@ -156,4 +161,19 @@ fn for_http1(
         }
     }
     Ok(request)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_requests_target_is_never_empty() {
+        let target = |url| {
+            let request = Request::post(url).body(SdkBody::empty()).unwrap();
+            for_http1(request, None).unwrap().uri().to_string()
+        };
+        let urls = ["http://host", "http://host#x", "http://host?q", "http://host/a?b"];
+        assert_eq!(urls.map(target), ["/", "/", "/?q", "/a?b"]);
+    }
 }

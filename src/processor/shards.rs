@@ -7,7 +7,7 @@ use std::time::Duration;
 use fanlog_storage::ShardId;
 use foldhash::HashMap;
 use tokio::task::JoinSet;
-use tokio::time::MissedTickBehavior;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -81,7 +81,7 @@ impl<H: Handler> Shards<H> {
         let made_way = made_way.filter(|_| is_running && matches!(result, Ok(Ending::Stopped)));
         let make_way = async {
             if let Some(made_way) = made_way {
-                tokio::time::sleep(SHORT_CALL).await;
+                sleep(SHORT_CALL).await;
                 cursor.make_way();
                 made_way.cancel();
             }
@@ -109,8 +109,7 @@ impl<H: Handler> Shards<H> {
         let (is_replay, stopping) =
             (!Arc::ptr_eq(&self.throughput, &self.processor.live), self.stopping.clone());
         let mut stopping = pin!(seldom(stopping.cancelled()));
-        let mut sweeps = tokio::time::interval(QUIET);
-        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut sweep = pin!(seldom(sleep(QUIET)));
         loop {
             let delivery = tokio::select! {
                 biased;
@@ -120,12 +119,13 @@ impl<H: Handler> Shards<H> {
                     self.queues.retain(|_, queue| !queue.is_over());
                     continue;
                 }
-                delivery = cursor.next_delivery() => delivery,
-                _ = sweeps.tick(), if self.handler.is_stateless() => {
+                () = &mut sweep, if self.handler.is_stateless() => {
+                    sweep.set(seldom(sleep(QUIET)));
                     cursor.rest_idle_shards();
                     self.queues.retain(|_, queue| !queue.stop_if_quiet());
                     continue;
                 }
+                delivery = cursor.next_delivery() => delivery,
             };
             match delivery {
                 Ok(Some(Delivery::Batch(batch))) => {

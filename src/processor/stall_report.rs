@@ -25,7 +25,7 @@ pub(super) struct StallReport {
     number: usize,
     id: LaneId,
     stalled: Option<Arc<Stalled>>,
-    /// It is open only while the lane is stalled.
+    /// Most lanes never stall, and so never need it.
     commands: Option<(mpsc::Sender<Command>, mpsc::Receiver<Command>)>,
     /// The operators who wait for a record to be isolated.
     isolators: Vec<oneshot::Sender<Stall>>,
@@ -75,7 +75,6 @@ impl StallReport {
     pub fn clear(&mut self) {
         if self.stalled.take().is_some() {
             self.processor.stalls.set(&self.id, None);
-            self.commands = None;
         }
     }
 
@@ -107,9 +106,10 @@ impl StallReport {
     /// Waits for a command that still applies. It is cancel-safe.
     pub async fn next_order(&mut self) -> Order {
         // The sender of a command that is dropped learns that the lane is moving again.
-        while let Some((stalled, (_, commands))) = self.stalled.as_ref().zip(self.commands.as_mut())
+        while let Some((_, commands)) = &mut self.commands
             && let Some(command) = commands.recv().await
         {
+            let Some(stalled) = &self.stalled else { continue };
             let applies = match &command {
                 Command::Isolate(_) => !stalled.records.is_empty(),
                 Command::SetAside(id, reply) => !reply.is_closed() && stalled.has(id),

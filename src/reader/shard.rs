@@ -209,7 +209,7 @@ impl ShardReader {
         self.has_newest && self.is_idle()
     }
 
-    /// The log's `Watch` has told of a change in the shard.
+    /// The shard may have changed since it last looked.
     pub fn note_news(&mut self) {
         self.has_newest = false;
     }

@@ -131,7 +131,9 @@ async fn follow(
     body: String,
     store: &RefCell<Store>,
 ) -> Outcome {
+    // The simulator asks only that a signature be there.
     let request = hyper::Request::post(url)
+        .header("authorization", "AWS4-HMAC-SHA256 Credential=bench/, SignedHeaders=, Signature=")
         .header("x-amz-target", "Kinesis_20131202.SubscribeToShard")
         .header("content-type", "application/x-amz-json-1.1");
     let (response, mut upload) = sender.ready().await?.send_request(request.body(())?, false)?;

@@ -63,6 +63,7 @@ impl Reading {
         most: Limit,
         deadline: Instant,
     ) -> Result<Stop, Fault> {
+        self.reader.iter_mut().for_each(|reader| reader.note_news());
         let filled = loop {
             let limit = Limit {
                 records: most.records - page.records,

@@ -256,6 +256,22 @@ fn a_subscriber_gets_heartbeats_while_a_quiet_stretch_of_kinesis_is_crossed() {
 }
 
 #[test]
+fn a_page_goes_on_with_what_has_come_since_the_client_last_read_ahead() {
+    let mut world = World::new(1);
+    world.put(2);
+    // A cursor that is behind keeps the records in memory.
+    world.file("fanlog.toml", "[cursor.idle]");
+    let served = Served::start(&world, "--config fanlog.toml");
+    world.await_records(2);
+    let first = served.iterator(SHARD, "TRIM_HORIZON", None);
+    let next = served.call("GetRecords", json!({"ShardIterator": first, "Limit": 1}));
+    world.put(1);
+    world.await_records(3);
+    let page = served.call("GetRecords", json!({"ShardIterator": next["NextShardIterator"]}));
+    assert_eq!(page["Records"].as_array().unwrap().len(), 2);
+}
+
+#[test]
 fn an_iterator_works_on_a_replica_and_waits_there_for_records_that_it_lacks() {
     let mut world = World::new(1);
     world.put(3);
