@@ -21,13 +21,11 @@ pub struct Processors {
     pub lanes: usize,
     /// What the handler takes for each record.
     pub per_record: Duration,
-    /// Whether one more fails every call.
-    pub beside_stuck: bool,
 }
 
 impl Default for Processors {
     fn default() -> Self {
-        Self { count: 1, lanes: 1, per_record: Duration::ZERO, beside_stuck: false }
+        Self { count: 1, lanes: 1, per_record: Duration::ZERO }
     }
 }
 
@@ -61,13 +59,9 @@ impl Handler {
 impl Processors {
     /// Each has a tally of its own. Gives them merged.
     pub async fn read(self, builder: ConsumerBuilder, tally: Tally) -> Outcome<Tally> {
-        let Self { count, lanes, per_record, beside_stuck } = self;
+        let Self { count, lanes, per_record } = self;
         let (consumer, mut running, mut handlers) =
             (builder.start().await?, JoinSet::new(), Vec::new());
-        if beside_stuck {
-            let stuck = consumer.processor("stuck").open().await?;
-            running.spawn(stuck.run(|_| async { Err(Failure::new("stuck")) }));
-        }
         for number in 0..count {
             let outcome = Mutex::new(Ok(tally.clone()));
             let handler = Arc::new(Handler { per_record, outcome, done: Notify::new() });

@@ -11,7 +11,7 @@ use crate::figures::{
 };
 use crate::load::Load;
 use crate::outcome::Outcome;
-use crate::peers::{Processors, RENEW_AFTER, Reader, SYNC_DELAY, Task};
+use crate::peers::{RENEW_AFTER, Reader, SYNC_DELAY, Task};
 use crate::report::{Table, Target, grouped};
 use crate::server::{BRIEF_LIFE, Settings};
 
@@ -131,22 +131,6 @@ pub fn cold(bench: &Bench) -> Outcome<Table> {
     let mut stage = Stage::new(bench)?;
     bench.take_turns(table, peers, |beside_replay| {
         stage.turn(Who::Rust(Reader::Live { beside_replay }), load)
-    })
-}
-
-pub fn stuck(bench: &Bench) -> Outcome<Table> {
-    let load = steady(bench);
-    let about = format!(
-        "From put to a processor's handler in the library, at {}. The stuck processor fails every call.",
-        describe(load)
-    );
-    let table = Table::new(about, &[P50, P99], &[SAMPLES, SERVER_LATE]);
-    let peers =
-        [Peer::new("alone", "Alone", false), Peer::new("beside", "Beside a stuck processor", true)];
-    let mut stage = Stage::new(bench)?;
-    bench.take_turns(table, peers, |beside_stuck| {
-        let reader = Reader::Processors(Processors { beside_stuck, ..Processors::default() });
-        stage.turn(Who::Rust(reader), load)
     })
 }
 

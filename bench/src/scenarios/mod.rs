@@ -71,8 +71,6 @@ pub enum Scenario {
     Memory,
     /// A processor's rate with one lane and with eight
     Lanes,
-    /// A processor's latency beside one that is stuck
-    Stuck,
     /// A webhook's latency while another processor is reloaded
     Reload,
     /// Opening a 1 GiB and a 10 GiB log
@@ -105,7 +103,6 @@ impl Scenario {
             Self::Start => latency::start(bench),
             Self::Memory => cost::memory(bench),
             Self::Lanes => scale::lanes(bench),
-            Self::Stuck => latency::stuck(bench),
             Self::Reload => latency::reload(bench),
             Self::Open => storage::open(bench),
         }
