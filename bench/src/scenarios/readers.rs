@@ -9,6 +9,7 @@ use crate::load::Load;
 use crate::outcome::Outcome;
 use crate::peers::Reader;
 use crate::report::{Table, Target};
+use crate::server::Settings;
 
 pub fn readers(bench: &Bench) -> Outcome<Table> {
     let (count, shards) = bench.sized((8, 50), (2, 10));
@@ -16,7 +17,8 @@ pub fn readers(bench: &Bench) -> Outcome<Table> {
     let about = format!(
         "{count} applications each read {shards} shards, with 10 records of 1 KiB a second on each. \
          The CPU is for a record to reach all of them, and the memory is that of all their processes. \
-         Both include the handlers, which only check the records."
+         Both include the handlers, which only check the records. The simulator allows 100 \
+         subscriptions on a connection here, since kcl-rs opens only one."
     );
     let mut table = Table::new(about, &[RECORD_CPU], &[RSS, SERVER_BUSY]);
     for (name, ours) in
@@ -44,6 +46,7 @@ pub fn readers(bench: &Bench) -> Outcome<Table> {
         kcl(bench).map(several),
         kcl_rs(bench).map(several),
     ];
-    let mut stage = Stage::new(bench)?;
+    // kcl-rs has one connection, and would never subscribe to a sixth shard.
+    let mut stage = Stage::with(bench, Settings { wide_connections: true, ..Settings::default() })?;
     bench.take_turns(table, peers, |who| stage.turn(who, load))
 }

@@ -26,6 +26,8 @@ pub const BRIEF_TAKEOVER: Duration = Duration::from_millis(100);
 pub struct Settings {
     pub round_trip: Duration,
     pub brief_subscriptions: bool,
+    /// Whether a connection takes 100 subscriptions, and not 5.
+    pub wide_connections: bool,
     /// How long GetRecords takes to answer.
     pub poll_time: Duration,
 }

@@ -19,6 +19,9 @@ pub fn serve() -> Outcome {
     if settings.brief_subscriptions {
         builder = builder.subscription_life(BRIEF_LIFE).takeover_window(BRIEF_TAKEOVER);
     }
+    if settings.wide_connections {
+        builder = builder.streams_per_connection(100);
+    }
     let kinesis = runtime.block_on(builder.consumer_activation(Duration::ZERO).start())?;
     if !settings.poll_time.is_zero() {
         kinesis.inject(Fault::delay(settings.poll_time).operation("GetRecords"));
