@@ -1,6 +1,6 @@
 //! The scenarios. Each names its load, its peers and its targets, and `turns` does the rest.
 //!
-//! A full run is sized to take about 45 minutes on two cores, and so that at least ten samples of
+//! A full run is sized to take about an hour on two cores, and so that at least ten samples of
 //! each turn lie above any percentile that is reported.
 
 mod cost;
