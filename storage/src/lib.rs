@@ -20,6 +20,7 @@ mod directory;
 mod error;
 mod format;
 pub mod fs;
+mod hooked_disk;
 mod inspect;
 mod log;
 mod names;
@@ -34,7 +35,6 @@ mod repair;
 mod segment;
 mod sequence;
 mod shared;
-mod slow_disk;
 mod state;
 mod time;
 mod tip;
@@ -47,6 +47,7 @@ pub use condition::Condition;
 pub use directory::Directory;
 pub use error::{Affected, Damage, Error, Result};
 pub use format::FORMAT_VERSION;
+pub use hooked_disk::HookedDisk;
 pub use log::{Durable, Log};
 pub use names::{CursorName, InvalidName, ShardId};
 pub use options::{Limits, Options};
@@ -55,7 +56,6 @@ pub use reader::{Assignment, Assignments};
 pub use records::{Iter, Record, Records, RecordsBuilder, Stored};
 pub use repair::Report;
 pub use sequence::SequenceNumber;
-pub use slow_disk::SlowDisk;
 pub use state::{
     Counts, Cursor, Edge, Gap, GapReason, HashRange, Hole, HoleEnd, LogPosition, MAX_CURSORS, Mark,
     Progress, Shard, State, Stream, WhenFull,

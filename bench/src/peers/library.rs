@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use fanlog::{Consumer, ConsumerBuilder, SeekTo, ShardState};
-use fanlog_storage::SlowDisk;
+use fanlog_storage::HookedDisk;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::common::{CONSUMER, ready};
@@ -34,7 +34,8 @@ pub fn renewing(builder: ConsumerBuilder) -> ConsumerBuilder {
 }
 
 pub fn on_slow_disk(builder: ConsumerBuilder) -> ConsumerBuilder {
-    builder.file_system(Arc::new(SlowDisk::new(|| std::thread::sleep(SYNC_DELAY))))
+    builder
+        .file_system(Arc::new(HookedDisk::default().before_sync(|| std::thread::sleep(SYNC_DELAY))))
 }
 
 /// Each cursor has a task and a tally of its own. Gives them merged.

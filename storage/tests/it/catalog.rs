@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use fanlog_storage::*;
 use tempfile::tempdir;
 
-use crate::hooked::{Hooked, Hooks};
 use crate::support::*;
 
 /// The real disk, counting the files that readers and the catalogue's thread open.
@@ -17,8 +16,8 @@ struct Counting {
     by_catalog: AtomicUsize,
 }
 
-impl Hooks for Counting {
-    fn before_open(&self) {
+impl Counting {
+    fn count_open(&self) {
         let catalog = std::thread::current().name() == Some("fanlog-catalog");
         if catalog { &self.by_catalog } else { &self.by_readers }.fetch_add(1, Ordering::SeqCst);
     }
@@ -28,7 +27,9 @@ const COUNT: u64 = 400;
 
 fn counted(path: &Path) -> (Log, Arc<Counting>) {
     let fs = Arc::new(Counting::default());
-    (open(path, Options { fs: Arc::new(Hooked(fs.clone())), catalog: true, ..small() }), fs)
+    let counting = fs.clone();
+    let disk = HookedDisk::default().before_open(move || counting.count_open());
+    (open(path, Options { fs: Arc::new(disk), catalog: true, ..small() }), fs)
 }
 
 /// Opens the log, and waits until its catalogue is rebuilt.

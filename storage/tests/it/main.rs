@@ -8,7 +8,6 @@ mod cursors;
 mod damage;
 mod directory;
 mod disk_errors;
-mod hooked;
 mod hostile;
 mod lookup;
 mod reading;

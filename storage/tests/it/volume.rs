@@ -8,7 +8,6 @@ use fanlog_storage::fs::{Disk, FileSystem};
 use fanlog_storage::*;
 use tempfile::tempdir;
 
-use crate::hooked::{Hooked, Hooks};
 use crate::support::*;
 
 const MIB: u64 = 1 << 20;
@@ -17,7 +16,7 @@ const MIB: u64 = 1 << 20;
 #[derive(Debug)]
 struct Volume(AtomicU64);
 
-impl Hooks for Volume {
+impl Volume {
     fn free_bytes(&self, dir: &Path) -> Option<u64> {
         let used = Disk.list(&dir.join("segments")).ok()?.iter().map(|(_, len)| len).sum();
         Some(self.0.load(SeqCst).saturating_sub(used))
@@ -26,7 +25,9 @@ impl Hooks for Volume {
 
 fn volume(mebibytes: u64) -> (Arc<Volume>, Options) {
     let volume = Arc::new(Volume((mebibytes * MIB).into()));
-    (volume.clone(), Options { fs: Arc::new(Hooked(volume)), ..Options::default() })
+    let asked = volume.clone();
+    let disk = HookedDisk::default().with_free_bytes(move |dir| asked.free_bytes(dir));
+    (volume, Options { fs: Arc::new(disk), ..Options::default() })
 }
 
 /// Appends records of 1 MiB, each of which the cursor `a` has read.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use fanlog::{Consumer, ConsumerBuilder, Cursor, Position, WhenFull};
-use fanlog_storage::SlowDisk;
+use fanlog_storage::HookedDisk;
 use futures_util::FutureExt;
 
 use super::rig::*;
@@ -19,7 +19,7 @@ impl Brake {
     pub async fn start(builder: ConsumerBuilder) -> (Consumer, Cursor, Self) {
         let brake = Self::default();
         let is_stopped = brake.0.clone();
-        let disk = SlowDisk::new(move || {
+        let disk = HookedDisk::default().before_sync(move || {
             while is_stopped.load(SeqCst) {
                 std::thread::sleep(Duration::from_millis(1));
             }

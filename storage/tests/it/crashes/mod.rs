@@ -58,7 +58,7 @@ fn a_repair_takes_effect_wholly_or_not_at_all() {
 /// How many lines of the crate sync, besides the seam and its wrappers, `Segment::sync` and unit tests.
 fn syncs_in_the_source() -> usize {
     let mut sources = files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
-    sources.retain(|path, _| !path.ends_with("slow_disk.rs") && !path.ends_with("patient_fs.rs"));
+    sources.retain(|path, _| !path.ends_with("hooked_disk.rs") && !path.ends_with("patient_fs.rs"));
     let texts = sources.into_values().map(|bytes| String::from_utf8(bytes).unwrap());
     let text: String =
         texts.flat_map(|it| it.split("#[cfg(test)]").next().map(String::from)).collect();

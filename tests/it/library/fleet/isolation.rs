@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fanlog_storage::SlowDisk;
+use fanlog_storage::HookedDisk;
 
 use super::*;
 use crate::library::syncing::Brake;
@@ -49,7 +49,7 @@ async fn a_cursor_at_a_time_has_the_log_start_there_and_one_behind_it_refetches(
 
 #[tokio::test]
 async fn a_worker_whose_volume_is_full_gives_up_its_shards_until_it_has_room() {
-    let (fleet, dir, disk) = (Fleet::new(2).await, new_dir(), SlowDisk::new(|| {}));
+    let (fleet, dir, disk) = (Fleet::new(2).await, new_dir(), HookedDisk::default());
     let (full, _cursor) = start(fleet.worker(&dir).file_system(Arc::new(disk.clone()))).await;
     let (_dir, other, mut cursor) = fleet.join().await;
     until_it_holds(&other, 1).await;

@@ -1,4 +1,4 @@
-//! The real disk with a wait before each sync, for tests and benchmarks.
+//! The real disk with a few calls that a test or a benchmark can watch, slow or answer.
 
 use std::fmt;
 use std::io::{self, IoSlice};
@@ -8,17 +8,46 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::fs::{Access, Disk, File, FileSystem, Lock};
 
-/// The operating system's file system, slowed or stopped at each sync.
+type Hook = Arc<dyn Fn() + Send + Sync>;
+type FreeBytes = Arc<dyn Fn(&Path) -> Option<u64> + Send + Sync>;
+
+/// The operating system's file system, with hooks. By default it does not tell its free space.
 #[derive(Clone)]
-pub struct SlowDisk {
-    wait: Arc<dyn Fn() + Send + Sync>,
+pub struct HookedDisk {
+    before_sync: Hook,
+    before_open: Hook,
+    free_bytes: FreeBytes,
     is_full: Arc<AtomicBool>,
 }
 
-impl SlowDisk {
-    /// `wait` is called before each sync of a file or a directory.
-    pub fn new(wait: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { wait: Arc::new(wait), is_full: Arc::default() }
+impl Default for HookedDisk {
+    fn default() -> Self {
+        Self {
+            before_sync: Arc::new(|| {}),
+            before_open: Arc::new(|| {}),
+            free_bytes: Arc::new(|_| None),
+            is_full: Arc::default(),
+        }
+    }
+}
+
+impl HookedDisk {
+    /// Calls `hook` before each sync of a file or a directory.
+    pub fn before_sync(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { before_sync: Arc::new(hook), ..self }
+    }
+
+    /// Calls `hook` before a file is opened.
+    pub fn before_open(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { before_open: Arc::new(hook), ..self }
+    }
+
+    /// Asks `free` how many bytes a directory's volume has left.
+    pub fn with_free_bytes(
+        self,
+        free: impl Fn(&Path) -> Option<u64> + Send + Sync + 'static,
+    ) -> Self {
+        Self { free_bytes: Arc::new(free), ..self }
     }
 
     /// While it is full, no room can be reserved for a file.
@@ -27,13 +56,17 @@ impl SlowDisk {
     }
 }
 
-impl fmt::Debug for SlowDisk {
+impl fmt::Debug for HookedDisk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("SlowDisk")
+        f.write_str("HookedDisk")
     }
 }
 
-impl FileSystem for SlowDisk {
+impl FileSystem for HookedDisk {
+    fn free_bytes(&self, dir: &Path) -> Option<u64> {
+        (self.free_bytes)(dir)
+    }
+
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         Disk.create_dir(path)
     }
@@ -47,7 +80,7 @@ impl FileSystem for SlowDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        (self.wait)();
+        (self.before_sync)();
         Disk.sync_dir(dir)
     }
 
@@ -56,7 +89,8 @@ impl FileSystem for SlowDisk {
     }
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(SlowFile { file: Disk.open(path, access)?, disk: self.clone() }))
+        (self.before_open)();
+        Ok(Box::new(HookedFile { file: Disk.open(path, access)?, disk: self.clone() }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -69,12 +103,12 @@ impl FileSystem for SlowDisk {
 }
 
 #[derive(Debug)]
-struct SlowFile {
+struct HookedFile {
     file: Box<dyn File>,
-    disk: SlowDisk,
+    disk: HookedDisk,
 }
 
-impl File for SlowFile {
+impl File for HookedFile {
     fn size(&self) -> io::Result<u64> {
         self.file.size()
     }
@@ -99,7 +133,7 @@ impl File for SlowFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        (self.disk.wait)();
+        (self.disk.before_sync)();
         self.file.sync()
     }
 }
