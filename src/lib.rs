@@ -83,7 +83,6 @@ mod mode;
 mod net;
 #[cfg(feature = "cli")]
 mod outcome;
-mod polling;
 mod position;
 pub mod processor;
 mod reader;
@@ -100,6 +99,7 @@ mod text;
 #[cfg(feature = "cli")]
 mod tools;
 mod transform;
+mod wakeups;
 
 pub use consumer::{Consumer, ConsumerBuilder, StartFrom};
 pub use cursor::{Batch, Cursor, CursorBuilder, Flusher, OnGap, Receipt};

@@ -64,7 +64,7 @@ impl EventWriter {
     /// How many of the call's records fit one event that has `taken` bytes of other fields.
     pub fn fit(&self, call: &Call, taken: usize) -> usize {
         let most = MAX_EVENT - taken;
-        if call.records().map(|record| rough_len(&record)).sum::<usize>() <= most / 2 {
+        if rough_len(call.records()) <= most / 2 {
             return call.len();
         }
         self.event(call.clone()).pieces().lengths().take_while(|&len| len <= most).count()

@@ -43,7 +43,7 @@ impl<F: Format> Pieces<F> {
 
     /// Quicker to find than its length, and never below half of that.
     fn rough_len(&self) -> usize {
-        self.call.records().map(|record| rough_len(&record)).sum::<usize>() + self.start.len()
+        rough_len(self.call.records()) + self.start.len()
     }
 
     /// Gives it whole if it is sure to be short.

@@ -16,8 +16,8 @@ use super::lane::Lane;
 use super::queue::ShardQueue;
 use super::state::{ProcessorState, Throughput};
 use crate::cursor::{Claim, Cursor, Delivery};
-use crate::polling::seldom;
 use crate::reader::Phase;
+use crate::wakeups::seldom;
 use crate::{Error, ErrorKind, Result};
 
 /// How long all shards wait for the calls in progress, before a successor takes those that have none.

@@ -26,10 +26,10 @@ pub(crate) trait RecordFormat {
     }
 }
 
-/// Quicker to find than a record's length in any of our formats, and never below it.
-pub(crate) fn rough_len(record: &Record<'_>) -> usize {
+/// Quicker to find than the records' length in any of our formats, and never below it.
+pub(crate) fn rough_len<'a>(records: impl Iterator<Item = Record<'a>>) -> usize {
     // JSON can take six bytes for each of a key's.
-    record.data().len() / 3 * 4 + (record.size() - record.data().len()) * 6 + 512
+    records.map(|it| it.data().len() / 3 * 4 + (it.size() - it.data().len()) * 6 + 512).sum()
 }
 
 /// How far a list has been written.

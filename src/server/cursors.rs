@@ -119,15 +119,18 @@ pub(super) async fn fetch(
         let Page { lines, skipped, failure, extent } =
             form.page(slice.records().take(len).enumerate(), most);
         let (shard, attempt) = (slice.record(0).shard_id(), attempt.number());
-        let body = match (is_packed, wants_lines) {
-            (true, _) => packed::batch(&batch_id, shard, attempt, &lines, &skipped),
-            (false, true) => page::as_lines(lines, skipped),
-            (false, false) => page::as_json(&batch_id, shard, attempt, &lines, &skipped),
+        let (kind, body) = if is_packed {
+            let body = packed::batch(&batch_id, shard, attempt, &lines, &skipped);
+            (HeaderValue::from_static(packed::CONTENT_TYPE), body)
+        } else if wants_lines {
+            (HeaderValue::from_static(lines::CONTENT_TYPE), page::as_lines(lines, skipped))
+        } else {
+            (JSON, page::as_json(&batch_id, shard, attempt, &lines, &skipped))
         };
-        (body, (failure, extent))
+        (body, (kind, failure, extent))
     };
     let is_heavy = form.is_heavy(&batch.slice);
-    let (body, (failure, extent)) = session.holders.replies.make(is_heavy, recipe).await?;
+    let (body, (kind, failure, extent)) = session.holders.replies.make(is_heavy, recipe).await?;
     // Records before a failure are sent alone. It is met again once they are acknowledged.
     if let Some(failure) = failure.filter(|_| extent.end == 0) {
         batch.truncate(1);
@@ -143,11 +146,6 @@ pub(super) async fn fetch(
     let out = InFlight::new(cursor, batch.hand_out(), attempt, extent, ack_time);
     session.holders.lend(id.clone(), out)?;
     let about = [(BATCH_HEADER, id), (ATTEMPT_HEADER, attempt.number().to_string())];
-    let kind = match (is_packed, wants_lines) {
-        (true, _) => HeaderValue::from_static(packed::CONTENT_TYPE),
-        (false, true) => HeaderValue::from_static(lines::CONTENT_TYPE),
-        (false, false) => JSON,
-    };
     let kind = [(header::CONTENT_TYPE, kind)];
     let len = [(header::CONTENT_LENGTH, body.len())];
     let mut response = (kind, len, about, body.into_body()).into_response();

@@ -24,10 +24,10 @@ use super::fault::Fault;
 use super::reply;
 use super::request::{Encoding, Request};
 use crate::net::serve::{AcceptLoop, Overflow};
-use crate::polling::{gathering, seldom};
 use crate::server::Listen;
 use crate::server::limits::{BODY_BYTES, HEAD_BYTES, READ_TIME, note_refusal};
 use crate::server::outlet::PIECE;
+use crate::wakeups::{gathering, seldom};
 
 const MAX_CONNECTIONS: usize = 1024;
 /// On one HTTP/2 connection.

@@ -11,9 +11,9 @@ use super::fault::Fault;
 use super::parked::Parked;
 use super::request::{Encoding, Request};
 use super::{polling, reply, subscription};
-use crate::polling::gathering;
 use crate::server::outlet::Outlet;
 use crate::status::Warnings;
+use crate::wakeups::gathering;
 use crate::{Consumer, Error, Result, text};
 
 pub(crate) const NOT_IN_A_FLEET: &str = "--kinesis-listen cannot be used with a lease table, because a \

@@ -93,7 +93,7 @@ struct Origin {
 
 impl Message {
     fn new(page: Page, before: &[u8], end: Vec<u8>, encoding: Encoding) -> Self {
-        let rough = page.records().map(|record| rough_len(&record)).sum::<usize>();
+        let rough = rough_len(page.records());
         let mut start = Vec::with_capacity(
             before.len() + if rough <= PIECE { rough + end.len() + 32 } else { 0 },
         );
