@@ -73,6 +73,9 @@ mod durable;
 mod error;
 #[cfg(feature = "fleet")]
 mod fleet;
+// The fleet draws it, and the server reads it.
+#[cfg_attr(not(all(feature = "fleet", feature = "server")), allow(dead_code))]
+mod fleet_map;
 #[cfg(feature = "cli")]
 mod handler;
 mod host;
@@ -111,7 +114,7 @@ pub use position::{Position, SeekPlan, SeekTo, ShardSeek};
 pub use record::{Aggregates, Record};
 pub use status::{
     ClientStatus, Configuration, CursorStatus, FleetCursorStatus, FleetStatus, Gap, LeaseStatus,
-    LogStatus, Problem, ProcessorStatus, ReplayStatus, ShardState, ShardStatus, Stall, StallKind,
-    Status, Trouble, WorkerStatus,
+    LogStatus, Problem, ProcessorStatus, ReadStatus, ReplayStatus, ShardState, ShardStatus, Stall,
+    StallKind, Status, Trouble, WorkerStatus,
 };
 pub use transform::{Decode, Filter};

@@ -13,6 +13,9 @@ pub(crate) enum CommandError {
     /// A batch could not be acknowledged, which need not end its holder.
     #[error("{0}")]
     NotInFlight(String),
+    /// A fanlog cannot be reached or cannot answer, which may pass.
+    #[error("{0}")]
+    Unavailable(String),
     /// Stdout's reader has gone, as `head` does. That ends a command quietly.
     #[error("stdout is closed")]
     ReaderLeft,

@@ -137,6 +137,11 @@ pub(crate) mod rfc3339 {
     }
 }
 
+#[cfg(any(feature = "fleet", feature = "server"))]
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -13,9 +12,7 @@ from typing import Any, overload
 
 from ._errors import BatchExpiredError, InvalidInputError, UnavailableError
 from ._record import Record
-from ._transport import Transport
-
-log = logging.getLogger("fanlog")
+from ._transport import Transport, log
 
 # A request's body is limited, and status shows only the start of a reason.
 MAX_REASON = 2000

@@ -7,10 +7,10 @@ import time
 from typing import Any
 from urllib.parse import quote
 
-from ._batch import Batch, log, milliseconds
+from ._batch import Batch, milliseconds
 from ._errors import UnavailableError
 from ._record import unpack
-from ._transport import Transport
+from ._transport import Transport, log
 
 # The longest that the server lets a fetch wait.
 MAX_WAIT = 60.0

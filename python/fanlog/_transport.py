@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import re
 import socket
 import ssl
+import time
 import weakref
 from collections.abc import Callable
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -17,6 +19,9 @@ from ._errors import FanlogError, InvalidInputError, UnauthorizedError, Unavaila
 
 # Longer than the longest wait for a batch, and than a hung disk takes to be noticed.
 TIMEOUT = 90.0
+WARN_EVERY = 600.0
+
+log = logging.getLogger("fanlog")
 
 
 class _SocketConnection(HTTPConnection):
@@ -53,6 +58,7 @@ class Transport:
             else os.path.abspath(os.path.expanduser(address))
         )
         self._tls = tls
+        self._quiet_until = 0.0
         self._headers = {"Content-Type": "application/json"}
         if token and self._url:
             # http.client's own refusal would show the token.
@@ -104,6 +110,7 @@ class Transport:
                 connection.request(method, path, payload, self._headers)
                 reply = connection.getresponse()
                 result = reply.status, reply.read()
+                self._note_missing(reply.getheader("Fanlog-Missing"))
             except BaseException as error:
                 connection.close()
                 # The server closes a connection that has been idle.
@@ -112,6 +119,11 @@ class Transport:
                 raise
             self._idle.append((os.getpid(), connection))
             return result
+
+    def _note_missing(self, reason: str | None) -> None:
+        if reason and time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + WARN_EVERY
+            log.warning("only part of the stream comes from %s; %s", self._address, reason)
 
     def _take_idle(self) -> HTTPConnection | None:
         try:

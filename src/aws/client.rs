@@ -104,6 +104,12 @@ impl<C: Service> Clients<C> {
         self.region.as_ref().map_or("", Region::as_ref)
     }
 
+    /// The address from which the service was last connected to.
+    #[cfg(feature = "fleet")]
+    pub fn local_ip(&self) -> Option<std::net::IpAddr> {
+        self.transport.local_ip()
+    }
+
     pub async fn get(&self) -> C {
         let usable = || {
             let (client, built, refused) = self.current.lock().clone()?;

@@ -16,6 +16,10 @@ pub(super) struct DataDir {
 }
 
 impl DataDir {
+    pub fn is_given(&self) -> bool {
+        self.data_dir.is_some() || self.config.is_some()
+    }
+
     pub fn path(&self) -> Outcome<PathBuf> {
         match (&self.data_dir, &self.config) {
             (Some(dir), _) => Ok(dir.clone()),

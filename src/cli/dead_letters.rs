@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use fanlog_storage::{CursorName, SequenceNumber, ShardId};
 use http::Method;
 
-use super::DataDir;
+use super::Location;
 use super::output::{self, count};
 use crate::config::values;
 use crate::outcome::Outcome;
@@ -64,7 +64,7 @@ pub(super) enum Kept {
   fanlog dead-letters list --data-dir ./orders")]
     List {
         #[command(flatten)]
-        dir: DataDir,
+        location: Location,
         /// Only this cursor's
         #[arg(long, value_name = "NAME")]
         cursor: Option<CursorName>,
@@ -94,7 +94,7 @@ pub(super) enum Kept {
 #[derive(Debug, clap::Args)]
 pub(super) struct Processor {
     #[command(flatten)]
-    dir: DataDir,
+    location: Location,
     /// The processor's cursor
     #[arg(long, value_name = "NAME")]
     cursor: CursorName,
@@ -116,10 +116,11 @@ fn id(text: &str) -> Result<String, &'static str> {
 
 pub(super) async fn run(command: Command) -> Outcome {
     match command {
-        Command::Isolate { processor: Processor { dir, cursor }, json } => {
+        Command::Isolate { processor: Processor { location, cursor }, json } => {
             let path = format!("cursors/{cursor}/isolate");
             let isolate = async |client: &mut Client| client.post(&path, &Nothing {}).await;
-            let Isolated { stalls } = Client::with(&dir.path()?, Purpose::Look, isolate).await?;
+            let Isolated { stalls } =
+                Client::with(&location.instance()?, Purpose::Look, isolate).await?;
             if json {
                 output::print_json(stalls).await
             } else if stalls.is_empty() {
@@ -137,7 +138,7 @@ pub(super) async fn run(command: Command) -> Outcome {
             };
             let set_aside = async |client: &mut Client| client.post(&path, &record).await;
             let letter: DeadLetter =
-                Client::with(&processor.dir.path()?, Purpose::Look, set_aside).await?;
+                Client::with(&processor.location.instance()?, Purpose::Look, set_aside).await?;
             match json {
                 true => output::print_json([letter]).await,
                 false => output::print(format!("Set aside as {}", describe(&letter))).await,
@@ -201,16 +202,16 @@ async fn find(
 }
 
 async fn manage(command: Kept) -> Outcome {
-    let (dir, cursor, starts) = match &command {
-        Kept::List { dir, cursor, ids, .. } => (dir, cursor.as_ref(), ids),
+    let (location, cursor, starts) = match &command {
+        Kept::List { location, cursor, ids, .. } => (location, cursor.as_ref(), ids),
         Kept::Redrive(Letters { processor, ids })
         | Kept::Purge { letters: Letters { processor, ids }, .. } => {
-            (&processor.dir, Some(&processor.cursor), ids)
+            (&processor.location, Some(&processor.cursor), ids)
         }
     };
     let access =
         if matches!(command, Kept::Purge { .. }) { Purpose::Change } else { Purpose::Look };
-    Client::with(&dir.path()?, access, async |client| {
+    Client::with(&location.instance()?, access, async |client| {
         let letters = find(client, cursor, starts).await?;
         match &command {
             Kept::List { json, .. } => list(client, &letters, *json).await,

@@ -2,29 +2,20 @@
 
 use std::ops::ControlFlow;
 
+use aws_smithy_types::body::SdkBody;
 use bytes::BytesMut;
 use http::Response;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 
 use super::output;
 use crate::outcome::CommandError::Lost;
 use crate::outcome::Outcome;
 use crate::server::lines::RECORD_START;
-use crate::server::wire::{Aside, FLEET_HEADER};
-
-/// Says so if the reply is from one worker of a fleet.
-pub(super) fn note_fleet(response: &Response<Incoming>) {
-    if let Some(table) = response.headers().get(FLEET_HEADER).and_then(|it| it.to_str().ok()) {
-        output::warn(format_args!(
-            "this is one worker of lease table {table}, so only records of its shards come here"
-        ));
-    }
-}
+use crate::server::wire::Aside;
 
 /// Gives each run of whole lines in a streamed reply to `take`, until that has had enough.
 pub(super) async fn each_run(
-    response: Response<Incoming>,
+    response: Response<SdkBody>,
     mut take: impl AsyncFnMut(&[u8]) -> Outcome<ControlFlow<()>>,
 ) -> Outcome {
     let (mut body, mut pending) = (response.into_body(), BytesMut::new());

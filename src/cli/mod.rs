@@ -18,6 +18,7 @@ mod gaps;
 #[cfg(test)]
 mod help_tests;
 mod lines;
+mod location;
 mod logging;
 mod output;
 mod read;
@@ -37,6 +38,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use data_dir::DataDir;
+use location::Location;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::handler::child::{reaper, tmp};

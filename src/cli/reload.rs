@@ -2,7 +2,7 @@
 
 use fanlog_storage::CursorName;
 
-use super::{DataDir, output};
+use super::{Location, output};
 use crate::host::reload::{Changed, Reload, Reloaded, WorkerReloaded};
 use crate::outcome::Outcome;
 use crate::text;
@@ -19,7 +19,7 @@ Examples:
 )]
 pub(super) struct Args {
     #[command(flatten)]
-    pub dir: DataDir,
+    pub location: Location,
     /// Also start this processor again, such as for a new program under the same name; may be repeated
     #[arg(long, value_name = "NAME")]
     restart: Vec<CursorName>,
@@ -34,10 +34,10 @@ pub(super) struct Args {
     json: bool,
 }
 
-pub(super) async fn run(Args { dir, restart, local, dry_run, json }: Args) -> Outcome {
+pub(super) async fn run(Args { location, restart, local, dry_run, json }: Args) -> Outcome {
     let request = Reload { stop: Vec::new(), dry_run, restart, local };
     let reload = async |client: &mut Client| client.post("reload", &request).await;
-    let reloaded: Reloaded = Client::with(&dir.path()?, Purpose::Look, reload).await?;
+    let reloaded: Reloaded = Client::with(&location.instance()?, Purpose::Look, reload).await?;
     let printed = match json {
         true => output::print_json([&reloaded]).await,
         false => output::print(render(&reloaded)).await,

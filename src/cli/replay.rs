@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::cursor::Rate;
 use super::output::{self, count};
-use super::{DataDir, lines};
+use super::{Location, lines};
 use crate::config::values::Time;
 use crate::outcome::CommandError::Lost;
 use crate::outcome::Outcome;
@@ -32,7 +32,7 @@ Examples:
 )]
 pub(super) struct Args {
     #[command(flatten)]
-    pub dir: DataDir,
+    pub location: Location,
     /// The processor, which must be running
     name: CursorName,
     /// Records that arrived at this time or later
@@ -63,7 +63,7 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
         trouble: None,
         last: None,
     };
-    let replay = Client::with(&args.dir.path()?, Purpose::Look, async |client| {
+    let replay = Client::with(&args.location.instance()?, Purpose::Look, async |client| {
         let response = client
             .send(Method::POST, &format!("cursors/{}/replay", args.name), Some(&request))
             .await?;

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde::Serialize;
 
-use super::DataDir;
+use super::Location;
 use super::output::{self, Line, Tone, count};
 use super::status::{clip_start, millis, tone_of};
 use crate::outcome::Outcome;
@@ -23,7 +23,7 @@ const WIDTH: usize = 80;
   fanlog shards --data-dir ./orders --json | jq -r 'select(.children == []).shard_id'")]
 pub(super) struct Args {
     #[command(flatten)]
-    pub dir: DataDir,
+    pub location: Location,
     /// Print a JSON object a line, with each shard's parents, children and worker
     #[arg(long)]
     json: bool,
@@ -38,7 +38,7 @@ struct Node<'a> {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let Status { shards, fleet, .. } = client::status(&args.dir.path()?).await?;
+    let Status { shards, fleet, .. } = client::status(&args.location.instance()?).await?;
     let leases = fleet.iter().flat_map(|fleet| &fleet.leases);
     let workers: HashMap<_, _> = leases.map(|it| (&it.shard_id, it.worker.as_deref())).collect();
     let mut children = HashMap::<&str, Vec<&str>>::new();

@@ -1,7 +1,7 @@
 //! The flags that several commands share with `run`.
 
-use super::DataDir;
 use super::flags::{Aws, Flags};
+use super::{DataDir, Location};
 use crate::config::Settings;
 use crate::outcome::Outcome;
 use crate::tools::client::{Client, Purpose};
@@ -39,7 +39,7 @@ impl Which {
 #[derive(Debug, clap::Args)]
 pub(super) struct Kept {
     #[command(flatten)]
-    dir: DataDir,
+    location: Location,
     #[command(flatten, next_help_heading = "For a fleet, if no worker is up here")]
     fleet: Box<Fleet>,
 }
@@ -62,10 +62,10 @@ impl Kept {
         let mut given = self.fleet.aws.settings;
         given.stream.name = self.fleet.stream;
         given.stream.lease_table = self.fleet.lease_table;
-        let dir = self.dir.path()?;
-        match Visit::unless_local(&dir, || self.dir.settings(given)).await? {
+        let instance = self.location.instance()?;
+        match Visit::unless_running(&instance, || self.location.settings(given)).await? {
             Some(visit) => visit.change(work).await,
-            None => Client::with(&dir, Purpose::Change, work).await,
+            None => Client::with(&instance, Purpose::Change, work).await,
         }
     }
 }

@@ -54,6 +54,7 @@ settings! {
         value: Secret;
         cursors: Vec<CursorName>;
         read_stream: bool;
+        seek: bool;
         admin: bool;
     }
 }
@@ -87,7 +88,14 @@ impl TokenTable {
             (false, false, false) => access.cursor_token(name, text, cursors),
             _ => return Err("set either admin = true, or cursors or read_stream = true".into()),
         };
-        Ok((added.map_err(|error| format!("{source}{error}"))?, token))
+        let access = added.map_err(|error| format!("{source}{error}"))?;
+        match self.seek {
+            Some(true) if names.is_empty() && !is_admin => {
+                Err("seek has no meaning without cursors".into())
+            }
+            Some(true) => Ok((access.allow_seeks(), token)),
+            _ => Ok((access, token)),
+        }
     }
 }
 

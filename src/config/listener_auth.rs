@@ -8,7 +8,7 @@ use super::effective::{EffectiveConfig, Key, Origin};
 use super::file::read_text;
 use crate::outcome::Outcome;
 use crate::secret::HIDDEN;
-use crate::server::{Access, Certificate, NOT_IN_A_FLEET};
+use crate::server::{Access, Certificate};
 use crate::settings::values::is_unexpanded;
 
 #[derive(Debug, Default)]
@@ -25,9 +25,6 @@ impl ListenerAuth {
         effective: &mut EffectiveConfig,
         warnings: &mut Vec<String>,
     ) -> Outcome<Self> {
-        if settings.host.kinesis_listen.is_some() && settings.stream.lease_table.is_some() {
-            return Err(NOT_IN_A_FLEET.into());
-        }
         let mut read =
             |key, path: &Path| read_text(path).inspect(|text| effective.tie(&Key::top(key), text));
         let certificate = match (&settings.host.tls_cert_file, &settings.host.tls_key_file) {
@@ -50,6 +47,7 @@ impl ListenerAuth {
                 ("--allow-anonymous", allows_anonymous),
                 ("a token", access.is_some()),
                 ("--tls-cert-file", certificate.is_some()),
+                ("--advertise", settings.host.advertise.is_some()),
             ];
             return match given.iter().find(|(_, is_given)| *is_given) {
                 Some((what, _)) => {

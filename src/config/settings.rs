@@ -83,6 +83,9 @@ settings! {
         /// Serve Kinesis's read API from the log, such as on 127.0.0.1:4567, to clients whose
         /// endpoint ends with a token
         kinesis_listen: Address, "ADDR";
+        /// Where a fleet's other workers reach this one [default: the address that it listens on, or
+        /// that it reaches DynamoDB from]
+        advertise: String, "HOST[:PORT]";
         /// A certificate and its chain, as PEM, with which --listen and --kinesis-listen serve TLS
         tls_cert_file: PathBuf, "FILE", reloads true;
         /// That certificate's key, as PEM

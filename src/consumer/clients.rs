@@ -1,6 +1,7 @@
 //! The clients of the Kinesis endpoint, as status shows them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fanlog_storage::{ShardId, State, Timestamp};
@@ -13,7 +14,14 @@ use crate::{ClientStatus, Trouble};
 const FORGOTTEN: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Default)]
-pub(crate) struct Clients(Mutex<BTreeMap<String, Client>>);
+pub(crate) struct Clients(Mutex<BTreeMap<ClientName, Client>>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ClientName {
+    /// A subscriber's consumer, or a poller's application and address.
+    pub name: String,
+    pub token: Option<Arc<str>>,
+}
 
 #[derive(Debug, Default)]
 struct Client {
@@ -40,14 +48,14 @@ struct InShard {
 impl Clients {
     /// A client has been given so many records.
     #[cfg(feature = "server")]
-    pub fn note(&self, name: &str, shard: &ShardId, mut seen: Seen, records: usize) {
+    pub fn note(&self, name: &ClientName, shard: &ShardId, mut seen: Seen, records: usize) {
         /// Further ones are served, and not shown.
         const MAX_CLIENTS: usize = 1000;
         let mut clients = self.0.lock();
         if !clients.contains_key(name) {
             forget_old(&mut clients);
             if clients.len() < MAX_CLIENTS {
-                clients.insert(name.into(), Client::default());
+                clients.insert(name.clone(), Client::default());
             }
         }
         if let Some(client) = clients.get_mut(name) {
@@ -55,12 +63,18 @@ impl Clients {
             let trouble = seen.failure.take().and_then(|reason| {
                 let mut trouble = client.shards.remove(shard).and_then(|last| last.trouble);
                 if Trouble::note(&mut trouble, reason.clone()) {
-                    tracing::warn!(client = name, %shard, "a Kinesis client gets no records: {reason}");
+                    tracing::warn!(client = name.name, %shard, "a Kinesis client gets no records: {reason}");
                 }
                 trouble
             });
             client.shards.insert(shard.clone(), InShard { at: Timestamp::now(), seen, trouble });
         }
+    }
+
+    /// The client goes on with the shard on another worker.
+    #[cfg(feature = "server")]
+    pub fn note_left(&self, name: &ClientName, shard: &ShardId) {
+        self.0.lock().get_mut(name).map(|client| client.shards.remove(shard));
     }
 
     pub(super) fn statuses(&self, state: &State) -> Vec<ClientStatus> {
@@ -73,8 +87,9 @@ impl Clients {
                 seen.index.zip(tip).map_or(!seen.behind.is_zero(), |(index, tip)| index < tip);
             seen.behind + if has_more { now.since(*at) } else { Duration::ZERO }
         };
-        let status = |(name, client): (&String, &Client)| ClientStatus {
-            name: name.clone(),
+        let status = |(name, client): (&ClientName, &Client)| ClientStatus {
+            name: name.name.clone(),
+            token: name.token.as_deref().map(Into::into),
             shards: client.shards.len(),
             records: client.records,
             lag_ms: client.shards.iter().map(lag).max().unwrap_or_default().as_millis() as u64,
@@ -88,7 +103,7 @@ impl Clients {
     }
 }
 
-fn forget_old(clients: &mut BTreeMap<String, Client>) {
+fn forget_old(clients: &mut BTreeMap<ClientName, Client>) {
     let since = Timestamp::now() - FORGOTTEN;
     clients.retain(|_, client| {
         client.shards.retain(|_, shard| shard.at > since);

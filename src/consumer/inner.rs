@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::arrivals::Arrivals;
 use super::clients::Clients;
+use super::reads::Reads;
 use crate::cursor::Registry;
 use crate::host::Membership;
 use crate::ingest::Ingest;
@@ -30,6 +31,7 @@ pub(super) struct Inner {
     pub processors: Arc<Processors>,
     pub arrivals: Arrivals,
     pub clients: Arc<Clients>,
+    pub reads: Arc<Reads>,
     pub stop: CancellationToken,
 }
 
@@ -64,6 +66,7 @@ impl Inner {
             host,
             membership: Mutex::default(),
             log: registry.log().clone(),
+            reads: Reads::new(registry.source.stream.name()).into(),
             registry,
             online,
             processors,

@@ -10,6 +10,8 @@ mod inner;
 mod leases;
 mod placement;
 mod processors;
+#[cfg_attr(not(feature = "server"), allow(dead_code))]
+pub(crate) mod reads;
 #[cfg(feature = "server")]
 mod reload;
 mod report;
@@ -216,6 +218,10 @@ impl Consumer {
 
     pub(crate) fn clients(&self) -> &Arc<clients::Clients> {
         &self.0.clients
+    }
+
+    pub(crate) fn reads(&self) -> &Arc<reads::Reads> {
+        &self.0.reads
     }
 }
 

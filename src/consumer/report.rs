@@ -88,6 +88,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
         cursors,
         processors: inner.processors.statuses(),
         clients: inner.clients.statuses(state),
+        reads: inner.reads.statuses(),
         gaps: state.gaps.values().map(Into::into).collect(),
         fleet: fleet.clone(),
         configuration: inner.host.configuration(),

@@ -163,6 +163,7 @@ impl CursorBuilder {
                 aggregates: self.aggregates,
                 on_hole: OnHole::AsStored(name.clone()),
                 until: None,
+                goes_by_fleet: false,
                 decodes: self.decode.is_some(),
             };
             let readers = Group::new(registry.source.clone(), read_options);

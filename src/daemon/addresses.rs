@@ -21,6 +21,8 @@ impl Addresses {
             (&config.settings, config.listener_auth.as_ref().map_err(String::clone)?);
         let bind = |Address(address)| {
             let listen = Listen::bind_with(address, access.clone())?;
+            let listen =
+                settings.host.advertise.iter().try_fold(listen, |it, at| it.advertise(at))?;
             certificate.iter().cloned().try_fold(listen, Listen::with_certificate)
         };
         let api = settings.host.listen.map(bind).transpose()?;

@@ -81,26 +81,38 @@ impl Dynamo {
         retry(|| self.clients.call(operation, &send), delay).await
     }
 
-    /// The items of a table, read consistently and page by page. `go_on` is given the key at which
-    /// a page ends, and gives the one after which the next starts.
-    pub async fn scan(
+    /// Up to `limit` items after `start`, read consistently, and the key after which more may follow.
+    pub async fn scan_page(
         &self,
         table: &str,
-        go_on: impl Fn(Item) -> Item,
-    ) -> Result<Vec<Item>, CallError> {
+        start: Option<Item>,
+        limit: Option<usize>,
+    ) -> Result<(Vec<Item>, Option<Item>), CallError> {
+        let page = self.call("dynamodb:Scan", |client| {
+            let request = client.scan().table_name(table).consistent_read(true);
+            let request = request.set_limit(limit.and_then(|limit| limit.try_into().ok()));
+            request.set_exclusive_start_key(start.clone()).send()
+        });
+        let page = page.await?;
+        Ok((page.items.unwrap_or_default(), page.last_evaluated_key.filter(|key| !key.is_empty())))
+    }
+
+    /// All the items of a table.
+    #[cfg(feature = "cli")]
+    pub async fn scan(&self, table: &str) -> Result<Vec<Item>, CallError> {
         let (mut items, mut start) = (Vec::new(), None);
         loop {
-            let page = self.call("dynamodb:Scan", |client| {
-                let request = client.scan().table_name(table).consistent_read(true);
-                request.set_exclusive_start_key(start.clone()).send()
-            });
-            let page = page.await?;
-            items.extend(page.items.unwrap_or_default());
-            start = page.last_evaluated_key.filter(|key| !key.is_empty()).map(&go_on);
+            let (page, last) = self.scan_page(table, start, None).await?;
+            items.extend(page);
+            start = last;
             if start.is_none() {
                 return Ok(items);
             }
         }
+    }
+
+    pub fn local_ip(&self) -> Option<std::net::IpAddr> {
+        self.clients.local_ip()
     }
 }
 

@@ -24,6 +24,11 @@ impl Intervals {
         (self.0 / 10).min(Duration::from_secs(1))
     }
 
+    /// While a shard is moving.
+    pub fn hurried_refresh_every(self) -> Duration {
+        self.refresh_every() / 5
+    }
+
     /// The next refresh after this comes within 5 s.
     pub fn checkpoint_after(self) -> Duration {
         self.refresh_every() * 7 / 2

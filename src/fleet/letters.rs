@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 
 use super::Table;
 use super::client::Item;
-use super::rows::{LETTERS, key_item, text};
+use super::rows::{LETTERS, key_item, size, text};
 use crate::cursor::Answer;
 use crate::processor::{DeadLetter, DeadLetterTable, Tally};
 use crate::{Error, ErrorKind, Result};
@@ -52,6 +52,9 @@ struct Census {
 pub(super) struct DynamoDeadLetters {
     table: Arc<Table>,
     census: Mutex<Option<Census>>,
+    /// A cursor's letters join the budget's queue one at a time, so that a flood of them delays
+    /// another cursor's by one item.
+    lines: parking_lot::Mutex<HashMap<CursorName, Arc<Mutex<()>>>>,
 }
 
 fn head_name(cursor: &CursorName, id: &str) -> String {
@@ -64,7 +67,11 @@ fn part_prefix(cursor: &CursorName, id: &str) -> String {
 
 impl DynamoDeadLetters {
     pub(super) fn new(table: Arc<Table>) -> Self {
-        Self { table, census: Mutex::default() }
+        Self { table, census: Mutex::default(), lines: Default::default() }
+    }
+
+    async fn put_item(&self, item: Item) -> Result<()> {
+        self.table.letter_budget.spend(size(&item), || self.table.put_item(item.clone())).await
     }
 
     fn unreadable(&self, id: &str, why: impl std::fmt::Display) -> Error {
@@ -115,16 +122,16 @@ impl DynamoDeadLetters {
                 let name = format!("{}{number:04}", part_prefix(cursor, id));
                 let mut item = row(name, AttributeValue::B(Blob::new(part)));
                 item.insert(WRITE_ID.into(), AttributeValue::N(fastrand::u64(..).to_string()));
-                self.table.put_item(item).await?;
+                self.put_item(item).await?;
             }
             Result::<()>::Ok(())
         };
+        let line = self.lines.lock().entry(cursor.clone()).or_default().clone();
+        let _first_in_line = line.lock().await;
         let began = Instant::now();
         write_parts().await?;
         let head = serde_json::json!(Head { bytes: json.len(), changing });
-        self.table
-            .put_item(row(head_name(cursor, id), AttributeValue::S(head.to_string())))
-            .await?;
+        self.put_item(row(head_name(cursor, id), AttributeValue::S(head.to_string()))).await?;
         if began.elapsed() > LEAST_GRACE {
             // A sweep may have taken the parts for orphans meanwhile. Now they have their head.
             write_parts().await?;
@@ -140,9 +147,13 @@ impl DynamoDeadLetters {
         let Some(head) = self.head(cursor, id).await? else { return Ok(false) };
         let bytes = read_head(&head).map_or(0, |head| head.bytes);
         let parts = bytes.div_ceil(PART_LEN);
-        let names = (0..parts).map(|number| format!("{}{number:04}", part_prefix(cursor, id)));
-        for name in names.chain([head_name(cursor, id)]) {
-            self.table.delete_item(key_item(LETTERS, name)).await?;
+        let part = |number: usize| {
+            let len = (bytes - number * PART_LEN).min(PART_LEN);
+            (format!("{}{number:04}", part_prefix(cursor, id)), len)
+        };
+        for (name, len) in (0..parts).map(part).chain([(head_name(cursor, id), size(&head))]) {
+            let delete = || self.table.delete_item(key_item(LETTERS, &name));
+            self.table.letter_budget.spend(len, delete).await?;
         }
         if let Some(census) = &mut *self.census.lock().await
             && let Some(tally) = census.cursors.get_mut(cursor.as_str())
@@ -163,7 +174,8 @@ impl DynamoDeadLetters {
         tokio::time::sleep(grace.max(LEAST_GRACE)).await;
         for part in self.without_head(orphans).await? {
             let key = key_item(LETTERS, name_of(&part));
-            self.table.delete_unchanged(key, WRITE_ID, part.get(WRITE_ID)).await?;
+            let delete = || self.table.delete_unchanged(key.clone(), WRITE_ID, part.get(WRITE_ID));
+            self.table.letter_budget.spend(PART_LEN, delete).await?;
         }
         Ok(())
     }

@@ -58,6 +58,7 @@ impl Fleet {
             let end = end.instrument(span).await;
             self.stop_delivering();
             self.status.lock().worker = None;
+            self.map().update(|map| map.me = None);
             if end != End::Lapsed {
                 // If this fails, the others evict it.
                 let key = Key::Worker(member.id.clone());
@@ -135,7 +136,12 @@ impl Fleet {
     async fn join(&self) -> Member {
         loop {
             let lease_ms = self.intervals.lease().as_millis() as u64;
-            let row = Row::new(1, WorkerData { lease_ms, ..WorkerData::default() });
+            let (contact, has_endpoint) =
+                (self.contact(), self.map().listening.borrow().has_endpoint);
+            let row = Row::new(
+                1,
+                WorkerData { lease_ms, contact, has_endpoint, ..WorkerData::default() },
+            );
             let (id, until) = (new_id(), Instant::now() + self.intervals.deliver_for());
             let joined = self.table.put(&Key::Worker(id.clone()), &row, When::Absent).await;
             note(&mut self.troubles.lock().renewing, &joined);
@@ -208,6 +214,6 @@ impl Fleet {
 
     fn stop_delivering(&self) {
         self.grants.lease_until(None);
-        self.ingest.assign([].into());
+        self.ingest_only([].into());
     }
 }

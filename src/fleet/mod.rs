@@ -19,7 +19,9 @@ mod intervals;
 mod joining;
 #[cfg(feature = "cli")]
 pub(crate) mod kcl;
+mod letter_budget;
 mod letters;
+mod mapping;
 mod member;
 mod membership;
 mod owned;
@@ -33,11 +35,12 @@ mod table;
 mod view;
 mod worker;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanlog_storage::Log;
+use fanlog_storage::{Log, ShardId};
 use intervals::Intervals;
 pub(crate) use joining::Joining;
 use letters::DynamoDeadLetters;
@@ -47,6 +50,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::cursor::Registry;
+use crate::fleet_map::FleetMap;
 use crate::ingest::Ingest;
 use crate::{FleetStatus, Trouble};
 
@@ -91,6 +95,18 @@ pub(crate) struct Fleet {
     /// What the others are to hear of this worker's problems.
     told: Mutex<Option<rows::TroubleData>>,
     pub rpc: rpc::Rpc,
+}
+
+impl Fleet {
+    fn map(&self) -> &FleetMap {
+        &self.registry.source.fleet_map
+    }
+
+    /// Ingests these shards, and no others.
+    fn ingest_only(&self, shards: BTreeSet<ShardId>) {
+        self.map().update(|map| map.ingested = shards.iter().cloned().collect());
+        self.ingest.assign(shards);
+    }
 }
 
 impl fmt::Debug for Fleet {

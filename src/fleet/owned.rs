@@ -11,6 +11,8 @@ pub(super) struct Owned {
     pub counter: u64,
     /// The cursors whose positions in the log are the true ones, and the epoch of each.
     pub placed: BTreeMap<CursorName, u64>,
+    /// Whether it has been begun for the endpoint's clients, and so needs no cursor to be ingested.
+    pub is_followed: bool,
     pub stage: Stage,
     pub checkpointed: Instant,
 }
@@ -25,6 +27,11 @@ pub(super) enum Stage {
 }
 
 impl Owned {
+    /// Whether the log has been told where to go on from.
+    pub fn has_begun(&self) -> bool {
+        self.is_followed || !self.placed.is_empty()
+    }
+
     pub fn is_draining(&self) -> bool {
         self.stage != Stage::Serving
     }

@@ -18,6 +18,9 @@ use crate::{Mode, Result};
 
 /// On a quiet shard only a checkpoint's time changes, and that is stored this rarely.
 const QUIET_REFRESH: Duration = Duration::from_secs(60);
+/// The endpoint's clients can be a little behind the leading cursor. A log starts up to this much
+/// earlier for them, which spares each a refetch.
+const CLIENTS_LAG: Duration = Duration::from_secs(15);
 /// Time for a subscription to begin.
 const START_MARGIN: Duration = Duration::from_secs(300);
 
@@ -35,7 +38,7 @@ impl Worker<'_> {
                 tracing::info!(%shard, "took a shard");
                 let (counter, placed, checkpointed) =
                     (row.counter, BTreeMap::new(), Instant::now());
-                Owned { counter, placed, stage: Stage::Serving, checkpointed }
+                Owned { counter, placed, is_followed: false, stage: Stage::Serving, checkpointed }
             });
         }
     }
@@ -69,6 +72,18 @@ impl Worker<'_> {
         Some(data)
     }
 
+    /// The place after the log's last record of a shard. There is none while a gap follows that
+    /// record, since the next owner must find the gap again.
+    fn tip(&self, id: &ShardId) -> Option<ShardPosition> {
+        self.fleet.log.state(|state| {
+            let shard = state.shards.get(id)?;
+            if state.gap_at(id, shard.tip.index.checked_sub(1)?).is_some() {
+                return None;
+            }
+            Some(ShardPosition::after(shard.tip.last.clone()?, state.whole_until(shard)))
+        })
+    }
+
     fn next_write(&mut self, shard: ShardId, data: ShardData, keeps: bool) -> Option<Write> {
         let owned = self.owned.get_mut(&shard)?;
         (owned.counter, owned.checkpointed) = (owned.counter + 1, Instant::now());
@@ -82,21 +97,22 @@ impl Worker<'_> {
     pub async fn checkpoint(&mut self, at_once: bool) {
         let mut due = Vec::new();
         for (id, owned) in self.owned.iter().filter(|(_, owned)| owned.stage != Stage::Released) {
-            let Some((data, row)) = self.current(id).zip(self.view.shards.get(id)) else {
+            let Some((mut data, row)) = self.current(id).zip(self.view.shards.get(id)) else {
                 continue;
             };
             let has_moved = |(cursor, new): &(&CursorName, &Checkpoint)| {
-                row.data.checkpoints.get(*cursor).is_none_or(|old| {
-                    (old.epoch, &old.place.at) != (new.epoch, &new.place.at)
-                        || (new.place.at != At::End
-                            && new.place.time.since(old.place.time) >= QUIET_REFRESH)
-                })
+                let old = row.data.checkpoints.get(*cursor).filter(|old| old.epoch == new.epoch);
+                is_worth_storing(old.map(|old| &old.place), &new.place)
             };
+            let tip = self.tip(id).filter(|_| owned.is_followed);
+            let has_grown =
+                tip.as_ref().is_some_and(|it| is_worth_storing(data.ingested.as_ref(), it));
+            data.ingested = tip.or(data.ingested).filter(|_| self.view.has_endpoint());
             let moved: Vec<_> = data.checkpoints.iter().filter(has_moved).collect();
             let ends =
                 data.ended != row.data.ended || moved.iter().any(|it| it.1.place.at == At::End);
             let is_time = owned.checkpointed.elapsed() >= self.fleet.intervals.checkpoint_after();
-            if ends || ((is_time || at_once) && !moved.is_empty()) {
+            if ends || ((is_time || at_once) && !moved.is_empty()) || (is_time && has_grown) {
                 self.has_news |= ends;
                 due.push((id.clone(), data));
             }
@@ -133,7 +149,9 @@ impl Worker<'_> {
             return;
         }
         // Otherwise this subscription would fight the next owner's.
-        self.fleet.ingest.unassign(&released);
+        let mut ingested = BTreeSet::from_iter(self.fleet.map().current.borrow().ingested.clone());
+        released.iter().for_each(|shard| _ = ingested.remove(shard));
+        self.fleet.ingest_only(ingested);
         let pins = self.member.data.borrow().pins.clone();
         for shard in released.iter().filter(|shard| pins.contains(*shard) && self.is_leaving()) {
             tracing::error!(%shard, "this log holds unread records that Kinesis may have dropped; \
@@ -148,7 +166,8 @@ impl Worker<'_> {
         self.match_holdings();
     }
 
-    /// Places and admits cursors, and has ingest read the shards in which any is due.
+    /// Places and admits cursors, and has ingest read the shards in which any is due, or which the
+    /// endpoint's clients need.
     pub async fn serve(&mut self, unfinished: &Unfinished) {
         let serving = self.owned.iter().filter(|(_, owned)| !owned.is_draining());
         let shards: Vec<_> = serving.map(|(id, _)| id.clone()).collect();
@@ -180,8 +199,14 @@ impl Worker<'_> {
                 }
             }
         }
+        // The endpoint's clients are not held up while cursors drain.
+        let followed =
+            self.owned.iter().filter(|(_, it)| it.is_followed && it.stage != Stage::Released);
+        if is_leased && self.view.has_endpoint() && !self.is_leaving() {
+            wanted.extend(followed.map(|(id, _)| id.clone()));
+        }
         self.fleet.log.assign(assignments);
-        self.fleet.ingest.assign(wanted);
+        self.fleet.ingest_only(wanted);
     }
 
     /// The shards that each cursor may not read yet, on any worker.
@@ -202,10 +227,12 @@ impl Worker<'_> {
             return Ok(());
         };
         let (cursors, changed) = &self.cursors;
-        let is_first = owned.placed.is_empty();
+        let is_first = !owned.has_begun();
+        let has_clients = self.view.has_endpoint() && row.data.ended.is_none();
         // The first cursors say where the log starts, so those that open together are waited for.
         let may_begin = changed.elapsed() >= self.fleet.intervals.refresh_every()
-            && cursors.iter().any(|cursor| unfinished.is_due(cursor, id, &row.data))
+            && (has_clients
+                || cursors.iter().any(|cursor| unfinished.is_due(cursor, id, &row.data)))
             && !self.fleet.ingest.is_reading(id);
         let checkpoints = cursors.iter().filter_map(|cursor| {
             let checkpoint = self.view.checkpoint(cursor, id)?;
@@ -215,7 +242,8 @@ impl Worker<'_> {
             (is_known && is_new).then(|| (cursor.clone(), checkpoint))
         });
         let checkpoints: Vec<_> = checkpoints.collect();
-        if checkpoints.is_empty() || (is_first && !may_begin) {
+        let is_to_follow = has_clients && !owned.is_followed;
+        if (checkpoints.is_empty() && !is_to_follow) || (is_first && !may_begin) {
             return Ok(());
         }
 
@@ -223,7 +251,10 @@ impl Worker<'_> {
         if !is_first && log.state(|state| !state.shards.contains_key(id)) {
             // The log has forgotten it, with the ends that the table has by now. All start again.
             self.fleet.grants.revoke(id);
-            self.owned.get_mut(id).into_iter().for_each(|owned| owned.placed.clear());
+            self.owned.get_mut(id).into_iter().for_each(|owned| {
+                owned.placed.clear();
+                owned.is_followed = false;
+            });
             return Ok(());
         }
         // The listing may be older than the shard, or the shard may have left it.
@@ -235,7 +266,9 @@ impl Worker<'_> {
         });
         let located = located.await?;
         let places: Vec<_> = located.iter().map(|(cursor, _, it)| (cursor, &it.place)).collect();
-        let skipped = is_first && self.begin_log(id, &places)?;
+        let clients = row.data.ingested.as_ref().filter(|_| has_clients);
+        let skipped = is_first && self.begin_log(id, &places, clients)?;
+        self.owned.get_mut(id).into_iter().for_each(|owned| owned.is_followed |= has_clients);
         for (cursor, mut located, checkpoint) in located {
             let before =
                 self.fleet.log.state(|it| it.cursors.get(&cursor)?.positions.get(id).cloned());
@@ -252,8 +285,14 @@ impl Worker<'_> {
         Ok(())
     }
 
-    /// Has the log go on from the leading cursor. Says whether that leaves a hole for the others.
-    fn begin_log(&self, id: &ShardId, places: &[(&CursorName, &ShardPosition)]) -> Result<bool> {
+    /// Has the log go on from the leading cursor, or from where the endpoint's `clients` are. Says
+    /// whether that leaves a hole for the others.
+    fn begin_log(
+        &self,
+        id: &ShardId,
+        places: &[(&CursorName, &ShardPosition)],
+        clients: Option<&ShardPosition>,
+    ) -> Result<bool> {
         let (log, registry) = (&self.fleet.log, &self.fleet.registry);
         let Some(shard) = log.state(|state| state.shards.get(id).cloned()).filter(|it| !it.ended)
         else {
@@ -274,28 +313,44 @@ impl Worker<'_> {
         let sought = unfinished().filter(|(cursor, place)| {
             place.at == At::Time && registry.table.is_held(cursor) == any_is_held
         });
-        self.fleet.ingest.start_from(id, sought.map(|(_, place)| place.time).max());
+        let sought = sought.map(|(_, place)| place.time).max();
+        self.fleet.ingest.start_from(id, sought.filter(|_| clients.is_none()));
         let readers = marks().filter(|(is_held, ..)| *is_held == any_is_held);
-        let leader = readers.max_by_key(|(_, mark, time)| (&mark.sequence, *time));
-        if let Some((_, mark, time)) = leader
-            && Some(&mark.sequence) > shard.tip.highest.as_ref()
+        let leader = readers.map(|(_, mark, time)| (&mark.sequence, time)).max();
+        let clients = clients.and_then(|place| Some((place.sequence_number()?, place.time)));
+        let start = match (leader, clients) {
+            (Some(leader), Some(clients)) if leader.1.since(clients.1) > CLIENTS_LAG => {
+                Some(leader)
+            }
+            _ => clients.or(leader),
+        };
+        if let Some((number, time)) = start
+            && Some(number) > shard.tip.highest.as_ref()
         {
-            log.skip(id, mark.sequence.clone(), time)?;
+            log.skip(id, number.clone(), time)?;
             return Ok(true);
         }
 
         // The log may have been away for long, while the cursors know that it has missed nothing.
-        let at_tip = marks().filter(|(_, mark, _)| Some(&mark.sequence) == shard.tip.last.as_ref());
+        let all = marks().map(|(_, mark, time)| (&mark.sequence, time)).chain(clients);
+        let at_tip = all.filter(|(number, _)| Some(*number) == shard.tip.last.as_ref());
         let oldest = Timestamp::now() - self.view.retention + START_MARGIN;
         // A poller skips to the shard's time, and a cursor at the start wants older records too.
         let polls = self.fleet.ingest.settings.mode == Mode::Polling;
-        let wanted = unfinished().map(|it| it.1.time).min();
+        let wanted = unfinished().map(|it| it.1.time).chain(clients.map(|it| it.1)).min();
         let wanted = wanted.map(|time| if polls { time.min(oldest) } else { time });
-        let known = at_tip.map(|(.., time)| time).chain(wanted);
+        let known = at_tip.map(|(_, time)| time).chain(wanted);
         // With nothing in the log, each cursor that has missed something has a gap of its own.
         let fresh = (shard.tip.index == 0).then_some(oldest);
         let time = known.chain(fresh).fold(shard.progress.time, Timestamp::max);
         log.advance(id, storage::Progress { time, ..shard.progress })?;
         Ok(false)
     }
+}
+
+/// On a quiet shard only a place's time changes.
+fn is_worth_storing(old: Option<&ShardPosition>, new: &ShardPosition) -> bool {
+    old.is_none_or(|old| {
+        old.at != new.at || (new.at != At::End && new.time.since(old.time) >= QUIET_REFRESH)
+    })
 }

@@ -103,6 +103,7 @@ impl super::Table {
             shards,
             retention,
             start: stream.data.stream.start,
+            secret: None,
         };
         let unfinished = view.unfinished();
         Ok(Some((
@@ -151,6 +152,8 @@ impl Worker<'_> {
             pins,
             lag_ms: self.view.cursors.keys().filter_map(lag).collect(),
             trouble: self.fleet.told.lock().clone(),
+            contact: self.fleet.contact(),
+            has_endpoint: self.fleet.map().listening.borrow().has_endpoint,
         };
         self.has_news = false;
         let is_urgent =
@@ -163,6 +166,7 @@ impl Worker<'_> {
         if let Some(row) = self.view.workers.get_mut(&self.member.id) {
             row.data = new;
         }
+        self.draw_map(classes);
         let status = self.view.status(&self.fleet.table.name, classes, unfinished);
         *self.fleet.status.lock() = FleetStatus { worker: Some(self.member.id.clone()), ..status };
     }

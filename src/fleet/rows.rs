@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::Item;
 use crate::Problem;
+use crate::fleet_map::Contact;
 use crate::position::ShardPosition;
 
 pub(super) const FORMAT: u32 = 1;
@@ -31,6 +32,8 @@ pub(super) enum Key {
     Stream,
     /// It is there once any worker has seen the stream place records by `AUTO`.
     WasAuto,
+    /// What workers prove themselves to each other with. It is there once one has had a listener.
+    Secret,
     Worker(String),
     Cursor(CursorName),
     /// It is there only while the cursor is paused, limited or owned.
@@ -44,6 +47,7 @@ impl Key {
         match self {
             Self::Stream => key_item(FLEET, "stream"),
             Self::WasAuto => key_item(FLEET, "was-auto"),
+            Self::Secret => key_item(FLEET, "secret"),
             Self::Worker(worker) => key_item(FLEET, format!("worker/{worker}")),
             Self::Cursor(cursor) => key_item(FLEET, format!("cursor/{cursor}")),
             Self::Control(cursor) => key_item(FLEET, format!("control/{cursor}")),
@@ -58,6 +62,7 @@ impl Key {
         match (partition, name.split_once('/').unwrap_or((name, ""))) {
             (FLEET, ("stream", "")) => Some(Self::Stream),
             (FLEET, ("was-auto", "")) => Some(Self::WasAuto),
+            (FLEET, ("secret", "")) => Some(Self::Secret),
             (FLEET, ("worker", worker)) => Some(Self::Worker(worker.into())),
             (FLEET, ("cursor", cursor)) => cursor.parse().ok().map(Self::Cursor),
             (FLEET, ("control", cursor)) => cursor.parse().ok().map(Self::Control),
@@ -70,6 +75,16 @@ impl Key {
 
 pub(super) fn text<'a>(item: &'a Item, name: &str) -> Option<&'a str> {
     item.get(name)?.as_s().ok().map(String::as_str)
+}
+
+/// As DynamoDB counts it: names and values, with a number as a byte for two digits, and one more.
+pub(super) fn size(item: &Item) -> usize {
+    let len = |value: &AttributeValue| match value {
+        AttributeValue::S(text) => text.len(),
+        AttributeValue::B(bytes) => bytes.as_ref().len(),
+        _ => 9,
+    };
+    item.iter().map(|(name, value)| name.len() + len(value)).sum()
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -127,6 +142,11 @@ pub(super) struct WorkerData {
     /// It takes no room while all is well.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trouble: Option<TroubleData>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contact: Option<Contact>,
+    /// Whether it serves Kinesis's API, whose clients need every shard ingested.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_endpoint: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -171,12 +191,16 @@ pub(super) struct ShardData {
     /// whole.
     pub ended: Option<Timestamp>,
     pub checkpoints: BTreeMap<CursorName, Checkpoint>,
+    /// In a fleet with an endpoint, how far its owner had ingested it a few seconds ago. The
+    /// endpoint's clients have no checkpoints here, and this stands for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ingested: Option<ShardPosition>,
 }
 
 impl From<&Shard> for ShardData {
     fn from(shard: &Shard) -> Self {
         let (parents, hash_range) = (shard.parents.clone(), shard.hash_range);
-        Self { parents, hash_range, ended: None, checkpoints: BTreeMap::new() }
+        Self { parents, hash_range, ended: None, checkpoints: BTreeMap::new(), ingested: None }
     }
 }
 
@@ -205,12 +229,6 @@ mod tests {
     use super::*;
     use crate::position::At;
 
-    /// As DynamoDB counts it: names and values, with a number as a byte for two digits, and one more.
-    fn size(item: &Item) -> usize {
-        let len = |value: &AttributeValue| value.as_s().map_or(9, String::len);
-        item.iter().map(|(name, value)| name.len() + len(value)).sum()
-    }
-
     /// `docs/fleets.md` works its costs out from these.
     #[test]
     fn a_shards_row_takes_one_write_unit_for_three_cursors_two_for_eight_and_a_workers_one() {
@@ -228,6 +246,7 @@ mod tests {
                 parents: vec![shard.clone(); 2],
                 hash_range: HashRange { low: u128::MAX / 2, high: u128::MAX },
                 ended: None,
+                ingested: None,
                 checkpoints: names(cursors).map(|it| (it, checkpoint.clone())).collect(),
             };
             let row = Row { counter: 1, owner: Some("h".repeat(51)), data };

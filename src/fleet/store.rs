@@ -361,6 +361,10 @@ impl CheckpointStore for TableStore {
     }
 
     fn delete<'a>(&'a self, cursor: &'a CursorName) -> Answer<'a, bool> {
-        async { self.fleet()?.delete(cursor).await }.boxed()
+        async {
+            self.check_free(cursor).await?;
+            self.fleet()?.delete(cursor).await
+        }
+        .boxed()
     }
 }

@@ -2,6 +2,7 @@
 //! letter's has a condition.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
@@ -14,14 +15,19 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::client::{Dynamo, Item};
+use super::letter_budget::LetterBudget;
 use super::rows::*;
 use crate::aws::{CallError, Cause};
 use crate::cursor::control::Control;
+use crate::secret::Secret;
 use crate::{Error, ErrorKind, Result, text};
 
 /// DynamoDB's limit on an item, less room for the keys.
 const MAX_DATA: usize = 399 << 10;
 const CREATION_TIME: Duration = Duration::from_secs(120);
+/// A page is 256 read units, of the 3,000 a second that the letters may share with the leases.
+const AFTER_A_PAGE_OF_LETTERS: Duration = Duration::from_millis(500);
+const PAGE: usize = 1 << 20;
 
 /// When a write may happen.
 #[derive(Clone, Copy, Debug)]
@@ -39,10 +45,13 @@ pub(super) enum When<'a> {
 pub(super) struct FleetRows {
     pub stream: Option<Row<StreamData>>,
     pub was_auto: bool,
+    pub secret: Option<Secret>,
     pub workers: BTreeMap<String, Row<WorkerData>>,
     pub cursors: BTreeMap<CursorName, Row<CursorData>>,
     pub controls: BTreeMap<CursorName, Row<Control>>,
     pub requests: BTreeMap<String, Row<RequestData>>,
+    /// What it cost to read them.
+    pub bytes: usize,
 }
 
 #[derive(Debug)]
@@ -51,6 +60,9 @@ pub(crate) struct Table {
     dynamo: Dynamo,
     /// The ARN of its KMS key, as it was last described.
     kms_key: parking_lot::Mutex<Option<String>>,
+    pub(super) letter_budget: LetterBudget,
+    /// How many items the last scan met before the dead letters, if it met any of those.
+    before_letters: parking_lot::Mutex<Option<usize>>,
 }
 
 /// Turns a failed condition into `false`.
@@ -66,7 +78,13 @@ pub(super) fn is_met<T, E: ProvideErrorMetadata>(
 
 impl Table {
     pub fn new(name: String, dynamo: Dynamo) -> Self {
-        Self { name, dynamo, kms_key: None.into() }
+        let (kms_key, before_letters) = Default::default();
+        Self { name, dynamo, kms_key, letter_budget: LetterBudget::new(), before_letters }
+    }
+
+    /// The address from which this machine has last connected to DynamoDB.
+    pub(super) fn local_ip(&self) -> Option<IpAddr> {
+        self.dynamo.local_ip()
     }
 
     fn error(&self, failure: CallError) -> Error {
@@ -213,10 +231,16 @@ impl Table {
                 .send()
             });
             let page = page.await.map_err(|failure| self.error(failure))?;
+            // A page that leaves attributes out costs as much as a whole one.
+            let bytes = if only.is_some() { PAGE } else { page.items().iter().map(size).sum() };
             items.extend(page.items.unwrap_or_default());
             start = page.last_evaluated_key.filter(|key| !key.is_empty());
             if start.is_none() {
                 return Ok(items);
+            }
+            if partition == LETTERS {
+                tokio::time::sleep(AFTER_A_PAGE_OF_LETTERS.mul_f64(bytes as f64 / PAGE as f64))
+                    .await;
             }
         }
     }
@@ -224,10 +248,12 @@ impl Table {
     pub(super) async fn fleet_rows(&self) -> Result<FleetRows> {
         let mut rows = FleetRows::default();
         for item in &self.query(FLEET, "").await? {
+            rows.bytes += size(item);
             let Some(key) = Key::of(item) else { continue };
             match key.clone() {
                 Key::Stream => rows.stream = Some(self.read(&key, item)?),
                 Key::WasAuto => rows.was_auto = true,
+                Key::Secret => rows.secret = Some(self.read::<String>(&key, item)?.data.into()),
                 Key::Worker(id) => drop(rows.workers.insert(id, self.read(&key, item)?)),
                 Key::Cursor(name) => drop(rows.cursors.insert(name, self.read(&key, item)?)),
                 Key::Control(name) => drop(rows.controls.insert(name, self.read(&key, item)?)),
@@ -242,14 +268,36 @@ impl Table {
         Ok(rows)
     }
 
+    /// Every item but most dead letters. A partition's items come together, so the scan jumps over
+    /// theirs, and its page ends where the last scan met the first of them.
+    async fn scan(&self) -> Result<Vec<Item>> {
+        let is_letter = |item: &Item| text(item, PARTITION) == Some(LETTERS);
+        let mut before_letters = *self.before_letters.lock();
+        let (mut items, mut start) = (Vec::new(), None);
+        loop {
+            // Shards can have got rows since, so a page past that place is short.
+            let limit = before_letters.map(|count| match count.checked_sub(items.len()) {
+                Some(left) => left + 1,
+                None => (items.len() - count).min(16),
+            });
+            let page = self.dynamo.scan_page(&self.name, start, limit).await;
+            let (page, last) = page.map_err(|failure| self.error(failure))?;
+            items.extend(page);
+            start = match last {
+                Some(key) if is_letter(&key) => {
+                    before_letters = None;
+                    Some(key_item(LETTERS, "~"))
+                }
+                Some(key) => Some(key),
+                None => break,
+            };
+        }
+        *self.before_letters.lock() = items.iter().position(is_letter);
+        Ok(items)
+    }
+
     pub(super) async fn shards(&self) -> Result<BTreeMap<ShardId, Row<ShardData>>> {
-        // A partition's items come together, so a scan reads no more than a page of dead letters.
-        let past_letters = |key| match text(&key, PARTITION) {
-            Some(LETTERS) => key_item(LETTERS, "~"),
-            _ => key,
-        };
-        let items = self.dynamo.scan(&self.name, past_letters).await;
-        let items = items.map_err(|failure| self.error(failure))?;
+        let items = self.scan().await?;
         let rows = items.iter().filter_map(|item| match Key::of(item)? {
             ref key @ Key::Shard(ref id) => Some(self.read(key, item).map(|it| (id.clone(), it))),
             _ => None,

@@ -10,10 +10,14 @@ use super::rows::{Checkpoint, CursorData, Row, ShardData, TroubleData, WorkerDat
 use crate::cursor::control::Control;
 use crate::lineage::Lineage;
 use crate::position::{At, ShardPosition};
+use crate::secret::Secret;
 use crate::{FleetCursorStatus, FleetStatus, LeaseStatus, WorkerStatus};
 
 /// Another worker needs this long, at the least, to fetch a record before Kinesis drops it.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(600);
+
+/// How long a shard that has ended stays with its worker, for the endpoint's clients to finish it.
+const AFTER_THE_END: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Default)]
 pub(super) struct View {
@@ -26,6 +30,7 @@ pub(super) struct View {
     pub retention: Duration,
     /// The time from which the workers' logs have the stream.
     pub start: Option<Timestamp>,
+    pub secret: Option<Secret>,
 }
 
 /// Each cursor's unfinished shards: those whose end, or an ancestor's, it has not reached.
@@ -88,9 +93,10 @@ impl View {
         let born = parents.filter_map(|parent| self.shards.get(parent)?.data.ended).max();
         match (&from.at, shard.and_then(|shard| shard.ended), born) {
             (At::Time, Some(time), _) if time < from.time => ShardPosition { at: At::End, time },
-            (At::Time, ..) if !self.is_at_risk(from.time) => from.clone(),
             // A shard's start in a log would pass what it has from before the fleet's start.
-            (At::Time, ..) if self.precedes_start(from.time) => from.clone(),
+            (At::Time, ..) if !self.is_at_risk(from.time) || self.precedes_start(from.time) => {
+                from.clone()
+            }
             (_, _, Some(time)) if time > from.time => ShardPosition { at: At::Start, time },
             _ => from.clone(),
         }
@@ -113,13 +119,20 @@ impl View {
         Unfinished(self.cursors.keys().map(unfinished_of).collect())
     }
 
+    pub fn has_endpoint(&self) -> bool {
+        self.workers.values().any(|row| row.data.has_endpoint)
+    }
+
     /// The shards that need a worker.
     pub fn classes(&self, unfinished: &Unfinished) -> BTreeMap<ShardId, Class> {
         let parents: HashSet<_> = self.shards.values().flat_map(|row| &row.data.parents).collect();
+        let (has_endpoint, now) = (self.has_endpoint(), Timestamp::now());
         let class = |(id, row): (&ShardId, &Row<ShardData>)| {
             let is_closed = row.data.ended.is_some() || parents.contains(id);
             let class = if is_closed { Class::Closed } else { Class::Open };
-            (!is_closed || unfinished.is_wanted(id)).then(|| (id.clone(), class))
+            let has_clients =
+                has_endpoint && row.data.ended.is_none_or(|ended| now < ended + AFTER_THE_END);
+            (!is_closed || has_clients || unfinished.is_wanted(id)).then(|| (id.clone(), class))
         };
         self.shards.iter().filter_map(class).collect()
     }
@@ -174,6 +187,7 @@ impl View {
                 problems,
                 more_problems,
                 name: id.clone(),
+                address: row.data.contact.as_ref().map(|contact| contact.address.clone()),
                 open_shards: count(id, true),
                 closed_shards: count(id, false),
                 leaving: row.data.leaving,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fanlog_storage::{CursorName, ShardId};
 use futures_util::{StreamExt, stream};
-use tokio::time::timeout_at;
+use tokio::time::{sleep_until, timeout_at};
 
 use super::balance::Class;
 use super::member::Member;
@@ -19,6 +19,9 @@ use crate::reader::Phase;
 use crate::{Error, ErrorKind, Result};
 
 const WRITES_AT_ONCE: usize = 32;
+/// What all workers' refreshes together may read. A round can read the fleet's rows twice, and their
+/// partition gives 3,000 units of 4 KiB a second.
+const READ_BYTES_PER_SECOND: f64 = 1200.0 * 4096.0;
 
 pub(super) struct Worker<'a> {
     pub fleet: &'a Fleet,
@@ -39,6 +42,10 @@ pub(super) struct Worker<'a> {
     pub listed: Instant,
     pub stale_requests: Vec<Key>,
     joined: Instant,
+    /// The least time between refreshes, which grows with the fleet.
+    least_pause: Duration,
+    /// Since when a shard that is to be this worker's has been another's.
+    expects_since: Option<Instant>,
     /// What the fleet's rows said before the last scan, and when that was.
     scanned: Option<(Versions, Instant)>,
     /// Each other worker's counter, and since when it has been seen.
@@ -71,6 +78,8 @@ impl<'a> Worker<'a> {
             listed: now,
             stale_requests: Vec::new(),
             joined: now,
+            least_pause: Duration::ZERO,
+            expects_since: None,
             scanned: None,
             seen: HashMap::new(),
         }
@@ -96,13 +105,26 @@ impl<'a> Worker<'a> {
             if was_leaving && self.owned.is_empty() {
                 return;
             }
-            let is_draining = refreshed.is_ok() && self.owned.values().any(Owned::is_draining);
-            let due = began + intervals.refresh_every() / if is_draining { 4 } else { 1 };
+            let due = match refreshed.is_ok() && self.is_in_a_hurry() {
+                true => began + intervals.hurried_refresh_every(),
+                false => began + intervals.refresh_every(),
+            };
             tokio::select! {
                 _ = timeout_at(due.into(), poke.notified()) => {}
+                () = self.fleet.map().hurried.notified() => {}
                 () = stop.cancelled(), if !was_leaving => {}
             }
+            if began.elapsed() < self.least_pause {
+                sleep_until((began + self.least_pause).into()).await;
+            }
         }
+    }
+
+    /// Whether a shard is moving. One that a dead worker has is not waited for in a hurry for long.
+    fn is_in_a_hurry(&self) -> bool {
+        self.owned.values().any(Owned::is_draining)
+            || self.expects_since.is_some_and(|it| it.elapsed() < self.fleet.intervals.lease())
+            || self.fleet.map().is_hurried()
     }
 
     async fn fleet_rows(&self) -> Result<FleetRows> {
@@ -118,8 +140,12 @@ impl<'a> Worker<'a> {
 
     async fn refresh(&mut self) -> Result<()> {
         self.older_cursors = self.fleet.log.state(|state| state.cursors.keys().cloned().collect());
-        let FleetRows { mut workers, cursors, controls, requests, was_auto, .. } =
+        let FleetRows { mut workers, cursors, controls, requests, was_auto, secret, bytes, .. } =
             self.fleet_rows().await?;
+        self.least_pause =
+            Duration::from_secs_f64((bytes * workers.len()) as f64 / READ_BYTES_PER_SECOND);
+        self.fleet.table.letter_budget.share_among(workers.len());
+        self.view.secret = secret;
         self.share_placement(was_auto).await;
         self.stale_requests =
             self.fleet.rpc.notice(&requests, &self.member.id, |id| workers.contains_key(id));
@@ -134,12 +160,22 @@ impl<'a> Worker<'a> {
         if !self.scanned.as_ref().is_some_and(is_fresh) {
             let shards = self.scan().await?;
             workers = self.fleet_rows().await?.workers;
+            self.learn_of_new(&shards);
             (self.view.shards, self.scanned) = (shards, Some((versions, Instant::now())));
         }
         (self.view.workers, self.view.cursors, self.view.controls) = (workers, cursors, controls);
         (self.view.retention, self.view.start) =
             self.fleet.log.state(|state| (state.retention, state.stream.start));
         Ok(())
+    }
+
+    /// A shard that another worker has found is soon known to this log too, for its readers.
+    fn learn_of_new(&self, shards: &BTreeMap<ShardId, Row<ShardData>>) {
+        let mut new = shards.keys().filter(|id| !self.view.shards.contains_key(*id));
+        let is_first_look = self.view.shards.is_empty();
+        if !is_first_look && self.fleet.log.state(|it| new.any(|id| !it.shards.contains_key(id))) {
+            self.fleet.ingest.list_shards_soon();
+        }
     }
 
     /// What one worker knows of the stream's having been `AUTO`, all must know.
@@ -192,6 +228,8 @@ impl<'a> Worker<'a> {
             self.enforce_controls(&self.view.unfinished());
         }
         self.evict().await;
+        let made = self.make_secret().await;
+        self.noting(made);
         self.match_cursors().await;
         self.match_holdings();
         let held = self.cursors.0.iter().filter(|name| self.fleet.registry.table.is_held(name));
@@ -205,8 +243,10 @@ impl<'a> Worker<'a> {
         self.give_up(|shard| !ours.contains_key(shard)).await;
         // Workers that start together see each other first.
         if self.joined.elapsed() >= self.fleet.intervals.refresh_every() {
-            self.take(ours.into_keys()).await;
+            self.take(ours.keys().cloned()).await;
         }
+        let expects = ours.keys().any(|shard| !self.owned.contains_key(shard));
+        self.expects_since = self.expects_since.or(Some(Instant::now())).filter(|_| expects);
 
         let unfinished = self.view.unfinished();
         self.enforce_controls(&unfinished);

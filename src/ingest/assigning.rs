@@ -18,7 +18,10 @@ impl Ingest {
 impl Ingest {
     /// Reads these shards, and stops reading all others.
     pub fn assign(&self, shards: BTreeSet<ShardId>) {
-        self.reassign(|assigned| *assigned = shards);
+        let Shards { assigned, tasks } = &mut *self.assignment.shards.lock();
+        tasks.iter().filter(|(shard, _)| !shards.contains(*shard)).for_each(|it| it.1.abort());
+        *assigned = Some(shards);
+        self.assignment.changed.notify_one();
     }
 
     /// Has the shard's next task leave out what arrived before `time`, for cursors to refetch.
@@ -28,18 +31,6 @@ impl Ingest {
             Some(time) => wanted_from.insert(shard.clone(), time),
             None => wanted_from.remove(shard),
         };
-    }
-
-    pub fn unassign(&self, shards: &[ShardId]) {
-        self.reassign(|assigned| shards.iter().for_each(|shard| _ = assigned.remove(shard)));
-    }
-
-    fn reassign(&self, change: impl FnOnce(&mut BTreeSet<ShardId>)) {
-        let Shards { assigned, tasks } = &mut *self.assignment.shards.lock();
-        let assigned = assigned.get_or_insert_default();
-        change(assigned);
-        tasks.iter().filter(|(shard, _)| !assigned.contains(*shard)).for_each(|it| it.1.abort());
-        self.assignment.changed.notify_one();
     }
 
     /// Whether anything may still append to the shard.

@@ -62,6 +62,17 @@ impl Api {
         consumer: &ConsumerRef,
     ) -> Result<String> {
         consumer.check_stream(stream_arn)?;
+        self.activate(stream_arn, consumer).await.map_err(|error| match (error.kind(), consumer) {
+            // No resource policy can allow a consumer to be registered, or looked up by its name.
+            (ErrorKind::AccessDenied, ConsumerRef::Name(_)) => {
+                let other = "a stream in another account needs --consumer-arn, --role-arn or --mode polling";
+                Error::new(error.kind(), format_args!("{error}; {other}"))
+            }
+            _ => error,
+        })
+    }
+
+    async fn activate(&self, stream_arn: &str, consumer: &ConsumerRef) -> Result<String> {
         let (started, mut delay) = (Instant::now(), self.timing.takeover_window / 50);
         while started.elapsed() < ACTIVATION_TIMEOUT {
             match (self.find_consumer(stream_arn, consumer).await?, consumer) {

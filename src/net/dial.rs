@@ -21,8 +21,15 @@ use tower_service::Service;
 /// rustls reads a few kilobytes at a time; this buffer turns those into fewer system calls.
 const READ_BUFFER: usize = 64 << 10;
 
-pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+pub(crate) struct Dialed {
+    pub socket: Box<dyn Socket>,
+    /// Whether TLS has agreed on HTTP/2.
+    pub is_http2: bool,
+    pub local_ip: IpAddr,
+}
 
 /// A setting that no retry can mend.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -69,13 +76,12 @@ impl Dialer {
         if local { None } else { self.proxies.intercept(origin) }
     }
 
-    /// Gives a socket, and whether TLS agreed on HTTP/2.
-    pub(super) async fn dial(
+    pub(crate) async fn dial(
         &self,
         origin: &Uri,
         offer_http2: bool,
         limit: Duration,
-    ) -> Result<(Box<dyn Socket>, bool), BoxError> {
+    ) -> Result<Dialed, BoxError> {
         let secure = origin.scheme_str() == Some("https");
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
@@ -100,8 +106,9 @@ impl Dialer {
             }
         };
         let socket = socket.into_inner();
+        let local_ip = socket.local_addr()?.ip();
         if !secure {
-            return Ok((Box::new(socket), false));
+            return Ok(Dialed { socket: Box::new(socket), is_http2: false, local_ip });
         }
 
         let mut config = ClientConfig::clone(self.tls.get_or_try_init(|| self.load_tls()).await?);
@@ -110,8 +117,8 @@ impl Dialer {
         let name = ServerName::try_from(host(origin).to_owned())?;
         let socket = BufReader::with_capacity(READ_BUFFER, socket);
         let socket = TlsConnector::from(Arc::new(config)).connect(name, socket).await?;
-        let http2 = socket.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok((Box::new(socket), http2))
+        let is_http2 = socket.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok(Dialed { socket: Box::new(socket), is_http2, local_ip })
     }
 
     async fn load_tls(&self) -> Result<Arc<ClientConfig>, BoxError> {

@@ -54,6 +54,12 @@ impl Transport {
         self.dialer.dial(uri, false, pool::CONNECT_TIMEOUT).await.map(drop)
     }
 
+    /// The address from which its last connection was made.
+    #[cfg(feature = "fleet")]
+    pub fn local_ip(&self) -> Option<std::net::IpAddr> {
+        self.origins.lock().values().find_map(|origin| origin.local_ip())
+    }
+
     fn origin(&self, uri: &http::Uri) -> Result<Arc<Origin>, BoxError> {
         let (Some(scheme @ ("http" | "https")), Some(authority)) =
             (uri.scheme_str(), uri.authority())

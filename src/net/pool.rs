@@ -1,6 +1,7 @@
 //! The connections to one origin, and who sits on which.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -17,6 +18,7 @@ use tokio::time::timeout;
 
 use super::Dialer;
 use super::connection::{Connection, Unsent, Window};
+use super::dial::Dialed;
 use crate::backoff::Backoff;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,6 +50,8 @@ struct State {
     /// How many answers there have been, and the quickest of them.
     answers: u32,
     quickest: Duration,
+    /// The address from which the last connection was made.
+    local_ip: Option<IpAddr>,
 }
 
 impl State {
@@ -144,8 +148,14 @@ impl Origin {
             probe_at: None,
             answers: 0,
             quickest: Duration::MAX,
+            local_ip: None,
         };
         Self { uri, dialer, protocols, state: Mutex::new(state) }
+    }
+
+    #[cfg(feature = "fleet")]
+    pub fn local_ip(&self) -> Option<IpAddr> {
+        self.state.lock().local_ip
     }
 
     pub async fn send(
@@ -239,9 +249,11 @@ impl Origin {
 
     async fn negotiate(&self, limit: Duration) -> Result<Connection, BoxError> {
         let (offer_http2, window) = (self.protocols == Protocols::Any, self.state.lock().window());
-        let (socket, agreed) = self.dialer.dial(&self.uri, offer_http2, limit).await?;
+        let Dialed { socket, is_http2, local_ip } =
+            self.dialer.dial(&self.uri, offer_http2, limit).await?;
+        self.state.lock().local_ip = Some(local_ip);
         if self.uri.scheme_str() == Some("https") {
-            return match agreed {
+            return match is_http2 {
                 true => Connection::http2(socket, window).await,
                 false => Connection::http1(socket, None).await,
             };
@@ -262,7 +274,7 @@ impl Origin {
             return Ok(connection);
         }
         self.state.lock().note_refusal();
-        Connection::http1(self.dialer.dial(&self.uri, false, limit).await?.0, None).await
+        Connection::http1(self.dialer.dial(&self.uri, false, limit).await?.socket, None).await
     }
 }
 

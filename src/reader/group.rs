@@ -20,6 +20,9 @@ pub(crate) struct ReadOptions {
     /// If set, a shard ends before its first record that arrived at this time or later. What lies
     /// between the log's last record and that one is a hole.
     pub until: Option<Timestamp>,
+    /// In a fleet: whether it goes on where this log stops, and takes the tip of the log that
+    /// ingests the shard for the shard's tip.
+    pub goes_by_fleet: bool,
     /// Whether the reader decodes records, and so needs a part of its budget for that.
     pub decodes: bool,
 }

@@ -1,15 +1,20 @@
 //! The records that a reader wants next and the log lacks, and what it does about them.
 
+use std::time::Duration;
+
 use fanlog_storage::{
     CursorName, Gap, Hole, HoleEnd, LogPosition, Mark, SequenceNumber, ShardId, State,
 };
 
 use crate::position::place::{is_before_log, seeks_past};
 
-/// The index of all that Kinesis has past the log's last record, for a reader with an end in time.
+/// The index of all that lies past the log's last record, for a reader that does not wait for it.
 pub(super) const PAST_THE_LOG: u64 = u64::MAX - 1;
 /// The index of every record of a shard that the log does not know.
 pub(super) const UNKNOWN_SHARD: u64 = u64::MAX - 2;
+
+/// A log is taken to have all records up to a time once it has been whole for this much longer.
+pub(super) const SETTLED: Duration = Duration::from_secs(60);
 
 /// What a reader does where the log lacks its next records.
 #[derive(Clone, Debug)]

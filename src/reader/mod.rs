@@ -1,4 +1,5 @@
-//! The one way out of the log: a shard's records from memory, from disk or again from Kinesis.
+//! The one way out of the log: a shard's records from memory, from disk, from another worker's log
+//! or again from Kinesis.
 //!
 //! A cursor, a replay, `read` and a client of the Kinesis endpoint all read through a
 //! [`ShardReader`]. They differ in who keeps the position, and in their [`OnHole`].
@@ -11,6 +12,7 @@
 
 mod damage;
 mod filter_stage;
+mod fleet_logs;
 mod group;
 mod hole;
 mod refetch;
@@ -19,6 +21,8 @@ pub(crate) mod scan;
 mod shard;
 mod source;
 
+#[cfg(feature = "server")]
+pub(crate) use fleet_logs::{FleetLogs, LogPage};
 pub(crate) use group::{Group, ReadOptions};
 pub(crate) use hole::OnHole;
 pub(crate) use shard::{Read, ShardReader, read_again};

@@ -1,4 +1,5 @@
-//! Reading from Kinesis what the log lacks. The records go to one reader, never to the log.
+//! Reading what the log lacks: from the worker that holds the shard, or else from Kinesis. The
+//! records go to one reader, never to the log.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +8,14 @@ use fanlog_storage::{
     HoleEnd, Log, LogPosition, Record, Records, SequenceNumber, ShardId, Timestamp,
 };
 
-use super::group::Group;
-use super::hole::Missing;
+use super::fleet_logs::LogPage;
+use super::group::{Group, ReadOptions};
+use super::hole::{Missing, SETTLED};
 use crate::aws::{CallError, Cause, RetryDelays};
 use crate::budget::{MemoryGuard, Use};
 use crate::ingest::listing::has_left;
 use crate::kinesis::{Api, Event, Poller, Start};
+use crate::position::place::lag_at_tip;
 use crate::record::Limit;
 use crate::{Error, ErrorKind, Result};
 
@@ -119,6 +122,10 @@ impl Refetch {
         let mut charge = self.group.memory.charge(Use::ReadAhead, size.max(self.expected));
         drop(turn);
         self.poller.aim_at(size);
+        if let Some(records) = self.find_in_fleet(size).await {
+            charge.set(records.footprint());
+            return Ok((Ok(Found { records, lost: None }), charge));
+        }
 
         let (cause, error) = match self.find(&mut charge).await {
             Ok(found) => {
@@ -135,6 +142,37 @@ impl Refetch {
         self.delay = Some(self.backoff.after(cause));
         charge.set(0);
         Ok((Err(error), charge))
+    }
+
+    /// Gives `None` if Kinesis has to be asked.
+    async fn find_in_fleet(&mut self, size: usize) -> Option<Records> {
+        let source = &self.group.source;
+        let logs = source.fleet_logs.lock().as_ref()?.upgrade()?;
+        let is_past_log = match self.missing {
+            Missing::PastLog => true,
+            Missing::InLog(_) if !source.fleet_map.is_ingested(&self.shard) => false,
+            _ => return None,
+        };
+        let ReadOptions { until, goes_by_fleet, .. } = self.group.options;
+        let is_tip = |whole_until: Timestamp| {
+            (goes_by_fleet && lag_at_tip(whole_until).is_zero())
+                || until.is_some_and(|until| whole_until - SETTLED >= until)
+        };
+        let (records, ending) = match logs.page(&self.shard, self.from.clone().into(), size).await?
+        {
+            LogPage::Records(records) => {
+                let (records, reached_end) = self.inside(records);
+                (records, reached_end.then_some(Ending::Log))
+            }
+            LogPage::Tip(time) if is_past_log && is_tip(time) => {
+                (Records::default(), Some(Ending::Tip))
+            }
+            LogPage::End if is_past_log => (Records::default(), Some(Ending::Closed)),
+            LogPage::Tip(_) | LogPage::End => return None,
+        };
+        self.poller.forget_iterator();
+        self.ending = ending;
+        Some(records)
     }
 
     async fn find(&mut self, charge: &mut MemoryGuard) -> Result<Found> {
@@ -258,17 +296,9 @@ impl Refetch {
         }
         let next = records.iter().next().map(|record| (record.sequence(), record.arrival()));
         let (next_number, next_arrival) = next.unzip();
-        let mut inside = 0;
-        for record in records.iter() {
-            reached_end |= self.is_past(&record);
-            if reached_end {
-                break;
-            }
-            (inside, reached_end) = (inside + 1, self.is_last(&record));
-        }
-        if inside < records.len() {
-            records = records.iter().take(inside).collect();
-        }
+        (records, reached_end) =
+            if reached_end { (Records::default(), true) } else { self.inside(records) };
+        let inside = records.len();
 
         // Only a hole inside the log is known to have had records.
         let had_records = matches!(self.missing, Missing::InLog(_));
@@ -287,6 +317,20 @@ impl Refetch {
         let lost = is_lost.then(|| self.lost_range(next_arrival));
         self.ending = ran_out.or(reached_end.then_some(Ending::Log));
         Ok(Some(Found { records, lost }))
+    }
+
+    /// Those of the records that lie before the hole's end, and whether they reach it.
+    fn inside(&self, records: Records) -> (Records, bool) {
+        let (mut inside, mut reached_end) = (0, false);
+        for record in records.iter() {
+            reached_end |= self.is_past(&record);
+            if reached_end {
+                break;
+            }
+            (inside, reached_end) = (inside + 1, self.is_last(&record));
+        }
+        let is_whole = inside == records.len();
+        (if is_whole { records } else { records.iter().take(inside).collect() }, reached_end)
     }
 
     /// Whether records may have expired just before `next`, the first that Kinesis has after a number

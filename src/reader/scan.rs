@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fanlog_storage::{
     Log, LogPosition, Lookup, SequenceNumber, ShardId, State, Timestamp, Visibility, Watch,
@@ -20,6 +20,8 @@ use crate::{Error, ErrorKind, Gap, Result, text};
 
 const LIMIT: Limit = Limit { records: 10_000, bytes: 1 << 20 };
 
+const POLL_EVERY: Duration = Duration::from_millis(500);
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Range {
     /// `None` is every shard.
@@ -30,7 +32,8 @@ pub(crate) struct Range {
     pub follow: bool,
     /// Whether what the log lacks is read from Kinesis.
     pub refetches: bool,
-    /// The time from which Kinesis need not be read. A worker's scan that refetches must have one.
+    /// The time from which Kinesis need not be read. A worker's scan that refetches must have one,
+    /// or follow.
     pub until: Option<Timestamp>,
     pub aggregates: Aggregates,
     pub selection: Arc<Selection>,
@@ -66,6 +69,8 @@ pub(crate) struct Scan {
     shards: BTreeMap<ShardId, Option<Unfinished>>,
     ready: VecDeque<ShardId>,
     order: ParentsFirst,
+    /// When all shards were last given a turn.
+    polled: Instant,
 }
 
 struct Unfinished {
@@ -89,6 +94,7 @@ impl Scan {
             aggregates: range.aggregates,
             on_hole: if range.refetches { OnHole::Refetch } else { OnHole::Report },
             until: range.until.filter(|_| source.log.state(|state| range.needs_kinesis(state))),
+            goes_by_fleet: range.refetches && !source.log.state(State::has_whole_stream),
             decodes: false,
         };
         let group = Group::new(source, options);
@@ -100,6 +106,7 @@ impl Scan {
             shards: BTreeMap::new(),
             ready: VecDeque::new(),
             order: ParentsFirst::default(),
+            polled: Instant::now(),
         };
         scan.notice_changes().await?;
         Ok(scan)
@@ -117,6 +124,13 @@ impl Scan {
             }
         });
         let _ = tokio::time::timeout(Duration::from_millis(250), watch).await;
+        if self.group.options.goes_by_fleet && self.polled.elapsed() >= POLL_EVERY {
+            // Nothing tells of news in other workers' logs.
+            self.polled = Instant::now();
+            changed.extend(
+                self.shards.iter().filter(|(_, it)| it.is_some()).map(|(id, _)| id.clone()),
+            );
+        }
         changed.retain(|id| self.range.shard.as_ref().is_none_or(|only| only == id));
         let log = &self.group.source.log;
         for id in changed {
@@ -128,8 +142,7 @@ impl Scan {
                     .await?
                     .unwrap_or(LogPosition::at(&shard.trimmed));
                 let reader = ShardReader::new(self.group.clone(), id.clone(), shard.hash_range, at);
-                let is_partial = self.group.source.log.state(|state| !state.has_whole_stream());
-                let end = if self.range.follow || (is_partial && self.range.refetches) {
+                let end = if self.range.follow || self.group.options.goes_by_fleet {
                     u64::MAX
                 } else {
                     shard.tip.index

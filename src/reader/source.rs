@@ -1,12 +1,14 @@
 //! Where all of a consumer's readers get their records.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use fanlog_storage::{Log, ShardId, Stream, Timestamp};
 
+use super::fleet_logs::FleetLogs;
 use crate::Error;
 use crate::budget::{Budgets, Pool, ReaderMemory};
+use crate::fleet_map::FleetMap;
 use crate::kinesis::{Api, Poller};
 use crate::status::Warnings;
 
@@ -33,6 +35,9 @@ pub(crate) struct Source {
     replies: Pool,
     pub memory: Arc<ReaderMemory>,
     pub warnings: Arc<Warnings>,
+    pub fleet_map: FleetMap,
+    /// Set while a fleet's worker has a server.
+    pub fleet_logs: parking_lot::Mutex<Option<Weak<dyn FleetLogs>>>,
     pub phase: parking_lot::Mutex<Phase>,
 }
 
@@ -46,6 +51,8 @@ impl Source {
             replies: budgets.refetch.pool(),
             memory: budgets.readers.clone(),
             warnings: Arc::default(),
+            fleet_map: FleetMap::default(),
+            fleet_logs: None.into(),
             phase: phase.into(),
         })
     }

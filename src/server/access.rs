@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use axum::http::{Method, StatusCode};
 use fanlog_storage::CursorName;
 
-use super::problem::{ApiError, Reply, not_out};
+use super::caller::{Caller, NamedCursor, Rights};
 use super::token::Token;
 use crate::kinesis::is_name;
 use crate::{Error, Result, text};
@@ -69,6 +68,16 @@ impl Access {
         self.limited_token(name, token, cursors, true)
     }
 
+    /// Also lets the token that was added last seek its own cursors.
+    pub fn allow_seeks(mut self) -> Self {
+        if let Some((_, Caller { rights: Rights::Cursors { seeks, .. }, .. })) =
+            self.tokens.last_mut()
+        {
+            *seeks = true;
+        }
+        self
+    }
+
     fn limited_token(
         mut self,
         name: &str,
@@ -77,7 +86,8 @@ impl Access {
         reads_stream: bool,
     ) -> Result<Self> {
         let cursors = parse_names(cursors)?;
-        let rights = Rights::Cursors { cursors: cursors.clone().into(), reads_stream };
+        let rights =
+            Rights::Cursors { cursors: cursors.clone().into(), reads_stream, seeks: false };
         Arc::make_mut(&mut self.reserved).extend(cursors);
         self.with(name, token, rights)
     }
@@ -113,20 +123,17 @@ impl Access {
     }
 
     fn with(mut self, name: &str, token: &str, rights: Rights) -> Result<Self> {
-        let (token, name) = (Token::new(token)?, format!("token {}", text::printable(name)));
+        let (token, caller) =
+            (Token::new(token)?, Caller::new(Some(text::printable(name).into()), rights));
         if let Some((_, other)) = self.tokens.iter().find(|(other, _)| *other == token) {
-            return Err(Error::invalid(format_args!("{name} is the same as {}", other.name)));
+            return Err(Error::invalid(format_args!("{caller} is the same as {other}")));
         }
-        self.tokens.push((token, Caller { name: name.into(), rights, scope: None }));
+        self.tokens.push((token, caller));
         Ok(self)
     }
 
     pub(super) fn anonymous(&self) -> Caller {
-        Caller {
-            name: "a client with no token".into(),
-            rights: Rights::Anonymous(self.reserved.clone()),
-            scope: None,
-        }
+        Caller::new(None, Rights::Anonymous(self.reserved.clone()))
     }
 }
 
@@ -139,113 +146,4 @@ fn parse_names(cursors: impl IntoIterator<Item: AsRef<str>>) -> Result<BTreeSet<
         Ok(NamedCursor { stream, cursor: cursor.parse()? })
     };
     cursors.into_iter().map(|name| parse(name.as_ref())).collect()
-}
-
-/// A cursor as a token names it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct NamedCursor {
-    /// `None` stands for the stream that the server was started with.
-    stream: Option<Arc<str>>,
-    cursor: CursorName,
-}
-
-/// One of a server's streams.
-#[derive(Clone, Debug)]
-pub(super) struct Scope {
-    pub stream: Arc<str>,
-    /// Whether the server was started with it.
-    pub is_first: bool,
-}
-
-impl Scope {
-    fn is_among(&self, cursors: &BTreeSet<NamedCursor>, cursor: &CursorName) -> bool {
-        let has = |stream| cursors.contains(&NamedCursor { stream, cursor: cursor.clone() });
-        has(Some(self.stream.clone())) || (self.is_first && has(None))
-    }
-}
-
-/// Who has made a request.
-#[derive(Clone, Debug)]
-pub(super) struct Caller {
-    pub name: Arc<str>,
-    rights: Rights,
-    /// The stream that the request is for. Until that is known, only an admin may pull.
-    scope: Option<Scope>,
-}
-
-#[derive(Clone, Debug)]
-enum Rights {
-    All,
-    Cursors {
-        cursors: Arc<BTreeSet<NamedCursor>>,
-        reads_stream: bool,
-    },
-    /// With the cursors that are reserved.
-    Anonymous(Arc<BTreeSet<NamedCursor>>),
-}
-
-impl Caller {
-    pub fn owner() -> Self {
-        Self { name: "the socket".into(), rights: Rights::All, scope: None }
-    }
-
-    pub fn within(self, scope: Scope) -> Self {
-        Self { scope: Some(scope), ..self }
-    }
-
-    pub fn is_admin(&self) -> bool {
-        matches!(self.rights, Rights::All)
-    }
-
-    /// Whether it may use the Kinesis endpoint.
-    pub fn may_read_stream(&self) -> bool {
-        !matches!(self.rights, Rights::Cursors { reads_stream: false, .. })
-    }
-
-    pub fn may_pull(&self, cursor: &CursorName) -> bool {
-        match (&self.rights, &self.scope) {
-            (Rights::All, _) => true,
-            (_, None) => false,
-            (Rights::Cursors { cursors, .. }, Some(scope)) => scope.is_among(cursors, cursor),
-            (Rights::Anonymous(reserved), Some(scope)) => !scope.is_among(reserved, cursor),
-        }
-    }
-
-    pub fn may_see(&self, cursor: &str) -> bool {
-        !matches!(self.rights, Rights::Cursors { .. })
-            || cursor.parse().is_ok_and(|it| self.may_pull(&it))
-    }
-
-    /// A route that is not named here is the admins' alone. `cursor_of` gives a batch's cursor.
-    pub fn check(
-        &self,
-        method: &Method,
-        path: &str,
-        cursor_of: impl FnOnce(&str) -> Option<CursorName>,
-    ) -> Reply<()> {
-        if self.is_admin() {
-            return Ok(());
-        }
-        // A name or an id that is escaped in the path is not valid here, and so matches nothing.
-        let may_pull = |name: &str| name.parse().is_ok_and(|name| self.may_pull(&name));
-        let segments: Vec<_> = path.strip_prefix("/v1/").unwrap_or_default().split('/').collect();
-        let is_allowed = match (method.as_str(), &segments[..]) {
-            ("GET", ["status"]) | ("POST", ["read"]) => matches!(self.rights, Rights::Anonymous(_)),
-            ("GET", ["cursors"]) => true,
-            ("GET", ["cursors", name, "positions" | "dead-letters", ..]) => self.may_see(name),
-            ("POST", ["cursors", name, "fetch" | "hold" | "flush"]) => may_pull(name),
-            // An id that is not out now can be another's by the time that the body has come.
-            ("POST", ["batches", id, _]) => {
-                self.may_pull(&cursor_of(id).ok_or_else(|| not_out(id))?)
-            }
-            _ => false,
-        };
-        if is_allowed { Ok(()) } else { Err(self.refusal("do this")) }
-    }
-
-    pub fn refusal(&self, deed: &str) -> ApiError {
-        let message =
-            format_args!("{} may not {deed}; use the socket, or an admin's token", self.name);
-        ApiError::new(StatusCode::FORBIDDEN, "forbidden", message)
-    }
 }

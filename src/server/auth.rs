@@ -1,6 +1,8 @@
 //! Who has made a request.
 
+use std::fmt::Display;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
@@ -8,21 +10,23 @@ use axum::http::{Method, StatusCode, header};
 use subtle::ConstantTimeEq;
 use tokio::sync::watch;
 
-use super::access::{Access, Caller};
+use super::access::Access;
+use super::caller::Caller;
 use super::problem::{ApiError, Reply};
+use super::refusals::Refusals;
 use super::token::Token;
 
 #[derive(Clone, Debug)]
 pub(super) enum Authenticator {
     /// The socket has checked the client already.
     Owner,
-    Tcp(watch::Receiver<Access>),
+    Tcp(watch::Receiver<Access>, Arc<Refusals>),
 }
 
 impl Authenticator {
     /// Finds out who has made a request. No web page in a browser on this machine may.
     pub fn identify(&self, request: &Parts) -> Reply<Caller> {
-        let Self::Tcp(access) = self else { return Ok(Caller::owner()) };
+        let Self::Tcp(access, _) = self else { return Ok(Caller::owner()) };
         let access = access.borrow();
         let text = |name| request.headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let forbidden = |why| Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", why));
@@ -51,9 +55,15 @@ impl Authenticator {
         Ok(caller)
     }
 
+    pub fn note_refusal(&self, address: &str, what: &str, why: impl Display) {
+        if let Self::Tcp(_, refusals) = self {
+            refusals.note(address, what, why);
+        }
+    }
+
     /// Resolves once the tokens have changed so that `may_go_on` fails.
     pub async fn revoked(&self, may_go_on: impl Fn() -> bool) {
-        if let Self::Tcp(access) = self {
+        if let Self::Tcp(access, _) = self {
             let mut changes = access.clone();
             changes.mark_unchanged();
             while changes.changed().await.is_ok() {
@@ -66,11 +76,11 @@ impl Authenticator {
     }
 
     /// For Kinesis's clients, which can carry a token only as their endpoint's path.
-    pub fn check_path(&self, request: &Parts) -> Result<(), &'static str> {
-        let Self::Tcp(access) = self else { return Ok(()) };
+    pub fn check_path(&self, request: &Parts) -> Result<Caller, String> {
+        let Self::Tcp(access, _) = self else { return Ok(Caller::owner()) };
         let access = access.borrow();
         if is_from_a_page(request) {
-            return Err("requests from web pages are refused");
+            return Err("requests from web pages are refused".into());
         }
         let given = Vec::from_iter(percent_encoding::percent_decode_str(request.uri.path()));
         // SDKs differ in the slashes that they put around it.
@@ -80,11 +90,12 @@ impl Authenticator {
         let is_given = |token: &Token| bool::from(given.ct_eq(&plain(token.bytes())));
         let is_local = host.or(request.uri.host()).is_some_and(is_loopback);
         match access.tokens.iter().find(|(token, _)| is_given(token)) {
-            _ if given.is_empty() && access.allows_anonymous && is_local => Ok(()),
-            Some((_, caller)) if !given.is_empty() => caller.may_read_stream().then_some(()).ok_or(
-                "this token is only for its cursors; to read the stream here it needs read_stream = true",
-            ),
-            _ => Err("put one of fanlog's tokens at the end of the endpoint, as in http://HOST:PORT/TOKEN"),
+            _ if given.is_empty() && access.allows_anonymous && is_local => Ok(access.anonymous()),
+            Some((_, caller)) if !given.is_empty() && caller.may_read_stream() => Ok(caller.clone()),
+            Some((_, caller)) if !given.is_empty() => Err(format!(
+                "{caller} is only for its cursors; to read the stream here it needs read_stream = true"
+            )),
+            _ => Err("put one of fanlog's tokens at the end of the endpoint, as in http://HOST:PORT/TOKEN".into()),
         }
     }
 }

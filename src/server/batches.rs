@@ -1,17 +1,39 @@
 //! The routes of a batch that is out. Any client that may pull from its cursor may use them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::Json;
-use axum::body::Bytes;
-use axum::extract::{Path, State};
+use axum::body::{Body, Bytes, to_bytes};
+use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
+use axum::middleware::Next;
+use axum::{Extension, Json};
 
-use super::limits::MAX_ACK_TIME;
-use super::problem::{ApiError, Reply, parse};
+use super::caller::Caller;
+use super::in_flight::ack_time;
+use super::problem::{ApiError, Reply, not_out, parse};
 use super::session::Session;
 use super::wire::{Ack, DeadLetterId, Extend, GiveUp, Nothing, Return};
+
+/// Passes a request to the worker that has its batch. If that is this one, checks the client's right.
+pub(super) async fn find(
+    State(session): State<Arc<Session>>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    request: Request,
+    route: Next,
+) -> Reply {
+    let holders = &session.holders;
+    if let Some(worker) = holders.worker_of(&id).filter(|_| !caller.is_forwarded) {
+        let link = holders.links.to(worker).await?.ok_or_else(|| not_out(&id))?;
+        let (head, body) = request.into_parts();
+        let body = to_bytes(body, usize::MAX).await.map_err(ApiError::invalid)?;
+        return Ok(link.post(head.uri.path(), Some(&caller), body).await?.map(Body::new));
+    }
+    if !caller.is_admin() {
+        caller.check_pull(&holders.cursor_of(&id).ok_or_else(|| not_out(&id))?)?;
+    }
+    Ok(route.run(request).await)
+}
 
 pub(super) async fn ack(
     State(session): State<Arc<Session>>,
@@ -71,13 +93,4 @@ pub(super) async fn dead_letter(
     let letter = letter?;
     cursor.pulled.keep(&letter).await?;
     Ok(Json(DeadLetterId { id: letter.id().into() }))
-}
-
-pub(super) fn ack_time(lease_ms: Option<u64>) -> Reply<Option<Duration>> {
-    let ack_time = lease_ms.map(Duration::from_millis);
-    if ack_time.is_some_and(|ack_time| ack_time.is_zero() || ack_time > MAX_ACK_TIME) {
-        let longest = MAX_ACK_TIME.as_millis();
-        return Err(ApiError::invalid(format_args!("lease_ms must be from 1 to {longest}")));
-    }
-    Ok(ack_time)
 }

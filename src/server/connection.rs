@@ -23,14 +23,18 @@ use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 use tracing::Instrument;
 
-use super::access::{Caller, Scope};
 use super::auth::Authenticator;
+use super::caller::{Caller, Scope};
+use super::forwarded::LinkListener;
 use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
-use super::listen::{Io, secure};
-use super::problem::{self, AckTime, ApiError, Reply, Streaming};
+use super::link::{self, Sorted};
+use super::listen::{Io, Peer, secure};
+use super::problem::{self, AckTime, ApiError, Refused, Reply, Streaming};
+use super::session::Origin;
 use super::streams::{Route, Routes, Streams};
 use super::wire::MAX_POSITIONS;
 use crate::net::serve::{Accept, AcceptLoop, Overflow};
+use crate::text;
 
 /// When the next request's headers are due; `None` while a request is being served.
 type Due = watch::Sender<Option<Instant>>;
@@ -51,8 +55,7 @@ pub(super) struct Listener {
 
 impl Listener {
     /// Serves up to `most` connections at a time, until the server closes and they have ended.
-    /// Each client comes with words that say where it is from.
-    pub async fn admit<T: Io>(&self, listener: impl Accept<Client = (T, String)>, most: usize) {
+    pub async fn admit<T: Io>(&self, listener: impl Accept<Client = (T, Peer)>, most: usize) {
         let tls = self.tls.clone();
         let tell_why = move |(client, _peer)| {
             let tls = tls.clone();
@@ -74,16 +77,26 @@ impl Listener {
     }
 
     /// Serves one connection until it closes.
-    pub async fn serve(self, client: impl Io, peer: String) {
-        let Some(mut client) = secure(self.tls.as_ref(), client).await else { return };
+    pub async fn serve(self, client: impl Io, peer: Peer) {
+        let Some(client) = secure(self.tls.as_ref(), client).await else { return };
+        let mut client = match self.closing.run_until_cancelled(link::sort(client)).await.flatten()
+        {
+            Some(Sorted::Client(client)) => client,
+            Some(Sorted::Link(link)) => {
+                let Self { streams, authenticator, closing, .. } = self;
+                return LinkListener { streams, authenticator, closing }.serve(link, peer).await;
+            }
+            None => return,
+        };
         if self.converse(&mut client, &peer).await.is_some() {
             self.closing.run_until_cancelled(timeout(CLOSE_TIME, hang_up(client))).await;
         }
     }
 
     /// Gives `None` if the connection broke or timed out. What it held is free on return.
-    async fn converse(&self, client: &mut impl Io, peer: &str) -> Option<()> {
-        let routes = Routes::new(self.streams.clone(), self.own_stream.clone());
+    async fn converse(&self, client: &mut impl Io, peer: &Peer) -> Option<()> {
+        let origin = if peer.is_local { Origin::Local } else { Origin::Remote };
+        let routes = Routes::new(self.streams.clone(), self.own_stream.clone(), origin);
         let due = Due::new(Some(Instant::now() + READ_TIME));
         let last = LastRequest::default();
         let service =
@@ -93,10 +106,8 @@ impl Listener {
             let Some((head, scope)) = last.lock().clone() else { return true };
             let Ok(caller) = self.authenticator.identify(&head) else { return false };
             let may_hold = |(scope, cursor)| caller.clone().within(scope).may_pull(&cursor);
-            let path = head.uri.path();
             routes.held_cursors().into_iter().all(may_hold)
-                && (path.starts_with("/v1/batches/")
-                    || caller.within(scope).check(&head.method, path, |_| None).is_ok())
+                && caller.within(scope).check(&head.method, head.uri.path()).is_ok()
         };
         let mut builder = hyper::server::conn::http1::Builder::new();
         // Hyper's own refusal has no body, so it is only the backstop for ours.
@@ -120,19 +131,28 @@ impl Listener {
         routes: &Routes,
         due: &Due,
         last: &LastRequest,
-        peer: &str,
+        peer: &Peer,
         request: Request<Incoming>,
     ) -> Result<Response, Infallible> {
         due.send_replace(None);
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        // A client of Kinesis's that has the wrong port has its token in the path.
+        let what = || match uri.path().starts_with("/v1/") {
+            true => text::printable(&format!("{method:.10} {:.200}", uri.path())),
+            false => "a request".into(),
+        };
         let (mut response, is_refused) = match self.receive(request, routes, last).await {
             Ok((mut request, caller, mut router)) => {
                 // Whatever the request changes is logged in this span, which says by whom.
-                let span = tracing::info_span!("request", by = %caller.name, from = %peer);
-                request.extensions_mut().insert(caller);
+                let span = tracing::info_span!("request", by = %caller, from = %peer.address);
+                request.extensions_mut().insert(caller.from(peer.address.clone()));
                 (problem::in_json(router.call(request).instrument(span).await?), false)
             }
             Err(refusal) => (refusal.into_response(), true),
         };
+        if let Some(Refused(why)) = response.extensions().get() {
+            self.authenticator.note_refusal(&peer.address, &what(), why);
+        }
         let is_streaming = response.extensions().get::<Streaming>().is_some();
         if is_streaming || is_refused {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -157,11 +177,11 @@ impl Listener {
             return Err(ApiError::new(status, "too_large", message));
         }
         let caller = self.authenticator.identify(&head)?;
-        let Route { scope, session, router } = routes.find(&mut head.uri)?;
-        *last.lock() = matches!(self.authenticator, Authenticator::Tcp(_))
+        let Route { scope, router, .. } = routes.find(&mut head.uri)?;
+        *last.lock() = matches!(self.authenticator, Authenticator::Tcp(..))
             .then(|| (head.clone(), scope.clone()));
         let caller = caller.within(scope);
-        caller.check(&head.method, head.uri.path(), |batch| session.holders.cursor_of(batch))?;
+        caller.check(&head.method, head.uri.path())?;
 
         let is_import = head.uri.path().ends_with("/positions");
         let most = if is_import { MAX_POSITIONS } else { BODY_BYTES };

@@ -2,7 +2,7 @@
 //!
 //! The cursors that clients have open are found through their entries in the cursor table. A held
 //! one is owned by its connection's [`Session`](super::session::Session), and a shared one by the
-//! timer that closes it.
+//! timer that closes it and by other workers' attachments.
 
 use std::collections::HashMap;
 use std::future::poll_fn;
@@ -16,11 +16,14 @@ use axum::http::StatusCode;
 use fanlog_storage::{CursorName, Timestamp};
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::time::DelayQueue;
 use tokio_util::time::delay_queue::Key;
 
 use super::in_flight::InFlight;
+use super::kinesis::Endpoint;
 use super::limits::LINGER;
+use super::link::Links;
 use super::open::{InUse, OpenCursor, Sharing};
 use super::problem::{ApiError, Reply, not_out};
 use super::receipts::Acked;
@@ -35,6 +38,11 @@ use crate::{Consumer, text};
 pub(super) struct Holders {
     pub consumer: Consumer,
     pub replies: Replies,
+    pub links: Arc<Links>,
+    /// It is made when it is first needed, by a listener or by another worker.
+    endpoint: Mutex<Option<Arc<Endpoint>>>,
+    /// Ends other workers' attachments.
+    pub stopping: CancellationToken,
     /// Starts every batch id, so that an id from before a restart names no batch.
     epoch: String,
     serial: AtomicU64,
@@ -98,6 +106,18 @@ impl Table {
         *open.linger_timer.lock() = Some(timer);
     }
 
+    fn stop_lingering(&mut self, open: &OpenCursor) {
+        open.linger_timer.lock().take().and_then(|timer| self.timers.try_remove(&timer));
+    }
+
+    fn give_back_each(&mut self, is_meant: impl Fn(&OpenCursor) -> bool, why: &'static str) {
+        let meant = self.batches.iter().filter(|(_, (out, _))| is_meant(&out.cursor));
+        let ids = Vec::from_iter(meant.map(|(id, _)| id.clone()));
+        for out in ids.iter().filter_map(|id| self.remove(id)) {
+            out.give_back(Cause::Other(why));
+        }
+    }
+
     fn expire(&mut self, due: Due) {
         match due {
             Due::Ack(id) => {
@@ -109,9 +129,10 @@ impl Table {
             Due::Linger(open) => {
                 *open.linger_timer.lock() = None;
                 let now = Instant::now();
-                let closes_at = open.idle_since().unwrap_or(now) + LINGER;
-                if closes_at > now {
-                    self.linger(open, closes_at);
+                let used = open.idle_since().unwrap_or(now);
+                match open.busy_elsewhere_at().map_or(used, |time| time.max(used)) + LINGER {
+                    closes_at if closes_at > now => self.linger(open, closes_at),
+                    _ => open.stop_gathering(),
                 }
             }
         }
@@ -122,14 +143,30 @@ impl Holders {
     pub fn new(consumer: Consumer) -> Arc<Self> {
         // The clock can be set back, so the system's randomness goes with it.
         let (time, random) = (Timestamp::now().as_millis(), RandomState::new().hash_one(()));
+        let source = &consumer.registry().source;
+        let links = Links::new(source.clone());
+        if consumer.lease_table().is_some() {
+            *source.fleet_logs.lock() = Some(Arc::downgrade(&links) as _);
+        }
         Arc::new(Self {
-            replies: Replies::new(&consumer.registry().source.memory),
+            replies: Replies::new(&source.memory),
+            links,
+            endpoint: Mutex::default(),
+            stopping: CancellationToken::new(),
             consumer,
             epoch: format!("{time:x}{random:016x}"),
             serial: AtomicU64::new(0),
             changing: Default::default(),
             table: Mutex::default(),
         })
+    }
+
+    pub fn endpoint(&self) -> crate::Result<Arc<Endpoint>> {
+        Ok(match &mut *self.endpoint.lock() {
+            Some(endpoint) => endpoint,
+            none => none.insert(Endpoint::new(&self.consumer, self.links.clone())?),
+        }
+        .clone())
     }
 
     /// A number that no other batch or connection has.
@@ -155,8 +192,25 @@ impl Holders {
     }
 
     pub fn find(&self, name: &CursorName) -> Option<InUse> {
+        self.take_into_use(&self.open_cursor(name)?)
+    }
+
+    /// Gives `None` if it is being closed.
+    pub fn take_into_use(&self, open: &Arc<OpenCursor>) -> Option<InUse> {
         let _table = self.table.lock();
-        self.open_cursor(name).map(InUse::new)
+        (!open.recalled.is_cancelled()).then(|| InUse::new(open.clone()))
+    }
+
+    /// A client of this worker is using the cursor, which then lingers if it is shared.
+    pub fn note_own_client(&self, cursor: &InUse) {
+        cursor.note_own_use();
+        if cursor.sharing == Sharing::Shared && cursor.linger_timer.lock().is_none() {
+            let mut table = self.table.lock();
+            table.stop_lingering(cursor);
+            if !table.is_closed && !cursor.recalled.is_cancelled() {
+                table.linger(cursor.keep_open(), Instant::now() + LINGER);
+            }
+        }
     }
 
     /// The caller holds `changing`.
@@ -165,15 +219,14 @@ impl Holders {
         if matches!(registry.phase(), Phase::ShutDown) {
             return Err(ApiError::shutting_down());
         }
-        let open = Arc::new(OpenCursor::new(&self.consumer, name, sharing, options).await?);
-        let mut table = self.table.lock();
+        let recalled = self.stopping.child_token();
+        let open =
+            Arc::new(OpenCursor::new(&self.consumer, name, sharing, options, recalled).await?);
+        let table = self.table.lock();
         if table.is_closed {
             return Err(ApiError::shutting_down());
         }
         registry.table.set_holder(&open.name, Holder::Http(HolderState::of(&open)));
-        if sharing == Sharing::Shared {
-            table.linger(open.clone(), Instant::now() + LINGER);
-        }
         Ok(InUse::new(open))
     }
 
@@ -181,15 +234,51 @@ impl Holders {
     /// lives. Whatever needs a cursor to be free calls this first.
     pub async fn close_if_idle(&self, name: &CursorName) -> tokio::sync::MutexGuard<'_, ()> {
         let changing = self.changing.lock().await;
-        let mut table = self.table.lock();
-        if let Some(open) = self.open_cursor(name).filter(|open| open.idle_since().is_some()) {
-            open.linger_timer.lock().take().and_then(|timer| table.timers.try_remove(&timer));
-        }
+        let is_idle =
+            |open: &OpenCursor| open.sharing == Sharing::Shared && open.idle_since().is_some();
+        self.let_go_if(name, is_idle).await;
         changing
     }
 
+    /// Closes the cursor if it is open only for other workers' clients, once they have had the time
+    /// to settle their batches. Says whether it was.
+    pub async fn recall(&self, name: &CursorName) -> bool {
+        let is_recalled = self.let_go_if(name, OpenCursor::is_borrowed).await;
+        if is_recalled {
+            let is_meant = |open: &OpenCursor| open.name == *name && open.recalled.is_cancelled();
+            self.table
+                .lock()
+                .give_back_each(is_meant, "a client beside this worker took the cursor");
+        }
+        is_recalled
+    }
+
+    /// Ends a cursor's lingering and its attachments, and says whether it did.
+    async fn let_go_if(&self, name: &CursorName, may_go: impl FnOnce(&OpenCursor) -> bool) -> bool {
+        let attachments = {
+            let mut table = self.table.lock();
+            let Some(open) = self.open_cursor(name).filter(|open| may_go(open)) else {
+                return false;
+            };
+            table.stop_lingering(&open);
+            open.recalled.cancel();
+            open.attachments.clone()
+        };
+        attachments.close();
+        attachments.wait().await;
+        true
+    }
+
+    /// In a fleet it starts with the worker's name and a dot.
     pub fn new_batch_id(&self) -> String {
-        format!("{}-{}", self.epoch, self.next_serial())
+        let worker = self.links.me().map(|me| format!("{me}.")).unwrap_or_default();
+        format!("{worker}{}-{}", self.epoch, self.next_serial())
+    }
+
+    /// The worker that has given out a batch, unless this process has.
+    pub fn worker_of<'a>(&self, id: &'a str) -> Option<&'a str> {
+        let (worker, rest) = id.split_once('.')?;
+        (!rest.starts_with(&self.epoch)).then_some(worker)
     }
 
     /// Keeps a batch for the client that it is being sent to.
@@ -255,12 +344,8 @@ impl Holders {
 
     /// Takes back the batches of the cursors that a connection held, which has closed.
     pub fn give_back_all(&self, connection: Sharing) {
-        let mut table = self.table.lock();
-        let held = table.batches.iter().filter(|(_, (out, _))| out.cursor.sharing == connection);
-        let ids = Vec::from_iter(held.map(|(id, _)| id.clone()));
-        for out in ids.iter().filter_map(|id| table.remove(id)) {
-            out.give_back(Cause::Other("the client's connection closed with no answer"));
-        }
+        let why = "the client's connection closed with no answer";
+        self.table.lock().give_back_each(|open| open.sharing == connection, why);
     }
 
     /// Starts a batch's ack deadline again, with a new length if one is given.

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::limits::DEFAULT_ACK_TIME;
+use super::limits::{DEFAULT_ACK_TIME, MAX_ACK_TIME};
 use super::open::{InUse, Sharing};
 use super::page::Extent;
+use super::problem::{ApiError, Reply};
 use crate::Batch;
 use crate::cursor::failures::Attempt;
 use crate::processor::Cause;
@@ -93,4 +94,14 @@ impl InFlight {
         cursor.pulled.note_done(&batch, batch.len(), sent.elapsed());
         cursor.receipts.lock().release(id, batch);
     }
+}
+
+/// The ack deadline that a request asks for.
+pub(super) fn ack_time(lease_ms: Option<u64>) -> Reply<Option<Duration>> {
+    let ack_time = lease_ms.map(Duration::from_millis);
+    if ack_time.is_some_and(|ack_time| ack_time.is_zero() || ack_time > MAX_ACK_TIME) {
+        let longest = MAX_ACK_TIME.as_millis();
+        return Err(ApiError::invalid(format_args!("lease_ms must be from 1 to {longest}")));
+    }
+    Ok(ack_time)
 }

@@ -1,9 +1,10 @@
 //! A TCP address, who may use it, and its TLS.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use http::uri::Authority;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
@@ -24,6 +25,28 @@ pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 
+/// Where a connection comes from.
+#[derive(Clone, Debug)]
+pub(crate) struct Peer {
+    /// An IP address, or words that say who is on the socket.
+    pub address: Arc<str>,
+    /// Whether that is this machine.
+    pub is_local: bool,
+}
+
+impl Peer {
+    pub fn local(words: &str) -> Self {
+        Self { address: words.into(), is_local: true }
+    }
+}
+
+impl From<SocketAddr> for Peer {
+    fn from(address: SocketAddr) -> Self {
+        let ip = address.ip().to_canonical();
+        Self { address: ip.to_string().into(), is_local: ip.is_loopback() }
+    }
+}
+
 /// A bound TCP address, for [`Server::listen`](super::Server::listen) or
 /// [`Server::serve_kinesis`](super::Server::serve_kinesis).
 #[derive(Debug)]
@@ -31,6 +54,8 @@ pub struct Listen {
     pub(super) listener: TcpListener,
     pub(super) tls: Option<Arc<ServerConfig>>,
     address: SocketAddr,
+    /// `HOST:PORT`.
+    pub(super) advertised: Option<String>,
     pub(super) authenticator: Authenticator,
     pub(crate) reload_handle: ReloadHandle,
 }
@@ -49,16 +74,16 @@ impl ReloadHandle {
     }
 
     pub fn set_certificate(&self, certificate: Certificate) {
-        *self.certificate.0.lock() = Some(certificate);
+        self.certificate.0.send_replace(Some(certificate));
     }
 }
 
 #[derive(Debug, Default)]
-struct Current(parking_lot::Mutex<Option<Certificate>>);
+struct Current(watch::Sender<Option<Certificate>>);
 
 impl ResolvesServerCert for Current {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.lock().clone().map(|it| it.0)
+        self.0.borrow().clone().map(|it| it.0)
     }
 }
 
@@ -67,6 +92,10 @@ impl ResolvesServerCert for Current {
 pub(crate) struct Certificate(Arc<CertifiedKey>);
 
 impl Certificate {
+    pub(super) fn chain(&self) -> &[CertificateDer<'static>] {
+        &self.0.cert
+    }
+
     /// Both are in PEM form. An error says whether the key is at fault, and why.
     pub fn new(certificates: &[u8], key: &[u8]) -> Result<Self, (bool, String)> {
         let chain = CertificateDer::pem_slice_iter(certificates).collect::<Result<Vec<_>, _>>();
@@ -106,8 +135,10 @@ impl Listen {
     pub fn bind_with(addr: SocketAddr, access: Access) -> Result<Self> {
         access.check(addr)?;
         let (access, certificate) = (watch::Sender::new(access), Arc::default());
-        let (authenticator, reload_handle) =
-            (Authenticator::Tcp(access.subscribe()), ReloadHandle { access, certificate });
+        let (authenticator, reload_handle) = (
+            Authenticator::Tcp(access.subscribe(), Arc::default()),
+            ReloadHandle { access, certificate },
+        );
         let bound = (|| {
             let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -119,6 +150,7 @@ impl Listen {
                 address: listener.local_addr()?,
                 listener,
                 tls: None,
+                advertised: None,
                 authenticator,
                 reload_handle,
             })
@@ -152,6 +184,38 @@ impl Listen {
         Ok(Self { tls: Some(config.into()), ..self })
     }
 
+    /// Says where a fleet's other workers reach this listener: a host, or a host and a port. By
+    /// default that is its address or, if it listens on all, the one from which DynamoDB is reached.
+    ///
+    /// # Errors
+    ///
+    /// It is neither `HOST` nor `HOST:PORT`.
+    pub fn advertise(self, address: &str) -> Result<Self> {
+        let port = self.address.port();
+        let advertised = match (address.parse::<IpAddr>(), address.parse::<Authority>()) {
+            (Ok(ip), _) => Some(SocketAddr::new(ip, port).to_string()),
+            (_, Ok(given)) if given.host() == address => Some(format!("{address}:{port}")),
+            (_, Ok(given)) => given.port_u16().map(|port| format!("{}:{port}", given.host())),
+            _ => None,
+        };
+        let is_for_all =
+            |it: &str| it.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_unspecified());
+        match advertised
+            .filter(|it| !is_for_all(it) && !it.starts_with(':') && !address.contains(['@', '$']))
+        {
+            Some(advertised) => Ok(Self { advertised: Some(advertised), ..self }),
+            None => Err(Error::invalid(format_args!(
+                "cannot advertise \"{}\"; give this machine's name or address, with a port or without",
+                crate::text::printable(address)
+            ))),
+        }
+    }
+
+    /// Each certificate that it serves, from the present one on.
+    pub(super) fn certificates(&self) -> watch::Receiver<Option<Certificate>> {
+        self.reload_handle.certificate.0.subscribe()
+    }
+
     /// The address, with the port that was chosen if 0 was given.
     pub fn local_addr(&self) -> SocketAddr {
         self.address
@@ -172,10 +236,10 @@ pub(super) async fn secure(
 }
 
 impl Accept for Listen {
-    type Client = (TcpStream, String);
+    type Client = (TcpStream, Peer);
 
-    async fn accept(&self) -> io::Result<(TcpStream, String)> {
+    async fn accept(&self) -> io::Result<(TcpStream, Peer)> {
         let (client, address) = Accept::accept(&&self.listener).await?;
-        Ok((client, address.to_string()))
+        Ok((client, address.into()))
     }
 }

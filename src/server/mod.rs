@@ -6,20 +6,31 @@
 //! 2. A batch that is sent is kept until it is acknowledged, given back, or its ack deadline or its
 //!    holder's connection ends. Only an acknowledgement moves the cursor.
 //! 3. No lock is held while waiting for records, so a long poll holds up no acknowledgement.
+//! 4. In a fleet, a batch is kept by the worker that holds its shard, and its id names that worker.
+//!    Any other only passes requests and replies on, over a [`link`].
 
 mod access;
+mod announcing;
+mod attachment;
 mod auth;
 mod batches;
+mod caller;
 mod connection;
 mod cursors;
 mod dead_letters;
+mod fetch;
+mod forwarded;
+mod gatherer;
 mod holders;
 mod in_flight;
 mod kinesis;
 mod limits;
 pub(crate) mod lines;
+mod link;
 mod listen;
+mod log_pages;
 mod open;
+mod order;
 mod outlet;
 mod owners;
 mod ownership;
@@ -29,6 +40,7 @@ mod positions;
 mod problem;
 mod receipts;
 mod records;
+mod refusals;
 mod replay;
 mod replies;
 mod routes;
@@ -36,18 +48,20 @@ mod session;
 pub(crate) mod socket;
 mod streams;
 mod token;
+mod whole_fleet;
 mod window;
 pub(crate) mod wire;
 
 use std::sync::Arc;
 
 pub use access::Access;
+use announcing::Announcement;
 use auth::Authenticator;
 use connection::Listener;
+use forwarded::LinkListener;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use holders::Holders;
-#[cfg(feature = "cli")]
-pub(crate) use kinesis::NOT_IN_A_FLEET;
 pub use listen::Listen;
 #[cfg(feature = "cli")]
 pub(crate) use listen::{Certificate, ReloadHandle};
@@ -88,7 +102,8 @@ pub struct Server {
     files: Vec<socket::SocketFile>,
     tasks: JoinSet<()>,
     closing: CancellationToken,
-    first: Consumer,
+    first: Arc<Holders>,
+    announcement: Announcement,
     streams: Streams,
 }
 
@@ -100,14 +115,16 @@ impl Server {
     ///
     /// The socket cannot be created.
     pub fn start(consumer: &Consumer) -> Result<Self> {
+        let first = Holders::new(consumer.clone());
         let mut server = Self {
             files: Vec::new(),
             tasks: JoinSet::new(),
             closing: CancellationToken::new(),
-            first: consumer.clone(),
+            first: first.clone(),
+            announcement: Announcement::default(),
             streams: Streams::default(),
         };
-        server.add(consumer)?;
+        server.serve_stream(first)?;
         Ok(server)
     }
 
@@ -124,27 +141,35 @@ impl Server {
             let message = format_args!("the server has a stream called {name} already");
             return Err(Error::new(ErrorKind::InUse, message));
         }
-        let (listener, file) = socket::bind(consumer.data_dir())?;
-        let holders = Holders::new(consumer.clone());
+        self.serve_stream(Holders::new(consumer.clone()))
+    }
+
+    fn serve_stream(&mut self, holders: Arc<Holders>) -> Result<()> {
+        let (listener, file) = socket::bind(holders.consumer.data_dir())?;
         self.files.push(file);
         self.streams.add(holders.clone());
         let api = Listener {
             streams: self.streams.clone(),
-            own_stream: Some(name.into()),
+            own_stream: Some(holders.consumer.stream().name().into()),
             authenticator: Authenticator::Owner,
             tls: None,
             closing: self.closing.clone(),
         };
+        let announcement = self.announcement.clone();
         self.tasks.spawn(async move {
+            let is_in_fleet = holders.consumer.lease_table().is_some();
             tokio::select! {
                 () = api.admit(listener, limits::SOCKET_CONNECTIONS) => {}
+                () = announcement.tell(holders.links.map()), if is_in_fleet => {}
+                () = holders.links.keep_up() => {}
+                () = holders.consumer.reads().log_hourly() => {}
                 () = holders.keep_time() => {}
             }
         });
         Ok(())
     }
 
-    /// Also serves the API on TCP. It must be called within a Tokio runtime.
+    /// Also serves the API on TCP. In a fleet, the workers that listen serve each other's shards. It must be called within a Tokio runtime.
     pub fn listen(&mut self, listen: Listen) {
         tracing::info!(address = %listen.local_addr(), "listening");
         let api = Listener {
@@ -154,6 +179,7 @@ impl Server {
             tls: listen.tls.clone(),
             closing: self.closing.clone(),
         };
+        self.announce(&listen, false);
         self.tasks.spawn(async move { api.admit(listen, limits::TCP_CONNECTIONS).await });
     }
 
@@ -162,15 +188,28 @@ impl Server {
     ///
     /// # Errors
     ///
-    /// The consumer is offline, or is in a fleet.
+    /// The consumer is offline.
     pub fn serve_kinesis(&mut self, mut listen: Listen) -> Result<()> {
-        let endpoint = kinesis::Endpoint::new(&self.first)?;
+        let endpoint = self.first.endpoint()?;
         if let Some(tls) = &mut listen.tls {
             Arc::make_mut(tls).alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         }
         tracing::info!(address = %listen.local_addr(), "serving Kinesis's API");
-        self.tasks.spawn(kinesis::serve(endpoint, listen, self.closing.clone()));
+        self.announce(&listen, true);
+        let links = LinkListener {
+            streams: self.streams.clone(),
+            authenticator: listen.authenticator.clone(),
+            closing: self.closing.clone(),
+        };
+        let serve_link = move |socket, peer| links.clone().serve(socket, peer);
+        self.tasks.spawn(kinesis::serve(endpoint, listen, serve_link, self.closing.clone()));
         Ok(())
+    }
+
+    fn announce(&mut self, listen: &Listen, is_endpoint: bool) {
+        let updating = self.announcement.add(listen, is_endpoint);
+        let updating = self.closing.clone().run_until_cancelled_owned(updating);
+        self.tasks.spawn(updating.map(drop));
     }
 
     /// Ends every cursor's deliveries, gives clients up to 5 s to acknowledge the batches that they have
@@ -185,6 +224,7 @@ impl Server {
         let streams = self.streams.all();
         let drain = async |holders: &Arc<Holders>| {
             holders.consumer.registry().set_phase(Phase::ShutDown);
+            holders.stopping.cancel();
             let _ = timeout(limits::SHUTDOWN_GRACE, holders.drained()).await;
             holders.close();
         };
@@ -195,6 +235,7 @@ impl Server {
         let replies_sent = async { while self.tasks.join_next().await.is_some() {} };
         let _ = timeout(limits::CLOSE_TIME, replies_sent).await;
         self.tasks.shutdown().await;
+        streams.iter().for_each(|holders| holders.consumer.reads().log_totals());
         results.into_iter().collect()
     }
 }
@@ -212,7 +253,7 @@ pub(crate) async fn serve(consumer: Consumer, connection: impl listen::Io) {
         closing: CancellationToken::new(),
     };
     tokio::select! {
-        () = api.serve(connection, "this command".into()) => {}
+        () = api.serve(connection, listen::Peer::local("this command")) => {}
         () = holders.keep_time() => {}
     }
 }

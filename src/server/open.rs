@@ -5,23 +5,27 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use fanlog_storage::CursorName;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tokio_util::time::delay_queue::Key;
 
+use super::gatherer::{Forwarded, Gatherer};
 use super::limits::{BATCH_BYTES, LINGER, WAITING_FETCHES};
+use super::link::Links;
 use super::problem::{ApiError, Reply};
 use super::receipts::Receipts;
 use super::window::{Gathering, Window};
-use super::wire::Options;
+use super::wire::{Attach, Options};
+use crate::cursor::control::InForce;
 use crate::cursor::failures::Attempt;
 use crate::cursor::{Holder, HolderState};
 use crate::processor::Pulled;
 use crate::reader::Group;
 use crate::transform::Selection;
-use crate::{Batch, Consumer, Cursor, Flusher, Result};
+use crate::{Batch, Consumer, Cursor, Flusher, Result, WhenFull};
 
 /// Who may fetch from a cursor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,10 +42,18 @@ pub(super) struct OpenCursor {
     pub name: CursorName,
     pub sharing: Sharing,
     options: Options,
+    /// The policy that it was opened with, which may be none.
+    asked_when_full: Option<WhenFull>,
     /// Fetches wait here in turn.
     cursor: Mutex<(Cursor, Gathering)>,
+    /// A batch that was taken to see whether there is one. The next fetch gets it.
+    ahead: parking_lot::Mutex<Option<Batch>>,
+    /// Counts the fetches that wait for `cursor`.
+    takers: TaskTracker,
+    /// The fetches of this worker's own clients each have a permit.
     pub waiting: Semaphore,
     flusher: Flusher,
+    control: watch::Receiver<InForce>,
     readers: Arc<Group>,
     pub pulled: Pulled,
     pub receipts: parking_lot::Mutex<Receipts>,
@@ -50,6 +62,14 @@ pub(super) struct OpenCursor {
     last_used: parking_lot::Mutex<Instant>,
     /// The timer that keeps a shared cursor open.
     pub linger_timer: parking_lot::Mutex<Option<Key>>,
+    /// When a client of this worker last used it.
+    last_own_use: parking_lot::Mutex<Option<Instant>>,
+    /// In a fleet, set while it has clients on this worker.
+    gatherer: parking_lot::Mutex<Option<Arc<Gatherer>>>,
+    /// Counts the other workers that keep it open.
+    pub attachments: TaskTracker,
+    /// Tells them to let go. It then takes no more clients.
+    pub recalled: CancellationToken,
 }
 
 impl OpenCursor {
@@ -58,6 +78,7 @@ impl OpenCursor {
         name: CursorName,
         sharing: Sharing,
         mut options: Options,
+        recalled: CancellationToken,
     ) -> Result<Self> {
         let Options { aggregates, on_gap, when_full, unsynced } = options;
         let mut builder = consumer.cursor(name.as_str()).max_batch_bytes(BATCH_BYTES);
@@ -73,8 +94,16 @@ impl OpenCursor {
             name,
             sharing,
             options,
+            asked_when_full: when_full,
+            ahead: None.into(),
+            takers: TaskTracker::new(),
+            last_own_use: None.into(),
+            gatherer: None.into(),
+            attachments: TaskTracker::new(),
+            recalled,
             waiting: Semaphore::new(WAITING_FETCHES),
             flusher: cursor.flusher(),
+            control: cursor.control(),
             readers: cursor.readers().clone(),
             cursor: Mutex::new((cursor, Gathering::default())),
             receipts: Receipts::new(users.clone()).into(),
@@ -87,6 +116,40 @@ impl OpenCursor {
     /// `None` while it is in use.
     pub fn idle_since(&self) -> Option<Instant> {
         self.users.is_empty().then(|| *self.last_used.lock())
+    }
+
+    pub fn note_own_use(&self) {
+        *self.last_own_use.lock() = Some(Instant::now());
+    }
+
+    /// Whether it is open only for other workers' clients.
+    pub fn is_borrowed(&self) -> bool {
+        !self.attachments.is_empty()
+            && self.waiting.available_permits() == WAITING_FETCHES
+            && self.last_own_use.lock().is_none_or(|time| time.elapsed() >= LINGER)
+    }
+
+    /// The first fetch attaches the cursor on the other workers.
+    pub fn gatherer(&self, links: &Arc<Links>, fetch: &Forwarded<'_>) -> Arc<Gatherer> {
+        let new = || {
+            let request = Attach {
+                options: Options { when_full: self.asked_when_full, ..self.options },
+                held: self.sharing != Sharing::Shared,
+                fetch: String::from_utf8_lossy(&fetch.body).into(),
+            };
+            Gatherer::new(links.clone(), self.name.clone(), fetch.caller.clone(), request).into()
+        };
+        self.gatherer.lock().get_or_insert_with(new).clone()
+    }
+
+    /// When it was last known to be in use on another worker.
+    pub fn busy_elsewhere_at(&self) -> Option<Instant> {
+        self.gatherer.lock().as_ref().map(|gatherer| gatherer.busy_at())
+    }
+
+    /// Two workers would otherwise keep each other's cursor open for ever.
+    pub fn stop_gathering(&self) {
+        *self.gatherer.lock() = None;
     }
 
     /// Refuses options other than the cursor's. None at all stands for those of the connection's
@@ -104,9 +167,8 @@ impl OpenCursor {
 
     /// The first fetch sets the selection. Clients with different ones would each move the cursor
     /// past the other's records.
-    pub fn select(&self, asked: Selection) -> Reply<()> {
-        let asked = Arc::new(asked);
-        match *self.readers.selection.get_or_init(|| asked.clone()) == asked {
+    pub fn select(&self, asked: &Arc<Selection>) -> Reply<()> {
+        match self.readers.selection.get_or_init(|| asked.clone()) == asked {
             true => Ok(()),
             false => Err(self.differs(format_args!("other filters, or another decode"))),
         }
@@ -123,14 +185,65 @@ impl OpenCursor {
 
     /// The next batch, not yet counted as delivered, and its attempt. It is cancel-safe.
     pub async fn take(&self, window: Window) -> Result<Option<(Batch, Attempt)>> {
+        let _counted = self.takers.token();
         let (cursor, gathering) = &mut *self.cursor.lock().await;
-        while let Some(batch) = cursor.take(window.records).await? {
-            let Some(batch) = gathering.admit(batch, window) else { continue };
+        loop {
+            let batch = match self.take_ahead() {
+                None => gathering.next(cursor, window).await?,
+                ahead => ahead,
+            };
+            let Some(batch) = batch else { return Ok(None) };
             if let Some(prepared) = self.pulled.prepare(batch, |aside| self.ack(aside)) {
                 return Ok(Some(prepared));
             }
         }
-        Ok(None)
+    }
+
+    /// Waits until [`take`](Self::take) would give something that no fetch is waiting for already.
+    /// It is cancel-safe.
+    pub async fn until_ready(&self, window: Window) {
+        loop {
+            let (cursor, gathering) = &mut *self.cursor.lock().await;
+            if self.ahead.lock().is_none() {
+                match gathering.next(cursor, window).await {
+                    Ok(Some(batch)) => *self.ahead.lock() = Some(batch),
+                    // A shard that has stopped says so again at its next turn.
+                    Err(_) => return,
+                    Ok(None) => break,
+                }
+            }
+            if self.takers.is_empty() {
+                return;
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        std::future::pending().await
+    }
+
+    /// The batch that lies ahead, unless it may no longer be delivered.
+    fn take_ahead(&self) -> Option<Batch> {
+        let batch = self.ahead.lock().take()?;
+        if batch.claim.may_deliver()
+            && !batch.claim.is_draining()
+            && !self.control.borrow().control.paused
+        {
+            return Some(batch);
+        }
+        batch.put_back();
+        None
+    }
+
+    /// Returns after putting the batch that lies ahead back, once that would hold up a handover.
+    pub async fn until_ahead_is_stale(&self) {
+        let generation = self.ahead.lock().as_ref().map(|batch| batch.claim.generation.clone());
+        let Some(generation) = generation else { return std::future::pending().await };
+        generation.draining.wait().await;
+        self.put_back_ahead();
+    }
+
+    pub fn put_back_ahead(&self) {
+        let ahead = self.ahead.lock().take();
+        ahead.into_iter().for_each(Batch::put_back);
     }
 
     pub fn ack(&self, batch: Batch) {

@@ -1,10 +1,13 @@
-//! Keeping clients off a processor's cursor.
+//! Keeping clients off a processor's cursor, and off a cursor's policy.
 //!
 //! A cursor is a processor's while the configuration names the processor, and afterwards until it is
 //! disowned. So it is safe while the processor is starting or down, and while `run` is stopped.
 
 use fanlog_storage::CursorName;
 
+use super::caller::Caller;
+use super::problem::Reply;
+use super::wire::Options;
 use crate::{Consumer, Error, ErrorKind, Result};
 
 /// Asks only memory, since each fetch does this: a reload can give a processor a cursor that
@@ -49,4 +52,20 @@ fn owned(name: &CursorName) -> Error {
          `fanlog read`, or if that is meant, first run `fanlog cursor disown {name}`"
     );
     Error::new(ErrorKind::InUse, message)
+}
+
+/// What a full log does is stored, and can hold up everyone or lose records, so it is no part of pulling.
+pub(super) fn check_policy(
+    consumer: &Consumer,
+    caller: &Caller,
+    name: &CursorName,
+    asked: Option<Options>,
+) -> Reply<()> {
+    let stored = || consumer.registry().when_full(name).unwrap_or_default();
+    match asked.and_then(|options| options.when_full) {
+        Some(asked) if !caller.is_admin() && asked != stored() => {
+            Err(caller.refusal("change when_full"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -25,6 +26,10 @@ pub(super) struct Streaming;
 /// Marks a batch's reply, which its client may take this long to read and handle.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct AckTime(pub Duration);
+
+/// Marks the reply to a client that lacks the right, with the reason.
+#[derive(Clone, Debug)]
+pub(super) struct Refused(pub String);
 
 pub(super) fn not_out(id: &str) -> ApiError {
     let message = format!(
@@ -76,7 +81,9 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let challenge =
             (self.0 == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (self.0, challenge, [(header::CONTENT_TYPE, JSON)], self.to_json()).into_response()
+        let is_refused = matches!(self.0, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let mark = is_refused.then(|| Extension(Refused(self.1.message.clone())));
+        (self.0, challenge, mark, [(header::CONTENT_TYPE, JSON)], self.to_json()).into_response()
     }
 }
 

@@ -1,6 +1,5 @@
 //! Showing the log's records, without a cursor.
 
-use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use fanlog_storage::{Stream, Timestamp};
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
+use super::caller::Caller;
 use super::limits::HEARTBEAT;
 use super::lines;
 use super::outlet::{Gone, Outlet};
@@ -21,30 +21,37 @@ use super::problem::{ApiError, Reply, Streaming, parse};
 use super::replies::Replies;
 use super::session::Session;
 use super::wire::{Aside, Read};
+use crate::consumer::reads::{Tally, Through};
 use crate::position::DISORDER;
 use crate::reader::Phase;
 use crate::reader::scan::{Range, Scan, Seen};
 use crate::record::Slice;
-use crate::{Record, Result, Status, text};
+use crate::{Record, Result, text};
+
+const ONLY_ITS_OWN: &str = "this log has only the shards that its worker held, while it held them; \
+    a worker that is running shows the whole stream";
 
 /// Streams JSON lines: records, and asides about what cannot be shown.
-pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Reply {
+pub(super) async fn read(
+    State(session): State<Arc<Session>>,
+    Extension(caller): Extension<Caller>,
+    body: Bytes,
+) -> Reply {
     let request: Read = parse(&body)?;
     if request.from_sequence_number.is_some() && request.shard_id.is_none() {
         return Err(ApiError::invalid("a sequence number needs its shard"));
     }
     let form = Form::new(request.base64, request.decode, request.on_exhausted)?;
     let (consumer, now) = (&session.consumer, Timestamp::now());
-    let is_running = matches!(consumer.registry().phase(), Phase::Running);
+    let refetches = matches!(consumer.registry().phase(), Phase::Running);
     let since = request.since.map(|time| Timestamp::from(time.0));
-    // A worker's log has only some of the stream, and Kinesis has the rest.
+    // A worker's log has only some of the stream, and the other workers or Kinesis have the rest.
     let has_whole_stream = consumer.registry().log().state(|state| state.has_whole_stream());
-    let refetches = is_running && (has_whole_stream || !request.follow);
     let left_out = match (has_whole_stream, refetches) {
         (true, true) => None,
         (true, false) => before_start(consumer.stream(), since),
         (false, true) => consumer.learn_shards().map(|()| None).await,
-        (false, false) => left_out(&consumer.status(), request.shard_id.as_deref()),
+        (false, false) => Some(ONLY_ITS_OWN.into()),
     };
     let since = match since {
         // The epoch stands for the oldest record that there is.
@@ -59,7 +66,7 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
         .map(|until| now.min(Timestamp::from(until.0) + DISORDER));
     let range = Range {
         refetches,
-        until: if has_whole_stream { until } else { until.or(Some(now)) },
+        until: if has_whole_stream || request.follow { until } else { until.or(Some(now)) },
         shard: request.shard_id.as_deref().map(str::parse).transpose()?,
         from_sequence: request.from_sequence_number.as_deref().map(str::parse).transpose()?,
         since,
@@ -70,7 +77,8 @@ pub(super) async fn read(State(session): State<Arc<Session>>, body: Bytes) -> Re
     let scan = Scan::new(session.consumer.registry().source.clone(), range).await?;
     let left = request.limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
     let replies = session.holders.replies.clone();
-    let reading = Reading { scan, request: Arc::new(request), form, left, replies };
+    let tally = consumer.reads().tally(&caller.client, Through::Read);
+    let reading = Reading { scan, request: Arc::new(request), form, left, replies, tally };
     let body = Outlet::body(|outlet| reading.send(outlet, left_out));
     let kind = [(header::CONTENT_TYPE, lines::CONTENT_TYPE)];
     Ok((kind, Extension(Streaming), Body::new(body)).into_response())
@@ -85,39 +93,13 @@ fn before_start(stream: &Stream, since: Option<Timestamp>) -> Option<String> {
     ))
 }
 
-/// What a worker's log lacks of one shard or of all, and who has that.
-fn left_out(status: &Status, only: Option<&str>) -> Option<String> {
-    let fleet = status.fleet.as_ref()?;
-    if !fleet.has_lease {
-        let remedy = "a worker that is running shows the whole stream";
-        return Some(format!(
-            "this log has only the shards that its worker held, while it held them; {remedy}"
-        ));
-    }
-    let mut workers = BTreeMap::<_, Vec<_>>::new();
-    for lease in fleet
-        .leases
-        .iter()
-        .filter(|it| it.worker != fleet.worker && only.is_none_or(|only| only == it.shard_id))
-    {
-        workers.entry(lease.worker.as_deref()).or_default().push(lease.shard_id.as_str());
-    }
-    let describe = |(worker, shards): (Option<&str>, Vec<&str>)| {
-        let worker =
-            worker.map_or("no worker".into(), |it| format!("worker {}", text::printable(it)));
-        format!("{worker} has {}", shards.join(", "))
-    };
-    let workers: Vec<_> = workers.into_iter().map(describe).collect();
-    (!workers.is_empty())
-        .then(|| format!("other workers' shards are not followed: {}", workers.join("; ")))
-}
-
 struct Reading {
     scan: Scan,
     request: Arc<Read>,
     form: Form,
     left: usize,
     replies: Replies,
+    tally: Arc<Tally>,
 }
 
 impl Reading {
@@ -183,6 +165,7 @@ impl Reading {
                 Ok(made) => made,
                 Err(error) => return Ok(Some(Aside::Error(error.to_string()))),
             };
+            self.tally.add(extent.sent, lines.len());
             lines.send(outlet).await?;
             self.left -= extent.sent;
             if failure.is_some() || extent.end <= start {

@@ -4,18 +4,19 @@ use std::future::ready;
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Path, State};
-use axum::http::{HeaderValue, StatusCode};
-use axum::middleware::map_response;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::HeaderValue;
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 
 use super::problem::{Reply, parse};
 use super::session::Session;
-use super::wire::{FLEET_HEADER, Nothing};
-use super::{batches, cursors, dead_letters, owners, positions, records, replay};
-use crate::Status;
+use super::wire::FLEET_HEADER;
+use super::{
+    batches, cursors, dead_letters, fetch, owners, positions, records, replay, whole_fleet,
+};
 use crate::host::reload::Reloaded;
 
 /// A request gets here with its client checked and its body read.
@@ -23,11 +24,11 @@ pub(super) fn router(session: Arc<Session>) -> Router {
     let fleet = session.consumer.lease_table().and_then(|table| HeaderValue::try_from(table).ok());
     let fleet = fleet.map(|table| [(FLEET_HEADER, table)]);
     Router::new()
-        .route("/v1/status", get(status))
+        .route("/v1/status", get(whole_fleet::status))
         .route("/v1/read", post(records::read))
         .route("/v1/reload", post(reload))
         .route("/v1/dead-letters", get(dead_letters::cursors))
-        .route("/v1/cursors", get(cursors::list))
+        .route("/v1/cursors", get(whole_fleet::cursors))
         .route("/v1/cursors/{name}", post(positions::create).delete(cursors::delete))
         .route("/v1/cursors/{name}/seek", post(positions::seek))
         .route("/v1/cursors/{name}/positions", get(positions::export).post(positions::import))
@@ -35,7 +36,7 @@ pub(super) fn router(session: Arc<Session>) -> Router {
         .route("/v1/cursors/{name}/disown", post(owners::disown))
         .route("/v1/cursors/{name}/kcl", post(owners::mark_kcl))
         .route("/v1/cursors/{name}/hold", post(cursors::hold))
-        .route("/v1/cursors/{name}/fetch", post(cursors::fetch))
+        .route("/v1/cursors/{name}/fetch", post(fetch::fetch))
         .route("/v1/cursors/{name}/flush", post(cursors::flush))
         .route("/v1/cursors/{name}/dead-letters", get(dead_letters::list))
         .route("/v1/cursors/{name}/isolate", post(dead_letters::isolate))
@@ -50,32 +51,25 @@ pub(super) fn router(session: Arc<Session>) -> Router {
             get(dead_letters::get).delete(dead_letters::purge),
         )
         .route("/v1/cursors/{name}/dead-letters/{id}/redrive", post(dead_letters::redrive))
-        .route("/v1/batches/{id}/ack", post(batches::ack))
-        .route("/v1/batches/{id}/return", post(batches::give_back))
-        .route("/v1/batches/{id}/release", post(batches::release))
-        .route("/v1/batches/{id}/extend", post(batches::extend))
-        .route("/v1/batches/{id}/dead-letter", post(batches::dead_letter))
-        .route("/v1/gaps/{id}/accept", post(accept_gap))
+        .route("/v1/gaps/{id}/accept", post(whole_fleet::accept_gap))
+        .merge(of_batches(&session))
         .layer(map_response(move |response: Response| ready((fleet.clone(), response))))
         // Each body has been held to its route's own limit.
         .layer(DefaultBodyLimit::disable())
         .with_state(session)
 }
 
-async fn status(State(session): State<Arc<Session>>) -> Json<Status> {
-    Json(session.consumer.full_status().await)
+/// A link has these too.
+pub(super) fn of_batches(session: &Arc<Session>) -> Router<Arc<Session>> {
+    Router::new()
+        .route("/v1/batches/{id}/ack", post(batches::ack))
+        .route("/v1/batches/{id}/return", post(batches::give_back))
+        .route("/v1/batches/{id}/release", post(batches::release))
+        .route("/v1/batches/{id}/extend", post(batches::extend))
+        .route("/v1/batches/{id}/dead-letter", post(batches::dead_letter))
+        .route_layer(from_fn_with_state(session.clone(), batches::find))
 }
 
 async fn reload(State(session): State<Arc<Session>>, body: Bytes) -> Reply<Json<Reloaded>> {
     Ok(Json(session.consumer.reload(parse(&body)?).await?))
-}
-
-async fn accept_gap(
-    State(session): State<Arc<Session>>,
-    Path(id): Path<u64>,
-    body: Bytes,
-) -> Reply<StatusCode> {
-    let Nothing {} = parse(&body)?;
-    session.consumer.accept_gap(id).await?;
-    Ok(StatusCode::NO_CONTENT)
 }

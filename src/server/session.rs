@@ -10,62 +10,105 @@ use super::open::{InUse, OpenCursor, Sharing};
 use super::ownership;
 use super::problem::Reply;
 use super::wire::Options;
+use crate::transform::Selection;
 use crate::{Consumer, Error, ErrorKind};
+
+/// Where a connection comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// This machine. Such a client may be one of several that each run beside a worker, so it goes
+    /// before the other workers' clients.
+    Local,
+    Remote,
+    /// Another worker.
+    Link,
+}
 
 /// Dropping it frees the cursors that the connection holds.
 #[derive(Debug)]
 pub(super) struct Session {
     pub consumer: Consumer,
     pub holders: Arc<Holders>,
+    origin: Origin,
     connection: Sharing,
     held: Mutex<Vec<Arc<OpenCursor>>>,
 }
 
 impl Session {
-    pub fn new(holders: Arc<Holders>) -> Self {
+    pub fn new(holders: Arc<Holders>, origin: Origin) -> Self {
         Self {
             consumer: holders.consumer.clone(),
             connection: Sharing::Held(holders.next_serial()),
             holders,
+            origin,
             held: Mutex::default(),
         }
     }
 
     /// The caller holds [`Holders::changing`].
-    async fn open(&self, name: CursorName, sharing: Sharing, options: Options) -> Reply<InUse> {
-        ownership::check_stored(&self.consumer, &name).await?;
-        self.holders.open(name, sharing, options).await
+    async fn open(&self, name: &CursorName, sharing: Sharing, options: Options) -> Reply<InUse> {
+        ownership::check_stored(&self.consumer, name).await?;
+        self.holders.open(name.clone(), sharing, options).await
+    }
+
+    /// If other workers' clients are in the way of a local one, they make way, and it tries again.
+    async fn claim<F>(&self, name: &CursorName, attempt: impl Fn() -> F) -> Reply<InUse>
+    where
+        F: Future<Output = Reply<InUse>>,
+    {
+        ownership::check_known(&self.consumer, name)?;
+        let mut claimed = attempt().await;
+        if claimed.is_err() && self.origin == Origin::Local && self.holders.recall(name).await {
+            claimed = attempt().await;
+        }
+        claimed.inspect(|cursor| {
+            if self.origin != Origin::Link {
+                self.holders.note_own_client(cursor);
+            }
+        })
     }
 
     /// Opens a cursor for this connection alone.
-    pub async fn hold(&self, name: CursorName, options: Options) -> Reply<()> {
-        ownership::check_known(&self.consumer, &name)?;
-        let _changing = self.holders.close_if_idle(&name).await;
-        let cursor = self.open(name, self.connection, options).await?;
+    pub async fn hold(&self, name: &CursorName, options: Options) -> Reply<()> {
+        let open = || async {
+            let _changing = self.holders.close_if_idle(name).await;
+            self.open(name, self.connection, options).await
+        };
+        let cursor = self.claim(name, open).await?;
         self.held.lock().push(cursor.keep_open());
         Ok(())
     }
 
     /// The cursor to fetch from: this connection's own, or else one that all clients share.
-    pub async fn cursor(&self, name: CursorName, options: Option<Options>) -> Reply<InUse> {
-        ownership::check_known(&self.consumer, &name)?;
-        let cursor = match self.holders.find(&name) {
-            Some(cursor) => cursor,
-            None => {
-                let _changing = self.holders.changing.lock().await;
-                match self.holders.find(&name) {
-                    Some(cursor) => cursor,
-                    None => self.open(name, Sharing::Shared, options.unwrap_or_default()).await?,
-                }
+    pub async fn cursor(
+        &self,
+        name: &CursorName,
+        options: Option<Options>,
+        selection: Arc<Selection>,
+    ) -> Reply<InUse> {
+        let join = || async {
+            let cursor = self.find_or_open(name, options.unwrap_or_default()).await?;
+            if ![Sharing::Shared, self.connection].contains(&cursor.sharing) {
+                let remedy = "stop its holder, or use another name";
+                let message = format!("cursor {name} is in use; {remedy}");
+                return Err(Error::new(ErrorKind::InUse, message).into());
             }
+            cursor.check(options)?;
+            cursor.select(&selection)?;
+            Ok(cursor)
         };
-        if ![Sharing::Shared, self.connection].contains(&cursor.sharing) {
-            let remedy = "stop its holder, or use another name";
-            let message = format!("cursor {} is in use; {remedy}", cursor.name);
-            return Err(Error::new(ErrorKind::InUse, message).into());
+        self.claim(name, join).await
+    }
+
+    async fn find_or_open(&self, name: &CursorName, options: Options) -> Reply<InUse> {
+        if let Some(cursor) = self.holders.find(name) {
+            return Ok(cursor);
         }
-        cursor.check(options)?;
-        Ok(cursor)
+        let _changing = self.holders.changing.lock().await;
+        match self.holders.find(name) {
+            Some(cursor) => Ok(cursor),
+            None => self.open(name, Sharing::Shared, options).await,
+        }
     }
 
     pub fn held_cursors(&self) -> Vec<CursorName> {

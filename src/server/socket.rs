@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tokio::net::{UnixListener, UnixStream};
 
+use super::listen::Peer;
 use crate::net::serve::Accept;
 use crate::{Error, ErrorKind, Result};
 
@@ -66,9 +67,9 @@ pub(super) fn bind(dir: &Path) -> Result<(Listener, SocketFile)> {
 }
 
 impl Accept for Listener {
-    type Client = (UnixStream, String);
+    type Client = (UnixStream, Peer);
 
-    async fn accept(&self) -> io::Result<(UnixStream, String)> {
+    async fn accept(&self) -> io::Result<(UnixStream, Peer)> {
         loop {
             let (client, _) = self.listener.accept().await?;
             // Anyone could connect in the moment before the socket's mode was set.
@@ -76,7 +77,7 @@ impl Accept for Listener {
                 Ok(peer) if [0, self.owner].contains(&peer.uid()) => {
                     let process =
                         peer.pid().map(|id| format!(", process {id}")).unwrap_or_default();
-                    return Ok((client, format!("user {}{process}", peer.uid())));
+                    return Ok((client, Peer::local(&format!("user {}{process}", peer.uid()))));
                 }
                 _ => tracing::warn!("refused a connection from another user"),
             }

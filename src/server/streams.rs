@@ -10,11 +10,11 @@ use axum::http::{StatusCode, Uri};
 use fanlog_storage::CursorName;
 use parking_lot::Mutex;
 
-use super::access::Scope;
+use super::caller::Scope;
 use super::holders::Holders;
 use super::problem::{ApiError, Reply};
 use super::routes;
-use super::session::Session;
+use super::session::{Origin, Session};
 use crate::text;
 
 /// The streams that a server has, the first of which it was started with.
@@ -44,12 +44,13 @@ pub(super) struct Routes {
     streams: Streams,
     /// The stream of a path that names none, if the listener has one.
     own: Option<Arc<str>>,
+    origin: Origin,
     used: Mutex<Vec<Route>>,
 }
 
 impl Routes {
-    pub fn new(streams: Streams, own: Option<Arc<str>>) -> Self {
-        Self { streams, own, used: Mutex::default() }
+    pub fn new(streams: Streams, own: Option<Arc<str>>, origin: Origin) -> Self {
+        Self { streams, own, origin, used: Mutex::default() }
     }
 
     /// Gives the request's stream, and takes its name out of `uri`.
@@ -83,7 +84,7 @@ impl Routes {
         {
             return Ok(route.clone());
         }
-        let session = Arc::new(Session::new(holders.clone()));
+        let session = Arc::new(Session::new(holders.clone(), self.origin));
         let scope =
             Scope { stream: holders.consumer.stream().name().into(), is_first: position == 0 };
         let route = Route { scope, router: routes::router(session.clone()), session };

@@ -10,7 +10,7 @@ use fanlog_storage::{ShardId, Timestamp};
 use tokio::task::JoinSet;
 
 use super::limits::BATCH_BYTES;
-use crate::Batch;
+use crate::{Batch, Cursor, Result};
 
 /// What a fetch waits for.
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +30,18 @@ pub(super) struct Gathering {
 }
 
 impl Gathering {
+    /// The cursor's next batch that is to be delivered. It is cancel-safe.
+    pub async fn next(&mut self, cursor: &mut Cursor, window: Window) -> Result<Option<Batch>> {
+        while let Some(batch) = cursor.take(window.records).await? {
+            if let Some(batch) = self.admit(batch, window) {
+                return Ok(Some(batch));
+            }
+        }
+        Ok(None)
+    }
+
     /// Gives the batch back to the caller if it is to be delivered now.
-    pub fn admit(&mut self, batch: Batch, window: Window) -> Option<Batch> {
+    fn admit(&mut self, batch: Batch, window: Window) -> Option<Batch> {
         if self.waited.remove(&batch.claim.shard) || window.time.is_zero() {
             return Some(batch);
         }

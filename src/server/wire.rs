@@ -5,6 +5,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::time::SystemTime;
 
+use http::HeaderName;
 use serde::{Deserialize, Serialize};
 
 use crate::processor::OnExhausted;
@@ -18,8 +19,10 @@ use crate::{
 pub(crate) const BATCH_HEADER: &str = "fanlog-batch";
 /// The header that says which try a fetched batch is, from 1.
 pub(crate) const ATTEMPT_HEADER: &str = "fanlog-attempt";
-/// The header by which a worker of a fleet says that it serves only its own shards.
+/// The header by which a worker of a fleet names its lease table.
 pub(crate) const FLEET_HEADER: &str = "fanlog-lease-table";
+/// The header that says why a fetch cannot get all of the stream's shards.
+pub(crate) const MISSING_HEADER: HeaderName = HeaderName::from_static("fanlog-missing");
 /// The kind of refusal for a batch that can no longer be acknowledged.
 pub(crate) const NOT_OUT: &str = "not_out";
 
@@ -65,6 +68,29 @@ pub(crate) struct Fetch {
     pub options: Option<Options>,
 }
 
+/// Keeps a cursor open for another worker's clients. Workers of other releases read its JSON.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Attach {
+    pub options: Options,
+    /// Whether it is for one connection alone.
+    pub held: bool,
+    /// The body of their first fetch.
+    pub fetch: String,
+}
+
+/// An attachment's reply has this byte when a fetch would get something.
+pub(super) const READY: u8 = b'R';
+/// It has this byte every few seconds while the cursor is in use.
+pub(super) const BUSY: u8 = b'B';
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct AcceptGap {
+    /// The worker that has the gap, if that may be another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Ack {
@@ -97,7 +123,7 @@ pub(crate) struct DeadLetterId {
     pub id: String,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Extend {
     pub lease_ms: Option<u64>,

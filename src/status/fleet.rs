@@ -24,12 +24,28 @@ pub struct FleetStatus {
     pub leases: Vec<LeaseStatus>,
     /// Each cursor in the table.
     pub cursors: Vec<FleetCursorStatus>,
+    /// Whether the rest of the status is that of all workers together.
+    #[serde(default)]
+    pub combined: bool,
+    /// The workers that a combined status lacks, since they could not be asked.
+    #[serde(default)]
+    pub left_out: Vec<String>,
 }
 
 impl FleetStatus {
     pub(crate) fn new(table: String) -> Self {
-        let (worker, trouble, workers, leases, cursors) = Default::default();
-        Self { table, worker, has_lease: false, trouble, workers, leases, cursors }
+        let (worker, trouble, workers, leases, cursors, left_out) = Default::default();
+        Self {
+            table,
+            worker,
+            has_lease: false,
+            trouble,
+            workers,
+            leases,
+            cursors,
+            combined: false,
+            left_out,
+        }
     }
 
     /// How many shards this worker holds.
@@ -49,6 +65,9 @@ impl FleetStatus {
 pub struct WorkerStatus {
     /// Its host's name, and a suffix that is new each time that it joins.
     pub name: String,
+    /// Where the other workers reach it, unless it has no listener.
+    #[serde(default)]
+    pub address: Option<String>,
     /// How many open shards it holds.
     pub open_shards: usize,
     /// How many closed shards it holds, which a cursor has not finished.

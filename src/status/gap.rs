@@ -31,6 +31,9 @@ pub struct Gap {
     pub reason: GapReason,
     /// Whether cursors may pass it.
     pub accepted: bool,
+    /// In a status of a whole fleet, the worker that met it. Each numbers its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
 }
 
 #[doc(hidden)]
@@ -45,6 +48,7 @@ impl From<&fanlog_storage::Gap> for Gap {
             to: gap.to.into(),
             reason: gap.reason,
             accepted: gap.accepted,
+            worker: None,
         }
     }
 }

@@ -1,10 +1,13 @@
 //! A look at a consumer: its log, shards, cursors and gaps.
 
+#[cfg(feature = "server")]
+mod combined;
 mod fleet;
 mod gap;
-#[cfg(feature = "fleet")]
+#[cfg(any(feature = "fleet", feature = "server"))]
 pub(crate) mod problems;
 mod processor;
+mod read;
 mod trouble;
 mod warnings;
 
@@ -15,6 +18,7 @@ use std::time::{Duration, SystemTime};
 pub use fleet::{FleetCursorStatus, FleetStatus, LeaseStatus, Problem, WorkerStatus};
 pub use gap::Gap;
 pub use processor::{ProcessorStatus, ReplayStatus, Stall, StallKind};
+pub use read::ReadStatus;
 use serde::{Deserialize, Serialize};
 pub use trouble::Trouble;
 pub(crate) use warnings::Warnings;
@@ -69,6 +73,9 @@ pub struct Status {
     /// Each client that has read through the Kinesis endpoint in the last five minutes.
     #[serde(default)]
     pub clients: Vec<ClientStatus>,
+    /// What each client has been sent, by any API. One is forgotten an hour or two after its last read.
+    #[serde(default)]
+    pub reads: Vec<ReadStatus>,
     /// Each gap, accepted or not.
     pub gaps: Vec<Gap>,
     /// The whole fleet, if there is a lease table. All the above is then of this worker's shards.
@@ -104,6 +111,9 @@ pub struct Configuration {
 pub struct ClientStatus {
     /// Its consumer or, if it polls, its application's id or its SDK, and its address.
     pub name: String,
+    /// The name of its token, if it has one.
+    #[serde(default)]
+    pub token: Option<String>,
     /// How many shards it reads.
     pub shards: usize,
     /// How many records it has been sent. An aggregate counts as one.

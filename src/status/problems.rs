@@ -113,7 +113,8 @@ fn of_shards(shards: &[&ShardStatus], merge: bool) -> Vec<Problem> {
 fn of_gaps(status: &Status) -> Vec<Problem> {
     let gaps = status.gaps.iter().filter(|gap| !gap.accepted);
     gaps.map(|gap| {
-        Problem::new(format!("{gap}; `fanlog gaps accept {}` lets cursors go on", gap.id))
+        let worker = gap.worker.as_ref().map(|it| format!(" --worker {it}")).unwrap_or_default();
+        Problem::new(format!("{gap}; `fanlog gaps accept {}{worker}` lets cursors go on", gap.id))
     })
     .collect()
 }

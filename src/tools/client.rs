@@ -1,29 +1,32 @@
-//! How a command reaches the log: through a running process's socket, or else by opening the
-//! directory and serving the same API to itself.
+//! How a command reaches the log: at a URL, through a running process's socket, or else by opening
+//! the directory and serving the same API to itself.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 use fanlog_storage::CursorName;
-use http::{Method, Request, Response, header};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::BodyExt;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::remote::Remote;
 use crate::cursor::control::KclMark;
-use crate::outcome::CommandError::{Lost, NotInFlight};
+use crate::outcome::CommandError::{Lost, NotInFlight, Unavailable};
 use crate::outcome::Outcome;
 use crate::server::wire::{NOT_OUT, Problem};
 use crate::server::{self, lines, socket};
-use crate::{Consumer, ErrorKind, Status};
+use crate::{Consumer, ErrorKind, Status, text};
 
 /// A `run` that is starting or stopping has the lock and no socket.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
+
+pub(crate) const FLEET_STATUS: &str = "status?fleet=true";
 
 /// What a command does with a stopped directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,22 +45,47 @@ impl Purpose {
     }
 }
 
+/// The fanlog that a command is for.
+#[derive(Clone, Debug)]
+pub(crate) enum Instance {
+    Dir(PathBuf),
+    Url(Remote),
+}
+
+impl std::fmt::Display for Instance {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Dir(dir) => write!(f, "{dir:?}"),
+            Self::Url(remote) => remote.fmt(f),
+        }
+    }
+}
+
+#[derive(Debug)]
+enum Way {
+    Connection(SendRequest<SdkBody>),
+    Url(Remote),
+}
+
 #[derive(Debug)]
 pub(crate) struct Client {
-    sender: SendRequest<Full<Bytes>>,
+    way: Way,
     offline: Option<Consumer>,
 }
 
 impl Client {
     /// Runs `work` with a client, and closes the log afterwards if it was opened for that.
     pub async fn with<T>(
-        dir: &Path,
+        instance: &Instance,
         purpose: Purpose,
         work: impl AsyncFnOnce(&mut Self) -> Outcome<T>,
     ) -> Outcome<T> {
-        let mut client = Self::connect(dir, purpose).await?;
+        let mut client = match instance {
+            Instance::Dir(dir) => Self::connect(dir, purpose).await?,
+            Instance::Url(remote) => Self { way: Way::Url(remote.clone()), offline: None },
+        };
         let result = work(&mut client).await;
-        drop(client.sender);
+        drop(client.way);
         if let Some(consumer) = client.offline {
             consumer.shutdown().await?;
         }
@@ -100,7 +128,11 @@ impl Client {
     ) -> Outcome<Self> {
         let (sender, driver) = handshake(TokioIo::new(connection)).await.or(Err(Lost))?;
         tokio::spawn(driver);
-        Ok(Self { sender, offline: None })
+        Ok(Self { way: Way::Connection(sender), offline: None })
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.way, Way::Url(_))
     }
 
     /// Sends a request. A refusal that carries a message becomes that error.
@@ -109,21 +141,40 @@ impl Client {
         method: Method,
         path: &str,
         body: Option<&impl Serialize>,
-    ) -> Outcome<Response<Incoming>> {
+    ) -> Outcome<Response<SdkBody>> {
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
         let request = Request::builder().method(method).uri(format!("/v1/{path}"));
-        let request = request.header(header::HOST, "localhost");
         let request = request.header(header::ACCEPT, lines::CONTENT_TYPE);
-        let request = request.header(header::CONTENT_TYPE, "application/json").body(body.into())?;
-        self.sender.ready().await.or(Err(Lost))?;
-        let response = self.sender.send_request(request).await.or(Err(Lost))?;
+        let request = request.header(header::CONTENT_TYPE, "application/json");
+        let response = match &mut self.way {
+            Way::Url(remote) => remote.send(request.body(body.into())?).await?,
+            Way::Connection(sender) => {
+                let request = request.header(header::HOST, "localhost").body(body.into())?;
+                sender.ready().await.or(Err(Lost))?;
+                sender.send_request(request).await.or(Err(Lost))?.map(SdkBody::from_body_1_x)
+            }
+        };
         let status = response.status();
-        if status.is_success() || status == http::StatusCode::GONE {
+        if status.is_success() || status == StatusCode::GONE {
             return Ok(response);
         }
+        let is_passing = matches!(status.as_u16(), 429 | 502..=504);
         Err(match serde_json::from_slice::<Problem>(&body_of(response).await?) {
             Ok(problem) if problem.kind == NOT_OUT => NotInFlight(problem.message),
+            // On the socket, a fanlog that is shutting down is gone for good.
+            Ok(problem) if is_passing && (self.is_remote() || problem.kind == "unavailable") => {
+                Unavailable(text::printable(&problem.message))
+            }
+            Ok(_) if status == StatusCode::UNAUTHORIZED => {
+                "the token is missing or wrong; give --token-file or FANLOG_TOKEN".into()
+            }
+            Ok(problem) if self.is_remote() => text::printable(&problem.message).into(),
             Ok(problem) => problem.message.into(),
+            Err(_) if let Way::Url(remote) = &self.way => {
+                let message =
+                    format!("{remote} answered {status}, and not as fanlog's --listen does");
+                if is_passing { Unavailable(message) } else { message.into() }
+            }
             Err(_) => format!("`fanlog run` answered {status}; is it the same release?").into(),
         })
     }
@@ -148,17 +199,28 @@ impl Client {
     }
 }
 
-async fn body_of(response: Response<Incoming>) -> Outcome<Bytes> {
+async fn body_of(response: Response<SdkBody>) -> Outcome<Bytes> {
     Ok(response.into_body().collect().await.or(Err(Lost))?.to_bytes())
 }
 
-pub(crate) async fn status(dir: &Path) -> Outcome<Status> {
-    Client::with(dir, Purpose::Look, async |client| client.get("status").await).await
+/// At a URL, which can lead to any worker, it is that of the whole fleet.
+pub(crate) async fn status(instance: &Instance) -> Outcome<Status> {
+    match instance {
+        Instance::Dir(_) => {
+            Client::with(instance, Purpose::Look, async |it| it.get("status").await).await
+        }
+        Instance::Url(_) => fleet_status(instance).await,
+    }
+}
+
+/// The status of all workers together, or outside a fleet the process's own.
+pub(crate) async fn fleet_status(instance: &Instance) -> Outcome<Status> {
+    Client::with(instance, Purpose::Look, async |client| client.get(FLEET_STATUS).await).await
 }
 
 /// Stores with a cursor what KCL's lease table says now.
-pub(crate) async fn mark_kcl(dir: &Path, cursor: &CursorName, mark: KclMark) -> Outcome {
+pub(crate) async fn mark_kcl(instance: &Instance, cursor: &CursorName, mark: KclMark) -> Outcome {
     let path = format!("cursors/{cursor}/kcl");
     let send = async |client: &mut Client| client.send(Method::POST, &path, Some(&mark)).await;
-    Client::with(dir, Purpose::Change, send).await.map(drop)
+    Client::with(instance, Purpose::Change, send).await.map(drop)
 }

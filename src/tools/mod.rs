@@ -5,6 +5,7 @@ pub(crate) mod client;
 mod handlers;
 pub(crate) mod leases;
 pub(crate) mod policy;
+pub(crate) mod remote;
 pub(crate) mod takeover;
 pub(crate) mod target;
 pub(crate) mod visit;

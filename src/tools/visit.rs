@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::client::{Client, Purpose};
+use super::client::{Client, Instance, Purpose};
 use super::leases;
 use super::target::{Found, Target};
 use crate::config::Settings;
@@ -23,12 +23,13 @@ pub(crate) struct Visit {
 }
 
 impl Visit {
-    /// `None` if `run` is up in `dir`, or there is no fleet. The settings are read only if they are
+    /// `None` if `run` is up there, or there is no fleet. The settings are read only if they are
     /// needed, since they can name variables that only `run` has.
-    pub async fn unless_local(
-        dir: &Path,
+    pub async fn unless_running(
+        instance: &Instance,
         settings: impl FnOnce() -> Outcome<Settings>,
     ) -> Outcome<Option<Self>> {
+        let Instance::Dir(dir) = instance else { return Ok(None) };
         // Looking at a running process would cost it a whole status.
         if socket::connect(dir).await.is_ok() {
             return Ok(None);

@@ -38,6 +38,12 @@ impl Records {
         Some(Self { bytes, count, footprint })
     }
 
+    /// Takes what [`bytes`](Self::bytes) gave. Gives `None` if that is not what they are.
+    pub fn from_bytes(bytes: Bytes) -> Option<Self> {
+        let footprint = bytes.len();
+        Self::parse(bytes, footprint)
+    }
+
     /// The same records, in another handle on the same bytes.
     pub(crate) fn in_buffer(self, bytes: Bytes) -> Self {
         Self { bytes, ..self }

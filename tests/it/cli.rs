@@ -55,6 +55,7 @@ mod runbook;
 mod screens;
 mod secrets;
 mod seek;
+mod service;
 mod sim;
 mod soak;
 mod to_kcl;

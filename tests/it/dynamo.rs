@@ -79,6 +79,20 @@ impl Dynamo {
         self.items(table).iter().filter_map(number).collect()
     }
 
+    /// Makes each checkpoint so much older.
+    pub fn age_checkpoints(&self, table: &str, by: std::time::Duration) {
+        for mut item in self.items(table).into_iter().filter(|it| it["name"]["S"] == "lease") {
+            let mut data: Value =
+                serde_json::from_str(item["data"]["S"].as_str().unwrap()).unwrap();
+            for checkpoint in data["checkpoints"].as_object_mut().unwrap().values_mut() {
+                let time = humantime::parse_rfc3339(checkpoint["time"].as_str().unwrap()).unwrap();
+                checkpoint["time"] = humantime::format_rfc3339_millis(time - by).to_string().into();
+            }
+            item["data"]["S"] = data.to_string().into();
+            self.call("PutItem", &json!({"TableName": table, "Item": item}));
+        }
+    }
+
     pub fn items(&self, table: &str) -> Vec<Value> {
         self.call("Scan", &json!({"TableName": table}))["Items"].as_array().unwrap().clone()
     }
@@ -92,6 +106,12 @@ impl Port {
     /// See `tests/peers/dynamo.py`.
     pub fn fault(self, fault: &str) {
         self.send("PUT /fault", "", fault);
+    }
+
+    /// The units that each operation has taken under the fault `partition`, and the calls that were
+    /// `throttled`.
+    pub fn usage(self) -> Value {
+        serde_json::from_str(&self.send("GET /usage", "", "")).unwrap()
     }
 
     fn send(self, target: &str, headers: &str, body: &str) -> String {

@@ -8,9 +8,10 @@ write the sockets, so that a client that is frozen in mid-request holds up nobod
 
 Each port is a way in to the same tables. `PUT /fault` with a word as its body sets what that port
 does from then on: `delay` (writes, until the fault changes), `delay-scans` (likewise), `throttle`
-(two calls in three), `page` (one item a page), `deny` or `none`.
+(two calls in three), `page` (one item a page), `partition` (see `Partition`), `deny` or `none`.
 """
 
+import functools
 import gc
 import io
 import itertools
@@ -21,6 +22,7 @@ import select
 import socketserver
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from moto.moto_server.werkzeug_app import create_backend_app
@@ -35,8 +37,42 @@ def error(name):
     return Response(body, 400, content_type="application/x-amz-json-1.0")
 
 
+class Partition:
+    """The whole table on one partition: 1,000 write units and 3,000 read units a second."""
+
+    def __init__(self):
+        self.rates = {"write": 1000, "read": 3000}
+        self.left, self.then = dict(self.rates), time.monotonic()
+        self.usage = {"throttled": 0, "PutItem": 0, "DeleteItem": 0, "Query": 0, "Scan": 0}
+
+    def call(self, operation, body, answer):
+        if operation not in self.usage:
+            return answer()
+        kind, now = "write" if operation.endswith("Item") else "read", time.monotonic()
+        for name, rate in self.rates.items():
+            self.left[name] = min(rate, self.left[name] + rate * (now - self.then))
+        self.then = now
+        if self.left[kind] <= 0:
+            self.usage["throttled"] += 1
+            return error("ProvisionedThroughputExceededException")
+        response = answer()
+        if kind == "write":
+            units = size(json.loads(body).get("Item", {})) // 1024 + 1
+        else:
+            units = sum(map(size, json.loads(response.data).get("Items", []))) // 4096 + 1
+        self.left[kind] -= units
+        self.usage[operation] += units
+        return response
+
+
+def size(item):
+    values = [(name, *pair) for name, value in item.items() for pair in value.items()]
+    return sum(len(name) + len(it) * (3 if kind == "B" else 4) // 4 for name, kind, it in values)
+
+
 def way_in(one_thread):
     fault, calls, mended = "none", itertools.count(), threading.Event()
+    partition = Partition()
 
     @Request.application
     def serve(request):
@@ -46,6 +82,8 @@ def way_in(one_thread):
             fault = body.decode()
             mended.clear() if fault.startswith("delay") else mended.set()
             return Response()
+        if request.path == "/usage":
+            return Response(json.dumps(partition.usage))
         target = request.headers["X-Amz-Target"]
         if fault == "delay" and target.endswith("Item"):
             mended.wait()
@@ -59,7 +97,10 @@ def way_in(one_thread):
             body = json.dumps({**json.loads(body), "Limit": 1}).encode()
         environ = {**request.environ, "wsgi.input": io.BytesIO(body)}
         environ["CONTENT_LENGTH"] = str(len(body))
-        return one_thread.submit(Response.from_app, moto, environ, buffered=True).result()
+        answer = functools.partial(Response.from_app, moto, environ, buffered=True)
+        if fault == "partition":
+            answer = functools.partial(partition.call, target.split(".")[1], body, answer)
+        return one_thread.submit(answer).result()
 
     server = make_server("127.0.0.1", 0, serve, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()

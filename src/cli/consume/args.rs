@@ -2,7 +2,7 @@
 
 use fanlog_storage::CursorName;
 
-use crate::cli::DataDir;
+use crate::cli::Location;
 use crate::cli::read::Decoding;
 use crate::settings::values::{Choice, TimeSpan};
 use crate::{Aggregates, OnGap, WhenFull};
@@ -18,7 +18,7 @@ Examples:
 )]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
-    pub(super) dir: DataDir,
+    pub(super) location: Location,
     /// The cursor; a new one starts at the log's oldest record
     #[arg(long, value_name = "NAME")]
     pub(super) cursor: CursorName,

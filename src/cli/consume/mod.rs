@@ -4,36 +4,28 @@ mod args;
 mod exec;
 mod feed;
 mod sink;
+mod source;
 
 use std::time::{Duration, Instant};
 
 pub(super) use args::Args;
-use http::Method;
 use sink::Sink;
+use source::Source;
 
-use super::lines::note_fleet;
 use super::output;
 use crate::outcome::Outcome;
-use crate::server::wire::Options;
+use crate::server::wire::Cursors;
+use crate::text;
 use crate::tools::client::{Client, Purpose};
-use crate::{Status, text};
 
 /// `run` can hear that a holder has left after its successor has started.
 const HANDOVER: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
-    let (dir, sink) = (args.dir.path()?, Sink::new(&args).await?);
-    Client::with(&dir, Purpose::Change, async |client| {
+    let (instance, sink) = (args.location.instance()?, Sink::new(&args).await?);
+    Client::with(&instance, Purpose::Change, async |client| {
         look_first(client, args.cursor.as_str()).await?;
-        let options = Options {
-            aggregates: args.aggregates.0,
-            on_gap: args.on_gap.0,
-            when_full: args.when_full.map(|choice| choice.0),
-            unsynced: args.unsynced,
-        };
-        let cursor = format!("cursors/{}", args.cursor);
-        note_fleet(&client.send(Method::POST, &format!("{cursor}/hold"), Some(&options)).await?);
-        feed::run(client, &cursor, &args, &sink, stop).await
+        feed::run(Source::open(client, &args).await?, &sink, stop).await
     })
     .await
 }
@@ -42,9 +34,11 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
 async fn look_first(client: &mut Client, name: &str) -> Outcome {
     let started = Instant::now();
     loop {
-        let known = client.get::<Status>("status").await?.cursors;
+        let known = client.get::<Cursors>("cursors").await?.cursors;
         match known.iter().find(|cursor| cursor.name == name) {
-            Some(cursor) if cursor.in_use && started.elapsed() < HANDOVER => {
+            Some(cursor)
+                if cursor.in_use && !client.is_remote() && started.elapsed() < HANDOVER =>
+            {
                 tokio::time::sleep(HANDOVER / 20).await;
             }
             Some(cursor) => {

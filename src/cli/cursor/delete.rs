@@ -1,6 +1,5 @@
 //! Deleting a cursor, once the user has seen what it has not read.
 
-use std::path::Path;
 use std::time::Duration;
 
 use fanlog_storage::CursorName;
@@ -11,11 +10,11 @@ use super::seek::Consent;
 use crate::cli::confirm;
 use crate::cli::output::{self, count, span};
 use crate::outcome::Outcome;
-use crate::tools::client::{self, Client, Purpose};
+use crate::tools::client::{self, Client, Instance, Purpose};
 use crate::{Status, text};
 
-pub(super) async fn run(dir: &Path, name: &CursorName, consent: Consent) -> Outcome {
-    let Status { cursors, fleet, .. } = client::status(dir).await?;
+pub(super) async fn run(instance: &Instance, name: &CursorName, consent: Consent) -> Outcome {
+    let Status { cursors, fleet, .. } = client::status(instance).await?;
     let here = cursors.iter().find(|it| it.name == name.as_str());
     let in_fleet = fleet.iter().flat_map(|it| &it.cursors).find(|it| it.name == name.as_str());
     if here.is_none() && in_fleet.is_none() && (fleet.is_none() || consent.dry_run) {
@@ -37,7 +36,7 @@ pub(super) async fn run(dir: &Path, name: &CursorName, consent: Consent) -> Outc
         let delete = async |client: &mut Client| {
             client.call(Method::DELETE, &format!("cursors/{name}")).await
         };
-        Client::with(dir, Purpose::Change, delete).await?;
+        Client::with(instance, Purpose::Change, delete).await?;
     }
     match (consent.json, consent.dry_run) {
         (true, dry_run) => {

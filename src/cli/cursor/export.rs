@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::seek::{Consent, first_rows};
 use crate::cli::flags::{Aws, Flags};
-use crate::cli::{DataDir, confirm, output};
+use crate::cli::{Location, confirm, output};
 use crate::config::credentials;
 use crate::cursor::control::{Change, KclMark};
 use crate::fleet::Table;
@@ -26,7 +26,7 @@ use crate::{Position, position, text};
   fanlog cursor export billing --to-kcl billing-app --data-dir ./orders")]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
-    dir: DataDir,
+    location: Location,
     /// The cursor
     name: CursorName,
     /// Write this lease table, from which KCL goes on where the cursor is; it is created if missing
@@ -60,15 +60,16 @@ pub(super) async fn run(args: Args) -> Outcome {
 
 async fn positions(args: &Args) -> Outcome<Positions> {
     let path = format!("cursors/{}/positions", args.name);
-    Client::with(&args.dir.path()?, Purpose::Look, async |client| client.get(&path).await).await
+    Client::with(&args.location.instance()?, Purpose::Look, async |client| client.get(&path).await)
+        .await
 }
 
 async fn to_kcl(args: &Args, name: &str) -> Outcome {
-    let (mut settings, cursor) = (args.dir.settings(args.aws.settings.clone())?, &args.name);
+    let (mut settings, cursor) = (args.location.settings(args.aws.settings.clone())?, &args.name);
     if let Some(path) = &args.kcl_properties {
         settings = settings.or(crate::config::kcl::load(path)?.0);
     }
-    let status = client::status(&args.dir.path()?).await?;
+    let status = client::status(&args.location.instance()?).await?;
     let api = target::api(StreamRef::Arn(status.stream_arn.clone()), &settings).await?;
     let stream = api.describe_with_retry().await?;
     let mut fleets_table = None;
@@ -134,7 +135,7 @@ async fn to_kcl(args: &Args, name: &str) -> Outcome {
         let mark = KclMark::HandedBack(kcl::id_of(&leases));
         match fleets_table {
             Some(ours) => drop(ours.control(cursor, |it| it.with(Change::Kcl(mark))).await?),
-            None => client::mark_kcl(&args.dir.path()?, cursor, mark).await?,
+            None => client::mark_kcl(&args.location.instance()?, cursor, mark).await?,
         }
     }
     let shards = handback.shards().map(|[id, at]| json!({"shard_id": id, "checkpoint": at}));

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::seek::{Consent, first_rows};
 use crate::cli::flags::{Aws, Flags};
-use crate::cli::{DataDir, output};
+use crate::cli::{Location, output};
 use crate::config::file::read_text_from;
 use crate::config::values::{Start, Time};
 use crate::config::{Settings, credentials};
@@ -20,7 +20,7 @@ use crate::kinesis::StreamRef;
 use crate::outcome::Outcome;
 use crate::server::wire::{MAX_POSITIONS, Positions};
 use crate::settings::values::TimeSpan;
-use crate::tools::client::{self, Client, Purpose};
+use crate::tools::client::{self, Client, Instance, Purpose};
 use crate::tools::target::{self, held_stream};
 use crate::tools::visit::Visit;
 use crate::{
@@ -35,7 +35,7 @@ Examples:
   fanlog cursor import billing --from-kcl billing-app --stream orders --data-dir ./orders")]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
-    dir: DataDir,
+    location: Location,
     /// The cursor
     name: CursorName,
     /// What `fanlog cursor export` printed; - for stdin
@@ -98,16 +98,16 @@ struct More<'a> {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let Args { dir, name, file, consent, kcl, source } = args;
-    let (mut given, path) = (source.aws.settings, dir.path()?);
+    let Args { location, name, file, consent, kcl, source } = args;
+    let (mut given, instance) = (source.aws.settings, location.instance()?);
     given.stream.name = source.stream;
     given.stream.lease_table = source.lease_table;
     given.stream.from = source.from;
     given.stream.lease_kms_key = source.lease_kms_key;
     given.stream.encrypted_volume = source.encrypted_volume;
-    let (mut settings, dir) = (dir.settings(given)?, path);
+    let mut settings = location.settings(given)?;
     let exported = file.as_deref().map(read_export).transpose()?;
-    let (stream, new_directory) = find_stream(&dir, &settings).await?;
+    let (stream, new_directory) = find_stream(&instance, &settings).await?;
     if source.from.is_some() && !new_directory {
         output::warn("--from is ignored: the directory has a start already");
     }
@@ -128,7 +128,7 @@ pub(super) async fn run(args: Args) -> Outcome {
         .unwrap_or_default();
 
     let mut preface = migration.as_ref().map(describe).unwrap_or_default();
-    if new_directory {
+    if new_directory && let Instance::Dir(dir) = &instance {
         let from = match start {
             StartFrom::Time(time) => text::time(time).to_string(),
             StartFrom::Latest => "now".into(),
@@ -143,7 +143,7 @@ pub(super) async fn run(args: Args) -> Outcome {
             ),
         };
     }
-    let visit = Visit::unless_local(&dir, || Ok(settings.clone())).await?;
+    let visit = Visit::unless_running(&instance, || Ok(settings.clone())).await?;
     if let Some(Visit { table, .. }) = &visit
         && table.has_cursor(&name).await?
     {
@@ -177,9 +177,9 @@ pub(super) async fn run(args: Args) -> Outcome {
                 let request = Positions { cursor: None, positions, dry_run };
                 let access = if dry_run { Purpose::Look } else { Purpose::Change };
                 let post = async |client: &mut Client| client.post(&path, &request).await;
-                let plan = Client::with(&dir, access, post).await?;
+                let plan = Client::with(&instance, access, post).await?;
                 if let Some(mark) = mark.filter(|_| !dry_run) {
-                    client::mark_kcl(&dir, &name, mark).await?;
+                    client::mark_kcl(&instance, &name, mark).await?;
                 }
                 Ok(Some(plan))
             }
@@ -206,12 +206,12 @@ fn read_export(path: &Path) -> Outcome<Vec<Position>> {
 }
 
 /// The directory's stream, or else the named one; and whether the directory is new.
-async fn find_stream(dir: &Path, settings: &Settings) -> Outcome<(StreamRef, bool)> {
+async fn find_stream(instance: &Instance, settings: &Settings) -> Outcome<(StreamRef, bool)> {
     let named = settings.stream.name.as_deref().map(StreamRef::parse).transpose()?;
-    let Status { stream_arn: held, fleet, .. } = match client::status(dir).await {
+    let Status { stream_arn: held, fleet, .. } = match client::status(instance).await {
         Ok(status) => status,
         Err(error) if error.is(ErrorKind::NotFound) => {
-            let unnamed = || format!("{dir:?} holds no log yet; name a stream with --stream");
+            let unnamed = || format!("{instance} holds no log yet; name a stream with --stream");
             return Ok((named.ok_or_else(unnamed)?, true));
         }
         Err(error) => return Err(error),
@@ -220,7 +220,7 @@ async fn find_stream(dir: &Path, settings: &Settings) -> Outcome<(StreamRef, boo
         && fleet.is_none_or(|fleet| fleet.table != *table)
     {
         let remedy = "import into a new directory, or into a running worker's";
-        return Err(format!("{dir:?} does not belong to lease table {table:?}; {remedy}").into());
+        return Err(format!("{instance} does not belong to lease table {table:?}; {remedy}").into());
     }
     Ok((held_stream(held, named)?, false))
 }

@@ -13,7 +13,7 @@ use http::Method;
 
 use seek::{Consent, Within};
 
-use super::DataDir;
+use super::Location;
 use super::output::{self, count, span, table};
 use super::which::Kept;
 use crate::CursorStatus;
@@ -28,7 +28,7 @@ pub(super) enum Command {
   fanlog cursor list --data-dir ./orders")]
     List {
         #[command(flatten)]
-        dir: DataDir,
+        location: Location,
         /// Print a JSON object a line
         #[arg(long)]
         json: bool,
@@ -60,7 +60,7 @@ Examples:
   fanlog cursor seek billing --to 4968147139 --shard 3 --yes --data-dir ./orders")]
     Seek {
         #[command(flatten)]
-        dir: DataDir,
+        location: Location,
         /// The cursor
         name: CursorName,
         /// What comes next: oldest, latest, a time, or a sequence number with --shard
@@ -112,7 +112,7 @@ Examples:
   fanlog cursor delete audit --dry-run --data-dir ./orders")]
     Delete {
         #[command(flatten)]
-        dir: DataDir,
+        location: Location,
         /// The cursor
         name: CursorName,
         #[command(flatten)]
@@ -169,11 +169,12 @@ impl std::str::FromStr for Rate {
 
 pub(super) async fn run(command: Command) -> Outcome {
     match command {
-        Command::List { dir, json } => {
-            let Cursors { cursors } = Client::with(&dir.path()?, Purpose::Look, async |client| {
-                client.get("cursors").await
-            })
-            .await?;
+        Command::List { location, json } => {
+            let Cursors { cursors } =
+                Client::with(&location.instance()?, Purpose::Look, async |client| {
+                    client.get("cursors").await
+                })
+                .await?;
             if json {
                 output::print_json(cursors).await
             } else {
@@ -189,12 +190,14 @@ pub(super) async fn run(command: Command) -> Outcome {
                 output::print(seek::render(&plan, true)).await
             }
         }
-        Command::Seek { dir, name, to, within, consent } => {
-            seek::run(&dir.path()?, &name, within.target(&to)?, consent).await
+        Command::Seek { location, name, to, within, consent } => {
+            seek::run(&location.instance()?, &name, within.target(&to)?, consent).await
         }
         Command::Export(args) => export::run(*args).await,
         Command::Import(args) => import::run(*args).await,
-        Command::Delete { dir, name, consent } => delete::run(&dir.path()?, &name, consent).await,
+        Command::Delete { location, name, consent } => {
+            delete::run(&location.instance()?, &name, consent).await
+        }
         Command::Rename { kept, name, new_name } => {
             let said = format!(
                 "Renamed {name} to {new_name}. Use that name in the configuration, then reload or start `fanlog run`."

@@ -1,7 +1,6 @@
 //! Moving a cursor: where to, what that would do, and whether the user agrees.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use fanlog_storage::{CursorName, ShardId};
 use serde::Serialize;
@@ -11,7 +10,7 @@ use crate::cli::output::{self, count, table};
 use crate::config::values;
 use crate::outcome::Outcome;
 use crate::server::wire::{Seek, Target};
-use crate::tools::client::{Client, Purpose};
+use crate::tools::client::{Client, Instance, Purpose};
 use crate::{SeekPlan, ShardSeek, text};
 
 /// The text shows no more shards than this.
@@ -91,12 +90,19 @@ impl Consent {
     }
 }
 
-pub(super) async fn run(dir: &Path, name: &CursorName, to: Target, consent: Consent) -> Outcome {
+pub(super) async fn run(
+    instance: &Instance,
+    name: &CursorName,
+    to: Target,
+    consent: Consent,
+) -> Outcome {
     let path = format!("cursors/{name}/seek");
     let seek = async |dry_run| {
         let request = Seek { to: to.clone(), dry_run };
         let access = if dry_run { Purpose::Look } else { Purpose::Change };
-        Client::with(dir, access, async |client| client.post(&path, &request).await).await.map(Some)
+        Client::with(instance, access, async |client| client.post(&path, &request).await)
+            .await
+            .map(Some)
     };
     consent.carry_out(String::new(), &(), seek).await
 }

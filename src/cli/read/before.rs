@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use fanlog_storage::SequenceNumber;
@@ -15,7 +14,7 @@ use crate::outcome::Outcome;
 use crate::processor::OnExhausted;
 use crate::server::lines::RECORD_START;
 use crate::server::wire::{Read, Time};
-use crate::tools::client::{Client, Purpose};
+use crate::tools::client::{Client, Instance, Purpose};
 
 /// The last stands for all time.
 const SECONDS: [u64; 6] = [2, 20, 200, 2000, 20_000, u64::MAX];
@@ -27,8 +26,12 @@ struct Seen {
 }
 
 /// Whatever goes wrong here does so again in the read that follows, which tells of it.
-async fn look(dir: &Path, request: &Read, mut see: impl FnMut(Seen) -> ControlFlow<()>) -> Outcome {
-    Client::with(dir, Purpose::Look, async |client| {
+async fn look(
+    instance: &Instance,
+    request: &Read,
+    mut see: impl FnMut(Seen) -> ControlFlow<()>,
+) -> Outcome {
+    Client::with(instance, Purpose::Look, async |client| {
         each_run(client.send(Method::POST, "read", Some(request)).await?, async |lines| {
             for line in lines.split(|&byte| byte == b'\n').filter(|it| it.starts_with(RECORD_START))
             {
@@ -45,7 +48,7 @@ async fn look(dir: &Path, request: &Read, mut see: impl FnMut(Seen) -> ControlFl
 
 /// The number of the earliest of the `count` records before `number` that `request` would show.
 pub(super) async fn start(
-    dir: &Path,
+    instance: &Instance,
     request: &Read,
     number: &SequenceNumber,
     count: u32,
@@ -54,7 +57,7 @@ pub(super) async fn start(
         (request.shard_id.clone(), request.from_sequence_number.clone());
     let mut arrival = SystemTime::now();
     look(
-        dir,
+        instance,
         &Read { shard_id, from_sequence_number, limit: Some(1), ..Read::default() },
         |seen| {
             arrival = seen.arrival_time.0;
@@ -80,7 +83,7 @@ pub(super) async fn start(
             ..request.clone()
         };
         last.clear();
-        look(dir, &span, |Seen { sequence_number, .. }| {
+        look(instance, &span, |Seen { sequence_number, .. }| {
             if sequence_number >= *number {
                 return ControlFlow::Break(());
             }

@@ -11,7 +11,7 @@ use http::Method;
 use raw::{Delimiter, Raw};
 use serde::Deserialize;
 
-use super::DataDir;
+use super::Location;
 use super::lines::{each_run, sift};
 use super::output::Stdout;
 use crate::config::values::{self, Since, Time};
@@ -25,7 +25,7 @@ use crate::{Aggregates, Decode, Filter};
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Prints one shard after another, parents before children. While `fanlog run` is running, what the log \
-lacks is read from Kinesis. A fleet's worker does not do that with --follow.
+lacks is read from the fleet's other workers, or from Kinesis.
 
 Examples:
   fanlog read --data-dir ./orders --since '10m ago' --key user-7
@@ -38,7 +38,7 @@ Examples:
 )]
 pub(super) struct Args {
     #[command(flatten)]
-    dir: DataDir,
+    location: Location,
     /// Only this shard, by its id or its number
     #[arg(long, value_parser = values::shard)]
     shard: Option<ShardId>,
@@ -125,16 +125,16 @@ pub(super) async fn run(args: Args) -> Outcome {
         false => Raw::Exact(args.delimiter.map(|choice| choice.0).unwrap_or_default()),
     });
     let mut view = View { raw, only: args.sequence, has_shown: false, is_past: false };
-    let dir = args.dir.path()?;
+    let instance = args.location.instance()?;
     if let Some(shard) = &args.shard {
-        let shards = client::status(&dir).await?.shards;
+        let shards = client::status(&instance).await?.shards;
         values::known_shard(shard, shards.iter().map(|it| it.shard_id.as_str()))?;
     }
     if let Some((count, number)) = args.before.zip(from) {
-        let start = before::start(&dir, &request, &number, count).await?;
+        let start = before::start(&instance, &request, &number, count).await?;
         request.from_sequence_number = Some(start.unwrap_or(number).to_string());
     }
-    Client::with(&dir, Purpose::Look, async |client| copy(client, &request, &mut view).await)
+    Client::with(&instance, Purpose::Look, async |client| copy(client, &request, &mut view).await)
         .await?;
     match view.only {
         Some(number) if !view.has_shown && request.limit != Some(0) => {

@@ -30,6 +30,8 @@ pub(super) fn summary(status: &Status, fleet: &FleetStatus) -> (String, bool) {
     let text = format!("{table}; workers: {workers}; leases: {shards}");
     match (fleet.has_lease, fleet.unowned_shards()) {
         (false, _) => (format!("{text}, as last seen; this worker has no lease"), true),
+        (true, 0) if fleet.combined => (text, !fleet.left_out.is_empty()),
+        (true, _) if fleet.combined => (format!("{text}, {unowned} with no worker"), true),
         (true, 0) => (format!("{text}, {held} here"), false),
         (true, _) => (format!("{text}, {held} here, {unowned} with no worker"), true),
     }

@@ -13,7 +13,7 @@ pub(super) use layout::{Size, clip_start, with_control};
 
 use super::flags::{Aws, Flags};
 use super::output::{Line, Tone, count};
-use super::{DataDir, output};
+use super::{Location, output};
 use crate::config::Settings;
 use crate::outcome::Outcome;
 pub(super) use crate::text::millis;
@@ -28,7 +28,7 @@ use crate::{CursorStatus, ErrorKind, ReplayStatus, ShardState, ShardStatus, Stat
   fanlog status --data-dir ./orders --json | jq '.cursors[] | {name, lag_ms}'")]
 pub(super) struct Args {
     #[command(flatten)]
-    dir: DataDir,
+    location: Location,
     /// Show the fleet from its lease table, which needs no directory and no worker
     #[arg(long, value_name = "TABLE")]
     lease_table: Option<String>,
@@ -44,7 +44,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Outcome {
     let status = match args.lease_table {
-        None => async { client::status(&args.dir.path()?).await }.await.map_err(Some),
+        None => async { client::status(&args.location.instance()?).await }.await.map_err(Some),
         Some(_) => Err(None),
     };
     let status = match status {
@@ -55,11 +55,12 @@ pub(super) async fn run(args: Args) -> Outcome {
                 args.lease_table
                     .clone()
                     .or(std::env::var("FANLOG_LEASE_TABLE").ok().filter(|it| !it.is_empty()));
-            return match (args.dir.settings(given), error) {
+            return match (args.location.settings(given), error) {
                 (settings, None) => of_table(&args, &settings?).await,
                 // A fleet's configuration can be used where there is no worker.
                 (Ok(settings), Some(error))
                     if settings.stream.lease_table.is_some()
+                        && !args.location.is_remote()
                         && (settings.stream.data_dir.is_none()
                             || error.is(ErrorKind::NotFound)) =>
                 {
@@ -173,7 +174,16 @@ pub(super) fn details(status: &Status, size: Size) -> Vec<Line> {
     let (in_fleet, workers) =
         (fleet::cursors(fleet, size.width), fleet::workers(fleet, size.width));
     layout::fit(
-        [cursors, problems, in_fleet, processors, clients(status, size.width), workers, shards],
+        [
+            cursors,
+            problems,
+            in_fleet,
+            processors,
+            clients(status, size.width),
+            workers,
+            tokens(status, size.width),
+            shards,
+        ],
         size,
     )
 }
@@ -225,7 +235,8 @@ fn cursors(status: &Status, width: usize) -> Section {
         ];
         (tone, cells)
     };
-    let unread = if status.fleet.is_some() { "UNREAD HERE" } else { "UNREAD" };
+    let unread =
+        if status.fleet.as_ref().is_some_and(|it| !it.combined) { "UNREAD HERE" } else { "UNREAD" };
     let header = ["CURSOR", "STATE", unread, "BEHIND", "EXPIRES IN", "WHEN FULL"];
     let reserved = if status.fleet.is_some() { 2 } else { 4 };
     Section::table("cursors", header, cursors.into_iter().map(row), width).reserving(reserved)
@@ -250,9 +261,31 @@ fn clients(status: &Status, width: usize) -> Section {
     clients.sort_by_key(|it| Reverse(it.lag_ms / 10_000));
     let rows = clients.into_iter().map(|it| {
         let tone = if is_late(Some(it.lag_ms)) { Tone::Warning } else { Tone::Plain };
-        (tone, [it.name.clone(), count(it.shards as u64), millis(it.lag_ms), count(it.records)])
+        let token = it.token.clone().unwrap_or("-".into());
+        (
+            tone,
+            [it.name.clone(), token, count(it.shards as u64), millis(it.lag_ms), count(it.records)],
+        )
     });
-    Section::table("clients", ["KINESIS CLIENT", "SHARDS", "BEHIND", "SENT"], rows, width)
+    Section::table("clients", ["KINESIS CLIENT", "TOKEN", "SHARDS", "BEHIND", "SENT"], rows, width)
+}
+
+/// What each token has been sent through each cursor, or by `read`.
+fn tokens(status: &Status, width: usize) -> Section {
+    let mut sent = BTreeMap::<_, u64>::new();
+    for read in status
+        .reads
+        .iter()
+        .filter(|it| !it.through.starts_with("consumer ") && !it.through.starts_with("poller "))
+    {
+        if let Some(token) = &read.token {
+            *sent.entry((token, &read.through)).or_default() += read.records;
+        }
+    }
+    let rows = sent.into_iter().map(|((token, through), records)| {
+        (Tone::Plain, [token.clone(), through.clone(), count(records)])
+    });
+    Section::table("tokens", ["TOKEN", "THROUGH", "SENT"], rows, width)
 }
 
 fn shards(shards: &[&ShardStatus], width: usize) -> Section {

@@ -11,7 +11,9 @@ const MAX_ROWS: usize = 4;
 pub(super) fn of_status(status: &Status, size: Size) -> Section {
     let of_table = status.fleet.iter().filter_map(|fleet| fleet.trouble.as_ref());
     let mut kinds = vec![of_table.map(|it| Problem::new(troubled("this worker", it))).collect()];
-    kinds.extend(status.problems(size.height.is_some()));
+    if status.fleet.as_ref().is_none_or(|fleet| !fleet.combined) {
+        kinds.extend(status.problems(size.height.is_some()));
+    }
     match &status.fleet {
         None => kinds.push(
             status.cursors.iter().filter(|it| it.paused).map(|it| paused(&it.name)).collect(),
@@ -44,9 +46,10 @@ fn paused(name: &str) -> Problem {
     Problem::new(format!("{name} is paused, until `fanlog cursor resume {name}`"))
 }
 
-/// The other workers' problems, and those of no one worker.
+/// The other workers' problems, or in a combined status all workers', and those of no one worker.
 pub(super) fn of_fleet(fleet: &FleetStatus) -> Vec<Vec<Problem>> {
-    let others = fleet.workers.iter().filter(|it| Some(&it.name) != fleet.worker.as_ref());
+    let others =
+        fleet.workers.iter().filter(|it| fleet.combined || Some(&it.name) != fleet.worker.as_ref());
     let of_workers = others.map(|worker| {
         let more = format!(
             "more problems, which its own status shows: {}",
@@ -69,7 +72,7 @@ pub(super) fn of_fleet(fleet: &FleetStatus) -> Vec<Vec<Problem>> {
     let unserved = fleet.cursors.iter().filter(|it| it.unserved_shards > unowned).map(|cursor| {
         let (name, shards) = (&cursor.name, count(cursor.unserved_shards as u64));
         Problem::new(format!(
-            "{name}: nothing reads it in {shards} of the shards; use it on every worker"
+            "{name}: nothing reads it in {shards} of the shards; use it on every worker, or give each a --listen for pull clients"
         ))
     });
     let paused = fleet.cursors.iter().filter(|it| it.paused).map(|it| paused(&it.name));

@@ -8,7 +8,6 @@ mod view;
 
 use std::io::{IsTerminal, stdout};
 use std::mem::ManuallyDrop;
-use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -19,12 +18,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use view::View;
 
-use super::{DataDir, output};
+use super::{Location, output};
 use crate::Status;
 use crate::outcome::Outcome;
 use crate::server::socket;
 use crate::settings::values::TimeSpan;
-use crate::tools::client;
+use crate::tools::client::{self, Instance};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Keys: q quits; Tab and the arrows choose the cursor that is charted.
@@ -34,7 +33,7 @@ Examples:
   fanlog top --data-dir ./orders --interval 10s --json >> status.jsonl")]
 pub(super) struct Args {
     #[command(flatten)]
-    dir: DataDir,
+    location: Location,
     /// The time between looks, from 100ms to 1h
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = interval)]
     interval: Duration,
@@ -58,9 +57,9 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let (mut hangup, mut quit) = (signal(SignalKind::hangup())?, signal(SignalKind::quit())?);
     let watch = async {
         // A wrong directory is told before the screen is taken.
-        let dir = args.dir.path()?;
-        let first = client::status(&dir).await?;
-        let mut looks = pin!(looks(dir, first.mode.is_some(), args.interval));
+        let instance = args.location.instance()?;
+        let first = client::fleet_status(&instance).await?;
+        let mut looks = pin!(looks(instance, first.mode.is_some(), args.interval));
         if !args.json {
             return show(View::new(first, args.interval), looks).await;
         }
@@ -82,18 +81,25 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
 }
 
 /// A status after each interval. A stopped directory is opened once, and then left unlocked.
-fn looks(dir: PathBuf, running: bool, interval: Duration) -> impl Stream<Item = Outcome<Status>> {
-    async fn next(dir: &Path, running: bool, interval: Duration) -> Outcome<Status> {
+fn looks(
+    instance: Instance,
+    running: bool,
+    interval: Duration,
+) -> impl Stream<Item = Outcome<Status>> {
+    async fn next(instance: &Instance, running: bool, interval: Duration) -> Outcome<Status> {
         tokio::time::sleep(interval).await;
-        while !running && socket::connect(dir).await.is_err() {
+        while !running
+            && let Instance::Dir(dir) = instance
+            && socket::connect(dir).await.is_err()
+        {
             tokio::time::sleep(interval).await;
         }
-        client::status(dir).await
+        client::fleet_status(instance).await
     }
-    futures_util::stream::unfold((dir, running), move |(dir, running)| async move {
-        let look = next(&dir, running, interval).await;
+    futures_util::stream::unfold((instance, running), move |(instance, running)| async move {
+        let look = next(&instance, running, interval).await;
         let running = !look.as_ref().is_ok_and(|status| status.mode.is_none());
-        Some((look, (dir, running)))
+        Some((look, (instance, running)))
     })
 }
 

@@ -22,6 +22,11 @@ const COUNTERS: &[(&str, &str)] = &[
     ("fanlog_cursor_filtered_records_total", "Records that no filter admitted."),
     ("fanlog_client_gaps_total", "Gaps that clients of the Kinesis endpoint have passed."),
     ("fanlog_client_refetched_records_total", "Records read from Kinesis for those clients."),
+    (
+        "fanlog_client_sent_records_total",
+        "Records sent to the clients that have a token, by any API.",
+    ),
+    ("fanlog_client_sent_bytes_total", "About how many bytes those were."),
     ("fanlog_processor_handled_records_total", "Records that the handler succeeded on."),
     ("fanlog_processor_failures_total", "Calls of the handler that failed."),
     ("fanlog_processor_dead_letters_total", "Records given up and kept as dead letters."),

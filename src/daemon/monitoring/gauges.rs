@@ -43,11 +43,10 @@ pub(super) async fn set(consumer: &Consumer, status: &Status) {
         set("fanlog_ingest_silence_seconds", label, seconds(shard.silent_ms));
     }
     for client in &status.clients {
-        set(
-            "fanlog_client_lag_seconds",
-            Some(("client", &client.name)),
-            seconds(Some(client.lag_ms)),
-        );
+        let token = client.token.clone().unwrap_or_default();
+        let labels =
+            [("stream", stream.clone()), ("client", client.name.clone()), ("token", token)];
+        gauge!("fanlog_client_lag_seconds", &labels).set(Duration::from_millis(client.lag_ms));
     }
     let letters = consumer.processors().dead_letters.count().await;
     let letters = letters.inspect_err(|error| tracing::warn!("cannot count dead letters: {error}"));

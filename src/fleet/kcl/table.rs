@@ -40,7 +40,7 @@ impl Table {
 
     /// `None` if there is no such table, or no lease in it.
     pub async fn scan(&self, stream: &WhichStream) -> Result<Option<Leases>> {
-        let scan = || async { Ok(self.dynamo.scan(&self.name, |key| key).await?) };
+        let scan = || async { Ok(self.dynamo.scan(&self.name).await?) };
         match with_retry(scan).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             rows => leases::pick(&self.name, &rows?, stream),

@@ -29,7 +29,9 @@ impl ShardReader {
                 Ok(Some(self.leave(&hole, Some(until))))
             }
             (missing, None) => self.refetch(missing, limit).map(|()| None),
-            (Missing::UnknownShard, Some(Ending::Tip)) => {
+            (Missing::UnknownShard | Missing::PastLog, Some(Ending::Tip))
+                if self.group.options.until.is_none() =>
+            {
                 self.refetch.iter_mut().for_each(|refetch| refetch.resume());
                 Ok(Some(Read::CaughtUp))
             }

@@ -6,7 +6,6 @@ mod crossing;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use fanlog_storage::{
     Gap, HashRange, Hole, LogPosition, Next, Records, ShardId, Stored, Timestamp,
@@ -18,7 +17,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::damage;
 use super::filter_stage::{self, FilterStage, Tally};
 use super::group::{Group, ReadOptions};
-use super::hole::{Missing, OnHole, PAST_THE_LOG, UNKNOWN_SHARD};
+use super::hole::{Missing, OnHole, PAST_THE_LOG, SETTLED, UNKNOWN_SHARD};
 use super::refetch::{Ending, Found, Lost, Refetch};
 use crate::budget::{MemoryGuard, Use};
 use crate::error::blocking;
@@ -30,8 +29,6 @@ use crate::{Error, Result, Trouble};
 
 /// The most that is read from the log at once.
 const MAX_READ: usize = 1 << 20;
-/// The log is taken to have all records up to a time once it has been whole for this much longer.
-const SETTLED: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(crate) enum Read {
@@ -264,7 +261,7 @@ impl ShardReader {
 
     /// Gives `None` if it has got records or begun a load, and so is to be polled again.
     fn look_in_log(&mut self, input: Limit, limit: Limit) -> Result<Option<Read>> {
-        let ReadOptions { visibility, until, .. } = self.group.options;
+        let ReadOptions { visibility, until, goes_by_fleet, .. } = self.group.options;
         let next = match self.has_reached_end || self.position.index == u64::MAX {
             true => Next::End,
             false => {
@@ -293,7 +290,7 @@ impl ShardReader {
                 return Ok(Some(self.no_records()));
             }
             Next::Gap(gap) => return Ok(Some(Read::Gap(gap))),
-            Next::Pending if until.is_some() => self.leave_the_log(),
+            Next::Pending if until.is_some() || goes_by_fleet => self.leave_the_log(),
             Next::Pending => {
                 self.has_newest = true;
                 return Ok(Some(Read::CaughtUp));

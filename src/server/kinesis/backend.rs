@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanlog_storage::{Log, ShardId, Stream, Visibility};
+use fanlog_storage::{Log, Shard, ShardId, Stream, Visibility};
 use serde_json::{Value, json};
 
 use super::fault::Fault;
 use super::listing::Listings;
 use super::wakes::Wakes;
-use crate::Aggregates;
 use crate::consumer::clients::Clients;
+use crate::consumer::reads::Reads;
 use crate::kinesis::{Api, Poller, Spacing};
 use crate::reader::{Group, OnHole, ReadOptions, Source};
+use crate::server::link::Links;
+use crate::{Aggregates, Consumer};
 
 pub(super) struct Backend {
     pub readers: Arc<Group>,
@@ -20,6 +22,9 @@ pub(super) struct Backend {
     /// For the pages of clients that are slow to take them, with a budget of its own.
     pub slow_readers: Arc<Group>,
     pub clients: Arc<Clients>,
+    pub reads: Arc<Reads>,
+    pub links: Arc<Links>,
+    pub is_in_fleet: bool,
     pub listings: Listings,
     /// Spaces out the searches for shards that no listing has. Each takes three calls to Kinesis.
     pub searches: Spacing,
@@ -28,13 +33,15 @@ pub(super) struct Backend {
 }
 
 impl Backend {
-    pub fn new(source: Arc<Source>, api: Arc<Api>, clients: Arc<Clients>) -> Self {
+    pub fn new(consumer: &Consumer, api: Arc<Api>, links: Arc<Links>) -> Self {
+        let source = consumer.registry().source.clone();
         let labels = [("stream", source.stream.name().to_owned())];
         let options = ReadOptions {
             visibility: Visibility::Received,
             aggregates: Aggregates::Raw,
             on_hole: OnHole::Refetch,
             until: None,
+            goes_by_fleet: false,
             decodes: false,
         };
         let mut readers = Group::new(source.clone(), options);
@@ -42,7 +49,10 @@ impl Backend {
         Self {
             slow_readers: readers.alike(None).into(),
             readers: readers.into(),
-            clients,
+            clients: consumer.clients().clone(),
+            reads: consumer.reads().clone(),
+            links,
+            is_in_fleet: consumer.lease_table().is_some(),
             searches: Spacing::new(Duration::from_millis(500)),
             wakes: Wakes::new(source.log.watch(Visibility::Received)),
             listings: Listings::new(source, api.clone()),
@@ -61,6 +71,18 @@ impl Backend {
 
     pub fn stream(&self) -> &Stream {
         &self.source().stream
+    }
+
+    /// Looks at a shard, if the log has all of it that has been ingested. A worker's log is stale for
+    /// a shard that has moved on.
+    pub fn in_log<T>(&self, shard: &ShardId, look: impl FnOnce(&Shard) -> T) -> Option<T> {
+        let is_current = !self.is_in_fleet || self.links.map().is_ingested(shard);
+        self.log()
+            .state(|state| state.shards.get(shard).filter(|it| is_current || it.ended).map(look))
+    }
+
+    pub fn has_in_log(&self, shard: &ShardId) -> bool {
+        self.in_log(shard, |_| ()).is_some()
     }
 
     pub fn poller(&self, shard: &ShardId) -> Poller {

@@ -31,7 +31,7 @@ pub(super) async fn start(
 ) -> Result<(ShardId, ShardPosition), Fault> {
     let shard = shard.ok_or_else(|| Fault::invalid("ShardId is missing"))?;
     let shard: ShardId = shard.parse().or(Err(Fault::invalid("ShardId is not valid")))?;
-    let known = backend.log().state(|state| state.shards.get(&shard).cloned());
+    let known = backend.in_log(&shard, Clone::clone);
     let position = position::of_request(choice, known.as_ref(), &backend.api)?;
     check_exists(backend, &shard).await?;
     if let Some(number) = position.sequence_number() {
@@ -63,7 +63,7 @@ async fn check_number(
     shard: &ShardId,
     number: &SequenceNumber,
 ) -> Result<(), Fault> {
-    let Some(known) = backend.log().state(|state| state.shards.get(shard).cloned()) else {
+    let Some(known) = backend.in_log(shard, Clone::clone) else {
         return match backend.poller(shard).seek(&Start::At(number.clone())).await {
             Err(refusal) if refusal.cause == Cause::Invalid => Err(foreign(shard, number)),
             sought => Ok(sought?),

@@ -88,6 +88,11 @@ impl Consumers {
         self.set(name_of(stream, request)?, false).map(|_| json!({}))
     }
 
+    /// Another worker keeps the names now.
+    pub fn forget(&self) {
+        self.0.lock().clear();
+    }
+
     pub fn count(&self) -> usize {
         self.0.lock().values().filter(|&&is_registered| is_registered).count()
     }

@@ -15,9 +15,9 @@ use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
 const BUFFER: usize = 16 << 10;
 
 /// A socket that is flushed only by [`Cork::around`].
-pub(super) struct Corked<S>(Arc<Mutex<BufWriter<S>>>);
+pub(in crate::server) struct Corked<S>(Arc<Mutex<BufWriter<S>>>);
 
-pub(super) struct Cork<S>(Arc<Mutex<BufWriter<S>>>);
+pub(in crate::server) struct Cork<S>(Arc<Mutex<BufWriter<S>>>);
 
 impl<S: AsyncWrite + Unpin> Cork<S> {
     pub fn new(socket: S) -> (Self, Corked<S>) {

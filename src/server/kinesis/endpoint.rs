@@ -3,46 +3,53 @@
 use std::sync::Arc;
 
 use aws_smithy_types::body::SdkBody;
+use fanlog_storage::ShardId;
+use http::Response;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::backend::Backend;
+use super::call::{Answer, Call, respond};
 use super::consumers::Consumers;
 use super::fault::Fault;
+use super::forwarding::{self, Forwarding};
 use super::parked::Parked;
-use super::request::{Encoding, Request};
-use super::{polling, reply, subscription};
+use super::request::Request;
+use super::{polling, position, reply, subscription};
+use crate::server::link::Links;
 use crate::server::outlet::Outlet;
 use crate::status::Warnings;
 use crate::wakeups::gathering;
 use crate::{Consumer, Error, Result, text};
 
-pub(crate) const NOT_IN_A_FLEET: &str = "--kinesis-listen cannot be used with a lease table, because a \
-    client expects every shard at one address; run two whole replicas behind a balancer instead";
-
 pub(in crate::server) struct Endpoint {
     backend: Arc<Backend>,
     consumers: Consumers,
     parked: Arc<Parked>,
-}
-
-pub(super) enum Answer {
-    Whole(bytes::Bytes),
-    /// With its length.
-    InPieces(SdkBody, usize),
-    Events(SdkBody),
+    forwarding: Forwarding,
+    /// The work between calls.
+    _tasks: [AbortOnDropHandle<()>; 2],
 }
 
 impl Endpoint {
-    pub fn new(consumer: &Consumer) -> Result<Arc<Self>> {
-        let source = consumer.registry().source.clone();
-        if source.log.state(|state| !state.has_whole_stream()) {
-            return Err(Error::invalid(NOT_IN_A_FLEET));
-        }
-        let api = source.api.clone().ok_or_else(|| Error::invalid("the consumer is offline"))?;
+    pub fn new(consumer: &Consumer, links: Arc<Links>) -> Result<Arc<Self>> {
+        let api = consumer.registry().source.api.clone();
+        let api = api.ok_or_else(|| Error::invalid("the consumer is offline"))?;
+        let (backend, parked) =
+            (Arc::new(Backend::new(consumer, api, links)), Arc::<Parked>::default());
+        let (waking, moving, expiring) = (backend.clone(), backend.clone(), parked.clone());
+        let tasks = [
+            tokio::spawn(gathering(async move { waking.wakes.pass_on().await })),
+            tokio::spawn(async move {
+                tokio::join!(expiring.expire(), moving.wakes.tell_of_moves(moving.links.map()));
+            }),
+        ];
+        let (consumers, forwarding) = Default::default();
         Ok(Arc::new(Self {
-            backend: Backend::new(source, api, consumer.clients().clone()).into(),
-            consumers: Consumers::default(),
-            parked: Arc::default(),
+            backend,
+            consumers,
+            parked,
+            forwarding,
+            _tasks: tasks.map(AbortOnDropHandle::new),
         }))
     }
 
@@ -50,23 +57,12 @@ impl Endpoint {
         self.backend.source().warnings.clone()
     }
 
-    /// Does the work between calls. It never returns.
-    pub(super) async fn keep_up(&self) {
-        let backend = self.backend.clone();
-        let _waking = AbortOnDropHandle::new(tokio::spawn(gathering(async move {
-            backend.wakes.pass_on().await
-        })));
-        self.parked.expire().await;
+    pub async fn answer(&self, call: Call<'_>) -> Response<SdkBody> {
+        respond(self.route(&call).await, call.form.encoding())
     }
 
-    /// `poller` is what status calls the client if it polls.
-    pub(super) async fn answer(
-        &self,
-        operation: &str,
-        request: Request,
-        encoding: Encoding,
-        poller: String,
-    ) -> Result<Answer, Fault> {
+    async fn route(&self, call: &Call<'_>) -> Result<Answer, Fault> {
+        let request = call.request()?;
         self.check_stream(&request)?;
         if request.dry_run == Some(true) {
             return Err(Fault::new(
@@ -74,9 +70,49 @@ impl Endpoint {
                 "the request would have been served",
             ));
         }
-        let Self { backend, consumers, parked } = self;
-        let stream = backend.stream();
-        let value = match operation {
+        let forwarded = match self.shard_of(call.operation, &request) {
+            _ if !self.backend.is_in_fleet => None,
+            Some(shard) if call.caller.is_forwarded && !self.backend.has_in_log(&shard) => {
+                return Err(Fault::misdirected());
+            }
+            _ if call.caller.is_forwarded => None,
+            Some(shard) => self.forwarding.to_owner(&self.backend, &shard, call).await,
+            None if call.operation.contains("StreamConsumer") => self.to_registrar(call).await,
+            None => None,
+        };
+        match forwarded {
+            Some(response) => Ok(Answer::Forwarded(response)),
+            None => self.serve(call, request).await,
+        }
+    }
+
+    /// The shard that a call reads, unless the call is to be refused anyway.
+    fn shard_of(&self, operation: &str, request: &Request) -> Option<ShardId> {
+        match operation {
+            "GetShardIterator" | "SubscribeToShard" => request.shard_id.as_ref()?.parse().ok(),
+            "GetRecords" => {
+                let iterator = request.shard_iterator.as_ref()?;
+                Some(position::of_iterator(iterator, self.backend.stream()).ok()?.0)
+            }
+            _ => None,
+        }
+    }
+
+    /// The first of the workers keeps the consumers' names, so that all give the same answers.
+    async fn to_registrar(&self, call: &Call<'_>) -> Option<Response<SdkBody>> {
+        let (links, is_valid) =
+            (&self.backend.links, call.operation.bytes().all(|it| it.is_ascii_alphabetic()));
+        let first = links.open_ones().into_iter().next();
+        let first =
+            first.filter(|link| is_valid && links.me().is_none_or(|me| link.worker < me))?;
+        self.consumers.forget();
+        forwarding::send(&first, call).await
+    }
+
+    async fn serve(&self, call: &Call<'_>, request: Request) -> Result<Answer, Fault> {
+        let Self { backend, consumers, parked, .. } = self;
+        let (stream, encoding) = (backend.stream(), call.form.encoding());
+        let value = match call.operation {
             "DescribeStream" => backend.listings.describe(&request).await?,
             "DescribeStreamSummary" => backend.listings.summarise(consumers.count()).await,
             "ListShards" => backend.listings.list_shards(&request).await?,
@@ -87,8 +123,7 @@ impl Endpoint {
             "ListStreamConsumers" => consumers.list(stream),
             "GetShardIterator" => polling::get_shard_iterator(backend, request).await?,
             "GetRecords" => {
-                let mut page =
-                    polling::get_records(backend, parked, request, encoding, poller).await?;
+                let mut page = polling::get_records(backend, parked, request, call).await?;
                 if let Some(whole) = page.whole() {
                     return Ok(Answer::Whole(whole.into()));
                 }
@@ -99,9 +134,10 @@ impl Endpoint {
                 return Ok(Answer::InPieces(Outlet::body(send), len));
             }
             "SubscribeToShard" => {
-                return subscription::subscribe(backend, parked, request).await.map(Answer::Events);
+                let events = subscription::subscribe(backend, parked, request, &call.caller.client);
+                return events.await.map(Answer::Events);
             }
-            _ => {
+            operation => {
                 return Err(Fault::denied(format_args!(
                     "this is fanlog, which serves only Kinesis's reading calls; send {} to Kinesis itself",
                     text::printable(operation)
@@ -118,5 +154,11 @@ impl Endpoint {
             && request.stream_arn.as_ref().is_none_or(|arn| *arn == ours.arn);
         let other = || Fault::invalid(format_args!("this fanlog serves only {}", ours.arn));
         is_ours.then_some(()).ok_or_else(other)
+    }
+}
+
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Endpoint").field(&self.backend.stream().arn).finish()
     }
 }

@@ -49,6 +49,11 @@ impl Fault {
         }
     }
 
+    /// Only another worker gets this, for a shard that is not ingested here.
+    pub fn misdirected() -> Self {
+        Self { status: StatusCode::MISDIRECTED_REQUEST, ..Self::unavailable("the shard has moved") }
+    }
+
     /// As the frame that ends a subscription. An event stream has fewer kinds of error than a call.
     pub fn to_frame(&self) -> Vec<u8> {
         let kind = match self.kind {

@@ -181,7 +181,9 @@ impl Listings {
         let is_held = |id: &ShardId, it: &fanlog_storage::Shard| match all.is_empty() {
             true => !it.ended || it.tip.latest >= since.into(),
             false => {
-                it.ended
+                // What one worker's log has beyond Kinesis, the others could not serve.
+                state.has_whole_stream()
+                    && it.ended
                     && it.has_records()
                     && it.tip.latest >= since.into()
                     && find(&all, id).is_none()

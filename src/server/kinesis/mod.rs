@@ -6,16 +6,20 @@
 //!    Kinesis has said so twice, and the log does not know the shard.
 //! 4. A client that is slow holds memory only from a budget for the slow, and one that is stuck holds
 //!    none. So no client shortens another's pages, or keeps it from the disk.
+//! 5. In a fleet, a shard is served from the log that is ingesting it, or that has its end. Any other
+//!    worker forwards the call, and reads from Kinesis only if that fails.
 //!
 //! No encoding is shared with the simulator, so that one mistake cannot pass on both sides.
 
 mod backend;
+mod call;
 mod checks;
 mod connection;
 mod consumers;
 mod cork;
 mod endpoint;
 mod fault;
+mod forwarding;
 mod listing;
 mod page;
 mod parked;
@@ -28,6 +32,7 @@ mod start_shards;
 mod subscription;
 mod wakes;
 
+pub(super) use call::{Call, Form};
 pub(super) use connection::serve;
+pub(super) use cork::Cork;
 pub(super) use endpoint::Endpoint;
-pub(crate) use endpoint::NOT_IN_A_FLEET;

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::reading::Reading;
+use crate::consumer::clients::ClientName;
 use crate::position::{At, ShardPosition};
 
 /// An iterator of Kinesis's lasts five minutes.
@@ -15,22 +16,27 @@ const PARKED_TIME: Duration = Duration::from_secs(60);
 const MAX_PARKED: usize = 10_000;
 
 /// A client, and its place in a shard.
-type Key = (String, ShardId, String);
+type Key = (ClientName, ShardId, String);
 
 #[derive(Default)]
 pub(super) struct Parked(Mutex<HashMap<Key, (Reading, Instant)>>);
 
-fn key(client: &str, shard: &ShardId, position: &ShardPosition) -> Key {
+fn key(client: &ClientName, shard: &ShardId, position: &ShardPosition) -> Key {
     // A client does not hand back the time of a record.
     let place = match &position.at {
         At::Record(mark) => format!("{mark:?}"),
         _ => position.time.as_millis().to_string(),
     };
-    (client.into(), shard.clone(), place)
+    (client.clone(), shard.clone(), place)
 }
 
 impl Parked {
-    pub fn take(&self, client: &str, shard: &ShardId, at: &ShardPosition) -> Option<Reading> {
+    pub fn take(
+        &self,
+        client: &ClientName,
+        shard: &ShardId,
+        at: &ShardPosition,
+    ) -> Option<Reading> {
         self.0.lock().remove(&key(client, shard, at)).map(|(reading, _)| reading)
     }
 

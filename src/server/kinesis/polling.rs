@@ -6,12 +6,15 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::backend::Backend;
+use super::call::Call;
 use super::fault::Fault;
 use super::page::{Message, Page};
 use super::parked::Parked;
 use super::reading::{Reading, Stop};
-use super::request::{Choice, Encoding, Request};
+use super::request::{Choice, Request};
 use super::{checks, position};
+use crate::consumer::clients::ClientName;
+use crate::consumer::reads::Through;
 use crate::record::Limit;
 
 /// Kinesis's.
@@ -39,18 +42,21 @@ pub(super) async fn get_records(
     backend: &Backend,
     parked: &Parked,
     request: Request,
-    encoding: Encoding,
-    client: String,
+    call: &Call<'_>,
 ) -> Result<Message, Fault> {
+    let (who, app, encoding) = (&call.caller.client, &call.form.app, call.form.encoding());
+    // A poller has no consumer, so it goes by its address and its application's id or its SDK.
+    let client = ClientName { name: format!("{app}@{}", who.address), token: who.token.clone() };
     let most = Limit { records: request.limit(PAGE.records).map_err(Fault::invalid)?, ..PAGE };
     let iterator =
         request.shard_iterator.ok_or_else(|| Fault::invalid("ShardIterator is missing"))?;
     let (shard, at) = position::of_iterator(&iterator, backend.stream())?;
-    let mut reading = match parked.take(&client, &shard, &at) {
+    let mut reading = match parked.take(&client, &shard, &at).filter(|it| !it.is_stranded(backend))
+    {
         Some(reading) => reading,
         None => {
             checks::check_exists(backend, &shard).await?;
-            Reading::new(shard, at, client)
+            Reading::new(shard, at, client, backend.reads.tally(who, Through::Poller(app.clone())))
         }
     };
 

@@ -1,6 +1,7 @@
 //! One client's way through one shard. All that matters of it is its position, so it can be dropped
 //! at any time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fanlog_storage::{Gap, HashRange, SequenceNumber, ShardId, Timestamp};
@@ -11,7 +12,8 @@ use super::backend::Backend;
 use super::fault::Fault;
 use super::page::Page;
 use super::position::{own_lag, stand_in, tip_number};
-use crate::consumer::clients::Seen;
+use crate::consumer::clients::{ClientName, Seen};
+use crate::consumer::reads::Tally;
 use crate::error::blocking;
 use crate::position::{At, ShardPosition};
 use crate::reader::{Read, ShardReader};
@@ -34,8 +36,8 @@ pub(super) enum Stop {
 pub(super) struct Reading {
     pub shard: ShardId,
     pub position: ShardPosition,
-    /// What status and the log call its client.
-    pub client: String,
+    pub client: ClientName,
+    tally: Arc<Tally>,
     reader: Option<Box<ShardReader>>,
     last_stop: Stop,
     /// As status was last told.
@@ -43,11 +45,17 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    pub fn new(shard: ShardId, position: ShardPosition, client: String) -> Self {
+    pub fn new(
+        shard: ShardId,
+        position: ShardPosition,
+        client: ClientName,
+        tally: Arc<Tally>,
+    ) -> Self {
         Self {
             shard,
             position,
             client,
+            tally,
             reader: None,
             last_stop: Stop::ForNow,
             behind: Duration::ZERO,
@@ -83,6 +91,7 @@ impl Reading {
             Ok(_) => self.reader.as_ref().and_then(|it| Some(it.trouble.clone()?.reason)),
         };
         self.show(backend, page.records, failure);
+        self.tally.add(page.records, page.bytes);
         filled
     }
 
@@ -111,13 +120,32 @@ impl Reading {
         let reader = Some(self.reader.take_if(|reader| !reader.is_in_log())?);
         Some(Self {
             reader,
-            ..Self::new(self.shard.clone(), self.position.clone(), self.client.clone())
+            ..Self::new(
+                self.shard.clone(),
+                self.position.clone(),
+                self.client.clone(),
+                self.tally.clone(),
+            )
         })
+    }
+
+    /// Whether it reads from Kinesis alone, so that nothing tells it of new records.
+    pub fn is_past_log(&self) -> bool {
+        self.reader.as_ref().is_some_and(|reader| reader.is_of_unknown_shard())
+    }
+
+    /// Whether it has read all that the log has of a shard which is no longer ingested here.
+    pub fn is_stranded(&self, backend: &Backend) -> bool {
+        backend.is_in_fleet
+            && self.last_stop == Stop::CaughtUp
+            && !self.is_past_log()
+            && !backend.has_in_log(&self.shard)
     }
 
     /// Its index, while it is reading from the log.
     fn index(&self) -> Option<u64> {
-        let reader = self.reader.as_ref().filter(|reader| reader.is_in_log())?;
+        let reader =
+            self.reader.as_ref().filter(|it| it.is_in_log() && !it.is_of_unknown_shard())?;
         Some(reader.position().index)
     }
 
@@ -129,7 +157,7 @@ impl Reading {
         limit: Limit,
         deadline: Instant,
     ) -> Result<Option<Stop>, Fault> {
-        let is_known = || backend.log().state(|state| state.shards.contains_key(&self.shard));
+        let is_known = || backend.has_in_log(&self.shard);
         let reader = match &mut self.reader {
             Some(reader) if !(reader.is_of_unknown_shard() && is_known()) => reader,
             reader => reader.insert(open(backend, &self.shard, &self.position).await?),
@@ -195,7 +223,7 @@ impl Reading {
             let what = gap.map_or("records that have left both the log and Kinesis".into(), |it| {
                 crate::Gap::from(it).to_string()
             });
-            tracing::warn!(client = self.client, shard = %self.shard, "a Kinesis client has passed {what}");
+            tracing::warn!(client = self.client.name, shard = %self.shard, "a Kinesis client has passed {what}");
             backend.gaps.increment(1);
         }
     }
@@ -208,7 +236,8 @@ impl Reading {
     fn measure_lag(&self, backend: &Backend) -> Duration {
         let time = Some(self.position.time).filter(|&time| time != Timestamp::default());
         let age = || time.map(|time| Timestamp::now().since(time)).unwrap_or_default();
-        backend.log().state(|state| match state.shards.get(&self.shard) {
+        let is_past_log = self.is_past_log();
+        backend.log().state(|state| match state.shards.get(&self.shard).filter(|_| !is_past_log) {
             Some(shard) if self.index() >= Some(shard.tip.index) => {
                 own_lag(shard).min(state.retention)
             }
@@ -243,9 +272,7 @@ impl Reading {
 
 async fn open(backend: &Backend, shard: &ShardId, at: &ShardPosition) -> Result<Box<ShardReader>> {
     let readers = backend.readers.clone();
-    let tip = backend
-        .log()
-        .state(|state| state.shards.get(shard).map(|it| (tip_number(it), it.progress.time)));
+    let tip = backend.in_log(shard, |it| (tip_number(it), it.progress.time));
     let Some((tip, tip_time)) = tip else {
         return Ok(ShardReader::of_unknown_shard(readers, shard.clone(), at).into());
     };

@@ -14,10 +14,6 @@ pub(super) enum Encoding {
 }
 
 impl Encoding {
-    pub fn of(content_type: &str) -> Self {
-        if content_type.contains("cbor") { Self::Cbor } else { Self::Json }
-    }
-
     pub fn content_type(self) -> &'static str {
         match self {
             Self::Json => "application/x-amz-json-1.1",

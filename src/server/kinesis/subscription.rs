@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use aws_smithy_types::body::SdkBody;
 use serde_json::json;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::backend::Backend;
 use super::fault::Fault;
@@ -16,7 +16,10 @@ use super::reading::{Reading, Stop};
 use super::reply::{end_event, end_records, frame};
 use super::request::{Encoding, Request};
 use super::{checks, consumers};
+use crate::consumer::clients::ClientName;
+use crate::consumer::reads::{Client, Through};
 use crate::record::Limit;
+use crate::server::link::Route;
 use crate::server::outlet::{Gone, Outlet};
 
 /// Kinesis's.
@@ -24,6 +27,8 @@ const LIFE: Duration = Duration::from_secs(300);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Status names a client that has taken nothing for this long.
 const STUCK: Duration = Duration::from_secs(20);
+/// How often Kinesis is polled for a shard that no log can serve.
+const POLL_EVERY: Duration = Duration::from_secs(1);
 /// KCL's window is 512 KiB.
 const EVENT: Limit = Limit { records: 10_000, bytes: 512 << 10 };
 
@@ -31,15 +36,18 @@ pub(super) async fn subscribe(
     backend: &Arc<Backend>,
     parked: &Arc<Parked>,
     request: Request,
+    who: &Client,
 ) -> Result<SdkBody, Fault> {
     // Registrations are forgotten at a restart, under clients that go on.
-    let client =
+    let consumer =
         consumers::name_in(backend.stream(), request.consumer_arn.as_deref().unwrap_or_default())?;
     let choice = request.starting_position.unwrap_or_default();
     let (shard, at) = checks::start(backend, request.shard_id.as_deref(), &choice).await?;
-    let reading = parked.take(client, &shard, &at);
+    let client = ClientName { name: consumer.into(), token: who.token.clone() };
+    let tally = backend.reads.tally(who, Through::Consumer(consumer.into()));
+    let reading = parked.take(&client, &shard, &at);
     let subscription = Subscription {
-        reading: reading.unwrap_or_else(|| Reading::new(shard, at, client.into())),
+        reading: reading.unwrap_or_else(|| Reading::new(shard, at, client, tally)),
         backend: backend.clone(),
         parked: parked.clone(),
     };
@@ -55,7 +63,8 @@ struct Subscription {
 impl Subscription {
     async fn push(mut self, mut outlet: Outlet) -> Result<(), Gone> {
         outlet.turn(|_| false).await.send(frame("event", "initial-response", &json!({})));
-        let (backend, end) = (self.backend.clone(), Instant::now() + LIFE);
+        let (backend, began) = (self.backend.clone(), Instant::now());
+        let end = began + LIFE;
         let changes = backend.wakes.subscribe(&self.reading.shard);
         // The first event comes at once, so that a client which starts at LATEST has a number.
         let mut due = Instant::now();
@@ -79,7 +88,12 @@ impl Subscription {
             };
             match stop {
                 Stop::End => break,
+                _ if self.is_better_elsewhere(began) => {
+                    backend.clients.note_left(&self.reading.client, &self.reading.shard);
+                    break;
+                }
                 Stop::ForNow => {}
+                Stop::CaughtUp if self.reading.is_past_log() => sleep(POLL_EVERY).await,
                 Stop::CaughtUp => {
                     // A timer that fires early costs less than moving it for each event.
                     if timer.is_elapsed() {
@@ -90,6 +104,14 @@ impl Subscription {
             }
         }
         Ok(())
+    }
+
+    /// Whether it is to end early, so that its client's next subscription goes to the shard's owner.
+    fn is_better_elsewhere(&self, began: Instant) -> bool {
+        let Self { backend, reading, .. } = self;
+        let has_owner = || matches!(backend.links.route(&reading.shard), Route::Through(_));
+        reading.is_stranded(backend)
+            || (reading.is_past_log() && began.elapsed() >= 2 * POLL_EVERY && has_owner())
     }
 
     /// What to do while the client keeps its connection waiting; see [`Outlet::turn`].

@@ -9,6 +9,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::fleet_map::FleetMap;
+
 pub(super) struct Wakes {
     watch: Watch,
     shards: Mutex<HashMap<ShardId, Arc<Notify>>>,
@@ -29,6 +31,14 @@ impl Wakes {
             shards.retain(|_, notify| Arc::strong_count(notify) > 1);
         }
         shards.entry(shard.clone()).or_default().clone()
+    }
+
+    /// Has all clients look whether their shards are still ingested here. It never returns.
+    pub async fn tell_of_moves(&self, map: &FleetMap) {
+        let mut maps = map.current.subscribe();
+        while maps.changed().await.is_ok() {
+            self.shards.lock().values().for_each(|clients| clients.notify_waiters());
+        }
     }
 
     /// It never returns.

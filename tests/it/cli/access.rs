@@ -113,9 +113,7 @@ fn only_an_admin_moves_or_deletes_a_cursor_and_the_log_says_who() {
     ask(&api, Some(TEAM), &batches[1], json!({})).refused(403, "forbidden");
     ask(&api, Some(TEAM), &batches[0], json!({})).is(204);
     ask(&api, None, &batches[1], json!({})).is(204);
-    // The answer comes before the body, by when a batch of this id could be somebody's.
-    let head = format!("POST /v1/batches/1-1/ack HTTP/1.1\r\n{ANONYMOUS}Content-Length: 2\r\n\r\n");
-    api.connect().write(&head).answer().refused(409, "not_out");
+    ask(&api, None, "POST batches/1-1/ack", json!({})).refused(409, "not_out");
     ask(&api, Some(TEAM), "POST read", json!({})).refused(403, "forbidden");
     ask(&api, None, "POST read", json!({})).is(200);
     let listed = ask(&api, Some(TEAM), "GET cursors", json!({})).is(200).body;

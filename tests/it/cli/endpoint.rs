@@ -435,7 +435,7 @@ fn the_path_must_be_a_token_unless_anonymous_clients_are_allowed() {
         drop(world.start(&format!("run --kinesis-listen {flags}")).finish().failed(&[why]))
     };
     refused("127.0.0.1:0", "needs a token");
-    refused("127.0.0.1:0 --token-file token --lease-table leases", "two whole replicas");
+    refused("127.0.0.1:0 --token-file token --advertise 0.0.0.0", "cannot advertise");
     refused("127.0.0.1:0 --token-file token --tls-cert-file token", "give both");
     refused(
         "127.0.0.1:0 --token-file token --tls-cert-file token --tls-key-file token",

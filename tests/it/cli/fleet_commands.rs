@@ -167,7 +167,7 @@ fn a_pull_client_is_told_of_the_fleet_and_of_a_batch_whose_shard_has_moved() {
 }
 
 #[test]
-fn consume_says_that_it_has_one_workers_shards_and_goes_on_when_its_batch_is_void() {
+fn consume_goes_on_when_its_batch_is_void() {
     let (mut world, dynamo) = fleet(1);
     world.put_padded(1, 500_000);
     let _run = world.run(FLEET);
@@ -189,7 +189,7 @@ fn consume_says_that_it_has_one_workers_shards_and_goes_on_when_its_batch_is_voi
     world.stream.put("key", "the last").unwrap();
     let lines = pipe.lines().map(Result::unwrap);
     assert_eq!(lines.take_while(|line| !line.contains("the last")).count(), 2);
-    assert_has(&consume.stop().stderr, &["one worker of lease table leases", "is void"]);
+    assert_has(&consume.stop().stderr, &["is void"]);
 }
 
 #[test]

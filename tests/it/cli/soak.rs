@@ -11,6 +11,7 @@ mod weather;
 use std::time::{Duration, Instant, SystemTime};
 
 use fanlog::sim::Simulator;
+pub use ledger::Ledger;
 use ledger::POISON;
 use readers::Readers;
 use usage::{Probe, Sample};
@@ -152,14 +153,17 @@ impl Soak {
     }
 }
 
+pub fn duration() -> Duration {
+    let duration = std::env::var("FANLOG_SOAK_TIME").unwrap_or("30m".into());
+    humantime::parse_duration(&duration).expect("FANLOG_SOAK_TIME is no duration")
+}
+
 #[test]
 #[ignore = "takes FANLOG_SOAK_TIME, 30 minutes by default"]
 fn nothing_is_lost_and_nothing_grows_in_a_long_run() {
-    let duration = std::env::var("FANLOG_SOAK_TIME").unwrap_or("30m".into());
-    let duration = humantime::parse_duration(&duration).expect("FANLOG_SOAK_TIME is no duration");
     let (mut soak, began) = (Soak::new(), Instant::now());
     let (mut run, probe) = soak.start();
-    let samples = soak.endure(&mut run, &probe, duration);
+    let samples = soak.endure(&mut run, &probe, duration());
 
     println!("{} s: {}", began.elapsed().as_secs(), soak.weather);
     let grown = usage::report(&samples);
