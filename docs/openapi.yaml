@@ -34,8 +34,11 @@ paths:
               description: Which try this is, from 1.
               schema: { type: integer }
             Fanlog-Lease-Table:
-              description: >-
-                In a fleet, its table. Only this worker's shards are served. Every route sends it.
+              description: In a fleet, its table. Every route sends it.
+              required: false
+              schema: { type: string }
+            Fanlog-Missing:
+              description: Why some of a fleet's shards cannot be had here. A 204 has it too.
               required: false
               schema: { type: string }
           content:
@@ -261,6 +264,11 @@ paths:
     get:
       operationId: status
       summary: Show the log, the shards, the cursors and the gaps
+      parameters:
+        - name: fleet
+          in: query
+          description: Whether to add up all of a fleet's workers.
+          schema: { type: boolean, default: false }
       responses:
         "200":
           description: What `fanlog status --json` prints.
@@ -517,7 +525,13 @@ paths:
       requestBody:
         content:
           application/json:
-            schema: { $ref: "#/components/schemas/Nothing" }
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                worker:
+                  type: [string, "null"]
+                  description: In a fleet, the worker that has the gap, if that may be another.
       responses:
         "204": { description: Accepted. }
         4XX: { $ref: "#/components/responses/Error" }
@@ -1002,9 +1016,22 @@ components:
             properties:
               trouble: { $ref: "#/components/schemas/Trouble" }
               name: { type: string }
+              token: { type: [string, "null"], description: Its token's name. }
               shards: { type: integer }
               records: { type: integer }
               lag_ms: { type: integer }
+        reads:
+          type: array
+          description: What each client has been sent. One is forgotten an hour or two after that.
+          items:
+            type: object
+            required: [token, address, through, records, bytes]
+            properties:
+              token: { type: [string, "null"], description: Its token's name. }
+              address: { type: string }
+              through: { type: string, examples: [cursor billing, consumer app, poller Boto3, read] }
+              records: { type: integer }
+              bytes: { type: integer }
         gaps: { type: array, items: { $ref: "#/components/schemas/Gap" } }
         fleet: { $ref: "#/components/schemas/FleetStatus" }
         configuration:
@@ -1019,12 +1046,14 @@ components:
       type: [object, "null"]
       description: >-
         The whole fleet as this worker last read it, or null with no lease table. The rest of the
-        status is then of this worker's shards.
+        status is then of this worker's shards, unless it is `combined`.
       required: [table, worker, has_lease, trouble, workers, leases, cursors]
       properties:
         table: { type: string }
         worker: { type: [string, "null"], description: "This worker's name, while it is one." }
         has_lease: { type: boolean, description: Without one this worker delivers nothing. }
+        combined: { type: boolean, description: Whether the status adds up all workers. }
+        left_out: { $ref: "#/components/schemas/Names", description: Workers that it lacks. }
         trouble: { $ref: "#/components/schemas/Trouble" }
         workers:
           type: array
@@ -1033,6 +1062,7 @@ components:
             required: [name, open_shards, closed_shards, leaving, cursors, lag_ms]
             properties:
               name: { type: string }
+              address: { type: [string, "null"], description: Where the others reach it. }
               open_shards: { type: integer }
               closed_shards: { type: integer, description: Those that a cursor has not finished. }
               leaving: { type: boolean }
@@ -1199,3 +1229,4 @@ components:
         to: { $ref: "#/components/schemas/Time" }
         reason: { type: string, enum: [expired, skipped] }
         accepted: { type: boolean }
+        worker: { type: string, description: "In a combined status, the worker that has it." }

@@ -3,13 +3,14 @@
 groups:
   - name: fanlog
     rules:
-      # Every other rule is silent while the process is gone. Use your scrape job's name.
+      # Every other rule is silent while the process is gone. Use your scrape job's name. A target that
+      # has left service discovery has no `up` at all.
       - alert: FanlogDown
-        expr: up{job="fanlog"} == 0
+        expr: up{job="fanlog"} == 0 or absent(up{job="fanlog"})
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "fanlog on {{ $labels.instance }} does not answer"
+          summary: "fanlog{{ with $labels.instance }} on {{ . }}{{ end }} does not answer"
 
       # A healthy shard has an event every few seconds, even with no records.
       - alert: FanlogShardStalled

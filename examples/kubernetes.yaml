@@ -72,9 +72,29 @@ spec:
             # This says that the nodes' disks are encrypted. Take it out if they are not.
             - name: FANLOG_ENCRYPTED_VOLUME
               value: "true"
+            # In an IPv6 cluster, write [::] for 0.0.0.0 in these three, or the probes will fail.
             - name: FANLOG_METRICS_LISTEN
               value: 0.0.0.0:9464
+            - name: FANLOG_LISTEN
+              value: 0.0.0.0:7070
+            - name: FANLOG_KINESIS_LISTEN
+              value: 0.0.0.0:4567
+            # The admin's token. Give each team one of its own in fanlog.toml.
+            - name: FANLOG_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  name: fanlog-orders
+                  key: token
+          lifecycle:
+            # Time for the Service to stop sending new connections here.
+            preStop:
+              sleep:
+                seconds: 5
           ports:
+            - name: api
+              containerPort: 7070
+            - name: kinesis
+              containerPort: 4567
             - name: metrics
               containerPort: 9464
           # This passes while the log is being opened, so no startup probe is needed.
@@ -123,6 +143,24 @@ spec:
         - name: config
           configMap:
             name: fanlog-orders
+---
+# Any worker serves any shard. Workers also reach each other on the port `api`, which a
+# NetworkPolicy has to allow.
+apiVersion: v1
+kind: Service
+metadata:
+  name: fanlog-orders
+spec:
+  selector:
+    app.kubernetes.io/name: fanlog
+    app.kubernetes.io/instance: orders
+  ports:
+    - name: api
+      port: 7070
+      targetPort: api
+    - name: kinesis
+      port: 4567
+      targetPort: kinesis
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

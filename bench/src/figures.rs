@@ -9,6 +9,7 @@ use crate::clock::Usage;
 use crate::load::Load;
 
 pub const CPU: &str = "CPU s/GB";
+pub const BOTH_CPU: &str = "Both workers, CPU s/GB";
 pub const RECORD_CPU: &str = "CPU µs/record";
 pub const BUSY: &str = "CPU, % of a core";
 pub const RATE: &str = "MB/s";
@@ -20,6 +21,7 @@ pub const RSS: &str = "Peak RSS, MiB";
 pub const P50: &str = "p50, ms";
 pub const P99: &str = "p99, ms";
 pub const P999: &str = "p99.9, ms";
+pub const LONGEST: &str = "Longest, ms";
 pub const SAMPLES: &str = "Samples";
 pub const TIME: &str = "Time, ms";
 pub const FIRST: &str = "First record, ms";
@@ -64,6 +66,7 @@ impl Figures {
         self.with(P50, percentile(&mut latencies, 500))
             .with(P99, percentile(&mut latencies, 990))
             .with(P999, percentile(&mut latencies, 999))
+            .with(LONGEST, percentile(&mut latencies, 1000))
             .with(SAMPLES, samples)
     }
 }

@@ -48,7 +48,9 @@ impl Run {
 
 /// Runs a scenario, and gives its targets' verdicts and its page.
 fn run_without_other_programs(scenario: &str) -> (Vec<String>, String) {
-    let run = Run::new(&[scenario, "--redis", "./no-redis"]).succeeds();
+    let moto = in_repository("target/test-tools/bin/moto_server");
+    let run =
+        Run::new(&[scenario, "--redis", "./no-redis", "--moto", moto.to_str().unwrap()]).succeeds();
     assert!(run.read(&format!("{scenario}.svg")).contains("<circle"), "{scenario}");
     (run.verdicts(scenario), run.read("README.md"))
 }

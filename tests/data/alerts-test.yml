@@ -120,3 +120,15 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, cursor: audit }
             exp_annotations: { summary: "audit has shards in which nothing reads it: 4" }
+
+  # All workers are evicted, or scaled to zero.
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="fanlog",instance="a"}', values: 1x10 stale }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: FanlogDown }
+      - eval_time: 15m
+        alertname: FanlogDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: fanlog }
+            exp_annotations: { summary: fanlog does not answer }

@@ -66,9 +66,24 @@ impl Daemon {
 
     /// The URL of its Kinesis endpoint.
     pub fn endpoint(&self) -> Outcome<String> {
+        Ok(format!("http://{}", self.address_after("Kinesis's API address=")?))
+    }
+
+    /// The address of its HTTP API.
+    pub fn api(&self) -> Outcome<String> {
+        self.address_after("listening address=")
+    }
+
+    fn address_after(&self, words: &str) -> Outcome<String> {
         let log = std::fs::read_to_string(self.dir.join("fanlog.log"))?;
-        let address = log.split("Kinesis's API address=").nth(1).and_then(|it| it.lines().next());
-        Ok(format!("http://{}", address.ok_or("fanlog run has no Kinesis endpoint")?))
+        let address = log.split(words).nth(1).and_then(|it| it.lines().next());
+        Ok(address.ok_or("fanlog run has no such listener")?.into())
+    }
+
+    pub fn fleet_status(&self) -> Outcome<Status> {
+        let mut command = child::command(&[], &self.program);
+        command.args(["status", "--json", "--url", &format!("http://{}", self.api()?)]);
+        serde_json::from_slice(&command.output()?.stdout).map_err(|_| self.failure("has stopped"))
     }
 
     pub fn status(&self) -> Outcome<Status> {

@@ -4,6 +4,7 @@
 mod daemon;
 pub mod function;
 pub mod kcl_handler;
+mod pair;
 mod reloader;
 mod webhook;
 
@@ -15,6 +16,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 pub use daemon::Daemon;
+pub use pair::Pair;
 pub use reloader::RELOAD_EVERY;
 use reloader::Reloader;
 use serde::Deserialize;

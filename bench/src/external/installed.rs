@@ -14,7 +14,7 @@ pub struct Installed {
     /// A Python that has the package kcl-rs. Without it, kcl-rs is not run
     #[arg(long, value_name = "PROGRAM")]
     pub(super) kcl_rs_python: Option<PathBuf>,
-    /// moto's server, which stands in for KCL's DynamoDB
+    /// moto's server, which stands in for DynamoDB
     #[arg(long, value_name = "PROGRAM", default_value = "moto_server")]
     pub(super) moto: PathBuf,
     /// Redis's server, version 6.2 or later

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use tempfile::TempDir;
 
 use super::installed::{Installed, Jars};
-use super::programs::{probe, start_server, tail};
-use crate::child::{Child, Process};
+use super::moto::Moto;
+use super::programs::{probe, tail};
+use crate::child::Child;
 use crate::clock::Usage;
 use crate::figures::{Figures, RSS};
 use crate::load::Load;
@@ -55,7 +56,7 @@ impl Flavour {
                 format!("kcl-rs {}, from Python", probe(python, &["-c", script])?.trim())
             }
         };
-        probe(&installed.moto, &["--help"]).map(|_| name)
+        Moto::find(installed).map(|()| name)
     }
 
     /// The peer's command, which takes DynamoDB's URL as one more argument.
@@ -86,7 +87,7 @@ pub struct Kcl {
     peer: Child,
     /// Whether the process that we started is a wrapper, and not the peer.
     is_wrapped: bool,
-    _moto: Process,
+    _moto: Moto,
     dir: TempDir,
 }
 
@@ -101,18 +102,8 @@ impl Kcl {
         let dir = tempfile::tempdir_in(dir)?;
         let mut command = flavour.command(installed, wrapper, server, dir.path())?;
 
-        let mut moto = child::command(&[], &installed.moto);
-        moto.args(["--host", "127.0.0.1", "--port", "0"]);
-        let (moto, port) = start_server(&mut moto, &dir.path().join("moto.log"), |log| {
-            log.split_once("Running on http://127.0.0.1:")?
-                .1
-                .split_once('\n')?
-                .0
-                .parse::<u16>()
-                .ok()
-        })?;
-
-        command.arg(format!("http://127.0.0.1:{port}"));
+        let moto = Moto::start(installed, dir.path())?;
+        command.arg(&moto.url);
         let peer = Child::start("KCL", command.stderr(File::create(dir.path().join("kcl.log"))?))?;
         Ok(Self { peer, is_wrapped: !wrapper.is_empty(), _moto: moto, dir })
     }

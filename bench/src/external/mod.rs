@@ -2,10 +2,12 @@
 
 mod installed;
 mod kcl;
+mod moto;
 mod programs;
 mod redis;
 
 pub use installed::Installed;
 pub use kcl::{Flavour, Kcl};
+pub use moto::Moto;
 pub use programs::{await_output, tail};
 pub use redis::Redis;

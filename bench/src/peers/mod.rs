@@ -7,6 +7,7 @@ mod floor;
 mod library;
 pub mod log;
 mod processor;
+pub mod pull;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -32,6 +33,8 @@ pub enum Reader {
     Floor,
     /// So many bare loops, which only fanlog's endpoint allows under one consumer.
     Subscribers(usize),
+    /// A client of the binary's HTTP API.
+    Pull,
     /// The library, with so many cursors.
     Cursors(usize),
     /// The library, with one cursor, on a disk that is slow to sync or on the disk as it is. A
@@ -117,6 +120,7 @@ async fn read(reading: Reading) -> Outcome<Figures> {
         Reader::Bare => bare::read(tally, 1).await,
         Reader::Floor => Err("the floor has a runtime of its own".into()),
         Reader::Subscribers(count) => bare::read(tally, count).await,
+        Reader::Pull => tokio::task::block_in_place(|| pull::read(tally)),
         Reader::Cursors(count) => library::read(builder, tally, count, false).await,
         Reader::Cursor { synced, slow_disk } => {
             let builder = if slow_disk { library::on_slow_disk(builder) } else { builder };

@@ -5,6 +5,7 @@
 
 mod cost;
 mod endpoint;
+mod fleet;
 mod latency;
 mod live;
 mod readers;
@@ -61,6 +62,12 @@ pub enum Scenario {
     Serving,
     /// One subscriber of the Kinesis endpoint at the tip, and 50
     Subscribers,
+    /// What a fleet's forwarding adds to a subscriber's and a pull client's latency
+    Forwarding,
+    /// CPU per GB to forward a backlog to them
+    ForwardedBacklog,
+    /// How long they wait when a worker leaves
+    Handover,
     /// 10, 100 and 1,000 shards at the same load each
     Shards,
     /// CPU with 100 shards and no records
@@ -98,6 +105,9 @@ impl Scenario {
             Self::Refetch => scale::refetch(bench),
             Self::Serving => endpoint::serving(bench),
             Self::Subscribers => endpoint::subscribers(bench),
+            Self::Forwarding => fleet::forwarding(bench),
+            Self::ForwardedBacklog => fleet::forwarded_backlog(bench),
+            Self::Handover => fleet::handover(bench),
             Self::Shards => scale::shards(bench),
             Self::Idle => cost::idle(bench),
             Self::Start => latency::start(bench),

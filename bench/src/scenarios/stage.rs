@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use super::Bench;
 use super::turns::Peer;
-use crate::binary::{Daemon, Deployment, Readers};
+use crate::binary::{Daemon, Deployment, Pair, Readers};
 use crate::child::Child;
 use crate::clock::Usage;
 use crate::external::{Flavour, Kcl};
 use crate::figures::{
-    CPU, DEVICE_WRITES, Figures, RECORD_RATE, RSS, SERVER_BUSY, SERVER_LATE, SUBSCRIPTIONS,
+    BOTH_CPU, CPU, DEVICE_WRITES, Figures, RECORD_RATE, RSS, SERVER_BUSY, SERVER_LATE,
+    SUBSCRIPTIONS,
 };
 use crate::load::Load;
 use crate::outcome::Outcome;
-use crate::peers::{Reader, Reading, Task};
+use crate::peers::{Reader, Reading, Task, pull};
 use crate::server::{Server, Settings};
 use crate::{child, clock, memory};
 
@@ -28,8 +29,20 @@ pub enum Who {
     Delivering(Readers),
     /// A reader of the binary's Kinesis endpoint. The CPU and the memory are the binary's.
     Served(Reader),
+    /// A client of a fleet of two.
+    Fleet(Reader, Via),
     /// So many applications, each in a process of its own.
     Kcl(Flavour, usize),
+}
+
+/// Which worker a client talks to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Via {
+    /// The one that holds the stream's only shard.
+    Owner,
+    Other,
+    /// One that stays while the other leaves.
+    Survivor,
 }
 
 pub fn bare() -> Peer<Who> {
@@ -96,6 +109,10 @@ impl<'a> Stage<'a> {
             Who::Served(reader) => bench.with_scratch(|dir| {
                 self.prepare(load)?;
                 self.served_turn(reader, load, dir)
+            }),
+            Who::Fleet(reader, via) => bench.with_scratch(|dir| {
+                self.prepare(load)?;
+                self.fleet_turn(reader, via, load, dir)
             }),
             Who::Kcl(flavour, count) => self.kcl_turn(flavour, count, load),
         }
@@ -169,25 +186,47 @@ impl<'a> Stage<'a> {
         let start = |_: &str| Daemon::start(fanlog, wrapper, &self.server, dir, config);
         let deployment = Deployment::start(Readers::None, load, start)?;
         deployment.wait_for(load.backlog)?;
-        let (before, mut command) = (deployment.usage()?, child::own_command(&[], "peer")?);
-        command
-            .envs(self.server.environment())
-            .env("AWS_ENDPOINT_URL", deployment.daemon.endpoint()?);
-        let mut peer = Child::start("the peer", &mut command)?;
-        peer.send(&Task::Read(Reading {
-            reader,
-            load,
-            dir: dir.join("peer"),
-            from: 0,
-            started: clock::now(),
-        }))?;
-        if load.live > 0 {
-            peer.receive::<String>()?;
-        }
+        let before = deployment.usage()?;
+        let mut peer = self.start_client(reader, load, dir, &deployment.daemon)?;
         let figures = self.attend(load, || Ok(()), |()| peer.receive())?;
         let cpu = Figures::of_cost(load, deployment.usage()? - before).get(CPU);
         let figures = figures.with(CPU, cpu).with(RSS, clock::peak_rss(deployment.daemon.pid));
         deployment.finish().map(|()| figures)
+    }
+
+    /// Starts a reader of the daemon's. With a live load, waits until it is ready.
+    fn start_client(&self, reader: Reader, load: Load, dir: &Path, of: &Daemon) -> Outcome<Child> {
+        let mut command = child::own_command(&[], "peer")?;
+        command.envs(self.server.environment()).env("AWS_ENDPOINT_URL", of.endpoint()?);
+        command.envs(of.api().ok().map(|address| (pull::ADDRESS, address)));
+        let mut peer = Child::start("the peer", &mut command)?;
+        let (dir, started) = (dir.join("peer"), clock::now());
+        peer.send(&Task::Read(Reading { reader, load, dir, from: 0, started }))?;
+        if load.live > 0 {
+            peer.receive::<String>()?;
+        }
+        Ok(peer)
+    }
+
+    /// The CPU is that of the worker which the client talks to.
+    fn fleet_turn(&mut self, reader: Reader, via: Via, load: Load, dir: &Path) -> Outcome<Figures> {
+        let Bench { fanlog, installed, .. } = self.bench;
+        let mut pair = Pair::start((fanlog, installed), &self.server, dir, load.backlog)?;
+        let (before, entry) = (pair.cpu()?, pair.first.as_ref().filter(|_| via == Via::Owner));
+        let mut peer = self.start_client(reader, load, dir, entry.unwrap_or(&pair.second))?;
+        let leaving = pair.first.take_if(|_| via == Via::Survivor);
+        let leave = |worker: Daemon| {
+            // This can fall anywhere between two of the other worker's looks at the table.
+            let quarter = Duration::from_secs(load.live) / load.rate as u32 / 4;
+            std::thread::sleep(quarter.mul_f64(0.75 + fastrand::f64() / 2.0));
+            worker.stop()
+        };
+        let figures = self.attend(load, || leaving.map(leave).transpose(), |_| peer.receive())?;
+        let after = pair.cpu()?;
+        let [first, second] = [0, 1].map(|index| after[index].saturating_sub(before[index]));
+        let per_gb = |cpu| Figures::of_cost(load, Usage { cpu, ..Usage::default() }).get(CPU);
+        let figures = figures.with(CPU, per_gb(if via == Via::Owner { first } else { second }));
+        pair.stop().map(|()| figures.with(BOTH_CPU, per_gb(first + second)))
     }
 
     /// A KCL that fails is dropped, so that it cannot disturb the other peers.

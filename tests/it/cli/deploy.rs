@@ -37,20 +37,22 @@ fn the_deployment_examples_set_only_variables_that_run_takes() {
         let variables: Vec<_> = words.filter(|word| word.starts_with("FANLOG_")).collect();
         assert!(!variables.is_empty(), "{file}");
         for variable in variables {
-            let is_taken = ['=', ']'].iter().any(|end| help.contains(&format!("{variable}{end}")));
+            let is_taken =
+                ['=', ']', '\n', ' '].iter().any(|end| help.contains(&format!("{variable}{end}")));
             assert!(is_taken, "{file} sets {variable}");
         }
     }
 }
 
 #[test]
-fn the_task_definition_fits_ecss_api_and_the_collector_names_real_metrics() {
-    let script = "import json, sys, botocore.session, botocore.validate
+fn the_task_and_the_service_fit_ecss_api_and_the_collector_names_real_metrics() {
+    let script = "import json, botocore.session, botocore.validate
 model = botocore.session.get_session().get_service_model('ecs')
-shape = model.operation_model('RegisterTaskDefinition').input_shape
-botocore.validate.validate_parameters(json.load(open(sys.argv[1])), shape)";
+for operation, file in [('RegisterTaskDefinition', 'task-definition'), ('CreateService', 'service')]:
+    shape = model.operation_model(operation).input_shape
+    botocore.validate.validate_parameters(json.load(open(file + '.json')), shape)";
     let mut python = World::new(1).command(tool("bin/python"));
-    python.current_dir(source("examples/ecs")).args(["-c", script, "task-definition.json"]);
+    python.current_dir(source("examples/ecs")).args(["-c", script]);
     Process::start(&mut python).finish().ok();
 
     let [collector, manual] = ["examples/ecs/collector.yaml", "docs/metrics.md"]

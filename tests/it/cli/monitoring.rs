@@ -59,7 +59,7 @@ impl Monitor {
 }
 
 #[track_caller]
-fn promtool(set_up: impl FnOnce(&mut Command) -> &mut Command) {
+pub fn promtool(set_up: impl FnOnce(&mut Command) -> &mut Command) {
     let path = source("target/promtool/promtool");
     assert!(path.exists(), "{path:?} is missing; run the tests with scripts/test");
     let output = set_up(&mut Command::new(path)).output().unwrap();

@@ -2,6 +2,7 @@
 
 mod clients;
 mod commands;
+mod dashboard;
 mod endpoint;
 mod pulling;
 mod relay;
