@@ -9,8 +9,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fanlog_storage::{CursorName, ShardId};
-use foldhash::{HashMap, HashSet};
+use fanlog_storage::{CursorName, ShardId, Timestamp};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
@@ -31,8 +31,8 @@ pub(crate) struct Map {
     pub workers: BTreeMap<Arc<str>, MappedWorker>,
     /// A shard that is not here is too new, or has left Kinesis.
     pub shards: HashMap<ShardId, Whereabouts>,
-    /// The shards that this worker is ingesting.
-    pub ingested: HashSet<ShardId>,
+    /// The shards that this worker is ingesting, and since when.
+    pub ingested: HashMap<ShardId, Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,7 +95,7 @@ impl FleetMap {
     }
 
     pub fn is_ingested(&self, shard: &ShardId) -> bool {
-        self.current.borrow().ingested.contains(shard)
+        self.current.borrow().ingested.contains_key(shard)
     }
 
     /// Has the map drawn more often for a while, since a client waits for a shard that is moving.

@@ -127,6 +127,10 @@ fn worker_of(
     match having[..] {
         _ if named.is_some() => Ok(named.cloned()),
         _ if own.is_some_and(|own| having.contains(&own)) => Ok(own.cloned()),
+        _ if status.fleet.as_ref().is_some_and(|fleet| !fleet.left_out.is_empty()) => {
+            Err(format!("a worker that cannot be asked may have a gap {id} too; give --worker")
+                .into())
+        }
         [] => Ok(None),
         [only] => Ok(Some(only.clone())),
         _ => Err(format!(

@@ -60,13 +60,24 @@ impl Location {
 /// directory for all its commands.
 impl FromArgMatches for Location {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let is_typed = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
+        let is_typed = |id| {
+            matches.ids().any(|it| it == id)
+                && matches.value_source(id) == Some(ValueSource::CommandLine)
+        };
         let mut remote = RemoteFlags::from_arg_matches(matches)?;
-        if is_typed("url") && is_typed("data_dir") {
+        if is_typed("url")
+            && let Some(other) = ["data_dir", "lease_table"].into_iter().find(|it| is_typed(it))
+        {
             let kind = clap::error::ErrorKind::ArgumentConflict;
-            return Err(clap::Error::raw(kind, "give --url or --data-dir, not both"));
+            return Err(clap::Error::raw(
+                kind,
+                format!("give --url or --{}, not both", other.replace('_', "-")),
+            ));
         }
-        remote.url.take_if(|_| !is_typed("url") && (is_typed("data_dir") || is_typed("config")));
+        remote.url.take_if(|_| {
+            !is_typed("url")
+                && ["data_dir", "config", "lease_table", "stream"].into_iter().any(is_typed)
+        });
         Ok(Self { dir: DataDir::from_arg_matches(matches)?, remote })
     }
 

@@ -12,6 +12,9 @@ use std::collections::BinaryHeap;
 pub(super) enum Class {
     Open,
     Closed,
+    /// It is closed, and only the endpoint's clients want it. Workers of a release that knows no such
+    /// shards must come to the same shares, so these are not given to [`assign`].
+    ForClients,
 }
 
 /// Workers are numbered from 0.

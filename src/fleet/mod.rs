@@ -40,7 +40,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanlog_storage::{Log, ShardId};
+use fanlog_storage::{Log, ShardId, Timestamp};
 use intervals::Intervals;
 pub(crate) use joining::Joining;
 use letters::DynamoDeadLetters;
@@ -104,7 +104,10 @@ impl Fleet {
 
     /// Ingests these shards, and no others.
     fn ingest_only(&self, shards: BTreeSet<ShardId>) {
-        self.map().update(|map| map.ingested = shards.iter().cloned().collect());
+        self.map().update(|map| {
+            let since = |shard| map.ingested.get(shard).copied().unwrap_or_else(Timestamp::now);
+            map.ingested = shards.iter().map(|shard| (shard.clone(), since(shard))).collect();
+        });
         self.ingest.assign(shards);
     }
 }

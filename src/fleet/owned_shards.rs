@@ -149,7 +149,8 @@ impl Worker<'_> {
             return;
         }
         // Otherwise this subscription would fight the next owner's.
-        let mut ingested = BTreeSet::from_iter(self.fleet.map().current.borrow().ingested.clone());
+        let mut ingested =
+            BTreeSet::from_iter(self.fleet.map().current.borrow().ingested.keys().cloned());
         released.iter().for_each(|shard| _ = ingested.remove(shard));
         self.fleet.ingest_only(ingested);
         let pins = self.member.data.borrow().pins.clone();

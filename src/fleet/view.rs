@@ -129,10 +129,14 @@ impl View {
         let (has_endpoint, now) = (self.has_endpoint(), Timestamp::now());
         let class = |(id, row): (&ShardId, &Row<ShardData>)| {
             let is_closed = row.data.ended.is_some() || parents.contains(id);
-            let class = if is_closed { Class::Closed } else { Class::Open };
             let has_clients =
                 has_endpoint && row.data.ended.is_none_or(|ended| now < ended + AFTER_THE_END);
-            (!is_closed || has_clients || unfinished.is_wanted(id)).then(|| (id.clone(), class))
+            let class = match is_closed {
+                false => Class::Open,
+                true if unfinished.is_wanted(id) => Class::Closed,
+                true => has_clients.then_some(Class::ForClients)?,
+            };
+            Some((id.clone(), class))
         };
         self.shards.iter().filter_map(class).collect()
     }

@@ -294,15 +294,26 @@ impl<'a> Worker<'a> {
         for (worker, row) in rows.iter().enumerate() {
             row.data.pins.iter().for_each(|shard| pins.entry(shard).or_default().push(worker));
         }
-        let shards = classes.iter().map(|(id, &class)| {
+        let (for_clients, balanced): (Vec<_>, Vec<_>) =
+            classes.iter().partition(|(_, class)| **class == Class::ForClients);
+        // Such a shard stays where its log is, if that can be reached.
+        let listening = || (0..rows.len()).filter(|&worker| rows[worker].data.contact.is_some());
+        let for_clients = for_clients.into_iter().filter(|(id, _)| {
+            let owner = self.view.owner(id).and_then(number);
+            listening().find(|&worker| Some(worker) == owner).or(listening().next()) == Some(me)
+        });
+        let shards = balanced.iter().map(|&(id, &class)| {
             let (owner, pins) = (self.view.owner(id).and_then(number), pins.get(id));
             let pinned_to =
                 pins.and_then(|it| owner.filter(|o| it.contains(o)).or(it.first().copied()));
             balance::Shard { class, owner, pinned_to }
         });
         let owners = balance::assign(ids.len(), &shards.collect::<Vec<_>>());
-        let ours = classes.iter().zip(owners).filter(|(_, owner)| *owner == me);
-        ours.map(|((id, class), _)| (id.clone(), *class)).collect()
+        let ours = balanced.into_iter().zip(owners).filter(|(_, owner)| *owner == me);
+        ours.map(|(shard, _)| shard)
+            .chain(for_clients)
+            .map(|(id, class)| (id.clone(), *class))
+            .collect()
     }
 
     async fn take(&mut self, shards: impl Iterator<Item = ShardId>) {

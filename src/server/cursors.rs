@@ -11,6 +11,7 @@ use super::caller::Caller;
 use super::ownership::{check_deletion, check_policy};
 use super::problem::{Reply, parse};
 use super::session::Session;
+use super::whole_fleet::ask_others;
 use super::wire::{Limit, Nothing};
 use crate::{Error, ErrorKind};
 
@@ -26,14 +27,21 @@ pub(super) async fn hold(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// The other workers have the acknowledgements of their own shards. One that does not answer is
+/// leaving or gone, and then only the lease table counts.
 pub(super) async fn flush(
     State(session): State<Arc<Session>>,
     Path(name): Path<String>,
+    Extension(caller): Extension<Caller>,
     body: Bytes,
 ) -> Reply<StatusCode> {
-    let Nothing {} = parse(&body)?;
+    let (Nothing {}, name) = (parse(&body)?, name.parse()?);
+    caller.check_pull(&name)?;
     let closed = || Error::new(ErrorKind::NotFound, format_args!("no client has {name} open"));
-    session.holders.find(&name.parse()?).ok_or_else(closed)?.flush().await?;
+    let cursor = session.holders.find(&name, |_| Ok(()))?.ok_or_else(closed)?;
+    let path = format!("/cursors/{name}/flush");
+    let (flushed, _) = tokio::join!(cursor.flush(), ask_others::<()>(&session, &caller, &path));
+    flushed?;
     Ok(StatusCode::NO_CONTENT)
 }
 

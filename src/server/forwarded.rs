@@ -31,7 +31,7 @@ use super::outlet::PIECE;
 use super::problem::Reply;
 use super::session::{Origin, Session};
 use super::streams::Streams;
-use super::{log_pages, routes, whole_fleet};
+use super::{cursors, log_pages, routes, whole_fleet};
 use crate::wakeups::gathering;
 
 /// A client's rights can name many cursors.
@@ -99,6 +99,7 @@ impl LinkListener {
 fn router(session: Arc<Session>) -> Router {
     Router::new()
         .route("/cursors/{name}/attachments/{id}", post(attachment::attach))
+        .route("/cursors/{name}/flush", post(cursors::flush))
         .route("/attachments/{id}/fetch", post(attachment::fetch))
         .route("/shards/{id}/page", post(log_pages::page))
         .route("/kinesis/{operation}", post(call_kinesis))

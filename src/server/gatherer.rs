@@ -162,7 +162,12 @@ impl Shared {
         let response = attached.link.post(&path, Some(fetch.caller), fetch.body.clone()).await;
         turn.1 = None;
         let response = response.ok().filter(|it| it.status() != StatusCode::NO_CONTENT)?;
-        Some(response.map(Body::new))
+        if !self.request.held {
+            return Some(response.map(Body::new));
+        }
+        // A reply that broke off would end the client's connection, and so its hold.
+        let (head, body) = response.into_parts();
+        Some(Response::from_parts(head, body.collect().await.ok()?.to_bytes().into()))
     }
 
     async fn attach_all(self: Arc<Self>) {

@@ -191,8 +191,15 @@ impl Holders {
         self.open_cursors().find(|open| open.receipts.lock().awaits(id)).map(InUse::new)
     }
 
-    pub fn find(&self, name: &CursorName) -> Option<InUse> {
-        self.take_into_use(&self.open_cursor(name)?)
+    /// The cursor, if it is open and `admit` does not fail.
+    pub fn find(
+        &self,
+        name: &CursorName,
+        admit: impl Fn(&OpenCursor) -> Reply<()>,
+    ) -> Reply<Option<InUse>> {
+        let open = self.open_cursor(name).filter(|open| !open.recalled.is_cancelled());
+        let Some(open) = open else { return Ok(None) };
+        admit(&open).map(|()| self.take_into_use(&open))
     }
 
     /// Gives `None` if it is being closed.

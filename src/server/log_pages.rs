@@ -48,18 +48,27 @@ pub(super) async fn page(
 }
 
 async fn of_own_log(source: &Source, shard: ShardId, ask: Ask) -> Result<Option<LogPage>> {
-    let (log, is_ingested) = (source.log.clone(), source.fleet_map.is_ingested(&shard));
+    let log = source.log.clone();
+    let ingested_since = source.fleet_map.current.borrow().ingested.get(&shard).copied();
     blocking(move || {
         // This comes before the read, so that the log was whole until then at the tip that is found.
-        let whole_until = log.state(|state| Some(state.whole_until(state.shards.get(&shard)?)));
-        let Some(whole_until) = whole_until else { return Ok(None) };
+        let end = log.state(|state| {
+            let known = state.shards.get(&shard)?;
+            Some((known.tip.index, known.ended, state.whole_until(known)))
+        });
+        let Some((tip, has_ended, whole_until)) = end else { return Ok(None) };
         let located = ask.from.locate(&log, &shard)?;
         let may_have_lost = located.lost_until.is_some() && ask.from.at != At::Start;
         if may_have_lost || log.state(|state| is_before_log(state, &shard, &located.position)) {
             return Ok(None);
         }
         let (index, mut room) = (located.position.index, ask.bytes.clamp(1, MAX_BYTES));
-        Ok(match log.read(&shard, index, Visibility::Received, room)? {
+        // What has been appended since can still lie before a place that was not found.
+        let next = match located.position.seeking && index >= tip && !has_ended {
+            true => Next::Pending,
+            false => log.read(&shard, index, Visibility::Received, room)?,
+        };
+        Ok(match next {
             Next::Records(batches) | Next::Newest(batches) => {
                 let before = batches.first().map_or(0, |it| index.saturating_sub(it.index));
                 let records = batches.iter().flat_map(|it| it.records.iter()).skip(before as usize);
@@ -70,7 +79,10 @@ async fn of_own_log(source: &Source, shard: ShardId, ask: Ask) -> Result<Option<
                 });
                 Some(LogPage::Records(fitting.collect()))
             }
-            Next::Pending => is_ingested.then_some(LogPage::Tip(whole_until)),
+            // A log that has just got the shard may lack what the last owner has served.
+            Next::Pending => ingested_since
+                .filter(|&since| whole_until >= since)
+                .map(|_| LogPage::Tip(whole_until)),
             Next::End => Some(LogPage::End),
             Next::OnDisk | Next::Gap(_) | Next::Missing(_) => None,
         })

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::holders::Holders;
 use super::open::{InUse, OpenCursor, Sharing};
 use super::ownership;
-use super::problem::Reply;
+use super::problem::{ApiError, Reply};
 use super::wire::Options;
 use crate::transform::Selection;
 use crate::{Consumer, Error, ErrorKind};
@@ -47,6 +47,10 @@ impl Session {
 
     /// The caller holds [`Holders::changing`].
     async fn open(&self, name: &CursorName, sharing: Sharing, options: Options) -> Reply<InUse> {
+        // Other workers ask again and again, which must not cost a read of the lease table each time.
+        if self.origin == Origin::Link && self.consumer.registry().table.is_held(name) {
+            return Err(in_use(name));
+        }
         ownership::check_stored(&self.consumer, name).await?;
         self.holders.open(name.clone(), sharing, options).await
     }
@@ -58,7 +62,8 @@ impl Session {
     {
         ownership::check_known(&self.consumer, name)?;
         let mut claimed = attempt().await;
-        if claimed.is_err() && self.origin == Origin::Local && self.holders.recall(name).await {
+        // A third worker can get in between.
+        while claimed.is_err() && self.origin == Origin::Local && self.holders.recall(name).await {
             claimed = attempt().await;
         }
         claimed.inspect(|cursor| {
@@ -86,29 +91,26 @@ impl Session {
         options: Option<Options>,
         selection: Arc<Selection>,
     ) -> Reply<InUse> {
-        let join = || async {
-            let cursor = self.find_or_open(name, options.unwrap_or_default()).await?;
+        // A refusal is no use of the cursor, or a client that keeps asking would keep it open.
+        let admit = |cursor: &OpenCursor| {
             if ![Sharing::Shared, self.connection].contains(&cursor.sharing) {
-                let remedy = "stop its holder, or use another name";
-                let message = format!("cursor {name} is in use; {remedy}");
-                return Err(Error::new(ErrorKind::InUse, message).into());
+                return Err(in_use(name));
             }
             cursor.check(options)?;
-            cursor.select(&selection)?;
-            Ok(cursor)
+            cursor.select(&selection)
+        };
+        let join = || async {
+            if let Some(cursor) = self.holders.find(name, admit)? {
+                return Ok(cursor);
+            }
+            let _changing = self.holders.changing.lock().await;
+            if let Some(cursor) = self.holders.find(name, admit)? {
+                return Ok(cursor);
+            }
+            let cursor = self.open(name, Sharing::Shared, options.unwrap_or_default()).await?;
+            admit(&cursor).map(|()| cursor)
         };
         self.claim(name, join).await
-    }
-
-    async fn find_or_open(&self, name: &CursorName, options: Options) -> Reply<InUse> {
-        if let Some(cursor) = self.holders.find(name) {
-            return Ok(cursor);
-        }
-        let _changing = self.holders.changing.lock().await;
-        match self.holders.find(name) {
-            Some(cursor) => Ok(cursor),
-            None => self.open(name, Sharing::Shared, options).await,
-        }
     }
 
     pub fn held_cursors(&self) -> Vec<CursorName> {
@@ -122,4 +124,9 @@ impl Drop for Session {
             self.holders.give_back_all(self.connection);
         }
     }
+}
+
+fn in_use(name: &CursorName) -> ApiError {
+    let message = format!("cursor {name} is in use; stop its holder, or use another name");
+    Error::new(ErrorKind::InUse, message).into()
 }

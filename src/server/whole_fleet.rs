@@ -30,7 +30,11 @@ pub(super) struct Scope {
 }
 
 /// The answers of the other workers that give one. A request that is forwarded asks none.
-async fn ask_others<T: DeserializeOwned>(session: &Session, caller: &Caller, path: &str) -> Vec<T> {
+pub(super) async fn ask_others<T: DeserializeOwned>(
+    session: &Session,
+    caller: &Caller,
+    path: &str,
+) -> Vec<T> {
     let ask = async |link: Link| {
         let response = link.post(path, Some(caller), Bytes::new()).await.ok()?;
         serde_json::from_slice(&response.into_body().collect().await.ok()?.to_bytes()).ok()

@@ -76,9 +76,15 @@ impl Backend {
     /// Looks at a shard, if the log has all of it that has been ingested. A worker's log is stale for
     /// a shard that has moved on.
     pub fn in_log<T>(&self, shard: &ShardId, look: impl FnOnce(&Shard) -> T) -> Option<T> {
-        let is_current = !self.is_in_fleet || self.links.map().is_ingested(shard);
-        self.log()
-            .state(|state| state.shards.get(shard).filter(|it| is_current || it.ended).map(look))
+        let (is_current, has_row) =
+            match self.is_in_fleet.then(|| self.links.map().current.borrow()) {
+                Some(map) => (map.ingested.contains_key(shard), map.shards.contains_key(shard)),
+                None => (true, true),
+            };
+        // A log also ends a shard that the fleet has forgotten, wherever it has got to in that.
+        self.log().state(|state| {
+            state.shards.get(shard).filter(|it| is_current || (it.ended && has_row)).map(look)
+        })
     }
 
     pub fn has_in_log(&self, shard: &ShardId) -> bool {

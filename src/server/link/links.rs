@@ -119,7 +119,7 @@ impl Links {
     pub fn route(&self, shard: &ShardId) -> Route {
         let map = self.map().current.borrow();
         let owner = match map.shards.get(shard) {
-            _ if map.ingested.contains(shard) => return Route::Here,
+            _ if map.ingested.contains_key(shard) => return Route::Here,
             Some(Whereabouts::Finished) => return Route::Kinesis,
             Some(Whereabouts::On(owner)) => owner,
             Some(Whereabouts::BetweenWorkers) | None => return Route::Moving,

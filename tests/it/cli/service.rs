@@ -9,6 +9,7 @@ mod relay;
 mod storm;
 mod table;
 mod trust;
+mod upgrade;
 
 use std::time::Duration;
 

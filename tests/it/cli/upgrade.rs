@@ -1,5 +1,5 @@
-//! Going on from what the first release has stored, and working beside it. `scripts/check-upgrade`
-//! builds that release and runs these.
+//! Going on from what the first and the last release have stored, and working beside them.
+//! `scripts/check-upgrade` builds those and runs these.
 
 use std::path::PathBuf;
 
@@ -12,6 +12,10 @@ use super::{FANLOG, Home, World, until};
 
 fn first_release() -> PathBuf {
     std::env::var_os("FANLOG_FIRST_RELEASE").expect("run scripts/check-upgrade").into()
+}
+
+pub fn last_release() -> PathBuf {
+    std::env::var_os("FANLOG_LAST_RELEASE").expect("run scripts/check-upgrade").into()
 }
 
 /// Sets up the processor `p`, which makes a dead letter of poison. Gives all else that it has had.
@@ -30,8 +34,44 @@ fn letters(home: &Home) -> Vec<Value> {
 #[test]
 #[ignore = "needs the first release"]
 fn a_directory_of_the_first_release_goes_on_with_its_cursors_dead_letters_and_gaps() {
+    a_directory_goes_on(first_release());
+}
+
+#[test]
+#[ignore = "needs the last release"]
+fn a_directory_of_the_last_release_goes_on_with_its_cursors_dead_letters_and_gaps() {
+    a_directory_goes_on(last_release());
+}
+
+#[test]
+#[ignore = "needs the last release"]
+fn a_pause_and_a_limit_of_the_last_release_still_hold() {
+    let (world, dynamo) = fleet(1);
+    for flags in ["", FLEET] {
+        let mut home = machine(&world, dynamo.main);
+        home.program = last_release();
+        let run = home.run(flags);
+        for words in ["create a", "pause a", "limit a 5"] {
+            home.ok(&format!("cursor {words}"));
+        }
+        run.stop();
+        home.program = FANLOG.into();
+        let _run = home.run(flags);
+        until("the controls", || {
+            let status = home.status();
+            let cursor = if flags.is_empty() {
+                &status["cursors"][0]
+            } else {
+                &status["fleet"]["cursors"][0]
+            };
+            cursor["paused"] == true && cursor["max_records_per_second"] == 5
+        });
+    }
+}
+
+fn a_directory_goes_on(release: PathBuf) {
     let mut world = World::new(1);
-    world.home.program = first_release();
+    world.home.program = release;
     let got = processor(&world);
     world.put(20);
     world.put_aggregate(SHARDS[0], 10);
@@ -67,9 +107,22 @@ fn a_directory_of_the_first_release_goes_on_with_its_cursors_dead_letters_and_ga
 #[test]
 #[ignore = "needs the first release"]
 fn a_fleet_of_the_first_release_is_upgraded_one_worker_at_a_time() {
+    a_fleet_is_upgraded(first_release(), |world| {
+        _ = world.start("reload").finish().failed(&["did not answer"])
+    });
+}
+
+#[test]
+#[ignore = "needs the last release"]
+fn a_fleet_of_the_last_release_is_upgraded_one_worker_at_a_time() {
+    a_fleet_is_upgraded(last_release(), |world| _ = world.ok("reload"));
+}
+
+/// `reload` is run on a new worker, beside an old one.
+fn a_fleet_is_upgraded(release: PathBuf, reload: fn(&World)) {
     let (mut world, dynamo) = fleet(4);
     let mut other = machine(&world, dynamo.main);
-    (world.home.program, other.program) = (first_release(), first_release());
+    (world.home.program, other.program) = (release.clone(), release);
     let got = processor(&world);
     let flags = format!("{FLEET} --config {}", world.folder.path().join("fanlog.toml").display());
     let mut poisons = 0;
@@ -92,9 +145,9 @@ fn a_fleet_of_the_first_release_is_upgraded_one_worker_at_a_time() {
     one.stop();
     world.home.program = FANLOG.into();
     let one = world.run(&flags);
-    // These write rows that the old worker does not know.
+    // These write rows that the first release does not know.
     world.ok("cursor limit idle 1000");
-    world.start("reload").finish().failed(&["did not answer"]);
+    reload(&world);
     traffic(&mut world);
     world.stream.split(SHARDS[1]).unwrap();
     traffic(&mut world);

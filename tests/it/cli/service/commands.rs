@@ -24,8 +24,11 @@ fn read_and_replay_take_other_workers_records_from_their_logs() {
     service.config = format!("[processor.p]\nwebhook = {url:?}\nca_file = {pem:?}");
     let since = humantime::format_rfc3339(std::time::SystemTime::now());
     let _workers = service.start([API_ONLY; 2]);
-    service.world.put(200);
-    until("the live records", || got.lock().len() == 200);
+    // A log is trusted to be at the tip once it has had a record that is newer than its subscription.
+    for count in [100, 200] {
+        service.world.put(100);
+        until("the live records", || got.lock().len() == count);
+    }
     got.lock().clear();
 
     service.world.check(&service.ok("read").data());
@@ -58,6 +61,7 @@ fn status_and_top_add_up_the_workers_and_name_one_that_is_left_out() {
     let top = service.command_with(TOKEN, "top --json");
     top.await_lines(1);
     assert_eq!(records(&top.stop().records()[0]), records(&status()));
+    service.command_with(TOKEN, "gaps accept 1").finish().failed(&["cannot be asked", "--worker"]);
     assert!(service.ok("gaps list").stderr.contains("its gaps are left out"));
 }
 
@@ -159,4 +163,30 @@ fn a_url_or_a_token_that_is_wrong_is_named_and_never_shown() {
     }
     status("http://127.0.0.1:1", TOKEN, &["--data-dir", "data"]).ok();
     assert_eq!(status("", TOKEN, &["--data-dir", "data", "--url", &url]).status.code(), Some(2));
+}
+
+#[test]
+fn a_lease_table_that_is_typed_is_never_taken_for_the_fleet_at_a_variables_url() {
+    let mut service = Service::new(1);
+    service.config = "[cursor.a]".into();
+    let _workers = service.start([API_ONLY]);
+    let pause = service.command_with(TOKEN, "cursor pause a --lease-table staging --stream orders");
+    assert!(!pause.finish().status.success());
+    assert_eq!(service.ok("cursor list --json").records()[0]["paused"], false);
+}
+
+#[test]
+fn read_has_the_newest_records_of_a_shard_whose_new_worker_has_yet_to_get_them() {
+    let mut service = Service::new(1);
+    let [first] = service.start([super::BOTH]);
+    service.world.put(10);
+    until("the tip to be stored", || {
+        Value::from(service.dynamo.items("leases")).to_string().contains("ingested")
+    });
+    service.world.put(10);
+    let second = service.worker(super::BOTH);
+    service.world.kinesis.inject(fanlog::sim::Fault::hang().operation("SubscribeToShard"));
+    service.retire(first).0.stop();
+    until("the handover", || second.home.status()["shards"][0]["state"] == "connecting");
+    service.world.check(&service.ok("read").data());
 }

@@ -14,14 +14,14 @@ use crate::cli::http::{Api, TOKEN};
 use crate::cli::until;
 
 /// Subscribes to every open shard on one worker, again and again.
-struct Subscriber {
+pub(super) struct Subscriber {
     got: Arc<Mutex<Vec<String>>>,
     errors: Arc<Mutex<Vec<String>>>,
     _tasks: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Subscriber {
-    fn start(service: &Service, worker: &Worker) -> Self {
+    pub fn start(service: &Service, worker: &Worker) -> Self {
         let client = sdk(&service.world, &format!("http://{}/{TOKEN}", worker.endpoint));
         let consumer = format!("{}/consumer/app:1", service.world.stream.arn());
         let (got, errors) = (Arc::<Mutex<Vec<_>>>::default(), Arc::<Mutex<Vec<_>>>::default());
@@ -57,7 +57,7 @@ impl Subscriber {
 
     /// Puts some records, and waits until it has had all so far, once and with no error.
     #[track_caller]
-    fn keeps_up(&self, service: &mut Service) {
+    pub fn keeps_up(&self, service: &mut Service) {
         service.world.put(50);
         until("the subscriber", || self.got.lock().len() >= service.world.sent.len());
         service.world.check(&self.got.lock());

@@ -216,3 +216,41 @@ fn two_workers_do_not_keep_each_others_cursor_open() {
     let is_free = |worker: &super::Worker| worker.home.status()["cursors"][0]["in_use"] == false;
     until("the cursor to be closed", || workers.iter().all(is_free));
 }
+
+#[test]
+fn a_worker_that_a_client_with_other_filters_has_left_serves_the_first_client_again() {
+    let service = Service::new(2);
+    let [first, second] = service.start([API_ONLY; 2]);
+    first.api.post("cursors/a/fetch", json!({"wait_ms": 500})).is(204);
+    second
+        .api
+        .post("cursors/a/fetch", json!({"filters": [{"partitionKey": ["x"]}], "wait_ms": 0}))
+        .is(204);
+    until("the first to be refused", || {
+        first.api.post("cursors/a/fetch", json!({"wait_ms": 200})).head.contains("other filters")
+    });
+    until("the first to be let in", || {
+        !first.api.post("cursors/a/fetch", json!({"wait_ms": 200})).head.contains("fanlog-missing")
+    });
+    service.world.stream.put_to(&second.a_shard(), Some("k"), "theirs").unwrap();
+    assert_eq!(first.api.fetch(json!({})).data(), ["theirs"]);
+}
+
+#[test]
+fn a_consume_beside_each_worker_adds_no_reads_of_the_table() {
+    let service = Service::new(3);
+    let workers = service.start([API_ONLY; 3]);
+    let consumes = workers.each_ref().map(|worker| worker.home.start("consume --cursor a"));
+    until("each to be told", || {
+        for worker in &workers {
+            service.world.stream.put_to(&worker.a_shard(), Some("k"), "x").unwrap();
+        }
+        consumes.iter().all(|it| it.stderr().contains("cannot serve: 2"))
+    });
+    service.dynamo.main.fault("partition");
+    let began = std::time::Instant::now();
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    // Each worker looks once a second.
+    let queries = service.dynamo.main.usage()["Query"].as_u64().unwrap();
+    assert!(queries <= 3 * (began.elapsed().as_secs() + 3), "{queries}");
+}
