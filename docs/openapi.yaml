@@ -260,6 +260,24 @@ paths:
         4XX: { $ref: "#/components/responses/Error" }
         5XX: { $ref: "#/components/responses/Error" }
 
+  /v1/streams:
+    get:
+      operationId: streams
+      summary: Show the status of every stream
+      parameters:
+        - name: fleet
+          in: query
+          description: Whether to add up all of a fleet's workers.
+          schema: { type: boolean, default: false }
+      responses:
+        "200":
+          description: What `fanlog status --json` prints if there are several.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Streams" }
+        4XX: { $ref: "#/components/responses/Error" }
+        5XX: { $ref: "#/components/responses/Error" }
+
   /v1/status:
     get:
       operationId: status
@@ -916,6 +934,23 @@ components:
           description: Why each processor that should have started has not. They are tried again.
           items: { type: string }
         needs_restart: { $ref: "#/components/schemas/Names" }
+        streams:
+          type: object
+          required: [added, restarted, removed]
+          properties:
+            added: { type: array, items: { type: string } }
+            restarted: { type: array, items: { type: string } }
+            removed:
+              type: array
+              items:
+                type: object
+                required: [name, data_dir, is_billed]
+                properties:
+                  name: { type: string }
+                  data_dir: { type: string, description: It is kept. }
+                  is_billed:
+                    type: boolean
+                    description: Whether fanlog may have a consumer registered on it.
         other_workers:
           type: array
           items:
@@ -984,6 +1019,33 @@ components:
       properties:
         errors: { type: array, items: { type: [string, "null"] }, description: Null for a success. }
 
+    Configuration:
+      type: [object, "null"]
+      required: [loaded, trouble, needs_restart]
+      properties:
+        loaded: { $ref: "#/components/schemas/Time" }
+        trouble: { $ref: "#/components/schemas/Trouble", description: A refused reload. }
+        needs_restart: { $ref: "#/components/schemas/Names" }
+
+    Streams:
+      type: object
+      required: [streams, configuration]
+      properties:
+        streams:
+          type: array
+          items:
+            type: object
+            required: [name, trouble, status]
+            properties:
+              name: { type: string }
+              trouble:
+                $ref: "#/components/schemas/Trouble"
+                description: Why it has stopped, or could not be started. It is tried again.
+              status:
+                description: It is null while the stream's log is not open.
+                oneOf: [{ type: "null" }, { $ref: "#/components/schemas/Status" }]
+        configuration: { $ref: "#/components/schemas/Configuration" }
+
     Status:
       type: object
       description: This and its parts may gain fields.
@@ -991,6 +1053,7 @@ components:
       required:
         [stream_arn, mode, consumer_arn, trouble, log, shards, cursors, processors, gaps, fleet]
       properties:
+        name: { type: string, description: What fanlog calls the stream. }
         stream_arn: { type: string }
         start:
           type: [string, "null"]
@@ -1034,13 +1097,7 @@ components:
               bytes: { type: integer }
         gaps: { type: array, items: { $ref: "#/components/schemas/Gap" } }
         fleet: { $ref: "#/components/schemas/FleetStatus" }
-        configuration:
-          type: [object, "null"]
-          required: [loaded, trouble, needs_restart]
-          properties:
-            loaded: { $ref: "#/components/schemas/Time" }
-            trouble: { $ref: "#/components/schemas/Trouble", description: A refused reload. }
-            needs_restart: { $ref: "#/components/schemas/Names" }
+        configuration: { $ref: "#/components/schemas/Configuration" }
 
     FleetStatus:
       type: [object, "null"]

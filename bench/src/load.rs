@@ -11,7 +11,10 @@ pub const KEYS: u64 = 1000;
 /// The records of one turn, numbered from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Load {
+    /// Of all streams together.
     pub shards: u64,
+    /// It divides `shards`.
+    pub streams: u64,
     /// Of each record, in bytes; at least 24.
     pub size: usize,
     /// Whether records are orders as JSON, of at least 400 bytes, in place of random bytes.
@@ -32,6 +35,7 @@ impl Load {
     pub fn backlog(shards: u64, records: u64, size: usize) -> Self {
         Self {
             shards,
+            streams: 1,
             size,
             is_json: false,
             backlog: records,
@@ -78,7 +82,11 @@ impl Load {
     }
 
     pub fn shard_of(self, number: u64) -> String {
-        format!("shardId-{:012}", number % self.shards)
+        format!("shardId-{:012}", number % self.shards / self.streams)
+    }
+
+    pub fn stream_of(self, number: u64) -> usize {
+        (number % self.streams) as usize
     }
 
     /// The record's number, its intended time, random bytes, and the number's complement.

@@ -16,18 +16,20 @@ class Client:
     """`address` is the data directory of `fanlog run`, or the URL of its `--listen`.
 
     A URL needs a `token`, which is `FANLOG_TOKEN` by default. `tls` says whom an `https` URL may
-    be certified by. Nothing is connected before it is needed, and threads may share a client.
+    be certified by. `stream` is needed if that fanlog has several. Nothing is connected before it
+    is needed, and threads may share a client.
     """
 
     def __init__(
         self,
         address: str | os.PathLike[str],
         *,
+        stream: str | None = None,
         token: str | None = None,
         tls: ssl.SSLContext | None = None,
     ) -> None:
         token = token or os.environ.get("FANLOG_TOKEN")
-        self._transport = Transport(os.fspath(address), token, tls)
+        self._transport = Transport(os.fspath(address), stream, token, tls)
 
     def __enter__(self) -> Client:  # noqa: PYI034 (Python 3.9 has no Self)
         return self

@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from ._errors import FanlogError, InvalidInputError, UnauthorizedError, UnavailableError, error_for
 
@@ -48,7 +48,9 @@ def _close_all(idle: list[tuple[int, HTTPConnection]]) -> None:
 class Transport:
     """Threads may share one, and so may processes that were forked."""
 
-    def __init__(self, address: str, token: str | None, tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, address: str, stream: str | None, token: str | None, tls: ssl.SSLContext | None
+    ) -> None:
         self._url = urlsplit(address) if "://" in address else None
         if self._url and (self._url.scheme not in ("http", "https") or not self._url.hostname):
             raise InvalidInputError("give a data directory, or a URL such as http://host:7070")
@@ -57,6 +59,9 @@ class Transport:
             if self._url
             else os.path.abspath(os.path.expanduser(address))
         )
+        self._prefix = f"{self._url.path.rstrip('/') if self._url else ''}/v1/"
+        if stream is not None:
+            self._prefix += f"streams/{quote(stream, safe='')}/"
         self._tls = tls
         self._quiet_until = 0.0
         self._headers = {"Content-Type": "application/json"}
@@ -80,10 +85,9 @@ class Transport:
         parse: Callable[[bytes], Any] = json.loads,
     ) -> Any:
         """Gives the parsed reply, or None if it is empty."""
-        path = f"{self._url.path.rstrip('/') if self._url else ''}/v1/{route}"
         payload = None if body is None else json.dumps(body).encode()
         try:
-            status, reply = self._exchange(method, path, payload)
+            status, reply = self._exchange(method, self._prefix + route, payload)
         except ssl.SSLCertVerificationError as error:
             raise FanlogError(f"cannot trust {self._address}: {error}") from error
         except PermissionError as error:

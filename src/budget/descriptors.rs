@@ -6,6 +6,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 const WANTED: u64 = 65_536;
 /// For the log, its readers, dead letters, DynamoDB and the listeners.
 const KEPT: usize = 64;
+/// For the same, of each of several streams.
+const KEPT_FOR_A_STREAM: usize = 12;
 /// Kinesis puts five subscriptions on a connection, and a renewal overlaps the one before it.
 const SHARDS_PER_CONNECTION: usize = 5;
 
@@ -20,8 +22,14 @@ pub(crate) fn raise_limit() -> usize {
     getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it.try_into().unwrap_or(usize::MAX))
 }
 
-/// How many descriptors each processor may use. An eighth is left for clients and for new shards.
-pub(crate) fn for_each_processor(limit: usize, shards: usize, processors: usize) -> usize {
-    let kept = KEPT + limit / 8 + 2 * shards.div_ceil(SHARDS_PER_CONNECTION);
+/// How many descriptors each processor may use on each of its streams. An eighth is left for clients and for new shards.
+pub(crate) fn for_each_processor(
+    limit: usize,
+    streams: usize,
+    shards: usize,
+    processors: usize,
+) -> usize {
+    let kept =
+        KEPT + streams * KEPT_FOR_A_STREAM + limit / 8 + 2 * shards.div_ceil(SHARDS_PER_CONNECTION);
     limit.saturating_sub(kept).min(1 << 20) / processors.max(1)
 }

@@ -6,12 +6,14 @@
 
 #[cfg(feature = "cli")]
 pub(crate) mod descriptors;
+mod disk;
 mod pool;
 mod readers;
 
 use std::sync::Arc;
 
-use fanlog_storage::Limits;
+pub(crate) use disk::DiskUse;
+use fanlog_storage::{Limits, Options};
 pub(crate) use pool::{Lender, Pool, Reservation};
 pub(crate) use readers::{MemoryBudget, MemoryGuard, ReaderMemory, Use};
 
@@ -23,6 +25,9 @@ pub(crate) const MAX_MEMORY: u64 = 2 << 30;
 pub(crate) const DEFAULT_DISK: u64 = 10 << 30;
 /// The least for each stream.
 pub(crate) const MIN_DISK: u64 = 32 << 20;
+/// Each of so many logs syncs that many times more rarely, so that together they cost the disk what
+/// one does. Beyond this, a crash would repeat too much.
+const MOST_SHARING_SYNCS: usize = 20;
 
 #[derive(Debug)]
 pub(crate) struct Budgets {
@@ -32,8 +37,9 @@ pub(crate) struct Budgets {
     pub refetch: Arc<Lender>,
     /// Batches and replies in flight, and what is read ahead of them.
     pub readers: Arc<ReaderMemory>,
-    /// The disk, and the synced records that stay in memory.
-    logs: Limits,
+    pub max_disk: u64,
+    /// The synced records that stay in memory.
+    tips: usize,
 }
 
 impl Budgets {
@@ -43,14 +49,20 @@ impl Budgets {
             ingest: Lender::new(3 * eighth),
             refetch: Lender::new(eighth),
             readers: ReaderMemory::new(3 * eighth),
-            logs: Limits { max_disk, tip_size: eighth },
+            max_disk,
+            tips: eighth,
         }
     }
 
-    /// A log fills whatever it is given, so none has anything to lend, and all get the same.
-    pub fn for_each_log(&self, logs: usize) -> Limits {
-        let Limits { max_disk, tip_size } = self.logs;
-        let logs = logs.max(1);
-        Limits { max_disk: max_disk / logs as u64, tip_size: tip_size / logs }
+    /// Each log's limits. None gets less of the disk than `least`.
+    pub fn for_logs(&self, logs: &[DiskUse], least: u64) -> Vec<Limits> {
+        let (alone, sharing) = (Options::default(), logs.len().min(MOST_SHARING_SYNCS) as u32);
+        let limits = |max_disk| Limits {
+            max_disk,
+            tip_size: self.tips / logs.len(),
+            sync_interval: alone.sync_interval * sharing,
+            flush_interval: alone.flush_interval * sharing,
+        };
+        disk::share(self.max_disk, least, logs).into_iter().map(limits).collect()
     }
 }

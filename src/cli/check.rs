@@ -5,17 +5,17 @@ use serde_json::json;
 use super::{output, run};
 use crate::config::Config;
 use crate::config::effective::Origin;
-use crate::kinesis::probe::{Finding, Verdict};
+use crate::kinesis::probe::Verdict;
 use crate::outcome::Outcome;
 use crate::settings::values::Choice;
 use crate::text;
-use crate::tools::check;
+use crate::tools::check::{self, Report};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(
     after_help = "Takes the settings of `run`, and is safe beside one that is running. It shows each \
-setting in effect and where it came from, with secrets hidden. Exits with 1 if anything is wrong or missing.
+setting that was given and where it came from, with secrets hidden. Exits with 1 if anything is wrong or missing.
 
 Examples:
   fanlog check --config fanlog.toml
@@ -26,6 +26,9 @@ pub(super) struct Args {
     /// Only print the least IAM policy for this configuration
     #[arg(long)]
     policy: bool,
+    /// Also show the settings that are at their defaults
+    #[arg(long)]
+    all: bool,
     /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
@@ -40,10 +43,11 @@ pub(super) async fn run(args: Args) -> Outcome {
         return output::print(serde_json::to_string_pretty(&policy)? + "\n").await;
     }
     let effective = config.as_ref().map(|it| it.effective.clone()).unwrap_or_default();
-    let (mut findings, mut ignored) = (Vec::new(), Vec::new());
-    if let Err(error) = async { check::examine(config?, &mut findings, &mut ignored).await }.await {
-        findings.push(("settings", Verdict::Failed(error.to_string())));
-    }
+    let reports = match config {
+        Ok(config) => check::examine(config).await,
+        Err(error) => vec![Report::of_failure(error)],
+    };
+    let ignored = Vec::from_iter(reports.iter().flat_map(|report| &report.ignored));
     let settings = effective.entries().map(|(key, entry)| Setting {
         setting: key.to_string(),
         value: &entry.shown,
@@ -52,11 +56,11 @@ pub(super) async fn run(args: Args) -> Outcome {
     });
     let settings: Vec<_> = settings.collect();
     let printed = match args.json {
-        true => output::print_json([to_json(&settings, &findings)]).await,
-        false => output::print(render_settings(&settings) + &render(&findings)).await,
+        true => output::print_json([to_json(&settings, &reports)]).await,
+        false => output::print(render_settings(&settings, args.all) + &render(&reports)).await,
     };
     // The verdict stands even if nobody reads the report.
-    complaint(&findings).map_or(printed, |complaint| Err(complaint.into()))
+    complaint(&reports).map_or(printed, |complaint| Err(complaint.into()))
 }
 
 #[derive(serde::Serialize)]
@@ -68,7 +72,8 @@ struct Setting<'a> {
     ignored: Option<&'static str>,
 }
 
-fn render_settings(settings: &[Setting<'_>]) -> String {
+fn render_settings(settings: &[Setting<'_>], all: bool) -> String {
+    let settings = Vec::from_iter(settings.iter().filter(|it| all || it.from != Origin::Default));
     let row = |Setting { setting, value, from, ignored }: &Setting<'_>| {
         let note = ignored.map(|why| format!(" (ignored: {why})")).unwrap_or_default();
         [setting.clone(), Choice(from).to_string(), format!("{value}{note}")]
@@ -76,7 +81,7 @@ fn render_settings(settings: &[Setting<'_>]) -> String {
     if settings.is_empty() {
         String::new()
     } else {
-        output::table(["SETTING", "FROM", "VALUE"], settings.iter().map(row)) + "\n"
+        output::table(["SETTING", "FROM", "VALUE"], settings.into_iter().map(row)) + "\n"
     }
 }
 
@@ -90,42 +95,64 @@ fn parts(verdict: &Verdict) -> (&'static str, &str) {
     }
 }
 
+/// Each finding, with its stream if that is one of several.
+fn findings(reports: &[Report]) -> impl Iterator<Item = (Option<&str>, &'static str, &Verdict)> {
+    reports.iter().flat_map(|report| {
+        report
+            .findings
+            .iter()
+            .map(|(subject, verdict)| (report.stream.as_deref(), *subject, verdict))
+    })
+}
+
 /// The subjects that had this result.
-fn with_result(findings: &[Finding], result: &str) -> Vec<&'static str> {
-    findings.iter().filter(|(_, verdict)| parts(verdict).0 == result).map(|it| it.0).collect()
+fn with_result(reports: &[Report], result: &str) -> Vec<String> {
+    let alike = findings(reports).filter(|(.., verdict)| parts(verdict).0 == result);
+    let name = |(stream, subject, _): (Option<&str>, &str, _)| match stream {
+        Some(stream) => format!("{subject} for {stream}"),
+        None => subject.into(),
+    };
+    alike.map(name).collect()
 }
 
 /// The first failure, and every permission that is missing.
-fn complaint(findings: &[Finding]) -> Option<String> {
-    let failed = findings.iter().find_map(|(_, verdict)| match verdict {
-        Verdict::Failed(why) => Some(text::printable(why)),
+fn complaint(reports: &[Report]) -> Option<String> {
+    let failed = findings(reports).find_map(|(stream, _, verdict)| match (stream, verdict) {
+        (Some(stream), Verdict::Failed(why)) => Some(format!("stream {stream}: {why}")),
+        (None, Verdict::Failed(why)) => Some(why.clone()),
         _ => None,
     });
-    let missing = Some(with_result(findings, "missing")).filter(|it| !it.is_empty());
+    let missing = Some(with_result(reports, "missing")).filter(|it| !it.is_empty());
     let missing = missing.map(|it| {
         format!("missing: {}; `fanlog check --policy` prints what to allow", it.join(", "))
     });
+    let failed = failed.as_deref().map(text::printable);
     [failed, missing].into_iter().flatten().reduce(|one, other| format!("{one}; {other}"))
 }
 
-fn render(findings: &[Finding]) -> String {
-    let line = |(subject, verdict): &Finding| {
-        let (result, detail) = parts(verdict);
-        let line = format!("{result:8} {subject:33} {}", text::printable(detail));
-        format!("{}\n", line.trim_end())
-    };
-    findings.iter().map(line).collect()
+fn render(reports: &[Report]) -> String {
+    let mut text = String::new();
+    for Report { stream, findings, .. } in reports {
+        let gap = if text.is_empty() { "" } else { "\n" };
+        text.extend(stream.iter().map(|name| format!("{gap}Stream {name}:\n")));
+        for (subject, verdict) in findings {
+            let (result, detail) = parts(verdict);
+            text += format!("{result:8} {subject:33} {}", text::printable(detail)).trim_end();
+            text += "\n";
+        }
+    }
+    text
 }
 
-fn to_json(settings: &[Setting<'_>], findings: &[Finding]) -> serde_json::Value {
-    let checks = findings.iter().map(|(subject, verdict)| {
+fn to_json(settings: &[Setting<'_>], reports: &[Report]) -> serde_json::Value {
+    let checks = findings(reports).map(|(stream, subject, verdict)| {
         let (result, detail) = parts(verdict);
-        json!({ "subject": subject, "result": result, "detail": detail })
+        json!({ "stream": stream, "subject": subject, "result": result, "detail": detail })
     });
     json!({
-        "ok": complaint(findings).is_none(),
-        "missing": with_result(findings, "missing"),
-        "untried": with_result(findings, "untried"),
+        "ok": complaint(reports).is_none(),
+        "missing": with_result(reports, "missing"),
+        "untried": with_result(reports, "untried"),
         "settings": settings,
         "checks": checks.collect::<Vec<_>>(),
     })

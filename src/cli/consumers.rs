@@ -26,7 +26,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let settings = args.which.settings()?;
+    let settings = args.which.settings().await?;
     let target = Target::of(&settings, Purpose::Look).await?;
     let (api, own) = (&target.api, target.own_consumer(target.fixed().await?));
     let ours = settings.consumer()?.or(own.map(ConsumerRef::Name));

@@ -35,7 +35,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Outcome {
     let (yes, json) = (args.yes, args.json);
-    let settings = args.which.settings()?;
+    let settings = args.which.settings().await?;
     // This keeps the directory locked, so that no `run` starts meanwhile.
     let target = Target::of(&settings, Purpose::Change).await?;
     if let Found::Running(_) = target.found {

@@ -5,17 +5,20 @@ use std::path::PathBuf;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use super::DataDir;
+use super::data_dir::{DataDir, Layout};
 use crate::config::Settings;
+use crate::config::directories::Root;
 use crate::outcome::{CommandError, Outcome};
 use crate::secret::SecretUrl;
 use crate::settings::values::path;
-use crate::tools::client::Instance;
+use crate::tools::instance::{Address, Instance};
+use crate::tools::overview::Subject;
 use crate::tools::remote::Remote;
 
 #[derive(Debug)]
 pub(super) struct Location {
     dir: DataDir,
+    is_stream_typed: bool,
     remote: RemoteFlags,
 }
 
@@ -33,16 +36,48 @@ struct RemoteFlags {
 }
 
 impl Location {
-    pub fn instance(&self) -> Outcome<Instance> {
+    fn remote(&self) -> Outcome<Option<Instance>> {
         let RemoteFlags { url, token_file, ca_file } = &self.remote;
         match url {
             Some(url) => {
-                Ok(Instance::Url(Remote::new(url, token_file.as_deref(), ca_file.as_deref())?))
+                let remote = Remote::new(url, token_file.as_deref(), ca_file.as_deref())?;
+                Ok(Some(Instance {
+                    address: Address::Url(remote),
+                    stream: self.dir.stream.clone(),
+                }))
             }
-            None if !self.dir.is_given() => {
+            None if self.dir.is_given() => Ok(None),
+            None => {
                 Err(CommandError::Usage("give --data-dir, a --config that has data_dir, or --url"))
             }
-            None => Ok(Instance::Dir(self.dir.path()?)),
+        }
+    }
+
+    /// A stream that was typed is held against the directory's own.
+    fn in_dir(&self, dir: PathBuf) -> Instance {
+        let typed = self.dir.stream.clone().filter(|_| self.is_stream_typed);
+        let stream = typed.filter(|name| Some(name) != Root::name_of_home(&dir).as_ref());
+        Instance { stream, ..Instance::in_dir(dir) }
+    }
+
+    /// The one stream that is meant.
+    pub fn instance(&self) -> Outcome<Instance> {
+        match self.remote()? {
+            Some(instance) => Ok(instance),
+            None if let Layout::One(dir) = self.dir.layout()? => Ok(self.in_dir(dir)),
+            None => Ok(Instance::in_dir(self.dir.path()?)),
+        }
+    }
+
+    /// All streams, unless one is named.
+    pub fn subject(&self) -> Outcome<Subject> {
+        match self.remote()? {
+            Some(instance) if instance.stream.is_some() => Ok(Subject::One(instance)),
+            Some(process) => Ok(Subject::Several { process, dirs: Vec::new(), only: None }),
+            None => match self.dir.layout()? {
+                Layout::One(dir) => Ok(Subject::One(self.in_dir(dir))),
+                Layout::Several(several) => several.subject(self.dir.stream.as_deref()),
+            },
         }
     }
 
@@ -50,9 +85,11 @@ impl Location {
         self.remote.url.is_some()
     }
 
-    /// As [`DataDir::settings`].
-    pub fn settings(&self, given: Settings) -> Outcome<Settings> {
-        self.dir.settings(given)
+    /// As [`DataDir::settings`]. A fanlog at a URL finds the stream by itself.
+    pub async fn settings(&self, given: Settings) -> Outcome<Settings> {
+        let mut settings = self.dir.settings(given).await?;
+        settings.stream.name.take_if(|_| self.is_remote());
+        Ok(settings)
     }
 }
 
@@ -75,10 +112,10 @@ impl FromArgMatches for Location {
             ));
         }
         remote.url.take_if(|_| {
-            !is_typed("url")
-                && ["data_dir", "config", "lease_table", "stream"].into_iter().any(is_typed)
+            !is_typed("url") && ["data_dir", "config", "lease_table"].into_iter().any(is_typed)
         });
-        Ok(Self { dir: DataDir::from_arg_matches(matches)?, remote })
+        let dir = DataDir::from_arg_matches(matches)?;
+        Ok(Self { dir, is_stream_typed: is_typed("stream"), remote })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

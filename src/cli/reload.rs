@@ -3,15 +3,16 @@
 use fanlog_storage::CursorName;
 
 use super::{Location, output};
-use crate::host::reload::{Changed, Reload, Reloaded, WorkerReloaded};
+use crate::host::reload::{Changed, NOT_RUNNING, Reload, Reloaded, WorkerReloaded};
 use crate::outcome::Outcome;
 use crate::text;
 use crate::tools::client::{Client, Purpose};
+use crate::tools::overview::Subject;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "New processors start, removed ones finish their calls and stop, and changed ones \
-do both. A bad file changes nothing. In a fleet each worker reads its own files.
+    after_help = "New processors and streams start, removed ones finish their calls and stop, and \
+changed ones do both. A bad file changes nothing. In a fleet each worker reads its own files.
 
 Examples:
   fanlog reload --config fanlog.toml --dry-run
@@ -35,9 +36,16 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { location, restart, local, dry_run, json }: Args) -> Outcome {
-    let request = Reload { stop: Vec::new(), dry_run, restart, local };
+    let request = Reload { dry_run, restart, local, ..Reload::default() };
     let reload = async |client: &mut Client| client.post("reload", &request).await;
-    let reloaded: Reloaded = Client::with(&location.instance()?, Purpose::Look, reload).await?;
+    let subject = location.subject()?;
+    let process = match &subject {
+        Subject::Several { .. } if !subject.may_be_running().await => {
+            return Err(NOT_RUNNING.into());
+        }
+        Subject::One(process) | Subject::Several { process, .. } => process,
+    };
+    let reloaded: Reloaded = Client::with(process, Purpose::Look, reload).await?;
     let printed = match json {
         true => output::print_json([&reloaded]).await,
         false => output::print(render(&reloaded)).await,
@@ -71,7 +79,17 @@ fn render(reloaded: &Reloaded) -> String {
 }
 
 fn describe(
-    Reloaded { applied, changes, started, stopped, restarted, finishing, needs_restart, .. }: &Reloaded,
+    Reloaded {
+        applied,
+        changes,
+        started,
+        stopped,
+        restarted,
+        finishing,
+        needs_restart,
+        streams,
+        ..
+    }: &Reloaded,
 ) -> String {
     let change = |Changed { setting, before, after }: &Changed| match (before, after) {
         (Some(before), Some(after)) if before == after => {
@@ -95,6 +113,18 @@ fn describe(
     for (names, deed, note) in deeds.into_iter().filter(|(names, ..)| !names.is_empty()) {
         let names = Vec::from_iter(names.iter().map(CursorName::as_str)).join(", ");
         lines.push(format!("{}: {names}.{note}", deed[usize::from(*applied)]));
+    }
+    let deeds = [
+        (&streams.added, ["Would add", "Added"]),
+        (&streams.restarted, ["Would restart", "Restarted"]),
+    ];
+    for (names, deed) in deeds {
+        let deed = deed[usize::from(*applied)];
+        lines.extend(names.iter().map(|name| format!("{deed} stream {name}.")));
+    }
+    for removed in &streams.removed {
+        let deed = if *applied { "Removed" } else { "Would remove" };
+        lines.push(format!("{deed} stream {}: {}.", removed.name, removed.leftovers()));
     }
     if lines.is_empty() {
         lines.push("Nothing has changed.".into());

@@ -7,7 +7,7 @@ use crate::text;
 
 const PREFIX: &str = "FANLOG_";
 /// These stand for no flag.
-const OTHERS: [&str; 3] = ["ATTEMPT", "LOG", "TOKEN"];
+const OTHERS: [&str; 5] = ["ATTEMPT", "LOG", "STREAM_ARN", "STREAM_NAME", "TOKEN"];
 
 /// Makes an empty variable count as unset, and drops the line ending from any that has one.
 /// Help shows no variable's value, since any can be a secret.

@@ -12,9 +12,6 @@ use crate::tools::visit::Visit;
 pub(super) struct Which {
     #[command(flatten)]
     dir: DataDir,
-    /// The stream; needed only if the directory is gone
-    #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
-    stream: Option<String>,
     /// The consumer, if `run` was given its name or the directory is gone
     #[arg(long, env = "FANLOG_CONSUMER_NAME", value_name = "NAME")]
     consumer_name: Option<String>,
@@ -26,12 +23,11 @@ pub(super) struct Which {
 }
 
 impl Which {
-    pub fn settings(self) -> Outcome<Settings> {
+    pub async fn settings(self) -> Outcome<Settings> {
         let mut given = self.aws.settings;
-        given.stream.name = self.stream;
         given.stream.lease_table = self.lease_table;
         given.stream.consumer_name = self.consumer_name;
-        self.dir.settings(given)
+        self.dir.settings(given).await
     }
 }
 
@@ -46,9 +42,6 @@ pub(super) struct Kept {
 
 #[derive(Debug, clap::Args)]
 struct Fleet {
-    /// The stream; needed only if the directory is gone
-    #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
-    stream: Option<String>,
     /// The lease table; needed only if the directory is gone
     #[arg(long, env = "FANLOG_LEASE_TABLE", value_name = "TABLE")]
     lease_table: Option<String>,
@@ -60,10 +53,9 @@ impl Kept {
     /// Runs `work` with a client that can change cursors.
     pub async fn change<T>(self, work: impl AsyncFnOnce(&mut Client) -> Outcome<T>) -> Outcome<T> {
         let mut given = self.fleet.aws.settings;
-        given.stream.name = self.fleet.stream;
         given.stream.lease_table = self.fleet.lease_table;
         let instance = self.location.instance()?;
-        match Visit::unless_running(&instance, || self.location.settings(given)).await? {
+        match Visit::unless_running(&instance, self.location.settings(given)).await? {
             Some(visit) => visit.change(work).await,
             None => Client::with(&instance, Purpose::Change, work).await,
         }

@@ -7,6 +7,7 @@ use std::path::Path;
 use fanlog_storage::CursorName;
 
 use super::file::read_text;
+use super::streams;
 use super::values::{self, AnyText};
 use crate::secret::Secret;
 use crate::server::Access;
@@ -17,15 +18,18 @@ use crate::{SeekTo, WhenFull};
 settings! {
     /// A cursor that is to exist before the first record, as it was typed.
     pub(super) struct CursorTable {
+        streams: Vec<String>;
         from: AnyText;
         from_shard: AnyText;
         when_full: Choice<WhenFull>;
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Declared {
     pub name: CursorName,
+    /// The streams that it is for, if streams have tables.
+    pub streams: Vec<String>,
     pub from: SeekTo,
     pub when_full: Option<WhenFull>,
 }
@@ -40,11 +44,28 @@ pub(crate) fn start(
     from.map(|from| values::target(from, shard.as_ref(), "from_shard").map(Into::into)).transpose()
 }
 
+/// The streams of a cursor or a processor, from the keys `streams` and `from_shard`.
+pub(super) fn streams_of_cursor(
+    typed: Option<Vec<String>>,
+    from_shard: Option<&AnyText>,
+    known: &[String],
+) -> Result<Vec<String>, String> {
+    match streams::chosen(typed, known)? {
+        streams if streams.len() > 1 && from_shard.is_some() => {
+            Err("from_shard cannot be used with several streams, which all have such a shard"
+                .into())
+        }
+        streams => Ok(streams),
+    }
+}
+
 impl CursorTable {
-    pub fn check(self, name: CursorName) -> Result<Declared, String> {
+    /// `known` are the streams that have tables.
+    pub fn check(self, name: CursorName, known: &[String]) -> Result<Declared, String> {
+        let streams = streams_of_cursor(self.streams, self.from_shard.as_ref(), known)?;
         let from = start(self.from.as_ref(), self.from_shard.as_ref())?;
         let when_full = self.when_full.map(|choice| choice.0);
-        Ok(Declared { name, from: from.unwrap_or(SeekTo::Oldest), when_full })
+        Ok(Declared { name, streams, from: from.unwrap_or(SeekTo::Oldest), when_full })
     }
 }
 
@@ -52,6 +73,7 @@ settings! {
     pub(super) struct TokenTable {
         file: UserPath;
         value: Secret;
+        streams: Vec<String>;
         cursors: Vec<CursorName>;
         read_stream: bool;
         seek: bool;
@@ -60,12 +82,13 @@ settings! {
 }
 
 impl TokenTable {
-    /// `dir` is the directory of the file that the table is in. Gives the token too.
+    /// `dir` is the directory of the file that the table is in, and `known` are the streams that have
+    /// tables. Gives the token too.
     pub fn add_to(
         self,
         access: Access,
         name: &str,
-        dir: &Path,
+        (dir, known): (&Path, &[String]),
         warnings: &mut Vec<String>,
     ) -> Result<(Access, Secret), String> {
         let (is_admin, names) = (self.admin.unwrap_or_default(), self.cursors.unwrap_or_default());
@@ -89,6 +112,12 @@ impl TokenTable {
             _ => return Err("set either admin = true, or cursors or read_stream = true".into()),
         };
         let access = added.map_err(|error| format!("{source}{error}"))?;
+        let access = match (is_admin, self.streams) {
+            (true, Some(_)) => return Err("an admin's token is for all streams".into()),
+            (true, None) => access,
+            (false, None) if known.is_empty() => access,
+            (false, typed) => access.for_streams(streams::chosen(typed, known)?),
+        };
         match self.seek {
             Some(true) if names.is_empty() && !is_admin => {
                 Err("seek has no meaning without cursors".into())

@@ -1,18 +1,21 @@
 //! The configuration file, from its text to checked tables.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use fanlog_storage::CursorName;
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Settings;
-use super::declared::{CursorTable, Declared, TokenTable};
+use super::declared::{CursorTable, Declared, TokenTable, streams_of_cursor};
 use super::effective::{EffectiveConfig, Key, Origin, Section};
 use super::file::{File, Tree, retain};
 use super::processor::ProcessorConfig;
 use super::processor_table::ProcessorTable;
 use super::secrets::{EnvRefs, SECRET_KEYS, Text};
+use super::settings::{Settings, StreamSettings};
+use super::streams::StreamTables;
+use crate::kinesis::{StreamRef, check_own_name};
 use crate::outcome::Outcome;
 use crate::secret::HIDDEN;
 use crate::server::Access;
@@ -21,6 +24,7 @@ use crate::settings::Table;
 #[derive(Default)]
 pub(super) struct Document {
     pub settings: Settings,
+    pub streams: BTreeMap<String, StreamSettings>,
     pub processors: Vec<ProcessorConfig>,
     pub cursors: Vec<Declared>,
     /// Set if it has tokens.
@@ -34,6 +38,7 @@ pub(super) struct Document {
 
 fn section(kind: &str, name: &str) -> Option<Section> {
     match kind {
+        "streams" => Some(Section::Stream(name.into())),
         "processor" => Some(Section::Processor(name.into())),
         "cursor" => Some(Section::Cursor(name.into())),
         "token" => Some(Section::Token(name.into())),
@@ -81,7 +86,9 @@ fn redact(section: &Section, key: &str, typed: &str) -> String {
         return typed.into();
     }
     let shown = match section {
-        Section::Top => Settings::default().slot(key).map(|it| it.redact(typed)),
+        Section::Top | Section::Stream(_) => {
+            Settings::default().slot(&key.replace('-', "_")).map(|it| it.redact(typed))
+        }
         Section::Processor(_) => ProcessorTable::new().slots(key).pop().map(|it| it.redact(typed)),
         Section::Cursor(_) => CursorTable::default().slot(key).map(|it| it.redact(typed)),
         Section::Token(_) => TokenTable::default().slot(key).map(|it| it.redact(typed)),
@@ -119,37 +126,71 @@ fn list(tree: &Tree<'_>, effective: &mut EffectiveConfig) -> BTreeMap<Key, usize
 fn expand(file: &File<'_>, tree: &mut Tree<'_>) -> Outcome<BTreeMap<Section, EnvRefs>> {
     let mut env_refs = BTreeMap::<_, EnvRefs>::new();
     for (kind, value) in tree.get_mut().iter_mut() {
-        let key = kind.get_ref();
+        let kind = kind.get_ref();
         let DeValue::Table(tables) = value.get_mut() else {
-            // A child may well need the stream's name, but none needs fanlog's own secrets.
-            let is_secret = SECRET_KEYS.contains(&key.replace('-', "_").as_str());
-            let mut public = EnvRefs::default();
-            let names =
-                if is_secret { env_refs.entry(Section::Top).or_default() } else { &mut public };
-            file.expand(key, value, Text::Plain, names)?;
+            expand_setting(file, kind, value, env_refs.entry(Section::Top).or_default())?;
             continue;
         };
         for (name, table) in tables.iter_mut() {
-            let names =
-                env_refs.entry(section(key, name.get_ref()).unwrap_or(Section::Top)).or_default();
             let DeValue::Table(table) = table.get_mut() else { continue };
+            let section = section(kind, name.get_ref()).filter(|_| kind != "streams");
+            let names = env_refs.entry(section.clone().unwrap_or(Section::Top)).or_default();
             for (key, value) in table.iter_mut() {
-                file.expand(key.get_ref(), value, Text::of(key.get_ref()), names)?;
+                let key = key.get_ref();
+                match section {
+                    Some(_) => file.expand(key, value, Text::of(key), names)?,
+                    None => expand_setting(file, key, value, names)?,
+                }
             }
         }
     }
     Ok(env_refs)
 }
 
+/// A child may well need the stream's name, but none needs fanlog's own secrets.
+fn expand_setting(
+    file: &File<'_>,
+    key: &str,
+    value: &mut Spanned<DeValue<'_>>,
+    secrets: &mut EnvRefs,
+) -> Result<(), String> {
+    match SECRET_KEYS.contains(&key.replace('-', "_").as_str()) {
+        true => file.expand(key, value, Text::Plain, secrets),
+        false => file.expand(key, value, Text::Plain, &mut EnvRefs::default()),
+    }
+}
+
 /// The top-level settings, whose keys can have dashes as their flags do.
 fn settings_of(file: &File<'_>, tree: &Tree<'_>) -> Outcome<Settings> {
     let mut settings = Settings::default();
-    let known = [&settings.keys()[..], &["processor", "cursor", "token"]].concat();
+    let known = [&settings.keys()[..], &["streams", "processor", "cursor", "token"]].concat();
     for entry in tree.get_ref().iter().filter(|(key, _)| section(key.get_ref(), "").is_none()) {
         let slot = settings.slot(&entry.0.get_ref().replace('-', "_"));
         file.read_value(entry, Vec::from_iter(slot), &known)?;
     }
     Ok(settings)
+}
+
+/// The `[streams.NAME]` tables, whose keys are the top level's for a stream.
+fn streams_of(file: &File<'_>, tree: &Tree<'_>) -> Outcome<BTreeMap<String, StreamSettings>> {
+    let mut streams = BTreeMap::new();
+    for (name, (offset, typed)) in file.tables::<String>(tree, "streams")? {
+        let mut settings = Settings::default();
+        let known = settings.stream.keys();
+        for entry in typed {
+            let key = entry.0.get_ref().replace('-', "_");
+            if settings.host.keys().contains(&key.as_str()) {
+                let why =
+                    format!("{key} is for all streams together; put it above the first table");
+                return Err(file.at(entry.0.span().start, &why).into());
+            }
+            file.read_value(entry, Vec::from_iter(settings.stream.slot(&key)), &known)?;
+        }
+        let stream = StreamRef::parse(settings.stream.name.as_deref().unwrap_or(&name));
+        check_own_name(&name).and(stream).map_err(|why| file.at(offset, &why.to_string()))?;
+        streams.insert(name, settings.stream);
+    }
+    Ok(streams)
 }
 
 fn processor_table(file: &File<'_>, typed: &DeTable<'_>) -> Outcome<ProcessorTable> {
@@ -161,21 +202,45 @@ fn processor_table(file: &File<'_>, typed: &DeTable<'_>) -> Outcome<ProcessorTab
     Ok(table)
 }
 
-/// A file's settings. Its tables are left out, since only `run` has their variables.
-pub(crate) fn read_settings(path: &Path) -> Outcome<Settings> {
+/// `given` with a file's settings for what is unset, and the file's streams. Its other tables are left
+/// out, since only `run` has their variables.
+pub(crate) fn read_settings(path: &Path, given: Settings) -> Outcome<(Settings, StreamTables)> {
     let file = File::read(path)?;
     let mut tree = file.tree()?;
-    retain(&mut tree, |kind| section(kind, "").is_none());
-    expand(&file, &mut tree)?;
-    settings_of(&file, &tree)
+    retain(&mut tree, |kind| kind == "streams" || section(kind, "").is_none());
+    layer(&file, tree, given)
 }
 
-/// Even from a file that a reload has refused, so that status can say why.
-pub(crate) fn read_data_dir(path: &Path) -> Outcome<Option<PathBuf>> {
+/// The same with only what says where the logs are, even from a file that a reload has refused, so
+/// that status can say why.
+pub(crate) fn read_directories(path: &Path, given: Settings) -> Outcome<(Settings, StreamTables)> {
     let file = File::read(path)?;
     let mut tree = file.tree_of("data_dir")?;
-    expand(&file, &mut tree)?;
-    Ok(settings_of(&file, &tree)?.stream.data_dir)
+    let mut streams = file.salvage("streams");
+    for (_, tables) in streams.get_mut().iter_mut() {
+        let DeValue::Table(tables) = tables.get_mut() else { continue };
+        for (_, table) in tables.iter_mut() {
+            let DeValue::Table(table) = table.get_mut() else { continue };
+            let is_kept = |key: &str| ["data_dir", "data-dir", "stream", "region"].contains(&key);
+            *table =
+                std::mem::take(table).into_iter().filter(|it| is_kept(it.0.get_ref())).collect();
+        }
+    }
+    tree.get_mut().extend(streams.into_inner());
+    layer(&file, tree, given)
+}
+
+fn layer(
+    file: &File<'_>,
+    mut tree: Tree<'_>,
+    given: Settings,
+) -> Outcome<(Settings, StreamTables)> {
+    expand(file, &mut tree)?;
+    let (mut settings, streams) = (given.or(settings_of(file, &tree)?), streams_of(file, &tree)?);
+    // To a command, --stream says which of them is meant.
+    settings.stream.name.take_if(|_| !streams.is_empty());
+    let tables = StreamTables::new(streams, &settings)?;
+    Ok((settings, tables))
 }
 
 impl Document {
@@ -186,11 +251,22 @@ impl Document {
         let offsets = list(&tree, &mut document.effective);
         let mut env_refs = expand(&file, &mut tree)?;
         document.settings = settings_of(&file, &tree)?;
+        document.streams = streams_of(&file, &tree)?;
+        let known = Vec::from_iter(document.streams.keys().cloned());
         document.env_refs = env_refs.remove(&Section::Top).unwrap_or_default();
 
         for (name, (offset, typed)) in file.tables::<CursorName>(&tree, "processor")? {
             let section = Section::Processor(name.to_string());
-            let checked = processor_table(&file, typed)?.check(name.clone(), file.base());
+            let table = processor_table(&file, typed)?;
+            let common = &table.common;
+            let streams =
+                streams_of_cursor(common.streams.clone(), common.from_shard.as_ref(), &known);
+            let checked = table.check(name.clone(), file.base()).and_then(|processor| {
+                Ok(ProcessorConfig {
+                    streams: streams.map_err(|why| ("streams", why))?,
+                    ..processor
+                })
+            });
             let mut processor = checked.map_err(|(key, why)| {
                 let of_key = offsets.get(&Key(section.clone(), key.into()));
                 file.at(of_key.copied().unwrap_or(offset), &format!("processor {name}: {why}"))
@@ -204,7 +280,7 @@ impl Document {
             let table: CursorTable = file.read_table(typed)?;
             let cursor = match document.processors.iter().any(|processor| processor.name == name) {
                 true => Err("a processor has this name; put these keys in its table".into()),
-                false => table.check(name.clone()),
+                false => table.check(name.clone(), &known),
             };
             let cursor = cursor.map_err(|why| file.at(offset, &format!("cursor {name}: {why}")))?;
             document.cursors.push(cursor);
@@ -214,7 +290,7 @@ impl Document {
         for (name, (offset, typed)) in file.tables::<String>(&tree, "token")? {
             let table: TokenTable = file.read_table(typed)?;
             let access = document.access.take().unwrap_or_default();
-            let added = table.add_to(access, &name, file.base(), &mut document.warnings);
+            let added = table.add_to(access, &name, (file.base(), &known), &mut document.warnings);
             let (access, token) =
                 added.map_err(|why| file.at(offset, &format!("token {name}: {why}")))?;
             let section = Section::Token(name);

@@ -25,6 +25,7 @@ pub(crate) enum Origin {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Section {
     Top,
+    Stream(String),
     Processor(String),
     Cursor(String),
     Token(String),
@@ -43,6 +44,7 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&text::printable(&match self {
             Self(Section::Top, key) => key.clone(),
+            Self(Section::Stream(name), key) => format!("streams.{name}.{key}"),
             Self(Section::Processor(name), key) => format!("processor.{name}.{key}"),
             Self(Section::Cursor(name), key) => format!("cursor.{name}.{key}"),
             Self(Section::Token(name), key) => format!("token.{name}.{key}"),
@@ -88,7 +90,9 @@ impl EffectiveConfig {
     pub fn differences<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Key> {
         let exact = |effective: &'a Self, key| effective.get(key).map(|it| &it.exact);
         // Where a new directory starts can be a span ago, and is nothing to a running one.
-        let keys = self.0.keys().chain(other.0.keys()).filter(|key| **key != Key::top("from"));
+        let is_start =
+            |key: &Key| matches!(key.0, Section::Top | Section::Stream(_)) && key.1 == "from";
+        let keys = self.0.keys().chain(other.0.keys()).filter(|key| !is_start(key));
         keys.filter(|key| exact(self, key) != exact(other, key)).collect()
     }
 

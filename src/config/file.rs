@@ -65,6 +65,13 @@ impl<'a> File<'a> {
         DeTable::parse(&self.text).map_err(|error| self.explain(&error))
     }
 
+    /// The tree with only `key`, as far as that can be made out.
+    pub fn salvage(&self, key: &str) -> Tree<'_> {
+        let (mut tree, _) = DeTable::parse_recoverable(&self.text);
+        retain(&mut tree, |name| name == key);
+        tree
+    }
+
     /// The tree with only `key`, if that can be made out, whatever is wrong with the rest.
     pub fn tree_of(&self, key: &str) -> Result<Tree<'_>, String> {
         let (mut tree, errors) = DeTable::parse_recoverable(&self.text);

@@ -2,6 +2,7 @@
 
 pub(crate) mod credentials;
 pub(crate) mod declared;
+pub(crate) mod directories;
 mod document;
 pub(crate) mod effective;
 pub(crate) mod file;
@@ -12,27 +13,28 @@ mod processor_table;
 pub(crate) mod role;
 pub(crate) mod secrets;
 mod settings;
+mod streams;
 pub(crate) mod values;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use declared::Declared;
 use document::Document;
-pub(crate) use document::{read_data_dir, read_settings};
+pub(crate) use document::{read_directories, read_settings};
 use effective::{EffectiveConfig, Key, Origin, Section};
-use fanlog_storage::CursorName;
 use kcl::Application;
 use listener_auth::ListenerAuth;
 use processor::ProcessorConfig;
 use secrets::EnvRefs;
 pub(crate) use settings::{LogFormat, Settings};
+pub(crate) use streams::{StreamConfig, StreamTables};
 
+use crate::Mode;
 use crate::aws::Arn;
 use crate::outcome::Outcome;
 use crate::secret::HIDDEN;
 use crate::settings::Table;
-use crate::{Mode, SeekTo};
 
 /// Where a configuration comes from, so that it can be read again.
 #[derive(Clone, Debug)]
@@ -47,7 +49,9 @@ pub(crate) struct Sources {
 
 #[derive(Debug)]
 pub(crate) struct Config {
+    /// The top-level ones.
     pub settings: Settings,
+    pub tables: StreamTables,
     pub processors: Vec<ProcessorConfig>,
     pub cursors: Vec<Declared>,
     /// Not every command needs these, or can read their files.
@@ -67,6 +71,7 @@ impl Config {
         let document = sources.file.as_deref().map(Document::read).transpose()?;
         let Document {
             settings: of_file,
+            streams,
             mut processors,
             cursors,
             access,
@@ -78,7 +83,13 @@ impl Config {
         start_logging(settings.host.log_format.map(|it| it.0).unwrap_or_default());
 
         let mut application = None;
+        let tables = StreamTables::new(streams, &settings)?;
         if let Some(path) = &sources.kcl_properties {
+            if !tables.is_empty() {
+                return Err("KCL's properties are for one stream, and the configuration has \
+                    [streams.NAME] tables; give the handler a [processor.NAME] table with kcl"
+                    .into());
+            }
             let (properties, processor, found) = kcl::load(path)?;
             let (name, names) = (&processor.name, processors.iter().map(|it| &it.name));
             if names.chain(cursors.iter().map(|it| &it.name)).any(|it| it == name) {
@@ -115,7 +126,8 @@ impl Config {
         }
         // A processor's cursor is free for a moment when it starts.
         let reserve = |listener_auth: ListenerAuth| ListenerAuth {
-            access: listener_auth.access.reserve(processors.iter().map(|it| it.name.clone())),
+            access: (processors.iter())
+                .fold(listener_auth.access, |access, it| access.reserve(&it.name, &it.streams)),
             ..listener_auth
         };
         let listener_auth = ListenerAuth::read(&settings, access, &mut effective, &mut warnings)
@@ -123,6 +135,7 @@ impl Config {
             .map_err(|error| error.to_string());
         Ok(Self {
             settings,
+            tables,
             processors,
             cursors,
             listener_auth,
@@ -133,52 +146,57 @@ impl Config {
         })
     }
 
-    /// Where it has new cursors start.
-    pub fn starts(&self) -> BTreeMap<CursorName, SeekTo> {
-        let processors = self.processors.iter();
-        let processors = processors.filter_map(|it| Some((it.name.clone(), it.from.clone()?)));
-        processors.chain(self.cursors.iter().map(|it| (it.name.clone(), it.from.clone()))).collect()
+    /// What it says of each stream. There is one at least.
+    pub fn streams(&self) -> Vec<StreamConfig> {
+        let stream = |name: Option<&String>, settings: &Settings| {
+            let has = |streams: &[String]| name.is_none_or(|name| streams.contains(name));
+            StreamConfig {
+                name: name.cloned(),
+                settings: settings.clone(),
+                processors: self.processors.iter().filter(|it| has(&it.streams)).cloned().collect(),
+                cursors: self.cursors.iter().filter(|it| has(&it.streams)).cloned().collect(),
+            }
+        };
+        match self.tables.is_empty() {
+            true => vec![stream(None, &self.settings)],
+            false => {
+                self.tables.iter().map(|(name, it)| stream(Some(name), &it.settings)).collect()
+            }
+        }
     }
 
-    pub fn processor_names(&self) -> BTreeSet<CursorName> {
-        self.processors.iter().map(|processor| processor.name.clone()).collect()
-    }
-
-    /// Each setting that was given and has no effect, and why.
-    pub fn ignored(&self, facts: &Facts<'_>) -> Vec<(Key, &'static str)> {
-        let polls = self.settings.stream.mode.is_some_and(|mode| mode.0 == Mode::Polling);
+    /// Each of a stream's settings that was given and has no effect, and why. A default for several
+    /// streams need not apply to each.
+    pub fn ignored(&self, stream: &StreamConfig, facts: &Facts<'_>) -> Vec<(Key, &'static str)> {
+        let (own, settings) =
+            (stream.name.clone().map_or(Section::Top, Section::Stream), &stream.settings.stream);
+        let polls = settings.mode.is_some_and(|mode| mode.0 == Mode::Polling);
         let is_taken_over = |it: &Application| !(facts.has_cursor)(it.cursor.as_str());
-        let in_arn = self
-            .settings
-            .stream
-            .name
-            .as_deref()
-            .filter(|it| it.starts_with("arn:"))
-            .map(|it| Arn::of(it).region);
+        let arn = settings.name.as_deref().filter(|it| it.starts_with("arn:"));
+        let in_arn = arn.map(|it| Arn::of(it).region);
         let why = |Key(section, key): &Key| match (section, key.as_str()) {
-            (Section::Top, "from")
+            (Section::Processor(name) | Section::Cursor(name), "from")
+                if (facts.has_cursor)(name) =>
+            {
+                Some("the cursor exists; `fanlog cursor seek` moves it")
+            }
+            _ if *section != own => None,
+            (_, "from")
                 if !facts.is_new && !self.application.as_ref().is_some_and(is_taken_over) =>
             {
                 Some(
                     "the directory or its fleet has a start already; `fanlog cursor seek` moves a cursor",
                 )
             }
-            (Section::Processor(name) | Section::Cursor(name), "from")
-                if (facts.has_cursor)(name) =>
-            {
-                Some("the cursor exists; `fanlog cursor seek` moves it")
-            }
-            (Section::Top, "poll_interval") if !polls => Some("the mode is fan-out"),
-            (Section::Top, "consumer_name" | "consumer_arn" | "renew_after") if polls => {
+            (_, "poll_interval") if !polls => Some("the mode is fan-out"),
+            (_, "consumer_name" | "consumer_arn" | "renew_after") if polls => {
                 Some("the mode is polling")
             }
-            (Section::Top, "region")
-                if in_arn.is_some() && in_arn != self.settings.stream.region.as_deref() =>
-            {
+            (_, "region") if in_arn.is_some() && in_arn != settings.region.as_deref() => {
                 Some("the stream's ARN has another")
             }
             // KCL's table is reached with the others.
-            (Section::Top, key)
+            (_, key)
                 if key.starts_with("lease_")
                     && !facts.has_table
                     && (self.application.is_none() || key == "lease_time") =>

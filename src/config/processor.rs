@@ -17,14 +17,17 @@ use crate::settings::Declaration;
 use crate::settings::values::TimeSpan;
 use crate::{Aggregates, Filter, OnGap, SeekTo, WhenFull};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct ProcessorConfig {
     pub name: CursorName,
+    /// The streams that it is for, if streams have tables.
+    pub streams: Vec<String>,
     /// The variables that its settings name.
     pub env_refs: EnvRefs,
     pub(super) ca_pem: Option<Vec<u8>>,
     /// Each of its keys, with its value as that may be shown if it is set.
     pub(super) listed: Vec<(&'static Declaration, Option<String>)>,
+    /// Its streams share it, and so whatever it limits.
     pub handler: Arc<dyn HandlerConfig>,
     pub from: Option<SeekTo>,
     pub options: ProcessorOptions,

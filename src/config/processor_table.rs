@@ -26,6 +26,7 @@ settings! {
     /// The keys that every processor has. [`ProcessorOptions::check`] has the ranges, since the
     /// library's builder takes the same values.
     pub(super) struct ProcessorSettings {
+        streams: Vec<String>;
         role_arn: String;
         external_id: Secret;
         ca_file: UserPath;
@@ -176,6 +177,7 @@ impl ProcessorTable {
         let fields = kind.fields().into_iter().chain(common.fields());
         Ok(ProcessorConfig {
             name,
+            streams: Vec::new(),
             env_refs: EnvRefs::default(),
             listed: fields.map(|(declared, slot)| (declared, slot.shown())).collect(),
             forward: common.forward(ca_pem.as_deref())?,

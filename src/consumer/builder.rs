@@ -75,6 +75,7 @@ impl Default for Leases {
 pub struct ConsumerBuilder {
     /// `None` takes the stream of the log that is there.
     pub(super) stream: Option<String>,
+    pub(super) name: Option<String>,
     pub(super) data_dir: PathBuf,
     pub(crate) aws: AwsSettings,
     pub(crate) start_from: StartFrom,
@@ -85,7 +86,7 @@ pub struct ConsumerBuilder {
     pub(super) poll_interval: Option<Duration>,
     /// `None` has it make a host of its own, with `limits`.
     pub(super) host: Option<Host>,
-    pub(super) limits: HostLimits,
+    pub(crate) limits: HostLimits,
     pub(super) max_age: Option<Duration>,
     pub(super) lock_wait: Duration,
     pub(super) is_volume_encrypted: bool,
@@ -105,6 +106,7 @@ impl ConsumerBuilder {
     pub(crate) fn new(stream: Option<String>, data_dir: PathBuf) -> Self {
         Self {
             stream,
+            name: None,
             data_dir,
             aws: AwsSettings::default(),
             start_from: StartFrom::default(),
@@ -218,6 +220,13 @@ impl ConsumerBuilder {
         self
     }
 
+    /// What its host, its status, its metrics and its server's paths call the stream. The default is
+    /// its name in Kinesis, which two streams of different regions or accounts can both have.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
     /// The limit on records in memory, in bytes: those being received, queued for the disk, kept
     /// at the tip, and out in batches. The default is 256 MiB, and the least 64 MiB. No more than
     /// 2 GiB is used.
@@ -309,6 +318,7 @@ impl ConsumerBuilder {
                 return Err(Error::invalid(message));
             }
         }
+        self.name.as_deref().map(crate::kinesis::check_own_name).transpose()?;
         if self.host.is_some() && self.limits != HostLimits::default() {
             return Err(Error::invalid(
                 "a consumer on a host has no limits of its own; set max_memory and max_disk on the host",

@@ -7,6 +7,7 @@ use fanlog_storage::Log;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::arrivals::Arrivals;
 use super::clients::Clients;
@@ -66,7 +67,7 @@ impl Inner {
             host,
             membership: Mutex::default(),
             log: registry.log().clone(),
-            reads: Reads::new(registry.source.stream.name()).into(),
+            reads: Reads::new(registry.log().name()).into(),
             registry,
             online,
             processors,
@@ -74,6 +75,12 @@ impl Inner {
             clients: Arc::default(),
             stop,
         }
+    }
+
+    /// Runs `work` until it ends or the consumer stops.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let work = self.stop.clone().run_until_cancelled_owned(work);
+        tokio::spawn(work.instrument(self.log.span().clone()));
     }
 
     /// Syncs and closes the log, and leaves the host. This blocks.

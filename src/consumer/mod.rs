@@ -27,8 +27,11 @@ use std::sync::Arc;
 pub use builder::{ConsumerBuilder, StartFrom};
 use fanlog_storage::{Directory, Log, Options, Stream};
 use inner::{Inner, SHUTDOWN_GRACE, ended};
+#[cfg(feature = "cli")]
+pub(crate) use start::Launch;
 use tokio_util::sync::CancellationToken;
 
+use crate::backoff::Backoff;
 use crate::budget::MIN_MEMORY;
 use crate::cursor::Registry;
 use crate::error::blocking;
@@ -105,6 +108,11 @@ impl Consumer {
         let dead_letters = DeadLetterStore { data_dir, table: None };
         let processors = Processors::new(registry.clone(), dead_letters);
         Ok(Inner::new(host, registry, processors, None, CancellationToken::new()).into())
+    }
+
+    /// The stream's [name](ConsumerBuilder::name).
+    pub fn name(&self) -> &str {
+        self.0.log.name()
     }
 
     /// The directory that holds the log.
@@ -193,6 +201,22 @@ impl Consumer {
         self.0.stop.cancel();
         // Why ingest stopped is for `stopped` and the cursors to tell.
         let _ = self.stopped().await;
+    }
+
+    /// Waits until Kinesis has the stream that the log holds, asking less and less often.
+    pub(crate) async fn until_stream_exists(&self, backoff: Backoff) {
+        let Some(api) = &self.0.registry.source.api else { return };
+        for attempt in 1.. {
+            if api.describe().await.is_ok_and(|stream| stream.check(self.stream()).is_ok()) {
+                return;
+            }
+            tokio::time::sleep(backoff.jittered(attempt)).await;
+        }
+    }
+
+    /// It names the stream in the log, if the process can have several.
+    pub(crate) fn span(&self) -> &tracing::Span {
+        self.0.log.span()
     }
 
     pub(crate) fn host(&self) -> &Host {

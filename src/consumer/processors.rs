@@ -11,7 +11,7 @@ use crate::processor::{DeadLetters, ProcessorBuilder, Replay};
 impl Consumer {
     /// Sets up a [processor](crate::processor) on the cursor called `name`.
     pub fn processor(&self, name: impl Into<String>) -> ProcessorBuilder {
-        ProcessorBuilder::new(self.0.processors.clone(), self.cursor(name))
+        ProcessorBuilder::new(self.0.processors.clone(), self.cursor(name), self.host().clone())
     }
 
     /// Changes a running processor's

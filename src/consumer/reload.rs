@@ -1,9 +1,9 @@
-//! Reloading this worker, and then the others of its fleet.
+//! Having a fleet's other workers reload, or stop a processor.
 
 use fanlog_storage::CursorName;
 
 use super::Consumer;
-use crate::host::reload::{Reload, Reloaded, WorkerReloaded};
+use crate::host::reload::{Reload, WorkerReloaded};
 use crate::{Error, Result};
 
 impl Consumer {
@@ -12,14 +12,17 @@ impl Consumer {
         if !self.host().reloads().are_taken() {
             return Ok(false);
         }
-        let here = self.reload(Reload { stop: vec![name.clone()], ..Reload::default() }).await?;
-        let elsewhere = here.other_workers.iter().filter_map(|worker| worker.reloaded.as_ref());
+        let (stop, stream) = (vec![name.clone()], Some(self.name().into()));
+        let reload = Reload { stop, stream, ..Reload::default() };
+        let here = self.host().reloads().ask(reload.clone()).await?;
+        let others = self.reload_others(reload).await;
+        let elsewhere = others.iter().filter_map(|worker| worker.reloaded.as_ref());
         Ok(elsewhere.chain([&here]).any(|reloaded| !reloaded.stopped.is_empty()))
     }
 
-    /// Other workers are asked only once this one has taken its own file.
-    pub(crate) async fn reload(&self, reload: Reload) -> Result<Reloaded> {
-        let reloaded = self.host().reloads().ask(reload.clone()).await?;
+    /// Gives the answer of each other worker of the stream's fleet.
+    #[cfg_attr(not(feature = "fleet"), allow(unused_variables))]
+    pub(crate) async fn reload_others(&self, reload: Reload) -> Vec<WorkerReloaded> {
         #[cfg(feature = "fleet")]
         if let Some(fleet) =
             self.0.online.as_ref().and_then(|it| it.fleet.upgrade()).filter(|_| !reload.local)
@@ -34,10 +37,8 @@ impl Consumer {
                 let error = answer.as_ref().err().map(Error::to_string);
                 WorkerReloaded { worker, error, reloaded: answer.ok() }
             };
-            let other_workers =
-                futures_util::future::join_all(fleet.others().into_iter().map(ask)).await;
-            return Ok(Reloaded { other_workers, ..reloaded });
+            return futures_util::future::join_all(fleet.others().into_iter().map(ask)).await;
         }
-        Ok(reloaded)
+        Vec::new()
     }
 }

@@ -77,6 +77,7 @@ pub(super) fn status(inner: &Inner, reach: Reach) -> Status {
     };
     let trouble = trouble.or_else(|| fleet.as_ref()?.trouble.clone());
     Status {
+        name: inner.log.name().into(),
         stream_arn: state.stream.arn.clone(),
         start: state.stream.start.map(Into::into),
         mode: online.map(|online| online.ingest.settings.mode),

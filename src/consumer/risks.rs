@@ -10,10 +10,11 @@ use super::report;
 use crate::Status;
 use crate::error::blocking;
 
-/// Looks after `tick`, and then every twelve, until the consumer stops.
+/// Looks after `tick`, and then every twelve.
 pub(super) async fn keep_warning(consumer: Arc<Inner>, tick: Duration) {
     let (mut warned, mut delay) = (Warned::default(), tick);
-    while tokio::time::timeout(delay, consumer.stop.cancelled()).await.is_err() {
+    loop {
+        tokio::time::sleep(delay).await;
         let inner = consumer.clone();
         if let Ok(status) = blocking(move || Ok(report::status(&inner, Reach::Disk))).await {
             warned.update(&status);

@@ -13,21 +13,18 @@ use crate::host::reload::Reload;
 use crate::processor::CursorRequest;
 use crate::{Error, Result};
 
-/// Ends when the consumer stops, or at once outside a fleet.
+/// Ends at once outside a fleet.
 pub(super) async fn run(consumer: Arc<Inner>) {
     let Some(fleet) = consumer.online.as_ref().and_then(|online| online.fleet.upgrade()) else {
         return;
     };
     let processors = &consumer.processors;
-    let work = async {
-        tokio::join!(
-            processors.dead_letters.clone().move_to_table(),
-            fleet.rpc.serve(|request| handle_request(&consumer, request)),
-            tell_problems(&consumer, &fleet),
-            fleet.sweep_dead_letters(),
-        )
-    };
-    consumer.stop.run_until_cancelled(work).await;
+    tokio::join!(
+        processors.dead_letters.clone().move_to_table(),
+        fleet.rpc.serve(|request| handle_request(&consumer, request)),
+        tell_problems(&consumer, &fleet),
+        fleet.sweep_dead_letters(),
+    );
 }
 
 /// What one worker asks of another. Workers of other releases read its JSON.
@@ -45,6 +42,7 @@ async fn handle_request(consumer: &Inner, request: Value) -> Result<Value> {
             Ok(serde_json::json!(consumer.processors.answer(request).await?))
         }
         Request::Reload { reload } => {
+            let reload = Reload { stream: Some(consumer.log.name().into()), ..reload };
             Ok(serde_json::json!(consumer.host.reloads().answer_worker(reload).await?))
         }
     }

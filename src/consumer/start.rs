@@ -8,7 +8,7 @@ use fanlog_storage::{Directory, Log, Options, Stream, Timestamp};
 use futures_util::future::BoxFuture;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::encryption::Stores;
 use super::inner::{Inner, Online, ended};
@@ -59,24 +59,37 @@ impl ConsumerBuilder {
 
     pub(crate) async fn prepare(self) -> Result<Launch> {
         self.check()?;
-        Box::pin(prepare(self)).await
+        // Lines of the log need to say which stream they are about only if there can be several.
+        let name =
+            self.name.as_deref().or(self.stream.as_deref().and_then(|it| it.rsplit('/').next()));
+        let span = match name.filter(|_| self.host.as_ref().is_some_and(Host::is_shared)) {
+            Some(name) => tracing::info_span!(parent: None, "stream", id = %name),
+            None => Span::none(),
+        };
+        Box::pin(prepare(self, span.clone()).instrument(span)).await
     }
 }
 
-async fn prepare(settings: ConsumerBuilder) -> Result<Launch> {
+async fn prepare(settings: ConsumerBuilder, span: Span) -> Result<Launch> {
     let named = settings.stream.as_deref().map(StreamRef::parse).transpose()?;
     let host = settings.host.clone().unwrap_or_else(|| Host::new(settings.limits, 1));
-    let options = Options {
-        max_age: settings.max_age,
-        patience: settings.timing.takeover_window * 12,
-        lock_wait: settings.lock_wait,
-        fs: settings.file_system.clone(),
-        ..host.log_options()?
-    };
-    let data_dir = settings.data_dir.clone();
-    let (found, stream) = blocking(move || find(&data_dir, options, named)).await?;
+    let name = settings.name.clone().or(named.as_ref().map(|it| it.short_name().into()));
+    let (given, limiting) = (settings.clone(), host.clone());
+    let finding = blocking(move || {
+        let options = Options {
+            name: given.name,
+            span,
+            max_age: given.max_age,
+            patience: given.timing.takeover_window * 12,
+            lock_wait: given.lock_wait,
+            fs: given.file_system,
+            ..limiting.log_options(name.as_deref(), &given.data_dir)?
+        };
+        find(&given.data_dir, options, named)
+    });
+    let (found, stream) = finding.await?;
 
-    let membership = host.admit(stream.short_name())?;
+    let membership = host.admit(settings.name.as_deref().unwrap_or(stream.short_name()))?;
     let api = Arc::new(Api::new(stream, settings.aws.clone(), settings.timing).await?);
     super::placement::restore(&settings.data_dir, &api).await?;
     let is_new = matches!(found, Found::Empty(_));
@@ -242,12 +255,14 @@ impl Launch {
     pub async fn launch_or(self, clean_up: impl FnOnce()) -> Result<Consumer> {
         let Self { consumer, ingest, stores, verdict, outcome, worker, left, .. } = self;
         let Inner { log, registry, stop, .. } = &*consumer.0.0;
-        let span = tracing::info_span!("ingest", stream = %ingest.api.stream);
+        let span =
+            tracing::info_span!(parent: consumer.span(), "ingest", stream = %ingest.api.stream);
         let running = ingest.clone().run(stop.clone().cancelled_owned());
         let mut running = tokio::spawn(running.instrument(span));
         let (log, registry, stop, leaving) =
             (log.clone(), registry.clone(), stop.clone(), left.subscribe());
-        if let Some(working) = worker.map(tokio::spawn) {
+        if let Some(working) = worker.map(|it| tokio::spawn(it.instrument(consumer.span().clone())))
+        {
             tokio::spawn(async move {
                 left.send_replace(Some(working.await.map_err(Error::task).flatten()));
             });
@@ -274,13 +289,14 @@ impl Launch {
         });
 
         #[cfg(feature = "fleet")]
-        tokio::spawn(super::sharing::run(consumer.0.0.clone()));
-        let storing = super::placement::store(consumer.data_dir().into(), ingest.api.clone());
-        tokio::spawn(consumer.0.stop.clone().run_until_cancelled_owned(storing));
-        let warning = stores.warn(ingest.api.clone());
-        tokio::spawn(consumer.0.stop.clone().run_until_cancelled_owned(warning));
+        consumer.0.spawn(super::sharing::run(consumer.0.0.clone()));
+        consumer.0.spawn(super::placement::store(consumer.data_dir().into(), ingest.api.clone()));
+        consumer.0.spawn(stores.warn(ingest.api.clone()));
         let every = ingest.api.timing.takeover_window;
-        tokio::spawn(super::risks::keep_warning(consumer.0.0.clone(), every));
+        consumer.0.spawn(super::risks::keep_warning(consumer.0.0.clone(), every));
+        if consumer.host().is_shared() {
+            consumer.0.spawn(consumer.host().clone().keep_sharing_disk());
+        }
 
         let error = tokio::select! {
             Ok(Ok(())) = verdict => {

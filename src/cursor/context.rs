@@ -63,7 +63,7 @@ impl Context {
         control: watch::Receiver<InForce>,
         replay: Option<ReplayPositions>,
     ) -> Self {
-        let stream = readers.source.stream.name().to_owned();
+        let stream = readers.source.log.name().to_owned();
         let labels = [("stream", stream), ("cursor", name.to_string())];
         readers.refetched = metrics::counter!("fanlog_cursor_refetched_records_total", &labels);
         readers.strays = metrics::counter!("fanlog_cursor_out_of_range_records_total", &labels);

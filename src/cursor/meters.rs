@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use fanlog_storage::{CursorName, Stream};
+use fanlog_storage::CursorName;
 
 use crate::ProcessorStatus;
 
@@ -32,8 +32,8 @@ pub(crate) struct Meters {
 }
 
 impl Meters {
-    pub fn new(stream: &Stream, name: CursorName) -> Self {
-        let labels = [("stream", stream.name().to_owned()), ("cursor", name.to_string())];
+    pub fn new(stream: &str, name: CursorName) -> Self {
+        let labels = [("stream", stream.to_owned()), ("cursor", name.to_string())];
         let count = |name: &'static str| Count(AtomicU64::new(0), metrics::counter!(name, &labels));
         Self {
             name,

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use fanlog_storage::{CursorName, Log, ShardId, Stream};
+use fanlog_storage::{CursorName, Log, ShardId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -227,7 +227,7 @@ impl CursorTable {
         self.change(name, |entry| entry.failures.get_or_insert_default().clone())
     }
 
-    pub fn client_meters(&self, name: &CursorName, stream: &Stream) -> Arc<Meters> {
+    pub fn client_meters(&self, name: &CursorName, stream: &str) -> Arc<Meters> {
         let new = || Meters::new(stream, name.clone()).into();
         self.change(name, |entry| entry.client_meters.get_or_insert_with(new).clone())
     }

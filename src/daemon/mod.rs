@@ -1,31 +1,36 @@
-//! Applying a [`Config`]: one consumer, its HTTP API, its metrics and its processors.
+//! Applying a [`Config`]: its streams and their processors, the HTTP API and the metrics.
 
 mod addresses;
+mod changes;
 mod consumer;
+mod locate;
 pub(crate) mod monitoring;
+mod plan;
 mod processor_set;
 mod reload;
 pub(crate) mod renames;
+mod root;
+mod stream_set;
+mod stream_task;
 mod supervisor;
 
 use std::pin::pin;
+use std::sync::Arc;
 
 pub(crate) use addresses::Addresses;
-pub(crate) use consumer::builder;
-use consumer::note_cursors;
+pub(crate) use consumer::{builder, host};
+pub(crate) use locate::{locate, own_table, settings_of};
 pub(crate) use monitoring::DROPPED_LINES;
 use monitoring::Monitor;
-use processor_set::ProcessorSet;
+use plan::Plan;
 use reload::Reloader;
+use stream_set::StreamSet;
+use stream_task::Process;
 use tokio::signal::unix::Signal;
 use tracing::Instrument;
 
-use crate::Consumer;
 use crate::budget::descriptors;
-use crate::config::effective::Origin;
-use crate::config::kcl::Application;
-use crate::config::{Config, Facts, Sources, credentials};
-use crate::cursor::control::Change;
+use crate::config::{Config, Sources};
 use crate::host::reload::Reload;
 use crate::outcome::Outcome;
 use crate::server::Server;
@@ -52,7 +57,8 @@ impl Daemon {
         })
     }
 
-    /// Runs until `stop`, or until ingest fails for good. Each `hangup` has `sources` read again.
+    /// Runs until `stop`, or until its only stream fails for good. Each `hangup` has `sources` read
+    /// again.
     pub async fn run(
         self,
         config: Config,
@@ -60,48 +66,35 @@ impl Daemon {
         mut hangup: Signal,
         stop: impl Future<Output = ()>,
     ) -> Outcome {
-        let (mut stop, aws) = (pin!(stop), credentials::kinesis(&config.settings)?);
-        let launch = tokio::select! {
-            launch = builder(config.settings.clone())?.prepare() => launch?,
-            () = &mut stop => return Ok(()),
-        };
-        let (consumer, is_new) = (launch.consumer.clone(), launch.chose_start);
-        if let Err(error) = renames::check(&consumer, &config).await {
-            launch.close().await;
-            return Err(error.into());
-        }
-        note_cursors(&consumer, &config);
-        self.monitor.iter().for_each(|monitor| monitor.watch(&consumer));
-        let mut reloader =
-            Reloader::new(consumer.clone(), sources, self.addresses.reload_handles(), &config);
-        let mut requests = consumer.host().reloads().take_requests();
-        let mut server = match Server::start(&consumer).and_then(|it| self.addresses.serve(it)) {
-            Ok(server) => Some(server),
-            Err(error) => {
-                launch.close().await;
-                return Err(error.into());
+        let (mut stop, config) = (pin!(stop), Arc::new(config));
+        consumer::check_settings(&config)?;
+        let host = host(&config)?;
+        let mut server = Server::new(&host);
+        let _lock = match &config.tables.root {
+            Some(root) => tokio::select! {
+                lock = root::take(root, &config, &mut server) => Some(lock?),
+                () = &mut stop => return Ok(()),
+            },
+            None => {
+                config.settings.stream.data_dir.as_deref().map(root::check_unshared).transpose()?;
+                None
             }
         };
-        let mut processor_set = ProcessorSet::new(consumer.clone(), aws, self.descriptors);
+        self.monitor.iter().for_each(|monitor| monitor.watch(server.streams()));
+        let handles = self.addresses.reload_handles();
+        let mut reloader = Reloader::new(host.clone(), sources, handles, config.clone());
+        let mut requests = host.reloads().take_requests();
+        let server = self.addresses.serve(server)?.into();
+        let mut streams = StreamSet::new(Process { host, server, descriptors: self.descriptors });
+        streams.start(Plan::all(&config));
+
         let running = async {
-            launch.launch_or(|| server = None).await?;
-            log_ignored(&consumer, &config, is_new);
-            for cursor in config.cursors {
-                consumer.registry().declare(&cursor.name, cursor.from, cursor.when_full).await?;
-            }
-            processor_set.prepare(&config.env_refs, config.processors.len());
-            processor_set.start(config.processors).await?;
-            if let Some(Application { cursor, mark: Some(mark), .. }) = &config.application {
-                consumer.registry().note_owner(cursor, Change::Kcl(*mark)).await;
-            }
-            let status = consumer.status();
-            tracing::info!(stream = %status.stream_arn, shards = status.shards.len(), "running");
             loop {
                 tokio::select! {
-                    stopped = consumer.stopped() => return stopped,
-                    Some(()) = hangup.recv() => drop(reloader.reload(&Reload::default(), &mut processor_set).await),
+                    ended = streams.ended() => return ended,
+                    Some(()) = hangup.recv() => drop(reloader.reload(&Reload::default(), &mut streams).await),
                     Some((request, span, reply)) = requests.recv() => {
-                        drop(reply.send(reloader.reload(&request, &mut processor_set).instrument(span).await));
+                        drop(reply.send(reloader.reload(&request, &mut streams).instrument(span).await));
                     }
                 }
             }
@@ -111,28 +104,6 @@ impl Daemon {
             () = stop => Ok(()),
         };
         drop(requests);
-        let closed = match server {
-            Some(server) => server.shutdown().await,
-            None => Ok(()),
-        };
-        processor_set.shutdown().await;
-        Ok(result.and(closed)?)
-    }
-}
-
-/// A file is read at every start, so what it has for the first is no cause for a warning.
-fn log_ignored(consumer: &Consumer, config: &Config, is_new: bool) {
-    let has_cursor = &|name: &str| name.parse().is_ok_and(|name| consumer.registry().has(&name));
-    for (key, why) in
-        config.ignored(&Facts { is_new, has_table: consumer.lease_table().is_some(), has_cursor })
-    {
-        match config.effective.get(&key).map(|entry| entry.origin) {
-            Some(Origin::Flag) => tracing::warn!("--{} is ignored: {why}", key.1.replace('_', "-")),
-            Some(Origin::Variable) => {
-                tracing::warn!("FANLOG_{} is ignored: {why}", key.1.to_uppercase())
-            }
-            _ if key.1 == "from" => tracing::info!("{key} is ignored: {why}"),
-            _ => tracing::warn!("{key} is ignored: {why}"),
-        }
+        result.and(streams.shutdown().await)
     }
 }

@@ -1,223 +1,160 @@
 //! Reading the configuration again, and applying what differs.
 //!
 //! 1. All that can be wrong with it is found before any processor is stopped or token replaced.
-//! 2. A processor whose settings are the same is not touched, and neither is ingest.
+//! 2. A processor whose settings are the same is not touched, and neither is a stream.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fanlog_storage::CursorName;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::processor_set::ProcessorSet;
-use crate::config::effective::{EffectiveConfig, Key, Origin, Section};
+use super::changes::Changes;
+use super::plan::Plan;
+use super::processor_set::Replaced;
+use super::stream_set::StreamSet;
+use super::stream_task::declare;
+use crate::config::declared::Declared;
+use crate::config::effective::{EffectiveConfig, Section};
 use crate::config::listener_auth::ListenerAuth;
-use crate::config::{Config, Settings, Sources};
+use crate::config::{Config, Sources, StreamConfig};
 use crate::host::reload::{Reload, Reloaded};
 use crate::outcome::Outcome;
+use crate::reader::Phase;
 use crate::server::ReloadHandle;
-use crate::{Configuration, Consumer, Error, Trouble, text};
+use crate::{Configuration, Consumer, Error, Host, Trouble};
 
 /// How long the answer waits for processors to finish their calls, and for the next to start.
 const PATIENCE: Duration = Duration::from_secs(15);
 
 pub(super) struct Reloader {
-    consumer: Consumer,
+    host: Host,
     sources: Sources,
     reload_handles: Vec<(SocketAddr, ReloadHandle)>,
-    /// The settings at the start, and at the last reload.
+    /// The settings at the start.
     first: EffectiveConfig,
-    last: EffectiveConfig,
+    last: Arc<Config>,
     status: Configuration,
+}
+
+/// What a reload has set going.
+#[derive(Default)]
+struct Pending {
+    processors: Vec<Replaced>,
+    removed_streams: Vec<CancellationToken>,
 }
 
 impl Reloader {
     pub fn new(
-        consumer: Consumer,
+        host: Host,
         sources: Sources,
         reload_handles: Vec<(SocketAddr, ReloadHandle)>,
-        config: &Config,
+        config: Arc<Config>,
     ) -> Self {
         let status =
             Configuration { loaded: SystemTime::now(), trouble: None, needs_restart: Vec::new() };
-        consumer.host().set_configuration(status.clone());
-        let (first, last) = (config.effective.clone(), config.effective.clone());
-        Self { consumer, sources, reload_handles, first, last, status }
+        host.set_configuration(status.clone());
+        Self {
+            host,
+            sources,
+            reload_handles,
+            first: config.effective.clone(),
+            last: config,
+            status,
+        }
     }
 
     pub async fn reload(
         &mut self,
         request: &Reload,
-        processor_set: &mut ProcessorSet,
+        streams: &mut StreamSet,
     ) -> crate::Result<Reloaded> {
         if !request.stop.is_empty() {
-            return Ok(self.stop(request, processor_set).await);
+            return Ok(stop_processors(request, streams).await);
         }
-        let result = self.try_reload(request, processor_set).await;
+        let result = self.try_reload(request, streams).await;
         if !request.dry_run {
             if let Err(error) = &result {
                 tracing::error!("a reload was refused, and changed nothing: {error}");
                 self.status.trouble = Some(Trouble::new(error.to_string()));
             }
-            self.consumer.host().set_configuration(self.status.clone());
+            self.host.set_configuration(self.status.clone());
         }
         result.map_err(Error::invalid)
     }
 
-    /// The next reload starts them again, if it has them.
-    async fn stop(&mut self, request: &Reload, processor_set: &ProcessorSet) -> Reloaded {
-        let running = processor_set.names();
-        let stopped = request.stop.iter().filter(|name| running.contains(*name)).cloned();
-        let reloaded = Reloaded { stopped: stopped.collect(), ..Reloaded::default() };
-        if request.dry_run {
-            return reloaded;
-        }
-        let mut waits = Vec::new();
-        for name in &reloaded.stopped {
-            tracing::info!(processor = %name, "stopping a processor until the next reload");
-            self.consumer.registry().table.unreserve(name);
-            waits.push((name.clone(), processor_set.stop(name)));
-        }
-        self.finish(reloaded, waits).await
-    }
-
-    async fn try_reload(
-        &mut self,
-        request: &Reload,
-        processor_set: &mut ProcessorSet,
-    ) -> Outcome<Reloaded> {
+    async fn try_reload(&mut self, request: &Reload, streams: &mut StreamSet) -> Outcome<Reloaded> {
         let sources = self.sources.clone();
-        let config = tokio::task::spawn_blocking(move || Config::load(&sources, drop)).await??;
-        let reloaded = self.plan(&config, request, &processor_set.names())?;
-        self.check(&config).await?;
+        let mut new = tokio::task::spawn_blocking(move || Config::load(&sources, drop)).await??;
+        let changes = Changes { first: &self.first, last: &self.last, new: &new, request };
+        let (reloaded, changed) = (changes.describe(streams)?, changes.sections());
+        self.check(&new, streams).await?;
         if request.dry_run {
             return Ok(reloaded);
         }
-        self.declare(&config).await?;
-        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        for (consumer, stream) in running(&new, streams) {
+            let has_changed =
+                |it: &&Declared| changed.contains(&Section::Cursor(it.name.to_string()));
+            declare(&consumer, Vec::from_iter(stream.cursors.iter().filter(has_changed))).await?;
+        }
+        new.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
-        super::consumer::note_cursors(&self.consumer, &config);
-        processor_set.prepare(&config.env_refs, config.processors.len());
-        let Config { processors, listener_auth, effective, .. } = config;
-        let ListenerAuth { access, certificate } = listener_auth?;
+        let ListenerAuth { access, certificate } =
+            new.listener_auth.as_ref().map_err(String::clone)?;
         for (_, handle) in &self.reload_handles {
             handle.set_access(access.clone());
             certificate.iter().for_each(|it| handle.set_certificate(it.clone()));
         }
-        let mut waits = Vec::from_iter(
-            reloaded.stopped.iter().map(|name| (name.clone(), processor_set.stop(name))),
-        );
-        let is_due = |name: &CursorName| {
-            reloaded.started.contains(name) || reloaded.restarted.contains(name)
-        };
-        waits.extend(
-            processors
-                .into_iter()
-                .filter(|it| is_due(&it.name))
-                .map(|it| (it.name.clone(), processor_set.replace(it))),
-        );
-
-        let Reloaded { changes, started, stopped, restarted, needs_restart, .. } = &reloaded;
-        let [started, stopped, restarted] = [started, stopped, restarted]
-            .map(|it| Vec::from_iter(it.iter().map(CursorName::as_str)).join(" "));
-        tracing::info!(changes = changes.len(), started, stopped, restarted, "reloaded");
-        if !needs_restart.is_empty() {
-            tracing::warn!(
-                "these settings take effect only at a restart: {}",
-                needs_restart.join(", ")
-            );
-        }
-        self.last = effective;
+        self.keep_handlers(&mut new, &changed);
+        self.last = new.into();
+        let pending = self.apply(&reloaded, streams);
+        log(&reloaded);
         self.status = Configuration {
             loaded: SystemTime::now(),
             trouble: None,
-            needs_restart: needs_restart.clone(),
+            needs_restart: reloaded.needs_restart.clone(),
         };
-
-        Ok(self.finish(reloaded, waits).await)
+        Ok(finish(reloaded, pending, streams).await)
     }
 
-    /// Waits for each of these processors to stop, and for any successor to start.
-    async fn finish(
-        &self,
-        mut reloaded: Reloaded,
-        waits: Vec<(CursorName, CancellationToken)>,
-    ) -> Reloaded {
-        let deadline = Instant::now() + PATIENCE;
-        for (name, stopped) in waits {
-            if timeout_at(deadline, stopped.cancelled()).await.is_err() {
-                reloaded.finishing.push(name);
-            } else if !reloaded.stopped.contains(&name) {
-                let failure = self.consumer.processors().until_running(&name, deadline).await;
-                if let Some(Trouble { reason, .. }) = failure {
-                    reloaded.failures.push(format!("processor {name} has not started: {reason}"));
-                }
+    /// A processor that has not changed keeps its handler, which is how its streams know that.
+    fn keep_handlers(&self, new: &mut Config, changed: &BTreeSet<Section>) {
+        for processor in &mut new.processors {
+            let old = self.last.processors.iter().find(|old| old.name == processor.name);
+            let is_same = !changed.contains(&Section::Processor(processor.name.to_string()));
+            if let Some(old) = old.filter(|_| is_same) {
+                processor.handler = old.handler.clone();
             }
         }
-        Reloaded { applied: true, ..reloaded }
     }
 
-    fn plan(
-        &self,
-        config: &Config,
-        request: &Reload,
-        running: &BTreeSet<CursorName>,
-    ) -> Outcome<Reloaded> {
-        let (new, after, differences) =
-            (&config.effective, config.processor_names(), self.last.differences(&config.effective));
-        if let Some(name) = request.restart.iter().find(|it| !after.contains(*it)) {
-            let hint = text::suggestion(name.as_str(), after.iter().map(CursorName::as_str));
-            return Err(format!("the configuration has no processor {name}{hint}").into());
+    fn apply(&self, reloaded: &Reloaded, streams: &mut StreamSet) -> Pending {
+        let (mut pending, mut starting) = (Pending::default(), Vec::new());
+        for removed in &reloaded.streams.removed {
+            pending.removed_streams.extend(streams.stop(&Some(removed.name.clone())));
         }
-        // Only a start looks at KCL's checkpoints.
-        if differences.contains(&Key::top("applicationName")) {
-            return Err("another applicationName needs a restart".into());
+        for plan in Plan::all(&self.last) {
+            let name = &plan.stream.name;
+            let restarts = name.as_ref().is_some_and(|it| reloaded.streams.restarted.contains(it));
+            match streams.get(name).filter(|_| !restarts) {
+                Some(task) => pending.processors.extend(task.follow(plan)),
+                None => starting.push(plan),
+            }
         }
-        let has_changed = |name: &&CursorName| {
-            request.restart.contains(name)
-                || differences.iter().any(|key| key.0 == Section::Processor(name.to_string()))
-        };
-        let has_tls =
-            [&self.first, new].iter().all(|it| it.get(&Key::top("tls_cert_file")).is_some());
-        let needs_restart = |Key(section, key): &&Key| match key.as_str() {
-            _ if *section != Section::Top => false,
-            // FANLOG_TOKEN, which is no setting.
-            "token" => false,
-            // A certificate can be replaced, but TLS cannot be turned on or off.
-            "tls_cert_file" | "tls_key_file" if !has_tls => true,
-            key => !Settings::reloads(key),
-        };
-        // Of a processor that comes or goes, the defaults say nothing.
-        let is_telling = |key: &&&Key| {
-            let entries = [&self.last, new].map(|it| it.get(key));
-            entries.iter().all(Option::is_some)
-                || entries.iter().flatten().any(|it| it.origin != Origin::Default)
-        };
-        Ok(Reloaded {
-            changes: differences
-                .iter()
-                .filter(is_telling)
-                .map(|key| self.last.describe_change(new, key))
-                .collect(),
-            started: after.difference(running).cloned().collect(),
-            stopped: running.difference(&after).cloned().collect(),
-            restarted: after.intersection(running).filter(has_changed).cloned().collect(),
-            needs_restart: self
-                .first
-                .differences(new)
-                .into_iter()
-                .filter(needs_restart)
-                .map(Key::to_string)
-                .collect(),
-            ..Reloaded::default()
-        })
+        streams.start(starting);
+        pending
     }
 
     /// Fails for what a start would fail for, so that the next one does not.
-    async fn check(&self, config: &Config) -> Outcome {
-        super::consumer::builder(config.settings.clone())?.check()?;
+    async fn check(&self, config: &Config, streams: &StreamSet) -> Outcome {
+        super::consumer::check_settings(config)?;
+        let names = config.tables.names();
+        self.host.check_room(names.len())?;
+        let mut added = names.iter().filter(|name| self.last.tables.get(name).is_none());
+        added.try_for_each(|name| config.tables.dir_of(name).map(drop))?;
         let (settings, listener_auth) =
             (&config.settings, config.listener_auth.as_ref().map_err(String::clone)?);
         let wanted =
@@ -227,25 +164,101 @@ impl Reloader {
                 .chain(self.reload_handles.iter().map(|it| it.0))
                 .try_for_each(|it| listener_auth.access.check(it))?;
         }
-        super::renames::check(&self.consumer, config).await?;
-        for (name, from) in config.starts() {
-            let registry = self.consumer.registry();
-            if !registry.has(&name) && !registry.store()?.has(&name).await? {
-                let plan = self.consumer.plan_seek(name.as_str(), from).await;
-                plan.map_err(|error| error.context(format_args!("cannot create cursor {name}")))?;
-            }
+        for (consumer, stream) in running(config, streams) {
+            check_cursors(&consumer, &stream).await.map_err(|error| stream.about(error))?;
         }
         Ok(())
     }
+}
 
-    async fn declare(&self, config: &Config) -> Outcome {
-        let (registry, differences) =
-            (self.consumer.registry(), self.last.differences(&config.effective));
-        for cursor in &config.cursors {
-            if differences.iter().any(|key| key.0 == Section::Cursor(cursor.name.to_string())) {
-                registry.declare(&cursor.name, cursor.from.clone(), cursor.when_full).await?;
-            }
+/// Those of the configuration's streams that are being read. Each other one is checked when it starts.
+fn running(config: &Config, streams: &StreamSet) -> Vec<(Consumer, StreamConfig)> {
+    let with_consumer = |stream: StreamConfig| {
+        let consumer = streams.get(&stream.name)?.consumer()?;
+        matches!(consumer.registry().phase(), Phase::Running).then_some((consumer, stream))
+    };
+    config.streams().into_iter().filter_map(with_consumer).collect()
+}
+
+async fn check_cursors(consumer: &Consumer, stream: &StreamConfig) -> crate::Result<()> {
+    super::renames::check(consumer, stream).await?;
+    for (name, from) in stream.starts() {
+        let registry = consumer.registry();
+        if !registry.has(&name) && !registry.store()?.has(&name).await? {
+            let plan = consumer.plan_seek(name.as_str(), from).await;
+            plan.map_err(|error| error.context(format_args!("cannot create cursor {name}")))?;
         }
-        Ok(())
     }
+    Ok(())
+}
+
+/// The next reload starts them again, if it has them.
+async fn stop_processors(request: &Reload, streams: &StreamSet) -> Reloaded {
+    let (mut stopped, mut pending) = (BTreeSet::new(), Pending::default());
+    let is_meant = |name: &Option<String>| {
+        name.as_ref().zip(request.stream.as_ref()).is_none_or(|(name, meant)| name == meant)
+    };
+    for (_, task) in streams.iter().filter(|(name, _)| is_meant(name)) {
+        for name in task.processors().into_iter().filter(|it| request.stop.contains(it)) {
+            if !request.dry_run {
+                let stream = request.stream.as_deref();
+                tracing::info!(processor = %name, stream, "stopping a processor until the next reload");
+                pending.processors.extend(task.stop_processor(&name));
+            }
+            stopped.insert(name);
+        }
+    }
+    let reloaded = Reloaded { stopped: stopped.into_iter().collect(), ..Reloaded::default() };
+    if request.dry_run { reloaded } else { finish(reloaded, pending, streams).await }
+}
+
+fn log(Reloaded { changes, started, stopped, restarted, needs_restart, streams, .. }: &Reloaded) {
+    let [started, stopped, restarted] = [started, stopped, restarted]
+        .map(|it| Vec::from_iter(it.iter().map(CursorName::as_str)).join(" "));
+    tracing::info!(changes = changes.len(), started, stopped, restarted, "reloaded");
+    for removed in &streams.removed {
+        tracing::warn!(
+            stream = removed.name,
+            "the stream is no longer read: {}",
+            removed.leftovers()
+        );
+    }
+    if !needs_restart.is_empty() {
+        tracing::warn!(
+            "these settings take effect only at a restart: {}",
+            needs_restart.join(", ")
+        );
+    }
+}
+
+/// Waits for what is stopping to stop, and for what is starting to start.
+async fn finish(mut reloaded: Reloaded, pending: Pending, streams: &StreamSet) -> Reloaded {
+    let deadline = Instant::now() + PATIENCE;
+    for Replaced { consumer, name, ended, has_successor } in pending.processors {
+        if let Some(ended) = ended
+            && timeout_at(deadline, ended.cancelled()).await.is_err()
+        {
+            reloaded.finishing.extend((!reloaded.finishing.contains(&name)).then_some(name));
+        } else if has_successor
+            && let Some(Trouble { reason, .. }) =
+                consumer.processors().until_running(&name, deadline).await
+        {
+            let on = consumer.host().is_shared().then(|| format!(" on {}", consumer.name()));
+            let on = on.unwrap_or_default();
+            reloaded.failures.push(format!("processor {name} has not started{on}: {reason}"));
+        }
+    }
+    for ended in pending.removed_streams {
+        let _ = timeout_at(deadline, ended.cancelled()).await;
+    }
+    for name in reloaded.streams.added.iter().chain(&reloaded.streams.restarted) {
+        let Some(task) = streams.get(&Some(name.clone())) else { continue };
+        let still_starting = |_| Err("it is still starting".into());
+        if let Err(why) =
+            timeout_at(deadline, task.until_tried()).await.unwrap_or_else(still_starting)
+        {
+            reloaded.failures.push(format!("stream {name} has not started: {why}"));
+        }
+    }
+    Reloaded { applied: true, ..reloaded }
 }

@@ -1,11 +1,11 @@
 //! Refusing a configuration in which a processor has only changed its name. Under the new name it
 //! would start anew: it would get records twice, or never get its backlog.
 
-use crate::config::Config;
+use crate::config::StreamConfig;
 use crate::cursor::control::Controls;
 use crate::{Consumer, Error, Result};
 
-pub(super) async fn check(consumer: &Consumer, config: &Config) -> Result<()> {
+pub(super) async fn check(consumer: &Consumer, config: &StreamConfig) -> Result<()> {
     let (registry, mut new) = (consumer.registry(), Vec::new());
     for processor in config.processors.iter().filter(|it| !registry.has(&it.name)) {
         if !registry.store()?.has(&processor.name).await? {
@@ -21,7 +21,7 @@ pub(super) async fn check(consumer: &Consumer, config: &Config) -> Result<()> {
 /// `is_new` says whether a processor has no cursor yet.
 pub(crate) fn check_against(
     controls: &Controls,
-    config: &Config,
+    config: &StreamConfig,
     is_new: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let configured = config.processor_names();

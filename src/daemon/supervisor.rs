@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use crate::backoff::Backoff;
 use crate::config::processor::ProcessorConfig;
@@ -96,14 +97,16 @@ impl Supervisor {
 
     async fn keep_running(self, mut opened: Result<Running>) {
         let (name, mut trouble) = (self.processor.name.as_str(), None);
-        let labels =
-            [("stream", self.consumer.stream().name().to_owned()), ("cursor", name.into())];
+        let labels = [("stream", self.consumer.name().to_owned()), ("cursor", name.into())];
         let restarts = metrics::counter!("fanlog_processor_restarts_total", &labels);
         loop {
             let started = Instant::now();
             // In a task of its own, a panic is an error like any other.
-            let ended =
-                async { AbortOnDropHandle::new(tokio::spawn(opened?)).await.map_err(Error::task)? };
+            let ended = async {
+                AbortOnDropHandle::new(tokio::spawn(opened?.in_current_span()))
+                    .await
+                    .map_err(Error::task)?
+            };
             let Err(error) = ended.await else { return };
             if !matches!(self.consumer.registry().phase(), Phase::Running) {
                 return;

@@ -47,6 +47,14 @@ impl Table {
         Ok(Self::new(name.into(), Dynamo::new(aws, region.into()).await?))
     }
 
+    /// The stream that the table is for, if it is there and a worker has used it.
+    pub async fn owner(&self) -> Result<Option<Stream>> {
+        if with_retry(|| self.is_ready()).await? != Some(true) {
+            return Ok(None);
+        }
+        Ok(with_retry(|| self.fleet_rows()).await?.stream.map(|row| row.data.stream))
+    }
+
     /// What the first worker fixed, if there was one. Fails if that is not for this stream.
     pub async fn stream(&self, arn: &str, created: Timestamp) -> Result<Option<Stream>> {
         let Some(stream) = self.fleet_rows().await?.stream.map(|row| row.data.stream) else {

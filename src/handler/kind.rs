@@ -95,9 +95,12 @@ pub(crate) trait HandlerConfig: Debug + Send + Sync {
 /// What a handler needs of the process and the stream.
 #[derive(Debug)]
 pub(crate) struct HandlerContext {
+    /// The stream's name here, and its ARN.
+    pub stream_name: String,
     pub stream_arn: String,
     /// A handler that is not deployed passes for a function with the processor's name.
     pub function_arn: String,
+    /// Where its children get their scratch space.
     pub data_dir: PathBuf,
     /// How many file descriptors the processor may use.
     pub descriptors: usize,
@@ -118,7 +121,7 @@ impl HandlerContext {
     }
 
     /// Runs the handler that `new` makes of `program`. Its children get the processor's role, if it
-    /// has one, for as long as it runs.
+    /// has one.
     pub async fn run_children<H: Handler, Made: Future<Output = H>>(
         &self,
         processor: Processor,
@@ -126,11 +129,10 @@ impl HandlerContext {
         new: impl FnOnce(Program) -> Made,
     ) -> Result<Running> {
         let mut program = Program { hidden: self.hidden.clone(), ..program.clone() };
-        let credentials = match self.assumes_role {
-            true => Some(credentials::serve(&mut program, self.signed().await?).await?),
-            false => None,
-        };
-        let running = processor.run_handler(new(program).await);
-        Ok(running.inspect(move |_| drop(credentials)).boxed())
+        if self.assumes_role {
+            let serving = credentials::serve(&mut program, self.signed().await?).await?;
+            program.credentials = Some(serving.into());
+        }
+        Ok(processor.run_handler(new(program).await).boxed())
     }
 }

@@ -1,23 +1,26 @@
 //! What the consumers of one process share.
 //!
 //! 1. Every consumer is on a host. One that is given none makes its own.
-//! 2. A host has one stream of each name.
-//! 3. Whenever a stream comes or goes, every log gets its new part of the limits.
+//! 2. Processors of one name on a host's streams are one processor, with one limit on its rate.
 
 mod limits;
+mod places;
 pub(crate) mod reload;
 
-use std::collections::BTreeMap;
-use std::fmt::Debug;
+use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
-use fanlog_storage::{Log, Options};
+use fanlog_storage::{CursorName, Directory, Options};
 pub(crate) use limits::HostLimits;
 use parking_lot::Mutex;
+pub(crate) use places::{Expected, HostedStream, Membership};
+use places::{Places, SHARE_EVERY};
 use reload::Reloads;
 
 use crate::budget::{Budgets, MIN_DISK};
-use crate::{Configuration, Error, ErrorKind, Result, Status};
+use crate::processor::SharedPace;
+use crate::{Configuration, Result, Status, Trouble};
 
 /// A log needs room for the segment that it writes, a spare, and old ones to delete.
 const MIN_SEGMENTS: u64 = 4;
@@ -26,8 +29,12 @@ const USUAL_STREAMS: usize = 32;
 
 /// One limit on memory and one on disk, for the [consumers](crate::Consumer) of several streams.
 ///
-/// Each stream has a floor under its part of the memory, and borrows what the others are not using.
-/// So a stream that is stuck starves no other. The disk is split evenly.
+/// Each stream has a floor under its part of the memory and of the disk, and borrows what the others
+/// are not using. So a stream that is stuck starves no other. The logs sync more rarely the more
+/// there are, down to every 2 s, so that together they cost the disk about what one does.
+///
+/// [Processors](crate::Consumer::processor) of one name share their
+/// [`max_records_per_second`](crate::processor::ProcessorBuilder::max_records_per_second).
 ///
 /// ```
 /// # #[cfg(feature = "sim")]
@@ -53,23 +60,14 @@ pub struct Host(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    budgets: Budgets,
+    places: Arc<Places>,
+    is_shared: bool,
     /// It is fixed for a log's life, so it must suit the least that a log's limit may become.
     segment_size: u64,
-    streams: Mutex<BTreeMap<String, Slot>>,
+    paces: Mutex<HashMap<CursorName, Weak<SharedPace>>>,
     /// Only `fanlog run` sets these two.
     configuration: Mutex<Option<Configuration>>,
     reloads: Reloads,
-}
-
-/// It is empty while the stream's consumer is starting.
-type Slot = Option<Weak<dyn HostedStream>>;
-
-/// A consumer, as its host sees it.
-pub(crate) trait HostedStream: Debug + Send + Sync {
-    fn log(&self) -> &Log;
-
-    fn status(&self) -> Status;
 }
 
 impl Host {
@@ -78,29 +76,40 @@ impl Host {
         HostBuilder::default()
     }
 
-    /// Segments are sized for so many `streams`, and four times as
-    /// many can join.
+    /// Segments are sized for so many `streams`, and four times as many can join.
     pub(crate) fn new(limits: HostLimits, streams: usize) -> Self {
         let budgets = limits.budgets();
-        let options =
-            Options { max_disk: budgets.for_each_log(streams).max_disk, ..Options::default() };
+        let options = Options { max_disk: budgets.max_disk / streams as u64, ..Options::default() };
+        let segment_size = options.segment_size();
         Self(Arc::new(Shared {
-            budgets,
-            segment_size: options.segment_size(),
-            streams: Mutex::default(),
+            places: Places::new(budgets, MIN_DISK.max(MIN_SEGMENTS * segment_size)),
+            is_shared: streams > 1,
+            segment_size,
+            paces: Mutex::default(),
             configuration: Mutex::default(),
             reloads: Reloads::default(),
         }))
     }
 
-    /// Each stream's [status](crate::Consumer::status), in the order of their names.
+    /// Whether it was made for several streams.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.0.is_shared
+    }
+
+    /// Each running stream's [status](crate::Consumer::status), in the order of their names.
     pub fn status(&self) -> Vec<Status> {
-        let streams = Vec::from_iter(self.0.streams.lock().values().flatten().cloned());
-        streams.iter().filter_map(Weak::upgrade).map(|stream| stream.status()).collect()
+        self.0.places.running().iter().map(|stream| stream.status()).collect()
+    }
+
+    /// How many shards of all its streams have not ended.
+    pub(crate) fn unended_shards(&self) -> usize {
+        let count =
+            |state: &fanlog_storage::State| state.shards.values().filter(|it| !it.ended).count();
+        self.0.places.running().iter().map(|stream| stream.log().state(count)).sum()
     }
 
     pub(crate) fn budgets(&self) -> &Budgets {
-        &self.0.budgets
+        &self.0.places.budgets
     }
 
     pub(crate) fn reloads(&self) -> &Reloads {
@@ -115,46 +124,49 @@ impl Host {
         *self.0.configuration.lock() = Some(configuration);
     }
 
-    /// The limits and the size of segments that one more log is to be opened with.
-    pub(crate) fn log_options(&self) -> Result<Options> {
-        let streams = self.0.streams.lock().len() + 1;
-        let limits = self.0.budgets.for_each_log(streams);
-        let least = MIN_DISK.max(MIN_SEGMENTS * self.0.segment_size);
-        if streams > 1 && limits.max_disk < least {
-            return Err(Error::invalid(format_args!(
-                "the host's max_disk is too small for {streams} streams, which need {} MiB each",
-                least >> 20
-            )));
-        }
-        Ok(Options {
-            max_disk: limits.max_disk,
-            tip_size: limits.tip_size,
-            segment_size: Some(self.0.segment_size),
-            ..Options::default()
-        })
+    /// What the processors of this name keep to their limit with.
+    pub(crate) fn pace_of(&self, processor: &CursorName) -> Arc<SharedPace> {
+        let mut paces = self.0.paces.lock();
+        paces.retain(|_, pace| pace.strong_count() > 0);
+        let pace = paces.get(processor).and_then(Weak::upgrade).unwrap_or_default();
+        paces.insert(processor.clone(), Arc::downgrade(&pace));
+        pace
+    }
+
+    /// The limits and the size of segments that the log in `dir` is to be opened with. It keeps the
+    /// room that it had borrowed, unless the others need that. This blocks.
+    pub(crate) fn log_options(&self, name: Option<&str>, dir: &Path) -> Result<Options> {
+        let limits = self.0.places.limits_for(name, Directory::size_of(dir, Options::default()))?;
+        let options = Options { segment_size: Some(self.0.segment_size), ..Options::default() };
+        Ok(options.with_limits(limits))
+    }
+
+    /// Fails unless the disk has room for so many streams.
+    pub(crate) fn check_room(&self, streams: usize) -> Result<()> {
+        self.0.places.check_room(streams)
     }
 
     /// Takes a stream's name, until the result is dropped.
     pub(crate) fn admit(&self, name: &str) -> Result<Membership> {
-        let mut streams = self.0.streams.lock();
-        if streams.contains_key(name) {
-            let message =
-                format_args!("the host has a stream called {name} already; use another host");
-            return Err(Error::new(ErrorKind::InUse, message));
-        }
-        streams.insert(name.into(), None);
-        Ok(Membership { host: self.clone(), name: name.into() })
+        self.0.places.admit(name)
     }
 
-    /// Makes a change to the streams, and gives each log its part.
-    fn change_streams(&self, change: impl FnOnce(&mut BTreeMap<String, Slot>)) {
-        // If this has the last handle on a stream, dropping it comes back here, so it outlives the lock.
-        let hosted;
-        let mut streams = self.0.streams.lock();
-        change(&mut streams);
-        hosted = Vec::from_iter(streams.values().flatten().filter_map(Weak::upgrade));
-        let limits = self.0.budgets.for_each_log(hosted.len());
-        hosted.iter().for_each(|stream| stream.log().set_limits(limits));
+    /// Keeps a part of the limits for the stream in `dir`, whether or not it is running.
+    pub(crate) fn expect(&self, name: &str, dir: Option<&Path>) -> Expected {
+        self.0.places.expect(name, dir.map_or(0, |it| Directory::size_of(it, Options::default())))
+    }
+
+    /// Each stream that is expected, with why it is not running if it has failed.
+    pub(crate) fn expected(&self) -> Vec<(String, Option<Trouble>)> {
+        self.0.places.expected()
+    }
+
+    /// Has the logs' limits follow their sizes. Each consumer runs this.
+    pub(crate) async fn keep_sharing_disk(self) {
+        loop {
+            tokio::time::sleep(SHARE_EVERY).await;
+            self.0.places.share_if_due();
+        }
     }
 }
 
@@ -185,25 +197,5 @@ impl HostBuilder {
     pub fn build(self) -> Result<Host> {
         self.0.check()?;
         Ok(Host::new(self.0, USUAL_STREAMS))
-    }
-}
-
-/// A stream's place on its host.
-#[derive(Debug)]
-pub(crate) struct Membership {
-    host: Host,
-    name: String,
-}
-
-impl Membership {
-    /// The stream has started.
-    pub fn attach(&self, stream: Weak<dyn HostedStream>) {
-        self.host.change_streams(|streams| drop(streams.insert(self.name.clone(), Some(stream))));
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        self.host.change_streams(|streams| drop(streams.remove(&self.name)));
     }
 }

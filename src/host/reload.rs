@@ -1,5 +1,6 @@
 //! Passing a request to read the configuration again to `fanlog run`.
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use fanlog_storage::CursorName;
@@ -8,6 +9,9 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::Span;
 
 use crate::{Error, ErrorKind, Result};
+
+pub(crate) const NOT_RUNNING: &str =
+    "`fanlog run` is not running here, so there is nothing to reload";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -20,6 +24,9 @@ pub(crate) struct Reload {
     pub stop: Vec<CursorName>,
     /// Whether to leave the other workers of a fleet alone.
     pub local: bool,
+    /// The stream that it came through. Processors are stopped only on that one.
+    #[serde(skip)]
+    pub stream: Option<String>,
 }
 
 /// What a reload did, or would do.
@@ -36,7 +43,40 @@ pub(crate) struct Reloaded {
     #[serde(default)]
     pub failures: Vec<String>,
     pub needs_restart: Vec<String>,
+    #[serde(default)]
+    pub streams: StreamsReloaded,
     pub other_workers: Vec<WorkerReloaded>,
+}
+
+/// The `[streams.NAME]` tables that have come, changed and gone.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct StreamsReloaded {
+    pub added: Vec<String>,
+    pub restarted: Vec<String>,
+    pub removed: Vec<RemovedStream>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RemovedStream {
+    pub name: String,
+    /// It is kept.
+    pub data_dir: PathBuf,
+    /// Whether fanlog may have a consumer registered on it.
+    pub is_billed: bool,
+}
+
+impl RemovedStream {
+    /// What the stream leaves behind.
+    pub fn leftovers(&self) -> String {
+        let dir = &self.data_dir;
+        match self.is_billed {
+            true => format!(
+                "{dir:?} is kept, and its consumer is still billed until `fanlog deregister \
+                 --data-dir {dir:?}` removes it"
+            ),
+            false => format!("{dir:?} is kept"),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,12 +115,7 @@ impl Reloads {
     }
 
     pub async fn ask(&self, reload: Reload) -> Result<Reloaded> {
-        let unable = || {
-            Error::new(
-                ErrorKind::Unavailable,
-                "`fanlog run` is not running here, so there is nothing to reload",
-            )
-        };
+        let unable = || Error::new(ErrorKind::Unavailable, NOT_RUNNING);
         let (reply, answer) = oneshot::channel();
         let _ = self.0.get().ok_or_else(unable)?.send((reload, Span::current(), reply)).await;
         answer.await.map_err(|_| unable())?

@@ -76,7 +76,7 @@ impl Ingest {
     ) -> (Arc<Self>, oneshot::Receiver<Result<()>>) {
         let (started, verdict) = oneshot::channel();
         let ingest = Self {
-            meters: Meters::new(&log.state(|state| state.stream.name().to_owned())),
+            meters: Meters::new(log.name()),
             assignment: log.state(Assignment::new),
             memory: memory.freed_by(log.clone()),
             log,

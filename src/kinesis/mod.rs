@@ -27,7 +27,7 @@ pub(crate) use decode::Event;
 pub(crate) use pace::Spacing;
 pub(crate) use poll::Poller;
 pub(crate) use registration::ConsumerRef;
-pub(crate) use stream_ref::StreamRef;
 #[cfg(feature = "server")]
 pub(crate) use stream_ref::is_name;
+pub(crate) use stream_ref::{StreamRef, check_own_name};
 pub(crate) use subscription::{Step, Subscription};

@@ -66,3 +66,15 @@ impl fmt::Display for StreamRef {
 pub(crate) fn is_name(text: &str) -> bool {
     text.parse::<ShardId>().is_ok()
 }
+
+/// Fails unless fanlog can call a stream so. The name is also that of a directory.
+pub(crate) fn check_own_name(name: &str) -> Result<()> {
+    if is_name(name) && !name.starts_with('.') {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!(
+        "a stream cannot be called {:?} here: use 1 to 128 letters, digits, '_', '.' or '-', with no \
+         '.' at the start",
+        text::printable(name)
+    )))
+}

@@ -14,7 +14,7 @@ use super::{Failure, Processor, Processors};
 use crate::cursor::control::{Change, HandlerId};
 use crate::cursor::{CursorBuilder, Holder};
 use crate::transform::Decode;
-use crate::{Error, Result};
+use crate::{Error, Host, Result};
 
 /// A shard always gets one batch, whatever the others have taken, so batches are small.
 const BATCH_BYTES: usize = 256 << 10;
@@ -25,6 +25,7 @@ const BATCH_RECORDS: usize = 2000;
 pub struct ProcessorBuilder {
     processors: Arc<Processors>,
     cursor: CursorBuilder,
+    host: Host,
     pub(crate) options: ProcessorOptions,
     pub(crate) handler: HandlerId,
     pub(crate) forwards: Vec<Forward>,
@@ -33,10 +34,11 @@ pub struct ProcessorBuilder {
 }
 
 impl ProcessorBuilder {
-    pub(crate) fn new(processors: Arc<Processors>, cursor: CursorBuilder) -> Self {
+    pub(crate) fn new(processors: Arc<Processors>, cursor: CursorBuilder, host: Host) -> Self {
         Self {
             processors,
             cursor,
+            host,
             options: ProcessorOptions::default(),
             handler: HandlerId::default(),
             forwards: Vec::new(),
@@ -121,7 +123,9 @@ impl ProcessorBuilder {
     }
 
     /// The most records that the handler gets a second, over all shards and with retries and
-    /// redrives counted. A call then has at most that many. By default there is no limit;
+    /// redrives counted. Processors of one name on a [`Host`] share it.
+    ///
+    /// A call then has at most that many. By default there is no limit;
     /// [`Consumer::limit_processor`](crate::Consumer::limit_processor) changes it while the processor runs.
     pub fn max_records_per_second(mut self, records: u32) -> Self {
         self.options.max_records_per_second = Some(records);
@@ -173,7 +177,7 @@ impl ProcessorBuilder {
     /// A setting is out of range or can have no effect, or the cursor cannot be
     /// [opened](CursorBuilder::open).
     pub async fn open(self) -> Result<Processor> {
-        let Self { processors, cursor, options, handler, forwards, stop } = self;
+        let Self { processors, cursor, host, options, handler, forwards, stop } = self;
         options
             .check(!forwards.is_empty())
             .map_err(|(name, why)| Error::invalid(format_args!("{name} {why}")))?;
@@ -185,8 +189,9 @@ impl ProcessorBuilder {
         let store = processors.dead_letters.store(cursor.name().parse()?);
         processors.registry.note_owner(&store.cursor, Change::Own(handler)).await;
         let failures = processors.registry.table.failures(&store.cursor);
+        let (pace, stop) = (host.pace_of(&store.cursor), stop.child_token());
         let processor =
-            ProcessorState::new(&cursor, store, failures, options, forwards, stop.child_token());
+            ProcessorState::new(&cursor, store, failures, options, pace, forwards, stop);
         Ok(Processor { processors, cursor, processor: processor.into(), made_way: None })
     }
 }

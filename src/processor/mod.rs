@@ -73,6 +73,7 @@ pub use handler::Handler;
 pub use options::OnExhausted;
 pub(crate) use peers::{CursorAnswer, CursorRequest, Peers, no_answer};
 pub(crate) use pulled::{Cause, Pulled};
+pub(crate) use rate::SharedPace;
 pub use replay::Replay;
 pub use runner::Processor;
 pub(crate) use table::Processors;

@@ -38,7 +38,7 @@ pub(crate) struct Pulled {
 impl Pulled {
     pub(super) fn new(registry: Arc<Registry>, store: Store) -> Self {
         let failures = registry.table.failures(&store.cursor);
-        let meters = registry.table.client_meters(&store.cursor, &registry.source.stream);
+        let meters = registry.table.client_meters(&store.cursor, registry.log().name());
         Self { registry, store, failures, meters }
     }
 

@@ -1,6 +1,7 @@
 //! Whether a processor's handler may be called, and how many records a second it gets.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use tokio::sync::watch;
@@ -8,17 +9,25 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::cursor::control::{InForce, Pace};
 
+/// Lanes queue for the lock, so each gets its turn, and one that leaves the queue has cost nothing.
+pub(crate) type SharedPace = tokio::sync::Mutex<Pace>;
+
 pub(super) struct Rate {
     /// The processor's own limit, which holds while an operator has set none. 0 stands for none.
     own: AtomicU32,
     control: watch::Receiver<InForce>,
-    /// Lanes queue for the lock, so each gets its turn, and one that leaves the queue has cost nothing.
-    pace: tokio::sync::Mutex<Pace>,
+    /// Its own limit is for all of its streams together, and an operator's for this cursor.
+    own_pace: Arc<SharedPace>,
+    operators_pace: SharedPace,
 }
 
 impl Rate {
-    pub fn new(own: Option<u32>, control: watch::Receiver<InForce>) -> Self {
-        Self { own: own.unwrap_or(0).into(), control, pace: Default::default() }
+    pub fn new(
+        own: Option<u32>,
+        own_pace: Arc<SharedPace>,
+        control: watch::Receiver<InForce>,
+    ) -> Self {
+        Self { own: own.unwrap_or(0).into(), control, own_pace, operators_pace: Default::default() }
     }
 
     pub fn set(&self, per_second: Option<NonZeroU32>) {
@@ -62,7 +71,9 @@ impl Rate {
         let mut control = self.control.clone();
         control.mark_unchanged();
         let admitting = async {
-            let mut pace = self.pace.lock().await;
+            let is_operators = self.control.borrow().per_second().is_some();
+            let pace = if is_operators { &self.operators_pace } else { &self.own_pace };
+            let mut pace = pace.lock().await;
             let Some(limit) = self.limit() else { return true };
             if records > Pace::longest(Some(limit)) {
                 return false;

@@ -40,7 +40,7 @@ impl Replay {
             Cursor::replay(&processors.registry, &processor.template, range.clone()).await?;
         let per_second = per_second.or(processor.live.rate.nominal()).map(NonZeroU32::get);
         let throughput = Arc::new(Throughput {
-            rate: Rate::new(per_second, cursor.control()),
+            rate: Rate::new(per_second, Arc::default(), cursor.control()),
             handled: AtomicU64::new(0),
         });
         let replaying = Arc::new(ReplayProgress {

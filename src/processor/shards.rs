@@ -188,7 +188,7 @@ impl<H: Handler> Shards<H> {
                     handler.clone(),
                     failures.clone(),
                 );
-                let span = tracing::info_span!("processor", id = %processor.name, %shard);
+                let span = tracing::info_span!(parent: &processor.span.clone().or_current(), "processor", id = %processor.name, %shard);
                 lanes.spawn(lane.run().instrument(span));
             }
             queues.insert(shard.clone(), queue);

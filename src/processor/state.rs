@@ -14,7 +14,7 @@ use super::fd_permits::FdPermits;
 use super::forward::Forward;
 use super::long_calls::LongCalls;
 use super::options::ProcessorOptions;
-use super::rate::Rate;
+use super::rate::{Rate, SharedPace};
 use super::stalls::Stalls;
 use crate::budget::{MemoryBudget, MemoryGuard, Use};
 use crate::cursor::failures::Failures;
@@ -32,6 +32,8 @@ pub(super) struct Throughput {
 
 pub(super) struct ProcessorState {
     pub name: CursorName,
+    /// Its stream's.
+    pub span: tracing::Span,
     pub options: ProcessorOptions,
     pub store: Store,
     failures: Arc<FailuresByShard>,
@@ -55,16 +57,18 @@ impl ProcessorState {
         store: Store,
         failures: Arc<FailuresByShard>,
         options: ProcessorOptions,
+        pace: Arc<SharedPace>,
         forwards: Vec<Forward>,
         stopping: CancellationToken,
     ) -> Self {
         let (name, readers) = (store.cursor.clone(), cursor.readers());
-        let meters = Meters::new(&readers.source.stream, name.clone());
-        let rate = Rate::new(options.max_records_per_second, cursor.control());
+        let meters = Meters::new(readers.source.log.name(), name.clone());
+        let rate = Rate::new(options.max_records_per_second, pace, cursor.control());
         Self {
             fd_permits: options.fd_limit.map(|fd_limit| FdPermits::new(name.clone(), fd_limit)),
             stalls: Stalls::new(name.clone(), meters.stalled.clone()).into(),
             name,
+            span: readers.source.log.span().clone(),
             options,
             store,
             failures,

@@ -78,6 +78,28 @@ impl Access {
         self
     }
 
+    /// Makes the token that was added last one for these streams, in place of the stream that the
+    /// server was started with. A cursor that it names as `STREAM/CURSOR` stays as it is.
+    pub fn for_streams(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let names = BTreeSet::from_iter(names.into_iter().map(|it| Some(it.as_ref().into())));
+        if let Some((_, Caller { rights: Rights::Cursors { cursors, streams, .. }, .. })) =
+            self.tokens.last_mut()
+        {
+            let in_each = |named: &NamedCursor| match named.stream {
+                Some(_) => vec![named.clone()],
+                None => Vec::from_iter(
+                    names.iter().cloned().map(|stream| NamedCursor { stream, ..named.clone() }),
+                ),
+            };
+            *cursors = Arc::new(cursors.iter().flat_map(in_each).collect());
+            Arc::make_mut(&mut self.reserved).extend(cursors.iter().cloned());
+            if !streams.is_empty() {
+                *streams = names.into();
+            }
+        }
+        self
+    }
+
     fn limited_token(
         mut self,
         name: &str,
@@ -86,8 +108,8 @@ impl Access {
         reads_stream: bool,
     ) -> Result<Self> {
         let cursors = parse_names(cursors)?;
-        let rights =
-            Rights::Cursors { cursors: cursors.clone().into(), reads_stream, seeks: false };
+        let streams = BTreeSet::from_iter(reads_stream.then_some(None)).into();
+        let rights = Rights::Cursors { cursors: cursors.clone().into(), streams, seeks: false };
         Arc::make_mut(&mut self.reserved).extend(cursors);
         self.with(name, token, rights)
     }
@@ -116,8 +138,11 @@ impl Access {
         Ok(())
     }
 
-    pub(crate) fn reserve(mut self, cursors: impl IntoIterator<Item = CursorName>) -> Self {
-        let cursors = cursors.into_iter().map(|cursor| NamedCursor { stream: None, cursor });
+    /// Keeps a cursor from anonymous clients, in these streams or else in the only one.
+    pub(crate) fn reserve(mut self, cursor: &CursorName, streams: &[String]) -> Self {
+        let named = streams.iter().map(|it| Some(it.as_str().into()));
+        let streams = named.chain(streams.is_empty().then_some(None));
+        let cursors = streams.map(|stream| NamedCursor { stream, cursor: cursor.clone() });
         Arc::make_mut(&mut self.reserved).extend(cursors);
         self
     }

@@ -38,6 +38,10 @@ impl Announcement {
         }
     }
 
+    pub fn has_endpoint(&self) -> bool {
+        self.0.borrow().has_endpoint
+    }
+
     /// Keeps a fleet told. When the future is dropped, the fleet hears that there is no listener.
     pub async fn tell(&self, map: &FleetMap) {
         struct Told<'a>(&'a FleetMap);

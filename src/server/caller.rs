@@ -28,9 +28,13 @@ pub(super) struct Scope {
 }
 
 impl Scope {
+    /// Whether a token has it, by either of the ways to name it.
+    fn is(&self, named: impl Fn(Option<Arc<str>>) -> bool) -> bool {
+        named(Some(self.stream.clone())) || (self.is_first && named(None))
+    }
+
     fn is_among(&self, cursors: &BTreeSet<NamedCursor>, cursor: &CursorName) -> bool {
-        let has = |stream| cursors.contains(&NamedCursor { stream, cursor: cursor.clone() });
-        has(Some(self.stream.clone())) || (self.is_first && has(None))
+        self.is(|stream| cursors.contains(&NamedCursor { stream, cursor: cursor.clone() }))
     }
 }
 
@@ -51,7 +55,8 @@ pub(super) enum Rights {
     All,
     Cursors {
         cursors: Arc<BTreeSet<NamedCursor>>,
-        reads_stream: bool,
+        /// The streams that it may read on the Kinesis endpoint, named as in [`NamedCursor`].
+        streams: Arc<BTreeSet<Option<Arc<str>>>>,
         seeks: bool,
     },
     /// With the cursors that are reserved.
@@ -77,8 +82,12 @@ impl Caller {
         self
     }
 
-    pub fn within(self, scope: Scope) -> Self {
-        Self { scope: Some(scope), ..self }
+    pub fn within(self, scope: Option<Scope>) -> Self {
+        Self { scope, ..self }
+    }
+
+    pub fn stream(&self) -> Option<&str> {
+        Some(&self.scope.as_ref()?.stream)
     }
 
     pub fn to_json(&self) -> Vec<u8> {
@@ -95,9 +104,13 @@ impl Caller {
         matches!(self.rights, Rights::All)
     }
 
-    /// Whether it may use the Kinesis endpoint.
+    /// Whether it may read its stream on the Kinesis endpoint or, until that is known, any.
     pub fn may_read_stream(&self) -> bool {
-        !matches!(self.rights, Rights::Cursors { reads_stream: false, .. })
+        match (&self.rights, &self.scope) {
+            (Rights::All | Rights::Anonymous(_), _) => true,
+            (Rights::Cursors { streams, .. }, None) => !streams.is_empty(),
+            (Rights::Cursors { streams, .. }, Some(scope)) => scope.is(|it| streams.contains(&it)),
+        }
     }
 
     pub fn may_pull(&self, cursor: &CursorName) -> bool {
@@ -131,7 +144,7 @@ impl Caller {
         let may_pull = |name: &str| name.parse().is_ok_and(|name| self.may_pull(&name));
         let segments: Vec<_> = path.strip_prefix("/v1/").unwrap_or_default().split('/').collect();
         let is_allowed = match (method.as_str(), &segments[..]) {
-            ("GET", ["status"]) | ("POST", ["read"]) => self.may_see_all(),
+            ("GET", ["status" | "streams"]) | ("POST", ["read"]) => self.may_see_all(),
             ("GET", ["cursors"]) => true,
             ("GET", ["cursors", name, "positions" | "dead-letters", ..]) => self.may_see(name),
             ("POST", ["cursors", name, "fetch" | "hold" | "flush"]) => may_pull(name),

@@ -30,8 +30,9 @@ use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
 use super::link::{self, Sorted};
 use super::listen::{Io, Peer, secure};
 use super::problem::{self, AckTime, ApiError, Refused, Reply, Streaming};
+use super::routing::{OwnStream, Routes};
 use super::session::Origin;
-use super::streams::{Route, Routes, Streams};
+use super::streams::Streams;
 use super::wire::MAX_POSITIONS;
 use crate::net::serve::{Accept, AcceptLoop, Overflow};
 use crate::text;
@@ -40,14 +41,13 @@ use crate::text;
 type Due = watch::Sender<Option<Instant>>;
 
 /// The head of a TCP connection's last request, and its stream.
-type LastRequest = Mutex<Option<(Parts, Scope)>>;
+type LastRequest = Mutex<Option<(Parts, Option<Scope>)>>;
 
 /// One way in to the API.
 #[derive(Clone, Debug)]
 pub(super) struct Listener {
     pub streams: Streams,
-    /// For a socket, the stream in whose directory it is.
-    pub own_stream: Option<Arc<str>>,
+    pub own_stream: OwnStream,
     pub authenticator: Authenticator,
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub closing: CancellationToken,
@@ -66,7 +66,7 @@ impl Listener {
         let streams = self.streams.clone();
         let warn = move || {
             for stream in streams.all() {
-                let warnings = &stream.consumer.registry().source.warnings;
+                let warnings = &stream.holders.consumer.registry().source.warnings;
                 super::limits::note_refusal(warnings, "the HTTP API", most);
             }
         };
@@ -83,8 +83,8 @@ impl Listener {
         {
             Some(Sorted::Client(client)) => client,
             Some(Sorted::Link(link)) => {
-                let Self { streams, authenticator, closing, .. } = self;
-                return LinkListener { streams, authenticator, closing }.serve(link, peer).await;
+                let Self { streams, authenticator, .. } = self;
+                return LinkListener { streams, authenticator }.serve(link, peer).await;
             }
             None => return,
         };
@@ -105,7 +105,7 @@ impl Listener {
         let may_go_on = || {
             let Some((head, scope)) = last.lock().clone() else { return true };
             let Ok(caller) = self.authenticator.identify(&head) else { return false };
-            let may_hold = |(scope, cursor)| caller.clone().within(scope).may_pull(&cursor);
+            let may_hold = |(scope, cursor)| caller.clone().within(Some(scope)).may_pull(&cursor);
             routes.held_cursors().into_iter().all(may_hold)
                 && caller.within(scope).check(&head.method, head.uri.path()).is_ok()
         };
@@ -144,7 +144,9 @@ impl Listener {
         let (mut response, is_refused) = match self.receive(request, routes, last).await {
             Ok((mut request, caller, mut router)) => {
                 // Whatever the request changes is logged in this span, which says by whom.
-                let span = tracing::info_span!("request", by = %caller, from = %peer.address);
+                let stream = caller.stream().filter(|_| self.streams.host.is_shared());
+                let span =
+                    tracing::info_span!("request", stream, by = %caller, from = %peer.address);
                 request.extensions_mut().insert(caller.from(peer.address.clone()));
                 (problem::in_json(router.call(request).instrument(span).await?), false)
             }
@@ -177,7 +179,7 @@ impl Listener {
             return Err(ApiError::new(status, "too_large", message));
         }
         let caller = self.authenticator.identify(&head)?;
-        let Route { scope, router, .. } = routes.find(&mut head.uri)?;
+        let (router, scope) = routes.find(&mut head.uri)?;
         *last.lock() = matches!(self.authenticator, Authenticator::Tcp(..))
             .then(|| (head.clone(), scope.clone()));
         let caller = caller.within(scope);

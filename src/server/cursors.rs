@@ -40,7 +40,8 @@ pub(super) async fn flush(
     let closed = || Error::new(ErrorKind::NotFound, format_args!("no client has {name} open"));
     let cursor = session.holders.find(&name, |_| Ok(()))?.ok_or_else(closed)?;
     let path = format!("/cursors/{name}/flush");
-    let (flushed, _) = tokio::join!(cursor.flush(), ask_others::<()>(&session, &caller, &path));
+    let (flushed, _) =
+        tokio::join!(cursor.flush(), ask_others::<()>(&session.holders, &caller, &path));
     flushed?;
     Ok(StatusCode::NO_CONTENT)
 }

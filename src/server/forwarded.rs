@@ -16,7 +16,6 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
 use super::attachment::{self, Attachments};
@@ -30,7 +29,7 @@ use super::listen::{Io, Peer};
 use super::outlet::PIECE;
 use super::problem::Reply;
 use super::session::{Origin, Session};
-use super::streams::Streams;
+use super::streams::{Served, Streams};
 use super::{cursors, log_pages, routes, whole_fleet};
 use crate::wakeups::gathering;
 
@@ -42,14 +41,13 @@ const HEAD_BYTES: u32 = 1 << 20;
 pub(super) struct LinkListener {
     pub streams: Streams,
     pub authenticator: Authenticator,
-    pub closing: CancellationToken,
 }
 
 impl LinkListener {
     /// Serves one link until it closes.
     pub async fn serve(self, mut socket: impl Io, peer: Peer) {
         let find = |name: &[u8]| {
-            self.streams.all().into_iter().find_map(|holders| {
+            self.streams.all().into_iter().find_map(|Served { holders, .. }| {
                 let map = holders.links.map().current.borrow().clone();
                 map.me.filter(|me| me.as_bytes() == name)?;
                 Some((map.secret?, holders))
@@ -65,6 +63,7 @@ impl LinkListener {
     }
 
     async fn converse(&self, socket: impl Io, holders: Arc<Holders>) {
+        let closed = holders.closed.clone();
         let router = router(Arc::new(Session::new(holders, Origin::Link)));
         let attachments = Attachments::default();
         let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
@@ -88,7 +87,7 @@ impl LinkListener {
         let (cork, socket) = Cork::new(socket);
         let mut serving = pin!(http.serve_connection(TokioIo::new(socket), service));
         let served = std::future::poll_fn(|cx| cork.around(cx, serving.as_mut()));
-        if self.closing.run_until_cancelled(served).await.is_none() {
+        if closed.run_until_cancelled(served).await.is_none() {
             serving.as_mut().graceful_shutdown();
             let last_replies = std::future::poll_fn(|cx| cork.around(cx, serving.as_mut()));
             let _ = timeout(CLOSE_TIME / 10, last_replies).await;
@@ -121,5 +120,5 @@ async fn call_kinesis(
         return Err(caller.refusal("read the stream"));
     }
     let call = kinesis::Call { operation: &operation, form, body, caller };
-    Ok(session.holders.endpoint()?.answer(call).await.map(Body::new).into_response())
+    Ok(session.holders.endpoint()?.answer_forwarded(call).await.map(Body::new).into_response())
 }

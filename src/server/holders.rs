@@ -43,6 +43,8 @@ pub(super) struct Holders {
     endpoint: Mutex<Option<Arc<Endpoint>>>,
     /// Ends other workers' attachments.
     pub stopping: CancellationToken,
+    /// Closes the stream's socket and its links, once its consumer has shut down.
+    pub closed: CancellationToken,
     /// Starts every batch id, so that an id from before a restart names no batch.
     epoch: String,
     serial: AtomicU64,
@@ -153,6 +155,7 @@ impl Holders {
             links,
             endpoint: Mutex::default(),
             stopping: CancellationToken::new(),
+            closed: CancellationToken::new(),
             consumer,
             epoch: format!("{time:x}{random:016x}"),
             serial: AtomicU64::new(0),

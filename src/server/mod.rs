@@ -38,12 +38,14 @@ mod packed;
 mod page;
 mod positions;
 mod problem;
+mod process;
 mod receipts;
 mod records;
 mod refusals;
 mod replay;
 mod replies;
 mod routes;
+mod routing;
 mod session;
 pub(crate) mod socket;
 mod streams;
@@ -52,6 +54,8 @@ mod whole_fleet;
 mod window;
 pub(crate) mod wire;
 
+use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 pub use access::Access;
@@ -60,18 +64,24 @@ use auth::Authenticator;
 use connection::Listener;
 use forwarded::LinkListener;
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use holders::Holders;
 pub use listen::Listen;
 #[cfg(feature = "cli")]
 pub(crate) use listen::{Certificate, ReloadHandle};
-use streams::Streams;
+use parking_lot::Mutex;
+use routing::OwnStream;
+use socket::SocketFile;
+use streams::Served;
+pub(crate) use streams::{Listed, Streams};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use crate::reader::Phase;
-use crate::{Consumer, Error, ErrorKind, Result};
+use crate::{Consumer, Host, Result};
 
 /// Serves a consumer's socket, and any TCP addresses, until it is dropped.
 ///
@@ -98,13 +108,22 @@ use crate::{Consumer, Error, ErrorKind, Result};
 /// ```
 #[derive(Debug)]
 pub struct Server {
-    // The files go first, while the consumers still hold the directories' locks.
-    files: Vec<socket::SocketFile>,
-    tasks: JoinSet<()>,
+    // The sockets' files go first, while the directories are still locked.
+    serving: Mutex<HashMap<String, Serving>>,
+    /// The socket in the directory that several streams share, and the stream whose log is there too.
+    shared_socket: Option<SocketFile>,
+    beside_shared_socket: OwnStream,
+    tasks: Mutex<JoinSet<()>>,
     closing: CancellationToken,
-    first: Arc<Holders>,
     announcement: Announcement,
     streams: Streams,
+}
+
+/// What the server does for one stream.
+#[derive(Debug)]
+struct Serving {
+    file: Option<SocketFile>,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Server {
@@ -115,72 +134,108 @@ impl Server {
     ///
     /// The socket cannot be created.
     pub fn start(consumer: &Consumer) -> Result<Self> {
-        let first = Holders::new(consumer.clone());
-        let mut server = Self {
-            files: Vec::new(),
-            tasks: JoinSet::new(),
-            closing: CancellationToken::new(),
-            first: first.clone(),
-            announcement: Announcement::default(),
-            streams: Streams::default(),
-        };
-        server.serve_stream(first)?;
+        let server = Self::new(consumer.host());
+        server.serve_stream(consumer, true)?;
         Ok(server)
     }
 
-    /// Also serves another stream, on a socket in its own directory and under `/v1/streams/NAME/`.
-    /// From then on, every path on TCP has to name its stream. The Kinesis endpoint serves only the
-    /// first.
+    /// One that has no stream yet.
+    pub(crate) fn new(host: &Host) -> Self {
+        Self {
+            serving: Mutex::default(),
+            shared_socket: None,
+            beside_shared_socket: OwnStream::default(),
+            tasks: Mutex::default(),
+            closing: CancellationToken::new(),
+            announcement: Announcement::default(),
+            streams: Streams::new(host),
+        }
+    }
+
+    /// Also serves another stream: on a socket in its own directory, under `/v1/streams/NAME/`, and on
+    /// the Kinesis endpoint. From then on, every path on TCP has to name its stream.
     ///
     /// # Errors
     ///
     /// The server has a stream of that name, or the socket cannot be created.
-    pub fn add(&mut self, consumer: &Consumer) -> Result<()> {
-        let name = consumer.stream().name();
-        if self.streams.all().iter().any(|other| other.consumer.stream().name() == name) {
-            let message = format_args!("the server has a stream called {name} already");
-            return Err(Error::new(ErrorKind::InUse, message));
-        }
-        self.serve_stream(Holders::new(consumer.clone()))
+    pub fn add(&self, consumer: &Consumer) -> Result<()> {
+        self.serve_stream(consumer, false)
     }
 
-    fn serve_stream(&mut self, holders: Arc<Holders>) -> Result<()> {
-        let (listener, file) = socket::bind(holders.consumer.data_dir())?;
-        self.files.push(file);
-        self.streams.add(holders.clone());
-        let api = Listener {
-            streams: self.streams.clone(),
-            own_stream: Some(holders.consumer.stream().name().into()),
-            authenticator: Authenticator::Owner,
-            tls: None,
-            closing: self.closing.clone(),
-        };
+    /// With `is_first`, it is the stream of the tokens that name none.
+    pub(crate) fn serve_stream(&self, consumer: &Consumer, is_first: bool) -> Result<()> {
+        let (name, holders) = (consumer.name(), Holders::new(consumer.clone()));
+        self.streams.add(holders.clone(), is_first)?;
+        let is_beside = self.beside_shared_socket.lock().as_deref() == Some(name);
+        let bound = (!is_beside).then(|| socket::bind(consumer.data_dir())).transpose();
+        let (listener, file) = bound.inspect_err(|_| self.forget(name))?.unzip();
+        if self.announcement.has_endpoint() {
+            // Its counters exist from now on. An offline consumer refuses its clients.
+            let _ = holders.endpoint();
+        }
+        let api = self.on_socket(Arc::new(Some(name.into()).into()), holders.closed.clone());
         let announcement = self.announcement.clone();
-        self.tasks.spawn(async move {
+        let work = async move {
             let is_in_fleet = holders.consumer.lease_table().is_some();
+            let admitting = async {
+                match listener {
+                    Some(listener) => api.admit(listener, limits::SOCKET_CONNECTIONS).await,
+                    None => holders.closed.cancelled().await,
+                }
+            };
             tokio::select! {
-                () = api.admit(listener, limits::SOCKET_CONNECTIONS) => {}
+                () = admitting => {}
                 () = announcement.tell(holders.links.map()), if is_in_fleet => {}
                 () = holders.links.keep_up() => {}
                 () = holders.consumer.reads().log_hourly() => {}
                 () = holders.keep_time() => {}
             }
-        });
+        };
+        let task = AbortOnDropHandle::new(tokio::spawn(work.instrument(consumer.span().clone())));
+        self.serving.lock().insert(name.into(), Serving { file, task });
         Ok(())
     }
 
-    /// Also serves the API on TCP. In a fleet, the workers that listen serve each other's shards. It must be called within a Tokio runtime.
+    fn on_socket(&self, own_stream: OwnStream, closing: CancellationToken) -> Listener {
+        let (streams, authenticator) = (self.streams.clone(), Authenticator::Owner);
+        Listener { streams, own_stream, authenticator, tls: None, closing }
+    }
+
+    /// Serves all streams on a socket in `dir`, which the caller has locked.
+    pub(crate) fn serve_shared_socket(&mut self, dir: &Path) -> Result<()> {
+        let (listener, file) = socket::bind(dir)?;
+        self.shared_socket = Some(file);
+        let api = self.on_socket(self.beside_shared_socket.clone(), self.closing.clone());
+        self.spawn(async move { api.admit(listener, limits::SOCKET_CONNECTIONS).await });
+        Ok(())
+    }
+
+    /// This stream's log is in the shared socket's directory, so its clients need not name it there.
+    pub(crate) fn share_socket_with(&self, name: &str) {
+        *self.beside_shared_socket.lock() = Some(name.into());
+    }
+
+    pub(crate) fn streams(&self) -> &Streams {
+        &self.streams
+    }
+
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.lock().spawn(work);
+    }
+
+    /// Also serves the API on TCP. In a fleet, the workers that listen serve each other's shards. It
+    /// must be called within a Tokio runtime.
     pub fn listen(&mut self, listen: Listen) {
         tracing::info!(address = %listen.local_addr(), "listening");
         let api = Listener {
             streams: self.streams.clone(),
-            own_stream: None,
+            own_stream: OwnStream::default(),
             authenticator: listen.authenticator.clone(),
             tls: listen.tls.clone(),
             closing: self.closing.clone(),
         };
         self.announce(&listen, false);
-        self.tasks.spawn(async move { api.admit(listen, limits::TCP_CONNECTIONS).await });
+        self.spawn(async move { api.admit(listen, limits::TCP_CONNECTIONS).await });
     }
 
     /// Also serves Kinesis's read API from the log, to clients that have a token as their endpoint's
@@ -188,9 +243,9 @@ impl Server {
     ///
     /// # Errors
     ///
-    /// The consumer is offline.
+    /// A consumer is offline.
     pub fn serve_kinesis(&mut self, mut listen: Listen) -> Result<()> {
-        let endpoint = self.first.endpoint()?;
+        self.streams.all().iter().try_for_each(|served| served.holders.endpoint().map(drop))?;
         if let Some(tls) = &mut listen.tls {
             Arc::make_mut(tls).alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         }
@@ -199,17 +254,50 @@ impl Server {
         let links = LinkListener {
             streams: self.streams.clone(),
             authenticator: listen.authenticator.clone(),
-            closing: self.closing.clone(),
         };
         let serve_link = move |socket, peer| links.clone().serve(socket, peer);
-        self.tasks.spawn(kinesis::serve(endpoint, listen, serve_link, self.closing.clone()));
+        self.spawn(kinesis::serve(self.streams.clone(), listen, serve_link, self.closing.clone()));
         Ok(())
     }
 
     fn announce(&mut self, listen: &Listen, is_endpoint: bool) {
         let updating = self.announcement.add(listen, is_endpoint);
         let updating = self.closing.clone().run_until_cancelled_owned(updating);
-        self.tasks.spawn(updating.map(drop));
+        self.spawn(updating.map(drop));
+    }
+
+    /// Does for one stream what [`shutdown`](Self::shutdown) does for all, and goes on with the
+    /// others. It does nothing if there is no stream of that [name](Consumer::name).
+    ///
+    /// # Errors
+    ///
+    /// Its log has failed, so the last acknowledgements may not be stored.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        let Some(Served { holders, .. }) = self.streams.get(name) else { return Ok(()) };
+        // The consumer would close the log at the last acknowledgement, under a client that waits
+        // for it to be durable. So clients go first, and none is told "done" after the close.
+        holders.consumer.registry().set_phase(Phase::ShutDown);
+        holders.stopping.cancel();
+        let _ = timeout(limits::SHUTDOWN_GRACE, holders.drained()).await;
+        holders.close();
+        let task = self.serving.lock().remove(name).map(|Serving { file, task }| {
+            drop(file);
+            task
+        });
+        let result = holders.consumer.shutdown().await;
+        holders.closed.cancel();
+        // The task ends once the socket's last replies are sent.
+        let _ = timeout(limits::CLOSE_TIME, OptionFuture::from(task)).await;
+        holders.consumer.span().in_scope(|| holders.consumer.reads().log_totals());
+        self.forget(name);
+        result
+    }
+
+    /// Stops serving a stream at once.
+    pub(crate) fn forget(&self, name: &str) {
+        let serving = self.serving.lock().remove(name);
+        drop(serving);
+        self.streams.remove(name).inspect(|served| served.holders.closed.cancel());
     }
 
     /// Ends every cursor's deliveries, gives clients up to 5 s to acknowledge the batches that they have
@@ -217,25 +305,19 @@ impl Server {
     ///
     /// # Errors
     ///
-    /// The log has failed, so the last acknowledgements may not be stored.
-    pub async fn shutdown(mut self) -> Result<()> {
-        // The consumer would close the log at the last acknowledgement, under a client that waits
-        // for it to be durable. So clients go first, and none is told "done" after the close.
+    /// A log has failed, so the last acknowledgements may not be stored.
+    pub async fn shutdown(self) -> Result<()> {
+        self.close().await
+    }
+
+    pub(crate) async fn close(&self) -> Result<()> {
         let streams = self.streams.all();
-        let drain = async |holders: &Arc<Holders>| {
-            holders.consumer.registry().set_phase(Phase::ShutDown);
-            holders.stopping.cancel();
-            let _ = timeout(limits::SHUTDOWN_GRACE, holders.drained()).await;
-            holders.close();
-        };
-        join_all(streams.iter().map(drain)).await;
-        self.files.clear();
-        let results = join_all(streams.iter().map(|holders| holders.consumer.shutdown())).await;
+        let results = join_all(streams.iter().map(|it| self.remove(&it.scope.stream))).await;
         self.closing.cancel();
-        let replies_sent = async { while self.tasks.join_next().await.is_some() {} };
+        let mut tasks = std::mem::take(&mut *self.tasks.lock());
+        let replies_sent = async { while tasks.join_next().await.is_some() {} };
         let _ = timeout(limits::CLOSE_TIME, replies_sent).await;
-        self.tasks.shutdown().await;
-        streams.iter().for_each(|holders| holders.consumer.reads().log_totals());
+        tasks.shutdown().await;
         results.into_iter().collect()
     }
 }
@@ -243,15 +325,10 @@ impl Server {
 /// Serves one connection from this process until it closes.
 #[cfg(feature = "cli")]
 pub(crate) async fn serve(consumer: Consumer, connection: impl listen::Io) {
-    let (holders, streams) = (Holders::new(consumer), Streams::default());
-    streams.add(holders.clone());
-    let api = Listener {
-        streams,
-        own_stream: None,
-        authenticator: Authenticator::Owner,
-        tls: None,
-        closing: CancellationToken::new(),
-    };
+    let (server, holders) = (Server::new(consumer.host()), Holders::new(consumer));
+    // It has no other stream.
+    let _ = server.streams.add(holders.clone(), true);
+    let api = server.on_socket(OwnStream::default(), CancellationToken::new());
     tokio::select! {
         () = api.serve(connection, listen::Peer::local("this command")) => {}
         () = holders.keep_time() => {}

@@ -3,21 +3,19 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
 use axum::http::HeaderValue;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::{get, post};
-use axum::{Json, Router};
 
-use super::problem::{Reply, parse};
 use super::session::Session;
+use super::streams::Streams;
 use super::wire::FLEET_HEADER;
 use super::{
-    batches, cursors, dead_letters, fetch, owners, positions, records, replay, whole_fleet,
+    batches, cursors, dead_letters, fetch, owners, positions, process, records, replay, whole_fleet,
 };
-use crate::host::reload::Reloaded;
 
 /// A request gets here with its client checked and its body read.
 pub(super) fn router(session: Arc<Session>) -> Router {
@@ -26,7 +24,6 @@ pub(super) fn router(session: Arc<Session>) -> Router {
     Router::new()
         .route("/v1/status", get(whole_fleet::status))
         .route("/v1/read", post(records::read))
-        .route("/v1/reload", post(reload))
         .route("/v1/dead-letters", get(dead_letters::cursors))
         .route("/v1/cursors", get(whole_fleet::cursors))
         .route("/v1/cursors/{name}", post(positions::create).delete(cursors::delete))
@@ -70,6 +67,13 @@ pub(super) fn of_batches(session: &Arc<Session>) -> Router<Arc<Session>> {
         .route_layer(from_fn_with_state(session.clone(), batches::find))
 }
 
-async fn reload(State(session): State<Arc<Session>>, body: Bytes) -> Reply<Json<Reloaded>> {
-    Ok(Json(session.consumer.reload(parse(&body)?).await?))
+pub(super) fn is_of_process(path: &str) -> bool {
+    matches!(path.strip_prefix("/v1/"), Some("streams" | "reload"))
+}
+
+pub(super) fn of_process(streams: Streams) -> Router {
+    Router::new()
+        .route("/v1/streams", get(process::overview))
+        .route("/v1/reload", post(process::reload))
+        .with_state(streams)
 }

@@ -1,104 +1,128 @@
-//! Which of the server's streams a request is for.
-//!
-//! `/v1/streams/NAME/REST` is that stream's `/v1/REST`. A path that names no stream is for the stream
-//! in whose directory the socket is or, on TCP, for the server's only stream.
+//! The streams that a server has, and finding one by what a client calls it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use axum::Router;
-use axum::http::{StatusCode, Uri};
-use fanlog_storage::CursorName;
+use axum::http::StatusCode;
 use parking_lot::Mutex;
 
 use super::caller::Scope;
 use super::holders::Holders;
 use super::problem::{ApiError, Reply};
-use super::routes;
-use super::session::{Origin, Session};
-use crate::text;
+use crate::{Consumer, Error, ErrorKind, Host, Result, Trouble, text};
 
-/// The streams that a server has, the first of which it was started with.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Streams(Arc<Mutex<Vec<Arc<Holders>>>>);
+#[derive(Clone, Debug)]
+pub(crate) struct Streams {
+    served: Arc<Mutex<BTreeMap<Arc<str>, Served>>>,
+    /// It knows of the streams that are starting or have failed.
+    pub(super) host: Host,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Served {
+    pub holders: Arc<Holders>,
+    pub scope: Scope,
+}
+
+/// A stream that the process has, or is meant to have.
+#[derive(Debug, Default)]
+pub(crate) struct Listed {
+    pub consumer: Option<Consumer>,
+    pub trouble: Option<Trouble>,
+}
 
 impl Streams {
-    pub fn add(&self, holders: Arc<Holders>) {
-        self.0.lock().push(holders);
+    pub(super) fn new(host: &Host) -> Self {
+        Self { served: Arc::default(), host: host.clone() }
     }
 
-    pub fn all(&self) -> Vec<Arc<Holders>> {
-        self.0.lock().clone()
-    }
-}
-
-/// One connection's way to one stream.
-#[derive(Clone)]
-pub(super) struct Route {
-    pub scope: Scope,
-    pub session: Arc<Session>,
-    pub router: Router,
-}
-
-/// One connection's ways to the streams that it has used.
-pub(super) struct Routes {
-    streams: Streams,
-    /// The stream of a path that names none, if the listener has one.
-    own: Option<Arc<str>>,
-    origin: Origin,
-    used: Mutex<Vec<Route>>,
-}
-
-impl Routes {
-    pub fn new(streams: Streams, own: Option<Arc<str>>, origin: Origin) -> Self {
-        Self { streams, own, origin, used: Mutex::default() }
-    }
-
-    /// Gives the request's stream, and takes its name out of `uri`.
-    pub fn find(&self, uri: &mut Uri) -> Reply<Route> {
-        let target = uri.path_and_query().map_or("", |it| it.as_str());
-        let named = target.strip_prefix("/v1/streams/").and_then(|rest| rest.split_once('/'));
-        let Some((name, rest)) = named else { return self.route(self.own.as_deref()) };
-        let route = self.route(Some(name))?;
-        *uri = format!("/v1/{rest}").parse().map_err(ApiError::invalid)?;
-        Ok(route)
-    }
-
-    fn route(&self, name: Option<&str>) -> Reply<Route> {
-        let streams = self.streams.0.lock();
-        let position = match name {
-            Some(name) => streams.iter().position(|it| it.consumer.stream().name() == name),
-            None if streams.len() == 1 => Some(0),
-            None => {
-                let why = "this server has several streams; start the path with /v1/streams/NAME/";
-                return Err(ApiError::invalid(why));
-            }
-        };
-        let Some(position) = position else {
-            let name = text::printable(name.unwrap_or_default());
-            let message = format_args!("this server has no stream {name}");
-            return Err(ApiError::new(StatusCode::NOT_FOUND, "not_found", message));
-        };
-        let holders = &streams[position];
-        let mut used = self.used.lock();
-        if let Some(route) = used.iter().find(|route| Arc::ptr_eq(&route.session.holders, holders))
-        {
-            return Ok(route.clone());
+    pub(super) fn add(&self, holders: Arc<Holders>, is_first: bool) -> Result<()> {
+        let (stream, mut served) = (Arc::<str>::from(holders.consumer.name()), self.served.lock());
+        if served.contains_key(&stream) {
+            let message = format_args!("the server has a stream called {stream} already");
+            return Err(Error::new(ErrorKind::InUse, message));
         }
-        let session = Arc::new(Session::new(holders.clone(), self.origin));
-        let scope =
-            Scope { stream: holders.consumer.stream().name().into(), is_first: position == 0 };
-        let route = Route { scope, router: routes::router(session.clone()), session };
-        used.push(route.clone());
-        Ok(route)
+        served.insert(stream.clone(), Served { holders, scope: Scope { stream, is_first } });
+        Ok(())
     }
 
-    /// The cursors that the connection holds, each with its stream.
-    pub fn held_cursors(&self) -> Vec<(Scope, CursorName)> {
-        let used = self.used.lock();
-        let of_stream = |route: &Route| {
-            let scope = route.scope.clone();
-            route.session.held_cursors().into_iter().map(move |cursor| (scope.clone(), cursor))
+    pub(super) fn remove(&self, name: &str) -> Option<Served> {
+        self.served.lock().remove(name)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<Served> {
+        self.served.lock().get(name).cloned()
+    }
+
+    pub(super) fn all(&self) -> Vec<Served> {
+        self.served.lock().values().cloned().collect()
+    }
+
+    pub(super) fn first_that(&self, is_meant: impl Fn(&Served) -> bool) -> Option<Served> {
+        self.served.lock().values().find(|it| is_meant(it)).cloned()
+    }
+
+    /// Those that are served and those that are not running, by their names.
+    pub fn list(&self) -> BTreeMap<String, Listed> {
+        let expected = self.host.expected().into_iter();
+        let mut listed = BTreeMap::from_iter(
+            expected.map(|(name, trouble)| (name, Listed { consumer: None, trouble })),
+        );
+        for Served { holders, scope } in self.all() {
+            listed.entry(scope.stream.to_string()).or_default().consumer =
+                Some(holders.consumer.clone());
+        }
+        listed
+    }
+
+    /// The one stream, unless there are others, running or not.
+    pub(super) fn only(&self) -> Option<Served> {
+        let only = Some(self.served.lock()).filter(|it| it.len() == 1)?.values().next().cloned()?;
+        self.host.expected().iter().all(|(name, _)| *name == *only.scope.stream).then_some(only)
+    }
+
+    /// Says why not, if a stream that a client may be asking for is not running.
+    pub(super) fn absence(&self, name: Option<&str>) -> Option<String> {
+        let listed = self.list();
+        let is_meant = |(other, it): &(&String, &Listed)| {
+            it.consumer.is_none() && name.is_none_or(|name| name == *other)
         };
-        used.iter().flat_map(of_stream).collect()
+        match listed.iter().find(is_meant) {
+            Some((name, Listed { trouble: Some(_), .. })) => {
+                Some(format!("stream {name} is not running; `fanlog status` says why"))
+            }
+            Some((name, _)) => Some(format!("stream {name} is starting or stopping")),
+            None => listed.is_empty().then(|| "fanlog is starting or stopping".into()),
+        }
+    }
+
+    /// The stream with this name or ARN. With neither, it is the only one.
+    pub(super) fn find(&self, name: Option<&str>) -> Reply<Served> {
+        let found = match name {
+            Some(arn) if arn.starts_with("arn:") => {
+                self.first_that(|it| it.holders.consumer.stream().arn == arn)
+            }
+            Some(name) => self.get(name),
+            None => self.only(),
+        };
+        found.ok_or_else(|| self.refusal(name))
+    }
+
+    fn refusal(&self, name: Option<&str>) -> ApiError {
+        let names = Vec::from_iter(self.list().into_keys());
+        if name.is_none() && names.len() > 1 {
+            return ApiError::invalid(format_args!(
+                "this fanlog has several streams: {}; name one with --stream, or start the path \
+                 with /v1/streams/NAME/",
+                names.join(", ")
+            ));
+        }
+        // A stream that is not running has no ARN yet.
+        if let Some(why) = self.absence(name.filter(|it| !it.starts_with("arn:"))) {
+            return Error::new(ErrorKind::Unavailable, why).into();
+        }
+        let (name, names) = (text::printable(name.unwrap_or_default()), names.join(", "));
+        let message = format_args!("this fanlog has no stream {name}; it has {names}");
+        ApiError::new(StatusCode::NOT_FOUND, "not_found", message)
     }
 }

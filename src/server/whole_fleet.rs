@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::caller::Caller;
+use super::holders::Holders;
 use super::link::Link;
 use super::problem::{Reply, parse};
 use super::session::Session;
@@ -23,15 +24,15 @@ use crate::{CursorStatus, Error, ErrorKind, Status, text};
 /// A worker whose disk hangs must not hide the others.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Scope {
+pub(super) struct Reach {
     fleet: bool,
 }
 
 /// The answers of the other workers that give one. A request that is forwarded asks none.
 pub(super) async fn ask_others<T: DeserializeOwned>(
-    session: &Session,
+    holders: &Holders,
     caller: &Caller,
     path: &str,
 ) -> Vec<T> {
@@ -39,7 +40,7 @@ pub(super) async fn ask_others<T: DeserializeOwned>(
         let response = link.post(path, Some(caller), Bytes::new()).await.ok()?;
         serde_json::from_slice(&response.into_body().collect().await.ok()?.to_bytes()).ok()
     };
-    let links = session.holders.links.open_ones().into_iter().filter(|_| !caller.is_forwarded);
+    let links = holders.links.open_ones().into_iter().filter(|_| !caller.is_forwarded);
     let answers = join_all(links.map(|link| tokio::time::timeout(PATIENCE, ask(link)))).await;
     answers.into_iter().flatten().flatten().collect()
 }
@@ -47,26 +48,30 @@ pub(super) async fn ask_others<T: DeserializeOwned>(
 pub(super) async fn status(
     State(session): State<Arc<Session>>,
     Extension(caller): Extension<Caller>,
-    Query(scope): Query<Scope>,
+    Query(reach): Query<Reach>,
 ) -> Reply<Json<Status>> {
     if !caller.may_see_all() {
         return Err(caller.refusal("see the status"));
     }
-    let own = session.consumer.full_status();
-    if !scope.fleet {
-        return Ok(Json(own.await));
+    Ok(Json(status_of(&session.holders, &caller, reach).await))
+}
+
+pub(super) async fn status_of(holders: &Holders, caller: &Caller, reach: Reach) -> Status {
+    let own = holders.consumer.full_status();
+    if !reach.fleet {
+        return own.await;
     }
-    let (own, others) = tokio::join!(own, ask_others(&session, &caller, "/status"));
-    let links = &session.holders.links;
-    let why_not = |worker: &str| links.why_not(worker).unwrap_or("it has not answered".into());
-    Ok(Json(own.combine(others, why_not)))
+    let (own, others) = tokio::join!(own, ask_others(holders, caller, "/status"));
+    let why_not =
+        |worker: &str| holders.links.why_not(worker).unwrap_or("it has not answered".into());
+    own.combine(others, why_not)
 }
 
 pub(super) async fn cursors(
     State(session): State<Arc<Session>>,
     Extension(caller): Extension<Caller>,
 ) -> Json<Cursors> {
-    let others = ask_others::<Cursors>(&session, &caller, "/cursors");
+    let others = ask_others::<Cursors>(&session.holders, &caller, "/cursors");
     let (Status { mut cursors, .. }, others) = tokio::join!(session.consumer.full_status(), others);
     others.into_iter().for_each(|other| CursorStatus::combine(&mut cursors, other.cursors));
     cursors.retain(|cursor| caller.may_see(&cursor.name));

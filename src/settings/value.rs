@@ -238,4 +238,4 @@ macro_rules! only_in_file {
     )*};
 }
 
-only_in_file!(UserPath, Vec<Filter>, Vec<CursorName>);
+only_in_file!(UserPath, Vec<Filter>, Vec<CursorName>, Vec<String>);

@@ -4,6 +4,8 @@
 mod combined;
 mod fleet;
 mod gap;
+#[cfg(feature = "server")]
+pub(crate) mod overview;
 #[cfg(any(feature = "fleet", feature = "server"))]
 pub(crate) mod problems;
 mod processor;
@@ -46,6 +48,9 @@ use crate::{Mode, WhenFull};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
+    /// The stream's [name](crate::ConsumerBuilder::name).
+    #[serde(default)]
+    pub name: String,
     /// The stream that the log holds.
     pub stream_arn: String,
     /// The time from which the log was set to read it, or `None` for the trim horizon.

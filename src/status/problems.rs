@@ -165,7 +165,9 @@ fn of_clients(status: &Status) -> Vec<Problem> {
     status.clients.iter().filter_map(describe).map(Problem::new).collect()
 }
 
-fn of_configuration(Configuration { trouble, needs_restart, .. }: &Configuration) -> Vec<Problem> {
+pub(crate) fn of_configuration(
+    Configuration { trouble, needs_restart, .. }: &Configuration,
+) -> Vec<Problem> {
     let refused = trouble.iter().map(|it| Problem {
         summary: format!("a reload was refused {} ago, and changed nothing", lasted(it.since)),
         detail: Some(it.reason.clone()),

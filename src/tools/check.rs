@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use fanlog_storage::Stream;
+use futures_util::future::{join_all, try_join_all};
 
 use super::client::Purpose;
 use super::policy::{Needs, Policies};
@@ -10,7 +11,7 @@ use super::target::{Found, Target};
 use super::{handlers, leases, takeover};
 use crate::aws::AwsSettings;
 use crate::config::effective::Key;
-use crate::config::{Config, Facts, Settings, credentials};
+use crate::config::{Config, Facts, Settings, StreamConfig, credentials};
 use crate::consumer::encryption::Stores;
 use crate::daemon::{self, monitoring};
 use crate::fleet::Table;
@@ -18,6 +19,7 @@ use crate::kinesis::consumers::make_up_name;
 use crate::kinesis::probe::{Finding, Verdict};
 use crate::kinesis::{Api, ConsumerRef, Description, StreamRef};
 use crate::outcome::Outcome;
+use crate::server::socket;
 use crate::{ErrorKind, Mode};
 
 /// A start would wait for minutes if Kinesis throttled it.
@@ -32,7 +34,31 @@ fn consumer(settings: &Settings, own: String) -> Outcome<Option<ConsumerRef>> {
 
 /// `warn` is told of each guess.
 pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Policies> {
-    let (settings, kcl_table) = (config.settings, config.application.map(|it| it.table));
+    let needs = config.streams().into_iter().map(async |stream| {
+        let warn = |guess| warn(stream.about(guess));
+        match needs(&config, &stream, warn).await {
+            Err(error) if stream.name.is_some() => Err(stream.about(error).into()),
+            needs => needs,
+        }
+    });
+    Ok(Policies::of(&try_join_all(needs).await?))
+}
+
+async fn needs(config: &Config, stream: &StreamConfig, warn: impl Fn(String)) -> Outcome<Needs> {
+    let table = stream.name.as_ref().and_then(|name| config.tables.get(name));
+    let shared_table = stream.settings.stream.lease_table.clone();
+    let shared_table = shared_table.filter(|_| table.is_some_and(|it| it.shares_lease_table));
+    let settings = match (daemon::locate(&config.tables, stream).await, &shared_table, &stream.name)
+    {
+        (Err(error), Some(shared), Some(name)) => {
+            warn(format!("its lease table is a guess, because {error}"));
+            let mut settings = stream.settings.clone();
+            settings.stream.lease_table = Some(daemon::own_table(shared, name));
+            settings
+        }
+        (located, ..) => located?,
+    };
+    let kcl_table = config.application.as_ref().map(|it| it.table.clone());
     let target = Target::of(&settings, Purpose::Look).await?;
     let fixed = match target.fixed().await {
         Err(error) if error.kind() == ErrorKind::WrongStream => return Err(error.into()),
@@ -63,29 +89,64 @@ pub(crate) async fn policy(config: Config, warn: impl Fn(String)) -> Outcome<Pol
         stream_arn,
         consumer,
         key,
+        shared_table: shared_table.filter(|shared| Some(shared) != lease_table.as_ref()),
         lease_table,
         kcl_table,
         lease_region,
         lease_key,
         stream_role,
         lease_role,
-        processors: config.processors,
-    }
-    .policies())
+        processors: stream.processors.clone(),
+    })
 }
 
-/// Fails where the settings leave nothing more to look at.
-pub(crate) async fn examine(
-    mut config: Config,
-    findings: &mut Vec<Finding>,
-    ignored: &mut Vec<(Key, &'static str)>,
-) -> Outcome {
-    findings.extend(takeover::apply(&mut config).await.transpose().map(|how| {
+/// What was found of one stream, or of the process.
+#[derive(Debug, Default)]
+pub(crate) struct Report {
+    /// Set for one of several streams.
+    pub stream: Option<String>,
+    pub findings: Vec<Finding>,
+    pub ignored: Vec<(Key, &'static str)>,
+}
+
+impl Report {
+    pub fn of_failure(error: impl ToString) -> Self {
+        Self { findings: vec![("settings", Verdict::Failed(error.to_string()))], ..Self::default() }
+    }
+}
+
+/// The first report is of the process.
+pub(crate) async fn examine(mut config: Config) -> Vec<Report> {
+    let mut findings = Vec::from_iter(takeover::apply(&mut config).await.transpose().map(|how| {
         let verdict =
             how.map_or_else(|why| Verdict::Failed(why.to_string()), |it| Verdict::Ok(it.into()));
         ("KCL's checkpoints", verdict)
     }));
-    let settings = &config.settings;
+    let warnings = config.warnings.iter().cloned().map(|it| ("token", Verdict::Warning(it)));
+    let hidden = config.processors.iter().filter_map(|it| it.describe_hidden(&config.env_refs));
+    findings.extend(warnings.chain(hidden.map(|it| ("variables", Verdict::Ok(it)))));
+    let failure = rehearse_process(&config).await.err();
+    let is_sound = failure.is_none();
+    findings.extend(failure.map(|error| ("settings", Verdict::Failed(error.to_string()))));
+
+    let of_streams = config.streams().into_iter().map(async |stream| {
+        let mut report = Report { stream: stream.name.clone(), ..Report::default() };
+        if let Err(error) = examine_stream(&config, stream, &mut report).await {
+            report.findings.extend(Report::of_failure(error).findings);
+        }
+        report.findings.retain(|(subject, verdict)| {
+            is_sound || *subject != "settings" || !matches!(verdict, Verdict::Ok(_))
+        });
+        report
+    });
+    let of_process = Report { findings, ..Report::default() };
+    [of_process].into_iter().chain(join_all(of_streams).await).collect()
+}
+
+/// Fails where the settings leave nothing more to look at.
+async fn examine_stream(config: &Config, mut stream: StreamConfig, report: &mut Report) -> Outcome {
+    stream.settings = daemon::locate(&config.tables, &stream).await?;
+    let (settings, findings) = (&stream.settings, &mut report.findings);
     let found = Found::in_dir(settings.stream.data_dir.as_deref(), Purpose::Look).await;
     let directory = match &found {
         Ok(found) => evaluate_directory(found, settings.stream.data_dir.as_deref()),
@@ -93,29 +154,27 @@ pub(crate) async fn examine(
     };
     findings.push(("directory", directory));
     let target = Target::new(found.unwrap_or(Found::Nothing), settings).await?;
-    findings.extend(evaluate_names(&target, &config).await);
+    findings.extend(evaluate_names(&target, &stream).await);
     let fixed = target.fixed().await;
     let own = target.own_consumer(fixed.clone().ok().flatten()).unwrap_or_else(make_up_name);
     let (consumer, Target { found, api, table }) = (consumer(settings, own)?, target);
     let is_new = matches!(found, Found::Nothing) && !matches!(fixed, Ok(Some(_)));
     let has_cursor = &|name: &str| name.parse().is_ok_and(|name| found.has_cursor(&name));
-    *ignored = config.ignored(&Facts { is_new, has_table: table.is_some(), has_cursor });
+    report.ignored =
+        config.ignored(&stream, &Facts { is_new, has_table: table.is_some(), has_cursor });
     let described = api.describe().await;
     if let Ok(stream) = &described {
         let has_log = !matches!(found, Found::Nothing);
         findings.extend(evaluate_encryption(stream, settings, has_log, table.as_ref()).await);
     }
-    let warnings = config.warnings.iter().cloned().map(|it| ("token", Verdict::Warning(it)));
-    let hidden = config.processors.iter().filter_map(|it| it.describe_hidden(&config.env_refs));
-    findings.extend(warnings.chain(hidden.map(|it| ("variables", Verdict::Ok(it)))));
-    let (is_running, held) = match found {
-        Found::Stopped(log) => (false, Some(log.stream().clone())),
-        found => (matches!(found, Found::Running(_)), None),
+    let held = match found {
+        Found::Stopped(log) => Some(log.stream().clone()),
+        _ => None,
     };
 
     let (processors, of_processors) =
-        (config.processors.len(), handlers::probe(&config, api.region()).await?);
-    let verdict = match rehearse(config, &api.stream, is_new, is_running).await {
+        (stream.processors.len(), handlers::probe(&stream, api.region()).await?);
+    let verdict = match rehearse(settings.clone(), &api.stream, is_new).await {
         Ok(Verdict::Ok(_)) => Verdict::Ok(format!("processors: {processors}")),
         Ok(verdict) => verdict,
         Err(error) => Verdict::Failed(error.to_string()),
@@ -131,7 +190,7 @@ pub(crate) async fn examine(
 }
 
 /// A finding, if a processor has only changed its name. A store that fails has findings of its own.
-async fn evaluate_names(target: &Target, config: &Config) -> Option<Finding> {
+async fn evaluate_names(target: &Target, config: &StreamConfig) -> Option<Finding> {
     let controls = target.controls(config.settings.stream.data_dir.as_deref()).await.ok()?;
     let mut new = Vec::new();
     for name in config.processors.iter().map(|it| &it.name).filter(|_| !controls.is_empty()) {
@@ -182,22 +241,24 @@ fn evaluate_directory(found: &Found, dir: Option<&Path>) -> Verdict {
     }
 }
 
+/// Fails for limits or addresses that a start would fail for.
+async fn rehearse_process(config: &Config) -> Outcome {
+    daemon::host(config)?;
+    let is_running = match &config.settings.stream.data_dir {
+        Some(dir) => socket::connect(dir).await.is_ok(),
+        None => false,
+    };
+    // Both are bound at once, as they will be.
+    let metrics = config.settings.host.metrics_listen;
+    let bound =
+        (daemon::Addresses::bind(config), metrics.map(|it| monitoring::bind(it.0)).transpose());
+    let mut errors = [bound.0.err(), bound.1.err()].into_iter().flatten();
+    errors.find(|error| !(error.is(ErrorKind::InUse) && is_running)).map_or(Ok(()), Err)
+}
+
 /// Starts as `run` does, up to where it would read. It does so in a scratch directory, because a
 /// log that is opened under these limits would be cut down to them.
-async fn rehearse(
-    config: Config,
-    stream: &StreamRef,
-    is_new: bool,
-    is_running: bool,
-) -> Outcome<Verdict> {
-    // Both are bound at once, as they will be.
-    let (api, mut settings) = (daemon::Addresses::bind(&config), config.settings);
-    let bound = (api, settings.host.metrics_listen.map(|it| monitoring::bind(it.0)).transpose());
-    for error in [bound.0.err(), bound.1.err()].into_iter().flatten() {
-        if !(error.is(ErrorKind::InUse) && is_running) {
-            return Err(error);
-        }
-    }
+async fn rehearse(mut settings: Settings, stream: &StreamRef, is_new: bool) -> Outcome<Verdict> {
     let scratch = match tempfile::tempdir() {
         Ok(scratch) => scratch,
         Err(error) => return Ok(Verdict::Untried(format!("there is no scratch space: {error}"))),
@@ -205,6 +266,7 @@ async fn rehearse(
     (settings.stream.data_dir, settings.stream.name) =
         (Some(scratch.path().into()), Some(stream.to_string()));
     (settings.stream.lease_table, settings.stream.encrypted_volume) = (None, Some(true));
+    (settings.host.max_memory, settings.host.max_disk) = (None, None);
     settings.stream.from = settings.stream.from.filter(|_| is_new);
     match tokio::time::timeout(REHEARSAL, daemon::builder(settings)?.prepare()).await {
         Ok(Err(error)) if error.kind() == ErrorKind::InvalidInput => Err(error.into()),

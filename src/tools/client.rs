@@ -1,7 +1,7 @@
 //! How a command reaches the log: at a URL, through a running process's socket, or else by opening
 //! the directory and serving the same API to itself.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use aws_smithy_types::body::SdkBody;
@@ -15,6 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::instance::{Address, Instance};
 use super::remote::Remote;
 use crate::cursor::control::KclMark;
 use crate::outcome::CommandError::{Lost, NotInFlight, Unavailable};
@@ -45,22 +46,6 @@ impl Purpose {
     }
 }
 
-/// The fanlog that a command is for.
-#[derive(Clone, Debug)]
-pub(crate) enum Instance {
-    Dir(PathBuf),
-    Url(Remote),
-}
-
-impl std::fmt::Display for Instance {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Dir(dir) => write!(f, "{dir:?}"),
-            Self::Url(remote) => remote.fmt(f),
-        }
-    }
-}
-
 #[derive(Debug)]
 enum Way {
     Connection(SendRequest<SdkBody>),
@@ -70,6 +55,8 @@ enum Way {
 #[derive(Debug)]
 pub(crate) struct Client {
     way: Way,
+    /// What its paths start with.
+    prefix: String,
     offline: Option<Consumer>,
 }
 
@@ -80,10 +67,11 @@ impl Client {
         purpose: Purpose,
         work: impl AsyncFnOnce(&mut Self) -> Outcome<T>,
     ) -> Outcome<T> {
-        let mut client = match instance {
-            Instance::Dir(dir) => Self::connect(dir, purpose).await?,
-            Instance::Url(remote) => Self { way: Way::Url(remote.clone()), offline: None },
+        let client = match &instance.address {
+            Address::Dir(dir) => Self::connect(dir, purpose).await?,
+            Address::Url(remote) => Self::by(Way::Url(remote.clone())),
         };
+        let mut client = Self { prefix: instance.prefix(), ..client };
         let result = work(&mut client).await;
         drop(client.way);
         if let Some(consumer) = client.offline {
@@ -128,7 +116,11 @@ impl Client {
     ) -> Outcome<Self> {
         let (sender, driver) = handshake(TokioIo::new(connection)).await.or(Err(Lost))?;
         tokio::spawn(driver);
-        Ok(Self { way: Way::Connection(sender), offline: None })
+        Ok(Self::by(Way::Connection(sender)))
+    }
+
+    fn by(way: Way) -> Self {
+        Self { way, prefix: "/v1/".into(), offline: None }
     }
 
     pub fn is_remote(&self) -> bool {
@@ -143,7 +135,7 @@ impl Client {
         body: Option<&impl Serialize>,
     ) -> Outcome<Response<SdkBody>> {
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
-        let request = Request::builder().method(method).uri(format!("/v1/{path}"));
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.prefix));
         let request = request.header(header::ACCEPT, lines::CONTENT_TYPE);
         let request = request.header(header::CONTENT_TYPE, "application/json");
         let response = match &mut self.way {
@@ -205,11 +197,11 @@ async fn body_of(response: Response<SdkBody>) -> Outcome<Bytes> {
 
 /// At a URL, which can lead to any worker, it is that of the whole fleet.
 pub(crate) async fn status(instance: &Instance) -> Outcome<Status> {
-    match instance {
-        Instance::Dir(_) => {
+    match instance.address {
+        Address::Dir(_) => {
             Client::with(instance, Purpose::Look, async |it| it.get("status").await).await
         }
-        Instance::Url(_) => fleet_status(instance).await,
+        Address::Url(_) => fleet_status(instance).await,
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::aws::signed::Signed;
 use crate::aws::{CallError, Cause};
 use crate::config::processor::ProcessorConfig;
-use crate::config::{Config, credentials};
+use crate::config::{StreamConfig, credentials};
 use crate::handler::child::credentials::ASSUME;
 use crate::handler::destination::Destination;
 use crate::handler::function::name::{DESCRIBE, FunctionName, INVOKE};
@@ -17,7 +17,7 @@ use crate::outcome::Outcome;
 const PROBE_TIME: Duration = Duration::from_secs(15);
 
 /// `region` is the stream's.
-pub(super) async fn probe(config: &Config, region: &str) -> Outcome<Vec<Finding>> {
+pub(super) async fn probe(config: &StreamConfig, region: &str) -> Outcome<Vec<Finding>> {
     let (kinesis, mut findings) = (credentials::kinesis(&config.settings)?, Vec::new());
     let data_dir = config.settings.stream.data_dir.as_deref().unwrap_or(Path::new("."));
     for processor in &config.processors {

@@ -3,7 +3,9 @@
 pub(crate) mod check;
 pub(crate) mod client;
 mod handlers;
+pub(crate) mod instance;
 pub(crate) mod leases;
+pub(crate) mod overview;
 pub(crate) mod policy;
 pub(crate) mod remote;
 pub(crate) mod takeover;

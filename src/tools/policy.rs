@@ -15,7 +15,7 @@ use crate::kinesis::ConsumerRef;
 /// Stands in place of a role's ARN for the credentials that fanlog is started with.
 const OWN: &str = "fanlog's own credentials";
 
-/// What a configuration uses of AWS.
+/// What a configuration uses of AWS for one stream.
 #[derive(Debug, Default)]
 pub(crate) struct Needs {
     /// Its account is `*` if that is not known.
@@ -25,6 +25,8 @@ pub(crate) struct Needs {
     /// The stream's own KMS key: an id, an alias, or the ARN of either.
     pub key: Option<String>,
     pub lease_table: Option<String>,
+    /// The top-level lease table, which is only looked at to see whether it is this stream's.
+    pub shared_table: Option<String>,
     /// The table that a KCL application's checkpoints are taken from.
     pub kcl_table: Option<String>,
     /// The tables' region, if it is not the stream's.
@@ -40,7 +42,7 @@ pub(crate) struct Needs {
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
 pub(crate) enum Policies {
-    /// No processor names a role.
+    /// No processor names a role, and all streams are read with the same.
     One(Policy),
     ByRole(BTreeMap<String, Policy>),
 }
@@ -52,16 +54,31 @@ pub(crate) struct Policy {
     statement: Vec<Statement>,
 }
 
+/// Statements that differ only in their resources become one, since IAM limits a policy's length.
 impl FromIterator<Statement> for Policy {
     fn from_iter<I: IntoIterator<Item = Statement>>(statements: I) -> Self {
-        Self { version: "2012-10-17", statement: statements.into_iter().collect() }
+        let mut merged = Vec::<Statement>::new();
+        for mut new in statements {
+            let is_alike =
+                |it: &&mut Statement| (&it.action, &it.condition) == (&new.action, &new.condition);
+            if let Some(alike) = merged.iter_mut().find(is_alike) {
+                new.resource.retain(|it| !alike.resource.contains(it));
+                alike.resource.append(&mut new.resource);
+                continue;
+            }
+            // No two may have one id.
+            let namesakes = merged.iter().filter(|it| it.sid.starts_with(&new.sid)).count();
+            new.sid.extend((namesakes > 0).then(|| (namesakes + 1).to_string()));
+            merged.push(new);
+        }
+        Self { version: "2012-10-17", statement: merged }
     }
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Statement {
-    sid: &'static str,
+    sid: String,
     effect: &'static str,
     action: Vec<&'static str>,
     resource: Vec<String>,
@@ -70,31 +87,50 @@ struct Statement {
 }
 
 fn allow(sid: &'static str, actions: &[&'static str], resource: Vec<String>) -> Statement {
-    Statement { sid, effect: "Allow", action: actions.into(), resource, condition: None }
+    Statement {
+        sid: sid.into(),
+        effect: "Allow",
+        action: actions.into(),
+        resource,
+        condition: None,
+    }
 }
 
-impl Needs {
-    pub fn policies(&self) -> Policies {
-        if self.processors.iter().all(|it| matches!(it.role, ProcessorRole::Stream)) {
-            let statements = self.for_reading().chain(self.for_tables());
-            return Policies::One(statements.chain(self.on_processors(|_| true)).collect());
+impl Policies {
+    pub fn of(streams: &[Needs]) -> Self {
+        let processors = || streams.iter().flat_map(|it| &it.processors);
+        let readers = BTreeSet::from_iter(streams.iter().map(|it| &it.stream_role));
+        if readers.len() == 1 && processors().all(|it| matches!(it.role, ProcessorRole::Stream)) {
+            return Self::One(streams.iter().flat_map(|it| it.statements(|_| true)).collect());
         }
-        let [stream_role, lease_role] =
-            [&self.stream_role, &self.lease_role].map(|it| it.as_deref().unwrap_or(OWN));
-        let mut roles: BTreeSet<_> = self.processors.iter().map(|it| self.role_of(it)).collect();
-        roles.extend([OWN, stream_role, lease_role]);
+        let roles = BTreeSet::from_iter(streams.iter().flat_map(Needs::roles).chain([OWN]));
         let assumed = roles.iter().filter(|role| **role != OWN).map(|role| role.to_string());
         let policy = |role: &str| -> Policy {
             let assuming = allow("AssumeRoles", &[ASSUME], assumed.clone().collect());
-            (self.for_reading().filter(|_| role == stream_role))
-                .chain(self.for_tables().filter(|_| role == lease_role))
-                .chain(self.on_processors(|processor| self.role_of(processor) == role))
-                .chain(Some(assuming).filter(|it| role == OWN && !it.resource.is_empty()))
-                .collect()
+            let own = streams.iter().flat_map(|it| it.statements(|other| other == role));
+            own.chain(Some(assuming).filter(|it| role == OWN && !it.resource.is_empty())).collect()
         };
         let policies = roles.iter().map(|role| (role.to_string(), policy(role)));
         // A role that only children use needs what their code does.
-        Policies::ByRole(policies.filter(|(_, policy)| !policy.statement.is_empty()).collect())
+        Self::ByRole(policies.filter(|(_, policy)| !policy.statement.is_empty()).collect())
+    }
+}
+
+impl Needs {
+    /// Those of the stream and of the tables, and then each processor's.
+    fn roles(&self) -> impl Iterator<Item = &str> {
+        let ours = [&self.stream_role, &self.lease_role].map(|it| it.as_deref().unwrap_or(OWN));
+        ours.into_iter().chain(self.processors.iter().map(|it| self.role_of(it)))
+    }
+
+    /// What is done with the roles that are chosen.
+    fn statements(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<Statement> {
+        let [reads, keeps_leases] =
+            [&self.stream_role, &self.lease_role].map(|it| is_chosen(it.as_deref().unwrap_or(OWN)));
+        (self.for_reading().filter(|_| reads))
+            .chain(self.for_tables().filter(|_| keeps_leases))
+            .chain(self.on_processors(|processor| is_chosen(self.role_of(processor))))
+            .collect()
     }
 
     fn role_of<'a>(&'a self, processor: &'a ProcessorConfig) -> &'a str {
@@ -112,7 +148,10 @@ impl Needs {
     fn for_tables(&self) -> impl Iterator<Item = Statement> {
         let on_kcl = |name| allow("ReadKclLeases", &["dynamodb:Scan"], vec![self.table_arn(name)]);
         let on_kcl = self.kcl_table.as_deref().map(on_kcl);
-        [self.on_table(), self.on_lease_key(), on_kcl].into_iter().flatten()
+        let look = ["dynamodb:DescribeTable", "dynamodb:Query"];
+        let on_shared = |name| allow("FindLeases", &look, vec![self.table_arn(name)]);
+        let on_shared = self.shared_table.as_deref().map(on_shared);
+        [self.on_table(), on_shared, self.on_lease_key(), on_kcl].into_iter().flatten()
     }
 
     fn on_processors(
@@ -245,7 +284,7 @@ mod tests {
         ] {
             let stream_arn = "arn:aws-cn:kinesis:cn-north-1:1:stream/s".into();
             let needs = Needs { stream_arn, key: Some(key.into()), ..Needs::default() };
-            let policy = json!(needs.policies());
+            let policy = json!(Policies::of(&[needs]));
             let statement = &policy["Statement"][1];
             assert_eq!(statement["Resource"], json!([resource]));
             let alias = &statement["Condition"]["ForAnyValue:StringEquals"]["kms:ResourceAliases"];

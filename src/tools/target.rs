@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use fanlog_storage::{CursorName, Stream};
 
-use super::client::{Instance, Purpose};
+use super::client::Purpose;
+use super::instance::Instance;
 use super::{client, leases};
 use crate::config::{Settings, credentials};
 use crate::cursor::control::{ControlFile, Controls};
@@ -102,9 +103,7 @@ impl Found {
         let started = Instant::now();
         loop {
             if socket::connect(dir).await.is_ok() {
-                return Ok(Self::Running(Box::new(
-                    client::status(&Instance::Dir(dir.into())).await?,
-                )));
+                return Ok(Self::Running(Box::new(client::status(&Instance::in_dir(dir)).await?)));
             }
             match purpose.open(dir).await {
                 Ok(consumer) => return Ok(Self::Stopped(consumer)),

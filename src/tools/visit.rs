@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::client::{Client, Instance, Purpose};
+use super::client::{Client, Purpose};
+use super::instance::Instance;
 use super::leases;
 use super::target::{Found, Target};
 use crate::config::Settings;
@@ -27,9 +28,9 @@ impl Visit {
     /// needed, since they can name variables that only `run` has.
     pub async fn unless_running(
         instance: &Instance,
-        settings: impl FnOnce() -> Outcome<Settings>,
+        settings: impl Future<Output = Outcome<Settings>>,
     ) -> Outcome<Option<Self>> {
-        let Instance::Dir(dir) = instance else { return Ok(None) };
+        let Some(dir) = instance.dir() else { return Ok(None) };
         // Looking at a running process would cost it a whole status.
         if socket::connect(dir).await.is_ok() {
             return Ok(None);
@@ -38,7 +39,7 @@ impl Visit {
         let settings = match &found {
             Found::Running(_) => return Ok(None),
             Found::Stopped(_) if found.lease_table().is_none() => return Ok(None),
-            Found::Stopped(_) | Found::Nothing => settings()?,
+            Found::Stopped(_) | Found::Nothing => settings.await?,
         };
         if found.lease_table().is_none() && settings.stream.lease_table.is_none() {
             return Ok(None);

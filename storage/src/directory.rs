@@ -70,7 +70,7 @@ impl Directory {
         result.or_else(|error| Self::unowned(&self.path, self.options.clone()).and(Err(error)))
     }
 
-    fn unlocked(path: &Path, options: Options) -> Self {
+    pub(crate) fn unlocked(path: &Path, options: Options) -> Self {
         let (segments, catalog) = (path.join("segments"), path.join("catalog"));
         Self {
             options,

@@ -3,11 +3,25 @@
 use std::path::Path;
 
 use crate::fs::Access;
-use crate::segment::{Last, Scan, Segment, read_frames};
+use crate::segment::{Last, Scan, Segment, read_frames, read_snapshot};
 use crate::state::Change;
-use crate::{Directory, Error, Log, Options, Report, Result, recovery, repair};
+use crate::{Directory, Error, Log, Options, Report, Result, Stream, recovery, repair};
 
 impl Directory {
+    /// The stream of the log in `path`, if there is one. Another process may have it open.
+    pub fn stream_in(path: &Path, options: Options) -> Result<Option<Stream>> {
+        let dir = Self::unlocked(path, options);
+        let Some((last, _)) = dir.list_segments()?.pop() else { return Ok(None) };
+        let segment = Segment::open(&*dir.options.fs, &dir.segments, last, Access::Read)?;
+        Ok(Some(read_snapshot(&segment, &mut Scan::new(&segment)?)?.stream))
+    }
+
+    /// What the segments in `path` take, as far as they can be listed.
+    pub fn size_of(path: &Path, options: Options) -> u64 {
+        let segments = Self::unlocked(path, options).list_segments().unwrap_or_default();
+        segments.iter().map(|(_, size)| size).sum()
+    }
+
     /// As [`Self::verify`], but another process can open the log meanwhile. That may end this with
     /// [`Error::Locked`].
     pub fn verify_unlocked(

@@ -57,6 +57,7 @@ impl Log {
     }
 
     fn new(mut dir: Directory, head: State, active: Active) -> Self {
+        let name = dir.options.name.clone().unwrap_or_else(|| head.stream.name().into());
         let inner = Inner {
             synced: head.shards.iter().map(|(id, shard)| (id.clone(), shard.tip.index)).collect(),
             head,
@@ -67,7 +68,7 @@ impl Log {
             watchers: Default::default(),
             assignments: Assignments::new(),
             usage: Usage::default(),
-            limits: Limits { max_disk: dir.options.max_disk, tip_size: dir.options.tip_size },
+            limits: dir.options.limits(),
             must_shrink: false,
             writing_since: None,
             is_read_only: false,
@@ -77,6 +78,7 @@ impl Log {
         let fs = Arc::new(PatientFs::new(dir.options.fs.clone(), condition.clone()));
         dir.options.fs = fs.clone();
         let shared = Arc::new(Shared {
+            name,
             dir,
             fs,
             inner: Mutex::new(inner),
@@ -90,10 +92,22 @@ impl Log {
     }
 
     fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        let thread = std::thread::Builder::new().name(name.into()).spawn(work);
+        let span = self.span().clone();
+        let thread = std::thread::Builder::new().name(name.into());
+        let thread = thread.spawn(move || span.in_scope(work));
         let thread = thread.map_err(|error| Error::Internal(format!("no thread: {error}")))?;
         self.threads.lock().push(thread);
         Ok(())
+    }
+
+    /// Its [name](crate::Options::name).
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    /// Its [span](crate::Options::span).
+    pub fn span(&self) -> &tracing::Span {
+        &self.shared.dir.options.span
     }
 
     /// Looks at the state, with every accepted change applied. Appends wait meanwhile.
@@ -158,6 +172,7 @@ impl Log {
     pub fn set_limits(&self, limits: Limits) {
         let mut inner = self.shared.inner.lock();
         inner.must_shrink |= limits.max_disk < inner.limits.max_disk;
+        inner.queue.set_intervals(limits);
         inner.limits = limits;
         self.shared.wake_writer.notify_one();
     }

@@ -12,11 +12,19 @@ pub struct Limits {
     pub max_disk: u64,
     /// As [`Options::tip_size`].
     pub tip_size: usize,
+    /// As [`Options::sync_interval`].
+    pub sync_interval: Duration,
+    /// As [`Options::flush_interval`].
+    pub flush_interval: Duration,
 }
 
 /// How to open a log. None of this is stored.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// What metrics call the log. `None` takes its stream's name.
+    pub name: Option<String>,
+    /// The span that its threads log in.
+    pub span: tracing::Span,
     /// The most bytes that the segments may take together.
     pub max_disk: u64,
     /// Segments older than this are deleted once every cursor has read them.
@@ -43,6 +51,8 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            name: None,
+            span: tracing::Span::none(),
             max_disk: 10 << 30,
             max_age: None,
             segment_size: None,
@@ -58,6 +68,18 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The limits that a log is opened with.
+    pub fn limits(&self) -> Limits {
+        let Self { max_disk, tip_size, sync_interval, flush_interval, .. } = *self;
+        Limits { max_disk, tip_size, sync_interval, flush_interval }
+    }
+
+    /// These options, with other limits.
+    pub fn with_limits(self, limits: Limits) -> Self {
+        let Limits { max_disk, tip_size, sync_interval, flush_interval } = limits;
+        Self { max_disk, tip_size, sync_interval, flush_interval, ..self }
+    }
+
     /// The room for frames in each segment, whether or not it is given.
     pub fn segment_size(&self) -> u64 {
         self.segment_size.unwrap_or((self.max_disk / 16).clamp(64 << 10, 64 << 20))

@@ -19,6 +19,7 @@ use crate::{
 
 #[derive(Debug)]
 pub(crate) struct Shared {
+    pub name: String,
     pub dir: Directory,
     /// The directory's file system.
     pub fs: Arc<PatientFs>,

@@ -58,6 +58,7 @@ mod seek;
 mod service;
 mod sim;
 mod soak;
+mod streams;
 mod to_kcl;
 mod tutorial;
 mod upgrade;
@@ -65,7 +66,7 @@ mod verify;
 mod webhooks;
 mod windows;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -304,6 +305,12 @@ fn assert_whole_and_in_order(sent: &[String], got: &[String]) {
     let difference = by_key(sent).into_iter().zip(by_key(got)).find(|(sent, got)| sent != got);
     let difference = difference.map(|(sent, got)| format!("{sent:.30} came as {got:.30}"));
     assert_eq!((sent.len(), None), (got.len(), difference));
+}
+
+/// Each of the lines, the first time that it came.
+fn firsts<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    lines.filter(|line| seen.insert(*line)).map(Into::into).collect()
 }
 
 /// The content of every file under `dir`.

@@ -145,6 +145,7 @@ assert call(409, "post", FETCH, "a")["kind"] == "gap"
 call(200, "post", FETCH, "b", SKIP, {"Accept": LINES})
 
 assert call(200, "get", "/v1/status")["gaps"]
+assert call(200, "get", "/v1/streams")["streams"][0]["name"] == "orders"
 call(204, "post", GAP, 1)
 call(404, "post", GAP, 2)
 call(204, "delete", CURSOR, "a")

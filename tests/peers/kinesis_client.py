@@ -1,9 +1,10 @@
-"""Reads the stream `orders` with boto3 for ever, and prints the start of each record.
+"""Reads the stream `orders`, or the one in $STREAM, with boto3, and prints each record's start.
 
 Its argument says how: `poll`, `fan-out`, or with the calls that `flink` or `spark` makes. It tries
 again after a fault of the network or a server, and after throttling. Any other error ends it.
 """
 
+import os
 import sys
 import time
 
@@ -12,10 +13,10 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from urllib3.exceptions import HTTPError
 
-MODE = sys.argv[1]
+MODE, NAME = sys.argv[1], os.environ.get("STREAM", "orders")
 kinesis = boto3.client("kinesis", "us-east-1", config=Config(retries={"total_max_attempts": 1}))
-arn = kinesis.describe_stream(StreamName="orders")["StreamDescription"]["StreamARN"]
-stream = {"StreamARN": arn} if MODE == "flink" else {"StreamName": "orders"}
+arn = kinesis.describe_stream(StreamName=NAME)["StreamDescription"]["StreamARN"]
+stream = {"StreamARN": arn} if MODE == "flink" else {"StreamName": NAME}
 parents, last, iterators, ended = {}, {}, {}, set()
 if MODE == "fan-out":
     consumer = kinesis.register_stream_consumer(StreamARN=arn, ConsumerName="boto")["Consumer"]

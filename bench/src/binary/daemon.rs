@@ -8,6 +8,8 @@ use std::process::{Command, Stdio};
 use fanlog::Status;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::child::Process;
 use crate::outcome::Outcome;
@@ -37,7 +39,9 @@ impl Daemon {
         // The shell says its process id, which the daemon then has, under any wrapper.
         let mut command = child::command(wrapper, "sh");
         command.args(["-c", r#"echo $$; exec "$0" "$@""#]).arg(program);
-        command.args(["run", "--stream", STREAM, "--data-dir"]).arg(dir.join("data"));
+        command.args(["run", "--data-dir"]).arg(dir.join("data"));
+        let tables = config.matches("[streams.").count();
+        command.args(["--stream", STREAM].into_iter().filter(|_| tables == 0));
         command.arg("--config").arg(file).envs(server.environment());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log)?);
         let mut process = Process::start(&mut command)?;
@@ -45,7 +49,8 @@ impl Daemon {
         BufReader::new(process.0.stdout.as_mut().ok_or("no pipe")?).read_line(&mut pid)?;
         let pid = pid.trim().parse()?;
         let mut daemon = Self { process, pid, program: program.into(), dir: dir.into() };
-        external::await_output(&mut daemon.process, "fanlog run", &log, |log| log.find("running"))?;
+        let all_run = |log: &str| log.matches("running").nth(tables.saturating_sub(1)).map(drop);
+        external::await_output(&mut daemon.process, "fanlog run", &log, all_run)?;
         Ok(daemon)
     }
 
@@ -87,11 +92,21 @@ impl Daemon {
     }
 
     pub fn status(&self) -> Outcome<Status> {
+        self.statuses()?.pop().ok_or_else(|| self.failure("has no stream"))
+    }
+
+    /// One for each stream.
+    pub fn statuses(&self) -> Outcome<Vec<Status>> {
         let output = self.command("status").arg("--json").output()?;
-        match serde_json::from_slice::<Status>(&output.stdout) {
+        let shown: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        let several = shown["streams"]
+            .as_array()
+            .map(|all| Vec::from_iter(all.iter().map(|it| &it["status"])));
+        let running = |status| match Status::deserialize(status) {
             Ok(status) if status.mode.is_some() => Ok(status),
             _ => Err(self.failure("has stopped")),
-        }
+        };
+        several.unwrap_or(vec![&shown]).into_iter().map(running).collect()
     }
 
     pub fn stop(mut self) -> Outcome {

@@ -27,7 +27,7 @@ use crate::clock::Usage;
 use crate::load::Load;
 use crate::outcome::Outcome;
 use crate::tally::Tally;
-use crate::{child, clock};
+use crate::{child, clock, server};
 
 /// The least `max_memory`, in MiB.
 pub const LEAST_MEMORY: u64 = 64;
@@ -108,8 +108,13 @@ impl Deployment {
                 );
             }
         }
+        let mut of_streams = String::new();
+        if load.streams > 1 {
+            config.extend(server::streams(load).map(|name| format!("[streams.{name}]\n")));
+            of_streams = format!("streams = {:?}\n", Vec::from_iter(server::streams(load)));
+        }
         for (number, Webhook { url, .. }) in webhooks.iter().enumerate() {
-            config += &format!("[processor.p{number}]\nwebhook = '{url}'\n");
+            config += &format!("[processor.p{number}]\nwebhook = '{url}'\n{of_streams}");
         }
         let daemon = start(&config)?;
         let consume = match readers {
@@ -131,6 +136,10 @@ impl Deployment {
         }
         if self.consume.as_ref().is_some_and(|(_, reader)| !reader.is_finished()) {
             return Ok(false);
+        }
+        // Their logs sync rarely, and asking for their status all that while would count as their cost.
+        if self.load.streams > 1 {
+            return Ok(true);
         }
         let status = self.daemon.status()?;
         if let Some(failing) = status.processors.iter().find(|it| it.failures > 0) {
@@ -172,7 +181,8 @@ impl Deployment {
             .chain([self.daemon.pid])
             .map(clock::cpu_of)
             .sum::<Outcome<_>>()?;
-        Ok(Usage { wall: clock::now(), cpu, syncs: self.daemon.status()?.log.syncs })
+        let syncs = self.daemon.statuses()?.iter().map(|status| status.log.syncs).sum();
+        Ok(Usage { wall: clock::now(), cpu, syncs })
     }
 
     /// From put to the first webhook, for each timed record.

@@ -12,6 +12,7 @@ mod readers;
 mod scale;
 mod stage;
 mod storage;
+mod streams;
 mod turns;
 
 use std::fmt;
@@ -70,6 +71,10 @@ pub enum Scenario {
     Handover,
     /// 10, 100 and 1,000 shards at the same load each
     Shards,
+    /// 100 shards in one stream, in 20 and in 50
+    Streams,
+    /// The memory of 10 and of 50 streams that are all but idle
+    IdleStreams,
     /// CPU with 100 shards and no records
     Idle,
     /// From a process's start to its first record
@@ -109,6 +114,8 @@ impl Scenario {
             Self::ForwardedBacklog => fleet::forwarded_backlog(bench),
             Self::Handover => fleet::handover(bench),
             Self::Shards => scale::shards(bench),
+            Self::Streams => streams::streams(bench),
+            Self::IdleStreams => streams::idle_streams(bench),
             Self::Idle => cost::idle(bench),
             Self::Start => latency::start(bench),
             Self::Memory => cost::memory(bench),

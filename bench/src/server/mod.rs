@@ -18,6 +18,11 @@ use crate::outcome::Outcome;
 
 pub const STREAM: &str = "bench";
 
+/// The names of a load's streams.
+pub fn streams(load: Load) -> impl Iterator<Item = String> {
+    [STREAM.into()].into_iter().chain((1..load.streams).map(|number| format!("{STREAM}-{number}")))
+}
+
 /// Where subscriptions are brief: how long one lasts, and how soon it may be replaced.
 pub const BRIEF_LIFE: Duration = Duration::from_millis(600);
 pub const BRIEF_TAKEOVER: Duration = Duration::from_millis(100);

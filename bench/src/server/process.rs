@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fanlog::sim::{Fault, SimStream, Simulator};
 
-use super::{BRIEF_LIFE, BRIEF_TAKEOVER, Order, STREAM, Sent, Served, Settings, delay};
+use super::{BRIEF_LIFE, BRIEF_TAKEOVER, Order, Sent, Served, Settings, delay};
 use crate::clock::Usage;
 use crate::load::{KEYS, Load, key_of};
 use crate::outcome::Outcome;
@@ -32,17 +32,21 @@ pub fn serve() -> Outcome {
     }
     child::reply(Ok((format!("https://{address}"), kinesis.ca_pem())))?;
 
+    let mut streams = Vec::new();
     let mut turn = (Instant::now(), Usage::now());
     loop {
-        let stream = || Outcome::Ok(kinesis.stream(STREAM).ok_or("there is no stream yet")?);
         match child::listen()? {
-            Order::Create(load) => child::reply(create(&kinesis, load)),
-            Order::Put(load, numbers) => child::reply(put(&stream()?, load, numbers)),
-            Order::Send(load) => child::reply(send(&stream()?, load)),
+            Order::Create(load) => {
+                child::reply(create(&kinesis, load).map(|created| streams = created))
+            }
+            Order::Put(load, numbers) => child::reply(put(&streams, load, numbers)),
+            Order::Send(load) => child::reply(send(&streams, load)),
             Order::EndTurn => {
-                let (stream, (since, usage)) = (stream()?, turn);
+                let (since, usage) = turn;
                 let cpu = (Usage::now() - usage).cpu;
-                stream.consumers().iter().for_each(|name| _ = stream.deregister(name));
+                for stream in &streams {
+                    stream.consumers().iter().for_each(|name| _ = stream.deregister(name));
+                }
                 let calls = kinesis
                     .calls()
                     .into_iter()
@@ -55,12 +59,16 @@ pub fn serve() -> Outcome {
     }
 }
 
-fn create(kinesis: &Simulator, load: Load) -> Outcome {
-    kinesis.delete_stream(STREAM);
-    put(&kinesis.create_stream(STREAM, load.shards as usize)?, load, 0..load.backlog)
+fn create(kinesis: &Simulator, load: Load) -> Outcome<Vec<SimStream>> {
+    let create = |name: String| {
+        kinesis.delete_stream(&name);
+        kinesis.create_stream(&name, (load.shards / load.streams) as usize)
+    };
+    let streams = super::streams(load).map(create).collect::<Result<Vec<_>, _>>()?;
+    put(&streams, load, 0..load.backlog).map(|()| streams)
 }
 
-fn put(stream: &SimStream, load: Load, numbers: Range<u64>) -> Outcome {
+fn put(streams: &[SimStream], load: Load, numbers: Range<u64>) -> Outcome {
     let record = |number| load.record(number, Duration::ZERO);
     let inner_key = |it| aggregate::key_within(&key_of(it), it % load.shards, load.shards);
     let keys: Vec<_> = (0..KEYS).filter(|_| load.aggregated.is_some()).map(inner_key).collect();
@@ -71,13 +79,18 @@ fn put(stream: &SimStream, load: Load, numbers: Range<u64>) -> Outcome {
             }
             None => record(run[0]),
         };
-        stream.put_to(&load.shard_of(run[0]), Some(&key_of(run[0])), data)?;
+        streams[load.stream_of(run[0])].put_to(
+            &load.shard_of(run[0]),
+            Some(&key_of(run[0])),
+            data,
+        )?;
     }
     Ok(())
 }
 
-fn send(stream: &SimStream, load: Load) -> Outcome<Sent> {
-    let subscribed = || Ok((stream.subscriptions().len() as u64 >= load.shards).then_some(()));
+fn send(streams: &[SimStream], load: Load) -> Outcome<Sent> {
+    let subscriptions = || streams.iter().map(|it| it.subscriptions().len() as u64).sum::<u64>();
+    let subscribed = || Ok((subscriptions() >= load.shards).then_some(()));
     child::wait_for("a subscription to every shard", subscribed)?;
     let (start, mut delays) = (Usage::now(), Vec::new());
     for (numbers, intended) in load.schedule(start.wall) {
@@ -85,7 +98,7 @@ fn send(stream: &SimStream, load: Load) -> Outcome<Sent> {
         if is_timed && delays.is_empty() {
             child::reply(Ok(()))?;
         }
-        let shard = load.shard_of(numbers[0]);
+        let (stream, shard) = (&streams[load.stream_of(numbers[0])], load.shard_of(numbers[0]));
         let record = |number| (key_of(number), load.record(number, intended));
         let records: Vec<_> = numbers.into_iter().map(record).collect();
         clock::sleep_until(intended);

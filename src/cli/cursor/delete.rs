@@ -10,7 +10,8 @@ use super::seek::Consent;
 use crate::cli::confirm;
 use crate::cli::output::{self, count, span};
 use crate::outcome::Outcome;
-use crate::tools::client::{self, Client, Instance, Purpose};
+use crate::tools::client::{self, Client, Purpose};
+use crate::tools::instance::Instance;
 use crate::{Status, text};
 
 pub(super) async fn run(instance: &Instance, name: &CursorName, consent: Consent) -> Outcome {

@@ -65,7 +65,8 @@ async fn positions(args: &Args) -> Outcome<Positions> {
 }
 
 async fn to_kcl(args: &Args, name: &str) -> Outcome {
-    let (mut settings, cursor) = (args.location.settings(args.aws.settings.clone())?, &args.name);
+    let (mut settings, cursor) =
+        (args.location.settings(args.aws.settings.clone()).await?, &args.name);
     if let Some(path) = &args.kcl_properties {
         settings = settings.or(crate::config::kcl::load(path)?.0);
     }

@@ -20,7 +20,8 @@ use crate::kinesis::StreamRef;
 use crate::outcome::Outcome;
 use crate::server::wire::{MAX_POSITIONS, Positions};
 use crate::settings::values::TimeSpan;
-use crate::tools::client::{self, Client, Instance, Purpose};
+use crate::tools::client::{self, Client, Purpose};
+use crate::tools::instance::Instance;
 use crate::tools::target::{self, held_stream};
 use crate::tools::visit::Visit;
 use crate::{
@@ -68,9 +69,6 @@ struct Kcl {
 
 #[derive(Debug, clap::Args)]
 struct Source {
-    /// The stream; needed only for a new directory
-    #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
-    stream: Option<String>,
     /// Where a new directory starts: trim-horizon or a time [default: for KCL, just before the
     /// oldest record that it needs; else trim-horizon]
     #[arg(long, value_name = "WHERE")]
@@ -100,12 +98,11 @@ struct More<'a> {
 pub(super) async fn run(args: Args) -> Outcome {
     let Args { location, name, file, consent, kcl, source } = args;
     let (mut given, instance) = (source.aws.settings, location.instance()?);
-    given.stream.name = source.stream;
     given.stream.lease_table = source.lease_table;
     given.stream.from = source.from;
     given.stream.lease_kms_key = source.lease_kms_key;
     given.stream.encrypted_volume = source.encrypted_volume;
-    let mut settings = location.settings(given)?;
+    let mut settings = location.settings(given).await?;
     let exported = file.as_deref().map(read_export).transpose()?;
     let (stream, new_directory) = find_stream(&instance, &settings).await?;
     if source.from.is_some() && !new_directory {
@@ -128,7 +125,7 @@ pub(super) async fn run(args: Args) -> Outcome {
         .unwrap_or_default();
 
     let mut preface = migration.as_ref().map(describe).unwrap_or_default();
-    if new_directory && let Instance::Dir(dir) = &instance {
+    if new_directory && let Some(dir) = instance.dir() {
         let from = match start {
             StartFrom::Time(time) => text::time(time).to_string(),
             StartFrom::Latest => "now".into(),
@@ -143,7 +140,7 @@ pub(super) async fn run(args: Args) -> Outcome {
             ),
         };
     }
-    let visit = Visit::unless_running(&instance, || Ok(settings.clone())).await?;
+    let visit = Visit::unless_running(&instance, async { Ok(settings.clone()) }).await?;
     if let Some(Visit { table, .. }) = &visit
         && table.has_cursor(&name).await?
     {

@@ -10,7 +10,8 @@ use crate::cli::output::{self, count, table};
 use crate::config::values;
 use crate::outcome::Outcome;
 use crate::server::wire::{Seek, Target};
-use crate::tools::client::{Client, Instance, Purpose};
+use crate::tools::client::{Client, Purpose};
+use crate::tools::instance::Instance;
 use crate::{SeekPlan, ShardSeek, text};
 
 /// The text shows no more shards than this.

@@ -14,7 +14,8 @@ use crate::outcome::Outcome;
 use crate::processor::OnExhausted;
 use crate::server::lines::RECORD_START;
 use crate::server::wire::{Read, Time};
-use crate::tools::client::{Client, Instance, Purpose};
+use crate::tools::client::{Client, Purpose};
+use crate::tools::instance::Instance;
 
 /// The last stands for all time.
 const SECONDS: [u64; 6] = [2, 20, 200, 2000, 20_000, u64::MAX];

@@ -3,6 +3,7 @@
 mod fleet;
 mod layout;
 mod problems;
+pub(super) mod streams;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -17,7 +18,7 @@ use super::{Location, output};
 use crate::config::Settings;
 use crate::outcome::Outcome;
 pub(super) use crate::text::millis;
-use crate::tools::{client, leases};
+use crate::tools::leases;
 use crate::{CursorStatus, ErrorKind, ReplayStatus, ShardState, ShardStatus, Status};
 
 #[derive(Debug, clap::Args)]
@@ -43,19 +44,19 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let status = match args.lease_table {
-        None => async { client::status(&args.location.instance()?).await }.await.map_err(Some),
+    let overview = match args.lease_table {
+        None => async { args.location.subject()?.look(false).await }.await.map_err(Some),
         Some(_) => Err(None),
     };
-    let status = match status {
-        Ok(status) => status,
+    let overview = match overview {
+        Ok(overview) => overview,
         Err(error) => {
             let mut given = args.aws.settings.clone();
             given.stream.lease_table =
                 args.lease_table
                     .clone()
                     .or(std::env::var("FANLOG_LEASE_TABLE").ok().filter(|it| !it.is_empty()));
-            return match (args.location.settings(given), error) {
+            return match (args.location.settings(given).await, error) {
                 (settings, None) => of_table(&args, &settings?).await,
                 // A fleet's configuration can be used where there is no worker.
                 (Ok(settings), Some(error))
@@ -70,10 +71,15 @@ pub(super) async fn run(args: Args) -> Outcome {
             };
         }
     };
-    match args.json {
-        true => output::print_json([status]).await,
-        false => {
-            show(args.all, |width| summary(&status, width), |size| details(&status, size)).await
+    match (overview.only(), args.json) {
+        (Some(status), true) => output::print_json([status]).await,
+        (None, true) => output::print_json([&overview]).await,
+        (Some(status), false) => {
+            show(args.all, |width| summary(status, width), |size| details(status, size)).await
+        }
+        (None, false) => {
+            let summary = |width| streams::summary(&overview, width);
+            show(args.all, summary, |size| streams::details(&overview, size)).await
         }
     }
 }
@@ -118,7 +124,10 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
     let mut states = BTreeMap::<_, u64>::new();
     status.shards.iter().for_each(|shard| *states.entry(shard.state).or_default() += 1);
     let states: Vec<_> = states.iter().map(|(state, n)| format!("{} {state}", count(*n))).collect();
-    let name = status.stream_arn.rsplit('/').next().unwrap_or_default();
+    let name = match status.stream_arn.rsplit('/').next().unwrap_or_default() {
+        name if ["", name].contains(&status.name.as_str()) => name.into(),
+        name => format!("{}, which is {name}", status.name),
+    };
     let stream = format!("{name}; shards: {}", states.join(", "));
     let is_amiss = |shard: &ShardStatus| shard.state.is_due() && !shard.delivering;
 
@@ -168,7 +177,8 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
 
 /// As much of the cursors, problems, processors, workers and shards as fits, the worst of each first.
 pub(super) fn details(status: &Status, size: Size) -> Vec<Line> {
-    let (shards, problems) = (status.worst_shards_first(), problems::of_status(status, size));
+    let shards = status.worst_shards_first();
+    let problems = problems::section(problems::of_status(status, size), size);
     let (cursors, processors) = (cursors(status, size.width), processors(status, size.width));
     let (fleet, shards) = (status.fleet.as_ref(), self::shards(&shards, size.width));
     let (in_fleet, workers) =
@@ -197,6 +207,15 @@ fn cursors(status: &Status, width: usize) -> Section {
         let hint = "No cursor yet; `fanlog consume --cursor NAME` makes one.";
         return Section::new("cursors", None, vec![wrap("", hint, Tone::Plain, width)]);
     }
+    let unread =
+        if status.fleet.as_ref().is_some_and(|it| !it.combined) { "UNREAD HERE" } else { "UNREAD" };
+    let header = ["CURSOR", "STATE", unread, "BEHIND", "EXPIRES IN", "WHEN FULL"];
+    let reserved = if status.fleet.is_some() { 2 } else { 4 };
+    Section::table("cursors", header, cursor_rows(status).into_iter(), width).reserving(reserved)
+}
+
+/// The worst first.
+fn cursor_rows(status: &Status) -> Vec<(Tone, [String; 6])> {
     let in_fleet = status.fleet.iter().flat_map(|fleet| &fleet.cursors);
     let fails_elsewhere: HashSet<_> = in_fleet
         .filter(|it| {
@@ -235,11 +254,7 @@ fn cursors(status: &Status, width: usize) -> Section {
         ];
         (tone, cells)
     };
-    let unread =
-        if status.fleet.as_ref().is_some_and(|it| !it.combined) { "UNREAD HERE" } else { "UNREAD" };
-    let header = ["CURSOR", "STATE", unread, "BEHIND", "EXPIRES IN", "WHEN FULL"];
-    let reserved = if status.fleet.is_some() { 2 } else { 4 };
-    Section::table("cursors", header, cursors.into_iter().map(row), width).reserving(reserved)
+    cursors.into_iter().map(row).collect()
 }
 
 fn processors(status: &Status, width: usize) -> Section {

@@ -8,7 +8,8 @@ use crate::{FleetStatus, Problem, Status};
 /// On one screen, no paragraph takes more rows than this.
 const MAX_ROWS: usize = 4;
 
-pub(super) fn of_status(status: &Status, size: Size) -> Section {
+/// The problems of each kind.
+pub(super) fn of_status(status: &Status, size: Size) -> Vec<Vec<Problem>> {
     let of_table = status.fleet.iter().filter_map(|fleet| fleet.trouble.as_ref());
     let mut kinds = vec![of_table.map(|it| Problem::new(troubled("this worker", it))).collect()];
     if status.fleet.as_ref().is_none_or(|fleet| !fleet.combined) {
@@ -21,7 +22,7 @@ pub(super) fn of_status(status: &Status, size: Size) -> Section {
         // Without a lease, what it last saw of the others may be long past.
         Some(fleet) => kinds.extend(fleet.has_lease.then(|| of_fleet(fleet)).into_iter().flatten()),
     }
-    section(kinds, size)
+    kinds
 }
 
 pub(super) fn section(kinds: Vec<Vec<Problem>>, size: Size) -> Section {

@@ -4,6 +4,7 @@
 //! terminal.
 
 mod history;
+mod streams;
 mod view;
 
 use std::io::{IsTerminal, stdout};
@@ -14,23 +15,25 @@ use std::time::{Duration, Instant};
 use futures_util::{Stream, StreamExt};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use streams::StreamsView;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
-use view::View;
 
 use super::{Location, output};
-use crate::Status;
 use crate::outcome::Outcome;
-use crate::server::socket;
 use crate::settings::values::TimeSpan;
-use crate::tools::client::{self, Instance};
+use crate::status::overview::Overview;
+use crate::tools::overview::Subject;
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Keys: q quits; Tab and the arrows choose the cursor that is charted.
+#[command(
+    after_help = "Keys: q quits; Tab and the arrows choose the cursor that is charted. With several
+streams, s shows the next one, and S the one before.
 
 Examples:
   fanlog top --data-dir ./orders
-  fanlog top --data-dir ./orders --interval 10s --json >> status.jsonl")]
+  fanlog top --data-dir ./orders --interval 10s --json >> status.jsonl"
+)]
 pub(super) struct Args {
     #[command(flatten)]
     location: Location,
@@ -57,16 +60,16 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     let (mut hangup, mut quit) = (signal(SignalKind::hangup())?, signal(SignalKind::quit())?);
     let watch = async {
         // A wrong directory is told before the screen is taken.
-        let instance = args.location.instance()?;
-        let first = client::fleet_status(&instance).await?;
-        let mut looks = pin!(looks(instance, first.mode.is_some(), args.interval));
+        let subject = args.location.subject()?;
+        let first = subject.look(true).await?;
+        let mut looks = pin!(looks(subject, is_running(&first), args.interval));
         if !args.json {
-            return show(View::new(first, args.interval), looks).await;
+            return show(StreamsView::new(first, args.interval), looks).await;
         }
-        output::print_json([first]).await?;
+        print(first).await?;
         while let Some(look) = looks.next().await {
             match look {
-                Ok(status) => output::print_json([status]).await?,
+                Ok(overview) => print(overview).await?,
                 Err(error) => output::warn(error),
             }
         }
@@ -80,26 +83,32 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
     }
 }
 
-/// A status after each interval. A stopped directory is opened once, and then left unlocked.
+async fn print(overview: Overview) -> Outcome {
+    match overview.only() {
+        Some(status) => output::print_json([status]).await,
+        None => output::print_json([&overview]).await,
+    }
+}
+
+fn is_running(overview: &Overview) -> bool {
+    let mut statuses = overview.streams.iter().filter_map(|stream| stream.status.as_ref());
+    statuses.any(|status| status.mode.is_some())
+}
+
+/// A look after each interval. A stopped directory is opened once, and then left unlocked.
 fn looks(
-    instance: Instance,
+    subject: Subject,
     running: bool,
     interval: Duration,
-) -> impl Stream<Item = Outcome<Status>> {
-    async fn next(instance: &Instance, running: bool, interval: Duration) -> Outcome<Status> {
+) -> impl Stream<Item = Outcome<Overview>> {
+    futures_util::stream::unfold((subject, running), move |(subject, running)| async move {
         tokio::time::sleep(interval).await;
-        while !running
-            && let Instance::Dir(dir) = instance
-            && socket::connect(dir).await.is_err()
-        {
+        while !running && !subject.may_be_running().await {
             tokio::time::sleep(interval).await;
         }
-        client::fleet_status(instance).await
-    }
-    futures_util::stream::unfold((instance, running), move |(instance, running)| async move {
-        let look = next(&instance, running, interval).await;
-        let running = !look.as_ref().is_ok_and(|status| status.mode.is_none());
-        Some((look, (instance, running)))
+        let look = subject.look(true).await;
+        let running = look.as_ref().map_or(true, is_running);
+        Some((look, (subject, running)))
     })
 }
 
@@ -124,7 +133,10 @@ impl Drop for Screen {
     }
 }
 
-async fn show(mut view: View, mut looks: impl Stream<Item = Outcome<Status>> + Unpin) -> Outcome {
+async fn show(
+    mut view: StreamsView,
+    mut looks: impl Stream<Item = Outcome<Overview>> + Unpin,
+) -> Outcome {
     let mut screen = Screen::take()?;
     let (sender, mut events) = mpsc::channel(16);
     std::thread::Builder::new()
@@ -141,6 +153,8 @@ async fn show(mut view: View, mut looks: impl Stream<Item = Outcome<Status>> + U
                     KeyCode::Char('q' | 'Q') | KeyCode::Esc => break,
                     KeyCode::Tab | KeyCode::Down | KeyCode::Right => view.choose(1),
                     KeyCode::BackTab | KeyCode::Up | KeyCode::Left => view.choose(-1),
+                    KeyCode::Char('s') => view.choose_stream(1),
+                    KeyCode::Char('S') => view.choose_stream(-1),
                     _ => {}
                 }
             }

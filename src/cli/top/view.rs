@@ -1,4 +1,4 @@
-//! What `top` draws.
+//! What `top` draws for one stream.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -44,20 +44,17 @@ pub(super) struct View {
     history: History,
     /// The cursor that is charted.
     chosen: Option<String>,
-    colour: bool,
 }
 
 impl View {
     pub fn new(status: Status, interval: Duration) -> Self {
-        let (history, colour) = (History::default(), output::has_colour(&std::io::stdout()));
         let mut view = Self {
             status,
             seen: Instant::now(),
             interval,
             error: None,
-            history,
+            history: History::default(),
             chosen: None,
-            colour,
         };
         view.keep_choice();
         view
@@ -72,6 +69,11 @@ impl View {
             }
             Err(error) => self.error = Some(error.to_string()),
         }
+    }
+
+    /// The records a second that it has just ingested.
+    pub fn ingest_rate(&self) -> u64 {
+        self.history.ingest.rate.front().copied().unwrap_or(0)
     }
 
     fn chosen_index(&self) -> Option<usize> {
@@ -99,7 +101,7 @@ impl View {
         let chart = Length(if height < 32 { 3 } else { 5 });
         let rows = [Length(summary.len() as u16), chart, chart, Fill(1), Length(1)];
         let [top, ingest, cursor, middle, bottom] = Layout::vertical(rows).areas(frame.area());
-        frame.render_widget(self.text(&summary), top);
+        frame.render_widget(styled(&summary), top);
 
         let units: [Unit; 3] = [(count, " records/s"), (bytes, "/s"), (millis, " behind")];
         self.draw_trend(frame, ingest, "ingest", &self.history.ingest, units);
@@ -116,8 +118,8 @@ impl View {
         }
 
         let size = Size { width, height: Some(middle.height.into()) };
-        frame.render_widget(self.text(&status::details(&self.status, size)), middle);
-        frame.render_widget(self.text(&[self.footer()]), bottom);
+        frame.render_widget(styled(&status::details(&self.status, size)), middle);
+        frame.render_widget(styled(&[self.footer()]), bottom);
     }
 
     /// As many of the busiest shards as fit a row.
@@ -175,19 +177,19 @@ impl View {
         let latest = samples.front().map_or("…".into(), |&sample| figure(sample) + unit);
         let room = usize::from(area.width).saturating_sub(latest.len() + 2);
         let heading = name.map_or(latest.clone(), |name| format!("{name:.room$}: {latest}"));
-        frame.render_widget(self.text(&[Line::new(Tone::Heading, &heading)]), title);
+        frame.render_widget(styled(&[Line::new(Tone::Heading, &heading)]), title);
 
         let shown = samples.iter().copied().take(area.width.into());
         let peak = shown.clone().max().unwrap_or(0);
         let extent = format!("{}, peak {}", span(self.interval * area.width.into()), figure(peak));
-        frame.render_widget(self.text(&[Line::new(Tone::Faint, &extent)]), axis);
+        frame.render_widget(styled(&[Line::new(Tone::Faint, &extent)]), axis);
         let peak = peak.max(1);
         // Each sample gets the lowest bar at least, so that a zero differs from no sample.
         let steps = u64::from(bars.height) * 8;
         let scale = |sample| {
             1 + (sample as f64 / peak as f64 * steps.saturating_sub(1) as f64).ceil() as u64
         };
-        let style = if self.colour { Style::new().fg(Color::Cyan) } else { Style::new() };
+        let style = if has_colour() { Style::new().fg(Color::Cyan) } else { Style::new() };
         let chart =
             Sparkline::default().data(shown.map(scale)).max(steps).bar_set(bar::NINE_LEVELS);
         frame.render_widget(chart.direction(RenderDirection::RightToLeft).style(style), bars);
@@ -205,20 +207,24 @@ impl View {
         };
         Line::new(Tone::Alarm, &format!("As of {} ago: {why}", millis(age.as_secs() * 1000)))
     }
+}
 
-    fn text(&self, lines: &[Line]) -> Text<'static> {
-        let style = |tone| match tone {
-            _ if !self.colour => Style::new(),
-            Tone::Plain => Style::new(),
-            Tone::Heading => Style::new().bold(),
-            Tone::Faint => Style::new().dim(),
-            Tone::Warning => Style::new().yellow(),
-            Tone::Alarm => Style::new().red(),
-        };
-        let line =
-            |line: &Line| ratatui::text::Line::styled(line.text().to_owned(), style(line.tone));
-        lines.iter().map(line).collect()
-    }
+fn has_colour() -> bool {
+    output::has_colour(&std::io::stdout())
+}
+
+pub(super) fn styled(lines: &[Line]) -> Text<'static> {
+    let colour = has_colour();
+    let style = |tone| match tone {
+        _ if !colour => Style::new(),
+        Tone::Plain => Style::new(),
+        Tone::Heading => Style::new().bold(),
+        Tone::Faint => Style::new().dim(),
+        Tone::Warning => Style::new().yellow(),
+        Tone::Alarm => Style::new().red(),
+    };
+    let line = |line: &Line| ratatui::text::Line::styled(line.text().to_owned(), style(line.tone));
+    lines.iter().map(line).collect()
 }
 
 #[cfg(test)]

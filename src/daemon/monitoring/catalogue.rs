@@ -37,7 +37,7 @@ const COUNTERS: &[(&str, &str)] = &[
 
 const GAUGES: &[(&str, &str)] = &[
     ("fanlog_build_info", "Always 1, labelled with the release."),
-    ("fanlog_ready", "1 while /readyz succeeds."),
+    ("fanlog_ready", "1 while /readyz succeeds for the stream."),
     ("fanlog_reload_refused", "1 while the last reload was refused."),
     ("fanlog_runtime_tasks", "Async tasks that are alive in the process."),
     ("fanlog_unaccepted_gaps", "Gaps that nobody has accepted."),

@@ -15,8 +15,13 @@ fn flag(is_so: bool) -> Option<f64> {
     Some(u8::from(is_so).into())
 }
 
+/// For a stream whose log is not open.
+pub(super) fn set_absent(stream: &str) {
+    gauge!("fanlog_ready", "stream" => stream.to_owned()).set(0.0);
+}
+
 pub(super) async fn set(consumer: &Consumer, status: &Status) {
-    let stream = consumer.stream().name().to_owned();
+    let stream = consumer.name().to_owned();
     let set = |name: &'static str, label: Option<(&'static str, &str)>, value: Option<f64>| {
         let mut labels = vec![("stream", stream.clone())];
         labels.extend(label.map(|(key, value)| (key, value.to_owned())));

@@ -9,13 +9,13 @@ mod gauges;
 mod probes;
 mod recorder;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
@@ -31,7 +31,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::net::serve::{AcceptLoop, Activity, Overflow};
 use crate::outcome::Outcome;
-use crate::{Consumer, Error, ErrorKind, Status};
+use crate::server::{Listed, Streams};
+use crate::{Error, ErrorKind};
 
 const MAX_CONNECTIONS: usize = 128;
 /// How long a client has to send its request, and how long the whole exchange may take.
@@ -48,8 +49,8 @@ pub(super) struct Monitor {
 #[derive(Debug)]
 struct Watched {
     recorder: Arc<Recorder>,
-    /// Unset while the log is being opened.
-    consumer: OnceLock<Consumer>,
+    /// Unset until the process has its directory.
+    streams: OnceLock<Streams>,
     /// One scrape's sweep must not take the gauges that another has just set.
     scraping: tokio::sync::Mutex<()>,
 }
@@ -64,24 +65,29 @@ impl Monitor {
         let url = format!("http://{}/metrics", listener.local_addr()?);
         tracing::info!(%url, "serving metrics");
 
-        let (consumer, scraping) = Default::default();
-        let watched = Arc::new(Watched { recorder, consumer, scraping });
+        let (streams, scraping) = Default::default();
+        let watched = Arc::new(Watched { recorder, streams, scraping });
         let router = Router::new()
             .route("/metrics", get(scrape))
-            .route("/healthz", get(async |State(it)| probe(it, probes::liveness, StatusCode::OK)))
-            .route(
-                "/readyz",
-                get(async |State(it)| {
-                    probe(it, probes::readiness, StatusCode::SERVICE_UNAVAILABLE)
-                }),
-            )
-            .fallback((StatusCode::NOT_FOUND, "there are /metrics, /healthz and /readyz\n"))
+            .route("/healthz", get(liveness))
+            .route("/readyz", get(readiness))
+            .route("/readyz/{stream}", get(readiness_of))
+            .fallback((
+                StatusCode::NOT_FOUND,
+                "there are /metrics, /healthz, /readyz and /readyz/STREAM\n",
+            ))
             .with_state(watched.clone());
         Ok(Self { watched, _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, router))) })
     }
 
-    pub fn watch(&self, consumer: &Consumer) {
-        self.watched.consumer.get_or_init(|| consumer.clone());
+    pub fn watch(&self, streams: &Streams) {
+        self.watched.streams.get_or_init(|| streams.clone());
+    }
+}
+
+impl Watched {
+    fn list(&self) -> BTreeMap<String, Listed> {
+        self.streams.get().map(Streams::list).unwrap_or_default()
     }
 }
 
@@ -117,25 +123,68 @@ async fn serve(listener: TcpListener, router: Router) {
 
 async fn scrape(State(watched): State<Arc<Watched>>) -> impl IntoResponse {
     let _alone = watched.scraping.lock().await;
-    if let Some(consumer) = watched.consumer.get() {
+    let streams = watched.list();
+    watched.recorder.sweep_streams(|name| streams.contains_key(name));
+    for (name, stream) in &streams {
+        let Some(consumer) = &stream.consumer else {
+            watched.recorder.sweep(name, |_| true);
+            gauges::set_absent(name);
+            continue;
+        };
         let status = consumer.full_status().await;
-        let names: HashSet<_> = status.cursors.iter().map(|cursor| cursor.name.as_str()).collect();
-        watched.recorder.sweep(consumer.stream().name(), |name| names.contains(name));
+        let cursors: HashSet<_> = status.cursors.iter().map(|it| it.name.as_str()).collect();
+        watched.recorder.sweep(name, |cursor| cursors.contains(cursor));
         gauges::set(consumer, &status).await;
     }
     let content_type = "text/plain; version=0.0.4; charset=utf-8";
     ([(header::CONTENT_TYPE, content_type)], watched.recorder.render())
 }
 
-/// `starting` is the answer until there is a consumer.
-fn probe(
-    watched: Arc<Watched>,
-    evaluate: fn(&Status) -> Result<(), String>,
+type Verdict = (StatusCode, String);
+
+/// One of several streams that has failed is started again by the process itself.
+async fn liveness(State(watched): State<Arc<Watched>>) -> Verdict {
+    judge(watched.list(), StatusCode::OK, |Listed { consumer, .. }| match consumer {
+        Some(consumer) if consumer.host().is_shared() => probes::progress(&consumer.status()),
+        Some(consumer) => probes::liveness(&consumer.status()),
+        None => Ok(()),
+    })
+}
+
+async fn readiness(State(watched): State<Arc<Watched>>) -> Verdict {
+    judge(watched.list(), StatusCode::SERVICE_UNAVAILABLE, is_ready)
+}
+
+async fn readiness_of(State(watched): State<Arc<Watched>>, Path(name): Path<String>) -> Verdict {
+    let mut streams = watched.list();
+    if !streams.is_empty() && !streams.contains_key(&name) {
+        return (StatusCode::NOT_FOUND, "there is no such stream\n".into());
+    }
+    streams.retain(|other, _| *other == name);
+    judge(streams, StatusCode::SERVICE_UNAVAILABLE, is_ready)
+}
+
+fn is_ready(stream: &Listed) -> Result<(), String> {
+    match stream {
+        Listed { consumer: Some(consumer), .. } => probes::readiness(&consumer.status()),
+        Listed { trouble: Some(_), .. } => Err("it cannot be started".into()),
+        _ => Err("starting".into()),
+    }
+}
+
+/// `starting` is the answer until there is a stream. Each of several that fails gets a line.
+fn judge(
+    streams: BTreeMap<String, Listed>,
     starting: StatusCode,
-) -> (StatusCode, String) {
-    match watched.consumer.get().map(|consumer| evaluate(&consumer.status())) {
-        None => (starting, "starting\n".into()),
-        Some(Ok(())) => (StatusCode::OK, "ok\n".into()),
-        Some(Err(why)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+    evaluate: impl Fn(&Listed) -> Result<(), String>,
+) -> Verdict {
+    let line = |(name, stream)| match evaluate(stream).err()? {
+        why if streams.len() == 1 => Some(format!("{why}\n")),
+        why => Some(format!("{name}: {why}\n")),
+    };
+    match String::from_iter(streams.iter().filter_map(line)) {
+        _ if streams.is_empty() => (starting, "starting\n".into()),
+        failures if failures.is_empty() => (StatusCode::OK, "ok\n".into()),
+        failures => (StatusCode::SERVICE_UNAVAILABLE, failures),
     }
 }

@@ -7,6 +7,11 @@ pub(super) fn liveness(status: &Status) -> Result<(), String> {
     if status.mode.is_none() && status.own_trouble().is_some() {
         return Err("ingest has failed".into());
     }
+    progress(status)
+}
+
+/// Fails if something has neither succeeded nor failed for too long.
+pub(super) fn progress(status: &Status) -> Result<(), String> {
     disk_answers(status)?;
     no_shard(status, "stalled", |shard| shard.state == ShardState::Stalled)
 }

@@ -80,6 +80,16 @@ impl Recorder {
         self.series.retain_histograms(|key, cell| stays(key, Arc::strong_count(cell)));
     }
 
+    /// Drops the series of the streams that have gone, once nothing holds a handle to them.
+    pub fn sweep_streams(&self, stream_exists: impl Fn(&str) -> bool) {
+        let stays = |key: &Key, holders: usize| {
+            holders > 1 || key.labels().all(|it| it.key() != "stream" || stream_exists(it.value()))
+        };
+        self.series.retain_gauges(|key, cell| stays(key, Arc::strong_count(cell)));
+        self.series.retain_counters(|key, cell| stays(key, Arc::strong_count(cell)));
+        self.series.retain_histograms(|key, cell| stays(key, Arc::strong_count(cell)));
+    }
+
     pub fn render(&self) -> String {
         let mut families = BTreeMap::<_, Vec<_>>::new();
         let mut add = |key: &Key, kind: &'static str, lines: String| {

@@ -5,8 +5,10 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 
 use tokio::process::{ChildStderr, ChildStdout, Command};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::process::Process;
 use super::tmp::{TMP, Tmp};
@@ -26,6 +28,8 @@ pub(crate) struct Program {
     pub hidden: Vec<String>,
     pub env: BTreeMap<String, Secret>,
     pub tmp: Tmp,
+    /// Serves the processor's role to its children, for as long as any can need it.
+    pub credentials: Option<Arc<AbortOnDropHandle<()>>>,
 }
 
 impl std::fmt::Debug for Program {

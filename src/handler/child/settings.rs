@@ -72,6 +72,7 @@ impl ProgramSettings {
             hidden: Vec::new(),
             env,
             tmp: Tmp::Shared,
+            credentials: None,
         })
     }
 

@@ -76,7 +76,12 @@ impl HandlerConfig for KclConfig {
         processor: Processor,
         context: &'a HandlerContext,
     ) -> BoxFuture<'a, Result<Running>> {
-        let new = |program| std::future::ready(Kcl::new(program, self.timing));
+        let new = |mut program: Program| {
+            // KCL's protocol has no word for the stream.
+            program.set_default("FANLOG_STREAM_NAME", &context.stream_name);
+            program.set_default("FANLOG_STREAM_ARN", &context.stream_arn);
+            std::future::ready(Kcl::new(program, self.timing))
+        };
         context.run_children(processor, &self.program, new).boxed()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use aws_smithy_types::body::SdkBody;
@@ -24,6 +25,7 @@ const READY_TIME: Duration = Duration::from_secs(60);
 
 /// Dropping it kills the child.
 pub(super) struct Instance {
+    pub template: Arc<Template>,
     process: Process,
     messages: mpsc::Receiver<Message>,
     /// Its request for an event, if one is open.
@@ -34,7 +36,7 @@ pub(super) struct Instance {
 
 impl Instance {
     /// Returns once it has asked for its first event.
-    pub async fn start(template: &Template, limit: Duration) -> Result<Self, Failure> {
+    pub async fn start(template: &Arc<Template>, limit: Duration) -> Result<Self, Failure> {
         // A request for an event does not say who asks, so each child has its own port.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?.to_string();
@@ -49,6 +51,7 @@ impl Instance {
         let (sender, messages) = mpsc::channel(4);
         let api = api::serve(listener, pid, sender);
         let mut instance = Self {
+            template: template.clone(),
             process,
             messages,
             asking: None,

@@ -1,6 +1,7 @@
 //! A Lambda function's code, run here: a pool of children, each with a Runtime API of its own.
 //!
-//! 1. A child takes one event at a time, from any shard. There are never more than `concurrency`.
+//! 1. A child takes one event at a time, from any shard of any stream. There are never more than
+//!    `concurrency`.
 //! 2. A child goes back to the pool only after it has answered, or if it was given nothing. Otherwise
 //!    it is killed, so that it cannot still be at work on records that another has been given.
 //! 3. No two children share a `/tmp`, unless the user has said that they may.
@@ -9,6 +10,7 @@ mod api;
 mod environment;
 mod instance;
 mod peer;
+mod pool;
 pub(crate) mod settings;
 
 use std::path::Path;
@@ -17,8 +19,7 @@ use std::time::{Duration, Instant};
 
 use instance::{Instance, Template};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_util::task::AbortOnDropHandle;
+use pool::{Pool, Reservation, SharedPool};
 
 use super::child::Program;
 use super::child::tmp::Tmp;
@@ -62,29 +63,12 @@ pub(crate) fn describe_limit(tmp: &Tmp) -> Option<String> {
     ))
 }
 
-/// Each with the time of its last answer, the earliest first.
-type Idle = Mutex<Vec<(Instance, Instant)>>;
-
+/// The function, for one stream.
 pub(crate) struct Lambda {
-    template: Template,
+    template: Arc<Template>,
     timeout: Duration,
-    places: Arc<Semaphore>,
-    idle: Arc<Idle>,
+    pool: Arc<Pool>,
     failed_start: Mutex<Option<(Failure, Instant)>>,
-    _shrinking: AbortOnDropHandle<()>,
-}
-
-/// A child that is waiting for an event, and goes back to the pool if this is dropped.
-pub(crate) struct Reservation {
-    instance: Option<Instance>,
-    idle: Arc<Idle>,
-    _place: OwnedSemaphorePermit,
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.idle.lock().extend(self.instance.take().map(|instance| (instance, Instant::now())));
-    }
 }
 
 impl Lambda {
@@ -93,6 +77,7 @@ impl Lambda {
         limits: Limits,
         function_arn: String,
         data_dir: &Path,
+        pool: &SharedPool,
     ) -> Self {
         environment::add(&mut program, Arn::of(&function_arn));
         program.tmp = limits.tmp(&program, data_dir).await;
@@ -101,14 +86,11 @@ impl Lambda {
             tracing::warn!(processor = function_arn.rsplit(':').next(), "{why}");
             concurrency = 1;
         }
-        let idle = Arc::<Idle>::default();
         Self {
-            template: Template { program, function_arn },
+            template: Template { program, function_arn }.into(),
             timeout: limits.timeout,
-            places: Semaphore::new(concurrency).into(),
+            pool: pool.join(concurrency, limits.max_idle),
             failed_start: Mutex::default(),
-            _shrinking: AbortOnDropHandle::new(tokio::spawn(shrink(idle.clone(), limits.max_idle))),
-            idle,
         }
     }
 
@@ -130,12 +112,9 @@ impl Target for Lambda {
     /// A wait for a free child, or for one to start, is no part of the function's time.
     const KEEPS_OWN_DEADLINES: bool = true;
 
-    /// The last child to have answered is taken, so that the others fall idle.
     async fn reserve(&self) -> Result<Reservation, Failure> {
-        let _place = self.places.clone().acquire_owned().await?;
-        let mut reservation = Reservation { instance: None, idle: self.idle.clone(), _place };
-        loop {
-            let Some((instance, _)) = self.idle.lock().pop() else { break };
+        let mut reservation = self.pool.reserve().await?;
+        while let Some(instance) = self.pool.take_idle(&self.template.function_arn) {
             match reservation.instance.insert(instance).ready(self.timeout).await {
                 Ok(()) => return Ok(reservation),
                 Err(why) => tracing::info!("replacing a child: {why}"),
@@ -143,6 +122,9 @@ impl Target for Lambda {
             if let Some(instance) = reservation.instance.take() {
                 instance.kill().await;
             }
+        }
+        if let Some(instance) = self.pool.take_surplus() {
+            instance.kill().await;
         }
         reservation.instance = Some(self.start_child().await?);
         Ok(reservation)
@@ -165,12 +147,5 @@ impl Target for Lambda {
 
     fn warnings(&self) -> Vec<String> {
         describe_limit(&self.template.program.tmp).into_iter().collect()
-    }
-}
-
-async fn shrink(idle: Arc<Idle>, max_idle: Duration) {
-    loop {
-        tokio::time::sleep(max_idle / 4).await;
-        idle.lock().retain(|(_, since)| since.elapsed() < max_idle);
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::pool::SharedPool;
 use super::{Lambda, Limits, describe_limit};
 use crate::Result;
 use crate::handler::child::Program;
@@ -46,6 +47,7 @@ impl HandlerSettings for LambdaSettings {
                 shared_tmp: self.shared_tmp.unwrap_or_default(),
             },
             window: self.invoker.window(processor)?,
+            pool: SharedPool::default(),
         }))
     }
 }
@@ -55,6 +57,7 @@ struct LambdaConfig {
     program: Program,
     limits: Limits,
     window: Option<Duration>,
+    pool: SharedPool,
 }
 
 impl HandlerConfig for LambdaConfig {
@@ -84,7 +87,7 @@ impl HandlerConfig for LambdaConfig {
         let concurrency = self.limits.concurrency.min(descriptors / DESCRIPTORS_PER_CHILD).max(1);
         let limits = Limits { concurrency, ..self.limits };
         let new = move |program| {
-            let lambda = Lambda::new(program, limits, function_arn.clone(), data_dir);
+            let lambda = Lambda::new(program, limits, function_arn.clone(), data_dir, &self.pool);
             lambda.map(|lambda| Invoker::new(lambda, stream_arn, self.window))
         };
         async move {

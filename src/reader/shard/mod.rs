@@ -13,6 +13,7 @@ use fanlog_storage::{
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Instrument;
 
 use super::damage;
 use super::filter_stage::{self, FilterStage, Tally};
@@ -445,7 +446,9 @@ impl ShardReader {
 
     fn spawn(&mut self, load: impl Future<Output = Result<Loaded>> + Send + 'static) {
         self.behind.get_or_insert_with(|| self.group.behind.token());
-        self.load = Some(AbortOnDropHandle::new(tokio::spawn(load)));
+        self.load = Some(AbortOnDropHandle::new(tokio::spawn(
+            load.instrument(self.group.source.log.span().clone()),
+        )));
     }
 
     fn read_disk(&mut self, limit: Limit) {

@@ -35,7 +35,7 @@ pub(super) struct Backend {
 impl Backend {
     pub fn new(consumer: &Consumer, api: Arc<Api>, links: Arc<Links>) -> Self {
         let source = consumer.registry().source.clone();
-        let labels = [("stream", source.stream.name().to_owned())];
+        let labels = [("stream", source.log.name().to_owned())];
         let options = ReadOptions {
             visibility: Visibility::Received,
             aggregates: Aggregates::Raw,

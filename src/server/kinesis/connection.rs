@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_smithy_types::body::SdkBody;
-use bytes::Bytes;
 use http::Response;
 use http::request::Parts;
 use http_body_util::{BodyExt, Limited};
@@ -18,16 +17,18 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::call::{Call, Form, respond};
+use super::call::{Answer, Call, Form, respond};
 use super::cork::Cork;
-use super::endpoint::Endpoint;
 use super::fault::Fault;
+use super::{dispatch, reply};
 use crate::net::serve::{AcceptLoop, Overflow};
 use crate::server::Listen;
+use crate::server::caller::Scope;
 use crate::server::limits::{BODY_BYTES, HEAD_BYTES, READ_TIME, note_refusal};
 use crate::server::link::{self, Sorted};
 use crate::server::listen::{Io, Peer, secure};
 use crate::server::outlet::PIECE;
+use crate::server::streams::{Served, Streams};
 use crate::wakeups::{gathering, seldom};
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -37,20 +38,25 @@ const MAX_REQUESTS: u32 = 100;
 const IDLE_TIME: Duration = Duration::from_secs(120);
 
 /// Serves until `closing`. A connection from another worker goes to `serve_link`.
-pub(in crate::server) async fn serve<Served: Future<Output = ()> + Send + 'static>(
-    endpoint: Arc<Endpoint>,
+pub(in crate::server) async fn serve<Linked: Future<Output = ()> + Send + 'static>(
+    streams: Streams,
     listen: Listen,
-    serve_link: impl Fn(Box<dyn Io>, Peer) -> Served + Clone + Send + Sync + 'static,
+    serve_link: impl Fn(Box<dyn Io>, Peer) -> Linked + Clone + Send + Sync + 'static,
     closing: CancellationToken,
 ) {
     let listen = Arc::new(listen);
     let serve = |(socket, peer): (_, std::net::SocketAddr), _| {
-        let (endpoint, listen, serve_link) = (endpoint.clone(), listen.clone(), serve_link.clone());
+        let (streams, listen, serve_link) = (streams.clone(), listen.clone(), serve_link.clone());
         async move {
             let Some(socket) = secure(listen.tls.as_ref(), socket).await else { return };
             match link::sort(socket).await {
                 Some(Sorted::Client(client)) => {
-                    converse(endpoint, listen, client, peer.into()).await
+                    let (admitted, read) = Default::default();
+                    converse(
+                        Arc::new(Client { streams, listen, peer: peer.into(), admitted, read }),
+                        client,
+                    )
+                    .await
                 }
                 Some(Sorted::Link(link)) => serve_link(Box::new(link), peer.into()).await,
                 None => {}
@@ -58,31 +64,42 @@ pub(in crate::server) async fn serve<Served: Future<Output = ()> + Send + 'stati
         }
     };
     // Every SDK tries again after a connection is closed.
-    let warnings = endpoint.warnings();
+    let warned = streams.clone();
+    let warn = move || {
+        for stream in warned.all() {
+            let warnings = &stream.holders.consumer.registry().source.warnings;
+            note_refusal(warnings, "the Kinesis endpoint", MAX_CONNECTIONS);
+        }
+    };
     let accepting = AcceptLoop::new(MAX_CONNECTIONS, Overflow::Close)
-        .on_refusal(move || note_refusal(&warnings, "the Kinesis endpoint", MAX_CONNECTIONS))
+        .on_refusal(warn)
         .run(&listen.listener, serve);
     closing.run_until_cancelled(accepting).await;
 }
 
-async fn converse(endpoint: Arc<Endpoint>, listen: Arc<Listen>, client: impl Io, peer: Peer) {
-    let (admitted, closed) = (CancellationToken::new(), CancellationToken::new());
+/// One connection.
+struct Client {
+    streams: Streams,
+    listen: Arc<Listen>,
+    peer: Peer,
+    /// It has shown a token.
+    admitted: CancellationToken,
+    /// The streams that it has read, any of which it may still be subscribed to.
+    read: Mutex<Vec<Scope>>,
+}
+
+async fn converse(client: Arc<Client>, socket: impl Io) {
+    let closed = CancellationToken::new();
     // HTTP/2's requests are tasks of their own, which must not outlive the connection.
     let _closing = closed.clone().drop_guard();
     let last = Mutex::new(None);
     let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
         let (head, body) = request.into_parts();
         *last.lock() = Some(head.clone());
-        let (endpoint, listen, admitted, closed, peer) =
-            (endpoint.clone(), listen.clone(), admitted.clone(), closed.clone(), peer.clone());
+        let (client, closed) = (client.clone(), closed.clone());
         async move {
-            let answering = answer(&endpoint, &listen, &admitted, &peer, head, body);
-            Ok::<_, Infallible>(
-                closed
-                    .run_until_cancelled(answering)
-                    .await
-                    .unwrap_or_else(|| Response::new(SdkBody::empty())),
-            )
+            let response = closed.run_until_cancelled(client.respond(head, body)).await;
+            Ok::<_, Infallible>(response.unwrap_or_else(|| Response::new(SdkBody::empty())))
         }
     });
     let serving = async {
@@ -97,17 +114,18 @@ async fn converse(endpoint: Arc<Endpoint>, listen: Arc<Listen>, client: impl Io,
             .max_concurrent_streams(MAX_REQUESTS)
             .max_send_buf_size(PIECE)
             .max_header_list_size(HEAD_BYTES as u32);
-        let (cork, client) = Cork::new(client);
-        let mut serving = pin!(http.serve_connection(TokioIo::new(client), service));
+        let (cork, socket) = Cork::new(socket);
+        let mut serving = pin!(http.serve_connection(TokioIo::new(socket), service));
         if let Err(error) = poll_fn(|cx| cork.around(cx, serving.as_mut())).await {
             tracing::debug!(%error, "a Kinesis client's connection broke");
         }
     };
+    let may_go_on = || last.lock().as_ref().is_none_or(|head| client.may_go_on(head));
     let ending = async {
         tokio::select! {
-            () = listen.authenticator.revoked(|| last.lock().as_ref().is_none_or(|head| listen.authenticator.check_path(head).is_ok())) => {}
+            () = client.listen.authenticator.revoked(may_go_on) => {}
             // Whoever has no token cannot keep a connection.
-            Err(_) = timeout(READ_TIME, admitted.cancelled()) => {}
+            Err(_) = timeout(READ_TIME, client.admitted.cancelled()) => {}
         }
     };
     tokio::select! {
@@ -116,46 +134,71 @@ async fn converse(endpoint: Arc<Endpoint>, listen: Arc<Listen>, client: impl Io,
     }
 }
 
-async fn answer(
-    endpoint: &Arc<Endpoint>,
-    listen: &Listen,
-    admitted: &CancellationToken,
-    peer: &Peer,
-    head: Parts,
-    body: Incoming,
-) -> Response<SdkBody> {
-    let text =
-        |name: &str| head.headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default();
-    let form = Form::new(text("content-type"), text("user-agent"));
-    let encoding = form.encoding();
-    let receiving = async {
-        let caller = listen.authenticator.check_path(&head).map_err(|why| {
-            listen.authenticator.note_refusal(
-                &peer.address,
-                "a call to the Kinesis endpoint",
-                &why,
-            );
-            Fault::denied(why)
-        })?;
-        admitted.cancel();
-        let operation = text("x-amz-target").strip_prefix("Kinesis_20131202.");
+fn header<'a>(head: &'a Parts, name: &str) -> &'a str {
+    head.headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default()
+}
+
+impl Client {
+    fn may_go_on(&self, last: &Parts) -> bool {
+        let Ok(caller) = self.listen.authenticator.check_path(last) else { return false };
+        self.read.lock().iter().all(|it| caller.clone().within(Some(it.clone())).may_read_stream())
+    }
+
+    async fn respond(&self, head: Parts, body: Incoming) -> Response<SdkBody> {
+        let form = Form::new(header(&head, "content-type"), header(&head, "user-agent"));
+        let encoding = form.encoding();
+        let answering = async { self.answer(self.receive(&head, form, body).await?).await };
+        respond(answering.await, encoding)
+    }
+
+    fn refuse(&self, why: String) -> Fault {
+        let what = "a call to the Kinesis endpoint";
+        self.listen.authenticator.note_refusal(&self.peer.address, what, &why);
+        Fault::denied(why)
+    }
+
+    async fn receive<'a>(
+        &self,
+        head: &'a Parts,
+        form: Form,
+        body: Incoming,
+    ) -> Result<Call<'a>, Fault> {
+        let caller = self.listen.authenticator.check_path(head).map_err(|why| self.refuse(why))?;
+        self.admitted.cancel();
+        let operation = header(head, "x-amz-target").strip_prefix("Kinesis_20131202.");
         let operation = operation
             .ok_or_else(|| Fault::denied("this is fanlog, and that is no call of Kinesis's"))?;
         let body = timeout(READ_TIME, Limited::new(body, BODY_BYTES).collect()).await;
-        let body = match body.ok().and_then(Result::ok) {
-            // A put can be far longer, and has a refusal of its own.
-            _ if operation.starts_with("Put") => Bytes::new(),
-            Some(body) => body.to_bytes(),
-            None => {
-                return Err(Fault::invalid(format_args!(
-                    "the body is over {BODY_BYTES} bytes, or did not come"
-                )));
-            }
-        };
-        Ok(Call { operation, form, body, caller: caller.from(peer.address.clone()) })
-    };
-    match receiving.await {
-        Ok(call) => endpoint.answer(call).await,
-        Err(fault) => respond(Err(fault), encoding),
+        // A put can be far longer than any call that is served.
+        if operation.starts_with("Put") {
+            return Err(Fault::not_served(operation));
+        }
+        let body = body.ok().and_then(Result::ok).ok_or_else(|| {
+            Fault::invalid(format_args!("the body is over {BODY_BYTES} bytes, or did not come"))
+        })?;
+        let caller = caller.from(self.peer.address.clone());
+        Ok(Call { operation, form, body: body.to_bytes(), caller })
+    }
+
+    async fn answer(&self, mut call: Call<'_>) -> Result<Answer, Fault> {
+        let request = call.request()?;
+        if call.operation == "ListStreams" {
+            let listed = dispatch::list_streams(&self.streams, &call.caller);
+            return Ok(Answer::Whole(reply::encode(&listed, call.form.encoding()).into()));
+        }
+        let Served { holders, scope } = dispatch::find(&self.streams, &request)?;
+        call.caller = call.caller.within(Some(scope.clone()));
+        if !call.caller.may_read_stream() {
+            return Err(self.refuse(format!("{} is not for stream {}", call.caller, scope.stream)));
+        }
+        self.note_read(scope);
+        holders.endpoint()?.answer(&call, request).await
+    }
+
+    fn note_read(&self, scope: Scope) {
+        let mut read = self.read.lock();
+        if read.iter().all(|it| it.stream != scope.stream) {
+            read.push(scope);
+        }
     }
 }

@@ -17,9 +17,8 @@ use super::request::Request;
 use super::{polling, position, reply, subscription};
 use crate::server::link::Links;
 use crate::server::outlet::Outlet;
-use crate::status::Warnings;
 use crate::wakeups::gathering;
-use crate::{Consumer, Error, Result, text};
+use crate::{Consumer, Error, Result};
 
 pub(in crate::server) struct Endpoint {
     backend: Arc<Backend>,
@@ -53,16 +52,12 @@ impl Endpoint {
         }))
     }
 
-    pub(super) fn warnings(&self) -> Arc<Warnings> {
-        self.backend.source().warnings.clone()
+    pub async fn answer_forwarded(&self, call: Call<'_>) -> Response<SdkBody> {
+        let answering = async { self.answer(&call, call.request()?).await };
+        respond(answering.await, call.form.encoding())
     }
 
-    pub async fn answer(&self, call: Call<'_>) -> Response<SdkBody> {
-        respond(self.route(&call).await, call.form.encoding())
-    }
-
-    async fn route(&self, call: &Call<'_>) -> Result<Answer, Fault> {
-        let request = call.request()?;
+    pub(super) async fn answer(&self, call: &Call<'_>, request: Request) -> Result<Answer, Fault> {
         self.check_stream(&request)?;
         if request.dry_run == Some(true) {
             return Err(Fault::new(
@@ -116,7 +111,6 @@ impl Endpoint {
             "DescribeStream" => backend.listings.describe(&request).await?,
             "DescribeStreamSummary" => backend.listings.summarise(consumers.count()).await,
             "ListShards" => backend.listings.list_shards(&request).await?,
-            "ListStreams" => backend.listings.list_streams(),
             "RegisterStreamConsumer" => consumers.register(stream, &request)?,
             "DescribeStreamConsumer" => consumers.describe(stream, &request)?,
             "DeregisterStreamConsumer" => consumers.deregister(stream, &request)?,
@@ -137,12 +131,7 @@ impl Endpoint {
                 let events = subscription::subscribe(backend, parked, request, &call.caller.client);
                 return events.await.map(Answer::Events);
             }
-            operation => {
-                return Err(Fault::denied(format_args!(
-                    "this is fanlog, which serves only Kinesis's reading calls; send {} to Kinesis itself",
-                    text::printable(operation)
-                )));
-            }
+            operation => return Err(Fault::not_served(operation)),
         };
         Ok(Answer::Whole(reply::encode(&value, encoding).into()))
     }
@@ -150,7 +139,8 @@ impl Endpoint {
     /// Another stream may well exist, so it is not said to be missing.
     fn check_stream(&self, request: &Request) -> Result<(), Fault> {
         let ours = self.backend.stream();
-        let is_ours = request.stream_name.as_ref().is_none_or(|name| name == ours.name())
+        let names = [ours.name(), self.backend.log().name()];
+        let is_ours = request.stream_name.as_deref().is_none_or(|name| names.contains(&name))
             && request.stream_arn.as_ref().is_none_or(|arn| *arn == ours.arn);
         let other = || Fault::invalid(format_args!("this fanlog serves only {}", ours.arn));
         is_ours.then_some(()).ok_or_else(other)

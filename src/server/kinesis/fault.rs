@@ -33,6 +33,12 @@ impl Fault {
         Self::new("AccessDeniedException", message)
     }
 
+    pub fn not_served(operation: &str) -> Self {
+        Self::denied(format_args!(
+            "this is fanlog, which serves only Kinesis's reading calls; send {operation} to Kinesis itself"
+        ))
+    }
+
     /// KCL takes this for the shard's end.
     pub fn no_shard(shard: &ShardId) -> Self {
         Self::new(

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::fault::Fault;
-use super::position::time_of;
+use super::position::{identity, time_of};
 use super::reply;
 use super::request::Request;
 use super::start_shards::{Family, reaching_back};
@@ -107,6 +107,18 @@ fn page<'a>(listing: &'a [Shard], after: &str, limit: usize) -> (Value, Option<&
     let rest = &listing[listing.partition_point(|it| it.shard_id() <= after)..];
     let last = (rest.len() > limit).then(|| rest[limit - 1].shard_id());
     (rest.iter().take(limit).map(describe).collect(), last)
+}
+
+/// A stream as `ListStreams` has it.
+pub(super) fn summary(source: &Source) -> Value {
+    let (stream, mode) = (&source.stream, source.api.as_ref().and_then(|api| api.details().mode));
+    json!({
+        "StreamName": stream.name(),
+        "StreamARN": stream.arn,
+        "StreamStatus": "ACTIVE",
+        "StreamCreationTimestamp": reply::time(stream.created),
+        "StreamModeDetails": { "StreamMode": mode.as_deref().unwrap_or("PROVISIONED") },
+    })
 }
 
 impl Listings {
@@ -225,9 +237,13 @@ impl Listings {
     }
 
     pub(super) async fn list_shards(&self, request: &Request) -> Result<Value, Fault> {
+        let stream = identity(&self.source.stream);
         let (filter, after) = match (&request.next_token, &request.shard_filter) {
-            (Some(token), _) => match token.splitn(3, '/').collect::<Vec<_>>()[..] {
-                [kind, time, after] if let Ok(time) = time.parse::<u64>() => {
+            (Some(token), _) => match token.splitn(5, '/').collect::<Vec<_>>()[..] {
+                ["fanlog", of, kind, time, after]
+                    if of == stream
+                        && let Ok(time) = time.parse::<u64>() =>
+                {
                     ((kind.into(), time.min(1 << 46)), Some(after))
                 }
                 _ => {
@@ -260,33 +276,17 @@ impl Listings {
         let listing = self.listing(filter.clone()).await?;
         let (shards, last) = page(&listing, after, limit);
         Ok(present(
-            json!({ "Shards": shards, "NextToken": last.map(|it| format!("{kind}/{time}/{it}")) }),
+            json!({ "Shards": shards, "NextToken": last.map(|it| format!("fanlog/{stream}/{kind}/{time}/{it}")) }),
         ))
     }
 
     fn description(&self) -> Value {
         let retention = self.source.log.state(|state| state.retention);
-        let mut description = self.stream_summary();
+        let mut description = summary(&self.source);
         description["RetentionPeriodHours"] = (retention.as_secs() / 3600).into();
         description["EnhancedMonitoring"] = json!([{ "ShardLevelMetrics": [] }]);
         description["EncryptionType"] = "NONE".into();
         description
-    }
-
-    fn stream_summary(&self) -> Value {
-        let (stream, mode) = (&self.source.stream, self.api.details().mode);
-        json!({
-            "StreamName": stream.name(),
-            "StreamARN": stream.arn,
-            "StreamStatus": "ACTIVE",
-            "StreamCreationTimestamp": reply::time(stream.created),
-            "StreamModeDetails": { "StreamMode": mode.as_deref().unwrap_or("PROVISIONED") },
-        })
-    }
-
-    pub(super) fn list_streams(&self) -> Value {
-        let (name, summary) = (self.source.stream.name(), self.stream_summary());
-        json!({ "StreamNames": [name], "StreamSummaries": [summary], "HasMoreStreams": false })
     }
 
     pub(super) async fn summarise(&self, consumers: usize) -> Value {

@@ -17,6 +17,7 @@ mod checks;
 mod connection;
 mod consumers;
 mod cork;
+mod dispatch;
 mod endpoint;
 mod fault;
 mod forwarding;

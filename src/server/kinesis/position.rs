@@ -127,7 +127,7 @@ pub(super) fn of_iterator(text: &str, stream: &Stream) -> Result<(ShardId, Shard
     })
 }
 
-fn identity(stream: &Stream) -> String {
+pub(super) fn identity(stream: &Stream) -> String {
     format!("{:x}-{:x}", crc32fast::hash(stream.arn.as_bytes()), stream.created.as_millis())
 }
 

@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::dialing::{Sender, dial};
 use crate::backoff::Backoff;
@@ -215,7 +216,8 @@ impl Links {
                 !states.keys().eq(&before)
             });
             for name in workers.keys().filter(|name| is_wanted(name)) {
-                let keep = || AbortOnDropHandle::new(tokio::spawn(self.clone().keep(name.clone())));
+                let keeping = || self.clone().keep(name.clone()).in_current_span();
+                let keep = || AbortOnDropHandle::new(tokio::spawn(keeping()));
                 tasks.entry(name.clone()).or_insert_with(keep);
             }
             // The sender lives as long as the source does.

@@ -29,7 +29,7 @@ enum Callers {
 
 #[derive(Debug)]
 pub(crate) struct FlushTimer {
-    interval: Duration,
+    pub interval: Duration,
     /// When those that wait are to be served.
     due: Option<Instant>,
     waiting: Callers,

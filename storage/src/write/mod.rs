@@ -75,7 +75,7 @@ impl Writer {
         open: OpenSegment,
         sealed: VecDeque<(u64, u64)>,
     ) -> Self {
-        let labels = [("stream", state.stream.name().to_owned())];
+        let labels = [("stream", shared.name.clone())];
         let meters = Meters {
             written: metrics::counter!("fanlog_log_written_bytes_total", &labels),
             sync_time: metrics::histogram!("fanlog_log_sync_duration_seconds", &labels),

@@ -116,6 +116,11 @@ impl Queue {
         }
     }
 
+    /// What is due already keeps its time.
+    pub fn set_intervals(&mut self, limits: crate::Limits) {
+        (self.sync_interval, self.flushes.interval) = (limits.sync_interval, limits.flush_interval);
+    }
+
     /// Pushes an item that is due at once, and so makes those before it due too.
     pub fn push(&mut self, item: Item) {
         self.gather(item);

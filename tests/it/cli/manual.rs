@@ -34,12 +34,14 @@ fn the_settings_page_has_every_key_and_every_default() {
         world.file("fanlog.toml", format!("{table}\nqqqqqqqqqqqq = 1"));
         let refusal = world.start("check --config fanlog.toml").finish().stderr;
         let keys = refusal.trim().split_once("use one of ").unwrap().1.split(", ");
-        let keys = keys.filter(|key| !["processor", "cursor", "token"].contains(key));
+        let keys = keys.filter(|key| {
+            !(table.is_empty() && ["streams", "processor", "cursor", "token"].contains(key))
+        });
         assert_eq!(BTreeSet::from_iter(keys), documented.keys().copied().collect(), "{table}");
     }
 
     world.file("fanlog.toml", "stream = 'orders'\n[processor.p]\nlambda = ['true']");
-    let listing = world.ok("check --config fanlog.toml").stdout;
+    let listing = world.ok("check --all --config fanlog.toml").stdout;
     let mut listed = BTreeMap::new();
     for (setting, value) in listing.lines().filter_map(|it| it.split_once(" default ")) {
         let key = setting.trim().strip_prefix("processor.p.");

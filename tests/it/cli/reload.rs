@@ -206,7 +206,8 @@ fn check_lists_each_setting_with_its_source_and_no_secret() {
         "fanlog.toml",
         format!("stream = '${{STAGE}}'\n[processor.p]\n{hook}\nheaders.B = '${{SECRET}}'"),
     );
-    let shown = world.start("check --config fanlog.toml --max-disk 1GiB").finish().stdout;
+    let shown = world.start("check --all --config fanlog.toml --max-disk 1GiB").finish().stdout;
+    assert!(!world.start("check --config fanlog.toml").finish().stdout.contains(" default "));
     let line = |setting: &str| {
         let line = shown.lines().find(|it| it.split(' ').next() == Some(setting));
         Vec::from_iter(line.unwrap_or_else(|| panic!("{setting}: {shown}")).split_whitespace())

@@ -69,6 +69,32 @@ async fn a_log_makes_way_for_a_stream_that_joins_and_gets_its_room_back_when_tha
 }
 
 #[tokio::test]
+async fn a_log_borrows_the_room_that_another_does_not_use_and_keeps_it_through_a_restart() {
+    const TOTAL: u64 = 136 << 20;
+    let (rig, other, _) = two_streams().await;
+    let host = Host::builder().max_disk(TOTAL).build().unwrap();
+    let (quiet, mut other_cursor) = start(on(&host, &rig, "t")).await;
+    let (busy, mut cursor) = start(on(&host, &rig, "s")).await;
+    let fill = async |stream: &SimStream, cursor: &mut fanlog::Cursor, count| {
+        (0..count).for_each(|number| drop(stream.put("key", padded(number, MIB)).unwrap()));
+        take(cursor, count).await;
+        cursor.flush().await.unwrap();
+    };
+    fill(&rig.stream, &mut cursor, 55).await;
+    status_when(&busy, |status| status.log.max_bytes == Some(TOTAL * 3 / 4)).await;
+    fill(&rig.stream, &mut cursor, 30).await;
+    drop(cursor);
+    busy.shutdown().await.unwrap();
+    let (busy, mut cursor) = start(on(&host, &rig, "s")).await;
+    fill(&rig.stream, &mut cursor, 2).await;
+    assert_eq!(busy.status().log.records, 87);
+
+    fill(&other, &mut other_cursor, 40).await;
+    status_when(&busy, |status| status.log.bytes <= TOTAL * 5 / 9).await;
+    status_when(&quiet, |status| status.log.max_bytes >= Some(TOTAL * 4 / 9)).await;
+}
+
+#[tokio::test]
 async fn a_host_refuses_what_it_cannot_keep_apart_or_within_its_limits() {
     let (rig, _, host) = two_streams().await;
     let refusal = async |builder: ConsumerBuilder| builder.start().await.unwrap_err();

@@ -1,5 +1,6 @@
-//! Random traffic, reshards, faults and restarts, checked against a model of what each cursor is
-//! owed. A seed fixes the choices but not the timing, so a failure may take a few runs to repeat.
+//! Random traffic, reshards, faults and restarts, on one stream or several, checked against a model of
+//! what each cursor is owed. A seed fixes the choices but not the timing, so a failure may take a few
+//! runs to repeat.
 //!
 //! `FANLOG_SEEDS` is how many seeds to run, and `FANLOG_SEED` the first of them.
 

@@ -3,12 +3,11 @@
 
 use std::time::Duration;
 
-use super::storm::firsts;
 use super::{BOTH, Service, Worker};
 use crate::cli::from_kcl::Table;
 use crate::cli::http::TOKEN;
 use crate::cli::to_kcl::start_java;
-use crate::cli::{Process, World, source, tool, until};
+use crate::cli::{Process, World, firsts, source, tool, until};
 
 const PYTHON_CLIENT: &str = "import fanlog, sys
 for batch in fanlog.Client(sys.argv[1]).cursor('python', max_records=5, lease=5):

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{API_ONLY, Service};
 use crate::cli::http::Api;
-use crate::cli::until;
+use crate::cli::{firsts, until};
 
 /// Fetches from the cursor `a` until it has `count` records, and acknowledges through `acks`.
 fn pull(fetches: &Api, acks: &Api, count: usize) -> Vec<String> {
@@ -127,11 +127,12 @@ fn a_consume_beside_each_worker_gets_that_workers_shards_and_a_lone_one_gets_all
         lone.stderr().contains("only part of the stream")
     });
     service.world.put(100);
-    let count = || [&lone, &beside].iter().map(|it| it.stdout().lines().count()).sum::<usize>();
-    until("every record", || count() == service.world.sent.len());
+    // A batch that is out when its shard changes hands comes again.
+    let count = || firsts(lone.stdout().lines().chain(beside.stdout().lines())).len();
+    until("every record", || count() >= service.world.sent.len());
     let (lone, beside) = (lone.stop().data(), beside.stop().data());
     assert!(beside.len() > 20);
-    service.world.check(&[lone, beside].concat());
+    service.world.check(&firsts(lone.iter().chain(&beside).map(String::as_str)));
 }
 
 #[test]

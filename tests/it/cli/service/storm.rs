@@ -33,12 +33,6 @@ for batch in fanlog.Client(os.environ["FANLOG_URL"]).cursor("pull", lease=5):
     ),
 ];
 
-/// Each of the lines, the first time that it came.
-pub fn firsts<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let mut seen = HashSet::new();
-    lines.filter(|line| seen.insert(*line)).map(Into::into).collect()
-}
-
 struct Reader {
     name: &'static str,
     process: Process,

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use fanlog::sim::{
     Continuation, EarlyRepeat, Fault, Interruption, Simulator, SimulatorBuilder, Takeover,
 };
-use fanlog::{Consumer, ErrorKind, Mode, ShardState};
+use fanlog::{Consumer, ErrorKind, Host, Mode, ShardState};
 use fastrand::Rng;
+use futures_util::future::join_all;
 
 use super::model::{Reader, Truth};
 use crate::library::rig::{Rig, SUBSCRIBE, aggregate, soon};
@@ -27,6 +28,8 @@ const ERRORS: [&str; 8] = [
 struct World {
     rng: Rng,
     rig: Rig,
+    /// Set if there are several streams, with this one's name there.
+    host: Option<(Host, String)>,
     truth: Truth,
     readers: Vec<Reader>,
     /// Some numbers are put out of order. A position does not name one place among those.
@@ -45,13 +48,22 @@ pub fn run(seed: u64) {
         false => tokio::runtime::Builder::new_multi_thread(),
     };
     runtime.worker_threads(2).enable_all().build().unwrap().block_on(async {
-        let rig = Rig::on(any_kinesis(&mut rng), rng.usize(1..=3)).await;
-        let reader = |i| Reader::new(format!("reader-{i}"), i == 0 && !disorder);
-        let readers = (0..rng.usize(2..=3)).map(reader).collect();
-        let trims = !disorder && rng.bool();
-        World { rng, rig, truth: Truth::default(), readers, disorder, trims, texts: 0 }
-            .live()
-            .await;
+        // In Kinesis they all have one name, and the same shard ids.
+        let streams = rng.choice([1, 1, 2, 3]).unwrap();
+        let host = Host::builder().max_memory(64 << 20).max_disk(256 << 20).build().unwrap();
+        let live = |number: u64| {
+            let host = (streams > 1).then(|| (host.clone(), format!("stream-{number}")));
+            let mut rng = rng.fork();
+            async move {
+                let rig = Rig::on(any_kinesis(&mut rng), rng.usize(1..=3)).await;
+                let reader = |i| Reader::new(format!("reader-{i}"), i == 0 && !disorder);
+                let readers = (0..rng.usize(2..=3)).map(reader).collect();
+                let (trims, truth) = (!disorder && rng.bool(), Truth::default());
+                let texts = number * 1_000_000;
+                World { rng, rig, host, truth, readers, disorder, trims, texts }.live().await;
+            }
+        };
+        join_all((0..streams).map(live)).await;
     });
 }
 
@@ -118,7 +130,13 @@ impl World {
     }
 
     async fn start(&mut self) -> Consumer {
-        let builder = (self.rig.builder().takeover_window(WINDOW))
+        let builder = match &self.host {
+            Some((host, name)) => (Consumer::builder("s", self.rig.dir.path()).name(name))
+                .aws_config(&self.rig.sim.sdk_config())
+                .host(host),
+            None => self.rig.builder(),
+        };
+        let builder = (builder.takeover_window(WINDOW))
             .mode(if self.rng.u8(..5) == 0 { Mode::Polling } else { Mode::FanOut })
             .renew_after(WINDOW * self.rng.u32(2..12))
             .silence_timeout(Duration::from_secs(1))
