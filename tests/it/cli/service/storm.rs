@@ -3,7 +3,6 @@
 //!
 //! `FANLOG_SEEDS` is how many seeds to run. The soak is one seed that goes on for long.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
