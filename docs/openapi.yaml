@@ -729,11 +729,14 @@ components:
 
     Batch:
       type: object
-      required: [batch_id, attempt, shard_id, records, skipped]
+      required: [batch_id, attempt, shard_id, position, records, skipped]
       properties:
         batch_id: { type: string }
         attempt: { type: integer, description: "Which try this is, from 1." }
         shard_id: { type: string }
+        position:
+          $ref: "#/components/schemas/Position"
+          description: Just after the last record. An import takes it.
         records: { type: array, items: { $ref: "#/components/schemas/Record" } }
         skipped: { type: array, items: { $ref: "#/components/schemas/Skipped" } }
 

@@ -8,9 +8,9 @@ for batch in fanlog.Client("./orders").cursor("billing"):
             print(record.partition_key, record.data)
 """
 
-from ._batch import Batch
-from ._client import Client
-from ._cursor import Cursor
+from ._batch import AsyncBatch, Batch
+from ._client import AsyncClient, Client
+from ._cursor import AsyncCursor, Cursor
 from ._errors import (
     BatchExpiredError,
     CursorInUseError,
@@ -23,8 +23,14 @@ from ._errors import (
     UndecodableError,
 )
 from ._record import Record
+from ._window import AsyncWindow, AsyncWindows, Window, Windows
 
 __all__ = [
+    "AsyncBatch",
+    "AsyncClient",
+    "AsyncCursor",
+    "AsyncWindow",
+    "AsyncWindows",
     "Batch",
     "BatchExpiredError",
     "Client",
@@ -38,4 +44,6 @@ __all__ = [
     "UnauthorizedError",
     "UnavailableError",
     "UndecodableError",
+    "Window",
+    "Windows",
 ]

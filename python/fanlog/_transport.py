@@ -1,43 +1,30 @@
-"""JSON over HTTP, on a data directory's socket or on TCP, with connections kept for reuse."""
+"""Carrying steps out by blocking, with connections kept for reuse."""
 
 from __future__ import annotations
 
-import json
-import logging
 import os
-import re
 import socket
 import ssl
 import time
 import weakref
-from collections.abc import Callable
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import HTTPConnection, HTTPSConnection
 from typing import Any
-from urllib.parse import quote, urlsplit
 
-from ._errors import FanlogError, InvalidInputError, UnauthorizedError, UnavailableError, error_for
-
-# Longer than the longest wait for a batch, and than a hung disk takes to be noticed.
-TIMEOUT = 90.0
-WARN_EVERY = 600.0
-
-log = logging.getLogger("fanlog")
+from ._errors import FanlogError
+from ._server import TIMEOUT, Reply, Server
+from ._steps import Call, Pause, Steps, T, advance
 
 
 class _SocketConnection(HTTPConnection):
-    def __init__(self, data_dir: str) -> None:
+    def __init__(self, server: Server) -> None:
         super().__init__("localhost")
-        self._data_dir = data_dir
+        self._server = server
 
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
         self.sock.settimeout(TIMEOUT)
-        # A socket's address takes only 107 bytes, so a descriptor stands for the directory.
-        directory = os.open(self._data_dir, os.O_RDONLY)
-        try:
-            self.sock.connect(f"/proc/self/fd/{directory}/fanlog.sock")
-        finally:
-            os.close(directory)
+        with self._server.socket_path() as path:
+            self.sock.connect(path)
 
 
 def _close_all(idle: list[tuple[int, HTTPConnection]]) -> None:
@@ -48,86 +35,67 @@ def _close_all(idle: list[tuple[int, HTTPConnection]]) -> None:
 class Transport:
     """Threads may share one, and so may processes that were forked."""
 
-    def __init__(
-        self, address: str, stream: str | None, token: str | None, tls: ssl.SSLContext | None
-    ) -> None:
-        self._url = urlsplit(address) if "://" in address else None
-        if self._url and (self._url.scheme not in ("http", "https") or not self._url.hostname):
-            raise InvalidInputError("give a data directory, or a URL such as http://host:7070")
-        self._address = (
-            self._url.netloc.rpartition("@")[2]
-            if self._url
-            else os.path.abspath(os.path.expanduser(address))
-        )
-        self._prefix = f"{self._url.path.rstrip('/') if self._url else ''}/v1/"
-        if stream is not None:
-            self._prefix += f"streams/{quote(stream, safe='')}/"
-        self._tls = tls
-        self._quiet_until = 0.0
-        self._headers = {"Content-Type": "application/json"}
-        if token and self._url:
-            # http.client's own refusal would show the token.
-            if not re.fullmatch(r"[!-~]+", token.strip()):
-                raise InvalidInputError("a token has only ASCII characters, and no spaces")
-            self._headers["Authorization"] = f"Bearer {token.strip()}"
+    def __init__(self, server: Server, *, holds: bool = False) -> None:
+        self._server = server
+        # A connection that holds a cursor must not be replaced in silence.
+        self._holds = holds
         # Each with the id of the process that opened it.
         self._idle: list[tuple[int, HTTPConnection]] = []
+        self._holders: weakref.WeakSet[Transport] = weakref.WeakSet()
         weakref.finalize(self, _close_all, self._idle)
+
+    def holder(self) -> Transport:
+        """One with a connection of its own, which is closed along with this one's."""
+        holder = Transport(self._server, holds=True)
+        self._holders.add(holder)
+        return holder
+
+    def is_connected(self) -> bool:
+        return bool(self._idle)
 
     def close(self) -> None:
         _close_all(self._idle)
+        for holder in list(self._holders):
+            holder.close()
 
-    def call(
-        self,
-        method: str,
-        route: str,
-        body: object = None,
-        parse: Callable[[bytes], Any] = json.loads,
-    ) -> Any:
-        """Gives the parsed reply, or None if it is empty."""
-        payload = None if body is None else json.dumps(body).encode()
-        try:
-            status, reply = self._exchange(method, self._prefix + route, payload)
-        except ssl.SSLCertVerificationError as error:
-            raise FanlogError(f"cannot trust {self._address}: {error}") from error
-        except PermissionError as error:
-            raise UnauthorizedError(f"may not use {self._address}: {error}") from error
-        except (OSError, HTTPException) as error:
-            message = f"cannot reach fanlog at {self._address}: {error}"
-            raise UnavailableError(message, "unavailable") from error
-        try:
-            if status < 300:
-                return None if status == 204 else parse(reply)
-            problem = json.loads(reply)
-            refusal = error_for(problem["kind"], problem["message"])
-        except (ValueError, KeyError, TypeError):
-            # Something in front of fanlog has answered, such as a load balancer.
-            kind = "unavailable" if status in (429, 502, 503, 504) else "failed"
-            refusal = error_for(kind, f"{self._address} answered {status}, and not as fanlog does")
-        raise refusal
+    def run(self, steps: Steps[T]) -> T:
+        outcome: Any = None
+        while True:
+            try:
+                step = advance(steps, outcome)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            if isinstance(step, Pause):
+                time.sleep(step.seconds)
+                outcome = None
+                continue
+            try:
+                with self._server.reaching():
+                    reply = self._exchange(step)
+                outcome = self._server.interpret(step, reply)
+            except FanlogError as error:
+                outcome = error
 
-    def _exchange(self, method: str, path: str, payload: bytes | None) -> tuple[int, bytes]:
+    def _exchange(self, call: Call) -> Reply:
+        path, payload = self._server.request(call)
         while True:
             idle = self._take_idle()
             connection = idle or self._connect()
             try:
-                connection.request(method, path, payload, self._headers)
-                reply = connection.getresponse()
-                result = reply.status, reply.read()
-                self._note_missing(reply.getheader("Fanlog-Missing"))
+                connection.request(call.method, path, payload, self._server.headers)
+                response = connection.getresponse()
+                reply = Reply(response.status, response.headers, response.read())
             except BaseException as error:
                 connection.close()
                 # The server closes a connection that has been idle.
-                if idle and isinstance(error, (ConnectionError, ssl.SSLEOFError)):
+                is_stale = idle and isinstance(error, (ConnectionError, ssl.SSLEOFError))
+                if is_stale and not self._holds:
                     continue
                 raise
-            self._idle.append((os.getpid(), connection))
-            return result
-
-    def _note_missing(self, reason: str | None) -> None:
-        if reason and time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + WARN_EVERY
-            log.warning("only part of the stream comes from %s; %s", self._address, reason)
+            if not response.will_close:
+                self._idle.append((os.getpid(), connection))
+            return reply
 
     def _take_idle(self) -> HTTPConnection | None:
         try:
@@ -138,8 +106,9 @@ class Transport:
         return idle[1]
 
     def _connect(self) -> HTTPConnection:
-        if self._url is None:
-            return _SocketConnection(self._address)
-        if self._url.scheme == "https":
-            return HTTPSConnection(self._address, timeout=TIMEOUT, context=self._tls)
-        return HTTPConnection(self._address, timeout=TIMEOUT)
+        server = self._server
+        if server.url is None:
+            return _SocketConnection(server)
+        if server.url.scheme == "https":
+            return HTTPSConnection(server.address, timeout=TIMEOUT, context=server.tls)
+        return HTTPConnection(server.address, timeout=TIMEOUT)

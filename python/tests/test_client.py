@@ -306,3 +306,15 @@ def test_a_record_of_a_batch_is_like_one_that_was_made_by_hand(fanlog_sandbox):
     assert abs(records[0].arrival_time.timestamp() - time.time()) < 60
     with pytest.raises(dataclasses.FrozenInstanceError):
         records[0].shard_id = "another"
+
+
+def test_each_shard_that_fails_waits_longer_and_longer(tmp_path):
+    with Sandbox(tmp_path, shards=4) as sandbox:
+        for key in range(20):
+            sandbox.put("x", key=str(key))
+        cursor, attempts, end = sandbox.client.cursor("c"), {}, time.monotonic() + 2
+        while time.monotonic() < end or len(attempts) < 4:
+            batch = next(cursor)
+            attempts[batch.shard_id] = batch.attempt
+            batch.give_back("the database is down")
+        assert max(attempts.values()) < 12

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use fanlog_storage::{LogPosition, ShardId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::failures::{Failures, Span};
 use crate::Stall;
@@ -33,6 +34,8 @@ pub(crate) struct Returned {
     pub stall: Stall,
     /// Whether status shows the stall. Any batch can come back once.
     pub is_stuck: bool,
+    /// When they may be delivered again.
+    pub retry_at: Instant,
     pub span: Span,
     /// How to read the records again.
     pub from: LogPosition,

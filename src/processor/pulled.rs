@@ -1,16 +1,18 @@
 //! Pull clients as a processor: which batches keep coming back, and getting past those.
 //!
-//! Clients do their own retries, so a failure here causes no delay and exhausts no record. All that
-//! is remembered is in the cursor's entry.
+//! Clients decide when to give up, so a failure here exhausts no record. All that is remembered is in
+//! the cursor's entry.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fanlog_storage::{CursorName, SequenceNumber, ShardId};
+use tokio::time::Instant;
 
 use super::dead_letters::{DeadLetter, Store};
 use super::options::ProcessorOptions;
 use super::stalls::{named, not_stuck_at_all, not_stuck_on, unreadable};
+use crate::backoff::Backoff;
 use crate::cursor::failures::{Action, Attempt, FailedRecord, LastFailure, RetryPolicy, Span};
 use crate::cursor::{Batch, FailuresByShard, Meters, Registry, Returned, ShardFailures};
 use crate::reader::read_again;
@@ -19,6 +21,10 @@ use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall, StallKind, text};
 
 /// How long an isolation waits for a client's next answer.
 const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Any batch can come back once, so this starts with the second time.
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
 
 /// Why records come again.
 pub(crate) enum Cause<'a> {
@@ -44,6 +50,14 @@ impl Pulled {
 
     fn name(&self) -> &CursorName {
         &self.store.cursor
+    }
+
+    /// How much longer a batch that keeps coming back has to wait.
+    pub fn rest_of(&self, batch: &Batch) -> Duration {
+        let retry_at = self
+            .failures
+            .read(|shards| Some(shards.get(&batch.claim.shard)?.returned.as_ref()?.retry_at));
+        retry_at.map_or(Duration::ZERO, |it| it.saturating_duration_since(Instant::now()))
     }
 
     /// Cuts a batch to what a client is to get, and gives its attempt. Gives `None` if it starts with
@@ -97,7 +111,10 @@ impl Pulled {
         self.failures.change(id, |shard| {
             shard.failures.failed(&failed, attempt, RetryPolicy::PULL);
             let since = shard.returned.as_ref().map_or(stall.since, |before| before.stall.since);
+            let rests = attempt.earlier > 0 && !shard.failures.is_isolating();
+            let rest = if rests { BACKOFF.jittered(attempt.earlier) } else { Duration::ZERO };
             shard.returned = Some(Returned {
+                retry_at: Instant::now() + rest,
                 stall: Stall { since, ..stall },
                 is_stuck: has_failed || shard.failures.is_isolating(),
                 span: Span::new(failed.len(), |index| failed[index].id.clone()),

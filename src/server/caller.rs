@@ -148,7 +148,7 @@ impl Caller {
             ("GET", ["cursors"]) => true,
             ("GET", ["cursors", name, "positions" | "dead-letters", ..]) => self.may_see(name),
             ("POST", ["cursors", name, "fetch" | "hold" | "flush"]) => may_pull(name),
-            ("POST", ["cursors", name, "seek"]) => {
+            ("POST", ["cursors", name, "seek" | "positions"]) => {
                 matches!(self.rights, Rights::Cursors { seeks: true, .. }) && may_pull(name)
             }
             // Only the worker that has a batch knows its cursor, so its route checks that.

@@ -189,7 +189,7 @@ impl OpenCursor {
         let (cursor, gathering) = &mut *self.cursor.lock().await;
         loop {
             let batch = match self.take_ahead() {
-                None => gathering.next(cursor, window).await?,
+                None => gathering.next(cursor, window, &self.pulled).await?,
                 ahead => ahead,
             };
             let Some(batch) = batch else { return Ok(None) };
@@ -205,7 +205,7 @@ impl OpenCursor {
         loop {
             let (cursor, gathering) = &mut *self.cursor.lock().await;
             if self.ahead.lock().is_none() {
-                match gathering.next(cursor, window).await {
+                match gathering.next(cursor, window, &self.pulled).await {
                     Ok(Some(batch)) => *self.ahead.lock() = Some(batch),
                     // A shard that has stopped says so again at its next turn.
                     Err(_) => return,

@@ -14,7 +14,7 @@ use super::open::InUse;
 use super::page::{self, Form, Page};
 use super::problem::{AckTime, ApiError, JSON, Reply};
 use super::window::Window;
-use super::wire::{ATTEMPT_HEADER, BATCH_HEADER, Fetch};
+use super::wire::{ATTEMPT_HEADER, BATCH_HEADER, BatchFields, Fetch};
 use super::{lines, packed};
 use crate::consumer::reads::Through;
 use crate::cursor::failures::Attempt;
@@ -84,14 +84,20 @@ impl Order {
         let recipe = move || {
             let Page { lines, skipped, failure, extent } =
                 form.page(slice.records().take(len).enumerate(), window.records);
-            let (shard, attempt) = (slice.record(0).shard_id(), attempt.number());
+            let fields = || BatchFields {
+                batch_id: &batch_id,
+                shard_id: slice.record(0).shard_id(),
+                attempt: attempt.number(),
+                position: slice.record(extent.end.saturating_sub(1)).position(),
+                skipped: &skipped,
+            };
             let (kind, body) = if is_packed {
-                let body = packed::batch(&batch_id, shard, attempt, &lines, &skipped);
+                let body = packed::batch(&fields(), &lines);
                 (HeaderValue::from_static(packed::CONTENT_TYPE), body)
             } else if wants_lines {
                 (HeaderValue::from_static(lines::CONTENT_TYPE), page::as_lines(lines, skipped))
             } else {
-                (JSON, page::as_json(&batch_id, shard, attempt, &lines, &skipped))
+                (JSON, page::as_json(&fields(), &lines))
             };
             (body, (kind, failure, extent))
         };

@@ -3,10 +3,8 @@
 //! It is three lines of JSON and then the data: the batch's own fields; the length of each record's
 //! data; and for each record `[sequence_number, sub_sequence_number, partition_key, arrival_ms]`.
 
-use serde_json::json;
-
 use super::lines::{write_json, write_value};
-use super::wire::Undecodable;
+use super::wire::BatchFields;
 use crate::Record;
 
 pub(super) const CONTENT_TYPE: &str = "application/x-fanlog-batch";
@@ -37,15 +35,8 @@ pub(super) fn write_records<'a>(
 }
 
 /// `records` is from [`write_records`].
-pub(super) fn batch(
-    id: &str,
-    shard: &str,
-    attempt: u32,
-    records: &[u8],
-    skipped: &[Undecodable],
-) -> Vec<u8> {
-    let fields = json!({"batch_id": id, "shard_id": shard, "attempt": attempt, "skipped": skipped});
+pub(super) fn batch(fields: &BatchFields<'_>, records: &[u8]) -> Vec<u8> {
     let mut line = Vec::new();
-    write_json(&mut line, &fields);
+    write_json(&mut line, fields);
     [&line, records].concat()
 }

@@ -4,7 +4,7 @@ use super::limits::BATCH_BYTES;
 use super::lines::{self, RecordWriter};
 use super::packed;
 use super::problem::{ApiError, Reply};
-use super::wire::{Aside, Undecodable};
+use super::wire::{Aside, BatchFields, Undecodable};
 use crate::processor::OnExhausted;
 use crate::record::{Limit, Slice};
 use crate::transform::{MAX_DECODED, Selection, Transform};
@@ -144,23 +144,16 @@ pub(super) fn as_lines(mut lines: Vec<u8>, skipped: Vec<Undecodable>) -> Vec<u8>
     lines
 }
 
-/// A batch as one JSON object. Neither id has a character that JSON escapes.
-pub(super) fn as_json(
-    id: &str,
-    shard: &str,
-    attempt: u32,
-    lines: &[u8],
-    skipped: &[Undecodable],
-) -> Vec<u8> {
-    let mut out =
-        format!(r#"{{"batch_id":"{id}","shard_id":"{shard}","attempt":{attempt},"records":["#)
-            .into_bytes();
-    let (start, records) = (out.len(), lines.trim_ascii_end());
-    out.reserve(records.len() + 32);
+/// A batch as one JSON object.
+pub(super) fn as_json(fields: &BatchFields<'_>, lines: &[u8]) -> Vec<u8> {
+    let (mut out, records) = (Vec::with_capacity(lines.len() + 512), lines.trim_ascii_end());
+    lines::write_value(&mut out, fields);
+    // The records are one more field of that object.
+    out.pop();
+    out.extend(br#","records":["#);
+    let start = out.len();
     out.extend_from_slice(records);
     memchr::memchr_iter(b'\n', records).for_each(|at| out[start + at] = b',');
-    out.extend(br#"],"skipped":"#);
-    lines::write_json(&mut out, &skipped);
-    out.insert(out.len() - 1, b'}');
+    out.extend(b"]}\n");
     out
 }

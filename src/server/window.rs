@@ -1,4 +1,5 @@
-//! A fetch's batch window: a batch that is not full waits for more records.
+//! Batches that wait before a fetch gets them: for more records during a batch window, or because they
+//! keep coming back.
 //!
 //! The batch is kept in flight, so that only its own shard waits. It is then put back, and the shard's
 //! next batch has all that has come meanwhile.
@@ -10,6 +11,7 @@ use fanlog_storage::{ShardId, Timestamp};
 use tokio::task::JoinSet;
 
 use super::limits::BATCH_BYTES;
+use crate::processor::Pulled;
 use crate::{Batch, Cursor, Result};
 
 /// What a fetch waits for.
@@ -31,36 +33,46 @@ pub(super) struct Gathering {
 
 impl Gathering {
     /// The cursor's next batch that is to be delivered. It is cancel-safe.
-    pub async fn next(&mut self, cursor: &mut Cursor, window: Window) -> Result<Option<Batch>> {
+    pub async fn next(
+        &mut self,
+        cursor: &mut Cursor,
+        window: Window,
+        pulled: &Pulled,
+    ) -> Result<Option<Batch>> {
         while let Some(batch) = cursor.take(window.records).await? {
-            if let Some(batch) = self.admit(batch, window) {
-                return Ok(Some(batch));
+            let rest = Some(pulled.rest_of(&batch)).filter(|rest| !rest.is_zero());
+            match rest.or_else(|| self.time_to_fill(&batch, window)) {
+                Some(time) => self.keep_for(time, batch),
+                None => return Ok(Some(batch)),
             }
         }
         Ok(None)
     }
 
-    /// Gives the batch back to the caller if it is to be delivered now.
-    fn admit(&mut self, batch: Batch, window: Window) -> Option<Batch> {
+    /// `None` if the batch is to be delivered now.
+    fn time_to_fill(&mut self, batch: &Batch, window: Window) -> Option<Duration> {
         if self.waited.remove(&batch.claim.shard) || window.time.is_zero() {
-            return Some(batch);
+            return None;
         }
         let is_full = batch.len() >= window.records || batch.slice.size() >= BATCH_BYTES / 2;
         let age = Timestamp::now().since(batch.slice.record(0).arrival());
         if is_full || age >= window.time {
-            return Some(batch);
+            return None;
         }
         self.waited.insert(batch.claim.shard.clone());
+        Some(window.time - age)
+    }
+
+    fn keep_for(&mut self, time: Duration, batch: Batch) {
         while self.timers.try_join_next().is_some() {}
         self.timers.spawn(async move {
             let generation = &batch.claim.generation;
             tokio::select! {
-                () = tokio::time::sleep(window.time - age) => {}
+                () = tokio::time::sleep(time) => {}
                 () = generation.draining.wait() => {}
                 () = generation.void.wait() => {}
             }
             batch.put_back();
         });
-        None
     }
 }

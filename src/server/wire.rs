@@ -68,6 +68,17 @@ pub(crate) struct Fetch {
     pub options: Option<Options>,
 }
 
+/// All that a fetch gives but the records.
+#[derive(Debug, Serialize)]
+pub(super) struct BatchFields<'a> {
+    pub batch_id: &'a str,
+    pub shard_id: &'a str,
+    pub attempt: u32,
+    /// Just after the last record that was sent or skipped.
+    pub position: Position,
+    pub skipped: &'a [Undecodable],
+}
+
 /// Keeps a cursor open for another worker's clients. Workers of other releases read its JSON.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Attach {

@@ -1,0 +1,58 @@
+"""Keeping a cursor at the positions that its reader has stored with its effects.
+
+fanlog can send records again that were acknowledged, as after its own restart. Such a batch is never
+handed out. The cursor is moved to the positions once more, and fanlog finds the place.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from ._errors import InvalidInputError
+from ._record import Record
+from ._steps import Call, Steps
+
+
+def _covers(position: dict[str, Any], record: Record) -> bool:
+    """Whether the record's number is no higher than that of the last one before the position."""
+    number, sub = position.get("sequence_number"), position.get("sub_sequence_number")
+    last = int(number or -1), math.inf if sub is None else sub
+    return (int(record.sequence_number), record.sub_sequence_number) <= last
+
+
+class Positions:
+    def __init__(self, stored: Iterable[str]) -> None:
+        try:
+            positions = [json.loads(position) for position in stored]
+            self._by_shard = {position["shard_id"]: position for position in positions}
+        except (ValueError, KeyError, TypeError) as error:
+            message = "start_after takes a list of what `batch.position` has given"
+            raise InvalidInputError(message) from error
+        if len(self._by_shard) < len(positions):
+            raise InvalidInputError("start_after has two positions of one shard; give the last")
+        self._is_placed = False
+        # The shards whose next batch fanlog has just been asked to find.
+        self._sought: set[str] = set()
+
+    def place(self, route: str) -> Steps[None]:
+        """Moves the cursor, unless it is where it should be."""
+        if not self._is_placed:
+            yield Call(f"{route}/positions", {"positions": list(self._by_shard.values())})
+            self._is_placed = True
+
+    def admits(self, shard_id: str, records: list[Record]) -> bool:
+        """Says no if the records may be done already. The cursor must then be placed again."""
+        position = self._by_shard.get(shard_id)
+        # Kinesis can put numbers out of order, so a low one that comes once more is new.
+        if shard_id in self._sought or not (position and records and _covers(position, records[0])):
+            self._sought.discard(shard_id)
+            return True
+        self._sought.add(shard_id)
+        self._is_placed = False
+        return False
+
+    def note_done(self, position: dict[str, Any]) -> None:
+        self._by_shard[position["shard_id"]] = position
