@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use fanlog_storage::{Directory, Options};
 
+use super::flags::Typed;
 use crate::config::directories::Root;
 use crate::config::{self, Settings, StreamTables};
 use crate::outcome::{CommandError, Outcome};
 use crate::settings::values::path;
-use crate::tools::instance::Instance;
+use crate::tools::instance::{Address, Instance};
 use crate::tools::overview::Subject;
 use crate::{daemon, text};
 
@@ -23,6 +24,8 @@ pub(super) struct DataDir {
     /// The stream; needed only if there are several, or if there is no log yet
     #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
     pub stream: Option<String>,
+    #[command(flatten)]
+    pub typed: Typed,
 }
 
 /// What the flags lead to.
@@ -84,10 +87,10 @@ impl DataDir {
     }
 
     /// `given` with the stream and its directory, and with the configuration's settings for what is
-    /// still unset.
+    /// still unset. A stream's own table wins over a variable, as it does for `run`, but not over a flag.
     pub async fn settings(&self, given: Settings) -> Outcome<Settings> {
-        let given = self.given(given);
-        let (mut settings, tables) = match &self.config {
+        let (typed, given) = (self.typed.of(&given), self.given(given));
+        let (mut settings, mut tables) = match &self.config {
             Some(file) => config::read_settings(file, given)?,
             None => (given, StreamTables::default()),
         };
@@ -108,11 +111,12 @@ impl DataDir {
         };
         if let Some(name) = name.filter(|name| tables.get(name).is_some()) {
             let data_dir = settings.stream.data_dir;
+            tables.overrule(&name, typed);
             settings = daemon::settings_of(&tables, &name).await?;
             settings.stream.data_dir = data_dir;
         } else if !tables.is_empty() {
-            // That is only the start of its name, and the directory knows the whole.
-            settings.stream.lease_table = None;
+            // The file's is only the start of its name, and the directory knows the whole.
+            settings.stream.lease_table = typed.stream.lease_table;
         }
         Ok(settings)
     }
@@ -164,7 +168,7 @@ impl Several {
         let only = given.map(|_| self.choose(given)).transpose()?;
         let names = only.clone().map_or_else(|| self.names(), |name| vec![name]);
         let dirs = names.into_iter().map(|name| self.dir_of(&name).map(|dir| (name, dir)));
-        let process = Instance::in_dir(&self.root.0);
+        let process = Instance { address: Address::Shared(self.root.0.clone()), stream: None };
         Ok(Subject::Several { process, dirs: dirs.collect::<Outcome<_>>()?, only })
     }
 }

@@ -34,11 +34,51 @@ impl Keys for Aws {
     }
 }
 
+/// Which of a command's flags were on the command line, and so not in variables.
+#[derive(Clone, Debug)]
+pub(super) struct Typed(pub BTreeSet<String>);
+
+impl Typed {
+    pub fn has(&self, id: &str) -> bool {
+        self.0.contains(id)
+    }
+
+    /// Those of the settings that were typed.
+    pub fn of(&self, given: &Settings) -> Settings {
+        let mut typed = Settings::default();
+        let pairs = typed.fields_mut().into_iter().zip(given.fields());
+        for ((_, slot), (_, value)) in pairs.filter(|((declared, _), _)| self.has(declared.key)) {
+            slot.fill(value);
+        }
+        typed
+    }
+}
+
+impl FromArgMatches for Typed {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let is_typed = |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine);
+        Ok(Self(matches.ids().map(|id| id.as_str()).filter(is_typed).map(Into::into).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|typed| *self = typed)
+    }
+}
+
+impl clap::Args for Typed {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Flags<K> {
     pub settings: Settings,
-    /// Which of them were on the command line, and so not in variables.
-    pub typed: BTreeSet<String>,
+    pub typed: Typed,
     keys: PhantomData<K>,
 }
 
@@ -46,10 +86,7 @@ impl<K: Keys> FromArgMatches for Flags<K> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut settings = Settings::default();
         settings.read_flags(matches, &K::has);
-        let is_typed =
-            |key: &&str| K::has(key) && matches.value_source(key) == Some(ValueSource::CommandLine);
-        let typed = settings.keys().into_iter().filter(is_typed).map(Into::into).collect();
-        Ok(Self { settings, typed, keys: PhantomData })
+        Ok(Self { settings, typed: Typed::from_arg_matches(matches)?, keys: PhantomData })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

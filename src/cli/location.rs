@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::data_dir::{DataDir, Layout};
@@ -18,7 +17,6 @@ use crate::tools::remote::Remote;
 #[derive(Debug)]
 pub(super) struct Location {
     dir: DataDir,
-    is_stream_typed: bool,
     remote: RemoteFlags,
 }
 
@@ -53,10 +51,10 @@ impl Location {
         }
     }
 
-    /// A stream that was typed is held against the directory's own.
+    /// A stream that is named is held against the directory's own.
     fn in_dir(&self, dir: PathBuf) -> Instance {
-        let typed = self.dir.stream.clone().filter(|_| self.is_stream_typed);
-        let stream = typed.filter(|name| Some(name) != Root::name_of_home(&dir).as_ref());
+        let stream =
+            self.dir.stream.clone().filter(|name| Some(name) != Root::name_of_home(&dir).as_ref());
         Instance { stream, ..Instance::in_dir(dir) }
     }
 
@@ -97,10 +95,8 @@ impl Location {
 /// directory for all its commands.
 impl FromArgMatches for Location {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let is_typed = |id| {
-            matches.ids().any(|it| it == id)
-                && matches.value_source(id) == Some(ValueSource::CommandLine)
-        };
+        let dir = DataDir::from_arg_matches(matches)?;
+        let is_typed = |id| dir.typed.has(id);
         let mut remote = RemoteFlags::from_arg_matches(matches)?;
         if is_typed("url")
             && let Some(other) = ["data_dir", "lease_table"].into_iter().find(|it| is_typed(it))
@@ -114,8 +110,7 @@ impl FromArgMatches for Location {
         remote.url.take_if(|_| {
             !is_typed("url") && ["data_dir", "config", "lease_table"].into_iter().any(is_typed)
         });
-        let dir = DataDir::from_arg_matches(matches)?;
-        Ok(Self { dir, is_stream_typed: is_typed("stream"), remote })
+        Ok(Self { dir, remote })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

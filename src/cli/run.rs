@@ -35,7 +35,7 @@ impl Args {
     pub fn sources(self) -> Sources {
         Sources {
             given: self.flags.settings,
-            flags: self.flags.typed,
+            flags: self.flags.typed.0,
             file: self.config,
             kcl_properties: self.kcl_properties,
         }

@@ -22,7 +22,7 @@ const STREAMS: &str = "streams";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Root(pub PathBuf);
 
-fn is_same(one: &Path, other: &Path) -> bool {
+pub(crate) fn is_same(one: &Path, other: &Path) -> bool {
     one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }
 
@@ -96,15 +96,24 @@ impl Root {
         let dir_of = |(name, it): (&&str, &&StreamSettings)| {
             it.data_dir.clone().unwrap_or_else(|| self.home_of(name))
         };
-        let claimed = Vec::from_iter(all.iter().flat_map(|it| dir_of(it).canonicalize()));
+        let claim = |it| Some((dir_of(it).canonicalize().ok()?, it));
+        let claimed = BTreeMap::from_iter(all.iter().filter_map(claim));
         let new =
             all.iter().filter(|(name, it)| it.data_dir.is_none() && !exists(&self.home_of(name)));
         let homes = self.names().into_iter().map(|name| self.home_of(&name));
         for dir in homes.chain([self.0.clone()]) {
-            if dir.canonicalize().is_ok_and(|dir| claimed.contains(&dir)) {
-                continue;
+            let held = Directory::stream_in(&dir, Options::default());
+            if let Some((other, theirs)) = dir.canonicalize().ok().and_then(|it| claimed.get(&it)) {
+                let is_ours = |held: &Stream| {
+                    !may_be(theirs, held) && all.get(name).is_some_and(|ours| may_be(ours, held))
+                };
+                let Some(Stream { arn, .. }) = held.ok().flatten().filter(is_ours) else {
+                    continue;
+                };
+                let whose = format_args!("which is now called {name} and not {other}");
+                return Err(format!("{dir:?} holds {arn}, {whose}; move it to {home:?}").into());
             }
-            let Some(held) = Directory::stream_in(&dir, Options::default())? else { continue };
+            let Some(held) = held? else { continue };
             let heirs =
                 Vec::from_iter(new.clone().filter(|it| may_be(it.1, &held)).map(|it| *it.0));
             match heirs[..] {
@@ -123,13 +132,14 @@ impl Root {
     }
 
     /// Makes the stream's home lead to `dir`, where its log was found. Gives the directory to open.
-    pub fn settle(&self, name: &str, dir: PathBuf) -> Outcome<PathBuf> {
+    /// One that its table names is never moved.
+    pub fn settle(&self, name: &str, dir: PathBuf, is_named: bool) -> Outcome<PathBuf> {
         let home = self.home_of(name);
         let failed = |error| format!("cannot make {home:?} lead to {dir:?}: {error}");
         if dir == home || is_same(&dir, &home) {
             return Ok(dir);
         }
-        let is_of_another_name = dir.parent() == home.parent() && exists(&dir);
+        let is_of_another_name = !is_named && dir.parent() == home.parent() && exists(&dir);
         if is_of_another_name && !exists(&home) {
             fs::rename(&dir, &home).map_err(failed)?;
             tracing::info!("the stream goes on in {dir:?}, which is now {home:?}");

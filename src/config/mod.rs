@@ -84,6 +84,7 @@ impl Config {
 
         let mut application = None;
         let tables = StreamTables::new(streams, &settings)?;
+        tables.check_distinct()?;
         if let Some(path) = &sources.kcl_properties {
             if !tables.is_empty() {
                 return Err("KCL's properties are for one stream, and the configuration has \

@@ -1,6 +1,6 @@
 //! The `[streams.NAME]` tables, and what the configuration says of one stream.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use fanlog_storage::CursorName;
@@ -11,7 +11,7 @@ use super::directories::Root;
 use super::processor::ProcessorConfig;
 use super::settings::StreamSettings;
 use crate::outcome::Outcome;
-use crate::settings::Table;
+use crate::settings::{Slot, Table};
 use crate::{SeekTo, text};
 
 /// The streams of a configuration that has tables for them. It is empty for any other.
@@ -60,6 +60,32 @@ impl StreamTables {
 
     pub fn get(&self, name: &str) -> Option<&StreamTable> {
         self.tables.get(name)
+    }
+
+    /// Puts `settings` over those of a stream's table.
+    pub fn overrule(&mut self, name: &str, settings: Settings) {
+        if let Some(table) = self.tables.get_mut(name) {
+            table.shares_lease_table &= settings.stream.lease_table.is_none();
+            table.settings = settings.or(table.settings.clone());
+        }
+    }
+
+    /// Fails for two tables of one stream, since its ARN would not say which of them is meant.
+    pub(super) fn check_distinct(&self) -> Outcome {
+        let mut seen = HashMap::new();
+        for (name, StreamTable { settings: Settings { stream, .. }, .. }) in &self.tables {
+            let is_arn = stream.name.as_ref().is_some_and(|it| it.starts_with("arn:"));
+            let place = (!is_arn).then_some([&stream.region, &stream.profile, &stream.role_arn]);
+            if let Some(other) =
+                seen.insert((&stream.name, place, stream.endpoint_url.shown()), name)
+            {
+                let remedy = "keep one of them, since any number of readers can share it";
+                return Err(
+                    format!("streams {other} and {name} are the same stream; {remedy}").into()
+                );
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &StreamTable)> + Clone {

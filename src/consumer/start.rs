@@ -333,4 +333,7 @@ async fn undo(consumer: &Consumer, ingest: &Ingest) {
     let (log, is_new) = (consumer.0.log.clone(), ingest.settings.is_new);
     // The first error is the one to tell.
     let _ = blocking(move || Ok(if is_new { log.discard() } else { log.close() }?)).await;
+    // A client's connection can keep the consumer, and must not keep its name from the next start.
+    let membership = consumer.0.membership.lock().take();
+    drop(membership);
 }

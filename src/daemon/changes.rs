@@ -7,6 +7,7 @@ use fanlog_storage::CursorName;
 use super::stream_set::StreamSet;
 use super::stream_task::StreamTask;
 use crate::Mode;
+use crate::config::directories::is_same;
 use crate::config::effective::{EffectiveConfig, Key, Origin, Section};
 use crate::config::{Config, Settings};
 use crate::host::reload::{Changed, Reload, Reloaded, RemovedStream, StreamsReloaded};
@@ -97,9 +98,12 @@ impl Changes<'_> {
                 Some(_) => {}
             }
         }
+        // A stream that goes on under another name leaves nothing behind.
+        let taken_over = Vec::from_iter(changes.added.iter().flat_map(|it| new.dir_of(it).ok()?));
+        let is_left = |it: &RemovedStream| !taken_over.iter().any(|dir| is_same(dir, &it.data_dir));
         for (name, task) in streams.iter() {
             let removed = name.as_ref().filter(|name| new.get(name).is_none());
-            changes.removed.extend(removed.map(|name| self.removed(name, task)));
+            changes.removed.extend(removed.map(|name| self.removed(name, task)).filter(is_left));
         }
         changes
     }

@@ -12,7 +12,7 @@ pub(crate) async fn settings_of(tables: &StreamTables, name: &str) -> Outcome<Se
     let mut settings = table.settings.clone();
     settings.stream.data_dir = tables.dir_of(name)?;
     if table.shares_lease_table && !had_the_shared_table(&settings).await? {
-        settings.stream.lease_table = settings.stream.lease_table.map(|it| own_table(&it, name));
+        settings.stream.lease_table = own_table(&settings);
     }
     Ok(settings)
 }
@@ -25,9 +25,11 @@ pub(crate) async fn locate(tables: &StreamTables, stream: &StreamConfig) -> Outc
     }
 }
 
-/// The name of a stream's lease table, if the top level has `shared`.
-pub(crate) fn own_table(shared: &str, stream: &str) -> String {
-    format!("{shared}-{stream}")
+/// The name of a stream's lease table, if its settings have the top level's. It goes by the stream's
+/// name in Kinesis, so that giving the stream another name here keeps its checkpoints.
+pub(crate) fn own_table(settings: &Settings) -> Option<String> {
+    let stream = StreamRef::parse(settings.stream.name.as_deref()?).ok()?;
+    Some(format!("{}-{}", settings.stream.lease_table.as_ref()?, stream.short_name()))
 }
 
 /// Whether the stream was its fleet's only one. In a new table it would lose its checkpoints.

@@ -133,8 +133,9 @@ impl Reloader {
 
     fn apply(&self, reloaded: &Reloaded, streams: &mut StreamSet) -> Pending {
         let (mut pending, mut starting) = (Pending::default(), Vec::new());
-        for removed in &reloaded.streams.removed {
-            pending.removed_streams.extend(streams.stop(&Some(removed.name.clone())));
+        let running = Vec::from_iter(streams.iter().flat_map(|(name, _)| name.clone()));
+        for name in running.into_iter().filter(|name| self.last.tables.get(name).is_none()) {
+            pending.removed_streams.extend(streams.stop(&Some(name)));
         }
         for plan in Plan::all(&self.last) {
             let name = &plan.stream.name;

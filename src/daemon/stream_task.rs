@@ -175,7 +175,8 @@ impl StreamTask {
     async fn prepare(&self, Plan { config, stream }: &Plan) -> Outcome<Launch> {
         let mut settings = locate(&config.tables, stream).await?;
         if let (Some(root), Some(name)) = (&config.tables.root, &stream.name) {
-            let dir = root.settle(name, settings.stream.data_dir.unwrap_or_default())?;
+            let is_named = stream.settings.stream.data_dir.is_some();
+            let dir = root.settle(name, settings.stream.data_dir.unwrap_or_default(), is_named)?;
             if root.is(&dir) {
                 self.process.server.share_socket_with(name);
             }

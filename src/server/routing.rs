@@ -43,6 +43,7 @@ impl Routes {
     /// Gives the request's router and its stream, unless it is for the whole process. The stream's name
     /// is taken out of `uri`.
     pub fn find(&self, uri: &mut Uri) -> Reply<(Router, Option<Scope>)> {
+        self.used.lock().retain(|route| !route.session.holders.closed.is_cancelled());
         let target = uri.path_and_query().map_or("", |it| it.as_str());
         let name = match target.strip_prefix("/v1/streams/").and_then(|it| it.split_once('/')) {
             Some((name, rest)) => {
@@ -60,7 +61,6 @@ impl Routes {
         if let Some(route) = used.iter().find(|it| Arc::ptr_eq(&it.session.holders, &holders)) {
             return Ok((route.router.clone(), Some(scope)));
         }
-        used.retain(|route| !route.session.holders.closed.is_cancelled());
         let session = Arc::new(Session::new(holders, self.origin));
         let router = routes::router(session.clone());
         used.push(Route { scope: scope.clone(), session, router: router.clone() });

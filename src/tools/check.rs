@@ -48,15 +48,14 @@ async fn needs(config: &Config, stream: &StreamConfig, warn: impl Fn(String)) ->
     let table = stream.name.as_ref().and_then(|name| config.tables.get(name));
     let shared_table = stream.settings.stream.lease_table.clone();
     let shared_table = shared_table.filter(|_| table.is_some_and(|it| it.shares_lease_table));
-    let settings = match (daemon::locate(&config.tables, stream).await, &shared_table, &stream.name)
-    {
-        (Err(error), Some(shared), Some(name)) => {
+    let settings = match daemon::locate(&config.tables, stream).await {
+        Err(error) if shared_table.is_some() => {
             warn(format!("its lease table is a guess, because {error}"));
             let mut settings = stream.settings.clone();
-            settings.stream.lease_table = Some(daemon::own_table(shared, name));
+            settings.stream.lease_table = daemon::own_table(&settings);
             settings
         }
-        (located, ..) => located?,
+        located => located?,
     };
     let kcl_table = config.application.as_ref().map(|it| it.table.clone());
     let target = Target::of(&settings, Purpose::Look).await?;

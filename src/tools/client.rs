@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::instance::{Address, Instance};
+use super::instance::{Address, Instance, connect_to_stream};
 use super::remote::Remote;
 use crate::cursor::control::KclMark;
 use crate::outcome::CommandError::{Lost, NotInFlight, Unavailable};
@@ -69,6 +69,7 @@ impl Client {
     ) -> Outcome<T> {
         let client = match &instance.address {
             Address::Dir(dir) => Self::connect(dir, purpose).await?,
+            Address::Shared(dir) => Self::over(socket::connect(dir).await.or(Err(Lost))?).await?,
             Address::Url(remote) => Self::by(Way::Url(remote.clone())),
         };
         let mut client = Self { prefix: instance.prefix(), ..client };
@@ -83,7 +84,7 @@ impl Client {
     async fn connect(dir: &Path, purpose: Purpose) -> Outcome<Self> {
         let started = Instant::now();
         loop {
-            match socket::connect(dir).await {
+            match connect_to_stream(dir).await {
                 Ok(connection) => return Self::over(connection).await,
                 Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                     let remedy = "run this as the user who runs fanlog";
@@ -198,7 +199,7 @@ async fn body_of(response: Response<SdkBody>) -> Outcome<Bytes> {
 /// At a URL, which can lead to any worker, it is that of the whole fleet.
 pub(crate) async fn status(instance: &Instance) -> Outcome<Status> {
     match instance.address {
-        Address::Dir(_) => {
+        Address::Dir(_) | Address::Shared(_) => {
             Client::with(instance, Purpose::Look, async |it| it.get("status").await).await
         }
         Address::Url(_) => fleet_status(instance).await,

@@ -8,7 +8,6 @@ use super::client::{self, Client, Purpose};
 use super::instance::Instance;
 use crate::Trouble;
 use crate::outcome::Outcome;
-use crate::server::socket;
 use crate::status::overview::{Overview, StreamOverview};
 
 /// What a command that only looks is to look at.
@@ -28,10 +27,7 @@ impl Subject {
     /// Whether a process may be there to ask.
     pub async fn may_be_running(&self) -> bool {
         let (Self::One(instance) | Self::Several { process: instance, .. }) = self;
-        match instance.dir() {
-            Some(dir) => socket::connect(dir).await.is_ok(),
-            None => true,
-        }
+        instance.may_be_running().await
     }
 
     /// With `whole_fleet`, and at any URL, it is that of all workers together.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fanlog_storage::{CursorName, Stream};
 
 use super::client::Purpose;
-use super::instance::Instance;
+use super::instance::{Instance, connect_to_stream};
 use super::{client, leases};
 use crate::config::{Settings, credentials};
 use crate::cursor::control::{ControlFile, Controls};
@@ -14,7 +14,6 @@ use crate::fleet::Table;
 use crate::kinesis::timing::Timing;
 use crate::kinesis::{Api, StreamRef};
 use crate::outcome::Outcome;
-use crate::server::socket;
 use crate::{Consumer, ErrorKind, Status};
 
 /// Another command can have the directory for a moment, and so can a `run` that has no socket yet.
@@ -102,7 +101,7 @@ impl Found {
         let Some(dir) = dir else { return Ok(Self::Nothing) };
         let started = Instant::now();
         loop {
-            if socket::connect(dir).await.is_ok() {
+            if connect_to_stream(dir).await.is_ok() {
                 return Ok(Self::Running(Box::new(client::status(&Instance::in_dir(dir)).await?)));
             }
             match purpose.open(dir).await {

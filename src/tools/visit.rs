@@ -14,7 +14,6 @@ use super::target::{Found, Target};
 use crate::config::Settings;
 use crate::fleet::Table;
 use crate::outcome::Outcome;
-use crate::server::socket;
 use crate::{ConsumerBuilder, daemon};
 
 pub(crate) struct Visit {
@@ -32,7 +31,7 @@ impl Visit {
     ) -> Outcome<Option<Self>> {
         let Some(dir) = instance.dir() else { return Ok(None) };
         // Looking at a running process would cost it a whole status.
-        if socket::connect(dir).await.is_ok() {
+        if instance.may_be_running().await {
             return Ok(None);
         }
         let found = Found::in_dir(Some(dir), Purpose::Look).await?;

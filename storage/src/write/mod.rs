@@ -121,7 +121,10 @@ impl Writer {
     fn serve(&mut self) -> Result<()> {
         let mut idle = true;
         loop {
-            let (first, closing) = self.wait(idle);
+            let Some((first, closing)) = self.wait(idle) else {
+                self.stamp(false)?;
+                continue;
+            };
             // Expiry can rotate, so it must not come between making room and using it.
             self.expire()?;
             self.shrink()?;
@@ -148,18 +151,15 @@ impl Writer {
             }
             result?;
 
-            if idle && (closing || self.stamp_due().is_some_and(|due| due <= Instant::now())) {
-                self.stamp(closing)?;
-            }
             if idle && closing {
-                return Ok(());
+                return self.stamp(true);
             }
         }
     }
 
     /// Waits until there is something to do. Gives the room that the first item needs, and
-    /// whether the log is closing.
-    fn wait(&self, was_idle: bool) -> (Option<u64>, bool) {
+    /// whether the log is closing. Gives nothing if only the stamp is due: records go on gathering.
+    fn wait(&self, was_idle: bool) -> Option<(Option<u64>, bool)> {
         // What was just written may have freed a segment.
         let delay = if was_idle { RETRY_DELAY } else { Duration::ZERO };
         let retry = self.paused.as_ref().map(|_| Instant::now() + delay);
@@ -168,14 +168,18 @@ impl Writer {
         loop {
             let (due, closing) = (inner.queue.due(), inner.stopped.is_some());
             let items_at = due.items_at.filter(|_| due.first == Some(0) || self.paused.is_none());
-            let timers = [items_at, due.at, retry, self.stamp_due(), self.next_age_check];
+            let timers = [items_at, due.at, retry, self.next_age_check];
             let timer = timers.into_iter().flatten().min();
             let now = Instant::now();
             if closing || due.urgent || inner.must_shrink || timer.is_some_and(|at| at <= now) {
                 inner.writing_since = Some(now);
-                return (due.first, closing);
+                return Some((due.first, closing));
             }
-            match timer {
+            match timer.into_iter().chain(self.stamp_due()).min() {
+                Some(at) if at <= now => {
+                    inner.writing_since = Some(now);
+                    return None;
+                }
                 Some(at) => drop(self.shared.wake_writer.wait_until(&mut inner, at)),
                 None => self.shared.wake_writer.wait(&mut inner),
             }

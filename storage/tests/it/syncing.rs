@@ -47,6 +47,18 @@ fn records_are_seen_at_once_and_share_one_sync_with_their_acknowledgements() {
 }
 
 #[test]
+fn records_go_on_gathering_while_the_last_group_gets_its_stamp() {
+    let dir = tempdir().unwrap();
+    let log = reopened(dir.path(), patient());
+    let _cursor = log.watch(Admitted);
+    fill(&log, 0, [0]);
+    sync(&log);
+    fill(&log, 0, [1]);
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert_eq!((log.usage().unsynced_records, log.usage().syncs), (1, 1));
+}
+
+#[test]
 fn records_are_synced_unasked() {
     let dir = tempdir().unwrap();
     let log = reopened(dir.path(), Options::default());

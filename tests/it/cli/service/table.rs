@@ -50,9 +50,9 @@ fn twenty_workers_serve_every_shard_through_a_deploy_and_are_never_throttled() {
         std::thread::sleep(Duration::from_secs(2));
     }
     service.await_settled(&workers);
-    until("every record", || super::storm::firsts(consume.stdout().lines()).len() == 1000);
+    until("every record", || crate::cli::firsts(consume.stdout().lines()).len() == 1000);
     let data = consume.stop().data();
-    service.world.check(&super::storm::firsts(data.iter().map(String::as_str)));
+    service.world.check(&crate::cli::firsts(data.iter().map(String::as_str)));
     let used = service.dynamo.main.usage();
     println!("The table's units: {used}");
     assert_eq!(used["throttled"], json!(0));

@@ -9,7 +9,9 @@ use crate::cli::{Process, until};
 #[test]
 fn no_command_guesses_the_stream_whether_or_not_fanlog_runs() {
     let mut streams = Streams::new(1);
-    ["orders", "web-clicks"].map(|name| streams.put(name, 3));
+    for name in ["orders", "web-clicks"] {
+        streams.put(name, 3);
+    }
     streams.file("token", TOKEN);
     let cursor = "[cursor.a]\nstreams = ['orders', 'clicks']";
     let run = streams
@@ -64,6 +66,20 @@ fn no_command_guesses_the_stream_whether_or_not_fanlog_runs() {
     let mut command = streams.command(&streams.program);
     command.args("cursor pause a --data-dir data/streams/orders --stream clicks".split(' '));
     Process::start(&mut command).finish().failed(&["no stream clicks"]);
+    let mut command = streams.command(&streams.program);
+    command.args("cursor pause a --data-dir data/streams/orders".split(' '));
+    Process::start(command.env("FANLOG_STREAM", "clicks")).finish().failed(&["no stream clicks"]);
+}
+
+#[test]
+fn a_flag_of_a_command_wins_over_the_streams_table() {
+    let streams = Streams::new(1);
+    for name in ["old", "new"] {
+        streams.run_streams(&format!("[streams.orders]\nconsumer_name = '{name}'"), 1).stop();
+    }
+    streams.configured("deregister --stream orders --consumer-name old --yes").ok();
+    until("a consumer to go", || streams.get("orders").consumers().len() == 1);
+    assert_eq!(streams.get("orders").consumers(), ["new"]);
 }
 
 #[test]
@@ -119,6 +135,10 @@ fn a_configuration_that_leaves_a_stream_in_doubt_is_refused_with_its_cause() {
         (format!("stream = 'orders'\n{TWO}"), "stream goes in one of those"),
         (format!("{TWO}listen = '127.0.0.1:0'"), "line 6: listen is for all streams together"),
         (format!("{TWO}form = 'latest'"), "did you mean"),
+        (
+            format!("{TWO}[streams.sales]\nstream = 'orders'"),
+            "orders and sales are the same stream",
+        ),
         ("[streams.'..']\nstream = 'orders'".into(), "cannot be called"),
         ("streams = ['orders']".into(), "expected a table such as [streams.NAME]"),
     ] {

@@ -1,7 +1,7 @@
 //! Where each stream's log is, and that none starts anew while it has one.
 
 use super::{FUNCTION, Streams, TWO};
-use crate::cli::{Process, source, tool};
+use crate::cli::{Process, source, tool, until};
 
 fn audited(tables: &str, names: &str) -> String {
     format!("{tables}[processor.audit]\nstreams = [{names}]\n{FUNCTION}\n")
@@ -32,7 +32,9 @@ fn a_directory_of_one_stream_becomes_one_of_several_and_is_renamed_with_no_repea
     streams.put("orders", 1);
     streams.put("web-clicks", 1);
     let run = streams.run_streams(&audited(TWO, "'orders', 'clicks'"), 2);
-    ["orders", "web-clicks"].map(|name| streams.await_handled(name));
+    for name in ["orders", "web-clicks"] {
+        streams.await_handled(name);
+    }
     // A client that has always named only the directory goes on.
     assert_eq!(pull(&streams, ""), streams.sent["orders"][5..]);
     assert_eq!(pull(&streams, ", stream='clicks'"), streams.sent["web-clicks"]);
@@ -41,7 +43,8 @@ fn a_directory_of_one_stream_becomes_one_of_several_and_is_renamed_with_no_repea
 
     let renamed = "[streams.sales]\nstream = 'orders'\n[streams.web-clicks]\n";
     streams.configure(&audited(renamed, "'sales', 'web-clicks'"));
-    streams.configured("reload").ok();
+    let said = streams.configured("reload").ok().stdout;
+    assert!(said.contains("Added stream sales") && !said.contains("Removed"), "{said}");
     for name in ["orders", "web-clicks"] {
         streams.put(name, 5);
         streams.await_handled(name);
@@ -68,6 +71,50 @@ fn a_stream_can_have_a_directory_of_its_own_and_is_not_started_anew_beside_it() 
 fn a_log_that_can_be_either_of_two_streams_is_given_to_neither() {
     let streams = Streams::new(1);
     streams.run("--max-disk 32MiB").stop();
-    streams.configure("[streams.a]\nstream = 'orders'\n[streams.b]\nstream = 'orders'\n");
+    streams.configure(
+        "[streams.a]\nstream = 'orders'\n[streams.b]\nstream = 'orders'\nregion = 'us-east-1'",
+    );
     streams.configured("check").failed(&["can be a or b"]);
+}
+
+#[test]
+fn a_directory_that_a_table_names_stays_where_it_is_when_the_table_is_renamed() {
+    let mut streams = Streams::new(1);
+    streams.put("orders", 3);
+    let run = streams.run_streams(&audited("[streams.orders]\n", "'orders'"), 1);
+    streams.await_handled("orders");
+    run.stop();
+    let renamed = "[streams.sales]\nstream = 'orders'\ndata_dir = 'data/streams/orders'\n";
+    for _ in 0..2 {
+        streams.put("orders", 1);
+        let run = streams.run_streams(&audited(renamed, "'sales'"), 1);
+        streams.await_handled("orders");
+        run.stop();
+    }
+}
+
+#[test]
+fn a_stream_does_not_start_anew_when_another_has_taken_its_name() {
+    let streams = Streams::new(1);
+    streams.run_streams("[streams.a]\nstream = 'orders'", 1).stop();
+    streams.configure("[streams.a]\nstream = 'web-clicks'\n[streams.b]\nstream = 'orders'");
+    streams.configured("check").failed(&["is now called b and not a; move it to"]);
+    std::fs::rename(streams.dir.join("streams/a"), streams.dir.join("streams/b")).unwrap();
+    streams.configured("check").ok();
+}
+
+#[test]
+fn a_removed_stream_whose_log_is_beside_the_shared_socket_is_read_and_deregistered() {
+    let mut streams = Streams::new(1);
+    streams.put("orders", 3);
+    let run = streams.run_streams(&format!("stream = 'orders'\n[processor.audit]\n{FUNCTION}"), 1);
+    streams.await_handled("orders");
+    run.stop();
+    let run = streams.run_streams(TWO, 2);
+    streams.configure("[streams.clicks]\nstream = 'web-clicks'");
+    streams.configured("reload").ok();
+    streams.check("orders", &streams.configured("read --stream orders").ok().data());
+    streams.configured("deregister --stream orders --yes").ok();
+    until("the consumer to go", || streams.get("orders").consumers().is_empty());
+    run.stop();
 }

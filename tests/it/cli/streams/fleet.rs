@@ -54,7 +54,7 @@ fn a_stream_that_is_stuck_and_one_that_is_deleted_hold_up_no_reader_of_the_third
     for name in ["orders", "clicks", "stuck"] {
         until("the shards to be shared", || homes.iter().all(|home| has_its_half(home, name)));
     }
-    assert_eq!(streams.get("web-clicks").consumers(), ["fanlog-app-clicks"]);
+    assert_eq!(streams.get("web-clicks").consumers(), ["fanlog-app-web-clicks"]);
 
     let boto3 = |run: &Process, stream: &str, mode: &str| {
         let url = format!("http://{}/{TOKEN}", address(run, "Kinesis's API address="));
@@ -135,5 +135,5 @@ fn a_fleets_only_stream_keeps_its_table_when_another_joins_and_a_reload_reaches_
     let before = |line: &&String| streams.sent["orders"][..30].contains(line);
     assert_eq!(streams.lines("from-orders").iter().filter(before).count(), 30);
     let table = |name| homes[1].overview_of(name)["status"]["fleet"]["table"].take();
-    assert_eq!([table("orders"), table("clicks")], ["app", "app-clicks"]);
+    assert_eq!([table("orders"), table("clicks")], ["app", "app-web-clicks"]);
 }

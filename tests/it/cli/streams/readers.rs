@@ -17,8 +17,12 @@ fn a_processors_children_and_its_rate_are_for_all_its_streams_together() {
         2,
     );
     let started = Instant::now();
-    ["orders", "web-clicks"].map(|name| streams.put(name, 100));
-    ["orders", "web-clicks"].map(|name| streams.await_handled(name));
+    for name in ["orders", "web-clicks"] {
+        streams.put(name, 100);
+    }
+    for name in ["orders", "web-clicks"] {
+        streams.await_handled(name);
+    }
     assert!(started.elapsed() > Duration::from_millis(4800));
     assert!(streams.lines("children").len() <= 2);
 }
@@ -26,7 +30,9 @@ fn a_processors_children_and_its_rate_are_for_all_its_streams_together() {
 #[test]
 fn a_kcl_child_is_told_its_stream() {
     let mut streams = Streams::new(1);
-    ["orders", "web-clicks"].map(|name| streams.put(name, 1));
+    for name in ["orders", "web-clicks"] {
+        streams.put(name, 1);
+    }
     let script = "echo $FANLOG_STREAM_NAME $FANLOG_STREAM_ARN >> told; exec sleep 600";
     let table = format!("streams = ['orders', 'clicks']\nkcl = ['sh', '-c', '{script}']");
     let _run = streams.run_streams(&format!("{TWO}[processor.p]\n{table}"), 2);
@@ -41,7 +47,9 @@ fn a_kcl_child_is_told_its_stream() {
 fn a_token_reaches_only_its_own_streams_by_any_api() {
     const TEAM: &str = "the-token-of-the-web-team";
     let mut streams = Streams::new(3);
-    ["orders", "web-clicks"].map(|name| streams.put(name, 10));
+    for name in ["orders", "web-clicks"] {
+        streams.put(name, 10);
+    }
     let config = format!(
         "listen = '127.0.0.1:0'\nkinesis_listen = '127.0.0.1:0'\n{TWO}[token.web]\n\
          value = '{TEAM}'\nstreams = ['clicks']\ncursors = ['a']\nread_stream = true"
