@@ -98,6 +98,8 @@ mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod status;
+#[cfg(feature = "server")]
+mod sys;
 mod text;
 #[cfg(feature = "cli")]
 mod tools;

@@ -2,8 +2,8 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Children inherit the limit, and some programs close every descriptor below it as they start.
-const WANTED: u64 = 65_536;
+use crate::sys::processes::MAX_OPEN_FILES;
+
 /// For the log, its readers, dead letters, DynamoDB and the listeners.
 const KEPT: usize = 64;
 /// For the same, of each of several streams.
@@ -14,7 +14,7 @@ const SHARDS_PER_CONNECTION: usize = 5;
 /// Raises the soft limit as far as the hard one allows, and gives it.
 pub(crate) fn raise_limit() -> usize {
     let limit = getrlimit(Resource::Nofile);
-    let raised = limit.maximum.map_or(WANTED, |hard| hard.min(WANTED));
+    let raised = limit.maximum.map_or(MAX_OPEN_FILES, |hard| hard.min(MAX_OPEN_FILES));
     if limit.current.is_some_and(|soft| soft < raised) {
         // If this is refused, the processors get less.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..limit });

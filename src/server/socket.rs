@@ -1,8 +1,7 @@
 //! The Unix socket in the data directory.
 
-use std::fs::{File, Permissions};
+use std::fs::Permissions;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -10,20 +9,20 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::listen::Peer;
 use crate::net::serve::Accept;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, sys};
 
 const NAME: &str = "fanlog.sock";
 /// A socket's address holds little more than this.
 const MAX_PATH: usize = 100;
 
-/// A path to the socket that fits an address, for as long as the file is open.
-fn address(dir: &Path) -> io::Result<(PathBuf, Option<File>)> {
+/// A path to the socket that fits an address, for as long as the second value lives.
+fn address(dir: &Path) -> io::Result<(PathBuf, Option<impl Send + use<>>)> {
     let path = dir.join(NAME);
     if path.as_os_str().len() <= MAX_PATH {
         return Ok((path, None));
     }
-    let dir = File::open(dir)?;
-    Ok((format!("/proc/self/fd/{}/{NAME}", dir.as_raw_fd()).into(), Some(dir)))
+    let (short, guard) = sys::short_path(dir)?;
+    Ok((short.join(NAME), Some(guard)))
 }
 
 #[cfg(feature = "cli")]

@@ -162,6 +162,8 @@ impl File for std::fs::File {
 
     fn allocate(&self, size: u64) -> io::Result<()> {
         use rustix::fs::{FallocateFlags, fallocate};
+        // On macOS the call also sets the length, and so would cut a longer file short.
+        let size = size.max(self.size()?);
         match rustix::io::retry_on_intr(|| fallocate(self, FallocateFlags::empty(), 0, size)) {
             // Without a reservation a full disk shows as a failed write, which is retried.
             Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),

@@ -1,7 +1,6 @@
 //! A handler's process, which never outlives fanlog.
 
 pub(crate) mod credentials;
-pub(super) mod family;
 mod lines;
 mod process;
 mod program;

@@ -17,10 +17,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus};
+use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
-use super::{family, scratch};
+use super::scratch;
+use crate::sys::processes;
 
 /// The hidden command that runs [`main`].
 pub(crate) const COMMAND: &str = "reaper";
@@ -38,14 +39,12 @@ pub(crate) struct Args {
     command: Vec<OsString>,
 }
 
-/// Starts this program again. That works even after its file was replaced or deleted.
+/// Starts this program again.
 pub(super) fn own_command(hidden: &str) -> Command {
-    let mut command = Command::new(OWN_PROGRAM);
+    let mut command = Command::new(processes::own_program());
     command.arg0("fanlog").arg(hidden);
     command
 }
-
-pub(super) const OWN_PROGRAM: &str = "/proc/self/exe";
 
 pub(crate) fn main(Args { scratch, command }: Args) -> ExitCode {
     let ended =
@@ -64,7 +63,7 @@ pub(crate) fn main(Args { scratch, command }: Args) -> ExitCode {
 
 /// Runs the child until it ends, or gives `None` once it is to be killed.
 fn supervise(command: &[OsString]) -> io::Result<Option<WaitStatus>> {
-    process::set_child_subreaper(Some(process::getpid()))?;
+    processes::adopt_orphans()?;
     let (mut woken, waker) = UnixStream::pair()?;
     let must_kill = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(KILL.as_raw(), must_kill.clone())?;
@@ -85,10 +84,11 @@ fn supervise(command: &[OsString]) -> io::Result<Option<WaitStatus>> {
                 return Ok(Some(status));
             }
         }
-        let mut events =
-            [PollFd::new(&stderr, PollFlags::empty()), PollFd::new(&woken, PollFlags::IN)];
+        let mut events = [PollFd::new(&stderr, PollFlags::HUP), PollFd::new(&woken, PollFlags::IN)];
         retry_on_intr(|| poll(&mut events, None))?;
         if must_kill.load(SeqCst) || !events[0].revents().is_empty() {
+            // These come first: on macOS they are no longer ours once the child has ended.
+            kill_descendants();
             process::kill_process(child, Signal::KILL)?;
             retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()))?;
             return Ok(None);
@@ -105,18 +105,22 @@ fn kill_all() {
             Ok(None) => {}
             Err(_) => return,
         }
-        for pid in family::descendants(std::process::id()) {
-            let pid = pid.try_into().ok().and_then(Pid::from_raw);
-            let _ = pid.map(|pid| process::kill_process(pid, Signal::KILL));
-        }
+        kill_descendants();
         let _ = process::wait(WaitOptions::empty());
+    }
+}
+
+fn kill_descendants() {
+    for pid in processes::descendants(std::process::id()) {
+        let pid = pid.try_into().ok().and_then(Pid::from_raw);
+        let _ = pid.map(|pid| process::kill_process(pid, Signal::KILL));
     }
 }
 
 fn end_as(status: WaitStatus) -> ExitCode {
     if let Some(signal) = status.terminating_signal() {
         // Any core dump is the child's.
-        let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+        let _ = processes::forbid_core_dump();
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     }
     status.exit_status().map_or(ExitCode::FAILURE, |code| (code as u8).into())

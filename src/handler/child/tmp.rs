@@ -11,13 +11,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use std::{fs, io};
 
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
-use rustix::process::{getegid, geteuid};
-
 use super::reaper;
 use super::reaper::CANNOT_START;
 use super::scratch::parent_in;
+use crate::sys::mounts::{bind, enter_namespace, make_read_only};
+use crate::sys::processes::own_program;
 
 /// The hidden command that runs [`main`].
 pub(crate) const COMMAND: &str = "private-tmp";
@@ -56,7 +54,7 @@ impl Tmp {
             Self::Private { parent, kept } => {
                 let scratch = scratch_in(parent);
                 command.env_remove("TMPDIR").arg("--scratch").arg(&scratch);
-                command.args(["--", reaper::OWN_PROGRAM, COMMAND]).arg(&scratch);
+                command.arg("--").arg(own_program()).arg(COMMAND).arg(&scratch);
                 command.args(kept.iter().map(|name| Path::new(TMP).join(name)));
             }
             Self::Unavailable { parent, .. } => {
@@ -111,26 +109,6 @@ pub(crate) fn main(Args { scratch, kept, command }: Args) -> ExitCode {
     CANNOT_START.into()
 }
 
-fn failed(deed: &str, error: impl Into<io::Error>) -> io::Error {
-    io::Error::other(format!("cannot {deed}: {}", error.into()))
-}
-
-fn enter_namespace() -> io::Result<()> {
-    // Without privileges, a mount namespace needs a user namespace. The child keeps its ids there.
-    if unshare(CloneFlags::CLONE_NEWNS).is_err() {
-        let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-        unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)
-            .map_err(|error| failed("make a mount namespace", error))?;
-        fs::write("/proc/self/setgroups", "deny")
-            .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))
-            .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")))
-            .map_err(|error| failed("use a user namespace", error))?;
-    }
-    // No mount of ours may show outside, where removing the directory would delete the code in it.
-    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)
-        .map_err(|error| failed("mount", error))
-}
-
 fn replace_tmp(scratch: &Path, kept: &[PathBuf], child: &mut Command) -> io::Result<()> {
     let tmp = Path::new(TMP);
     protect_data_dir(scratch)?;
@@ -158,15 +136,5 @@ fn protect_data_dir(scratch: &Path) -> io::Result<()> {
     };
     // As a mount of its own, the scratch directory stays writable.
     bind(&real, &real)?;
-    bind(data_dir, data_dir)?;
-    // A user namespace may not lift these.
-    let lasting = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-    let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | lasting;
-    mount(None::<&str>, data_dir, None::<&str>, flags, None::<&str>)
-        .map_err(|error| failed("mount", error))
-}
-
-fn bind(from: &Path, to: &Path) -> io::Result<()> {
-    mount(Some(from), to, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)
-        .map_err(|error| failed("mount", error))
+    make_read_only(data_dir)
 }

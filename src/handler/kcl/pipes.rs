@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
-use crate::handler::child::family::{descendants, open_file};
+use crate::sys::processes::{descendants, open_file};
 
 pub(super) const REDIRECTED: &str = "the handler's stderr is redirected, so an exception that \
     KCL's Python or Ruby library swallows goes unseen, and its records are lost; take the \

@@ -14,9 +14,9 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::peer;
 use crate::handler::reply::{self, MAX_RETURNED};
 use crate::net::serve::{Accept, AcceptLoop, Overflow};
+use crate::sys::sockets;
 
 const ERROR_TYPE: &str = "lambda-runtime-function-error-type";
 
@@ -33,6 +33,8 @@ pub(super) enum Message {
 
 /// Gives only the connections of the processes below `reaper`, and closes anyone else's unread. It
 /// checks one at a time, so the others wait in the system's queue and take no descriptor.
+///
+/// Runtime clients take only a host and a port, so they can carry no secret.
 struct ChildListener {
     listener: TcpListener,
     reaper: u32,
@@ -60,7 +62,7 @@ impl Accept for ChildListener {
             };
             let (client, server) = (*client, socket.local_addr().ok());
             let (reaper, last_peer) = (self.reaper, check.last_peer);
-            let asking = move || peer::find(client, server?, reaper, last_peer);
+            let asking = move || sockets::client_below(client, server?, reaper, last_peer);
             let found = tokio::task::spawn_blocking(asking).await.ok().flatten();
             if let Some(((socket, _), peer)) = check.unchecked.take().zip(found) {
                 check.last_peer = Some(peer);

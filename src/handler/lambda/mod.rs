@@ -9,7 +9,6 @@
 mod api;
 mod environment;
 mod instance;
-mod peer;
 mod pool;
 pub(crate) mod settings;
 

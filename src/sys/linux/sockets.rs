@@ -1,17 +1,15 @@
-//! Who is at the other end of a loopback connection.
-//!
-//! Runtime clients take only a host and a port, so they can carry no secret. The kernel knows which
-//! socket made a connection, and which processes have that socket open.
+//! Which process is at the other end of a loopback connection. The kernel knows which socket made
+//! a connection, and which processes have that socket open.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::net::SocketAddr;
 
-use crate::handler::child::family;
+use super::processes::{descendants, parent_of};
 
 /// The process below `reaper` that has the client's end, if there is one. `last` is the one that had
-/// the connection before, which saves reading all of `/proc`. This blocks.
-pub(super) fn find(
+/// the connection before, which saves reading all of `/proc`.
+pub(crate) fn client_below(
     client: SocketAddr,
     server: SocketAddr,
     reaper: u32,
@@ -30,10 +28,10 @@ pub(super) fn find(
             .any(|it| it.as_os_str() == &*socket)
     };
     let is_ours = |&pid: &u32| {
-        std::iter::successors(Some(pid), |&pid| family::parent_of(pid)).any(|pid| pid == reaper)
+        std::iter::successors(Some(pid), |&pid| parent_of(pid)).any(|pid| pid == reaper)
     };
     let known = last.filter(|pid| has_it(pid) && is_ours(pid));
-    known.or_else(|| family::descendants(reaper).into_iter().find(has_it))
+    known.or_else(|| descendants(reaper).into_iter().find(has_it))
 }
 
 /// The inode of the socket at `local` that is connected to `remote`. A table writes an address as
