@@ -9,8 +9,11 @@ use aws_sdk_kinesis::error::ProvideErrorMetadata;
 use aws_sdk_kinesis::operation::subscribe_to_shard::SubscribeToShardOutput as Subscription;
 use aws_sdk_kinesis::types::builders::StartingPositionBuilder as Start;
 use aws_sdk_kinesis::types::{Shard, ShardIteratorType, StartingPosition, SubscribeToShardEvent};
+use futures_util::future::{Either, try_join_all};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{sleep, timeout};
+use tokio::net::TcpStream;
+use tokio::time::{interval, sleep, timeout};
+use tokio_rustls::client::TlsStream;
 
 use super::Outcome;
 
@@ -35,6 +38,8 @@ pub async fn report(config: &SdkConfig, stream: &str, consumer: &str) -> Outcome
         line("heartbeat (assumed 5 s)", probe.heartbeat().await),
         line("after a close (assumed refused for 5 s)", probe.after_a_close().await),
         line("an expired position (assumed the oldest record)", probe.expired().await),
+        line("a busy shard (assumed 5 to 20 pushes a second)", probe.busy().await),
+        line("the cipher (assumed AES-128-GCM)", cipher(config).await),
     ])
 }
 
@@ -50,12 +55,25 @@ async fn streams_a_connection(config: &SdkConfig) -> Outcome<String> {
         Ok(connection.max_concurrent_send_streams().to_string())
     }
 
+    match connect(config).await? {
+        Either::Left(plain) => ask(plain).await,
+        Either::Right(encrypted) => ask(encrypted).await,
+    }
+}
+
+async fn cipher(config: &SdkConfig) -> Outcome<String> {
+    let Either::Right(encrypted) = connect(config).await? else { return Ok("none".into()) };
+    let suite = encrypted.get_ref().1.negotiated_cipher_suite().ok_or("no cipher was agreed")?;
+    Ok(format!("{:?}", suite.suite()))
+}
+
+async fn connect(config: &SdkConfig) -> Outcome<Either<TcpStream, TlsStream<TcpStream>>> {
     let usual = format!("https://kinesis.{}.amazonaws.com", config.region().ok_or("no region")?);
     let url: http::Uri = config.endpoint_url().unwrap_or(&usual).parse()?;
     let host = url.host().ok_or("the endpoint has no host")?;
-    let socket = tokio::net::TcpStream::connect((host, url.port_u16().unwrap_or(443))).await?;
+    let socket = TcpStream::connect((host, url.port_u16().unwrap_or(443))).await?;
     if url.scheme_str() == Some("http") {
-        return ask(socket).await;
+        return Ok(Either::Left(socket));
     }
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -68,7 +86,7 @@ async fn streams_a_connection(config: &SdkConfig) -> Outcome<String> {
         .with_no_client_auth();
     tls.alpn_protocols = vec![b"h2".into()];
     let tls = tokio_rustls::TlsConnector::from(Arc::new(tls));
-    ask(tls.connect(host.to_owned().try_into()?, socket).await?).await
+    Ok(Either::Right(tls.connect(host.to_owned().try_into()?, socket).await?))
 }
 
 struct Probe<'a> {
@@ -137,6 +155,53 @@ impl Probe<'_> {
         Err(refusal.unwrap_or_default().into())
     }
 
+    /// Puts about 200 records a second into the shard, each with the time at which it was sent.
+    async fn busy(&self) -> Outcome<String> {
+        const PRODUCERS: usize = 10;
+        const EACH: usize = 60;
+        sleep(REST).await;
+        let (mut subscription, _) = self.subscribe(start(ShardIteratorType::Latest)).await?;
+        let hash_key = self.shard.hash_key_range().ok_or("no range")?.starting_hash_key();
+        let began = Instant::now();
+        let produce = async |_| {
+            let mut ticks = interval(Duration::from_millis(50));
+            for _ in 0..EACH {
+                ticks.tick().await;
+                let request = self.client.put_record().stream_name(self.stream);
+                let request = request.partition_key("probe").explicit_hash_key(hash_key);
+                let data = format!("probe {}", began.elapsed().as_micros());
+                request.data(data.into_bytes().into()).send().await.map_err(|it| name_of(&it))?;
+            }
+            Outcome::Ok(())
+        };
+        let receive = async {
+            let (mut pushes, mut delays) = (0, Vec::new());
+            while delays.len() < PRODUCERS * EACH {
+                let event = next(&mut subscription).await?;
+                let sent = event.records().iter().filter_map(|record| {
+                    str::from_utf8(record.data().as_ref())
+                        .ok()?
+                        .strip_prefix("probe ")?
+                        .parse()
+                        .ok()
+                });
+                delays.extend(sent.map(|micros| began.elapsed() - Duration::from_micros(micros)));
+                pushes += usize::from(!event.records().is_empty());
+            }
+            Outcome::Ok((pushes, delays))
+        };
+        let producing = try_join_all((0..PRODUCERS).map(produce));
+        let (_, (pushes, mut delays)) = tokio::try_join!(producing, receive)?;
+        delays.sort();
+        let rate = |count: usize| count as f64 / began.elapsed().as_secs_f64();
+        let [median, p99] = [50, 99].map(|percent| delays[delays.len() * percent / 100]);
+        Ok(format!(
+            "{:.1} pushes a second for {:.0} records; from put to push {median:.1?}, p99 {p99:.1?}",
+            rate(pushes),
+            rate(delays.len())
+        ))
+    }
+
     /// A shard's first number has expired if the shard is older than the retention.
     async fn expired(&self) -> Outcome<String> {
         let summary = self.client.describe_stream_summary().stream_name(self.stream).send().await?;
@@ -195,5 +260,6 @@ async fn a_simulator_that_differs_from_each_assumption_is_reported_as_it_is() ->
         "{lines:#?}"
     );
     assert_eq!(lines[3].matches("InvalidArgumentException").count(), 2, "{lines:#?}");
+    assert!(lines[4].contains("from put to push") && lines[5].ends_with("none"), "{lines:#?}");
     Ok(())
 }
