@@ -729,14 +729,17 @@ components:
 
     Batch:
       type: object
-      required: [batch_id, attempt, shard_id, position, records, skipped]
+      required: [batch_id, attempt, shard_id, resent, position, records, skipped]
       properties:
         batch_id: { type: string }
         attempt: { type: integer, description: "Which try this is, from 1." }
         shard_id: { type: string }
+        resent:
+          type: boolean
+          description: It is of a replay or a redrive, so acknowledging it does not move the cursor.
         position:
-          $ref: "#/components/schemas/Position"
-          description: Just after the last record. An import takes it.
+          oneOf: [{ $ref: "#/components/schemas/Position" }, { type: "null" }]
+          description: Just after the last record, or null if it is resent. An import takes it.
         records: { type: array, items: { $ref: "#/components/schemas/Record" } }
         skipped: { type: array, items: { $ref: "#/components/schemas/Skipped" } }
 

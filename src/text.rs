@@ -1,6 +1,6 @@
 //! Turning times, figures and other people's text into something that can be shown.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 /// RFC 3339 in UTC, to the millisecond.
 pub(crate) fn time(time: impl Into<SystemTime>) -> impl std::fmt::Display {
@@ -23,19 +23,36 @@ pub(crate) fn count(count: u64) -> String {
     }
 }
 
+/// A duration as a setting would give it, such as `1d 12h`.
+pub(crate) fn duration(duration: Duration) -> String {
+    let (seconds, nanos) = (duration.as_secs(), u64::from(duration.subsec_nanos()));
+    let parts = [
+        (seconds / 86_400, "d"),
+        (seconds / 3600 % 24, "h"),
+        (seconds / 60 % 60, "m"),
+        (seconds % 60, "s"),
+        (nanos / 1_000_000, "ms"),
+        (nanos / 1000 % 1000, "us"),
+        (nanos % 1000, "ns"),
+    ];
+    let parts = parts.iter().filter(|(count, _)| *count > 0);
+    let words = Vec::from_iter(parts.map(|(count, unit)| format!("{count}{unit}")));
+    if words.is_empty() { "0s".into() } else { words.join(" ") }
+}
+
 /// A duration in its two largest units.
 #[cfg(feature = "fleet")]
-pub(crate) fn span(duration: std::time::Duration) -> String {
-    let whole = match duration.as_secs() {
-        0 => std::time::Duration::from_millis(duration.subsec_millis().into()),
-        seconds => std::time::Duration::from_secs(seconds),
+pub(crate) fn span(time: Duration) -> String {
+    let whole = match time.as_secs() {
+        0 => Duration::from_millis(time.subsec_millis().into()),
+        seconds => Duration::from_secs(seconds),
     };
-    humantime::format_duration(whole).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
+    duration(whole).split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(feature = "fleet")]
 pub(crate) fn millis(ms: u64) -> String {
-    span(std::time::Duration::from_millis(ms))
+    span(Duration::from_millis(ms))
 }
 
 /// Whether a terminal, an editor or a log viewer acts on it: a control character, a line or paragraph
@@ -145,6 +162,13 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_duration_is_shown_in_days_at_most_and_can_be_typed_back() {
+        for shown in ["0s", "1d", "365d", "2d 3h 4m 5s", "1s 500ms", "7us 1ns"] {
+            assert_eq!(duration(humantime::parse_duration(shown).unwrap()), shown);
+        }
+    }
 
     #[test]
     fn a_slip_gets_the_nearest_name_and_a_stranger_gets_none() {

@@ -90,6 +90,8 @@ class BatchRules(ABC):
         self.shard_id: str = fields["shard_id"]
         self.attempt: int = fields["attempt"]
         """1 the first time, and more when the batch has come back."""
+        self.resent: bool = fields["resent"]
+        """Whether it comes from `fanlog replay` or a redrive, and so does not move the cursor."""
         self._position = fields["position"]
         self._route = f"batches/{fields['batch_id']}"
         self._is_settled = False
@@ -114,6 +116,8 @@ class BatchRules(ABC):
     @property
     def position(self) -> str:
         """The place after the last record. Store it by `shard_id`, for `start_after`."""
+        if self._position is None:
+            raise InvalidInputError("a resent batch has a position only if `start_after` is given")
         return json.dumps(self._position)
 
     def __repr__(self) -> str:

@@ -60,7 +60,9 @@ class CursorRules:
                     return None
                 continue
             fields, records = reply
-            if positions and not positions.admits(fields["shard_id"], records):
+            if positions and fields["resent"]:
+                fields["position"] = positions.of(fields["shard_id"])
+            elif positions and not positions.admits(fields["shard_id"], records):
                 continue
             for skipped in fields["skipped"]:
                 log.warning("skipping a record that does not decode: %s", skipped)

@@ -16,6 +16,11 @@ from ._record import Record
 from ._steps import Call, Steps
 
 
+def _nowhere(shard_id: str) -> dict[str, Any]:
+    """The position of a shard in which nothing is done yet."""
+    return {"shard_id": shard_id}
+
+
 def _covers(position: dict[str, Any], record: Record) -> bool:
     """Whether the record's number is no higher than that of the last one before the position."""
     number, sub = position.get("sequence_number"), position.get("sub_sequence_number")
@@ -40,8 +45,13 @@ class Positions:
     def place(self, route: str) -> Steps[None]:
         """Moves the cursor, unless it is where it should be."""
         if not self._is_placed:
-            yield Call(f"{route}/positions", {"positions": list(self._by_shard.values())})
+            known = [it for shard, it in self._by_shard.items() if it != _nowhere(shard)]
+            yield Call(f"{route}/positions", {"positions": known})
             self._is_placed = True
+
+    def of(self, shard_id: str) -> dict[str, Any]:
+        """What a resent batch has as its position, so that storing it changes nothing."""
+        return self._by_shard.get(shard_id) or _nowhere(shard_id)
 
     def admits(self, shard_id: str, records: list[Record]) -> bool:
         """Says no if the records may be done already. The cursor must then be placed again."""

@@ -85,7 +85,9 @@ class WindowRules:
                 window.batches.append(batch)
                 window.records += fetched.records
                 window.size += sum(len(record.data) for record in fetched.records)
-                window.due = min(window.due, time.monotonic() + self._seconds)
+                # A replay or a redrive sends no more until this batch is acknowledged.
+                seconds = 0 if fetched.fields["resent"] else self._seconds
+                window.due = min(window.due, time.monotonic() + seconds)
         except BatchExpiredError:
             # Its shard has moved, and the batch comes again.
             pass

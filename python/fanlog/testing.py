@@ -27,7 +27,7 @@ def _binary() -> str:
     places = [sysconfig.get_path("scripts"), *os.get_exec_path()]
     if found := shutil.which("fanlog", path=os.pathsep.join(places)):
         return found
-    raise FanlogError("the fanlog binary is not installed; it runs only on Linux")
+    raise FanlogError("the fanlog binary is not installed; put it on the PATH")
 
 
 class _Fanlog:

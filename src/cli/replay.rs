@@ -1,4 +1,4 @@
-//! `fanlog replay`: gives a range of records to a processor again.
+//! `fanlog replay`: gives a range of records to a reader again.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -33,7 +33,7 @@ Examples:
 pub(super) struct Args {
     #[command(flatten)]
     pub location: Location,
-    /// The processor, which must be running
+    /// The cursor, whose processor or client must be running
     name: CursorName,
     /// Records that arrived at this time or later
     #[arg(long, value_name = "TIME")]

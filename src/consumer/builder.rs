@@ -313,7 +313,7 @@ impl ConsumerBuilder {
         ];
         for (name, value, least, most) in ranges {
             if !(least..=most).contains(&value) {
-                let [value, least, most] = [value, least, most].map(humantime::format_duration);
+                let [value, least, most] = [value, least, most].map(crate::text::duration);
                 let message = format_args!("{name} is {value}; it must be from {least} to {most}");
                 return Err(Error::invalid(message));
             }

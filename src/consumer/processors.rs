@@ -25,9 +25,9 @@ impl Consumer {
         self.0.processors.limit(&name.parse()?, per_second)
     }
 
-    /// Gives the records that arrived in `range` to the running processor again, beside its live
-    /// records and even while it is paused. Its cursor does not move. The limit is `per_second`, or
-    /// else the processor's.
+    /// Gives the records that arrived in `range` to the cursor's running processor, or to its pull
+    /// clients, again. They come beside its live records, and even while it is paused. The cursor
+    /// does not move. The limit is `per_second`, or else the processor's.
     ///
     /// # Errors
     ///

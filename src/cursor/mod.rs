@@ -115,7 +115,12 @@ impl Cursor {
 
     pub(crate) fn template(&self) -> Template {
         let context::Context { name, options, readers, .. } = &self.scheduler.context;
-        Template { name: name.clone(), options: *options, readers: readers.clone() }
+        Template {
+            name: name.clone(),
+            options: *options,
+            readers: readers.clone(),
+            control: self.control(),
+        }
     }
 
     /// The cursor's name.

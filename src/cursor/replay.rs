@@ -5,9 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use fanlog_storage::{CursorName, ShardId, Timestamp};
+use tokio::sync::watch;
 
 use super::assignment::Everything;
 use super::context::{Context, Options};
+use super::control::InForce;
 use super::replay_positions::ReplayPositions;
 use super::scheduler::Scheduler;
 use super::{Registry, target};
@@ -19,13 +21,23 @@ use crate::reader::Group;
 use crate::{Error, Result, Trouble, text};
 
 /// How a cursor reads.
+#[derive(Clone)]
 pub(crate) struct Template {
     pub(super) name: CursorName,
     pub(super) options: Options,
     pub(super) readers: Arc<Group>,
+    pub(super) control: watch::Receiver<InForce>,
 }
 
 impl Template {
+    pub fn readers(&self) -> &Arc<Group> {
+        &self.readers
+    }
+
+    pub fn control(&self) -> watch::Receiver<InForce> {
+        self.control.clone()
+    }
+
     pub fn memory(&self) -> &Arc<MemoryBudget> {
         &self.readers.memory
     }
@@ -56,7 +68,7 @@ pub(super) async fn open(
 
     let readers = like.readers.alike(Some(range.end));
     let assignment = Arc::new(Everything);
-    let (_, control) = tokio::sync::watch::channel(Default::default());
+    let (_, control) = watch::channel(Default::default());
     let context = Context::new(
         like.name.clone(),
         like.options,

@@ -44,6 +44,8 @@ struct CursorEntry {
     /// The processor of this name, while it runs or waits to be started again. One that waits does
     /// not hold the cursor.
     processor: HolderState,
+    /// What sends replays and redrives to its pull clients, while those have it open.
+    resending: HolderState,
     /// `None` until a processor or a client first opens the cursor.
     failures: Option<Arc<FailuresByShard>>,
     /// What is counted of its pull clients. A processor counts for itself, from each start.
@@ -256,6 +258,14 @@ impl CursorTable {
 
     pub fn set_processor(&self, name: &CursorName, state: HolderState) {
         self.change(name, |entry| entry.processor = state);
+    }
+
+    pub fn set_resending(&self, name: &CursorName, state: HolderState) {
+        self.change(name, |entry| entry.resending = state);
+    }
+
+    pub fn resending(&self, name: &CursorName) -> HolderState {
+        self.read(name, |entry| entry.resending.clone()).unwrap_or_default()
     }
 
     pub fn processor(&self, name: &CursorName) -> HolderState {

@@ -191,7 +191,7 @@ impl ProcessorBuilder {
         let failures = processors.registry.table.failures(&store.cursor);
         let (pace, stop) = (host.pace_of(&store.cursor), stop.child_token());
         let processor =
-            ProcessorState::new(&cursor, store, failures, options, pace, forwards, stop);
+            ProcessorState::new(cursor.template(), store, failures, options, pace, forwards, stop);
         Ok(Processor { processors, cursor, processor: processor.into(), made_way: None })
     }
 }

@@ -126,7 +126,7 @@ pub struct Failure {
 impl Failure {
     /// No answer came within `limit`.
     pub fn late(limit: Duration) -> Self {
-        Self::new(format_args!("no answer within {}", humantime::format_duration(limit)))
+        Self::new(format_args!("no answer within {}", text::duration(limit)))
     }
 
     /// The whole call failed. The message's first 1,000 characters are kept.
@@ -169,6 +169,11 @@ impl Failure {
     /// The same failure, with `what` in front of its message.
     pub(crate) fn about(self, what: impl fmt::Display) -> Self {
         Self { message: text::printable(&format!("{what}: {}", self.message)), ..self }
+    }
+
+    /// The same failure, with these records at fault.
+    pub(super) fn blaming(self, blamed: Range<usize>) -> Self {
+        Self { blamed: Some(blamed), ..self }
     }
 
     /// How long to wait before the next try, where `backoff` is usual.

@@ -46,6 +46,10 @@ impl Checkpointer {
         }
     }
 
+    pub(super) fn is_redrive(&self) -> bool {
+        self.state.lock().claim.is_none()
+    }
+
     /// The shard.
     pub fn shard_id(&self) -> &str {
         self.shard.as_str()

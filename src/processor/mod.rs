@@ -52,6 +52,8 @@ mod queue;
 mod rate;
 mod replay;
 mod replay_progress;
+#[cfg_attr(not(feature = "server"), allow(dead_code))]
+mod resending;
 mod runner;
 mod running;
 mod service;
@@ -75,6 +77,8 @@ pub(crate) use peers::{CursorAnswer, CursorRequest, Peers, no_answer};
 pub(crate) use pulled::{Cause, Pulled};
 pub(crate) use rate::SharedPace;
 pub use replay::Replay;
+#[cfg(feature = "server")]
+pub(crate) use resending::{Resending, Resent};
 pub use runner::Processor;
 pub(crate) use table::Processors;
 pub(crate) use {

@@ -16,7 +16,7 @@ use crate::backoff::Backoff;
 use crate::cursor::failures::{Action, Attempt, FailedRecord, LastFailure, RetryPolicy, Span};
 use crate::cursor::{Batch, FailuresByShard, Meters, Registry, Returned, ShardFailures};
 use crate::reader::read_again;
-use crate::record::Slice;
+use crate::record::{Record, Slice};
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall, StallKind, text};
 
 /// How long an isolation waits for a client's next answer.
@@ -226,24 +226,21 @@ impl Pulled {
     }
 
     /// The dead letter that a client asks for, of a record in its batch.
-    pub fn letter(
+    pub fn letter<'a>(
         &self,
-        batch: &Batch,
+        mut records: impl Iterator<Item = Record<'a>> + Clone,
         number: &SequenceNumber,
         sub: Option<u32>,
         reason: &str,
-        attempt: Attempt,
+        attempts: u32,
     ) -> Result<DeadLetter> {
-        let id = named(batch.records().map(|record| record.id()), number, sub)?;
-        let Some(record) = id.and_then(|id| batch.records().find(|record| record.is(&id))) else {
+        let id = named(records.clone().map(|record| record.id()), number, sub)?;
+        let Some(record) = id.and_then(|id| records.find(|record| record.is(&id))) else {
             let message = format_args!("the batch has no such record as {number}");
             return Err(Error::new(ErrorKind::NotFound, message));
         };
-        let last = LastFailure {
-            error: text::printable(reason),
-            time: SystemTime::now(),
-            attempts: attempt.number(),
-        };
+        let last =
+            LastFailure { error: text::printable(reason), time: SystemTime::now(), attempts };
         Ok(DeadLetter::new(self.name(), &record, last))
     }
 

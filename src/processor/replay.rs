@@ -34,7 +34,7 @@ impl Replay {
         range: Range<Timestamp>,
         per_second: Option<NonZeroU32>,
     ) -> Result<Self> {
-        let running = processors.running(name)?;
+        let running = processors.recipient(name)?;
         let processor = running.state.clone();
         let (cursor, progress) =
             Cursor::replay(&processors.registry, &processor.template, range.clone()).await?;

@@ -18,7 +18,7 @@ use super::rate::{Rate, SharedPace};
 use super::stalls::Stalls;
 use crate::budget::{MemoryBudget, MemoryGuard, Use};
 use crate::cursor::failures::Failures;
-use crate::cursor::{Claim, Cursor, FailuresByShard, Meters, Template};
+use crate::cursor::{Claim, FailuresByShard, Meters, Template};
 use crate::error::blocking;
 use crate::record::{Limit, Record};
 use crate::transform::Selection;
@@ -53,7 +53,7 @@ pub(super) struct ProcessorState {
 
 impl ProcessorState {
     pub fn new(
-        cursor: &Cursor,
+        template: Template,
         store: Store,
         failures: Arc<FailuresByShard>,
         options: ProcessorOptions,
@@ -61,9 +61,9 @@ impl ProcessorState {
         forwards: Vec<Forward>,
         stopping: CancellationToken,
     ) -> Self {
-        let (name, readers) = (store.cursor.clone(), cursor.readers());
+        let (name, readers) = (store.cursor.clone(), template.readers());
         let meters = Meters::new(readers.source.log.name(), name.clone());
-        let rate = Rate::new(options.max_records_per_second, pace, cursor.control());
+        let rate = Rate::new(options.max_records_per_second, pace, template.control());
         Self {
             fd_permits: options.fd_limit.map(|fd_limit| FdPermits::new(name.clone(), fd_limit)),
             stalls: Stalls::new(name.clone(), meters.stalled.clone()).into(),
@@ -72,8 +72,8 @@ impl ProcessorState {
             options,
             store,
             failures,
-            template: cursor.template(),
             selection: readers.selection.get().cloned(),
+            template,
             forwards,
             live: Throughput { rate, handled: AtomicU64::new(0) }.into(),
             long_calls: Arc::default(),
@@ -85,7 +85,7 @@ impl ProcessorState {
     }
 
     pub fn is_stopping(&self) -> Error {
-        Error::new(ErrorKind::Closed, format_args!("processor {} is stopping", self.name))
+        Error::new(ErrorKind::Closed, format_args!("the reader of {} is stopping", self.name))
     }
 
     /// Leaves the records that a lane has given up, and the checkpoint has not passed, for the

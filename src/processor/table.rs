@@ -16,8 +16,9 @@ use super::call::Failure;
 use super::dead_letters::{DeadLetter, DeadLetterStore};
 use super::peers::{Command, CursorAnswer, CursorRequest, Peers};
 use super::pulled::Pulled;
+use super::resending::Resending;
 use super::running::RunningProcessor;
-use crate::cursor::{Holder, HolderState, Registry};
+use crate::cursor::{Cursor, Holder, HolderState, Registry};
 use crate::{Error, ErrorKind, ProcessorStatus, Result, Stall, Trouble};
 
 /// An answer to another worker has to fit a row, which every worker reads.
@@ -86,6 +87,34 @@ impl Processors {
         }
     }
 
+    /// What takes the cursor's replays and redrives: its processor, or its pull clients.
+    pub(super) fn recipient(&self, name: &CursorName) -> Result<Arc<RunningProcessor>> {
+        if self.if_pulled(name).is_none() {
+            return self.running(name);
+        }
+        self.resending(name).and_then(|resending| resending.processor()).ok_or_else(|| {
+            let message = format_args!("no client is reading {name}; start one, then try again");
+            Error::new(ErrorKind::Unavailable, message)
+        })
+    }
+
+    /// The cursor's pull clients can be sent replays and redrives for as long as the result lives.
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    pub fn resend_to(&self, name: &CursorName, cursor: &Cursor) -> Arc<Resending> {
+        let resending = Arc::new(Resending::new(cursor, self.dead_letters.store(name.clone())));
+        self.registry.table.set_resending(name, HolderState::of(&resending));
+        resending
+    }
+
+    fn resending(&self, name: &CursorName) -> Option<Arc<Resending>> {
+        self.registry.table.resending(name).get()
+    }
+
+    /// Pull clients that are stuck in a replay are dealt with as a processor is.
+    fn stuck_replay(&self, name: &CursorName) -> Option<Arc<RunningProcessor>> {
+        self.resending(name)?.used().filter(|replaying| !replaying.state.stalls.all().is_empty())
+    }
+
     pub(super) fn not_running(&self, name: &CursorName) -> Error {
         let message = format_args!("processor {name} is not running; start it, then try again");
         Error::new(ErrorKind::Unavailable, message)
@@ -123,10 +152,10 @@ impl Processors {
     }
 
     pub(super) async fn isolate(&self, name: &CursorName) -> Result<Vec<Stall>> {
-        if let Some(pulled) = self.if_pulled(name) {
+        if let Some(pulled) = self.if_pulled(name).filter(|_| self.stuck_replay(name).is_none()) {
             return pulled.isolate().await;
         }
-        self.running(name)?.state.stalls.isolate().await
+        self.recipient(name)?.state.stalls.isolate().await
     }
 
     pub(super) async fn set_aside(
@@ -136,10 +165,10 @@ impl Processors {
         number: &SequenceNumber,
         sub: Option<u32>,
     ) -> Result<DeadLetter> {
-        if let Some(pulled) = self.if_pulled(name) {
+        if let Some(pulled) = self.if_pulled(name).filter(|_| self.stuck_replay(name).is_none()) {
             return pulled.set_aside(shard, number, sub).await;
         }
-        self.running(name)?.state.stalls.set_aside(shard, number, sub).await
+        self.recipient(name)?.state.stalls.set_aside(shard, number, sub).await
     }
 
     pub(super) async fn redrive(
@@ -147,13 +176,7 @@ impl Processors {
         name: &CursorName,
         ids: &[String],
     ) -> Result<Vec<Result<(), Failure>>> {
-        if self.if_pulled(name).is_some() {
-            let remedy = "feed it what `fanlog dead-letters list --json` prints, and purge those";
-            return Err(Error::invalid(format_args!(
-                "{name} pulls its records, so none can be sent to it; {remedy}"
-            )));
-        }
-        let (running, mut results) = (self.running(name)?, Vec::new());
+        let (running, mut results) = (self.recipient(name)?, Vec::new());
         for id in ids {
             results.push(running.redrive(id, &self.registry.source.stream).await?);
         }
@@ -177,7 +200,18 @@ impl Processors {
         });
         let holders = self.registry.table.holders().into_iter();
         let pulled = holders.filter(|(_, holder)| matches!(holder, Holder::Http(_)));
-        processors.chain(pulled.filter_map(|(name, _)| self.pulled(&name).status())).collect()
+        processors.chain(pulled.filter_map(|(name, _)| self.pulled_status(&name))).collect()
+    }
+
+    fn pulled_status(&self, name: &CursorName) -> Option<ProcessorStatus> {
+        let mut status = self.pulled(name).status()?;
+        if let Some(replaying) = self.resending(name).and_then(|resending| resending.used()) {
+            let ProcessorStatus { stalls, replay, .. } = replaying.status();
+            status.stalls.extend(stalls);
+            status.replay = replay;
+            replaying.state.meters.stalled.set(status.stalls.len() as f64);
+        }
+        Some(status)
     }
 
     /// Waits until the processor runs. At `deadline`, it gives the reason why it does not, if any.

@@ -99,7 +99,7 @@ impl Workers<'_> {
     pub async fn redrive(&self, ids: &[String]) -> Result<Vec<Result<(), Failure>>> {
         let (leases, mut others) = (self.peers.status().leases, self.peers.others());
         others.retain(|it| it.cursors.iter().any(|it| it == self.cursor.as_str()));
-        let runs_here = self.here.running(self.cursor).is_ok();
+        let runs_here = self.here.recipient(self.cursor).is_ok();
         let any = others.first().map(|it| it.name.as_str()).filter(|_| !runs_here);
         let mut shares = BTreeMap::<_, Vec<_>>::new();
         for id in ids {

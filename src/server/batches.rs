@@ -9,9 +9,10 @@ use axum::middleware::Next;
 use axum::{Extension, Json};
 
 use super::caller::Caller;
-use super::in_flight::ack_time;
+use super::in_flight::{InFlight, ack_time};
 use super::problem::{ApiError, Reply, not_out, parse};
 use super::session::Session;
+use super::taken::Taken;
 use super::wire::{Ack, DeadLetterId, Extend, GiveUp, Nothing, Return};
 
 /// Passes a request to the worker that has its batch. If that is this one, checks the client's right.
@@ -86,11 +87,18 @@ pub(super) async fn dead_letter(
 ) -> Reply<Json<DeadLetterId>> {
     let GiveUp { sequence_number, sub_sequence_number: sub, error } = parse(&body)?;
     let number = sequence_number.parse()?;
-    let (letter, cursor) = session.holders.with_batch(&id, |out| {
-        let letter = out.cursor.pulled.letter(&out.batch, &number, sub, &error, out.attempt);
-        (letter, out.cursor.clone())
-    })?;
-    let letter = letter?;
-    cursor.pulled.keep(&letter).await?;
+    let (letter, keeper) = session.holders.with_batch(&id, |out| {
+        let InFlight { batch, cursor, .. } = out;
+        let letter =
+            cursor.pulled.letter(batch.records(), &number, sub, &error, batch.attempt())?;
+        let is_kept_already = match batch {
+            Taken::Resent(resent) => resent.give_up(&error),
+            Taken::Own(..) => false,
+        };
+        Ok::<_, crate::Error>((letter, (!is_kept_already).then(|| cursor.clone())))
+    })??;
+    if let Some(cursor) = keeper {
+        cursor.pulled.keep(&letter).await?;
+    }
     Ok(Json(DeadLetterId { id: letter.id().into() }))
 }

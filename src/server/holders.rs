@@ -73,8 +73,8 @@ enum Due {
 
 fn void(id: &str) -> ApiError {
     let message = format_args!(
-        "batch {} is void: its cursor was moved, or this worker no longer holds its shard; it is \
-         not acknowledged, and may come again",
+        "batch {} is void: its cursor was moved, its replay has ended, or this worker no longer \
+         holds its shard; it is not acknowledged, and may come again",
         text::printable(id)
     );
     ApiError::new(StatusCode::CONFLICT, NOT_OUT, message)
@@ -124,7 +124,7 @@ impl Table {
         match due {
             Due::Ack(id) => {
                 let Some((out, _)) = self.batches.remove(&id) else { return };
-                let (cursor, shard) = (&out.cursor.name, out.batch.shard_id());
+                let (cursor, shard) = (&out.cursor.name, out.batch.slice().record(0).shard_id());
                 tracing::warn!(%cursor, %shard, "a batch's lease ended, so it comes again");
                 out.give_back(Cause::Other("its lease ended with no answer"));
             }
@@ -334,7 +334,9 @@ impl Holders {
             return Err(ApiError::invalid("only a held cursor's batch can be released"));
         }
         cursor.receipts.lock().check_room()?;
-        table.remove(id).ok_or_else(|| not_out(id))?.release(id.into());
+        if let Some(still_out) = table.remove(id).ok_or_else(|| not_out(id))?.release(id) {
+            table.insert(id.into(), still_out);
+        }
         Ok(())
     }
 
@@ -368,8 +370,8 @@ impl Holders {
     }
 
     /// Runs `work` on a batch that is out, and is not void.
-    pub fn with_batch<T>(&self, id: &str, work: impl FnOnce(&InFlight) -> T) -> Reply<T> {
-        self.table.lock().valid_batch(id).map(|out| work(out))
+    pub fn with_batch<T>(&self, id: &str, work: impl FnOnce(&mut InFlight) -> T) -> Reply<T> {
+        self.table.lock().valid_batch(id).map(work)
     }
 
     /// Ends ack deadlines and lingering as their times come. It never returns.

@@ -8,15 +8,13 @@ use super::limits::{DEFAULT_ACK_TIME, MAX_ACK_TIME};
 use super::open::{InUse, Sharing};
 use super::page::Extent;
 use super::problem::{ApiError, Reply};
-use crate::Batch;
-use crate::cursor::failures::Attempt;
+use super::taken::Taken;
 use crate::processor::Cause;
 
 #[derive(Debug)]
 pub(super) struct InFlight {
-    pub batch: Batch,
+    pub batch: Taken,
     pub extent: Extent,
-    pub attempt: Attempt,
     /// How many of its records the client has acknowledged while it keeps the rest.
     acked: usize,
     sent: Instant,
@@ -26,19 +24,12 @@ pub(super) struct InFlight {
 }
 
 impl InFlight {
-    pub fn new(
-        cursor: InUse,
-        batch: Batch,
-        attempt: Attempt,
-        extent: Extent,
-        ack_time: Option<Duration>,
-    ) -> Self {
+    pub fn new(cursor: InUse, batch: Taken, extent: Extent, ack_time: Option<Duration>) -> Self {
         let ack_time = ack_time.or((cursor.sharing == Sharing::Shared).then_some(DEFAULT_ACK_TIME));
         let sent = Instant::now();
         Self {
             batch,
             extent,
-            attempt,
             acked: 0,
             sent,
             ack_time: ack_time.map(|length| (length, sent + length)),
@@ -60,8 +51,10 @@ impl InFlight {
     pub fn ack_and_keep(&mut self, count: usize) {
         if count > self.acked {
             self.acked = count;
-            if !self.cursor.receipts.lock().holds_back(&self.batch) {
-                self.batch.settle_first(count, true);
+            if let Taken::Own(batch, _) = &self.batch
+                && !self.cursor.receipts.lock().holds_back(batch)
+            {
+                batch.settle_first(count, true);
             }
         }
     }
@@ -76,23 +69,16 @@ impl InFlight {
     }
 
     fn end(self, count: usize, cause: Cause<'_>) {
-        let Self { mut batch, cursor, attempt, acked, sent, .. } = self;
-        let count = count.max(acked);
-        cursor.pulled.note_done(&batch, count, sent.elapsed());
-        if count < batch.len() {
-            cursor.pulled.note_returned(&batch, count, attempt.after(count), cause);
-        }
-        if count > 0 {
-            batch.truncate(count);
-            cursor.ack(batch);
-        }
+        self.batch.end(&self.cursor, count.max(self.acked), self.sent.elapsed(), cause);
     }
 
-    /// Lets the shard's next batch come. This one is to be acknowledged later, under `id`.
-    pub fn release(self, id: String) {
-        let Self { batch, cursor, sent, .. } = self;
-        cursor.pulled.note_done(&batch, batch.len(), sent.elapsed());
-        cursor.receipts.lock().release(id, batch);
+    /// Lets the shard's next batch come. This one is to be acknowledged later, under `id`. A batch
+    /// that was resent stays out instead, with no deadline, and is given back to the caller.
+    pub fn release(self, id: &str) -> Option<Self> {
+        let Taken::Own(batch, _) = self.batch else { return Some(Self { ack_time: None, ..self }) };
+        self.cursor.pulled.note_done(&batch, batch.len(), self.sent.elapsed());
+        self.cursor.receipts.lock().release(id.into(), batch);
+        None
     }
 }
 

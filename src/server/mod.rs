@@ -49,6 +49,7 @@ mod routing;
 mod session;
 pub(crate) mod socket;
 mod streams;
+mod taken;
 mod token;
 mod whole_fleet;
 mod window;

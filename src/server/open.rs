@@ -17,12 +17,12 @@ use super::limits::{BATCH_BYTES, LINGER, WAITING_FETCHES};
 use super::link::Links;
 use super::problem::{ApiError, Reply};
 use super::receipts::Receipts;
+use super::taken::Taken;
 use super::window::{Gathering, Window};
 use super::wire::{Attach, Options};
 use crate::cursor::control::InForce;
-use crate::cursor::failures::Attempt;
 use crate::cursor::{Holder, HolderState};
-use crate::processor::Pulled;
+use crate::processor::{Pulled, Resending};
 use crate::reader::Group;
 use crate::transform::Selection;
 use crate::{Batch, Consumer, Cursor, Flusher, Result, WhenFull};
@@ -56,6 +56,7 @@ pub(super) struct OpenCursor {
     control: watch::Receiver<InForce>,
     readers: Arc<Group>,
     pub pulled: Pulled,
+    resending: Arc<Resending>,
     pub receipts: parking_lot::Mutex<Receipts>,
     /// Counts the requests that are using it, and its batches that are out or released.
     pub users: TaskTracker,
@@ -91,6 +92,7 @@ impl OpenCursor {
         let users = TaskTracker::new();
         Ok(Self {
             pulled: consumer.processors().pulled(&name),
+            resending: consumer.processors().resend_to(&name, &cursor),
             name,
             sharing,
             options,
@@ -183,8 +185,16 @@ impl OpenCursor {
         ApiError::new(StatusCode::CONFLICT, "options_differ", message)
     }
 
-    /// The next batch, not yet counted as delivered, and its attempt. It is cancel-safe.
-    pub async fn take(&self, window: Window) -> Result<Option<(Batch, Attempt)>> {
+    /// The next batch, not yet counted as delivered. It is cancel-safe.
+    pub async fn take(&self, window: Window) -> Result<Option<Taken>> {
+        // The choice is random, so neither a replay nor a backlog keeps the other waiting.
+        tokio::select! {
+            own = self.take_own(window) => own,
+            resent = self.resending.next() => Ok(Some(Taken::Resent(resent))),
+        }
+    }
+
+    async fn take_own(&self, window: Window) -> Result<Option<Taken>> {
         let _counted = self.takers.token();
         let (cursor, gathering) = &mut *self.cursor.lock().await;
         loop {
@@ -193,8 +203,8 @@ impl OpenCursor {
                 ahead => ahead,
             };
             let Some(batch) = batch else { return Ok(None) };
-            if let Some(prepared) = self.pulled.prepare(batch, |aside| self.ack(aside)) {
-                return Ok(Some(prepared));
+            if let Some((batch, attempt)) = self.pulled.prepare(batch, |aside| self.ack(aside)) {
+                return Ok(Some(Taken::Own(batch, attempt)));
             }
         }
     }
@@ -202,6 +212,13 @@ impl OpenCursor {
     /// Waits until [`take`](Self::take) would give something that no fetch is waiting for already.
     /// It is cancel-safe.
     pub async fn until_ready(&self, window: Window) {
+        tokio::select! {
+            () = self.until_own_is_ready(window) => {}
+            () = self.resending.until_any() => {}
+        }
+    }
+
+    async fn until_own_is_ready(&self, window: Window) {
         loop {
             let (cursor, gathering) = &mut *self.cursor.lock().await;
             if self.ahead.lock().is_none() {

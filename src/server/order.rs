@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::IntoResponse;
-use futures_util::FutureExt;
 
 use super::caller::Caller;
 use super::holders::Holders;
@@ -13,15 +12,14 @@ use super::limits::{DEFAULT_ACK_TIME, DEFAULT_WAIT, MAX_WAIT, MAX_WINDOW, REST};
 use super::open::InUse;
 use super::page::{self, Form, Page};
 use super::problem::{AckTime, ApiError, JSON, Reply};
+use super::taken::Taken;
 use super::window::Window;
 use super::wire::{ATTEMPT_HEADER, BATCH_HEADER, BatchFields, Fetch};
 use super::{lines, packed};
 use crate::consumer::reads::Through;
-use crate::cursor::failures::Attempt;
-use crate::processor::Cause;
 use crate::reader::Phase;
 use crate::transform::Selection;
-use crate::{Batch, Consumer, Result};
+use crate::{Consumer, Result};
 
 /// A fetch that has been checked.
 #[derive(Debug)]
@@ -75,20 +73,22 @@ impl Order {
         &self,
         holders: &Holders,
         cursor: InUse,
-        (mut batch, attempt): (Batch, Attempt),
+        taken: Taken,
         caller: &Caller,
     ) -> Reply {
         let &Self { form, is_packed, wants_lines, window, .. } = self;
         let id = holders.new_batch_id();
-        let (slice, len, batch_id) = (batch.slice.clone(), batch.len(), id.clone());
+        let (slice, len, batch_id) = (taken.slice().clone(), taken.len(), id.clone());
+        let (attempt, resent) = (taken.attempt(), matches!(taken, Taken::Resent(_)));
         let recipe = move || {
             let Page { lines, skipped, failure, extent } =
                 form.page(slice.records().take(len).enumerate(), window.records);
             let fields = || BatchFields {
                 batch_id: &batch_id,
                 shard_id: slice.record(0).shard_id(),
-                attempt: attempt.number(),
-                position: slice.record(extent.end.saturating_sub(1)).position(),
+                attempt,
+                resent,
+                position: (!resent).then(|| slice.record(extent.end.saturating_sub(1)).position()),
                 skipped: &skipped,
             };
             let (kind, body) = if is_packed {
@@ -101,25 +101,21 @@ impl Order {
             };
             (body, (kind, failure, extent))
         };
-        let is_heavy = form.is_heavy(&batch.slice);
+        let is_heavy = form.is_heavy(taken.slice());
         let (body, (kind, failure, extent)) = holders.replies.make(is_heavy, recipe).await?;
         // Records before a failure are sent alone. It is met again once they are acknowledged.
         if let Some(failure) = failure.filter(|_| extent.end == 0) {
-            batch.truncate(1);
-            cursor.pulled.note_returned(&batch, 0, attempt, Cause::Failed(&failure.as_error()));
-            // Its shard sits out for a while, so that the others go on at full speed.
-            tokio::spawn(tokio::time::sleep(REST).map(|()| drop(batch)));
+            taken.fail_first(&cursor, &failure.as_error(), REST);
             let status = StatusCode::UNPROCESSABLE_ENTITY;
             return Err(ApiError::new(status, "undecodable", failure.as_error()));
         }
 
-        batch.truncate(extent.end);
-        batch.charge(if is_heavy { 0 } else { body.len() });
+        let taken = taken.hand_out(extent.end, if is_heavy { 0 } else { body.len() });
         let (through, sent) = (Through::Cursor(cursor.name.clone()), extent.sent);
-        let out = InFlight::new(cursor, batch.hand_out(), attempt, extent, self.ack_time);
+        let out = InFlight::new(cursor, taken, extent, self.ack_time);
         holders.lend(id.clone(), out)?;
         holders.consumer.reads().tally(&caller.client, through).add(sent, body.len());
-        let about = [(BATCH_HEADER, id), (ATTEMPT_HEADER, attempt.number().to_string())];
+        let about = [(BATCH_HEADER, id), (ATTEMPT_HEADER, attempt.to_string())];
         let kind = [(header::CONTENT_TYPE, kind)];
         let len = [(header::CONTENT_LENGTH, body.len())];
         let mut response = (kind, len, about, body.into_body()).into_response();

@@ -74,8 +74,10 @@ pub(super) struct BatchFields<'a> {
     pub batch_id: &'a str,
     pub shard_id: &'a str,
     pub attempt: u32,
+    /// Whether it is of a replay or a redrive, and so has no position.
+    pub resent: bool,
     /// Just after the last record that was sent or skipped.
-    pub position: Position,
+    pub position: Option<Position>,
     pub skipped: &'a [Undecodable],
 }
 

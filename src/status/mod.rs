@@ -307,7 +307,7 @@ impl CursorStatus {
         let when = match self.expires_in_ms? {
             0 => "has left Kinesis".into(),
             1..60_000 => "leaves Kinesis within a minute".into(),
-            _ => format!("leaves Kinesis in {}", humantime::format_duration(left)),
+            _ => format!("leaves Kinesis in {}", crate::text::duration(left)),
         };
         let log = match self.missing_records {
             0 => "; the log drops it too when it needs the room",

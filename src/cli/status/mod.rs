@@ -145,9 +145,9 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
     if let Some(limit) = log.max_bytes {
         disk += &format!(" of {}", ByteSize(limit));
     }
-    disk += &format!(", {} records", count(log.records.saturating_sub(log.unsynced_records)));
+    disk += &format!(", {} records", count(log.records));
     if log.unsynced_records > 0 {
-        disk += &format!(" and {} to sync", count(log.unsynced_records));
+        disk += &format!(" ({} not yet synced)", count(log.unsynced_records));
     }
     if let Some(cursor) = log.paused_by.first().or(log.pinned_by.as_ref()) {
         disk += &format!("; pinned by {cursor}");

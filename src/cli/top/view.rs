@@ -29,8 +29,7 @@ fn bytes(bytes: u64) -> String {
 
 fn latency(micros: u64) -> String {
     match micros {
-        0 => "-".into(),
-        1..100_000 => format!("{:.1}ms", micros as f64 / 1000.0),
+        0..100_000 => format!("{:.1}ms", micros as f64 / 1000.0),
         _ => millis(micros / 1000),
     }
 }
@@ -113,7 +112,7 @@ impl View {
                 cursor,
                 name,
                 trend,
-                [units[0], (latency, " a call"), (count, " unread")],
+                [units[0], (latency, " per call"), (count, " unread")],
             );
         }
 
@@ -269,7 +268,7 @@ mod tests {
             "ingest: 300 records/s",
             "300.0 KiB/s",
             "30s, peak 300 ",
-            "12.5ms a call",
+            "12.5ms per call",
             "no room for processors, shards",
         ] {
             assert!(screen.contains(part), "{part} is not in\n{screen}");

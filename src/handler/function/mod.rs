@@ -85,7 +85,7 @@ impl Function {
         let own = tokio::time::timeout(DESCRIBE_TIME, self.name.timeout(&self.aws)).await;
         let own = own.ok().and_then(Result::ok).map(|timeout| timeout + INIT_TIME);
         let longest = own.unwrap_or(self.timeout).min(self.timeout);
-        let wait = humantime::format_duration(longest);
+        let wait = crate::text::duration(longest);
         let why = format_args!(
             "{error}; the function may still be running, so the next try waits out {wait}"
         );

@@ -80,8 +80,7 @@ impl Instance {
             }
         };
         let limit = limit.max(READY_TIME);
-        let late =
-            |_| format!("it asked for no event within {}", humantime::format_duration(limit));
+        let late = |_| format!("it asked for no event within {}", crate::text::duration(limit));
         timeout(limit, waiting).await.map_err(late)?
     }
 

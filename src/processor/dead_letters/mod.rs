@@ -137,8 +137,8 @@ impl DeadLetters {
         self.processors.set_aside(&self.store.cursor, &shard, &number, sub_sequence_number).await
     }
 
-    /// Gives one to the running processor's handler again, outside its key's order. If that
-    /// succeeds the letter is deleted; if not, it stays with the new error, which is returned.
+    /// Gives one to the running processor's handler, or to a pull client, outside its key's order.
+    /// If that succeeds the letter is deleted; if not, it stays with the new error, which is returned.
     ///
     /// # Errors
     ///

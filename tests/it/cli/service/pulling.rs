@@ -255,3 +255,27 @@ fn a_consume_beside_each_worker_adds_no_reads_of_the_table() {
     let queries = service.dynamo.main.usage()["Query"].as_u64().unwrap();
     assert!(queries <= 3 * (began.elapsed().as_secs() + 3), "{queries}");
 }
+
+#[test]
+fn a_replay_and_a_redrive_reach_a_client_of_another_worker() {
+    let mut service = Service::new(2);
+    let [first, second] = service.start([API_ONLY; 2]);
+    service.world.put(40);
+    pull(&first.api, &first.api, 40);
+    let replay = second.home.start("replay a --since 2020-01-01T00:00:00Z --until now");
+    service.world.check(&pull(&first.api, &second.api, 40));
+    assert_eq!(replay.finish().stdout, "Replayed to a: 40 records.\n");
+
+    service.world.stream.put_to(&second.a_shard(), Some("k"), "theirs").unwrap();
+    let batch = first.api.fetch(json!({}));
+    let number = &batch.body["records"][0]["sequence_number"];
+    let giving_up = json!({"sequence_number": number, "error": "bad"});
+    first.api.settle(&batch, "dead-letter", giving_up).is(200);
+    first.api.settle(&batch, "ack", json!({})).is(204);
+    let redrive = second.home.start("dead-letters redrive --cursor a");
+    let batch = first.api.fetch(json!({}));
+    assert_eq!((&batch.body["resent"], batch.data()), (&json!(true), vec!["theirs".to_owned()]));
+    first.api.settle(&batch, "ack", json!({})).is(204);
+    assert_eq!(redrive.finish().stdout, "Redriven: 1 of 1.\n");
+    assert!(service.ok("dead-letters list --cursor a --json").data().is_empty());
+}
