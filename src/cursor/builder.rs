@@ -136,8 +136,7 @@ impl CursorBuilder {
     /// # Errors
     ///
     /// The name is not 1 to 64 letters, digits, `_`, `.` or `-` starting with a letter or digit;
-    /// the cursor has another holder; a position is from another stream, or from before the time
-    /// at which this log starts; or the log has failed.
+    /// the cursor has another holder; a position is from another stream; or the log has failed.
     pub async fn open(self) -> Result<Cursor> {
         let Self { registry, name, options, when_full, start, positions, .. } = self;
         let name: CursorName = name.parse()?;

@@ -13,7 +13,8 @@ use super::{Position, ShardPosition};
 pub enum SeekTo {
     /// The log's oldest record. In a fleet, the oldest that Kinesis holds from the fleet's start on.
     Oldest,
-    /// The oldest record that the log or Kinesis holds. In a fleet it is the same as `Oldest`.
+    /// The oldest record that the log or Kinesis holds. In a fleet it can be from before the fleet's
+    /// start.
     TrimHorizon,
     /// The records that arrive from now on.
     Latest,
