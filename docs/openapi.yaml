@@ -828,6 +828,9 @@ components:
         cursor: { type: [string, "null"], description: Whose they were. An import ignores it. }
         positions: { type: array, items: { $ref: "#/components/schemas/Position" } }
         dry_run: { $ref: "#/components/schemas/DryRun" }
+        start_after:
+          type: boolean
+          description: The client relies on getting no batch from before this import. A fleet refuses it.
 
     Position:
       type: object

@@ -62,7 +62,7 @@ class CursorRules:
             fields, records = reply
             if positions and fields["resent"]:
                 fields["position"] = positions.of(fields["shard_id"])
-            elif positions and not positions.admits(fields["shard_id"], records):
+            elif positions and not positions.admits(fields, records):
                 continue
             for skipped in fields["skipped"]:
                 log.warning("skipping a record that does not decode: %s", skipped)

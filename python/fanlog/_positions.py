@@ -21,11 +21,18 @@ def _nowhere(shard_id: str) -> dict[str, Any]:
     return {"shard_id": shard_id}
 
 
-def _covers(position: dict[str, Any], record: Record) -> bool:
+def _first_of(fields: dict[str, Any], records: list[Record]) -> tuple[int, int]:
+    """The numbers of a batch's first record. All its records may have been skipped."""
+    if records:
+        return int(records[0].sequence_number), records[0].sub_sequence_number
+    skipped = fields["skipped"][0]
+    return int(skipped["sequence_number"]), skipped["sub_sequence_number"]
+
+
+def _covers(position: dict[str, Any], record: tuple[int, int]) -> bool:
     """Whether the record's number is no higher than that of the last one before the position."""
     number, sub = position.get("sequence_number"), position.get("sub_sequence_number")
-    last = int(number or -1), math.inf if sub is None else sub
-    return (int(record.sequence_number), record.sub_sequence_number) <= last
+    return record <= (int(number or -1), math.inf if sub is None else sub)
 
 
 class Positions:
@@ -39,28 +46,30 @@ class Positions:
         if len(self._by_shard) < len(positions):
             raise InvalidInputError("start_after has two positions of one shard; give the last")
         self._is_placed = False
-        # The shards whose next batch fanlog has just been asked to find.
-        self._sought: set[str] = set()
+        # By shard, a record with a low number that may be new: Kinesis can put numbers out of order.
+        self._doubted: dict[str, tuple[int, int]] = {}
 
     def place(self, route: str) -> Steps[None]:
         """Moves the cursor, unless it is where it should be."""
         if not self._is_placed:
             known = [it for shard, it in self._by_shard.items() if it != _nowhere(shard)]
-            yield Call(f"{route}/positions", {"positions": known})
+            plan = yield Call(f"{route}/positions", {"positions": known, "start_after": True})
+            # Where the cursor had to move, the record was a repeat.
+            for moved in plan["shards"]:
+                if moved["skipped"]:
+                    self._doubted.pop(moved["shard_id"], None)
             self._is_placed = True
 
     def of(self, shard_id: str) -> dict[str, Any]:
         """What a resent batch has as its position, so that storing it changes nothing."""
         return self._by_shard.get(shard_id) or _nowhere(shard_id)
 
-    def admits(self, shard_id: str, records: list[Record]) -> bool:
+    def admits(self, fields: dict[str, Any], records: list[Record]) -> bool:
         """Says no if the records may be done already. The cursor must then be placed again."""
-        position = self._by_shard.get(shard_id)
-        # Kinesis can put numbers out of order, so a low one that comes once more is new.
-        if shard_id in self._sought or not (position and records and _covers(position, records[0])):
-            self._sought.discard(shard_id)
+        shard_id, first = fields["shard_id"], _first_of(fields, records)
+        if self._doubted.pop(shard_id, None) == first or not _covers(self.of(shard_id), first):
             return True
-        self._sought.add(shard_id)
+        self._doubted[shard_id] = first
         self._is_placed = False
         return False
 

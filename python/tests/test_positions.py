@@ -1,6 +1,10 @@
+import gzip
+import subprocess
+
 import pytest
 
 import fanlog
+from fanlog.testing import _binary
 
 
 def take(cursor):
@@ -36,3 +40,19 @@ def test_a_batch_that_was_done_is_not_handed_out_again_if_its_ack_was_lost(fanlo
 def test_what_is_no_list_of_positions_is_refused(stored):
     with pytest.raises(fanlog.InvalidInputError, match="start_after"):
         fanlog.Client("data").cursor("c", start_after=stored)
+
+
+def test_nothing_is_handed_out_twice_however_often_the_cursor_goes_back(fanlog_sandbox):
+    for data in [b"not gzip", gzip.compress(b"a"), gzip.compress(b"b")]:
+        fanlog_sandbox.put(data)
+    client, got = fanlog_sandbox.client, []
+    options = {"decode": "gzip", "skip_undecodable": True, "max_records": 1}
+    cursor = client.cursor("c", start_after=[], **options)
+    seek = [_binary(), "cursor", "seek", "c", "--to", "oldest", "--yes"]
+    for _ in range(3):
+        while batch := cursor.fetch(0.3):
+            with batch:
+                got += [record.data for record in batch]
+        assert got == [b"a", b"b"]
+        where = ["--data-dir", fanlog_sandbox.data_dir]
+        subprocess.run(seek + where, env=fanlog_sandbox.env, check=True)

@@ -29,6 +29,11 @@ def letters(sandbox):
     return [json.loads(line) for line in listing.splitlines()]
 
 
+def set_aside(sandbox, number):
+    record = ["--shard", "0", "--sequence", number]
+    return start(sandbox, ["dead-letters", "set-aside", "--cursor", "c", *record])
+
+
 def data(records):
     return "".join(record.data.decode() for record in records)
 
@@ -126,3 +131,29 @@ def test_a_window_ends_with_a_resent_batch_and_a_client_that_leaves_ends_the_rep
     windows.close()
     assert "to go on, use --since" in output(replay)
     assert "no client is reading c" in output(start(fanlog_sandbox, REPLAY))
+
+
+def test_a_letter_that_the_client_skips_stays(fanlog_sandbox):
+    number = fanlog_sandbox.put("not gzip")
+    with pytest.raises(fanlog.UndecodableError):
+        fanlog_sandbox.client.cursor("c", decode="gzip").fetch(10)
+    assert set_aside(fanlog_sandbox, number).wait() == 0
+    cursor = fanlog_sandbox.client.cursor("c", decode="gzip", skip_undecodable=True)
+    redrive = start(fanlog_sandbox, REDRIVE)
+    with cursor.fetch(10) as batch:
+        assert (batch.resent, data(batch)) == (True, "")
+    assert "Redriven: 0 of 1." in output(redrive)
+    assert len(letters(fanlog_sandbox)) == 1
+
+
+def test_the_cursor_and_its_replay_each_get_past_their_own_stuck_record(fanlog_sandbox):
+    numbers = [fanlog_sandbox.put(text) for text in "ab"]
+    cursor = fanlog_sandbox.client.cursor("c", max_records=1)
+    assert read(cursor, 1) == "a"
+    replay = start(fanlog_sandbox, REPLAY)
+    while len(fanlog_sandbox.client.status()["processors"][0]["stalls"]) < 2:
+        cursor.fetch(10).give_back("no")
+    for number in reversed(numbers):
+        assert set_aside(fanlog_sandbox, number).wait() == 0
+    assert sorted(it["data"] for it in letters(fanlog_sandbox)) == ["a", "b"]
+    replay.kill()

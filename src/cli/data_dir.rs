@@ -15,6 +15,9 @@ use crate::{daemon, text};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct DataDir {
+    // This comes first, because clap takes each field that it reads out of the matches.
+    #[command(flatten)]
+    pub typed: Typed,
     /// The directory that holds the log
     #[arg(long, env = "FANLOG_DATA_DIR", value_name = "DIR", value_parser = path())]
     data_dir: Option<PathBuf>,
@@ -24,8 +27,6 @@ pub(super) struct DataDir {
     /// The stream; needed only if there are several, or if there is no log yet
     #[arg(long, env = "FANLOG_STREAM", value_name = "NAME_OR_ARN")]
     pub stream: Option<String>,
-    #[command(flatten)]
-    pub typed: Typed,
 }
 
 /// What the flags lead to.

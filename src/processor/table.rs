@@ -152,10 +152,14 @@ impl Processors {
     }
 
     pub(super) async fn isolate(&self, name: &CursorName) -> Result<Vec<Stall>> {
-        if let Some(pulled) = self.if_pulled(name).filter(|_| self.stuck_replay(name).is_none()) {
-            return pulled.isolate().await;
+        let Some(pulled) = self.if_pulled(name) else {
+            return self.running(name)?.state.stalls.isolate().await;
+        };
+        let Some(replaying) = self.stuck_replay(name) else { return pulled.isolate().await };
+        match tokio::join!(pulled.isolate(), replaying.state.stalls.isolate()) {
+            (Ok(live), Ok(replayed)) => Ok([live, replayed].concat()),
+            (live, replayed) => live.or(replayed),
         }
-        self.recipient(name)?.state.stalls.isolate().await
     }
 
     pub(super) async fn set_aside(
@@ -165,10 +169,14 @@ impl Processors {
         number: &SequenceNumber,
         sub: Option<u32>,
     ) -> Result<DeadLetter> {
-        if let Some(pulled) = self.if_pulled(name).filter(|_| self.stuck_replay(name).is_none()) {
-            return pulled.set_aside(shard, number, sub).await;
+        let Some(pulled) = self.if_pulled(name) else {
+            return self.running(name)?.state.stalls.set_aside(shard, number, sub).await;
+        };
+        let live = pulled.set_aside(shard, number, sub).await;
+        match self.stuck_replay(name) {
+            Some(replaying) => live.or(replaying.state.stalls.set_aside(shard, number, sub).await),
+            None => live,
         }
-        self.recipient(name)?.state.stalls.set_aside(shard, number, sub).await
     }
 
     pub(super) async fn redrive(

@@ -14,7 +14,7 @@ use super::page::{self, Form, Page};
 use super::problem::{AckTime, ApiError, JSON, Reply};
 use super::taken::Taken;
 use super::window::Window;
-use super::wire::{ATTEMPT_HEADER, BATCH_HEADER, BatchFields, Fetch};
+use super::wire::{ATTEMPT_HEADER, BATCH_HEADER, BatchFields, Fetch, Undecodable};
 use super::{lines, packed};
 use crate::consumer::reads::Through;
 use crate::reader::Phase;
@@ -73,7 +73,7 @@ impl Order {
         &self,
         holders: &Holders,
         cursor: InUse,
-        taken: Taken,
+        mut taken: Taken,
         caller: &Caller,
     ) -> Reply {
         let &Self { form, is_packed, wants_lines, window, .. } = self;
@@ -91,6 +91,7 @@ impl Order {
                 position: (!resent).then(|| slice.record(extent.end.saturating_sub(1)).position()),
                 skipped: &skipped,
             };
+            let first_skipped = skipped.first().map(Undecodable::as_error);
             let (kind, body) = if is_packed {
                 let body = packed::batch(&fields(), &lines);
                 (HeaderValue::from_static(packed::CONTENT_TYPE), body)
@@ -99,10 +100,11 @@ impl Order {
             } else {
                 (JSON, page::as_json(&fields(), &lines))
             };
-            (body, (kind, failure, extent))
+            (body, (kind, failure, first_skipped, extent))
         };
         let is_heavy = form.is_heavy(taken.slice());
-        let (body, (kind, failure, extent)) = holders.replies.make(is_heavy, recipe).await?;
+        let (body, (kind, failure, first_skipped, extent)) =
+            holders.replies.make(is_heavy, recipe).await?;
         // Records before a failure are sent alone. It is met again once they are acknowledged.
         if let Some(failure) = failure.filter(|_| extent.end == 0) {
             taken.fail_first(&cursor, &failure.as_error(), REST);
@@ -110,6 +112,10 @@ impl Order {
             return Err(ApiError::new(status, "undecodable", failure.as_error()));
         }
 
+        if let (Taken::Resent(resent), Some(why)) = (&mut taken, first_skipped) {
+            // A dead letter that is skipped has not been handled.
+            resent.give_up(&why);
+        }
         let taken = taken.hand_out(extent.end, if is_heavy { 0 } else { body.len() });
         let (through, sent) = (Through::Cursor(cursor.name.clone()), extent.sent);
         let out = InFlight::new(cursor, taken, extent, self.ack_time);

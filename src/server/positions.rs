@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 
-use super::problem::{Reply, parse};
+use super::problem::{ApiError, Reply, parse};
 use super::session::Session;
 use super::wire::{Create, Positions, Seek, Target};
 use crate::{SeekPlan, SeekTo};
@@ -58,7 +58,7 @@ pub(super) async fn export(
     Path(name): Path<String>,
 ) -> Reply<Json<Positions>> {
     let positions = session.consumer.positions(&name).await?;
-    Ok(Json(Positions { cursor: Some(name), positions, dry_run: false }))
+    Ok(Json(Positions { cursor: Some(name), positions, dry_run: false, start_after: false }))
 }
 
 pub(super) async fn import(
@@ -66,7 +66,14 @@ pub(super) async fn import(
     Path(name): Path<String>,
     body: Bytes,
 ) -> Reply<Json<SeekPlan>> {
-    let (Positions { positions, dry_run, .. }, consumer) = (parse(&body)?, &session.consumer);
+    let (Positions { positions, dry_run, start_after, .. }, consumer) =
+        (parse(&body)?, &session.consumer);
+    if start_after && consumer.lease_table().is_some() {
+        return Err(ApiError::invalid(
+            "start_after cannot be used with a fleet, because its other workers learn of a move \
+             only later, and would deliver from the old place meanwhile",
+        ));
+    }
     let to = SeekTo::Positions(positions);
     let plan = consumer.plan_seek(&name, to.clone()).await?;
     Ok(Json(match (dry_run, plan.exists) {

@@ -198,6 +198,9 @@ pub(crate) struct Positions {
     pub positions: Vec<Position>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
+    /// The client relies on getting no batch from before this import, which a fleet cannot promise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub start_after: bool,
 }
 
 /// A record that did not decode.

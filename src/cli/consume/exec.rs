@@ -3,6 +3,7 @@
 
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::process::Stdio;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -50,7 +51,9 @@ impl Exec {
             self.command().env("FANLOG_ATTEMPT", attempt).stdin(input.try_clone()?).spawn();
         let mut child = started.map_err(|error| format!("cannot start the shell: {error}"))?;
         // The thread ends with its last write, or with an error once `input` is dropped.
-        let feeding = spawn_blocking(move || feed(writer, lines));
+        let input = Arc::new(input);
+        let read_end = Arc::downgrade(&input);
+        let feeding = spawn_blocking(move || feed(writer, &read_end, lines));
         let status = child.wait().await?;
         if !status.success() {
             return Err(format!("the command ended with {status}").into());
@@ -64,19 +67,19 @@ impl Exec {
 
 /// Most programs read far more than the line that they want. So the last line goes in only once the
 /// rest has been taken, and stays in the pipe unless the program comes back for it.
-fn feed(mut writer: PipeWriter, mut lines: Vec<Bytes>) -> io::Result<()> {
+fn feed(
+    mut writer: PipeWriter,
+    read_end: &Weak<PipeReader>,
+    mut lines: Vec<Bytes>,
+) -> io::Result<()> {
     let last = split_off_last_line(&mut lines);
     lines.iter().try_for_each(|piece| writer.write_all(piece))?;
     // No event tells of an empty pipe, so this looks, less and less often.
     let began = Instant::now();
-    while ioctl_fionread(&writer)? > 0 {
-        let pause =
-            (began.elapsed() / 8).clamp(Duration::from_micros(50), Duration::from_millis(20));
-        let pause = pause.try_into().map_err(io::Error::other)?;
-        let mut closed = [PollFd::new(&writer, PollFlags::empty())];
-        if retry_on_intr(|| poll(&mut closed, Some(&pause)))? > 0 {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        }
+    // Only the read end tells on every system how much a pipe holds.
+    while ioctl_fionread(read_end.upgrade().ok_or(io::ErrorKind::BrokenPipe)?)? > 0 {
+        let pause = began.elapsed() / 8;
+        std::thread::sleep(pause.clamp(Duration::from_micros(50), Duration::from_millis(20)));
     }
     writer.write_all(&last)
 }

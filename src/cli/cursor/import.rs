@@ -171,7 +171,7 @@ pub(super) async fn run(args: Args) -> Outcome {
             }
             (false, _) => {
                 let path = format!("cursors/{name}/positions");
-                let request = Positions { cursor: None, positions, dry_run };
+                let request = Positions { cursor: None, positions, dry_run, start_after: false };
                 let access = if dry_run { Purpose::Look } else { Purpose::Change };
                 let post = async |client: &mut Client| client.post(&path, &request).await;
                 let plan = Client::with(&instance, access, post).await?;

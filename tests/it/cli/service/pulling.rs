@@ -279,3 +279,13 @@ fn a_replay_and_a_redrive_reach_a_client_of_another_worker() {
     assert_eq!(redrive.finish().stdout, "Redriven: 1 of 1.\n");
     assert!(service.ok("dead-letters list --cursor a --json").data().is_empty());
 }
+
+#[test]
+fn a_fleet_refuses_a_client_that_relies_on_stored_positions() {
+    let service = Service::new(1);
+    let [worker] = service.start([API_ONLY]);
+    let import = |body| worker.api.post("cursors/a/positions", body);
+    let refusal = import(json!({"positions": [], "start_after": true})).is(400);
+    assert!(refusal.body.to_string().contains("cannot be used with a fleet"));
+    import(json!({"positions": []})).is(200);
+}
