@@ -98,7 +98,8 @@ fn a_stream_does_not_start_anew_when_another_has_taken_its_name() {
     let streams = Streams::new(1);
     streams.run_streams("[streams.a]\nstream = 'orders'", 1).stop();
     streams.configure("[streams.a]\nstream = 'web-clicks'\n[streams.b]\nstream = 'orders'");
-    streams.configured("check --stream b").failed(&["is now called b and not a; move it to"]);
+    let report = streams.configured("check").failed(&["stream a"]).stdout;
+    assert!(report.contains("is now called b and not a; move it to"), "{report}");
     std::fs::rename(streams.dir.join("streams/a"), streams.dir.join("streams/b")).unwrap();
     streams.configured("check").ok();
 }
