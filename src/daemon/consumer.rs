@@ -5,7 +5,8 @@ use crate::host::HostLimits;
 use crate::outcome::Outcome;
 use crate::{Consumer, ConsumerBuilder, Host};
 
-pub(super) const NO_DIRECTORY: &str = "say where to keep the log with --data-dir";
+const NO_DIRECTORY: &str =
+    "say where to keep the log with --data-dir, or with data_dir above the file's first [table]";
 
 fn limits(settings: &Settings) -> HostLimits {
     let [max_memory, max_disk] =

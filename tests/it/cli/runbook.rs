@@ -136,7 +136,10 @@ fn follow_the_runbook(mut world: World, other: Option<Home>) {
     until("billing to catch up", || live().len() >= world.sent.len());
     book.run(&world, "cursor limit");
     assert!(book.run(&world, "dead-letters list").stdout.contains(POISON));
+    let letter = world.ok("dead-letters list --json").records().remove(0);
+    book.values.push(("1772331012345", letter["id"].as_str().unwrap().into()));
     book.run(&world, "dead-letters purge");
+    assert_eq!(world.ok("dead-letters list --json").stdout, "");
     assert_eq!(book.commands.next(), None);
 
     runs.into_iter().for_each(|run| _ = run.stop());

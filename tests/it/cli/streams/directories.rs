@@ -68,6 +68,13 @@ fn a_stream_can_have_a_directory_of_its_own_and_is_not_started_anew_beside_it() 
 }
 
 #[test]
+fn a_data_dir_that_has_slipped_into_a_table_is_asked_for_above_it() {
+    let streams = Streams::new(1);
+    streams.file("fanlog.toml", "[streams.orders]\ndata_dir = 'data'\n[streams.web-clicks]");
+    streams.configured("run").failed(&["data_dir above the file's first [table]"]);
+}
+
+#[test]
 fn a_log_that_can_be_either_of_two_streams_is_given_to_neither() {
     let streams = Streams::new(1);
     streams.run("--max-disk 32MiB").stop();
