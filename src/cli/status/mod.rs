@@ -267,7 +267,7 @@ fn processors(status: &Status, width: usize) -> Section {
         let tone = if gave_up { Tone::Warning } else { Tone::Plain };
         (tone, [it.name.clone(), handled, failures, dead_letters, skipped])
     });
-    let header = ["PROCESSOR", "HANDLED", "FAILURES", "DEAD LETTERS", "SKIPPED"];
+    let header = ["READER", "HANDLED", "FAILURES", "DEAD LETTERS", "SKIPPED"];
     Section::table("processors", header, rows, width)
 }
 
