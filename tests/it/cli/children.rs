@@ -76,7 +76,10 @@ fn each_child_has_a_tmp_of_its_own_on_the_data_disk_until_it_ends() {
 fn a_function_that_empties_its_folder_under_tmp_cannot_delete_the_log() {
     let mut world = World::new(1);
     assert!(world.dir.starts_with("/tmp"), "this needs a data directory under /tmp");
-    function(&mut world, "os.system('rm -rf data')\nopen('/tmp/scratch', 'w')\nnote('done')", "");
+    // Code that is under /tmp is mounted in `children-tmp`, and this checkout may be such code.
+    let lines = "subprocess.run(['rm', '-rf', *set(os.listdir('data')) - {'children-tmp'}], cwd='data')\n\
+                 open('/tmp/scratch', 'w')\nnote('done')";
+    function(&mut world, lines, "");
     world.put(1);
     let run = world.run("--config fanlog.toml --from oldest");
     await_notes(&world, 1);
