@@ -15,7 +15,7 @@ pub(crate) fn fraction(time: fanlog_storage::Timestamp) -> [u8; 4] {
 }
 
 /// A count with its thousands set apart.
-#[cfg(feature = "fleet")]
+#[cfg(any(feature = "fleet", feature = "server"))]
 pub(crate) fn count(count: u64) -> String {
     match count {
         0..1000 => count.to_string(),
@@ -41,7 +41,7 @@ pub(crate) fn duration(duration: Duration) -> String {
 }
 
 /// A duration in its two largest units.
-#[cfg(feature = "fleet")]
+#[cfg(any(feature = "fleet", feature = "server"))]
 pub(crate) fn span(time: Duration) -> String {
     let whole = match time.as_secs() {
         0 => Duration::from_millis(time.subsec_millis().into()),
@@ -50,7 +50,7 @@ pub(crate) fn span(time: Duration) -> String {
     duration(whole).split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
-#[cfg(feature = "fleet")]
+#[cfg(any(feature = "fleet", feature = "server"))]
 pub(crate) fn millis(ms: u64) -> String {
     span(Duration::from_millis(ms))
 }

@@ -106,7 +106,7 @@ pub enum Handled {
     /// Its records, and all before them, are done with. The cursor moves past them.
     Done,
     /// The handler has taken the records, and the next call may come. They count as done only once
-    /// its [`Checkpointer`] says so. This needs a parallelism of 1.
+    /// its [`Checkpointer`](super::Checkpointer) says so. This needs a parallelism of 1.
     Pending,
 }
 

@@ -7,7 +7,7 @@
 //!    holder's connection ends. Only an acknowledgement moves the cursor.
 //! 3. No lock is held while waiting for records, so a long poll holds up no acknowledgement.
 //! 4. In a fleet, a batch is kept by the worker that holds its shard, and its id names that worker.
-//!    Any other only passes requests and replies on, over a [`link`].
+//!    Any other only passes requests and replies on, over a link between them.
 
 mod access;
 mod announcing;
