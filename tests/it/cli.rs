@@ -160,7 +160,13 @@ impl Home {
     /// Starts `fanlog run`, and waits until it says so.
     #[track_caller]
     fn run(&self, flags: &str) -> Process {
-        let mut run = self.start(format!("run --stream orders {flags}").trim());
+        self.run_with(format!("--stream orders {flags}").trim())
+    }
+
+    /// The same, where the flags or a file name the streams.
+    #[track_caller]
+    fn run_with(&self, flags: &str) -> Process {
+        let mut run = self.start(&format!("run {flags}"));
         until("fanlog to run", || run.has_exited() || run.stderr().contains("running"));
         assert!(!run.has_exited(), "{}", run.stderr());
         run

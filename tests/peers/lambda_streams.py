@@ -18,5 +18,5 @@ note("children", [os.getpid()])
 def handler(event, context):
     (arn,) = {record["eventSourceARN"] for record in event["Records"]}
     time.sleep(0.02)
-    data = (base64.b64decode(it["kinesis"]["data"]).decode() for it in event["Records"])
+    data = (base64.b64decode(it["kinesis"]["data"]).decode().rstrip(".") for it in event["Records"])
     note(f"from-{arn.rpartition('/')[2]}", data)

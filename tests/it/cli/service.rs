@@ -28,6 +28,8 @@ struct Service {
     dynamo: Dynamo,
     /// Each worker's `fanlog.toml`, after its lease table.
     config: String,
+    /// Each worker's flags, but for those of its listeners.
+    flags: String,
     /// The balancers, in front of the API and of the Kinesis endpoint.
     api: Relay,
     endpoint: Relay,
@@ -49,12 +51,14 @@ impl Service {
 
     fn of(world: World) -> Self {
         let (api, endpoint) = (Relay::start(&world), Relay::start(&world));
-        Self { world, dynamo: Dynamo::start(), config: String::new(), api, endpoint }
+        let flags = "--stream orders --max-disk 32MiB".into();
+        Self { world, dynamo: Dynamo::start(), config: String::new(), flags, api, endpoint }
     }
 
     fn home(&self) -> Home {
         let mut home = Home::new(self.world.kinesis.endpoint_url());
         home.program.clone_from(&self.world.program);
+        home.use_test_tools();
         home.env.insert("AWS_ENDPOINT_URL_DYNAMODB", self.dynamo.main.url());
         home.file("token", TOKEN);
         home.file("fanlog.toml", format!("lease_table = 'leases'\n{}", self.config));
@@ -69,8 +73,8 @@ impl Service {
         } else {
             format!(" --advertise {}", way_in.address)
         };
-        let process =
-            home.run(&format!("--config fanlog.toml --max-disk 32MiB {listeners}{advertise}"));
+        let process = home
+            .run_with(format!("--config fanlog.toml {} {listeners}{advertise}", self.flags).trim());
         let log = process.stderr();
         let address = |of: &str| Some(log.split(of).nth(1)?.split_whitespace().next()?.to_owned());
         let (api, endpoint) = (address("listening address="), address("Kinesis's API address="));

@@ -5,7 +5,7 @@
 
 mod ledger;
 mod readers;
-mod usage;
+pub mod usage;
 mod weather;
 
 use std::time::{Duration, Instant, SystemTime};
@@ -52,7 +52,7 @@ impl Soak {
 
     fn configure(&self) {
         let config = format!(
-            "stream = 'orders'\ndata_dir = 'data'\nmetrics_listen = '127.0.0.1:0'\n\
+            "stream = 'orders'\nmetrics_listen = '127.0.0.1:0'\n\
              listen = '127.0.0.1:0'\nkinesis_listen = '127.0.0.1:0'\n\
              max_disk = '{MAX_DISK} B'\nmax_memory = '64MiB'\nrenew_after = '8s'\n"
         );
@@ -61,17 +61,9 @@ impl Soak {
 
     fn start(&mut self) -> (Process, Probe) {
         self.configure();
-        // The shell says its process id, which fanlog then has.
-        let mut command = self.world.command("sh");
-        command
-            .args(["-c", r#"echo $$; exec "$0" run --config fanlog.toml"#])
-            .arg(&self.world.program);
-        let mut run = Process::start(&mut command);
-        until("fanlog to run", || run.has_exited() || run.stderr().contains("running"));
-        assert!(!run.has_exited());
-        run.await_lines(1);
+        let run = self.world.run_with("--config fanlog.toml");
         self.readers.connect(&self.world, &run);
-        let probe = Probe::new(&run);
+        let probe = Probe::new(&run, MAX_DISK);
         (run, probe)
     }
 
@@ -118,7 +110,7 @@ impl Soak {
                 assert_eq!(status["gaps"], serde_json::json!([]));
                 self.weather.expire_shards(&self.world, &status);
                 if tick > weather::WARM_UP && began.elapsed() > duration / 6 {
-                    samples.push(probe.sample(&self.world.dir, &status));
+                    samples.push(probe.sample(&[(self.world.dir.clone(), status)]));
                 }
                 if began.elapsed() > duration && samples.len() >= usage::FEWEST_SAMPLES {
                     break;
@@ -166,7 +158,7 @@ fn nothing_is_lost_and_nothing_grows_in_a_long_run() {
     let samples = soak.endure(&mut run, &probe, duration());
 
     println!("{} s: {}", began.elapsed().as_secs(), soak.weather);
-    let grown = usage::report(&samples);
+    let grown = usage::report(&samples, 1);
     soak.assert_nothing_is_lost();
     let repeats = soak.readers.disconnect();
     println!("{} reloads, {} replays and pauses.", soak.reloads, soak.replays);

@@ -1,88 +1,70 @@
-//! A fleet whose readers all come through a balancer, while a seed draws what happens to it: kills,
-//! restarts, freezes, cut links and reshards. Each reader must get every record, each key in order.
+//! A fleet on several streams, whose clients all come through a balancer, while a seed draws what
+//! happens to it: kills, restarts, freezes, cut links and reshards. Each reader must get every record
+//! of its stream, each key in order.
 //!
 //! `FANLOG_SEEDS` is how many seeds to run. The soak is one seed that goes on for long.
 
+mod feed;
+mod reader;
+
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use feed::Feed;
 use rustix::process::Signal;
+use serde_json::Value;
 
 use super::{BOTH, Service, Worker};
-use crate::cli::http::TOKEN;
-use crate::cli::soak::Ledger;
-use crate::cli::{Process, source, tool, until};
+use crate::cli::soak::usage::{self, Probe, Sample};
+use crate::cli::{soak, source, until};
 
-const KEYS: u64 = 23;
-/// Each prints a record's data on a line.
-const READERS: [(&str, &str); 4] = [
-    ("poller", r#"exec "$PYTHON" "$BOTO3" poll"#),
-    ("subscriber", r#"exec "$PYTHON" "$BOTO3" fan-out"#),
-    (
-        "consume",
-        r#"exec "$PROGRAM" consume --cursor consume --exec 'grep -o "\"data\":\"[^\"]*" | cut -c9-'"#,
-    ),
-    (
-        "pull",
-        r#"exec "$PYTHON" -Bc 'import fanlog, os
-for batch in fanlog.Client(os.environ["FANLOG_URL"]).cursor("pull", lease=5):
-    with batch:
-        for record in batch:
-            print(record.data.decode(), flush=True)'"#,
-    ),
-];
-
-struct Reader {
-    name: &'static str,
-    process: Process,
-    /// How much of its output is in the ledger.
-    noted: usize,
-    ledger: Ledger,
-}
+const STREAMS: [&str; 3] = ["orders", "clicks", "payments"];
+const DISK_A_STREAM: u64 = 32 << 20;
 
 struct Storm {
     service: Service,
+    /// The first is never killed or restarted, so that a leak in it has the whole run to show.
     workers: Vec<Worker>,
-    readers: Vec<Reader>,
+    feeds: Vec<Feed>,
     random: Rng,
-    sent: u64,
 }
 
 impl Storm {
-    fn new(seed: u64) -> Self {
-        let mut random = Rng::with_seed(seed);
-        let mut service = Service::new(random.usize(2..6));
+    fn new(mut random: Rng, names: &[&str]) -> Self {
+        let mut service = Service::new(random.usize(2..5));
         if let Some(binary) = std::env::var_os("FANLOG_SOAK_BINARY") {
             service.world.home.program = std::fs::canonicalize(binary).unwrap();
         }
-        let workers = service.start([BOTH; 3]).into();
-        let start = |(name, script): (&'static str, &str)| {
-            let mut command = service.world.command("sh");
-            command.args(["-c", script]).env("PROGRAM", &service.world.program);
-            command.env("PYTHON", tool("bin/python")).env("PYTHONPATH", source("python"));
-            command.env("BOTO3", source("tests/peers/kinesis_client.py"));
-            command
-                .env("AWS_ENDPOINT_URL_KINESIS", service.endpoint_url())
-                .env("FANLOG_TOKEN", TOKEN);
-            command.env("FANLOG_URL", format!("http://{}", service.api.address));
-            Reader {
-                name,
-                process: Process::start(&mut command),
-                noted: 0,
-                ledger: Ledger::default(),
-            }
-        };
-        let readers = READERS.map(start).into();
-        Self { service, workers, readers, random, sent: 0 }
+        let world = &service.world;
+        for name in &names[1..] {
+            world.kinesis.create_stream(name, random.usize(1..4)).unwrap();
+        }
+        world.file("app.py", std::fs::read(source("tests/peers/lambda_streams.py")).unwrap());
+        let tables = String::from_iter(names.iter().map(|name| format!("[streams.{name}]\n")));
+        service.config = format!(
+            "metrics_listen = '127.0.0.1:0'\nmax_memory = '64MiB'\n{tables}\
+             [processor.function]\nlambda = ['python3', '-m', 'awslambdaric', 'app.handler']\n\
+             streams = {names:?}\nconcurrency = 2\nworking_dir = {:?}\n",
+            world.folder.path()
+        );
+        service.flags = format!("--max-disk {}B", DISK_A_STREAM * names.len() as u64);
+
+        let workers = Vec::from([BOTH; 3].map(|listeners| service.worker(listeners)));
+        let has_met = |status: &Value| status["fleet"]["workers"][2].is_object();
+        for name in names {
+            until("the workers to meet", || workers.iter().all(|it| has_met(&status(it, name))));
+        }
+        let feed = |name: &&str| Feed::new(&service, service.world.kinesis.stream(name).unwrap());
+        let feeds = names.iter().map(feed).collect();
+        Self { service, workers, feeds, random }
     }
 
-    /// Puts a record every 20 ms for this long.
+    /// Puts a record in each stream every 20 ms for this long.
     fn traffic(&mut self, seconds: std::ops::Range<f64>) {
         let time = seconds.start + (seconds.end - seconds.start) * self.random.f64();
         for _ in 0..(time * 50.0) as u32 {
-            let key = format!("key-{}", self.sent % KEYS);
-            self.service.world.stream.put(&key, format!("{key} {}", self.sent / KEYS)).unwrap();
-            self.sent += 1;
+            self.feeds.iter_mut().for_each(Feed::put);
             std::thread::sleep(Duration::from_millis(20));
         }
     }
@@ -93,7 +75,7 @@ impl Storm {
         let what = self.random.choice(["kill", "restart", "freeze", "cut", "reshard"]).unwrap();
         match what {
             "kill" | "restart" => {
-                let (process, home) = self.service.retire(self.workers.remove(index));
+                let (process, home) = self.service.retire(self.workers.remove(index.max(1)));
                 drop(if what == "kill" { process.kill() } else { process.stop() });
                 self.traffic(0.0..2.0);
                 let home = if self.random.bool() { home } else { self.service.home() };
@@ -109,46 +91,42 @@ impl Storm {
                 self.traffic(1.0..9.0);
                 self.workers[index].way_in.cut(false);
             }
-            _ => {
-                let (stream, open) =
-                    (&self.service.world.stream, self.service.world.stream.open_shards().len());
-                stream
-                    .update_shard_count(if open > 3 { open.div_ceil(2) } else { open + 1 })
-                    .unwrap();
-            }
+            _ => self.random.choice(&self.feeds).unwrap().reshard(),
         }
         self.traffic(0.5..3.0);
         what
     }
 
-    fn await_readers(&mut self) {
-        for Reader { name, process, noted, ledger } in &mut self.readers {
-            until(name, || {
-                assert!(!process.has_exited(), "{name} has ended");
-                let output = process.stdout();
-                for line in output[*noted..].split_inclusive('\n').filter(|it| it.ends_with('\n')) {
-                    ledger.note(line.trim_end());
-                    *noted += line.len();
-                }
-                ledger.handled(name) == self.sent
-            });
-        }
+    /// What the first worker uses.
+    fn sample(&self) -> Sample {
+        let worker = &self.workers[0];
+        let stream = |feed: &Feed| {
+            let name = feed.stream.name();
+            (worker.home.dir.join("streams").join(name), status(worker, name))
+        };
+        let probe = Probe::new(&worker.process, DISK_A_STREAM * self.feeds.len() as u64);
+        probe.sample(&Vec::from_iter(self.feeds.iter().map(stream)))
     }
 
-    /// Whoever keeps its own position gets no record twice.
-    fn finish(mut self) {
-        self.await_readers();
-        let repeats = Vec::from_iter(self.readers.iter().map(|it| (it.name, it.ledger.repeats)));
-        println!("{} records, with these repeats: {repeats:?}", self.sent);
-        assert_eq!(repeats[..2], [("poller", 0), ("subscriber", 0)]);
-        assert_eq!(self.service.ok("gaps list --json").stdout, "");
+    fn finish(self) {
+        for feed in self.feeds {
+            let list_gaps = format!("gaps list --json --stream {}", feed.stream.name());
+            feed.finish();
+            assert_eq!(self.service.ok(&list_gaps).stdout, "");
+        }
     }
+}
+
+/// A stream's status on one worker, or null while the worker has none to give.
+fn status(worker: &Worker, stream: &str) -> Value {
+    let status = worker.home.start(&format!("status --json --stream {stream}")).finish();
+    status.records().pop().unwrap_or_default()
 }
 
 #[test]
 fn every_reader_gets_every_record_whatever_happens_to_the_workers() {
     crate::seeds::run_all(2, 2, |seed| {
-        let mut storm = Storm::new(seed);
+        let mut storm = Storm::new(Rng::with_seed(seed), &STREAMS[..=seed as usize % 2]);
         for _ in 0..3 {
             println!("seed {seed}: {}", storm.strike());
         }
@@ -158,15 +136,22 @@ fn every_reader_gets_every_record_whatever_happens_to_the_workers() {
 
 #[test]
 #[ignore = "takes FANLOG_SOAK_TIME, 30 minutes by default"]
-fn nothing_is_lost_in_a_long_run_of_a_fleet() {
-    let (mut storm, began) = (Storm::new(crate::seed::first()), Instant::now());
-    let mut strikes = std::collections::BTreeMap::<_, u32>::new();
-    while began.elapsed() < crate::cli::soak::duration() {
-        *strikes.entry(storm.strike()).or_default() += 1;
+fn nothing_is_lost_and_nothing_grows_in_a_long_run_of_a_fleet() {
+    let mut storm = Storm::new(Rng::with_seed(crate::seed::first()), &STREAMS);
+    let (began, duration) = (Instant::now(), soak::duration());
+    let (mut strikes, mut samples) = (BTreeMap::<_, u32>::new(), Vec::new());
+    while began.elapsed() < duration || samples.len() < usage::FEWEST_SAMPLES {
+        let what = storm.strike();
+        *strikes.entry(what).or_default() += 1;
         if storm.random.u8(..4) == 0 {
-            storm.await_readers();
+            storm.feeds.iter_mut().for_each(Feed::await_readers);
+        }
+        if began.elapsed() > duration / 6 {
+            samples.push(storm.sample());
         }
     }
     println!("{} s: {strikes:?}", began.elapsed().as_secs());
+    let grown = usage::report(&samples, STREAMS.len() as u64);
     storm.finish();
+    assert!(grown.is_empty(), "these grew: {grown:?}");
 }

@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::super::http::Api;
-use super::{MAX_DISK, Process};
+use super::Process;
 
 /// Each third then spans a split and a merge.
 pub const FEWEST_SAMPLES: usize = 90;
 
-/// Each measure, and how far its floor may rise. In 30 minutes some 300,000 records, 200 shards, 250
+/// Each measure, and how far its floor may rise for each stream. In 30 minutes some 300,000 records, 200 shards, 250
 /// faults and 300 segments lie between the two thirds. One descriptor, thread, task or series for
 /// each of any of these is far over its tolerance, as are 11 bytes of memory for each record.
 /// An allocator whose heaps fragment has risen by 8 to 12 MiB, and jemalloc by 1.
@@ -37,13 +37,15 @@ pub type Sample = [u64; MEASURES.len()];
 pub struct Probe {
     proc: PathBuf,
     metrics: Api,
+    max_disk: u64,
 }
 
 impl Probe {
-    pub fn new(run: &Process) -> Self {
+    pub fn new(run: &Process, max_disk: u64) -> Self {
         let log = run.stderr();
         let address = log.split_once("url=http://").unwrap().1.split('/').next().unwrap();
-        Self { proc: Path::new("/proc").join(run.stdout().trim()), metrics: Api(address.into()) }
+        let proc = Path::new("/proc").join(run.pid().as_raw_nonzero().to_string());
+        Self { proc, metrics: Api(address.into()), max_disk }
     }
 
     fn scrape(&self) -> String {
@@ -54,14 +56,19 @@ impl Probe {
         total(&self.scrape(), metric)
     }
 
-    pub fn sample(&self, dir: &Path, status: &Value) -> Sample {
+    /// `streams` has the directory and the status of each.
+    pub fn sample(&self, streams: &[(PathBuf, Value)]) -> Sample {
         let (process, scrape) = (read_to_string(self.proc.join("status")).unwrap(), self.scrape());
         let field = |name: &str| {
             process.split_once(name).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
         };
-        let segments = size(&dir.join("segments"));
+        let size_of = |name| streams.iter().map(|(dir, _)| size(&dir.join(name))).sum::<u64>();
+        let segments = size_of("segments");
         // Files come and go while they are added up, so one may count twice.
-        assert!(segments <= MAX_DISK + MAX_DISK / 8, "the segments take {segments} bytes");
+        assert!(
+            segments <= self.max_disk + self.max_disk / 8,
+            "the segments take {segments} bytes"
+        );
         [
             // The rest of what is resident is the program's own file.
             field("RssAnon:"),
@@ -69,8 +76,8 @@ impl Probe {
             field("Threads:"),
             total(&scrape, "fanlog_runtime_tasks"),
             segments >> 10,
-            size(&dir.join("catalog")) >> 10,
-            status["shards"].as_array().unwrap().len() as u64,
+            size_of("catalog") >> 10,
+            streams.iter().map(|(_, it)| it["shards"].as_array().unwrap().len() as u64).sum(),
             scrape.lines().filter(|line| line.starts_with("fanlog_")).count() as u64,
         ]
     }
@@ -93,13 +100,14 @@ fn size(dir: &Path) -> u64 {
 }
 
 /// Prints a table, and gives the measures that grew by more than they may.
-pub fn report(samples: &[Sample]) -> Vec<&'static str> {
+pub fn report(samples: &[Sample], streams: u64) -> Vec<&'static str> {
     let row = |name: &str, cells: [String; 5]| {
         println!("{name:<20}{}", cells.map(|cell| format!("{cell:>10}")).concat());
     };
     row("floor of each third", ["first", "middle", "last", "may rise", "peak"].map(String::from));
     let mut grown = Vec::new();
     for (at, (name, tolerance)) in MEASURES.into_iter().enumerate() {
+        let tolerance = tolerance * streams;
         let [first, middle, last] = [0, 1, 2].map(|third| {
             let part = &samples[samples.len() * third / 3..samples.len() * (third + 1) / 3];
             let mut values: Vec<_> = part.iter().map(|sample| sample[at]).collect();
@@ -116,5 +124,5 @@ pub fn report(samples: &[Sample]) -> Vec<&'static str> {
 #[test]
 fn a_slow_leak_counts_as_growth_and_a_late_burst_does_not() {
     let sample = |at: u64| [if at > 260 { 1 << 20 } else { 0 }, at / 10, 0, 0, 0, 0, 0, 0];
-    assert_eq!(report(&Vec::from_iter((0..300).map(sample))), ["file descriptors"]);
+    assert_eq!(report(&Vec::from_iter((0..300).map(sample)), 1), ["file descriptors"]);
 }
