@@ -110,14 +110,18 @@ pub(crate) fn main(Args { scratch, kept, command }: Args) -> ExitCode {
 }
 
 fn replace_tmp(scratch: &Path, kept: &[PathBuf], child: &mut Command) -> io::Result<()> {
-    let tmp = Path::new(TMP);
+    let (tmp, working_dir) = (Path::new(TMP), std::env::current_dir()?);
     protect_data_dir(scratch)?;
     for path in kept.iter().filter(|path| path.exists()) {
         let place = scratch.join(path.file_name().unwrap_or_default());
         if path.is_dir() { fs::create_dir(&place) } else { fs::write(&place, "") }?;
         bind(path, &place)?;
+        // Functions often empty their `/tmp`, but may well write in their own folder.
+        if !working_dir.starts_with(path.canonicalize()?) {
+            make_read_only(&place)?;
+        }
     }
-    if std::env::current_dir()? == tmp {
+    if working_dir == tmp {
         fs::create_dir(scratch.join(TASK))?;
         bind(tmp, &scratch.join(TASK))?;
         child.current_dir(tmp.join(TASK)).env("LAMBDA_TASK_ROOT", tmp.join(TASK));
@@ -125,8 +129,8 @@ fn replace_tmp(scratch: &Path, kept: &[PathBuf], child: &mut Command) -> io::Res
     bind(scratch, tmp)
 }
 
-/// Functions often empty their `/tmp`. If the data directory is under the machine's, it can show
-/// there beside the code, so it is made read-only.
+/// A data directory under the machine's `/tmp` can show in the child's, inside its working folder. So
+/// it is made read-only.
 fn protect_data_dir(scratch: &Path) -> io::Result<()> {
     let real = scratch.canonicalize()?;
     let Some(data_dir) =

@@ -32,7 +32,8 @@ pub(crate) fn bind(from: &Path, to: &Path) -> io::Result<()> {
 pub(crate) fn make_read_only(dir: &Path) -> io::Result<()> {
     bind(dir, dir)?;
     // A user namespace may not lift these.
-    let lasting = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    let lasting = MsFlags::from_bits_truncate(rustix::fs::statvfs(dir)?.f_flag.bits() as _)
+        & (MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC);
     change(None, dir, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | lasting)
 }
 

@@ -88,6 +88,23 @@ fn a_function_that_empties_its_folder_under_tmp_cannot_delete_the_log() {
 }
 
 #[test]
+fn a_function_can_run_but_not_delete_the_tools_that_it_has_under_tmp() {
+    let (mut world, tools) = (World::new(1), tempfile::tempdir_in("/tmp").unwrap());
+    let tool = tools.path().join("tool");
+    std::fs::copy("/bin/echo", &tool).unwrap();
+    let lines = format!(
+        "subprocess.run(['rm', '-rf', {:?}])\n\
+         note(subprocess.check_output([{tool:?}, '-n', 'ran'], text=True))",
+        tools.path()
+    );
+    function(&mut world, &lines, &format!("env.PYTHONPATH = {:?}", tools.path()));
+    world.put(1);
+    let _run = world.run("--config fanlog.toml --from oldest");
+    assert_eq!(await_notes(&world, 1), ["ran"]);
+    assert!(tool.exists());
+}
+
+#[test]
 fn where_no_private_tmp_is_possible_there_is_one_child_unless_it_may_be_shared() {
     for (setting, children) in [("", 1), ("shared_tmp = true", 3)] {
         let mut world = World::new(3);
