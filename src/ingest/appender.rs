@@ -301,8 +301,11 @@ impl Appender {
     }
 
     fn is_past_listed_end(&self, continuation: Option<SequenceNumber>) -> Result<bool> {
-        let ending = self.listed_end();
-        Ok(ending.is_some() && (continuation > ending || self.log_end()?.tip.highest >= ending))
+        let Some(ending) = self.listed_end() else { return Ok(false) };
+        // Another fanlog's endpoint can make up a longer number, which says nothing of the end.
+        let is_past =
+            |it: SequenceNumber| it.as_str().len() == ending.as_str().len() && it > ending;
+        Ok(continuation.is_some_and(is_past) || self.log_end()?.tip.highest >= Some(ending))
     }
 
     /// `time` is the time from which the shard's children are known to be whole.

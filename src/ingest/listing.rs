@@ -35,7 +35,7 @@ pub(super) fn childless(state: &State) -> Option<ShardId> {
 
 /// Whether Kinesis has dropped a shard. Being absent is not enough, because a stale listing lacks
 /// new shards too; but then it shows their ancestors, which always expire first.
-pub(super) fn has_expired(state: &State, listing: &Listing, id: &ShardId) -> bool {
+pub(crate) fn has_expired(state: &State, listing: &Listing, id: &ShardId) -> bool {
     let Some(shard) = state.shards.get(id).filter(|_| !listing.contains_key(id)) else {
         return false;
     };

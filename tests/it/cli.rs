@@ -17,6 +17,7 @@ mod destinations;
 mod encryption;
 mod endpoint;
 mod endpoint_clients;
+mod endpoint_ends;
 mod endpoint_faults;
 mod every_reader;
 mod examples;

@@ -1,7 +1,7 @@
 //! Describing the stream, and listing its shards. The log does not know when a shard opened or
 //! closed, so listings are Kinesis's own, kept for a moment and paged here.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -13,11 +13,12 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::fault::Fault;
-use super::position::{identity, time_of};
+use super::position::{MAX_DIGITS, identity, time_of};
 use super::reply;
 use super::request::Request;
 use super::start_shards::{Family, reaching_back};
 use crate::aws::Cause;
+use crate::ingest::listing::has_expired;
 use crate::kinesis::{Api, Listed, Spacing};
 use crate::lineage::Lineage;
 use crate::reader::Source;
@@ -65,16 +66,22 @@ fn describe(shard: &Shard) -> Value {
     }))
 }
 
+/// A number that none of the shard's records is above, if the shard is closed. A client may stop
+/// reading there, so it is the highest number that there is unless the log has the last record.
+fn ending(state: &State, id: &ShardId) -> Option<String> {
+    let Some(shard) = state.shards.get(id) else { return Some("0".into()) };
+    let is_closed = shard.ended || state.shards.values().any(|it| it.parents.contains(id));
+    let last = shard.tip.highest.as_ref().filter(|_| shard.ended && state.has_whole_stream());
+    is_closed.then(|| last.map_or_else(|| "9".repeat(MAX_DIGITS), ToString::to_string))
+}
+
 /// A shard as the log knows it. One that the log has forgotten is closed, and has no records.
 fn from_log(state: &State, id: &ShardId, keys: HashRange) -> Option<Shard> {
     let known = state.shards.get(id);
-    let number = |it: Option<&SequenceNumber>| it.map_or("0".into(), ToString::to_string);
-    let is_closed =
-        known.is_none_or(|it| it.ended) || state.shards.values().any(|it| it.parents.contains(id));
-    let last = number(known.and_then(|it| it.tip.highest.as_ref()));
+    let first = known.and_then(|it| it.first.as_ref());
     let numbers = SequenceNumberRange::builder()
-        .starting_sequence_number(number(known.and_then(|it| it.first.as_ref())))
-        .set_ending_sequence_number(is_closed.then_some(last));
+        .starting_sequence_number(first.map_or("0", SequenceNumber::as_str))
+        .set_ending_sequence_number(ending(state, id));
     let keys = HashKeyRange::builder()
         .starting_hash_key(keys.low.to_string())
         .ending_hash_key(keys.high.to_string());
@@ -189,6 +196,10 @@ impl Listings {
             return Ok(listed);
         }
         let all = all.unwrap_or_default();
+        let of_kinesis = all.iter().chain(&*listed).filter_map(Listed::new);
+        let of_kinesis = BTreeMap::from_iter(of_kinesis.map(|it| (it.id.clone(), it)));
+        // A listing that was kept also lacks the shards that have come since.
+        let has_left = |id: &ShardId| has_expired(&state, &of_kinesis, id);
         // If Kinesis cannot say which shards it has, it may have more of one than the log does.
         let is_held = |id: &ShardId, it: &fanlog_storage::Shard| match all.is_empty() {
             true => !it.ended || it.tip.latest >= since.into(),
@@ -198,15 +209,14 @@ impl Listings {
                     && it.ended
                     && it.has_records()
                     && it.tip.latest >= since.into()
-                    && find(&all, id).is_none()
+                    && has_left(id)
             }
         };
         let held = state.shards.iter().filter(|(id, it)| is_held(id, it)).map(|(id, _)| id);
         let mut shards = if kind.starts_with("AT_") {
             // These filters give the shards to start with, and children follow from their ends.
-            let of_kinesis = all.iter().chain(&*listed).filter_map(Listed::new);
-            let mut family =
-                Family::from_iter(of_kinesis.map(|it| (it.id, (it.parents, it.hash_range))));
+            let relatives = |it: &Listed| (it.id.clone(), (it.parents.clone(), it.hash_range));
+            let mut family = Family::from_iter(of_kinesis.values().map(relatives));
             family.extend(
                 state
                     .shards
@@ -223,8 +233,7 @@ impl Listings {
             }))
         } else {
             let family: BTreeSet<_> = Lineage::of(&state).with_descendants(held);
-            let gone =
-                family.into_iter().filter(|id| find(&all, id).or(find(&listed, id)).is_none());
+            let gone = family.into_iter().filter(|id| has_left(id));
             let gone = gone.filter_map(|id| from_log(&state, id, state.shards.get(id)?.hash_range));
             listed.iter().cloned().chain(gone).collect()
         };

@@ -21,9 +21,9 @@ pub(super) fn tip_number(shard: &Shard) -> Option<SequenceNumber> {
     shard.progress.continuation.clone().or(shard.tip.last.clone())
 }
 
-/// The digits of a number that stands in for the place just before a record: a 1, and then that
-/// record's number with zeros before it. Kinesis's own numbers have about 56.
-const BEFORE_RECORD_DIGITS: usize = 129;
+/// The most digits that the API allows in a number. Kinesis's own have about 56. One with this many
+/// stands in for the place just before a record: a 1, and then that record's number with zeros before it.
+pub(super) const MAX_DIGITS: usize = 129;
 /// A number in this range stands in for that time, in milliseconds.
 const TIMES: Range<u64> = 1_000_000_000_000..100_000_000_000_000;
 
@@ -31,8 +31,8 @@ const TIMES: Range<u64> = 1_000_000_000_000..100_000_000_000_000;
 /// needs one. It means nothing to Kinesis.
 pub(super) fn stand_in(position: &ShardPosition) -> SequenceNumber {
     SequenceNumber::from_checked(&match position.sequence_number() {
-        Some(number) if number.as_str().len() >= BEFORE_RECORD_DIGITS => number.to_string(),
-        Some(number) => format!("1{:0>1$}", number.as_str(), BEFORE_RECORD_DIGITS - 1),
+        Some(number) if number.as_str().len() >= MAX_DIGITS => number.to_string(),
+        Some(number) => format!("1{:0>1$}", number.as_str(), MAX_DIGITS - 1),
         None if position.time.as_millis() < TIMES.start => "0".into(),
         None => position.time.as_millis().to_string(),
     })
@@ -43,7 +43,7 @@ fn stood_for(number: &SequenceNumber) -> Option<ShardPosition> {
     match (number.as_str(), number.as_str().parse::<u64>()) {
         (_, Ok(0)) => Some(ShardPosition::TRIM_HORIZON),
         (_, Ok(millis)) if TIMES.contains(&millis) => Some(ShardPosition::at_time(millis.into())),
-        (digits, _) if digits.len() == BEFORE_RECORD_DIGITS => {
+        (digits, _) if digits.len() == MAX_DIGITS => {
             let record = digits.strip_prefix("10")?.trim_start_matches('0').parse().ok()?;
             Some(ShardPosition::at_record(record, Timestamp::EPOCH))
         }
