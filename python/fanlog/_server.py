@@ -103,7 +103,7 @@ class Server:
             refusal = error_for(problem["kind"], problem["message"])
         except (ValueError, KeyError, TypeError):
             # Something in front of fanlog has answered, such as a load balancer.
-            kind = "unavailable" if reply.status in (429, 502, 503, 504) else "failed"
+            kind = "unavailable" if reply.status in (408, 429, 502, 503, 504) else "failed"
             message = f"{self.address} answered {reply.status}, and not as fanlog does"
             refusal = error_for(kind, message)
         raise refusal

@@ -151,7 +151,7 @@ impl Client {
         if status.is_success() || status == StatusCode::GONE {
             return Ok(response);
         }
-        let is_passing = matches!(status.as_u16(), 429 | 502..=504);
+        let is_passing = matches!(status.as_u16(), 408 | 429 | 502..=504);
         Err(match serde_json::from_slice::<Problem>(&body_of(response).await?) {
             Ok(problem) if problem.kind == NOT_OUT => NotInFlight(problem.message),
             // On the socket, a fanlog that is shutting down is gone for good.

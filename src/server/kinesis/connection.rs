@@ -9,7 +9,7 @@ use std::time::Duration;
 use aws_smithy_types::body::SdkBody;
 use http::Response;
 use http::request::Parts;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -173,9 +173,14 @@ impl Client {
         if operation.starts_with("Put") {
             return Err(Fault::not_served(operation));
         }
-        let body = body.ok().and_then(Result::ok).ok_or_else(|| {
-            Fault::invalid(format_args!("the body is over {BODY_BYTES} bytes, or did not come"))
-        })?;
+        let body = match body {
+            Ok(Ok(body)) => body,
+            Ok(Err(error)) if error.is::<LengthLimitError>() => {
+                return Err(Fault::invalid(format_args!("the body is over {BODY_BYTES} bytes")));
+            }
+            // The network may have stalled, or fanlog itself, so the client has to try again.
+            _ => return Err(Fault::unavailable("the request's body did not come")),
+        };
         let caller = caller.from(self.peer.address.clone());
         Ok(Call { operation, form, body: body.to_bytes(), caller })
     }

@@ -108,3 +108,12 @@ fn every_reader_gets_a_damaged_range_from_kinesis_and_status_tells_of_it() {
     assert!(world.ok("read").data() == world.sent);
     assert!(world.status()["warnings"][0]["reason"].as_str().unwrap().contains("verify --repair"));
 }
+
+#[test]
+fn a_request_whose_body_is_held_up_gets_an_error_that_clients_retry() {
+    let world = World::new(1);
+    let served = Served::start(&world, "");
+    let head = format!("POST /{TOKEN} HTTP/1.1\r\nX-Amz-Target: Kinesis_20131202.GetRecords\r\n");
+    let mut connection = Api(served.address.clone()).connect();
+    connection.write(&format!("{head}Content-Length: 2\r\n\r\n{{")).answer().is(503);
+}

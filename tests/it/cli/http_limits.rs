@@ -2,10 +2,14 @@
 
 use std::io::BufRead;
 
+use axum::routing::get;
+use http::StatusCode;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use serde_json::json;
 
 use super::http::{Api, Connection, USUAL};
-use super::{World, until};
+use super::{Process, World, until};
 
 const STATUS: &str = "GET /v1/status";
 const TCP_CONNECTIONS: usize = 256;
@@ -101,4 +105,27 @@ fn an_import_may_be_as_long_as_is_stated() {
     let (_run, api) = Api::start(&world);
     let body = format!(r#"{{"positions":[]{}}}"#, " ".repeat(7 << 20));
     api.ask("POST /v1/cursors/a/positions", USUAL, &body).is(200);
+}
+
+#[test]
+fn consume_fetches_again_when_its_request_was_too_slow() {
+    let world = World::new(1);
+    let listener = world.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let too_slow = (StatusCode::REQUEST_TIMEOUT, r#"{"kind": "too_slow", "message": "late"}"#);
+    let routes = axum::Router::new().route("/v1/cursors", get(r#"{"cursors": []}"#));
+    let routes = TowerToHyperService::new(routes.fallback(too_slow));
+    world.runtime.spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let connection = hyper::server::conn::http1::Builder::new();
+            tokio::spawn(connection.serve_connection(TokioIo::new(socket), routes.clone()));
+        }
+    });
+    let mut command = world.command(&world.program);
+    let mut consume =
+        Process::start_into_file(command.args(["consume", "--cursor", "a", "--url", &url]));
+    until("a second try", || {
+        assert!(!consume.has_exited());
+        consume.stderr().matches("late; trying again").count() >= 2
+    });
 }
