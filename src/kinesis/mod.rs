@@ -9,6 +9,7 @@ mod api;
 pub(crate) mod consumers;
 mod decode;
 mod events;
+pub(crate) mod made_up;
 mod pace;
 mod placement;
 mod poll;

@@ -47,15 +47,18 @@ pub(super) async fn check_exists(backend: &Backend, shard: &ShardId) -> Result<(
         return Ok(());
     }
     backend.searches.wait().await;
-    match backend.poller(shard).seek(&Start::TrimHorizon).await {
-        Err(failure)
-            if failure.cause == Cause::NotFound
-                && has_left(&backend.api, backend.log(), shard).await? =>
-        {
-            Err(Fault::no_shard(shard))
+    check_in_kinesis(backend, shard, &Start::TrimHorizon).await
+}
+
+async fn check_in_kinesis(backend: &Backend, shard: &ShardId, start: &Start) -> Result<(), Fault> {
+    let Err(failure) = backend.poller(shard).seek(start).await else { return Ok(()) };
+    Err(match (failure.cause, start) {
+        (Cause::Invalid, Start::At(number)) => foreign(shard, number),
+        (Cause::NotFound, _) if has_left(&backend.api, backend.log(), shard).await? => {
+            Fault::no_shard(shard)
         }
-        sought => Ok(sought?),
-    }
+        _ => failure.into(),
+    })
 }
 
 async fn check_number(
@@ -64,10 +67,7 @@ async fn check_number(
     number: &SequenceNumber,
 ) -> Result<(), Fault> {
     let Some(known) = backend.in_log(shard, Clone::clone) else {
-        return match backend.poller(shard).seek(&Start::At(number.clone())).await {
-            Err(refusal) if refusal.cause == Cause::Invalid => Err(foreign(shard, number)),
-            sought => Ok(sought?),
-        };
+        return check_in_kinesis(backend, shard, &Start::At(number.clone())).await;
     };
     // The endpoint gives out this one itself.
     let tip = tip_number(&known);

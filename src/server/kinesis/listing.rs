@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::fault::Fault;
-use super::position::{MAX_DIGITS, identity, time_of};
+use super::position::{identity, time_of};
 use super::reply;
 use super::request::Request;
 use super::start_shards::{Family, reaching_back};
@@ -21,6 +21,7 @@ use crate::aws::Cause;
 use crate::ingest::listing::has_expired;
 use crate::kinesis::{Api, Listed, Spacing};
 use crate::lineage::Lineage;
+use crate::position::place::above_all;
 use crate::reader::Source;
 
 const KEPT: Duration = Duration::from_secs(2);
@@ -68,11 +69,11 @@ fn describe(shard: &Shard) -> Value {
 
 /// A number that none of the shard's records is above, if the shard is closed. A client may stop
 /// reading there, so it is the highest number that there is unless the log has the last record.
-fn ending(state: &State, id: &ShardId) -> Option<String> {
-    let Some(shard) = state.shards.get(id) else { return Some("0".into()) };
+fn ending(state: &State, id: &ShardId) -> Option<SequenceNumber> {
+    let Some(shard) = state.shards.get(id) else { return "0".parse().ok() };
     let is_closed = shard.ended || state.shards.values().any(|it| it.parents.contains(id));
     let last = shard.tip.highest.as_ref().filter(|_| shard.ended && state.has_whole_stream());
-    is_closed.then(|| last.map_or_else(|| "9".repeat(MAX_DIGITS), ToString::to_string))
+    last.cloned().or(above_all().ok()).filter(|_| is_closed)
 }
 
 /// A shard as the log knows it. One that the log has forgotten is closed, and has no records.
@@ -81,7 +82,7 @@ fn from_log(state: &State, id: &ShardId, keys: HashRange) -> Option<Shard> {
     let first = known.and_then(|it| it.first.as_ref());
     let numbers = SequenceNumberRange::builder()
         .starting_sequence_number(first.map_or("0", SequenceNumber::as_str))
-        .set_ending_sequence_number(ending(state, id));
+        .set_ending_sequence_number(ending(state, id).map(|it| it.to_string()));
     let keys = HashKeyRange::builder()
         .starting_hash_key(keys.low.to_string())
         .ending_hash_key(keys.high.to_string());
@@ -200,18 +201,13 @@ impl Listings {
         let of_kinesis = BTreeMap::from_iter(of_kinesis.map(|it| (it.id.clone(), it)));
         // A listing that was kept also lacks the shards that have come since.
         let has_left = |id: &ShardId| has_expired(&state, &of_kinesis, id);
-        // If Kinesis cannot say which shards it has, it may have more of one than the log does.
-        let is_held = |id: &ShardId, it: &fanlog_storage::Shard| match all.is_empty() {
-            true => !it.ended || it.tip.latest >= since.into(),
-            false => {
-                // What one worker's log has beyond Kinesis, the others could not serve.
-                state.has_whole_stream()
-                    && it.ended
-                    && it.has_records()
-                    && it.tip.latest >= since.into()
-                    && has_left(id)
-            }
+        // What one worker's log has beyond Kinesis, the others could not serve.
+        let is_beyond_kinesis = |id: &ShardId, it: &fanlog_storage::Shard| {
+            let has_wanted = it.ended && it.has_records() && it.tip.latest >= since.into();
+            state.has_whole_stream() && has_wanted && has_left(id)
         };
+        // If Kinesis cannot say which shards it has, it may have records of any that the log lacks.
+        let is_held = |id, it| all.is_empty() || is_beyond_kinesis(id, it);
         let held = state.shards.iter().filter(|(id, it)| is_held(id, it)).map(|(id, _)| id);
         let mut shards = if kind.starts_with("AT_") {
             // These filters give the shards to start with, and children follow from their ends.

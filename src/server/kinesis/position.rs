@@ -7,7 +7,7 @@ use fanlog_storage::{SequenceNumber, Shard, ShardId, Stream, Timestamp};
 
 use super::fault::Fault;
 use super::request::Choice;
-use crate::kinesis::Api;
+use crate::kinesis::{Api, made_up};
 use crate::position::place::lag_at_tip;
 use crate::position::{At, ShardPosition};
 
@@ -21,33 +21,25 @@ pub(super) fn tip_number(shard: &Shard) -> Option<SequenceNumber> {
     shard.progress.continuation.clone().or(shard.tip.last.clone())
 }
 
-/// The most digits that the API allows in a number. Kinesis's own have about 56. One with this many
-/// stands in for the place just before a record: a 1, and then that record's number with zeros before it.
-pub(super) const MAX_DIGITS: usize = 129;
 /// A number in this range stands in for that time, in milliseconds.
 const TIMES: Range<u64> = 1_000_000_000_000..100_000_000_000_000;
 
 /// A number that leads back to a place which no number of Kinesis's comes just before. A heartbeat
 /// needs one. It means nothing to Kinesis.
 pub(super) fn stand_in(position: &ShardPosition) -> SequenceNumber {
-    SequenceNumber::from_checked(&match position.sequence_number() {
-        Some(number) if number.as_str().len() >= MAX_DIGITS => number.to_string(),
-        Some(number) => format!("1{:0>1$}", number.as_str(), MAX_DIGITS - 1),
-        None if position.time.as_millis() < TIMES.start => "0".into(),
-        None => position.time.as_millis().to_string(),
-    })
+    match (position.sequence_number(), position.time.as_millis()) {
+        (Some(number), _) => made_up::before(number),
+        (None, millis) if millis < TIMES.start => SequenceNumber::from_checked("0"),
+        (None, millis) => SequenceNumber::from_checked(&millis.to_string()),
+    }
 }
 
 /// The place that a [stand-in](stand_in) leads to, if the number is one.
 fn stood_for(number: &SequenceNumber) -> Option<ShardPosition> {
-    match (number.as_str(), number.as_str().parse::<u64>()) {
-        (_, Ok(0)) => Some(ShardPosition::TRIM_HORIZON),
-        (_, Ok(millis)) if TIMES.contains(&millis) => Some(ShardPosition::at_time(millis.into())),
-        (digits, _) if digits.len() == MAX_DIGITS => {
-            let record = digits.strip_prefix("10")?.trim_start_matches('0').parse().ok()?;
-            Some(ShardPosition::at_record(record, Timestamp::EPOCH))
-        }
-        _ => None,
+    match number.as_str().parse::<u64>() {
+        Ok(0) => Some(ShardPosition::TRIM_HORIZON),
+        Ok(millis) if TIMES.contains(&millis) => Some(ShardPosition::at_time(millis.into())),
+        _ => Some(ShardPosition::at_record(made_up::record_after(number)?, Timestamp::EPOCH)),
     }
 }
 

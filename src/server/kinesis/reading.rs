@@ -234,16 +234,25 @@ impl Reading {
     }
 
     fn measure_lag(&self, backend: &Backend) -> Duration {
-        let time = Some(self.position.time).filter(|&time| time != Timestamp::default());
-        let age = || time.map(|time| Timestamp::now().since(time)).unwrap_or_default();
-        let is_past_log = self.is_past_log();
-        backend.log().state(|state| match state.shards.get(&self.shard).filter(|_| !is_past_log) {
-            Some(shard) if self.index() >= Some(shard.tip.index) => {
-                own_lag(shard).min(state.retention)
-            }
-            None if self.last_stop == Stop::CaughtUp => Duration::ZERO,
-            _ => age().max(Duration::from_millis(1)),
+        let (is_past_log, has_all) = (self.is_past_log(), self.last_stop != Stop::ForNow);
+        backend.log().state(|state| {
+            let behind = match state.shards.get(&self.shard).filter(|_| !is_past_log) {
+                Some(shard) if self.index() >= Some(shard.tip.index) => {
+                    return own_lag(shard).min(state.retention);
+                }
+                None if has_all => return Duration::ZERO,
+                _ if self.has_time() => Timestamp::now().since(self.position.time),
+                Some(shard) if has_all => own_lag(shard).min(state.retention),
+                // A client may take all that is older than its lag for read, so this errs on the long side.
+                _ => Timestamp::now().since(state.stream.created).min(state.retention),
+            };
+            behind.max(Duration::from_millis(1))
         })
+    }
+
+    /// Whether its position's time is known. That of a client's own number is not.
+    pub fn has_time(&self) -> bool {
+        self.position.time != Timestamp::EPOCH
     }
 
     /// A number after which the client can go on. Without one it would start anew after each

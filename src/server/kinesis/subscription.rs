@@ -66,13 +66,15 @@ impl Subscription {
         let (backend, began) = (self.backend.clone(), Instant::now());
         let end = began + LIFE;
         let changes = backend.wakes.subscribe(&self.reading.shard);
-        // The first event comes at once, so that a client which starts at LATEST has a number.
-        let mut due = Instant::now();
+        // The first event comes at once, so that a client which starts at LATEST has a number. But it
+        // waits until the client's lag is known, for as long as a heartbeat may.
+        let mut due = if self.reading.has_time() { began } else { began + HEARTBEAT };
+        let mut is_first = true;
         let mut timer = pin!(sleep_until(due));
         while outlet.last_turn() < end {
             let turn = outlet.turn(self.reviewer()).await;
             let changed = changes.notified();
-            let stop = match self.next_event(due).await {
+            let stop = match self.next_event(due, std::mem::take(&mut is_first)).await {
                 Ok(None) => Stop::CaughtUp,
                 Ok(Some((event, stop))) => {
                     event
@@ -131,7 +133,11 @@ impl Subscription {
 
     /// The next records, or a heartbeat once that is `due`. It comes with [`Stop::End`] only if it
     /// tells of the shard's end.
-    async fn next_event(&mut self, due: Instant) -> Result<Option<(Message, Stop)>, Fault> {
+    async fn next_event(
+        &mut self,
+        due: Instant,
+        is_first: bool,
+    ) -> Result<Option<(Message, Stop)>, Fault> {
         let Self { backend, reading, .. } = self;
         let mut page = Page::new(&backend.readers);
         let stop = match reading.fill(backend, &mut page, EVENT, due).await? {
@@ -142,7 +148,7 @@ impl Subscription {
                     Stop::End,
                 )));
             }
-            _ if page.records == 0 && Instant::now() < due => return Ok(None),
+            _ if page.records == 0 && Instant::now() < due && !is_first => return Ok(None),
             Stop::CaughtUp => Stop::CaughtUp,
             Stop::End | Stop::ForNow => Stop::ForNow,
         };

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use super::http::Api;
 use super::monitoring::Monitor;
-use super::{Process, World, tool, until};
+use super::{Home, Process, World, tool, until};
 
 pub const SHARD: &str = "shardId-000000000000";
 /// As `openssl rand -base64` makes them.
 pub const TOKEN: &str = "c2VjcmV0/c2Vj+cmV0cw==";
-const HOUR: Duration = Duration::from_secs(3600);
+pub const HOUR: Duration = Duration::from_secs(3600);
 
 /// `fanlog run` with the endpoint.
 pub struct Served {
@@ -25,13 +25,13 @@ pub struct Served {
 }
 
 impl Served {
-    pub fn start(world: &World, flags: &str) -> Self {
-        Self::on("127.0.0.1:0", world, flags)
+    pub fn start(home: &Home, flags: &str) -> Self {
+        Self::on("127.0.0.1:0", home, flags)
     }
 
-    fn on(address: &str, world: &World, flags: &str) -> Self {
-        world.file("token", format!("{TOKEN}\n"));
-        let run = world.run(&format!("--kinesis-listen {address} --token-file token {flags}"));
+    fn on(address: &str, home: &Home, flags: &str) -> Self {
+        home.file("token", format!("{TOKEN}\n"));
+        let run = home.run(&format!("--kinesis-listen {address} --token-file token {flags}"));
         let log = run.stderr();
         let address = log.split("Kinesis's API address=").nth(1).unwrap().lines().next().unwrap();
         Self { run, address: address.into(), url: format!("http://{address}/{TOKEN}") }

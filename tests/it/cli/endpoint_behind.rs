@@ -1,11 +1,13 @@
-//! The Kinesis endpoint while a shard has closed in Kinesis, and the log lacks its last records.
-//! Nothing that it says may let a client take the shard for finished.
+//! The Kinesis endpoint while its log lacks records that Kinesis has. No listing, lag or number that it
+//! gives may lead a client past them.
 
-use fanlog::sim::{Fault, Interruption};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use fanlog::sim::{Fault, Interruption, Simulator};
 use fanlog_storage::SequenceNumber;
 use serde_json::{Value, json};
 
-use super::endpoint::{SHARD, Served};
+use super::endpoint::{HOUR, SHARD, Served};
 use super::{Home, World, until};
 
 fn fail_listings(world: &World) {
@@ -51,10 +53,37 @@ fn a_shard_that_is_newer_than_a_kept_listing_is_not_taken_for_an_expired_one() {
 }
 
 #[test]
-fn another_fanlog_that_is_ahead_of_the_endpoint_waits_there_for_the_shards_last_records() {
-    let mut world = World::new(1);
-    let served = Served::start(&world, "");
-    await_subscribed(&world, 0);
+fn a_listing_from_the_log_has_a_parent_whose_records_came_before_the_logs_start() {
+    let mut world = World::with(Simulator::builder().stream_age(2 * HOUR), 1);
+    world.put(1);
+    world.stream.split(SHARD).unwrap();
+    world.stream.age(HOUR / 2);
+    let served = Served::start(&world, "--from latest");
+    await_subscribed(&world, 1);
+    fail_listings(&world);
+    let since = (SystemTime::now() - HOUR).duration_since(UNIX_EPOCH).unwrap().as_secs();
+    let filter = json!({"ShardFilter": {"Type": "AT_TIMESTAMP", "Timestamp": since}});
+    assert_eq!(served.call("ListShards", filter)["Shards"][0]["ShardId"], SHARD);
+}
+
+#[test]
+fn an_empty_page_does_not_understate_a_lag_that_is_not_known() {
+    let world = World::with(Simulator::builder().stream_age(5 * HOUR), 1);
+    let [read, _] = ["read", "unread"].map(|data| world.stream.put("key", data).unwrap());
+    world.stream.age(2 * HOUR);
+    let served = Served::start(&world, "--from latest");
+    let iterator = served.iterator(SHARD, "AFTER_SEQUENCE_NUMBER", Some(read.sequence_number()));
+    world.kinesis.inject(Fault::hang().operation("GetRecords"));
+    let page = served.call("GetRecords", json!({ "ShardIterator": iterator }));
+    assert_eq!(page["Records"], json!([]));
+    assert!(Duration::from_millis(page["MillisBehindLatest"].as_u64().unwrap()) >= 2 * HOUR);
+}
+
+/// Starts a second fanlog that has the stream's first record, and reads on from an endpoint that has
+/// not heard of it. Returns once that has had a heartbeat, whose number the endpoint makes up.
+fn start_ahead(world: &mut World, meanwhile: impl FnOnce(&mut World)) -> (Home, [Served; 2]) {
+    let served = Served::start(world, "");
+    await_subscribed(world, 0);
     assert!(world.stream.interrupt(SHARD, Interruption::Silence));
     world.put(1);
     let mut other = Home::new(world.kinesis.endpoint_url());
@@ -62,14 +91,34 @@ fn another_fanlog_that_is_ahead_of_the_endpoint_waits_there_for_the_shards_last_
     other.await_records(1);
     direct.stop();
 
-    world.put(1);
-    world.stream.split(SHARD).unwrap();
+    meanwhile(world);
     other.env.insert("AWS_ENDPOINT_URL", served.url.clone());
-    let _through = other.run("");
-    // Its first event is a heartbeat, with a number that the endpoint makes up.
-    let state = || other.status()["shards"][0]["state"].take();
-    until("a heartbeat", || matches!(state().as_str(), Some("subscribed" | "ended")));
+    let second = Served::start(&other, "");
+    until("a heartbeat", || {
+        matches!(other.status()["shards"][0]["state"].as_str(), Some("subscribed" | "ended"))
+    });
+    (other, [served, second])
+}
+
+#[test]
+fn a_fanlog_that_is_ahead_of_the_endpoint_waits_for_the_shards_last_records_and_sees_no_gap() {
+    let mut world = World::new(1);
+    let (other, _served) = start_ahead(&mut world, |world| {
+        world.put(1);
+        world.stream.split(SHARD).unwrap();
+    });
     world.stream.interrupt(SHARD, Interruption::Reset);
-    until("the shard's end", || state() == "ended");
+    until("the shard's end", || other.status()["shards"][0]["state"] == "ended");
     world.check(&other.ok("read").data());
+    assert_eq!(other.status()["gaps"], json!([]));
+}
+
+#[test]
+fn a_fanlog_that_is_ahead_of_the_endpoint_serves_its_own_clients_from_latest() {
+    let mut world = World::new(1);
+    let (_other, [_served, second]) = start_ahead(&mut world, |_| {});
+    let mut latest = second.iterator(SHARD, "LATEST", None);
+    world.stream.interrupt(SHARD, Interruption::Reset);
+    world.put(1);
+    assert_eq!(second.read(&mut latest, 1), world.sent[1..]);
 }

@@ -179,3 +179,31 @@ fn an_iterator_of_one_worker_works_on_another_and_all_know_the_same_consumers() 
         );
     }
 }
+
+#[test]
+fn a_shard_that_has_left_kinesis_and_the_fleet_is_not_found_though_a_log_still_has_it() {
+    let service = Service::new(1);
+    let stream = &service.world.stream;
+    let worker = service.worker(BOTH);
+    let record = stream.put("key", "old").unwrap();
+    stream.split(record.shard_id()).unwrap();
+    until("the children", || worker.home.status()["shards"][1]["delivering"] == true);
+    let (process, home) = service.retire(worker);
+    process.stop();
+    stream.expire_shard(record.shard_id()).unwrap();
+
+    // With an endpoint, a fleet would keep the shard for minutes after its end.
+    let worker = service.worker_in(home, API_ONLY);
+    let has_row = |item: &Value| item["partition"]["S"] == record.shard_id();
+    until("the shard's row to go", || !service.dynamo.items("leases").iter().any(has_row));
+    let (process, home) = service.retire(worker);
+    process.stop();
+
+    let worker = service.worker_in(home, BOTH);
+    let request = json!({
+        "ShardId": record.shard_id(),
+        "ShardIteratorType": "AFTER_SEQUENCE_NUMBER",
+        "StartingSequenceNumber": record.sequence_number(),
+    });
+    assert_eq!(call(&worker, "GetShardIterator", request)["__type"], "ResourceNotFoundException");
+}
