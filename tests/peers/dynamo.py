@@ -25,6 +25,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from moto.dynamodb.models import Item
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
@@ -95,6 +96,8 @@ def way_in(one_thread):
             return error("ProvisionedThroughputExceededException")
         if fault == "page" and target.endswith(("Scan", "Query")):
             body = json.dumps({**json.loads(body), "Limit": 1}).encode()
+        # moto keeps each copy that a read makes, until collecting garbage takes longer than a lease.
+        Item.instances_tracked.clear()
         environ = {**request.environ, "wsgi.input": io.BytesIO(body)}
         environ["CONTENT_LENGTH"] = str(len(body))
         answer = functools.partial(Response.from_app, moto, environ, buffered=True)
