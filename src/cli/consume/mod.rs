@@ -13,6 +13,7 @@ use sink::Sink;
 use source::Source;
 
 use super::output;
+use crate::outcome::CommandError::{Lost, Unavailable};
 use crate::outcome::Outcome;
 use crate::server::wire::Cursors;
 use crate::text;
@@ -34,7 +35,11 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
 async fn look_first(client: &mut Client, name: &str) -> Outcome {
     let started = Instant::now();
     loop {
-        let known = client.get::<Cursors>("cursors").await?.cursors;
+        let known = match client.get::<Cursors>("cursors").await {
+            // The fetches wait until fanlog can be reached.
+            Err(Unavailable(_) | Lost) if client.is_remote() => return Ok(()),
+            answer => answer?.cursors,
+        };
         match known.iter().find(|cursor| cursor.name == name) {
             Some(cursor)
                 if cursor.in_use && !client.is_remote() && started.elapsed() < HANDOVER =>

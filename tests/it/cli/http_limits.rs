@@ -2,7 +2,6 @@
 
 use std::io::BufRead;
 
-use axum::routing::get;
 use http::StatusCode;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -108,13 +107,12 @@ fn an_import_may_be_as_long_as_is_stated() {
 }
 
 #[test]
-fn consume_fetches_again_when_its_request_was_too_slow() {
+fn consume_tries_again_from_its_first_request_on_if_that_was_too_slow() {
     let world = World::new(1);
     let listener = world.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let too_slow = (StatusCode::REQUEST_TIMEOUT, r#"{"kind": "too_slow", "message": "late"}"#);
-    let routes = axum::Router::new().route("/v1/cursors", get(r#"{"cursors": []}"#));
-    let routes = TowerToHyperService::new(routes.fallback(too_slow));
+    let routes = TowerToHyperService::new(axum::Router::new().fallback(too_slow));
     world.runtime.spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             let connection = hyper::server::conn::http1::Builder::new();
