@@ -125,7 +125,8 @@ fn status(worker: &Worker, stream: &str) -> Value {
 
 #[test]
 fn every_reader_gets_every_record_whatever_happens_to_the_workers() {
-    crate::seeds::run_all(2, 2, |seed| {
+    // Two at once could starve their lease tables of CPU.
+    crate::seeds::run_all(2, 1, |seed| {
         let mut storm = Storm::new(Rng::with_seed(seed), &STREAMS[..=seed as usize % 2]);
         for _ in 0..3 {
             println!("seed {seed}: {}", storm.strike());
