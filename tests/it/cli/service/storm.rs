@@ -147,7 +147,7 @@ fn nothing_is_lost_and_nothing_grows_in_a_long_run_of_a_fleet() {
         if storm.random.u8(..4) == 0 {
             storm.feeds.iter_mut().for_each(Feed::await_readers);
         }
-        if began.elapsed() > duration / 6 {
+        if storm.feeds.iter().all(Feed::is_warm) {
             samples.push(storm.sample());
         }
     }

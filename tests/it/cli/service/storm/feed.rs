@@ -9,6 +9,8 @@ use super::reader::Reader;
 
 const KEYS: u64 = 23;
 const RECORD_BYTES: usize = 2000;
+/// A third of this many records is more than a worker's log holds.
+const WARM_UP: u64 = 60_000;
 /// By this time after a closed shard was read, each cursor's checkpoint at its end is in the table.
 const EXPIRES_AFTER: Duration = Duration::from_secs(60);
 
@@ -32,6 +34,11 @@ impl Feed {
         let head = format!("{key} {}", self.sent / KEYS);
         self.stream.put(&key, format!("{head:.<RECORD_BYTES$}")).unwrap();
         self.sent += 1;
+    }
+
+    /// Whether each worker's log should be full by now, and so should have stopped growing.
+    pub fn is_warm(&self) -> bool {
+        self.sent > WARM_UP
     }
 
     pub fn reshard(&self) {
