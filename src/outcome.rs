@@ -16,6 +16,10 @@ pub(crate) enum CommandError {
     /// A fanlog cannot be reached or cannot answer, which may pass.
     #[error("{0}")]
     Unavailable(String),
+    /// A fanlog's certificate is refused. At first contact that is the user's to mend; later it is
+    /// one worker's, and may pass.
+    #[error("{0}")]
+    Untrusted(String),
     /// Stdout's reader has gone, as `head` does. That ends a command quietly.
     #[error("stdout is closed")]
     ReaderLeft,

@@ -1,7 +1,8 @@
 //! Reaching a running fanlog at a URL.
 
-use std::fmt;
+use std::error::Error;
 use std::path::Path;
+use std::{fmt, io};
 
 use aws_smithy_types::body::SdkBody;
 use http::{HeaderValue, Request, Response, Uri, header};
@@ -62,15 +63,19 @@ impl Remote {
         request
             .headers_mut()
             .extend(self.authorization.clone().map(|it| (header::AUTHORIZATION, it)));
-        self.transport.request(request).await.map_err(|error| {
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-            CommandError::Unavailable(format!(
-                "cannot reach fanlog at {self}: {}",
-                crate::text::printable(&cause)
-            ))
-        })
+        self.transport.request(request).await.map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &(dyn Error + 'static)) -> CommandError {
+        let cause = std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error);
+        let why = crate::text::printable(&cause.to_string());
+        let inner = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        match inner.and_then(|it| it.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                CommandError::Untrusted(format!("cannot trust fanlog at {self}: {why}"))
+            }
+            _ => CommandError::Unavailable(format!("cannot reach fanlog at {self}: {why}")),
+        }
     }
 }
 

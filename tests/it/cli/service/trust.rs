@@ -180,6 +180,6 @@ fn workers_find_their_own_addresses_and_trust_each_others_certificates_through_a
         ]);
         Process::start_into_file(command.args(more).env("FANLOG_TOKEN", TOKEN)).finish()
     };
-    consume(&[]).failed(&["certificate"]);
+    consume(&[]).failed(&["cannot trust", "certificate"]);
     service.world.check(&consume(&["--ca-file", "cert.pem"]).ok().data());
 }
