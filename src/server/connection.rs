@@ -12,7 +12,6 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -24,6 +23,7 @@ use tower_service::Service;
 use tracing::Instrument;
 
 use super::auth::Authenticator;
+use super::body::{self, Unread};
 use super::caller::{Caller, Scope};
 use super::forwarded::LinkListener;
 use super::limits::{BODY_BYTES, CLOSE_TIME, HEAD_BYTES, IDLE_TIME, READ_TIME};
@@ -187,22 +187,10 @@ impl Listener {
 
         let is_import = head.uri.path().ends_with("/positions");
         let most = if is_import { MAX_POSITIONS } else { BODY_BYTES };
-        let too_large = || {
-            let message = format_args!("the body is over {most} bytes");
-            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
-        };
         if http_body::Body::size_hint(&body).lower() > most as u64 {
-            return Err(too_large());
+            return Err(Unread::TooLarge(most).into());
         }
-        match timeout(READ_TIME, Limited::new(body, most).collect()).await {
-            Ok(Ok(body)) => Ok((Request::from_parts(head, body.to_bytes().into()), caller, router)),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-            Ok(Err(error)) => Err(ApiError::invalid(format_args!("cannot read the body: {error}"))),
-            Err(_) => {
-                let message = format_args!("the body did not come within {READ_TIME:?}");
-                Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "too_slow", message))
-            }
-        }
+        Ok((Request::from_parts(head, body::read(body, most).await?.into()), caller, router))
     }
 }
 

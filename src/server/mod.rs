@@ -14,6 +14,7 @@ mod announcing;
 mod attachment;
 mod auth;
 mod batches;
+mod body;
 mod caller;
 mod connection;
 mod cursors;

@@ -9,6 +9,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 
+use super::body::Unread;
 use super::wire::{NOT_OUT, Problem};
 use crate::{Error, ErrorKind, text};
 
@@ -56,6 +57,16 @@ impl ApiError {
     pub fn to_json(&self) -> String {
         // Two strings always serialise.
         serde_json::to_string(&self.1).unwrap_or_default()
+    }
+}
+
+impl From<Unread> for ApiError {
+    fn from(why: Unread) -> Self {
+        match why {
+            Unread::TooLarge(_) => Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", why),
+            Unread::Late => Self::new(StatusCode::REQUEST_TIMEOUT, "too_slow", why),
+            Unread::Broken(_) => Self::invalid(why),
+        }
     }
 }
 

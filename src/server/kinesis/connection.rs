@@ -9,7 +9,6 @@ use std::time::Duration;
 use aws_smithy_types::body::SdkBody;
 use http::Response;
 use http::request::Parts;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -23,6 +22,7 @@ use super::fault::Fault;
 use super::{dispatch, reply};
 use crate::net::serve::{AcceptLoop, Overflow};
 use crate::server::Listen;
+use crate::server::body::{self, Unread};
 use crate::server::caller::Scope;
 use crate::server::limits::{BODY_BYTES, HEAD_BYTES, READ_TIME, note_refusal};
 use crate::server::link::{self, Sorted};
@@ -168,21 +168,17 @@ impl Client {
         let operation = header(head, "x-amz-target").strip_prefix("Kinesis_20131202.");
         let operation = operation
             .ok_or_else(|| Fault::denied("this is fanlog, and that is no call of Kinesis's"))?;
-        let body = timeout(READ_TIME, Limited::new(body, BODY_BYTES).collect()).await;
+        let body = body::read(body, BODY_BYTES).await;
         // A put can be far longer than any call that is served.
         if operation.starts_with("Put") {
             return Err(Fault::not_served(operation));
         }
-        let body = match body {
-            Ok(Ok(body)) => body,
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                return Err(Fault::invalid(format_args!("the body is over {BODY_BYTES} bytes")));
-            }
-            // The network may have stalled, or fanlog itself, so the client has to try again.
-            _ => return Err(Fault::unavailable("the request's body did not come")),
-        };
+        let body = body.map_err(|why| match why {
+            Unread::TooLarge(_) => Fault::invalid(why),
+            Unread::Late | Unread::Broken(_) => Fault::unavailable(why),
+        })?;
         let caller = caller.from(self.peer.address.clone());
-        Ok(Call { operation, form, body: body.to_bytes(), caller })
+        Ok(Call { operation, form, body, caller })
     }
 
     async fn answer(&self, mut call: Call<'_>) -> Result<Answer, Fault> {
