@@ -9,7 +9,7 @@ use fanlog_storage::{Edge, Gap, GapReason, Progress, SequenceNumber, ShardId, Ti
 use super::{Ingest, horizon, listing, repeats};
 use crate::aws::{CallError, Cause};
 use crate::error::blocking;
-use crate::kinesis::{Event, Start, made_up};
+use crate::kinesis::{Event, Start};
 use crate::{Mode, Result, ShardState};
 
 /// When Kinesis still gives a shard's end, its children are whole, and stay so for at least as
@@ -46,10 +46,6 @@ struct LogEnd {
     progress: Progress,
     /// Kinesis has dropped what arrived before this.
     horizon: Timestamp,
-}
-
-fn real_continuation(page: &Event) -> Option<&SequenceNumber> {
-    page.continuation.as_ref().filter(|it| made_up::record_after(it).is_none())
 }
 
 pub(super) struct Appender {
@@ -195,14 +191,13 @@ impl Appender {
     ) -> Result<()> {
         let passed_over = stream.starts_with.as_ref().is_some_and(|wanted| {
             let ends = !page.goes_on() && !page.children.is_empty();
-            had_records || ends || real_continuation(page).is_some_and(|it| it > wanted)
+            had_records || ends || page.real_continuation().is_some_and(|it| it > wanted)
         });
-        // An endpoint that makes a number up has yet to reach our place.
-        let is_made_up = page.continuation.is_some() && real_continuation(page).is_none();
+        // An endpoint that gives a stand-in has yet to reach our place.
         let may_yet_come = stream.starts_with.is_some()
             && !passed_over
             && page.goes_on()
-            && (page.behind != Some(Duration::ZERO) || is_made_up);
+            && (page.behind != Some(Duration::ZERO) || page.has_stand_in());
         stream.unproven = may_yet_come;
         let is_whole = !passed_over && place.progress.time >= place.horizon;
         // An end that is doubted is asked for again, and has had its gap the first time.
@@ -248,7 +243,7 @@ impl Appender {
 
     fn note_heartbeat(&mut self, page: &Event) -> Result<()> {
         let LogEnd { tip, mut progress, .. } = self.log_end()?;
-        if let Some(continuation) = real_continuation(page) {
+        if let Some(continuation) = page.real_continuation() {
             // A stream that is still replaying must not move the place back.
             if Some(continuation) < tip.highest.as_ref() {
                 return Ok(());
@@ -265,7 +260,7 @@ impl Appender {
     async fn look_for_end(&mut self, page: Event, had_records: bool) -> Result<Outcome> {
         let caught_up = page.behind == Some(Duration::ZERO);
         let (drained, has_lag) = (caught_up && !had_records, page.behind.is_some());
-        let continuation = real_continuation(&page).cloned();
+        let continuation = page.real_continuation().cloned();
         // The page's memory is given back before anything here waits.
         let (goes_on, Event { children, reservation, .. }) = (page.goes_on(), page);
         drop(reservation);

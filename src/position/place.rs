@@ -232,7 +232,7 @@ fn find(log: &Log, id: &ShardId, shard: &Shard, mark: &Mark) -> Result<Lookup> {
 
 /// A number that no record's exceeds.
 pub(crate) fn above_all() -> Result<SequenceNumber> {
-    Ok("9".repeat(129).parse()?)
+    Ok("9".repeat(SequenceNumber::MAX_DIGITS).parse()?)
 }
 
 /// Passes every record of a shard whose end the log does not have yet.

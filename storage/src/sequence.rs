@@ -16,9 +16,12 @@ checked_text!(
 );
 
 impl SequenceNumber {
+    /// The most digits that Kinesis's API allows. Its own numbers have about 56.
+    pub const MAX_DIGITS: usize = 129;
+
     pub(crate) fn is_valid(digits: &[u8]) -> bool {
         // Without an early exit the compiler checks many digits at once.
-        (1..=129).contains(&digits.len())
+        (1..=Self::MAX_DIGITS).contains(&digits.len())
             && digits.iter().fold(true, |valid, byte| valid & byte.is_ascii_digit())
     }
 

@@ -10,6 +10,7 @@ use super::json::{Quoted, Reader};
 use crate::budget::Reservation;
 use crate::kinesis::Listed;
 use crate::kinesis::aggregate::{self, Form};
+use crate::kinesis::stand_in;
 
 /// Some of a shard's records, and where to go on from.
 #[derive(Debug, Default)]
@@ -35,6 +36,16 @@ struct Scratch {
 }
 
 impl Event {
+    /// Whether the continuation is another fanlog's [stand-in](stand_in) for a record's place.
+    pub fn has_stand_in(&self) -> bool {
+        self.continuation.as_ref().and_then(stand_in::record_after).is_some()
+    }
+
+    /// The continuation, if it can be compared with the numbers of records.
+    pub fn real_continuation(&self) -> Option<&SequenceNumber> {
+        self.continuation.as_ref().filter(|_| !self.has_stand_in())
+    }
+
     /// The memory to reserve for receiving and decoding `len` bytes.
     pub fn memory_for(len: usize) -> usize {
         const OVERHEAD: usize = 512;

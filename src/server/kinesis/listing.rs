@@ -200,11 +200,11 @@ impl Listings {
         let of_kinesis = all.iter().chain(&*listed).filter_map(Listed::new);
         let of_kinesis = BTreeMap::from_iter(of_kinesis.map(|it| (it.id.clone(), it)));
         // A listing that was kept also lacks the shards that have come since.
-        let has_left = |id: &ShardId| has_expired(&state, &of_kinesis, id);
+        let is_expired = |id: &ShardId| has_expired(&state, &of_kinesis, id);
         // What one worker's log has beyond Kinesis, the others could not serve.
         let is_beyond_kinesis = |id: &ShardId, it: &fanlog_storage::Shard| {
             let has_wanted = it.ended && it.has_records() && it.tip.latest >= since.into();
-            state.has_whole_stream() && has_wanted && has_left(id)
+            state.has_whole_stream() && has_wanted && is_expired(id)
         };
         // If Kinesis cannot say which shards it has, it may have records of any that the log lacks.
         let is_held = |id, it| all.is_empty() || is_beyond_kinesis(id, it);
@@ -229,7 +229,7 @@ impl Listings {
             }))
         } else {
             let family: BTreeSet<_> = Lineage::of(&state).with_descendants(held);
-            let gone = family.into_iter().filter(|id| has_left(id));
+            let gone = family.into_iter().filter(|id| is_expired(id));
             let gone = gone.filter_map(|id| from_log(&state, id, state.shards.get(id)?.hash_range));
             listed.iter().cloned().chain(gone).collect()
         };

@@ -7,7 +7,7 @@ use fanlog_storage::{SequenceNumber, Shard, ShardId, Stream, Timestamp};
 
 use super::fault::Fault;
 use super::request::Choice;
-use crate::kinesis::{Api, made_up};
+use crate::kinesis::{Api, stand_in};
 use crate::position::place::lag_at_tip;
 use crate::position::{At, ShardPosition};
 
@@ -28,7 +28,7 @@ const TIMES: Range<u64> = 1_000_000_000_000..100_000_000_000_000;
 /// needs one. It means nothing to Kinesis.
 pub(super) fn stand_in(position: &ShardPosition) -> SequenceNumber {
     match (position.sequence_number(), position.time.as_millis()) {
-        (Some(number), _) => made_up::before(number),
+        (Some(number), _) => stand_in::before(number),
         (None, millis) if millis < TIMES.start => SequenceNumber::from_checked("0"),
         (None, millis) => SequenceNumber::from_checked(&millis.to_string()),
     }
@@ -39,7 +39,7 @@ fn stood_for(number: &SequenceNumber) -> Option<ShardPosition> {
     match number.as_str().parse::<u64>() {
         Ok(0) => Some(ShardPosition::TRIM_HORIZON),
         Ok(millis) if TIMES.contains(&millis) => Some(ShardPosition::at_time(millis.into())),
-        _ => Some(ShardPosition::at_record(made_up::record_after(number)?, Timestamp::EPOCH)),
+        _ => Some(ShardPosition::at_record(stand_in::record_after(number)?, Timestamp::EPOCH)),
     }
 }
 

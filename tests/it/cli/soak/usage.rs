@@ -14,9 +14,10 @@ use super::Process;
 /// Each third then spans a split and a merge.
 pub const FEWEST_SAMPLES: usize = 90;
 
-/// Each measure, and how far its floor may rise for each stream. In 30 minutes some 300,000 records, 200 shards, 250
-/// faults and 300 segments lie between the two thirds. One descriptor, thread, task or series for
-/// each of any of these is far over its tolerance, as are 11 bytes of memory for each record.
+/// Each measure, and how far its floor may rise for each stream. In 30 minutes some 300,000
+/// records, 200 shards, 250 faults and 300 segments lie between the two thirds. One descriptor,
+/// thread, task or series for each of any of these is far over its tolerance, as are 11 bytes of
+/// memory for each record.
 /// An allocator whose heaps fragment has risen by 8 to 12 MiB, and jemalloc by 1.
 const MEASURES: [(&str, u64); 8] = [
     ("resident heap, KiB", 3 << 10),
