@@ -27,13 +27,14 @@ def discover():
     if MODE == "flink" and parents:
         wanted = {"Type": "AFTER_SHARD_ID", "ShardId": max(parents)}
     page = kinesis.list_shards(**stream, ShardFilter=wanted, MaxResults=2)
-    while True:
-        for shard in page["Shards"]:
-            names = ("ParentShardId", "AdjacentParentShardId")
-            parents[shard["ShardId"]] = {shard[name] for name in names if name in shard}
-        if "NextToken" not in page:
-            return
+    shards = page["Shards"]
+    while "NextToken" in page:
         page = kinesis.list_shards(NextToken=page["NextToken"], MaxResults=2)
+        shards += page["Shards"]
+    # Only a whole listing counts, since one that has found a shard may never be made again.
+    for shard in shards:
+        names = ("ParentShardId", "AdjacentParentShardId")
+        parents[shard["ShardId"]] = {shard[name] for name in names if name in shard}
 
 
 def take(shard, page, goes_on):
