@@ -110,6 +110,10 @@ impl Reader {
         format!("{} has acknowledged {:?}", self.name, shards.collect::<Vec<_>>())
     }
 
+    pub fn acked_in_all(&self) -> usize {
+        self.lanes.values().map(|lane| lane.acked).sum()
+    }
+
     fn acked(&self, shard: &str) -> usize {
         self.lanes.get(shard).map_or(0, |lane| lane.acked)
     }

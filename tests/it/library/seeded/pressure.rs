@@ -164,7 +164,6 @@ impl World {
         for shard in shards.iter().cycle().take(bytes / RECORD) {
             let (number, time) = (self.count, SystemTime::now() - self.age);
             self.rig.stream.put_at(shard, time, None, padded(number, RECORD)).unwrap();
-            self.ledger.last.insert(shard.clone(), number);
             if self.age <= HOUR * 47 / 2 {
                 self.ledger.held.insert(number, (shard.clone(), time));
             }

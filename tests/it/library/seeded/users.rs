@@ -13,13 +13,17 @@ use crate::library::rig::texts;
 pub struct Ledger {
     /// Each record's shard and arrival, by number.
     pub held: BTreeMap<usize, (String, SystemTime)>,
-    /// The number of each shard's last record.
-    pub last: HashMap<String, usize>,
     /// Each shard's children.
     pub children: HashMap<String, Vec<String>>,
 }
 
 impl Ledger {
+    /// Whether the shard is closed, and whatever it has after that record may have expired.
+    fn may_end_at(&self, shard: &str, number: usize) -> bool {
+        self.children.contains_key(shard)
+            && self.held.range(number + 1..).all(|(_, (of, _))| of != shard)
+    }
+
     fn descends(&self, shard: &str, from: &str) -> bool {
         shard == from
             || self.children.get(from).iter().flat_map(|it| *it).any(|it| self.descends(shard, it))
@@ -114,9 +118,7 @@ impl User {
                 batch.ack();
             }
         }
-        let is_end =
-            |shard: &str, last| ledger.children.contains_key(shard) && ledger.last[shard] == last;
-        self.checkpoint(|shard, last, batches| batches >= 500 || is_end(shard, last));
+        self.checkpoint(|shard, last, batches| batches >= 500 || ledger.may_end_at(shard, last));
         let has_news = self.seen.len() > before;
         match self.habit {
             Habit::Slow if has_news => {

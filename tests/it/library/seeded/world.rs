@@ -14,6 +14,8 @@ use crate::library::rig::{Rig, SUBSCRIBE, aggregate, soon};
 
 const STEPS: usize = 120;
 const WINDOW: Duration = Duration::from_millis(25);
+/// With nothing acknowledged in this long, the run is stuck.
+const PATIENCE: Duration = Duration::from_secs(90);
 const ERRORS: [&str; 8] = [
     "ResourceInUseException",
     "LimitExceededException",
@@ -290,9 +292,13 @@ impl World {
     }
 
     async fn drain(&mut self, consumer: &Consumer) {
-        let started = Instant::now();
+        let (mut acked, mut moved) = (0, Instant::now());
         while let Some(late) = self.readers.iter().find(|reader| !reader.has_all(&self.truth)) {
-            let is_stalled = started.elapsed() > Duration::from_secs(90);
+            let now_acked = self.readers.iter().map(Reader::acked_in_all).sum();
+            if std::mem::replace(&mut acked, now_acked) < now_acked {
+                moved = Instant::now();
+            }
+            let is_stalled = moved.elapsed() > PATIENCE;
             assert!(!is_stalled, "{}: {:#?}", late.summary(&self.truth), consumer.status());
             self.read(consumer).await;
             tokio::time::sleep(WINDOW / 2).await;
