@@ -15,6 +15,8 @@ use md5::{Digest, Md5};
 mod kinesis {
     pub mod aggregate;
     mod decode;
+    #[expect(unexpected_cfgs, reason = "it names a feature of fanlog's")]
+    mod stand_in;
 
     pub(crate) use decode::Event;
     use fanlog_storage::{HashRange, SequenceNumber, ShardId};
