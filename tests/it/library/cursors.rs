@@ -146,7 +146,14 @@ async fn a_late_acknowledgement_counts_only_until_there_is_a_new_holder() {
 #[tokio::test]
 async fn cursors_share_a_buffer_but_a_small_batch_does_not_pin_it() {
     let record = "x".repeat(1000);
-    let (_rig, consumer, mut one) = holding(&[&*record; 50]).await;
+    let rig = Rig::new(1).await;
+    // Synced records stay in memory only for a cursor that exists by then.
+    let (consumer, cursor) = rig.start().await;
+    drop(cursor);
+    consumer.shutdown().await.unwrap();
+    rig.put(FIRST, &[&*record; 50]);
+    let (consumer, mut one) = rig.start().await;
+    until_logged(&consumer, 50).await;
     let mut other = open(&consumer, "other").await;
     let mut small = consumer.cursor("small").max_batch_records(1).open().await.unwrap();
     let batches = [next(&mut one).await, next(&mut other).await, next(&mut small).await];
