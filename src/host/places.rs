@@ -41,7 +41,7 @@ struct Place {
     /// A stream that is started again is expected twice, until the old one has stopped.
     expected: usize,
     stream: Option<Weak<dyn HostedStream>>,
-    /// What its log took on disk when it was last seen.
+    /// What its log took on disk, and kept free, when it was last seen.
     bytes: u64,
     /// Why an expected stream is not running.
     trouble: Option<Trouble>,
@@ -58,7 +58,9 @@ impl Place {
 
     fn disk_use(&mut self, stream: Option<&dyn HostedStream>) -> DiskUse {
         let log = stream.map(HostedStream::log);
-        self.bytes = log.map_or(self.bytes, |log| log.usage().bytes);
+        if let Some(usage) = log.map(|log| log.usage()) {
+            self.bytes = usage.bytes + usage.kept_free;
+        }
         DiskUse { bytes: self.bytes, limit: log.map_or(0, |log| log.limits().max_disk) }
     }
 }

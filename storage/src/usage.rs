@@ -9,6 +9,8 @@ use crate::write::Pause;
 pub struct Usage {
     /// What the segments take on disk, with the room reserved for new frames.
     pub bytes: u64,
+    /// How much more of the limit is kept free, for the cursors' positions.
+    pub kept_free: u64,
     /// How many segments there are.
     pub segments: u64,
     /// Why records are not being written, if they are not.

@@ -58,6 +58,16 @@ impl State {
         }
     }
 
+    /// The most bytes that this takes on disk once every cursor has a position in every shard, if ids and
+    /// numbers are as long as Kinesis makes them. To encode it and count would take too long.
+    pub(crate) fn usual_len(&self) -> u64 {
+        const SHARD_OR_GAP: u64 = 512;
+        const POSITION: u64 = 96;
+        let [shards, cursors, gaps] =
+            [self.shards.len(), self.cursors.len(), self.gaps.len()].map(|count| count as u64);
+        (shards + gaps) * SHARD_OR_GAP + shards * cursors * POSITION
+    }
+
     /// Whether this could be the snapshot of that segment.
     pub(crate) fn is_possible_in(&self, segment: u64) -> bool {
         (1..=segment).contains(&self.first_segment)

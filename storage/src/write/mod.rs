@@ -315,7 +315,7 @@ impl Writer {
     }
 
     fn disk_bytes(&self) -> u64 {
-        let spare = u64::from(self.has_spare) * self.next_segment_len();
+        let spare = u64::from(self.has_spare) * self.shared.dir.options.segment_size();
         self.sealed_bytes + self.open.limit.max(self.open.end) + spare
     }
 
@@ -328,7 +328,8 @@ impl Writer {
         if inner.usage.paused.is_some() {
             inner.queue.note_resumed();
         }
-        inner.usage = Usage { bytes, segments, paused: self.paused.clone(), ..inner.usage };
+        let (kept_free, paused) = (self.room_for_state(&inner.head), self.paused.clone());
+        inner.usage = Usage { bytes, kept_free, segments, paused, ..inner.usage };
         inner.admit(self.room_to_admit(), &mut wakers);
     }
 }

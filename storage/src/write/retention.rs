@@ -11,7 +11,7 @@ use crate::error::Context;
 use crate::segment::{self, Summary};
 use crate::shared::Inner;
 use crate::state::Change;
-use crate::{Result, ShardId, Timestamp};
+use crate::{Result, ShardId, State, Timestamp};
 
 /// What a segment is to be deleted for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl Writer {
         loop {
             // With nothing left to delete the limit yields, or one long record would never fit.
             let within = self.sealed.is_empty()
-                || self.disk_bytes().saturating_add(bytes) <= self.max_disk();
+                || self.disk_bytes().saturating_add(bytes) <= self.allowance();
             // The headroom is won back a segment at a time. Some file systems report freed space late,
             // and to go on until they do would delete the whole log.
             let has_yielded = self.sealed.is_empty() || segments_before - self.sealed.len() >= 2;
@@ -52,16 +52,24 @@ impl Writer {
         }
     }
 
-    fn max_disk(&self) -> u64 {
-        self.shared.inner.lock().limits.max_disk
+    /// How much of `max_disk` is kept for what is written without asking for room: a group with every
+    /// cursor's commits, and as much of the next snapshot as the spare does not hold.
+    pub(super) fn room_for_state(&self, head: &State) -> u64 {
+        let state_len = head.usual_len().max(self.open.snapshot_end);
+        state_len + state_len.saturating_sub(self.shared.dir.options.segment_size())
     }
 
-    /// Comes down to a limit that has been lowered, as far as the rules allow. The next rotation sees
-    /// to the rest.
+    /// How much the segments and the spare may take.
+    fn allowance(&self) -> u64 {
+        let inner = self.shared.inner.lock();
+        inner.limits.max_disk.saturating_sub(self.room_for_state(&inner.head))
+    }
+
+    /// Comes back within the allowance, as far as the rules let it. The log gets past that when the
+    /// limit is lowered, when shards or cursors are added, and when commits overrun a segment.
     pub(super) fn shrink(&mut self) -> Result<()> {
-        let must_shrink = std::mem::take(&mut self.shared.inner.lock().must_shrink);
-        while must_shrink
-            && self.disk_bytes() > self.max_disk()
+        self.shared.inner.lock().must_shrink = false;
+        while self.disk_bytes() > self.allowance()
             && let Some(&(id, _)) = self.sealed.front()
             && self.delete_oldest(&*self.shared.summary(id)?, Motive::Room)?.is_none()
         {}

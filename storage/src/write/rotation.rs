@@ -51,11 +51,6 @@ impl Writer {
         self.open.snapshot_end.clamp(usual / 2, usual * 2)
     }
 
-    /// What the next segment will take as soon as it is begun.
-    pub(super) fn next_segment_len(&self) -> u64 {
-        self.shared.dir.options.segment_size().max(self.open.snapshot_end)
-    }
-
     /// Whether sealing the open segment would gain next to nothing.
     fn is_fresh(&self) -> bool {
         self.batches == 0 && self.open.end <= self.open.snapshot_end + self.least_content()
@@ -108,8 +103,8 @@ impl Writer {
         if self.has_spare {
             return Ok(None);
         }
-        let pause =
-            self.reserve(self.next_segment_len(), |writer| create_spare(&writer.shared.dir))?;
+        let len = self.shared.dir.options.segment_size();
+        let pause = self.reserve(len, |writer| create_spare(&writer.shared.dir))?;
         self.has_spare = pause.is_none();
         Ok(pause)
     }
@@ -118,6 +113,7 @@ impl Writer {
     pub(super) fn try_rotate(&mut self) -> Result<()> {
         if self.reserve_spare()?.is_none() {
             self.rotate()?;
+            self.shrink()?;
             self.publish_usage();
         }
         Ok(())

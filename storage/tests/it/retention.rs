@@ -169,6 +169,37 @@ fn the_segments_stay_within_the_limit() {
 }
 
 #[test]
+fn positions_that_outgrow_a_segment_stay_within_the_limit() {
+    const SHARDS: usize = 40;
+    const LIMIT: u64 = 16 * SEGMENT;
+    let (sim, path) = (Sim::new(1), std::path::Path::new("/data"));
+    let options = Options { max_disk: LIMIT, sync_interval: DAY, ..sim.options() };
+    let log = create(path, Options { segment_size: Some(SEGMENT), ..options }, SHARDS);
+    let cursors = Vec::from_iter((0..16).map(|n| name(&format!("cursor-{n}"))));
+    cursors.iter().for_each(|cursor| log.create_cursor(cursor, None).unwrap());
+    let long_number = |n: u64| format!("4{n:055}").parse().unwrap();
+    for round in 0..40 {
+        // One group has every position. They get longer once the log is full.
+        let mark = (round >= 20).then(|| Mark { sequence: long_number(round), done: None });
+        let position = LogPosition { mark, time: arrival(round), ..at(round + 1) };
+        for n in 0..SHARDS {
+            log.append(&shard(n), records([round], 50), None).unwrap();
+        }
+        sync(&log);
+        for (cursor, n) in cursors.iter().flat_map(|it| (0..SHARDS).map(move |n| (it, n))) {
+            log.commit(cursor, &shard(n), position.clone()).unwrap();
+        }
+        sync(&log);
+    }
+    assert!(shard_state(&log, 0).trimmed.index > 0);
+    // Those who share out a disk take a log for full only if it accounts for half of its limit.
+    let usage = log.usage();
+    assert!(usage.kept_free > 0 && usage.bytes + usage.kept_free > LIMIT / 2, "{usage:?}");
+    let most_used = sim.machine().most_used as u64;
+    assert!((LIMIT / 2..=LIMIT).contains(&most_used), "{most_used} of {LIMIT}");
+}
+
+#[test]
 fn a_record_longer_than_the_limit_still_passes() {
     let dir = tempdir().unwrap();
     let log = create(dir.path(), limited(), 1);

@@ -41,6 +41,8 @@ pub struct Machine {
     rng: Rng,
     /// The most bytes that the files may take together.
     pub capacity: Option<usize>,
+    /// The most that they have taken before a change.
+    pub most_used: usize,
     /// Asked before each call, for an error to fail it with.
     pub fault: Option<Fault>,
     /// The process dies in the change after this many. From then on no call has any effect.
@@ -58,11 +60,12 @@ pub struct Machine {
 
 impl Machine {
     fn admit(&mut self, call: Call) -> io::Result<()> {
-        if call != Call::Read
-            && let Some(left) = &mut self.dies_in
-        {
-            self.dead |= *left == 0;
-            *left = left.saturating_sub(1);
+        if call != Call::Read {
+            self.most_used = self.most_used.max(self.used());
+            if let Some(left) = &mut self.dies_in {
+                self.dead |= *left == 0;
+                *left = left.saturating_sub(1);
+            }
         }
         if self.dead {
             return Err(io::Error::other("the process is dead"));
