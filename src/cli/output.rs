@@ -125,6 +125,10 @@ pub(super) fn warn(message: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "fanlog: {message}");
 }
 
+pub(super) fn records(how_many: u64) -> String {
+    format!("{} record{}", count(how_many), if how_many == 1 { "" } else { "s" })
+}
+
 /// Lines up rows under a header.
 pub(super) fn table<const N: usize>(
     header: [&str; N],

@@ -9,7 +9,7 @@ use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::cursor::Rate;
-use super::output::{self, count};
+use super::output;
 use super::{Location, lines};
 use crate::config::values::Time;
 use crate::outcome::CommandError::Lost;
@@ -78,9 +78,9 @@ pub(super) async fn run(args: Args, stop: impl Future<Output = ()>) -> Outcome {
         (Ok(()), Some(Replayed { finished: true, .. })) if args.json => Ok(()),
         (Ok(()), Some(Replayed { finished: true, progress, .. })) => {
             output::print(format!(
-                "Replayed to {}: {} records.\n",
+                "Replayed to {}: {}.\n",
                 args.name,
-                count(progress.handled_records)
+                output::records(progress.handled_records)
             ))
             .await
         }
@@ -125,8 +125,8 @@ impl Watcher {
     fn show(&mut self, Replayed { progress, stalls, .. }: &Replayed) {
         let ReplayStatus { percent, handled_records, done_until, .. } = *progress;
         let words = format!(
-            "{percent}%, {} records, done until {}",
-            count(handled_records),
+            "{percent}%, {}, done until {}",
+            output::records(handled_records),
             text::time(done_until)
         );
         if self.bar.is_hidden() && self.told.elapsed() >= TELL_EVERY {

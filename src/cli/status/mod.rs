@@ -145,7 +145,7 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
     if let Some(limit) = log.max_bytes {
         disk += &format!(" of {}", ByteSize(limit));
     }
-    disk += &format!(", {} records", count(log.records));
+    disk += &format!(", {}", output::records(log.records));
     if log.unsynced_records > 0 {
         disk += &format!(" ({} not yet synced)", count(log.unsynced_records));
     }
@@ -164,7 +164,7 @@ pub(super) fn summary(status: &Status, width: usize) -> Vec<Line> {
         let ReplayStatus { percent, handled_records, .. } = processor.replay.as_ref()?;
         Some((
             "replay  ",
-            format!("{}: {percent}%, {} records", processor.name, count(*handled_records)),
+            format!("{}: {percent}%, {}", processor.name, output::records(*handled_records)),
             Tone::Plain,
         ))
     });

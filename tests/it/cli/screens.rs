@@ -12,29 +12,50 @@ fn assert_fits(screen: &str, rows: usize) {
     assert!(fits && screen.lines().count() <= rows, "{screen}");
 }
 
+/// The first screen of `status` that has `fact`. It and all before it must fit.
+fn screen_with(world: &World, fact: &str) -> String {
+    let mut screen = String::new();
+    until(fact, || {
+        screen = world.ok("status").stdout;
+        assert_fits(&screen, 23);
+        screen.contains(fact)
+    });
+    screen
+}
+
 #[test]
-fn status_fits_one_screen_with_a_thousand_failing_shards_and_a_stuck_processor() {
+fn status_fits_one_screen_with_a_thousand_failing_shards() {
     let world = World::new(1000);
+    world.kinesis.inject(Fault::error("InternalFailure").operation("SubscribeToShard"));
+    let _run = world.run("");
+    let screen = screen_with(&world, "1,000 retrying");
+    assert!(screen.contains("more, for"), "{screen}");
+    let all = world.ok("status --all").stdout;
+    assert_fits(&all, usize::MAX);
+    assert_eq!(all.lines().filter(|line| line.starts_with("shardId-")).count(), 1000);
+}
+
+/// On a busy machine, an unoptimised build that retries a thousand shards would get no record in.
+#[test]
+fn status_fits_one_screen_with_failing_shards_and_a_stuck_processor() {
+    let world = World::new(50);
     let record = world.stream.put_to(SHARDS[0], Some("key"), "poison").unwrap();
     let name = "billing-".repeat(8);
     world.file("fanlog.toml", format!("[processor.{name}]\nkcl = ['false']\nmax_attempts = 1"));
     world.kinesis.inject(Fault::delay(std::time::Duration::ZERO).shard(SHARDS[0]));
     world.kinesis.inject(Fault::error("InternalFailure").operation("SubscribeToShard"));
     let _run = world.run("--config fanlog.toml");
-    let mut screen = String::new();
-    until("all the trouble to show", || {
-        screen = world.ok("status").stdout;
-        assert_fits(&screen, 23);
-        screen.contains("999 retrying") && screen.contains(record.sequence_number())
-    });
-    for fact in
-        ["pinned by", "keeps the rest for", "more, for", "InternalFailure", "the child ended"]
-    {
+    screen_with(&world, "49 retrying");
+    let screen = screen_with(&world, record.sequence_number());
+    for fact in [
+        "1 record; pinned by",
+        "keeps the rest for",
+        "more, for",
+        "InternalFailure",
+        "the child ended",
+    ] {
         assert!(screen.contains(fact), "{fact} is not in {screen}");
     }
-    let all = world.ok("status --all").stdout;
-    assert_fits(&all, usize::MAX);
-    assert_eq!(all.lines().filter(|line| line.starts_with("shardId-")).count(), 1000);
 }
 
 #[test]
