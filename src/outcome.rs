@@ -34,6 +34,11 @@ impl CommandError {
     pub fn is(&self, kind: ErrorKind) -> bool {
         matches!(self, Self::Library(error) if error.kind() == kind)
     }
+
+    /// Whether the same request may succeed later, or at another worker.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Untrusted(_))
+    }
 }
 
 macro_rules! only_printed {

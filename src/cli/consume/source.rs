@@ -16,7 +16,7 @@ use super::args::Args;
 use crate::backoff::Backoff;
 use crate::cli::lines::sift;
 use crate::cli::output;
-use crate::outcome::CommandError::{Lost, NotInFlight, Unavailable, Untrusted};
+use crate::outcome::CommandError::{Lost, NotInFlight};
 use crate::outcome::Outcome;
 use crate::server::wire::{
     ATTEMPT_HEADER, Ack, BATCH_HEADER, Extend, Fetch, MISSING_HEADER, Options,
@@ -72,7 +72,7 @@ impl<'a> Source<'a> {
         wait_ms: Option<u64>,
     ) -> Outcome<Fetched> {
         let error = match self.try_fetch(max_records, wait_ms).await {
-            Err(error @ (Unavailable(_) | Untrusted(_))) => error,
+            Err(error) if error.may_pass() => error,
             Err(Lost) if self.has_leases() => "the connection broke".into(),
             fetched => {
                 self.failures = 0;
@@ -156,11 +156,11 @@ impl<'a> Source<'a> {
         let path = format!("batches/{batch}/{how}");
         for tries in 1.. {
             match self.client.send(Method::POST, &path, Some(body)).await {
-                Err(Unavailable(_) | Untrusted(_)) if tries < SETTLE_TRIES => {
+                Err(error) if error.may_pass() && tries < SETTLE_TRIES => {
                     tokio::time::sleep(BACKOFF.jittered(tries)).await;
                     continue;
                 }
-                Err(Unavailable(why) | Untrusted(why)) => {
+                Err(why) if why.may_pass() => {
                     output::warn(format_args!("a batch may come again: {why}"))
                 }
                 Err(NotInFlight(void)) => output::warn(void),

@@ -1,6 +1,5 @@
 //! Where a client is in a shard, in Kinesis's terms, and the iterator that says so.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use fanlog_storage::{SequenceNumber, Shard, ShardId, Stream, Timestamp};
@@ -21,25 +20,18 @@ pub(super) fn tip_number(shard: &Shard) -> Option<SequenceNumber> {
     shard.progress.continuation.clone().or(shard.tip.last.clone())
 }
 
-/// A number in this range stands in for that time, in milliseconds.
-const TIMES: Range<u64> = 1_000_000_000_000..100_000_000_000_000;
-
 /// A number that leads back to a place which no number of Kinesis's comes just before. A heartbeat
 /// needs one. It means nothing to Kinesis.
 pub(super) fn stand_in(position: &ShardPosition) -> SequenceNumber {
-    match (position.sequence_number(), position.time.as_millis()) {
-        (Some(number), _) => stand_in::before(number),
-        (None, millis) if millis < TIMES.start => SequenceNumber::from_checked("0"),
-        (None, millis) => SequenceNumber::from_checked(&millis.to_string()),
-    }
+    position.sequence_number().map_or_else(|| stand_in::at(position.time), stand_in::before)
 }
 
 /// The place that a [stand-in](stand_in) leads to, if the number is one.
 fn stood_for(number: &SequenceNumber) -> Option<ShardPosition> {
-    match number.as_str().parse::<u64>() {
-        Ok(0) => Some(ShardPosition::TRIM_HORIZON),
-        Ok(millis) if TIMES.contains(&millis) => Some(ShardPosition::at_time(millis.into())),
-        _ => Some(ShardPosition::at_record(stand_in::record_after(number)?, Timestamp::EPOCH)),
+    match stand_in::time_of(number) {
+        Some(Timestamp::EPOCH) => Some(ShardPosition::TRIM_HORIZON),
+        Some(time) => Some(ShardPosition::at_time(time)),
+        None => Some(ShardPosition::at_record(stand_in::record_after(number)?, Timestamp::EPOCH)),
     }
 }
 
