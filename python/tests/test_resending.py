@@ -77,7 +77,7 @@ def test_a_replay_does_not_move_the_cursor_past_unread_records(fanlog_sandbox):
     live = cursor.fetch(10)
     replay = start(fanlog_sandbox, REPLAY)
     assert read(cursor, 1) == "a"
-    assert "1 records" in output(replay)
+    assert "1 record." in output(replay)
     assert fanlog_sandbox.client.status()["cursors"][0]["lag_records"] == 1
     live.ack()
 
