@@ -174,7 +174,7 @@ fn positions_that_outgrow_a_segment_stay_within_the_limit() {
     const LIMIT: u64 = 16 * SEGMENT;
     let (sim, path) = (Sim::new(1), std::path::Path::new("/data"));
     let options = Options { max_disk: LIMIT, sync_interval: DAY, ..sim.options() };
-    let log = create(path, Options { segment_size: Some(SEGMENT), ..options }, SHARDS);
+    let log = create(path, options, SHARDS);
     let cursors = Vec::from_iter((0..16).map(|n| name(&format!("cursor-{n}"))));
     cursors.iter().for_each(|cursor| log.create_cursor(cursor, None).unwrap());
     let long_number = |n: u64| format!("4{n:055}").parse().unwrap();
