@@ -198,3 +198,61 @@ impl Drop for Expected {
         self.places.change(&self.name, |place| place.expected -= 1);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fanlog_storage::{Directory, HashRange, Options, RecordsBuilder, Shard, Stream};
+
+    use super::*;
+
+    const TOTAL: u64 = 4 << 20;
+
+    #[derive(Debug)]
+    struct BareLog(Log);
+
+    impl HostedStream for BareLog {
+        fn log(&self) -> &Log {
+            &self.0
+        }
+
+        fn status(&self) -> Status {
+            unreachable!("sharing the disk asks for no status")
+        }
+    }
+
+    /// A log of so many shards, with sixteen cursors and one record that is longer than a segment.
+    async fn log_of(dir: &std::path::Path, shards: usize) -> Arc<dyn HostedStream> {
+        let options = Options { max_disk: TOTAL / 2, ..Options::default() };
+        let (arn, consumer_name, created) = Default::default();
+        let stream = Stream { arn, created, consumer_name, start: None };
+        let directory = Directory::lock_or_create(dir, options).unwrap();
+        let log = directory.create(stream, Duration::from_secs(86_400)).unwrap();
+        for number in 0..shards {
+            let id = format!("shard-{number}").parse().unwrap();
+            log.add_shard(&id, Shard::new(Vec::new(), HashRange::ALL, created)).unwrap();
+        }
+        for number in 0..16 {
+            log.create_cursor(&format!("cursor-{number}").parse().unwrap(), None).unwrap();
+        }
+        let mut records = RecordsBuilder::default();
+        records.push("1", None, created, &[0; 200 << 10]).unwrap();
+        log.append(&"shard-0".parse().unwrap(), records.finish(), None).unwrap();
+        log.sync().await.unwrap();
+        Arc::new(BareLog(log))
+    }
+
+    #[tokio::test]
+    async fn the_room_that_a_log_keeps_for_positions_counts_towards_its_part() {
+        let dirs = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let many = log_of(dirs[0].path(), 200).await;
+        let few = log_of(dirs[1].path(), 1).await;
+        let places = Places::new(Budgets::new(64 << 20, TOTAL), 0);
+        let _members = [("many", &many), ("few", &few)].map(|(name, stream)| {
+            let member = places.admit(name).unwrap();
+            member.attach(Arc::downgrade(stream));
+            member
+        });
+        let [many, few] = [&many, &few].map(|stream| stream.log().limits().max_disk);
+        assert!(many > few && many + few <= TOTAL, "{many} and {few}");
+    }
+}
