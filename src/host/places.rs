@@ -205,7 +205,7 @@ mod tests {
 
     use super::*;
 
-    const TOTAL: u64 = 4 << 20;
+    const TOTAL: u64 = 8 << 20;
 
     #[derive(Debug)]
     struct BareLog(Log);
@@ -222,7 +222,7 @@ mod tests {
 
     /// A log of so many shards, with sixteen cursors and one record that is longer than a segment.
     async fn log_of(dir: &std::path::Path, shards: usize) -> Arc<dyn HostedStream> {
-        let options = Options { max_disk: TOTAL / 2, ..Options::default() };
+        let options = Options { max_disk: TOTAL / 4, ..Options::default() };
         let (arn, consumer_name, created) = Default::default();
         let stream = Stream { arn, created, consumer_name, start: None };
         let directory = Directory::lock_or_create(dir, options).unwrap();
@@ -244,8 +244,10 @@ mod tests {
     #[tokio::test]
     async fn the_room_that_a_log_keeps_for_positions_counts_towards_its_part() {
         let dirs = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let many = log_of(dirs[0].path(), 200).await;
+        let many = log_of(dirs[0].path(), 300).await;
         let few = log_of(dirs[1].path(), 1).await;
+        // By their files alone, neither would want more than its floor.
+        assert!([&many, &few].iter().all(|stream| stream.log().usage().bytes < TOTAL / 8));
         let places = Places::new(Budgets::new(64 << 20, TOTAL), 0);
         let _members = [("many", &many), ("few", &few)].map(|(name, stream)| {
             let member = places.admit(name).unwrap();
