@@ -28,7 +28,7 @@ const MEASURES: [(&str, u64); 8] = [
     // sled takes 3 KiB more for each segment, until it starts to reuse its file at about 520 KiB.
     ("catalogue, KiB", 640),
     // They are forgotten at a listing, and this many are made between two.
-    ("known shards", 12),
+    ("outlived shards", 12),
     ("metric series", 12),
 ];
 
@@ -78,10 +78,19 @@ impl Probe {
             total(&scrape, "fanlog_runtime_tasks"),
             segments >> 10,
             size_of("catalog") >> 10,
-            streams.iter().map(|(_, it)| it["shards"].as_array().unwrap().len() as u64).sum(),
+            streams.iter().map(|(_, it)| outlived_shards(it)).sum(),
             scrape.lines().filter(|line| line.starts_with("fanlog_")).count() as u64,
         ]
     }
+}
+
+/// How many known shards are older than each one that has records in the log. The newer ones have to
+/// be known, and their number swings with the reshards that chance puts within the log's reach.
+fn outlived_shards(status: &Value) -> u64 {
+    let shards = status["shards"].as_array().unwrap();
+    let id = |shard: &Value| shard["shard_id"].as_str().unwrap().to_owned();
+    let oldest_held = shards.iter().filter(|shard| shard["records"] != 0).map(id).min();
+    shards.iter().filter(|shard| Some(id(shard)) < oldest_held).count() as u64
 }
 
 /// The sum of a metric's series, of which there must be one.
